@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: Apache-2.0
+# The library, its headers and the package that find_package(FuseStep) reads.
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/FuseStep)
+
+# A static library needs its private dependencies at the consumer's link.
+foreach(target fusestep fusestep_warnings fusestep_hdf5 fusestep_kokkos_kernels)
+  if(TARGET ${target})
+    install(TARGETS ${target} EXPORT FuseStepTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  endif()
+endforeach()
+install(EXPORT FuseStepTargets NAMESPACE FuseStep:: DESTINATION ${package_dir})
+
+install(DIRECTORY include/fusestep DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} PATTERN *.in EXCLUDE)
+install(FILES ${PROJECT_BINARY_DIR}/include/fusestep/config.hpp
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fusestep)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+
+configure_package_config_file(cmake/FuseStepConfig.cmake.in FuseStepConfig.cmake
+                              INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(FuseStepConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/FuseStepConfig.cmake
+              ${PROJECT_BINARY_DIR}/FuseStepConfigVersion.cmake
+        DESTINATION ${package_dir})

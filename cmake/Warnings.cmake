@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: Apache-2.0
+# fusestep_warnings: for our own sources. Nothing of it reaches an installed package.
+
+add_library(fusestep_warnings INTERFACE)
+set(fusestep_flags -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Woverloaded-virtual -Wformat=2
+                   -Wimplicit-fallthrough)
+if(NOT Kokkos_ENABLE_CUDA) # nvcc's generated host code is not pedantic
+  list(APPEND fusestep_flags -Wpedantic)
+endif()
+# Settings are designated initialisers that leave most fields at their defaults.
+list(APPEND fusestep_flags -Wno-missing-field-initializers)
+if(FUSESTEP_WERROR)
+  list(APPEND fusestep_flags -Werror)
+endif()
+target_compile_options(fusestep_warnings INTERFACE
+  "$<BUILD_INTERFACE:$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang,IntelLLVM>:${fusestep_flags}>>")
