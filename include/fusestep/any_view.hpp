@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/float16.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace fusestep {
+namespace detail {
+
+enum class DataType : std::uint8_t {
+  float32,
+  float64,
+  float16,
+  bfloat16,
+  int8,
+  uint8,
+  int16,
+  uint16,
+  int32,
+  uint32,
+  int64,
+  uint64
+};
+
+template <class T>
+constexpr DataType data_type_of() {
+  if constexpr (std::is_same_v<T, float>) {
+    return DataType::float32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return DataType::float64;
+  } else if constexpr (std::is_same_v<T, Float16> ||
+                       std::is_same_v<T, Kokkos::Experimental::half_t>) {
+    return DataType::float16;
+  } else if constexpr (std::is_same_v<T, BFloat16> ||
+                       std::is_same_v<T, Kokkos::Experimental::bhalf_t>) {
+    return DataType::bfloat16;
+  } else {
+    static_assert(std::is_integral_v<T> && sizeof(T) <= 8,
+                  "FuseStep takes Views of float, double, Float16, BFloat16 or integers");
+    constexpr bool is_signed = std::is_signed_v<T>;
+    if (sizeof(T) == 1) return is_signed ? DataType::int8 : DataType::uint8;
+    if (sizeof(T) == 2) return is_signed ? DataType::int16 : DataType::uint16;
+    if (sizeof(T) == 4) return is_signed ? DataType::int32 : DataType::uint32;
+    return is_signed ? DataType::int64 : DataType::uint64;
+  }
+}
+
+inline constexpr int max_rank = 8;
+
+/// A View with its type turned into data.
+struct ViewRecord {
+  bool given = false;  // false for "no View"; an empty View is given
+  void* data = nullptr;
+  DataType type = DataType::float32;
+  int rank = 0;
+  std::array<std::int64_t, max_rank> extents{};
+  std::array<std::int64_t, max_rank> strides{};  // in elements
+  bool writable = true;
+  bool host_reaches = true;
+  bool device_reaches = true;  // from Kokkos::DefaultExecutionSpace
+  const char* space = "Host";
+  std::shared_ptr<const void> owner{};
+};
+
+template <class View>
+ViewRecord record_of(const View& view) {
+  using Value = typename View::non_const_value_type;
+  using Space = typename View::memory_space;
+  ViewRecord record{
+      .given = true,
+      .data = const_cast<Value*>(view.data()),
+      .type = data_type_of<Value>(),
+      .rank = static_cast<int>(View::rank()),
+      .writable = !std::is_const_v<typename View::value_type>,
+      .host_reaches =
+          Kokkos::SpaceAccessibility<Kokkos::DefaultHostExecutionSpace, Space>::accessible,
+      .device_reaches =
+          Kokkos::SpaceAccessibility<Kokkos::DefaultExecutionSpace, Space>::accessible,
+      .space = Space::name()};
+  if constexpr (View::rank() > 0) {
+    for (std::size_t axis = 0; axis < View::rank(); ++axis) {
+      record.extents[axis] = static_cast<std::int64_t>(view.extent(axis));
+      record.strides[axis] = static_cast<std::int64_t>(view.stride(axis));
+    }
+  }
+  if (view.use_count() > 0) record.owner = std::make_shared<const View>(view);
+  return record;
+}
+
+}  // namespace detail
+
+/// A parameter type that any Kokkos::View converts to. It keeps a managed View alive.
+class AnyView {
+ public:
+  /// No View.
+  AnyView() = default;
+
+  template <class View>
+    requires Kokkos::is_view_v<View>
+  AnyView(const View& view) : record_(detail::record_of(view)) {}
+
+  // The two members below serve the library and are not part of the interface.
+  explicit AnyView(detail::ViewRecord record) : record_(std::move(record)) {}
+  [[nodiscard]] const detail::ViewRecord& impl_record() const { return record_; }
+
+ private:
+  detail::ViewRecord record_;
+};
+
+}  // namespace fusestep

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/any_view.hpp>
+#include <fusestep/execution.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace fusestep {
+namespace detail {
+class FlatBuffers;
+
+struct FlatTensor {
+  std::string name;
+  std::vector<std::int64_t> shape;
+  DataType weight_type;
+  DataType gradient_type;
+};
+}  // namespace detail
+
+/// The tensors that a FlatStorage is to hold.
+class FlatLayout {
+ public:
+  template <class Weight, class Gradient = Weight>
+  FlatLayout& add(std::string name, std::vector<std::int64_t> shape) {
+    tensors_.push_back({.name = std::move(name),
+                        .shape = std::move(shape),
+                        .weight_type = detail::data_type_of<Weight>(),
+                        .gradient_type = detail::data_type_of<Gradient>()});
+    return *this;
+  }
+
+  // Serves the library and is not part of the interface.
+  [[nodiscard]] const std::vector<detail::FlatTensor>& impl_tensors() const { return tensors_; }
+
+ private:
+  std::vector<detail::FlatTensor> tensors_;
+};
+
+/// Weights and gradients of many tensors side by side, zeroed, in the execution space's memory. An
+/// optimizer given it in Sharding::storage sends and receives them in place, without packing.
+/// Copies share the memory, which lives as long as any of them.
+class FlatStorage {
+ public:
+  /// Each tensor starts on a multiple of `alignment` bytes, a power of two.
+  FlatStorage(const Execution& execution, const FlatLayout& layout, std::int64_t alignment = 128);
+
+  /// An unmanaged View, LayoutLeft or LayoutRight, of the tensor's type and rank.
+  template <class View>
+  [[nodiscard]] View weight(std::string_view tensor) const {
+    return view<View>(tensor, false);
+  }
+  template <class View>
+  [[nodiscard]] View gradient(std::string_view tensor) const {
+    return view<View>(tensor, true);
+  }
+
+  // Serves the library and is not part of the interface.
+  [[nodiscard]] const detail::FlatBuffers& impl_buffers() const { return *buffers_; }
+
+ private:
+  /// The tensor's address and extents, if it suits a View like `wanted`.
+  [[nodiscard]] detail::ViewRecord find(std::string_view tensor, bool gradient,
+                                        const detail::ViewRecord& wanted) const;
+
+  template <class View>
+  [[nodiscard]] View view(std::string_view tensor, bool gradient) const {
+    using Layout = typename View::array_layout;
+    static_assert(
+        (std::is_same_v<Layout, Kokkos::LayoutLeft> ||
+         std::is_same_v<Layout, Kokkos::LayoutRight>) &&
+            View::rank() == View::rank_dynamic(),
+        "FlatStorage hands out LayoutLeft and LayoutRight Views whose extents are all dynamic");
+    const detail::ViewRecord found = find(tensor, gradient, detail::record_of(View{}));
+    return [&]<std::size_t... axis>(std::index_sequence<axis...>) {
+      return View(static_cast<typename View::pointer_type>(found.data),
+                  static_cast<std::size_t>(found.extents[axis])...);
+    }(std::make_index_sequence<View::rank()>{});
+  }
+
+  std::shared_ptr<const detail::FlatBuffers> buffers_;
+};
+
+}  // namespace fusestep

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/any_view.hpp>
+#include <fusestep/rules.hpp>
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace fusestep {
+
+enum class Decay : std::uint8_t { constant, linear, cosine, polynomial };
+
+/// A factor on a rule's `lr`, from n, the number of steps the optimizer has applied before this one:
+/// (n + 1) / warmup_steps during warm-up; after it final_factor + (1 - final_factor) * d, where
+/// x = min(1, (n - warmup_steps) / (total_steps - warmup_steps)) and d is 1, 1 - x,
+/// (1 + cos(pi x)) / 2 or (1 - x)^power.
+struct Schedule {
+  Decay decay = Decay::constant;
+  std::int64_t warmup_steps = 0;
+  std::int64_t total_steps = 0;  ///< warm-up included; above warmup_steps unless constant
+  double final_factor = 0;       ///< in [0, 1]
+  double power = 1;              ///< above 0
+};
+
+/// What stands behind 16-bit weights. fp32 and fp64 weights ignore it.
+enum class Master : std::uint8_t {
+  float32,              ///< an fp32 copy, which the weight is rounded from
+  remainder,            ///< bf16 only: 16 more bits that rebuild the fp32 master exactly
+  stochastic_rounding,  ///< bf16 only: no master; the update is rounded at random
+  none                  ///< no master; the update is rounded to nearest
+};
+
+struct GroupOptions {
+  Schedule schedule{};
+  /// An updated weight is clamped to these before any rounding to 16 bits.
+  double lower_bound = -std::numeric_limits<double>::infinity();
+  double upper_bound = std::numeric_limits<double>::infinity();
+  Master master = Master::float32;  ///< fixed once the group is in an optimizer
+};
+
+/// This rank's rows of a tensor that the caller has divided among ranks along its first axis.
+/// The ranks' pieces must cover the tensor once; a piece may be empty.
+struct Piece {
+  std::vector<std::int64_t> global_shape{};
+  std::int64_t offset = 0;  ///< the global index of this rank's first row
+};
+
+struct TensorOptions {
+  bool weight_decay = true;  ///< false exempts the tensor from its rule's decay
+  bool trust_ratio = true;   ///< false makes LAMB's ratio 1
+  std::optional<Piece> piece{};
+};
+
+namespace detail {
+struct GroupDescription {
+  struct Tensor {
+    std::string name;
+    AnyView weight;
+    AnyView gradient;
+    TensorOptions options;
+  };
+  std::string name;
+  Rule rule;
+  GroupOptions options;
+  std::vector<Tensor> tensors{};
+};
+}  // namespace detail
+
+/// Named tensors that share one rule and its settings. A group is only a description: it is checked
+/// when an optimizer copies it in, so that all ranks of a sharded one raise the same error.
+class Group {
+ public:
+  Group(std::string name, const Rule& rule, const GroupOptions& options = {})
+      : description_{.name = std::move(name), .rule = rule, .options = options} {}
+
+  /// `weight` and `gradient` are contiguous Views of one shape and element order. The gradient has
+  /// the weight's type, or is fp32 for 16-bit weights. With `{}` for the gradient, the tensor has
+  /// none until `rebind` gives it one, of the weight's type.
+  Group& add(std::string name, AnyView weight, AnyView gradient, TensorOptions options = {}) {
+    description_.tensors.push_back({.name = std::move(name),
+                                    .weight = std::move(weight),
+                                    .gradient = std::move(gradient),
+                                    .options = std::move(options)});
+    return *this;
+  }
+
+  // Serves the library and is not part of the interface.
+  [[nodiscard]] const detail::GroupDescription& impl_description() const { return description_; }
+
+ private:
+  detail::GroupDescription description_;
+};
+
+}  // namespace fusestep

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/any_view.hpp>
+#include <fusestep/execution.hpp>
+
+#include <cstdint>
+#include <initializer_list>
+#include <vector>
+
+// Steps for callers who own their state, with the arguments of DeepSpeed's and Apex's functions of
+// the same names. They allocate tables at each call and wait for the step to end.
+//
+// `chunk_size` (above 0) is accepted for compatibility; no result depends on it. `noop_flag` is one
+// int32, float or double in memory the execution space reaches, or `{}`: when it is not 0, nothing
+// changes. Gradients have the weights' type, or are fp32 for 16-bit weights; moments likewise.
+
+namespace fusestep {
+
+/// A parameter type for a std::vector of Views, or a braced list of them.
+class ViewList {
+ public:
+  ViewList(std::initializer_list<AnyView> views) : views_(views) {}
+  template <class View>
+  ViewList(const std::vector<View>& views) : views_(views.begin(), views.end()) {}
+
+  // Serves the library and is not part of the interface.
+  [[nodiscard]] const std::vector<AnyView>& impl_views() const { return views_; }
+
+ private:
+  std::vector<AnyView> views_;
+};
+
+/// `lists` is {gradients, weights, first moments, second moments}. `step` counts from 1. `mode` is 0
+/// for L2 and 1 for decoupled decay; `bias_correction` is 0 or 1.
+void multi_tensor_adam(const Execution& execution, std::int64_t chunk_size,
+                       const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
+                       double beta1, double beta2, double eps, std::int64_t step, int mode,
+                       int bias_correction, double weight_decay);
+
+/// `lists` is {gradients, weights, moments}. `step` counts from 1 and does not affect the result.
+void multi_tensor_lion(const Execution& execution, std::int64_t chunk_size,
+                       const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
+                       double beta1, double beta2, std::int64_t step, double weight_decay);
+
+}  // namespace fusestep

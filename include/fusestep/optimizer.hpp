@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/any_view.hpp>
+#include <fusestep/execution.hpp>
+#include <fusestep/group.hpp>
+#include <fusestep/options.hpp>
+#include <fusestep/report.hpp>
+#include <fusestep/rules.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+namespace fusestep {
+
+struct Sharding;
+namespace detail {
+class Engine;
+}
+
+/// The arrays kept for a tensor. Adam and LAMB have two moments, AMSGrad three, Lion one. `master`
+/// is the weight in full precision, however it is held.
+enum class State : std::uint8_t { first_moment, second_moment, max_second_moment, master };
+
+/// Other Views for a tensor, of its shape, element order and types.
+struct Binding {
+  std::string_view tensor{};
+  AnyView weight{};    ///< `{}` keeps the present one
+  AnyView gradient{};  ///< `{}` marks the tensor as having none
+};
+
+/// Updates the caller's Views. Calls are enqueued on the execution space and return at once, unless
+/// marked "waits". One thread at a time may use an optimizer, and it must be destroyed before
+/// Kokkos is finalised.
+///
+/// When sharded, every call that is not marked "local" is collective and waits: all ranks make it,
+/// with equal settings, and all raise the same error.
+class Optimizer {
+ public:
+  Optimizer(const Execution& execution, const std::vector<Group>& groups,
+            const Options& options = {});
+  Optimizer(const Execution& execution, const std::vector<Group>& groups, const Options& options,
+            const Sharding& sharding);
+  Optimizer(Optimizer&&) noexcept;
+  Optimizer& operator=(Optimizer&&) noexcept;
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  ~Optimizer();
+
+  // Stepping
+
+  /// Takes the present gradients. Local while it leaves a window open.
+  void step(const StepOptions& options = {});
+  /// The first half of `step`: `report` then gives the norm. Only `apply` and calls that read may
+  /// follow, and the gradients must stay as they are.
+  void measure(const StepOptions& options = {});
+  /// The second half of `step`.
+  void apply(const ApplyOptions& options = {});
+  /// Applies an open window without taking gradients. Does nothing if no window is open.
+  void close_window(const StepOptions& options = {});
+  /// For a step replayed from a graph, whose arguments are frozen: gives the next call a further
+  /// `gradient_multiplier` and `last_in_window`. Other fields must be unset. Local.
+  void set_next_step(const StepOptions& options);
+  /// Fills every bound gradient with zeros. Local.
+  void zero_grad();
+  /// Waits. Local.
+  [[nodiscard]] Report report() const;
+
+  // Tensors and groups
+
+  /// Waits. The group's tensors start at step count 0; its schedule reads the optimizer's count.
+  void add_group(const Group& group);
+  /// A tensor without a gradient is left untouched, until it is marked again. Local.
+  void set_has_gradient(std::string_view tensor, bool has_gradient);
+  /// Keeps the tensor's state, masters included, and marks it as having a gradient or not. Local.
+  void rebind(std::string_view tensor, const AnyView& weight, const AnyView& gradient);
+  /// The same for many tensors, with one transfer to the device. Local.
+  void rebind(const std::vector<Binding>& bindings);
+
+  // Settings. The getters are local.
+
+  [[nodiscard]] Rule rule(std::string_view group) const;
+  /// New settings of the rule that the group has.
+  void set_rule(std::string_view group, const Rule& rule);
+  [[nodiscard]] GroupOptions group_options(std::string_view group) const;
+  void set_group_options(std::string_view group, const GroupOptions& options);
+  /// The rate of the next step: the rule's `lr` times the schedule's factor. Waits.
+  [[nodiscard]] double learning_rate(std::string_view group) const;
+  /// Sets the rule's `lr`.
+  void set_learning_rate(std::string_view group, double lr);
+  /// For an optimizer that measures its gradients (see Options). Infinity clips nothing.
+  void set_clip_norm(double clip_norm);
+  /// For an optimizer with Options::loss_scaling.
+  void set_loss_scale(double scale);
+  /// Writes the loss scale to one float or double that the execution space reaches. Local.
+  void copy_loss_scale(const AnyView& destination) const;
+  /// Sets the count of applied steps, which drives the schedules.
+  void set_steps(std::int64_t steps);
+
+  // State. Arrays are copied, element (i, j) to (i, j), from and to contiguous Views of the tensor's
+  // shape, in any layout and memory space: double for fp64 weights, otherwise float. All wait.
+
+  /// When sharded, every rank receives the whole of a replicated tensor.
+  void read_state(std::string_view tensor, State state, const AnyView& destination) const;
+  /// Writing the master also sets the weight.
+  void write_state(std::string_view tensor, State state, const AnyView& source);
+  /// The number of updates that the tensor has had. Local.
+  [[nodiscard]] std::int64_t step_count(std::string_view tensor) const;
+  void set_step_count(std::string_view tensor, std::int64_t count);
+  /// Zeroes the tensor's moments and step count.
+  void reset_state(std::string_view tensor);
+  /// Derives masters from the 16-bit weights again, after the caller has overwritten those. Local.
+  void refresh_masters();
+  void refresh_master(std::string_view tensor);
+
+  // Serves the library and is not part of the interface.
+  [[nodiscard]] detail::Engine& impl_engine() const;
+
+ private:
+  std::unique_ptr<detail::Engine> engine_;
+};
+
+}  // namespace fusestep

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string_view>
+
+namespace fusestep::detail {
+
+enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
+
+/// The widest set that this processor runs.
+InstructionSet best_instruction_set();
+
+/// Sees each kernel as a graph would record it: its label, the bytes of its arguments, and a
+/// function that launches it again with them.
+using LaunchObserver = std::function<void(std::string_view label, std::span<const std::byte> bytes,
+                                          std::function<void()> replay)>;
+
+/// Choices that are not the user's to make. Tests change them, to reach with tiny tensors on a CPU
+/// what otherwise takes huge ones or a GPU.
+struct Tuning {
+  /// Elements in a block: the unit of work, of partial sums and of shards.
+  std::int64_t block = 8192;
+  InstructionSet instruction_set = best_instruction_set();
+  /// Above 0, a host space walks chunks as a GPU does, in teams of this size.
+  int gpu_walk_team = 0;
+  /// Elements in a message at most.
+  std::int64_t bucket = std::int64_t{1} << 18;
+  LaunchObserver observer{};
+};
+
+/// What a new optimizer or a stateless call copies.
+Tuning& default_tuning();
+
+}  // namespace fusestep::detail
