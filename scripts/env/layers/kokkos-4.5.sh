@@ -1,0 +1,10 @@
+# SPDX-License-Identifier: Apache-2.0
+# shellcheck shell=bash disable=SC2046
+# The oldest supported pair, Kokkos and Kokkos Kernels 4.5 (Serial), in /opt/kokkos-4.5.
+apt_install libopenblas-serial-dev
+update_lists sid
+unpack sid "${tree:?}/opt/kokkos-4.5" trilinos-dev \
+  libtrilinos-kokkos-dev $(runtime_of libtrilinos-kokkos-dev ^libtrilinos-kokkos) \
+  libtrilinos-kokkos-kernels-dev $(runtime_of libtrilinos-kokkos-kernels-dev ^libtrilinos-kokkos)
+grep -qE '^#define KOKKOS_VERSION 405' "$tree/opt/kokkos-4.5/usr/include/kokkos/KokkosCore_config.h" ||
+  die "Trilinos in Debian unstable no longer holds Kokkos 4.5"
