@@ -9,6 +9,9 @@
 #include <fusestep/multi_tensor.hpp>
 #include <fusestep/optimizer.hpp>
 
+#if FUSESTEP_HAS_HDF5
+#include <fusestep/checkpoint.hpp>
+#endif
 #if FUSESTEP_HAS_MPI
 #include <fusestep/sharding.hpp>
 #endif

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/any_view.hpp>
+#include <fusestep/optimizer.hpp>
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+// For sharded optimizers every call here is collective: all ranks make it with the same location
+// and options, and all raise the same error. All calls wait. See docs/checkpoints.md.
+
+namespace fusestep {
+
+namespace detail {
+class BackgroundWriter;
+}
+
+/// A parameter type: one optimizer, which gets the name "optimizer", or several by name, as in
+/// `{{"actor", a}, {"critic", c}}`. They are all unsharded, or all sharded over the same ranks.
+class Optimizers {
+ public:
+  struct Named {
+    std::string name;
+    std::reference_wrapper<Optimizer> optimizer;
+  };
+
+  Optimizers(Optimizer& optimizer) : list_{{"optimizer", optimizer}} {}
+  Optimizers(std::initializer_list<Named> list) : list_(list) {}
+  Optimizers(std::vector<Named> list) : list_(std::move(list)) {}
+
+  // Serves the library and is not part of the interface.
+  [[nodiscard]] const std::vector<Named>& impl_list() const { return list_; }
+
+ private:
+  std::vector<Named> list_;
+};
+
+/// A folder of numbered checkpoints. A save makes the folder if needed and adds a file to it; a
+/// load takes the newest file that is whole.
+struct Folder {
+  std::string path{};
+  std::int64_t keep = 3;  ///< a save then removes all but so many of the newest; at least 1
+};
+
+/// The path of one file, or a Folder.
+using Location = std::variant<std::string, Folder>;
+
+/// One of the caller's own numbers or strings.
+using Value = std::variant<std::int64_t, double, std::string>;
+
+/// The caller's own entries, such as the epoch or a position in the data. A name is used once.
+/// When sharded, rank 0's are saved and every rank loads them.
+struct SaveOptions {
+  std::map<std::string, Value> values{};
+  std::map<std::string, AnyView> views{};  ///< contiguous, in any layout and memory space
+};
+
+struct SaveResult {
+  std::string path{};               ///< of the file
+  bool in_background = false;       ///< true if the file is whole only after BackgroundSaver::wait
+  std::string foreground_reason{};  ///< why BackgroundSaver::save had to write it at once
+};
+
+/// What a load takes from the file.
+enum class Restore : std::uint8_t {
+  everything,
+  weights,  ///< masters follow them; moments, counts and settings stay as they are
+  state     ///< all but the weights
+};
+
+struct LoadOptions {
+  Restore restore = Restore::everything;
+  bool keep_settings = false;  ///< keep the program's settings rather than take the file's
+  bool allow_missing = false;  ///< tensors that the file lacks stay as they are
+  bool allow_extra = false;    ///< tensors that only the file has are ignored
+  /// Filled from the entries of these names, which must have their types and shapes.
+  std::map<std::string, AnyView> views{};
+};
+
+struct LoadResult {
+  struct Tensor {
+    std::string optimizer{};
+    std::string name{};
+  };
+  struct PassedOver {
+    std::string path{};
+    std::string reason{};
+  };
+
+  bool loaded = false;  ///< false only for a Folder that holds no checkpoint yet
+  std::string path{};   ///< of the file
+  std::map<std::string, Value> values{};
+  std::vector<Tensor> missing{};
+  std::vector<Tensor> extra{};
+  std::vector<PassedOver> passed_over{};  ///< a Folder's newer files that are damaged
+};
+
+/// Writes one HDF5 file, atomically and durably: whatever happens, its path holds the former file
+/// or the new one, whole.
+SaveResult save(const Optimizers& optimizers, const Location& location,
+                const SaveOptions& options = {});
+
+/// Verifies the whole file, then reads it, on any number of ranks. A file that is refused changes
+/// nothing. If the reading itself fails, `step` and `save` refuse until a load succeeds.
+LoadResult load(const Optimizers& optimizers, const Location& location,
+                const LoadOptions& options = {});
+
+/// Writes the weights alone, as fp32, from the masters where there are any. Restore::weights loads
+/// such a file.
+void export_weights(const Optimizers& optimizers, const std::string& path);
+
+/// Saves while training goes on. It keeps a host copy of this rank's share of the state, and reuses
+/// that memory for later saves. Destroy it before MPI is finalised.
+class BackgroundSaver {
+ public:
+  BackgroundSaver();
+  BackgroundSaver(BackgroundSaver&&) noexcept;
+  BackgroundSaver& operator=(BackgroundSaver&&) noexcept;
+  BackgroundSaver(const BackgroundSaver&) = delete;
+  BackgroundSaver& operator=(const BackgroundSaver&) = delete;
+  /// Lets a running save end. Its error, if any, is lost: call `wait` first.
+  ~BackgroundSaver();
+
+  /// Calls `wait`, copies the state and returns; a thread writes the file. Where that is not
+  /// possible, it saves at once and the result says why.
+  SaveResult save(const Optimizers& optimizers, const Location& location,
+                  const SaveOptions& options = {});
+  /// Returns once the latest save is durable, or raises its error, once.
+  void wait();
+
+ private:
+  std::unique_ptr<detail::BackgroundWriter> writer_;
+};
+
+}  // namespace fusestep
