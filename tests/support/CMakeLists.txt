@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: Apache-2.0
+# The fixtures, the reference, and the functions that declare test programs and ctest entries.
+
+add_library(fusestep_test_support STATIC
+  array.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp tools.cpp twin.cpp
+  verdict.cpp)
+target_include_directories(fusestep_test_support PUBLIC
+  ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fusestep_test_support PUBLIC
+  FuseStep::fusestep fusestep_warnings Catch2::Catch2)
+# Optimising test code takes longer than running it.
+target_compile_options(fusestep_test_support PUBLIC "$<$<CXX_COMPILER_ID:GNU,Clang>:-O0>")
+if(NOT Kokkos_ENABLE_CUDA AND NOT Kokkos_ENABLE_HIP)
+  target_precompile_headers(fusestep_test_support PRIVATE
+    <Kokkos_Core.hpp> <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp>
+    <map> <random> <variant>)
+endif()
+
+function(fusestep_use_test_support target)
+  target_link_libraries(${target} PUBLIC fusestep_test_support)
+  get_target_property(headers fusestep_test_support PRECOMPILE_HEADERS)
+  if(headers)
+    target_precompile_headers(${target} REUSE_FROM fusestep_test_support)
+  endif()
+endfunction()
+
+add_library(fusestep_test_main STATIC main.cpp)
+fusestep_use_test_support(fusestep_test_main)
+
+if(FUSESTEP_ENABLE_MPI)
+  target_link_libraries(fusestep_test_support PUBLIC MPI::MPI_C)
+  add_library(fusestep_test_mpi_main STATIC mpi_main.cpp ranks.cpp)
+  fusestep_use_test_support(fusestep_test_mpi_main)
+endif()
+
+# fusestep_add_test_program(<target> [MPI] SOURCES <file>... [LIBRARIES <target>...])
+# A Catch2 program whose main starts Kokkos, and MPI before it if asked.
+function(fusestep_add_test_program target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "MPI" "" "SOURCES;LIBRARIES")
+  add_executable(${target} ${arg_SOURCES})
+  target_link_libraries(${target} PRIVATE
+    $<IF:$<BOOL:${arg_MPI}>,fusestep_test_mpi_main,fusestep_test_main> ${arg_LIBRARIES})
+  fusestep_use_test_support(${target})
+endfunction()
+
+# fusestep_add_test(<name> PROGRAM <target> [ARGUMENTS <argument>...] [RANKS <count>...]
+#                   [TIMEOUT <seconds>])
+# One ctest entry; with RANKS, one entry <name>.<count>_ranks for each count, run through mpiexec.
+function(fusestep_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PROGRAM;TIMEOUT" "ARGUMENTS;RANKS")
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 300)
+  endif()
+  # Tests use more threads and ranks than a small machine has cores.
+  set(environment OMP_NUM_THREADS=1 OMP_PROC_BIND=false OMP_WAIT_POLICY=passive
+      OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
+      PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+  if(NOT arg_RANKS)
+    add_test(NAME ${name} COMMAND ${arg_PROGRAM} ${arg_ARGUMENTS})
+    set(entries ${name})
+  endif()
+  foreach(ranks IN LISTS arg_RANKS)
+    add_test(NAME ${name}.${ranks}_ranks
+      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS}
+              $<TARGET_FILE:${arg_PROGRAM}> ${MPIEXEC_POSTFLAGS} ${arg_ARGUMENTS})
+    set_tests_properties(${name}.${ranks}_ranks PROPERTIES PROCESSORS ${ranks} LABELS mpi)
+    list(APPEND entries ${name}.${ranks}_ranks)
+  endforeach()
+  set_tests_properties(${entries} PROPERTIES TIMEOUT ${arg_TIMEOUT} ENVIRONMENT "${environment}")
+endfunction()

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "support/problem.hpp"
+
+#include <utility>
+
+namespace fusestep::test {
+
+const std::vector<Precision>& all_precisions() {
+  static const std::vector<Precision> precisions{
+      {"fp32", Type::fp32},
+      {"fp64", Type::fp64},
+      {"fp16_master", Type::fp16},
+      {"fp16_master_g32", Type::fp16, true},
+      {"fp16_plain", Type::fp16, false, Master::none},
+      {"fp16_plain_g32", Type::fp16, true, Master::none},
+      {"bf16_master", Type::bf16},
+      {"bf16_master_g32", Type::bf16, true},
+      {"bf16_remainder", Type::bf16, false, Master::remainder},
+      {"bf16_remainder_g32", Type::bf16, true, Master::remainder},
+      {"bf16_stochastic", Type::bf16, false, Master::stochastic_rounding},
+      {"bf16_stochastic_g32", Type::bf16, true, Master::stochastic_rounding},
+      {"bf16_plain", Type::bf16, false, Master::none},
+      {"bf16_plain_g32", Type::bf16, true, Master::none}};
+  return precisions;
+}
+
+const std::vector<Rule>& all_rules() {
+  static const std::vector<Rule> rules{
+      Adam{.lr = 0.05, .weight_decay = 0.1},
+      Adam{.lr = 0.02,
+           .beta1 = 0.8,
+           .eps = 1e-3,
+           .weight_decay = 0.2,
+           .decoupled_decay = false,
+           .bias_correction = false},
+      // A short memory, so that the second moment often falls below its maximum.
+      Adam{.lr = 0.05, .beta2 = 0.6, .weight_decay = 0.1, .amsgrad = true},
+      Lion{.lr = 0.03, .weight_decay = 0.3},
+      Lamb{.lr = 0.05, .weight_decay = 0.1},
+      Lamb{.lr = 0.05, .beta2 = 0.9, .eps = 1e-2, .weight_decay = 0.5, .bias_correction = false}};
+  return rules;
+}
+
+std::vector<State> states_of(const Rule& rule) {
+  std::vector states{State::master, State::first_moment};
+  if (rule.name() != Lion::rule_name) states.push_back(State::second_moment);
+  if (rule.name() == Adam::rule_name && rule.as<Adam>().amsgrad) {
+    states.push_back(State::max_second_moment);
+  }
+  return states;
+}
+
+Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Options& options) {
+  return {{{"group", rule, std::move(tensors)}}, options};
+}
+
+GroupSpec random_group(Random& random, const std::string& name, const Rule& rule,
+                       const Precision& precision, const std::vector<std::size_t>& sizes) {
+  GroupSpec group{name, rule, {}, {.master = precision.master}};
+  for (const std::size_t size : sizes) {
+    group.tensors.push_back({.name = name + "." + std::to_string(group.tensors.size()),
+                             .weights = round_to(precision.type, random.values(size)),
+                             .type = precision.type,
+                             .fp32_gradient = precision.fp32_gradient,
+                             .offset = random.chance(0.5) ? 0 : random.below(8)});
+  }
+  return group;
+}
+
+Problem every_kind(Random& random, const std::vector<std::size_t>& sizes, const Options& options) {
+  Problem problem{{}, options};
+  for (std::size_t index = 0; index < all_rules().size(); ++index) {
+    const Rule& rule = all_rules()[index];
+    for (const Precision& precision : all_precisions()) {
+      const std::string name =
+          std::string(rule.name()) + std::to_string(index) + "_" + precision.name;
+      problem.groups.push_back(random_group(random, name, rule, precision, sizes));
+    }
+  }
+  return problem;
+}
+
+Problem random_problem(Random& random, std::size_t largest_size, const Options& options) {
+  Problem problem{{}, options};
+  for (std::size_t index = 1 + random.below(4); index-- > 0;) {
+    const Rule& rule = all_rules()[random.below(all_rules().size())];
+    const Precision& precision =
+        all_precisions()[random.below(random.chance(0.4) ? 2 : all_precisions().size())];
+    std::vector<std::size_t> sizes(1 + random.below(5));
+    for (std::size_t& size : sizes) size = random.below(random.chance(0.3) ? 4 : largest_size + 1);
+    const std::string name =
+        std::string(rule.name()) + std::to_string(index) + "_" + precision.name;
+    GroupSpec group = random_group(random, name, rule, precision, sizes);
+    for (TensorSpec& tensor : group.tensors) {
+      tensor.options = {.weight_decay = random.chance(0.7), .trust_ratio = random.chance(0.7)};
+    }
+    group.options.schedule = {.decay = static_cast<Decay>(random.below(4)),
+                              .warmup_steps = static_cast<std::int64_t>(random.below(3)),
+                              .total_steps = 6,
+                              .final_factor = random.uniform(0, 0.5),
+                              .power = random.uniform(0.5, 3)};
+    if (random.chance(0.3)) group.options.lower_bound = random.uniform(-1, -0.2);
+    if (random.chance(0.3)) group.options.upper_bound = random.uniform(0.2, 1);
+    problem.groups.push_back(std::move(group));
+  }
+  return problem;
+}
+
+Gradients random_gradients(Random& random, const Problem& problem, double size, double absence) {
+  Gradients gradients;
+  for (const GroupSpec& group : problem.groups) {
+    for (const TensorSpec& tensor : group.tensors) {
+      if (random.chance(absence)) continue;
+      gradients[tensor.name] =
+          round_to(tensor.gradient_type(), random.values(tensor.weights.size(), size));
+    }
+  }
+  return gradients;
+}
+
+}  // namespace fusestep::test

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "support/numbers.hpp"
+
+#include <fusestep/group.hpp>
+#include <fusestep/optimizer.hpp>
+#include <fusestep/options.hpp>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+// What is to be optimised, as plain data that both the library and the reference are built from.
+
+namespace fusestep::test {
+
+struct TensorSpec {
+  std::string name;
+  Values weights;
+  Type type = Type::fp32;
+  bool fp32_gradient = false;  ///< for 16-bit weights
+  TensorOptions options{};
+  std::size_t offset = 0;             ///< in elements, from an aligned address
+  std::vector<std::int64_t> shape{};  ///< row-major; empty for a vector
+
+  [[nodiscard]] Type gradient_type() const { return fp32_gradient ? Type::fp32 : type; }
+};
+
+struct GroupSpec {
+  std::string name;
+  Rule rule;
+  std::vector<TensorSpec> tensors{};
+  GroupOptions options{};
+};
+
+struct Problem {
+  std::vector<GroupSpec> groups{};
+  Options options{};
+};
+
+/// By tensor name. A tensor that is not listed has no gradient.
+using Gradients = std::map<std::string, Values>;
+
+/// One way to hold a tensor.
+struct Precision {
+  const char* name;
+  Type type;
+  bool fp32_gradient = false;
+  Master master = Master::float32;
+};
+
+const std::vector<Precision>& all_precisions();
+/// Each rule in each of its variants, with decay.
+const std::vector<Rule>& all_rules();
+/// The arrays that `read_state` gives under this rule, the master included.
+std::vector<State> states_of(const Rule& rule);
+
+/// A group "group" of these tensors.
+Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Options& options = {});
+/// Tensors of these sizes, named "<name>.<index>", with random weights and offsets.
+GroupSpec random_group(Random& random, const std::string& name, const Rule& rule,
+                       const Precision& precision, const std::vector<std::size_t>& sizes);
+/// A group for each pair of a rule and a precision.
+Problem every_kind(Random& random, const std::vector<std::size_t>& sizes,
+                   const Options& options = {});
+/// A few groups with random rules, precisions, schedules, bounds, sizes and exemptions.
+Problem random_problem(Random& random, std::size_t largest_size, const Options& options = {});
+/// Rounded to each tensor's gradient type. Each is left out with probability `absence`.
+Gradients random_gradients(Random& random, const Problem& problem, double size = 1,
+                           double absence = 0);
+
+}  // namespace fusestep::test

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "support/ranks.hpp"
+
+#include "support/rig.hpp"
+#include "support/tools.hpp"
+
+namespace fusestep::test {
+namespace {
+
+template <class Sequence>
+Sequence of_rank_zero(Sequence sequence, MPI_Datatype type) {
+  auto size = static_cast<int>(sequence.size());
+  MPI_Bcast(&size, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  sequence.resize(size);
+  MPI_Bcast(sequence.data(), size, type, 0, MPI_COMM_WORLD);
+  return sequence;
+}
+
+}  // namespace
+
+int world_rank() {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  return rank;
+}
+
+int world_size() {
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  return size;
+}
+
+Sharding on_world(Sharding sharding) {
+  if (sharding.comm == MPI_COMM_NULL) sharding.comm = MPI_COMM_WORLD;
+  if (device_memory_is_poisoned()) sharding.gpu_aware_mpi = false;
+  return sharding;
+}
+
+Rig::Rig(const Problem& problem, const Sharding& sharding)
+    : Model(problem),
+      optimizer(Kokkos::DefaultExecutionSpace(), groups, problem.options, on_world(sharding)) {}
+
+Verdict same_on_all_ranks(const Values& values) {
+  return same_bits(values, of_rank_zero(values, MPI_DOUBLE));
+}
+
+Verdict refused_on_all_ranks(const std::function<void()>& action,
+                             const std::vector<std::string>& words) {
+  const std::string error = error_of(action);
+  const std::string first = of_rank_zero(error, MPI_CHAR);
+  if (error != first) return {"\"" + error + "\", but on rank 0 \"" + first + "\""};
+  return mentions(error, words);
+}
+
+}  // namespace fusestep::test

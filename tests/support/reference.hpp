@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "support/problem.hpp"
+
+#include <fusestep/report.hpp>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+// The optimizer written from its formulas: plain loops in double, sharing no code with the library.
+
+namespace fusestep::test {
+
+/// StepOptions and ApplyOptions, with numbers in place of Views.
+struct Call {
+  double gradient_multiplier = 1;
+  bool last_in_window = false;
+  std::optional<double> loss_scale{};
+  bool overflow = false;
+  std::optional<double> gradient_norm{};
+  bool veto = false;
+};
+
+struct ReferenceTensor {
+  TensorSpec spec;
+  std::string group;
+  /// The master is never rounded here.
+  std::map<State, Values> state{};
+  std::int64_t steps = 0;
+  std::optional<Values> window_sum{};
+  std::optional<TrustRatio> trust_ratio{};
+  /// How far each weight may be off because Lion took the sign of a number too near zero to tell.
+  Values doubt{};
+};
+
+/// One update of a tensor whose step count has been advanced. A new rule goes here.
+void apply_rule(const Rule& rule, double lr_factor, const Values& gradient,
+                ReferenceTensor& tensor);
+
+double schedule_factor(const Schedule& schedule, std::int64_t steps);
+double norm_of(const Values& values);
+
+/// Its data is open: a test mirrors a setter by assigning to it.
+struct Reference {
+  explicit Reference(const Problem& problem);
+
+  void add_group(const GroupSpec& spec);
+  void step(const Gradients& gradients, const Call& call = {});
+  void close_window(const Call& call = {});
+
+  ReferenceTensor& tensor(const std::string& name);
+  GroupSpec& group(const std::string& name) { return groups.at(name); }
+
+  Options options;
+  std::map<std::string, GroupSpec> groups;
+  std::vector<ReferenceTensor> tensors;
+  Report report;
+
+ private:
+  void update_loss_scale(bool overflow);
+  void update(ReferenceTensor& tensor, double gradient_factor);
+
+  std::int64_t clean_steps_ = 0;
+  std::int64_t overflows_left_ = 0;
+};
+
+}  // namespace fusestep::test

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "support/reference.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <stdexcept>
+
+namespace fusestep::test {
+namespace {
+
+/// Updates the moments and returns Adam's direction.
+Values adam_direction(const Adam& adam, const Values& g, ReferenceTensor& tensor) {
+  const auto t = static_cast<double>(tensor.steps);
+  const double c1 = adam.bias_correction ? 1 - std::pow(adam.beta1, t) : 1;
+  const double c2 = adam.bias_correction ? 1 - std::pow(adam.beta2, t) : 1;
+  Values& m = tensor.state.at(State::first_moment);
+  Values& v = tensor.state.at(State::second_moment);
+  Values& w = adam.amsgrad ? tensor.state.at(State::max_second_moment) : v;
+  Values a(g.size());
+  for (std::size_t i = 0; i < g.size(); ++i) {
+    m[i] = adam.beta1 * m[i] + (1 - adam.beta1) * g[i];
+    v[i] = adam.beta2 * v[i] + (1 - adam.beta2) * g[i] * g[i];
+    w[i] = std::max(w[i], v[i]);
+    a[i] = m[i] / c1 / (std::sqrt(w[i] / c2) + adam.eps);
+  }
+  return a;
+}
+
+void apply(const Adam& adam, Values g, ReferenceTensor& tensor) {
+  Values& p = tensor.state.at(State::master);
+  const double l2 = adam.decoupled_decay ? 0 : adam.weight_decay;
+  const double decay = adam.decoupled_decay ? adam.weight_decay : 0;
+  for (std::size_t i = 0; i < p.size(); ++i) g[i] += l2 * p[i];
+  const Values a = adam_direction(adam, g, tensor);
+  for (std::size_t i = 0; i < p.size(); ++i) p[i] -= adam.lr * (a[i] + decay * p[i]);
+}
+
+void apply(const Lion& lion, const Values& g, ReferenceTensor& tensor) {
+  Values& p = tensor.state.at(State::master);
+  Values& m = tensor.state.at(State::first_moment);
+  for (std::size_t i = 0; i < p.size(); ++i) {
+    const double c = lion.beta1 * m[i] + (1 - lion.beta1) * g[i];
+    const double sign = c == 0 ? 0 : c / std::abs(c);
+    if (std::abs(c) < 1e-5 * std::abs(m[i])) tensor.doubt[i] += 2 * lion.lr;
+    p[i] = p[i] * (1 - lion.lr * lion.weight_decay) - lion.lr * sign;
+    m[i] = lion.beta2 * m[i] + (1 - lion.beta2) * g[i];
+  }
+}
+
+void apply(const Lamb& lamb, const Values& g, ReferenceTensor& tensor) {
+  Values& p = tensor.state.at(State::master);
+  Values u = adam_direction({.beta1 = lamb.beta1,
+                             .beta2 = lamb.beta2,
+                             .eps = lamb.eps,
+                             .bias_correction = lamb.bias_correction},
+                            g, tensor);
+  for (std::size_t i = 0; i < p.size(); ++i) u[i] += lamb.weight_decay * p[i];
+  TrustRatio trust{.tensor = tensor.spec.name,
+                   .weight_norm = norm_of(lamb.norm_of_master ? p : round_to(tensor.spec.type, p)),
+                   .update_norm = norm_of(u)};
+  if (tensor.spec.options.trust_ratio && trust.weight_norm != 0 && trust.update_norm != 0) {
+    trust.ratio = trust.weight_norm / trust.update_norm;
+  }
+  for (std::size_t i = 0; i < p.size(); ++i) p[i] -= lamb.lr * trust.ratio * u[i];
+  tensor.trust_ratio = trust;
+}
+
+template <class Settings>
+bool apply_if(const Rule& rule, double lr_factor, const Values& gradient, ReferenceTensor& tensor) {
+  if (rule.name() != Settings::rule_name) return false;
+  auto settings = rule.as<Settings>();
+  settings.lr *= lr_factor;
+  if (!tensor.spec.options.weight_decay) settings.weight_decay = 0;
+  apply(settings, gradient, tensor);
+  return true;
+}
+
+}  // namespace
+
+void apply_rule(const Rule& rule, double lr_factor, const Values& gradient,
+                ReferenceTensor& tensor) {
+  for (const auto attempt : {apply_if<Adam>, apply_if<Lion>, apply_if<Lamb>}) {
+    if (attempt(rule, lr_factor, gradient, tensor)) return;
+  }
+  throw std::invalid_argument("the reference lacks the rule " + std::string(rule.name()));
+}
+
+double schedule_factor(const Schedule& schedule, std::int64_t steps) {
+  const auto n = static_cast<double>(steps);
+  const auto warmup = static_cast<double>(schedule.warmup_steps);
+  if (n < warmup) return (n + 1) / warmup;
+  if (schedule.decay == Decay::constant) return 1;
+  const double x =
+      std::min(1.0, (n - warmup) / (static_cast<double>(schedule.total_steps) - warmup));
+  double d = 1 - x;
+  if (schedule.decay == Decay::cosine) d = (1 + std::cos(std::numbers::pi * x)) / 2;
+  if (schedule.decay == Decay::polynomial) d = std::pow(1 - x, schedule.power);
+  return schedule.final_factor + (1 - schedule.final_factor) * d;
+}
+
+double norm_of(const Values& values) {
+  double squares = 0;
+  for (const double value : values) squares += value * value;
+  return std::sqrt(squares);
+}
+
+}  // namespace fusestep::test

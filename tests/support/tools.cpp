@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "support/tools.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#ifdef __SANITIZE_ADDRESS__
+#define FUSESTEP_TEST_ASAN
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define FUSESTEP_TEST_ASAN
+#endif
+#endif
+
+#ifdef FUSESTEP_TEST_ASAN
+#include <sanitizer/asan_interface.h>
+#endif
+
+namespace fusestep::test {
+namespace {
+
+// Tools callbacks take no context, so their state is global.
+std::map<const char*, Allocation> live;
+std::optional<Activity> watched;
+std::int64_t bytes_since_watch = 0;
+int device_work_depth = 0;  // a deep copy may launch a kernel
+
+void set_poisoned([[maybe_unused]] const char* data, [[maybe_unused]] const Allocation& allocation,
+                  [[maybe_unused]] bool poisoned) {
+#ifdef FUSESTEP_TEST_ASAN
+  if (!device_memory_is_poisoned()) return;
+  if (allocation.label.starts_with("FuseStep::Exchange::staging")) return;  // host memory
+  (poisoned ? __asan_poison_memory_region : __asan_unpoison_memory_region)(data, allocation.bytes);
+#endif
+}
+
+void begin_device_work() {
+  if (device_work_depth++ > 0) return;
+  for (const auto& [data, allocation] : live) set_poisoned(data, allocation, false);
+}
+
+void end_device_work() {
+  if (--device_work_depth > 0) return;
+  for (const auto& [data, allocation] : live) set_poisoned(data, allocation, true);
+}
+
+void begin_kernel(const char* label, std::uint32_t /*device*/, std::uint64_t* /*id*/) {
+  if (watched) watched->kernels.emplace_back(label);
+  begin_device_work();
+}
+
+void end_kernel(std::uint64_t /*id*/) { end_device_work(); }
+
+void begin_copy(Kokkos_Profiling_SpaceHandle /*space*/, const char* destination,
+                const void* /*data*/, Kokkos_Profiling_SpaceHandle /*space*/, const char* source,
+                const void* /*data*/, std::uint64_t /*bytes*/) {
+  if (watched) watched->copies.push_back(std::string(destination) + " <- " + source);
+  begin_device_work();
+}
+
+void begin_fence(const char* label, std::uint32_t /*device*/, std::uint64_t* /*id*/) {
+  if (watched && !std::string_view(label).starts_with("Kokkos::Tools::")) {
+    watched->fences.emplace_back(label);
+  }
+}
+
+/// Kokkos reports the address of the header that precedes a View's data.
+const char* data_after(const void* header) {
+  return static_cast<const char*>(header) + sizeof(Kokkos::Impl::SharedAllocationHeader);
+}
+
+void allocate(Kokkos_Profiling_SpaceHandle /*space*/, const char* label, const void* header,
+              std::uint64_t bytes) {
+  const Allocation allocation{label, static_cast<std::int64_t>(bytes)};
+  if (watched) watched->allocations.push_back(allocation.label);
+  if (!allocation.label.starts_with("FuseStep::") ||
+      allocation.label.starts_with("FuseStep::FlatStorage") || bytes == 0) {
+    return;
+  }
+  live.emplace(data_after(header), allocation);
+  set_poisoned(data_after(header), allocation, device_work_depth == 0);
+  bytes_since_watch += allocation.bytes;
+  if (watched) watched->peak_bytes = std::max(watched->peak_bytes, bytes_since_watch);
+}
+
+void deallocate(Kokkos_Profiling_SpaceHandle /*space*/, const char* /*label*/, const void* header,
+                std::uint64_t /*bytes*/) {
+  const auto found = live.find(data_after(header));
+  if (found == live.end()) return;
+  set_poisoned(found->first, found->second, false);
+  bytes_since_watch -= found->second.bytes;
+  live.erase(found);
+}
+
+}  // namespace
+
+void install_tools() {
+  namespace tools = Kokkos::Tools::Experimental;
+  tools::set_begin_parallel_for_callback(begin_kernel);
+  tools::set_end_parallel_for_callback(end_kernel);
+  tools::set_begin_parallel_reduce_callback(begin_kernel);
+  tools::set_end_parallel_reduce_callback(end_kernel);
+  tools::set_begin_parallel_scan_callback(begin_kernel);
+  tools::set_end_parallel_scan_callback(end_kernel);
+  tools::set_begin_deep_copy_callback(begin_copy);
+  tools::set_end_deep_copy_callback(end_device_work);
+  tools::set_begin_fence_callback(begin_fence);
+  tools::set_allocate_data_callback(allocate);
+  tools::set_deallocate_data_callback(deallocate);
+}
+
+bool device_memory_is_poisoned() {
+#ifdef FUSESTEP_TEST_ASAN
+  return std::is_same_v<Kokkos::DefaultExecutionSpace, Kokkos::DefaultHostExecutionSpace>;
+#else
+  return false;
+#endif
+}
+
+Activity watch(const std::function<void()>& action) {
+  watched.emplace();
+  bytes_since_watch = 0;
+  action();
+  return std::exchange(watched, std::nullopt).value_or(Activity{});
+}
+
+const std::map<const char*, Allocation>& library_allocations() { return live; }
+
+}  // namespace fusestep::test

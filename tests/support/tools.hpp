@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+// Watches the library through Kokkos Tools callbacks.
+//
+// Under AddressSanitizer the callbacks also poison the library's device allocations, except during
+// kernels and deep copies. Host code that touches them then fails, as it would on a GPU.
+
+namespace fusestep::test {
+
+/// Called by main, once Kokkos is initialised.
+void install_tools();
+bool device_memory_is_poisoned();
+
+/// What Kokkos was asked to do, by label.
+struct Activity {
+  std::vector<std::string> kernels{};
+  std::vector<std::string> allocations{};
+  std::vector<std::string> fences{};  ///< without those that Kokkos adds for a tool's sake
+  std::vector<std::string> copies{};  ///< "destination <- source"
+  /// The most that the library held at once, above what it held at the start.
+  std::int64_t peak_bytes = 0;
+};
+
+Activity watch(const std::function<void()>& action);
+
+struct Allocation {
+  std::string label;
+  std::int64_t bytes;
+};
+
+/// The library's live allocations, by the address of their data. Those of a FlatStorage count as the
+/// caller's.
+const std::map<const char*, Allocation>& library_allocations();
+
+}  // namespace fusestep::test

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "support/reference.hpp"
+#include "support/rig.hpp"
+
+#include <map>
+#include <string>
+
+namespace fusestep::test {
+
+/// The library and the reference side by side.
+struct Twin : Rig {
+  explicit Twin(const Problem& problem) : Rig(problem), reference(problem) {}
+  /// Only in programs that use MPI.
+  Twin(const Problem& problem, const Sharding& sharding)
+      : Rig(problem, sharding), reference(problem) {}
+
+  /// Steps both and compares them. The step is split if `call` has a norm or a veto.
+  Verdict step_both(const Gradients& gradients, const Call& call = {});
+
+  /// Compares weights, state, counts and the report, to 1e-5 of the largest value that each array
+  /// has held (1e-12 in fp64). Weights without a master may differ by their rounding; the reference
+  /// then takes them over, so a test must compare after every step.
+  Verdict compare();
+
+  Reference reference;
+
+ private:
+  Verdict compare_report() const;
+  Verdict compare_tensor(ReferenceTensor& expected);
+
+  std::map<std::string, double> largest_;
+};
+
+}  // namespace fusestep::test
