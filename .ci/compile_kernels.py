@@ -55,9 +55,12 @@ def compile_source(source: Source, inspect: bool) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         command = source.command.copy()
         command[command.index("-o") + 1] = f"{scratch}/object.o"
-        if inspect:
-            command += ["-Xptxas", "-v", "--keep", "--keep-dir", scratch]
-        result = subprocess.run(command, cwd=source.folder, capture_output=True, text=True)
+        environment = os.environ.copy()
+        if inspect:  # past nvcc_wrapper, which would hand these to the host compiler
+            environment["NVCC_APPEND_FLAGS"] = f"-Xptxas -v --keep --keep-dir {scratch}"
+        result = subprocess.run(
+            command, cwd=source.folder, env=environment, capture_output=True, text=True
+        )
         if result.returncode != 0:
             faults = [result.stdout + result.stderr]
         elif inspect:
