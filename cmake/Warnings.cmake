@@ -7,6 +7,9 @@ set(fusestep_flags -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Woverloaded-virtua
 if(NOT Kokkos_ENABLE_CUDA) # nvcc's generated host code is not pedantic
   list(APPEND fusestep_flags -Wpedantic)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  list(APPEND fusestep_flags -Wno-c2y-extensions) # Catch2's __COUNTER__
+endif()
 # Settings are designated initialisers that leave most fields at their defaults.
 list(APPEND fusestep_flags -Wno-missing-field-initializers)
 if(FUSESTEP_WERROR)
