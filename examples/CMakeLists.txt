@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: Apache-2.0
+
+add_executable(fusestep-minimal minimal.cpp)
+target_link_libraries(fusestep-minimal PRIVATE FuseStep::fusestep fusestep_warnings)
+
+add_library(fusestep_example_common STATIC common/ranks.cpp)
+target_include_directories(fusestep_example_common PUBLIC .)
+target_link_libraries(fusestep_example_common PUBLIC FuseStep::fusestep fusestep_warnings)
+
+add_executable(fusestep-inverse-problem inverse_problem/main.cpp inverse_problem/plate.cpp)
+target_link_libraries(fusestep-inverse-problem PRIVATE fusestep_example_common)
+
+if(FUSESTEP_BUILD_TESTS)
+  add_test(NAME example.minimal COMMAND fusestep-minimal)
+  set_tests_properties(example.minimal PROPERTIES PASS_REGULAR_EXPRESSION "w = 3\\.000")
+  add_test(NAME example.inverse_problem COMMAND fusestep-inverse-problem)
+  if(FUSESTEP_ENABLE_MPI)
+    add_test(NAME example.inverse_problem.3_ranks
+             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 ${MPIEXEC_PREFLAGS}
+                     $<TARGET_FILE:fusestep-inverse-problem> ${MPIEXEC_POSTFLAGS})
+    set_tests_properties(example.inverse_problem.3_ranks PROPERTIES
+                         PROCESSORS 3 TIMEOUT 300 ENVIRONMENT OMP_NUM_THREADS=1)
+  endif()
+endif()
+
+if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
+  add_library(fusestep_example_dataset STATIC fashion_mnist/dataset.cpp)
+  target_include_directories(fusestep_example_dataset PUBLIC .)
+  target_link_libraries(fusestep_example_dataset PUBLIC fusestep_warnings PRIVATE ZLIB::ZLIB)
+
+  add_executable(fusestep-fashion-mnist
+                 fashion_mnist/main.cpp fashion_mnist/network.cpp fashion_mnist/training.cpp)
+  target_link_libraries(fusestep-fashion-mnist PRIVATE
+    fusestep_example_common fusestep_example_dataset fusestep_kokkos_kernels CLI11::CLI11)
+
+  if(FUSESTEP_BUILD_TESTS)
+    add_executable(fusestep-dataset-test fashion_mnist/dataset_test.cpp)
+    target_link_libraries(fusestep-dataset-test PRIVATE
+                          fusestep_example_dataset ZLIB::ZLIB Catch2::Catch2WithMain)
+    add_test(NAME example.dataset COMMAND fusestep-dataset-test)
+  endif()
+endif()

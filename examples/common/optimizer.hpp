@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "common/ranks.hpp"
+
+#include <fusestep/fusestep.hpp>
+
+namespace example {
+
+/// On several ranks, a sharded optimizer that sums their gradients.
+inline fusestep::Optimizer make_optimizer([[maybe_unused]] const Ranks& ranks,
+                                          const fusestep::Group& group,
+                                          const fusestep::Options& options) {
+  const Kokkos::DefaultExecutionSpace execution;
+#if FUSESTEP_HAS_MPI
+  if (ranks.count > 1) {
+    const fusestep::Sharding sharding{.comm = MPI_COMM_WORLD,
+                                      .reduction = fusestep::Reduction::sum};
+    return {execution, {group}, options, sharding};
+  }
+#endif
+  return {execution, {group}, options};
+}
+
+}  // namespace example

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <functional>
+#include <span>
+
+namespace example {
+
+struct Range {
+  int begin = 0;
+  int end = 0;
+
+  [[nodiscard]] int size() const { return end - begin; }
+  /// One of `parts` pieces, whose sizes differ by at most one.
+  [[nodiscard]] Range part(int index, int parts) const {
+    const auto edge = [&](long long i) { return begin + static_cast<int>(size() * i / parts); };
+    return {.begin = edge(index), .end = edge(index + 1)};
+  }
+};
+
+/// The processes of MPI_COMM_WORLD, or the only one in a build without MPI.
+struct Ranks {
+  int rank = 0;
+  int count = 1;
+
+  [[nodiscard]] double sum(double value) const;
+  /// Sends to the rank `distance` places on, and receives from the one as many places back.
+  /// Where there is no such rank, `received` stays as it is.
+  void shift(int distance, std::span<const double> sent, std::span<double> received) const;
+};
+
+/// Runs `program` with MPI and Kokkos started, and turns an exception into a message and status 1.
+int run(int argc, char** argv, const std::function<int(const Ranks&, int, char**)>& program);
+
+}  // namespace example

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "common/ranks.hpp"
+#include "fashion_mnist/dataset.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace example {
+
+template <class Value>
+using MatrixOf = Kokkos::View<Value**, Kokkos::LayoutLeft>;
+using Matrix = MatrixOf<float>;
+
+/// A dataset in device memory, and the order in which it is visited.
+struct Samples {
+  explicit Samples(const Dataset& dataset);
+  void shuffle(unsigned seed) const;
+  [[nodiscard]] Range all() const { return {.end = order.extent_int(0)}; }
+
+  Kokkos::View<std::uint8_t*> pixels;
+  Kokkos::View<std::uint8_t*> labels;
+  Kokkos::View<int*> order;
+};
+
+struct Parameter {
+  std::string name;
+  Matrix value;
+  Matrix gradient;
+  bool is_bias = false;
+};
+
+/// Sums over the samples seen.
+struct Score {
+  double loss = 0;
+  double correct = 0;
+};
+
+/// A 784-256-128-10 perceptron with ReLU and a cross-entropy loss. Only `take_score` waits for the
+/// device.
+class Network {
+ public:
+  Network(int largest_batch, unsigned seed);
+
+  [[nodiscard]] std::vector<Parameter> parameters() const;
+  /// A factor on the loss, and so on the gradients: 1 until overwritten.
+  [[nodiscard]] Kokkos::View<float> loss_scale() const { return loss_scale_; }
+
+  /// Adds the samples at these places of the order to the score.
+  void forward(const Samples& samples, Range batch);
+  /// Sets the gradients to those of `weight` times the summed loss of the latest `forward`.
+  void backward(float weight) const;
+  /// Returns the score and clears it.
+  Score take_score();
+
+ private:
+  struct Layer {
+    Parameter weight;  // outputs by inputs
+    Parameter bias;    // outputs by 1
+    Matrix output;     // a column for each sample
+    Matrix output_gradient;
+  };
+
+  [[nodiscard]] Matrix batch_of(const Matrix& matrix) const;
+  [[nodiscard]] Matrix input_of(std::size_t layer) const;
+
+  std::vector<Layer> layers_;
+  Matrix images_;
+  Kokkos::View<Score*> scores_;  // one for each column, so that scoring needs no reduction
+  Kokkos::View<float> loss_scale_;
+  int batch_size_ = 0;
+};
+
+}  // namespace example

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "fashion_mnist/network.hpp"
+
+#include <fusestep/fusestep.hpp>
+
+#include <type_traits>
+#include <vector>
+
+namespace example {
+
+template <class To, class From>
+struct Convert {
+  To* to;
+  const From* from;
+  KOKKOS_FUNCTION void operator()(int i) const { to[i] = To(static_cast<float>(from[i])); }
+};
+
+/// The network's weights and gradients as the optimizer sees them: in `Real`. Kokkos Kernels has no
+/// 16-bit gemm on a CPU, so the network multiplies widened copies. For float nothing is copied.
+template <class Real>
+class StoredParameters {
+ public:
+  explicit StoredParameters(const Network& network) {
+    for (const Parameter& wide : network.parameters()) {
+      tensors_.push_back({wide, stored(wide.value), stored(wide.gradient)});
+    }
+    load_weights();
+  }
+
+  /// Biases get neither decay nor a trust ratio, as is usual.
+  void add_to(fusestep::Group& group) const {
+    for (const auto& [wide, value, gradient] : tensors_) {
+      group.add(wide.name, value, gradient,
+                {.weight_decay = !wide.is_bias, .trust_ratio = !wide.is_bias});
+    }
+  }
+
+  void store_gradients() const {
+    for (const Tensor& tensor : tensors_) convert(tensor.gradient, tensor.wide.gradient);
+  }
+  void load_weights() const {
+    for (const Tensor& tensor : tensors_) convert(tensor.wide.value, tensor.value);
+  }
+
+ private:
+  struct Tensor {
+    Parameter wide;
+    MatrixOf<Real> value;
+    MatrixOf<Real> gradient;
+  };
+
+  template <class To, class From>
+  static void convert(const MatrixOf<To>& to, const MatrixOf<From>& from) {
+    if constexpr (!std::is_same_v<To, From>) {
+      Kokkos::parallel_for("convert", Kokkos::RangePolicy<Kokkos::IndexType<int>>(0, to.size()),
+                           Convert<To, From>{to.data(), from.data()});
+    }
+  }
+
+  static MatrixOf<Real> stored(const Matrix& wide) {
+    if constexpr (std::is_same_v<Real, float>) {
+      return wide;
+    } else {
+      const MatrixOf<Real> narrow(wide.label(), wide.extent(0), wide.extent(1));
+      convert(narrow, wide);
+      return narrow;
+    }
+  }
+
+  std::vector<Tensor> tensors_;
+};
+
+}  // namespace example

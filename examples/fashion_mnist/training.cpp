@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "fashion_mnist/training.hpp"
+
+#include "common/optimizer.hpp"
+#include "fashion_mnist/network.hpp"
+#include "fashion_mnist/stored_parameters.hpp"
+
+#include <fusestep/fusestep.hpp>
+
+#include <algorithm>
+#include <cstdio>
+#include <stdexcept>
+
+namespace example {
+namespace {
+
+fusestep::Rule rule_of(const Settings& settings) {
+  if (settings.optimizer == "lion") {
+    return fusestep::Lion{.lr = settings.lr.value_or(3e-4), .weight_decay = 0.1};
+  }
+  if (settings.optimizer == "lamb") {
+    return fusestep::Lamb{.lr = settings.lr.value_or(1e-2), .weight_decay = 0.01};
+  }
+  return fusestep::Adam{.lr = settings.lr.value_or(2e-3), .weight_decay = 0.01};
+}
+
+template <class Real>
+class Trainer {
+ public:
+  Trainer(const Settings& settings, const Ranks& ranks)
+      : settings_(settings),
+        ranks_(ranks),
+        training_set_(read_dataset(settings.data, "train")),
+        test_set_(read_dataset(settings.data, "t10k")),
+        steps_per_epoch_(count_steps()),
+        network_(settings.batch, settings.seed),
+        parameters_(network_),
+        optimizer_(make_optimizer(ranks, group(), options())) {}
+
+  void run() {
+    for (int epoch = 1; epoch <= settings_.epochs; ++epoch) {
+      const Kokkos::Timer timer;
+      // Seeded by the epoch alone, so the batches are the same on any number of ranks.
+      training_set_.shuffle(settings_.seed + epoch);
+      const int batch = settings_.batch;
+      for (int i = 0; i < steps_per_epoch_; ++i) step({.begin = i * batch, .end = (i + 1) * batch});
+      const double loss = ranks_.sum(network_.take_score().loss) / (steps_per_epoch_ * batch);
+      if (ranks_.rank == 0) print_progress(epoch, loss, timer.seconds());
+    }
+    const double accuracy = test();
+    if (ranks_.rank == 0) std::printf("test accuracy: %.4f\n", accuracy);
+  }
+
+ private:
+  // fp16 gradients would underflow without it. bf16 has the range of fp32.
+  static constexpr bool scales_loss = std::is_same_v<Real, fusestep::Float16>;
+
+  [[nodiscard]] int count_steps() const {
+    const std::int64_t least = std::int64_t{ranks_.count} * settings_.accumulate;
+    const int most = training_set_.all().size();
+    if (settings_.batch < least || settings_.batch > most) {
+      throw std::runtime_error("--batch is " + std::to_string(settings_.batch) + ", expected " +
+                               std::to_string(least) + " (ranks times --accumulate) to " +
+                               std::to_string(most) + " (the training set)");
+    }
+    return most / settings_.batch;
+  }
+
+  [[nodiscard]] fusestep::Group group() const {
+    const std::int64_t steps = std::int64_t{steps_per_epoch_} * settings_.epochs;
+    const fusestep::Schedule schedule{
+        .decay = fusestep::Decay::cosine, .warmup_steps = steps / 20, .total_steps = steps};
+    fusestep::Group all("network", rule_of(settings_), {.schedule = schedule});
+    parameters_.add_to(all);
+    return all;
+  }
+
+  [[nodiscard]] fusestep::Options options() const {
+    fusestep::Options chosen{.clip_norm = settings_.clip,
+                             .accumulation = {.calls = settings_.accumulate}};
+    if (scales_loss) chosen.loss_scaling = fusestep::LossScaling{};
+    return chosen;
+  }
+
+  /// The batch is divided among the ranks and the calls of a window, whose gradients add up to
+  /// that of its mean loss.
+  void step(Range batch) {
+    const Range own = batch.part(ranks_.rank, ranks_.count);
+    if (scales_loss) optimizer_.copy_loss_scale(network_.loss_scale());
+    for (int call = 0; call < settings_.accumulate; ++call) {
+      network_.forward(training_set_, own.part(call, settings_.accumulate));
+      network_.backward(1 / static_cast<float>(batch.size()));
+      parameters_.store_gradients();
+      optimizer_.step();
+    }
+    parameters_.load_weights();
+  }
+
+  double test() {
+    const Range own = test_set_.all().part(ranks_.rank, ranks_.count);
+    for (int i = own.begin; i < own.end; i += settings_.batch) {
+      network_.forward(test_set_, {.begin = i, .end = std::min(i + settings_.batch, own.end)});
+    }
+    return ranks_.sum(network_.take_score().correct) / test_set_.all().size();
+  }
+
+  void print_progress(int epoch, double loss, double seconds) const {
+    const fusestep::Report report = optimizer_.report();
+    std::printf("epoch %d/%d  loss %.4f  %.1f s", epoch, settings_.epochs, loss, seconds);
+    if (settings_.clip || scales_loss) std::printf("  gradient norm %.3f", report.gradient_norm);
+    if (scales_loss) {
+      std::printf("  loss scale %g  skipped %lld", report.loss_scale,
+                  static_cast<long long>(report.skips));
+    }
+    std::printf("\n");
+    std::fflush(stdout);
+  }
+
+  Settings settings_;
+  Ranks ranks_;
+  Samples training_set_;
+  Samples test_set_;
+  int steps_per_epoch_;
+  Network network_;
+  StoredParameters<Real> parameters_;
+  fusestep::Optimizer optimizer_;
+};
+
+}  // namespace
+
+void train(const Settings& settings, const Ranks& ranks) {
+  if (ranks.rank == 0) {
+    std::printf("Fashion-MNIST, 784-256-128-10: %s in %s on %s, %d rank%s\n",
+                settings.optimizer.c_str(), settings.precision.c_str(),
+                Kokkos::DefaultExecutionSpace::name(), ranks.count, ranks.count == 1 ? "" : "s");
+    std::fflush(stdout);
+  }
+  if (settings.precision == "bf16") {
+    Trainer<fusestep::BFloat16>(settings, ranks).run();
+  } else if (settings.precision == "fp16") {
+    Trainer<fusestep::Float16>(settings, ranks).run();
+  } else {
+    Trainer<float>(settings, ranks).run();
+  }
+}
+
+}  // namespace example
