@@ -15,10 +15,10 @@ namespace fusestep {
 
 enum class Decay : std::uint8_t { constant, linear, cosine, polynomial };
 
-/// A factor on a rule's `lr`, from n, the number of steps the optimizer has applied before this one:
-/// (n + 1) / warmup_steps during warm-up; after it final_factor + (1 - final_factor) * d, where
-/// x = min(1, (n - warmup_steps) / (total_steps - warmup_steps)) and d is 1, 1 - x,
-/// (1 + cos(pi x)) / 2 or (1 - x)^power.
+/// A factor on a rule's `lr`, from n, the number of steps the optimizer has applied before this
+/// one: (n + 1) / warmup_steps during warm-up; after it final_factor + (1 - final_factor) * d,
+/// where x = min(1, (n - warmup_steps) / (total_steps - warmup_steps)) and d is 1, 1 - x, (1 +
+/// cos(pi x)) / 2 or (1 - x)^power.
 struct Schedule {
   Decay decay = Decay::constant;
   std::int64_t warmup_steps = 0;

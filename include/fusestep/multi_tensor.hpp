@@ -31,8 +31,8 @@ class ViewList {
   std::vector<AnyView> views_;
 };
 
-/// `lists` is {gradients, weights, first moments, second moments}. `step` counts from 1. `mode` is 0
-/// for L2 and 1 for decoupled decay; `bias_correction` is 0 or 1.
+/// `lists` is {gradients, weights, first moments, second moments}. `step` counts from 1. `mode` is
+/// 0 for L2 and 1 for decoupled decay; `bias_correction` is 0 or 1.
 void multi_tensor_adam(const Execution& execution, std::int64_t chunk_size,
                        const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
                        double beta1, double beta2, double eps, std::int64_t step, int mode,

@@ -53,8 +53,8 @@ class Optimizer {
 
   /// Takes the present gradients. Local while it leaves a window open.
   void step(const StepOptions& options = {});
-  /// The first half of `step`: `report` then gives the norm. Only `apply` and calls that read may
-  /// follow, and the gradients must stay as they are.
+  /// The first half of `step`: `report` then gives the norm. Until `apply`, the gradients must stay
+  /// as they are, and calls that change tensors or state are refused.
   void measure(const StepOptions& options = {});
   /// The second half of `step`.
   void apply(const ApplyOptions& options = {});
@@ -63,7 +63,7 @@ class Optimizer {
   /// For a step replayed from a graph, whose arguments are frozen: gives the next call a further
   /// `gradient_multiplier` and `last_in_window`. Other fields must be unset. Local.
   void set_next_step(const StepOptions& options);
-  /// Fills every bound gradient with zeros. Local.
+  /// Fills every bound gradient with zeros; none may be const. Local.
   void zero_grad();
   /// Waits. Local.
   [[nodiscard]] Report report() const;
@@ -99,8 +99,9 @@ class Optimizer {
   /// Sets the count of applied steps, which drives the schedules.
   void set_steps(std::int64_t steps);
 
-  // State. Arrays are copied, element (i, j) to (i, j), from and to contiguous Views of the tensor's
-  // shape, in any layout and memory space: double for fp64 weights, otherwise float. All wait.
+  // State. Arrays are copied, element (i, j) to (i, j), from and to contiguous Views of the
+  // tensor's shape, in any layout and memory space: double for fp64 weights, otherwise float. All
+  // wait.
 
   /// When sharded, every rank receives the whole of a replicated tensor.
   void read_state(std::string_view tensor, State state, const AnyView& destination) const;

@@ -30,7 +30,7 @@ struct Sharding {
 
   MPI_Comm comm = MPI_COMM_NULL;  ///< duplicated, so the caller's messages are never disturbed
   Reduction reduction = Reduction::mean;
-  /// Clip each rank's own gradient of the replicated tensors, and not the reduced one.
+  /// Clip each rank's own gradient, and not the reduced one. All tensors must be replicated.
   bool clip_before_reduction = false;
   /// Each so many consecutive ranks hold one replica of the state. 0 shards over all ranks.
   int ranks_per_node = 0;

@@ -29,6 +29,8 @@ struct Tuning {
   int gpu_walk_team = 0;
   /// Elements in a message at most.
   std::int64_t bucket = std::int64_t{1} << 18;
+  /// Treat a host space's memory as a GPU's: host code and MPI reach it only through copies.
+  bool memory_is_remote = false;
   LaunchObserver observer{};
 };
 

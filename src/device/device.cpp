@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "device/device.hpp"
+
+#include "plan/range.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <cstring>
+#include <exception>
+#include <variant>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace fusestep::detail {
+namespace {
+
+template <class Space>
+using Bytes = Kokkos::View<unsigned char*, Space, Kokkos::MemoryUnmanaged>;
+
+template <class Space>
+Bytes<Space> bytes_at(const void* address, std::int64_t count) {
+  return Bytes<Space>(static_cast<unsigned char*>(const_cast<void*>(address)),
+                      static_cast<std::size_t>(count));
+}
+
+template <class Space>
+Buffer allocate_in(const std::string& label, std::int64_t bytes) {
+  if (bytes == 0) return no_buffer();
+  try {
+    void* memory = Kokkos::kokkos_malloc<Space>(label, static_cast<std::size_t>(bytes));
+    return {static_cast<std::byte*>(memory), &Kokkos::kokkos_free<Space>};
+  } catch (const std::exception& failure) {
+    throw Error("out of memory: " + std::to_string(bytes) + " bytes of " + Space::name() +
+                " memory for " + label + " (" + failure.what() + ")");
+  }
+}
+
+/// A step streams through gigabytes, and misses the TLB at every small page.
+void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t huge_page = std::size_t{1} << 21U;
+  auto space = static_cast<std::size_t>(bytes);
+  if (std::align(huge_page, huge_page, memory, space) != nullptr) {
+    madvise(memory, space / huge_page * huge_page, MADV_HUGEPAGE);  // advice: failure is harmless
+  }
+#endif
+}
+
+/// Copies, or zeroes if `source` is null. On a host space Kokkos::deep_copy would fence, and would
+/// put all pages next to one thread.
+struct HostFill {
+  static constexpr std::int64_t tile = 1 << 16;
+  std::byte* target;
+  const std::byte* source;
+  std::int64_t bytes;
+
+  void operator()(std::int64_t index) const {
+    const Range part = Range{.end = bytes}.slice(index, tile);
+    const auto count = static_cast<std::size_t>(part.size());
+    if (source == nullptr) {
+      std::memset(target + part.begin, 0, count);
+    } else {
+      std::memcpy(target + part.begin, source + part.begin, count);
+    }
+  }
+};
+
+template <class Space>
+void fill(const Space& space, void* target, const void* source, std::int64_t bytes) {
+  if (bytes == 0) return;
+  using Memory = typename Space::memory_space;
+  if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>) {
+    using Policy = Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>>;
+    static const std::string label = "FuseStep::Device::fill";
+    Kokkos::parallel_for(label, Policy(space, 0, divide_up(bytes, HostFill::tile)),
+                         HostFill{.target = static_cast<std::byte*>(target),
+                                  .source = static_cast<const std::byte*>(source),
+                                  .bytes = bytes});
+  } else if (source == nullptr) {
+    Kokkos::deep_copy(space, bytes_at<Memory>(target, bytes), 0);
+  } else {
+    Kokkos::deep_copy(space, bytes_at<Memory>(target, bytes),
+                      bytes_at<Kokkos::HostSpace>(source, bytes));
+  }
+}
+
+}  // namespace
+
+const char* Device::name() const {
+  return std::visit([](const auto& space) { return space.name(); }, execution_.impl_instance());
+}
+
+int Device::concurrency() const {
+  return std::visit([](const auto& space) { return space.concurrency(); },
+                    execution_.impl_instance());
+}
+
+void Device::use(const Execution& execution) {
+  if (execution.impl_instance() == execution_.impl_instance()) return;
+  wait("FuseStep::Device::change_of_instance");
+  execution_ = execution;
+}
+
+void Device::wait(const std::string& why) const {
+  std::visit([&](const auto& space) { space.fence(why); }, execution_.impl_instance());
+}
+
+Buffer Device::allocate(const std::string& label, std::int64_t bytes) const {
+  Buffer buffer = is_host()
+                      ? allocate_in<Kokkos::DefaultHostExecutionSpace::memory_space>(label, bytes)
+                      : allocate_in<Kokkos::DefaultExecutionSpace::memory_space>(label, bytes);
+  if (is_host()) prefer_huge_pages(buffer.get(), bytes);
+  zero(buffer.get(), bytes);
+  return buffer;
+}
+
+Buffer Device::allocate_pinned(const std::string& label, std::int64_t bytes) {
+  return allocate_in<Kokkos::SharedHostPinnedSpace>(label, bytes);
+}
+
+void Device::zero(void* target, std::int64_t bytes) const { upload(target, nullptr, bytes); }
+
+void Device::upload(void* target, const void* source, std::int64_t bytes) const {
+  std::visit([&](const auto& space) { fill(space, target, source, bytes); },
+             execution_.impl_instance());
+}
+
+void Device::download(void* target, const void* source, std::int64_t bytes) const {
+  std::visit(
+      [&]<class Space>(const Space& space) {
+        Kokkos::deep_copy(space, bytes_at<Kokkos::HostSpace>(target, bytes),
+                          bytes_at<typename Space::memory_space>(source, bytes));
+      },
+      execution_.impl_instance());
+  wait("FuseStep::Device::download");
+}
+
+}  // namespace fusestep::detail

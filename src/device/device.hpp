@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "device/tuning.hpp"
+
+#include <fusestep/any_view.hpp>
+#include <fusestep/execution.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// Memory allocated through Kokkos.
+using Buffer = std::unique_ptr<std::byte, void (*)(void*)>;
+
+inline Buffer no_buffer() { return {nullptr, nullptr}; }
+
+/// An execution space instance and its memory, with the space's type hidden, so that only the
+/// kernels are compiled once per space. device/launch.hpp runs them.
+class Device {
+ public:
+  explicit Device(Execution execution, Tuning tuning = default_tuning())
+      : execution_(std::move(execution)), tuning_(std::move(tuning)) {}
+
+  [[nodiscard]] const Execution& execution() const { return execution_; }
+  [[nodiscard]] const Tuning& tuning() const { return tuning_; }
+  [[nodiscard]] const char* name() const;
+  [[nodiscard]] int concurrency() const;
+  [[nodiscard]] bool is_host() const { return execution_.impl_instance().index() == 0; }
+  [[nodiscard]] bool walks_as_cpu() const { return is_host() && tuning_.gpu_walk_team == 0; }
+  [[nodiscard]] bool host_reaches_memory() const { return is_host() && !tuning_.memory_is_remote; }
+  [[nodiscard]] bool reaches(const ViewRecord& view) const {
+    return is_host() ? view.host_reaches : view.device_reaches;
+  }
+
+  /// Moves to another instance of the same space, after the work on the present one.
+  void use(const Execution& execution);
+  void wait(const std::string& why) const;
+
+  /// Zeroed, by the threads that will work on it.
+  [[nodiscard]] Buffer allocate(const std::string& label, std::int64_t bytes) const;
+  /// Host memory that the device copies to and from at full speed.
+  [[nodiscard]] static Buffer allocate_pinned(const std::string& label, std::int64_t bytes);
+
+  void zero(void* target, std::int64_t bytes) const;
+  /// `source`, unless pinned, is free again on return.
+  void upload(void* target, const void* source, std::int64_t bytes) const;
+  /// Waits.
+  void download(void* target, const void* source, std::int64_t bytes) const;
+
+ private:
+  Execution execution_;
+  Tuning tuning_;
+};
+
+/// A table of plain records in device memory.
+template <class T>
+class DeviceArray {
+ public:
+  DeviceArray() = default;
+  DeviceArray(const Device& device, const std::string& label, std::size_t size)
+      : buffer_(device.allocate(label, bytes(size))), size_(size) {}
+  DeviceArray(const Device& device, const std::string& label, std::span<const T> values)
+      : DeviceArray(device, label, values.size()) {
+    write(device, 0, values);
+  }
+
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(buffer_.get()); }
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  void write(const Device& device, std::size_t first, std::span<const T> values) const {
+    device.upload(data() + first, values.data(), bytes(values.size()));
+  }
+  [[nodiscard]] std::vector<T> read(const Device& device) const {
+    std::vector<T> values(size_);
+    device.download(values.data(), data(), bytes(size_));
+    return values;
+  }
+  [[nodiscard]] T read(const Device& device, std::size_t index) const {
+    T value{};
+    device.download(&value, data() + index, bytes(1));
+    return value;
+  }
+
+ private:
+  static std::int64_t bytes(std::size_t size) {
+    return static_cast<std::int64_t>(size * sizeof(T));
+  }
+
+  Buffer buffer_ = no_buffer();
+  std::size_t size_ = 0;
+};
+
+}  // namespace fusestep::detail

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "device/cpu_walk.hpp"
+#include "device/device.hpp"
+#include "device/gpu_walk.hpp"
+#include "plan/chunks.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <variant>
+
+// A kernel is a struct of pointers and numbers, without padding, that has a `label`.
+
+namespace fusestep::detail {
+
+template <class Space>
+using IndexPolicy = Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>>;
+
+template <InstructionSet instruction_set, class Kernel>
+KOKKOS_FORCEINLINE_FUNCTION void walk_items(const Kernel& shared, Range items) {
+  const Kernel kernel = shared;  // a local copy cannot alias the arrays
+  for (std::int64_t item = items.begin; item < items.end; ++item) {
+    kernel(CpuWalk<instruction_set>{}, item);
+  }
+}
+
+// `flatten` compiles the whole kernel again inside each of these, for its instruction set.
+
+template <class Kernel>
+__attribute__((flatten)) void walk_with_baseline(const Kernel& kernel, Range items) {
+  walk_items<InstructionSet::baseline>(kernel, items);
+}
+
+#if FUSESTEP_X86
+template <class Kernel>
+__attribute__((target("avx2,f16c"), flatten)) void walk_with_avx2(const Kernel& kernel,
+                                                                  Range items) {
+  walk_items<InstructionSet::avx2>(kernel, items);
+}
+
+template <class Kernel>
+__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c"), flatten)) void walk_with_avx512(
+    const Kernel& kernel, Range items) {
+  walk_items<InstructionSet::avx512>(kernel, items);
+}
+#endif
+
+/// Gives each thread one run of items, the same at every step, so that its pages stay near it.
+template <class Kernel>
+struct ThreadWalker {
+  Kernel kernel;
+  const Chunk* chunks;  // the items, if their cost differs
+  std::int64_t items;
+  int threads;
+  InstructionSet instruction_set;
+
+  void operator()(std::int64_t thread) const {
+    const Range share = chunks == nullptr
+                            ? Range{.end = items}.part(thread, threads)
+                            : share_of_chunks(chunks, items, static_cast<int>(thread), threads);
+#if FUSESTEP_X86
+    if (instruction_set == InstructionSet::avx512) return walk_with_avx512(kernel, share);
+    if (instruction_set == InstructionSet::avx2) return walk_with_avx2(kernel, share);
+#endif
+    walk_with_baseline(kernel, share);
+  }
+};
+
+template <class Kernel>
+struct TeamWalker {
+  Kernel kernel;
+
+  template <class Team>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Team& team) const {
+    kernel(GpuWalk<Team, Kernel::gpu_strip>(team), team.league_rank());
+  }
+};
+
+/// Calls `enqueue(space, label)` for the device's execution space.
+template <class Kernel, class Enqueue>
+void submit(const Device& device, const Kernel& kernel, const Enqueue& enqueue) {
+  // From 512 bytes, policy included, a GPU launch goes through constant memory and waits.
+  static_assert(sizeof(Kernel) <= 256 && std::is_trivially_copyable_v<Kernel>);
+  static const std::string label = Kernel::label;
+  const auto run = [enqueue](const Execution& execution) {
+    std::visit([&](const auto& space) { enqueue(space, label); }, execution.impl_instance());
+  };
+  if (const LaunchObserver& observer = device.tuning().observer) {
+    observer(label, std::as_bytes(std::span(&kernel, 1)),
+             [run, execution = device.execution()] { run(execution); });
+  }
+  run(device.execution());
+}
+
+/// Runs `kernel(index)` for each index below `count`.
+template <class Kernel>
+void launch_each(const Device& device, std::int64_t count, const Kernel& kernel) {
+  if (count == 0) return;
+  submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
+    Kokkos::parallel_for(label, IndexPolicy<Space>(space, 0, count), kernel);
+  });
+}
+
+/// Runs `kernel(walk, item)` for each item below `items`: by a team on a GPU, by a thread on a CPU.
+/// The kernel's `gpu_strip` says how many elements a GPU thread holds at once.
+template <class Kernel>
+void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
+                 const Chunk* chunks = nullptr) {
+  if (items == 0) return;
+  const int team_size = device.is_host() ? device.tuning().gpu_walk_team : gpu_lanes;
+  const InstructionSet instruction_set = device.tuning().instruction_set;
+  submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
+    if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>) {
+      if (team_size == 0) {
+        const auto threads = static_cast<int>(std::min<std::int64_t>(space.concurrency(), items));
+        Kokkos::parallel_for(label, IndexPolicy<Space>(space, 0, threads),
+                             ThreadWalker<Kernel>{kernel, chunks, items, threads, instruction_set});
+        return;
+      }
+    }
+    Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<gpu_lanes, 1>> teams(
+        space, static_cast<int>(items), team_size);
+    teams.set_scratch_size(0, Kokkos::PerTeam(gpu_scratch_bytes));
+    Kokkos::parallel_for(label, teams, TeamWalker<Kernel>{kernel});
+  });
+}
+
+}  // namespace fusestep::detail

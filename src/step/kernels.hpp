@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "device/device.hpp"
+#include "step/tables.hpp"
+
+#include <cstddef>
+#include <cstdint>
+
+// The kernels that know no rule. Each is enqueued, and exits at once if the call has no use for it.
+
+namespace fusestep::detail {
+
+/// One number of the caller's in device memory, or none.
+struct DeviceScalar {
+  void* address = nullptr;
+  std::int64_t type = 0;  // a DataType, widened so that kernels have no padding
+
+  static DeviceScalar of(const AnyView& view) {
+    return {view.impl_record().data, static_cast<std::int64_t>(view.impl_record().type)};
+  }
+};
+
+struct CallArguments {
+  DeviceScalar loss_scale{};
+  DeviceScalar overflow{};
+  double gradient_multiplier = 1;
+  std::int32_t takes_gradients = 1;
+  std::int32_t last_in_window = 0;
+};
+
+struct DecisionArguments {
+  double gradient_norm = 0;
+  std::int16_t replaces_norm = 0;
+  std::int16_t veto = 0;
+  std::int32_t clips = 1;
+};
+
+// control_kernels.cpp
+
+/// Moves the window, and works out what the call is to do.
+void launch_open(const Device& device, Control* control, const CallArguments& arguments);
+/// Adds up the sums of `launch_measure` into Call::gradient.
+void launch_total(const Device& device, const Tables& tables, std::int64_t chunks,
+                  bool own_gradients);
+/// Skips or clips; moves the counts and the loss scale.
+void launch_decide(const Device& device, Control* control, const DecisionArguments& arguments);
+/// Adds up each tensor's block sums: into `shares`, one per member, or if null into its ratio.
+void launch_sum_norms(const Device& device, const Tables& tables, Range members, Tally* shares);
+void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,
+                             const Tally* totals);
+void launch_copy_loss_scale(const Device& device, const Control* control, DeviceScalar target);
+/// Writes a few bytes that travel as the kernel's arguments, so that nothing waits.
+void launch_store(const Device& device, void* target, const void* value, std::size_t bytes);
+
+template <class T>
+void store_on_device(const Device& device, T* target, const T& value) {
+  launch_store(device, target, &value, sizeof(T));
+}
+
+// array_kernels.cpp
+
+void launch_accumulate(const Device& device, const Tables& tables, std::int64_t chunks);
+/// Sums the squares of each block of the gradient that is applied, or of this rank's own.
+void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
+                    bool own_gradients);
+void launch_zero_gradients(const Device& device, const Tables& tables, std::int64_t chunks);
+/// For those of `chunks` that belong to `first_tensor` or a later one.
+void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
+                            std::int64_t first_tensor = 0);
+
+}  // namespace fusestep::detail

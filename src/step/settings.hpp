@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "rules/fields.hpp"
+#include "rules/registry.hpp"
+#include "step/tables.hpp"
+
+#include <fusestep/group.hpp>
+#include <fusestep/options.hpp>
+
+#include <string>
+
+namespace fusestep::detail {
+
+Fields step_settings_fields();
+Fields group_options_fields();
+Fields counters_fields();
+/// The counters that exist only with loss scaling.
+Fields scaler_counters_fields();
+
+StepSettings step_settings_of(const Options& options);
+void check_step_settings(const StepSettings& settings);
+
+/// A group without its tensors.
+struct GroupEntry {
+  std::string name;
+  Rule rule;
+  GroupOptions options;
+
+  [[nodiscard]] const RuleKind& kind() const;
+  [[nodiscard]] GroupRecord record() const { return {rule.impl_settings(), options}; }
+  /// How a message about the group begins.
+  [[nodiscard]] std::string context() const;
+  [[nodiscard]] std::string describe() const;
+
+  void check() const;
+  /// As `check`, and throws unless a live group `before` can become this one.
+  void check_change_from(const GroupEntry& before) const;
+};
+
+}  // namespace fusestep::detail

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "step/table_set.hpp"
+
+#include "rules/registry.hpp"
+#include "step/kernels.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace fusestep::detail {
+namespace {
+
+const RuleKind& rule_of(const Batch& batch) {
+  return rule_kinds()[static_cast<std::size_t>(batch.kind)];
+}
+
+/// The largest tensor that one thread takes through both of LAMB's passes: its arrays must stay in
+/// a core's share of the cache, and it must be a small part of a thread's work.
+std::int64_t largest_cached_tensor(const Device& device, const TableContents& contents,
+                                   std::int64_t batch_size) {
+  if (contents.sharded || !device.walks_as_cpu()) return -1;
+  constexpr std::int64_t cache_elements = 1 << 17;
+  const std::int64_t threads = device.concurrency();
+  return threads == 1 ? cache_elements : std::min(cache_elements, batch_size / (16 * threads));
+}
+
+}  // namespace
+
+TableSet::TableSet(const Device& device, TableContents contents) : sharded_(contents.sharded) {
+  plan_owned_chunks(device, contents);
+  if (sharded_) {
+    plan_whole_chunks(device, contents);
+    present_elsewhere = {device, "FuseStep::Tables::presence", contents.tensors.size()};
+  }
+  partials_ = {device, "FuseStep::Tables::partials",
+               2 * std::max(owned_chunks_.size(), whole_chunks_.size())};
+  control = {device, "FuseStep::Tables::control", std::span(&contents.control, 1)};
+  groups = {device, "FuseStep::Tables::groups", contents.groups};
+  tensors = {device, "FuseStep::Tables::tensors", contents.tensors};
+  bindings = {device, "FuseStep::Tables::bindings", contents.bindings};
+  progress = {device, "FuseStep::Tables::progress", contents.progress};
+}
+
+void TableSet::plan_owned_chunks(const Device& device, TableContents& contents) {
+  std::map<std::pair<int, DataType>, std::vector<std::int32_t>> batch_members;
+  for (std::int32_t index = 0; const TensorRecord& tensor : contents.tensors) {
+    batch_members[{contents.kinds[tensor.group], arithmetic_type(tensor.weight_type)}].push_back(
+        index++);
+  }
+
+  std::vector<std::int32_t> members;
+  std::vector<Chunk> chunks;
+  std::size_t most_norms = 0;
+  for (const auto& [key, indices] : batch_members) {
+    Batch batch{.kind = key.first,
+                .arithmetic = key.second,
+                .members = {.begin = std::ssize(members)},
+                .chunks = {.begin = std::ssize(chunks)}};
+    std::int64_t batch_size = 0;
+    for (const std::int32_t index : indices) batch_size += contents.owned_sizes[index];
+    const std::int64_t cached = largest_cached_tensor(device, contents, batch_size);
+
+    for (const std::int32_t index : indices) {
+      TensorRecord& tensor = contents.tensors[index];
+      const std::int64_t size = contents.owned_sizes[index];
+      tensor.first_chunk = static_cast<std::int32_t>(chunks.size());
+      append_chunks(chunks, index, {.begin = tensor.owned_begin, .end = tensor.owned_begin + size},
+                    device.tuning().block);
+      tensor.chunk_count = static_cast<std::int32_t>(chunks.size()) - tensor.first_chunk;
+      tensor.fits_in_cache = size <= cached;
+      members.push_back(index);
+    }
+    batch.members.end = std::ssize(members);
+    batch.chunks.end = std::ssize(chunks);
+    batches_.push_back(batch);
+    if (sharded_ && rule_of(batch).find_directions != nullptr) {
+      most_norms = std::max(most_norms, indices.size());
+    }
+  }
+  members_ = {device, "FuseStep::Tables::members", members};
+  owned_chunks_ = {device, "FuseStep::Tables::chunks", chunks};
+  norm_shares_ = {device, "FuseStep::Tables::norm_shares", most_norms};
+}
+
+void TableSet::plan_whole_chunks(const Device& device, const TableContents& contents) {
+  // Every rank holds this table for the whole model, so its chunks are larger.
+  std::vector<Chunk> chunks;
+  for (std::int32_t index = 0; const std::int64_t size : contents.sizes) {
+    append_chunks(chunks, index++, {.end = size}, whole_tensor_blocks * device.tuning().block);
+  }
+  whole_chunks_ = {device, "FuseStep::Tables::whole_chunks", chunks};
+}
+
+Tables TableSet::owned() const {
+  return {.control = control.data(),
+          .groups = groups.data(),
+          .tensors = tensors.data(),
+          .bindings = bindings.data(),
+          .progress = progress.data(),
+          .present_elsewhere = present_elsewhere.data(),
+          .members = members_.data(),
+          .chunks = owned_chunks_.data(),
+          .partials = partials_.data()};
+}
+
+Tables TableSet::whole() const {
+  Tables tables = owned();
+  if (sharded_) tables.chunks = whole_chunks_.data();
+  return tables;
+}
+
+std::int64_t TableSet::owned_chunks() const {
+  return static_cast<std::int64_t>(owned_chunks_.size());
+}
+
+std::int64_t TableSet::whole_chunks() const {
+  return sharded_ ? static_cast<std::int64_t>(whole_chunks_.size()) : owned_chunks();
+}
+
+void TableSet::prepare(const Device& device) const {
+  for (const Batch& batch : batches_) rule_of(batch).prepare(device, owned(), batch);
+}
+
+void TableSet::update(const Device& device,
+                      const std::function<void(std::span<Tally>)>& add_across_ranks) const {
+  const Tables tables = owned();
+  for (const Batch& batch : batches_) {
+    const RuleKind& rule = rule_of(batch);
+    if (rule.find_directions != nullptr) {
+      rule.find_directions(device, tables, batch);
+      launch_sum_norms(device, tables, batch.members, norm_shares_.data());
+      if (sharded_) {
+        std::vector<Tally> norms = norm_shares_.read(device);
+        add_across_ranks(norms);
+        norm_shares_.write(device, 0, norms);
+        launch_set_trust_ratios(device, tables, batch.members, norm_shares_.data());
+      }
+    }
+    rule.update(device, tables, batch);
+  }
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "plan/chunks.hpp"
+#include "storage/binned_sum.hpp"
+#include "storage/weights.hpp"
+
+#include <fusestep/group.hpp>
+#include <fusestep/options.hpp>
+#include <fusestep/report.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+#include <limits>
+
+// The records in device memory. Kernels take only their addresses, so a recorded step follows
+// every later change to them.
+
+namespace fusestep::detail {
+
+inline constexpr int max_moments = 3;
+
+/// Options, flattened.
+struct StepSettings {
+  double clip_norm = std::numeric_limits<double>::infinity();
+  bool measures = false;
+  bool scales_loss = false;
+  LossScaling loss_scaling{};
+  Accumulation accumulation{};
+  std::uint64_t seed = 0;
+};
+
+/// What lasts from one step to the next.
+struct Counters {
+  std::int64_t steps = 0;
+  std::int64_t skips = 0;
+  double loss_scale = 1;
+  std::int64_t clean_steps = 0;
+  std::int64_t overflows_left = 1;  ///< before the scale backs off
+  std::int64_t window_calls = 0;
+  bool window_overflow = false;  ///< the caller raised its flag in the open window
+};
+
+/// What `set_next_step` leaves for the next call.
+struct NextStep {
+  double gradient_multiplier = 1;
+  std::int64_t last_in_window = 0;
+};
+
+/// The present call, as its stages find out about it.
+struct Call {
+  bool takes_gradients = false;
+  bool closes_window = false;
+  bool updates = false;
+  Outcome outcome = Outcome::none;
+  double unscale = 1;  ///< turns the summed gradient into the true one
+  double gradient_norm = 0;
+  /// Their product is the whole factor on the gradient, which alone may underflow a float.
+  double coarse_factor = 1;
+  double fine_factor = 1;
+  Tally gradient{};
+
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION double measured_norm() const {
+    return Kokkos::sqrt(gradient.first.value()) * Kokkos::fabs(unscale);
+  }
+};
+
+struct Control {
+  StepSettings settings{};
+  Counters counters{};
+  NextStep next{};
+  Call call{};
+};
+
+struct GroupRecord {
+  SettingsBytes settings;
+  GroupOptions options;
+};
+
+/// The caller's arrays, which may change at every step.
+struct BindingRecord {
+  void* weight = nullptr;
+  void* gradient = nullptr;
+  std::int64_t has_gradient = 0;
+
+  bool operator==(const BindingRecord&) const = default;
+};
+
+/// What is fixed about a tensor. State starts at element `owned_begin`, the first of this shard.
+struct TensorRecord {
+  void* moments[max_moments] = {};
+  void* behind_weight = nullptr;
+  void* reduced = nullptr;  ///< the sum over ranks, if the gradient is exchanged
+  void* window = nullptr;   ///< the sum over calls, from element 0, if accumulating
+  std::int64_t owned_begin = 0;
+  std::uint64_t name_hash = 0;
+  Placement placement{};
+  std::int32_t group = 0;
+  std::int32_t first_chunk = 0;
+  std::int32_t chunk_count = 0;
+  DataType weight_type{};
+  DataType gradient_type{};
+  DataType window_type{};
+  DataType moment_type{};
+  Master master = Master::none;
+  bool decays = true;
+  bool uses_trust_ratio = true;
+  bool counts_in_norms = true;  ///< false where another replica's equal copy is counted
+  bool fits_in_cache = false;   ///< one thread does both of LAMB's passes
+};
+
+/// Two numbers that a rule derives from a tensor's step count.
+struct Corrections {
+  double first = 1;
+  double second = 1;
+};
+
+/// What the kernels write about a tensor.
+struct Progress {
+  std::int64_t steps = 0;
+  double lr = 0;
+  Corrections corrections{};
+  double weight_norm = 0;
+  double update_norm = 0;
+  double trust_ratio = 1;
+  bool in_window = false;  ///< the window holds a sum from earlier calls
+  bool updates = false;
+  bool had_own_gradient = false;
+};
+
+/// The tensors that one launch serves: those of one rule and arithmetic type.
+struct Batch {
+  int kind = 0;
+  DataType arithmetic{};
+  Range members{};  ///< in Tables::members
+  Range chunks{};   ///< in Tables::chunks
+};
+
+struct Tables {
+  Control* control;
+  const GroupRecord* groups;
+  const TensorRecord* tensors;
+  const BindingRecord* bindings;
+  Progress* progress;
+  const std::uint8_t* present_elsewhere;  ///< per tensor, or null: another rank has a gradient
+  const std::int32_t* members;            ///< tensors, batch by batch
+  const Chunk* chunks;
+  double* partials;  ///< two sums per chunk
+
+  /// Whether this rank has a gradient for the tensor, from this call or earlier in the window.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_own_gradient(std::int32_t tensor) const {
+    return progress[tensor].in_window ||
+           (control->call.takes_gradients && bindings[tensor].has_gradient != 0);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_gradient(std::int32_t tensor) const {
+    return has_own_gradient(tensor) ||
+           (present_elsewhere != nullptr && present_elsewhere[tensor] != 0);
+  }
+
+  /// This rank's gradient, summed over the window, from the chunk's start; without data if absent.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers own_gradient(const Chunk& chunk,
+                                                                 bool present) const {
+    const TensorRecord& tensor = tensors[chunk.tensor];
+    if (!present) return {nullptr, tensor.gradient_type};
+    if (tensor.window != nullptr)
+      return Numbers{tensor.window, tensor.window_type}.from(chunk.begin);
+    return Numbers{bindings[chunk.tensor].gradient, tensor.gradient_type}.from(chunk.begin);
+  }
+
+  /// The gradient that the update applies.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers gradient(const Chunk& chunk,
+                                                             bool has_own) const {
+    const TensorRecord& tensor = tensors[chunk.tensor];
+    if (tensor.reduced == nullptr) return own_gradient(chunk, has_own);
+    return Numbers{tensor.reduced, arithmetic_type(tensor.weight_type)}.from(chunk.begin -
+                                                                             tensor.owned_begin);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Weights weights(const Chunk& chunk) const {
+    const TensorRecord& tensor = tensors[chunk.tensor];
+    const std::int64_t bytes =
+        (chunk.begin - tensor.owned_begin) * bytes_behind_weight(tensor.master);
+    return {.visible = Numbers{bindings[chunk.tensor].weight, tensor.weight_type}.from(chunk.begin),
+            .master = tensor.master,
+            .behind = static_cast<std::byte*>(tensor.behind_weight) + bytes};
+  }
+};
+
+}  // namespace fusestep::detail

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "step/trust_ratio.hpp"
+#include "step/update_kernels.hpp"
+
+// The two passes of a rule with trust ratios. The second forms the direction again from the stored
+// moments, which moves fewer bytes than keeping it would, and needs no memory.
+
+namespace fusestep::detail {
+
+/// Advances the moments of one chunk, and sums the squares of its weights and direction.
+template <class Rule, class Real, class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& tables,
+                                                std::int64_t index) {
+  const Chunk chunk = tables.chunks[index];
+  const ChunkUpdate<Rule, Real> work(tables, chunk);
+  const typename Rule::template Step<Real> step(work.settings, work.corrections);
+  const bool norm_of_visible = !work.settings.norm_of_master && work.weights.behind != nullptr;
+
+  const auto pass = [&](int offset, int n, typename Walk::Squares* squares) {
+    MomentStrips<Walk, Real, Rule::moment_count> strips;
+    alignas(64) Real scratch[3][Walk::strip];
+    work.load_moments(offset, n, strips);
+    const Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
+    const Real* gradients = load_or_zero<Walk>(work.gradient, offset, n, scratch[1]);
+    Real* directions = scratch[2];
+    Walk::each(n, [&](int i) {
+      Real moments[Rule::moment_count];
+      strips.get(i, moments);
+      step.advance(work.true_gradient(gradients[i]), moments);
+      for (Real& moment : moments) moment = flush_subnormal(moment);
+      directions[i] = step.direction(weights[i], moments);
+      for (int k = 0; k < Rule::moment_count; ++k) strips.values[k][i] = moments[k];
+    });
+    work.store_moments(offset, n, strips);
+    if (norm_of_visible) weights = load<Walk>(work.weights.visible, offset, n, scratch[0]);
+    squares[0].add(weights, n);
+    squares[1].add(directions, n);
+  };
+  walk.template sum_strips<2>(chunk.count, tables.partials + 2 * index, pass);
+}
+
+/// Moves the weights of one chunk along the direction.
+template <class Rule, class Real, class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const Walk& walk, const Tables& tables,
+                                                  std::int64_t index) {
+  const Chunk chunk = tables.chunks[index];
+  const ChunkUpdate<Rule, Real> work(tables, chunk);
+  const typename Rule::template Step<Real> step(work.settings, work.corrections);
+  const auto rate = Real(work.settings.lr * tables.progress[chunk.tensor].trust_ratio);
+
+  walk.strips(chunk.count, [&](int offset, int n) {
+    MomentStrips<Walk, Real, Rule::moment_count> strips;
+    alignas(64) Real scratch[Walk::strip];
+    work.load_moments(offset, n, strips);
+    Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+    Walk::each(n, [&](int i) {
+      Real moments[Rule::moment_count];
+      strips.get(i, moments);
+      weights[i] = work.bounded(weights[i] - rate * step.direction(weights[i], moments));
+    });
+    work.template store_weights<Walk>(offset, n, weights);
+  });
+}
+
+/// The first pass. A tensor that fits in cache gets both, from the thread that has its first chunk.
+template <class Rule, class Real>
+struct DirectionKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Optimizer::direction";
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const Tables& all = this->tables;
+    const std::int64_t first = this->first_chunk + item;
+    const std::int32_t index = all.chunks[first].tensor;
+    if (!all.progress[index].updates) return;
+    const TensorRecord& tensor = all.tensors[index];
+    const bool both_passes = Walk::is_one_thread && tensor.fits_in_cache;
+    if (both_passes && first != tensor.first_chunk) return;
+
+    const std::int64_t end = first + (both_passes ? tensor.chunk_count : 1);
+    for (std::int64_t chunk = first; chunk < end; ++chunk) {
+      find_direction<Rule, Real>(walk, all, chunk);
+    }
+    if constexpr (Walk::is_one_thread) {
+      if (!both_passes) return;
+      Tally squares;
+      for (std::int64_t chunk = first; chunk < end; ++chunk) squares += tally_of_chunk(all, chunk);
+      set_trust_ratio(all, index, squares);
+      for (std::int64_t chunk = first; chunk < end; ++chunk) {
+        follow_direction<Rule, Real>(walk, all, chunk);
+      }
+    }
+  }
+};
+
+/// The second pass.
+template <class Rule, class Real>
+struct TrustedUpdateKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Optimizer::update";
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const Tables& all = this->tables;
+    const std::int32_t tensor = all.chunks[this->first_chunk + item].tensor;
+    if (!all.progress[tensor].updates || all.tensors[tensor].fits_in_cache) return;
+    follow_direction<Rule, Real>(walk, all, this->first_chunk + item);
+  }
+};
+
+template <class Rule>
+RuleKind kind_of_trust_ratio_rule() {
+  RuleKind kind = settings_and_state_of_rule<Rule>();
+  kind.find_directions = &launch_over_batch<DirectionKernel, Rule>;
+  kind.update = &launch_over_batch<TrustedUpdateKernel, Rule>;
+  return kind;
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "device/launch.hpp"
+#include "rules/registry.hpp"
+#include "rules/schedule.hpp"
+#include "step/chunk_update.hpp"
+#include "step/tables.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+// The kernels that turn a rule's arithmetic into a step. docs/adding-a-rule.md says what a rule
+// provides.
+
+namespace fusestep::detail {
+
+/// After the decision: moves each tensor's place in the window, its count and what follows from it.
+template <class Rule>
+struct PrepareKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::prepare";
+  Tables tables;
+  Range members;
+  std::int64_t members_per_item;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const Call& call = tables.control->call;
+    const std::int64_t first = members.begin + item * members_per_item;
+    const std::int64_t last = Kokkos::min(first + members_per_item, members.end);
+    // Neighbours mostly share a group and a count, and powers cost more than a small tensor does.
+    std::int32_t known_group = -1;
+    Progress known;
+    for (std::int64_t member = first; member < last; ++member) {
+      const std::int32_t tensor = tables.members[member];
+      Progress& progress = tables.progress[tensor];
+      progress.updates = call.updates && tables.has_gradient(tensor);
+      progress.had_own_gradient = tables.has_own_gradient(tensor);
+      progress.in_window = progress.had_own_gradient && !call.closes_window;
+      if (!progress.updates) continue;
+
+      ++progress.steps;
+      const std::int32_t group = tables.tensors[tensor].group;
+      if (group != known_group || progress.steps != known.steps) {
+        known_group = group;
+        known.steps = progress.steps;
+        derive(tables.groups[group], known);
+      }
+      progress.lr = known.lr;
+      progress.corrections = known.corrections;
+    }
+  }
+
+  KOKKOS_FUNCTION void derive(const GroupRecord& group, Progress& progress) const {
+    const auto settings = settings_of<typename Rule::Settings>(group);
+    const std::int64_t applied_before = tables.control->counters.steps - 1;
+    progress.lr = settings.lr * schedule_factor(group.options.schedule, applied_before);
+    if constexpr (requires { &Rule::corrections; }) {
+      progress.corrections = Rule::corrections(settings, progress.steps);
+    }
+  }
+};
+
+/// The base of the kernels that take one chunk of a batch per item.
+template <class Real>
+struct BatchKernel {
+  static constexpr int gpu_strip = 32 / sizeof(Real);  // 16 bytes of a 16-bit array
+  Tables tables;
+  std::int64_t first_chunk;
+};
+
+/// The whole update of an element-wise rule, in one pass.
+template <class Rule, class Real>
+struct UpdateKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Optimizer::update";
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const Chunk chunk = this->tables.chunks[this->first_chunk + item];
+    if (!this->tables.progress[chunk.tensor].updates) return;
+    const ChunkUpdate<Rule, Real> work(this->tables, chunk);
+    const typename Rule::template Step<Real> step(work.settings, work.corrections);
+
+    walk.strips(chunk.count, [&](int offset, int n) {
+      MomentStrips<Walk, Real, Rule::moment_count> strips;
+      alignas(64) Real scratch[2][Walk::strip];
+      work.load_moments(offset, n, strips);
+      Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
+      const Real* gradients = load_or_zero<Walk>(work.gradient, offset, n, scratch[1]);
+      Walk::each(n, [&](int i) {
+        Real moments[Rule::moment_count];
+        strips.get(i, moments);
+        const Real weight = step.update(work.true_gradient(gradients[i]), weights[i], moments);
+        strips.set(i, moments);
+        weights[i] = work.bounded(weight);
+      });
+      work.store_moments(offset, n, strips);
+      work.template store_weights<Walk>(offset, n, weights);
+    });
+  }
+};
+
+template <class Rule>
+void launch_prepare(const Device& device, const Tables& tables, const Batch& batch) {
+  const std::int64_t per_item = device.walks_as_cpu() ? 256 : 1;
+  launch_each(device, divide_up(batch.members.size(), per_item),
+              PrepareKernel<Rule>{tables, batch.members, per_item});
+}
+
+template <template <class, class> class Kernel, class Rule>
+void launch_over_batch(const Device& device, const Tables& tables, const Batch& batch) {
+  const auto launch = [&](const auto& kernel) {
+    launch_walk(device, batch.chunks.size(), kernel, tables.chunks + batch.chunks.begin);
+  };
+  if (batch.arithmetic == DataType::float64) {
+    launch(Kernel<Rule, double>{{tables, batch.chunks.begin}});
+  } else {
+    launch(Kernel<Rule, float>{{tables, batch.chunks.begin}});
+  }
+}
+
+/// All of a RuleKind but the kernels that go over the weights.
+template <class Rule>
+RuleKind settings_and_state_of_rule() {
+  using Settings = typename Rule::Settings;
+  return {.name = Settings::rule_name,
+          .fields = Rule::fields,
+          .lr_offset = offsetof(Settings, lr),
+          .moment_count = Rule::moment_count,
+          .serves =
+              []([[maybe_unused]] const fusestep::Rule& rule) {
+                if constexpr (requires { &Rule::serves; }) {
+                  return Rule::serves(rule.as<Settings>());
+                } else {
+                  return true;
+                }
+              },
+          .prepare = &launch_prepare<Rule>};
+}
+
+template <class Rule>
+RuleKind kind_of_rule() {
+  RuleKind kind = settings_and_state_of_rule<Rule>();
+  kind.update = &launch_over_batch<UpdateKernel, Rule>;
+  return kind;
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "step/view_checks.hpp"
+
+#include "storage/numbers.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <iterator>
+#include <string>
+
+namespace fusestep::detail {
+namespace {
+
+[[noreturn]] void refuse(std::string_view what, const std::string& found,
+                         const std::string& expected) {
+  throw Error(std::string(what) + " " + found + ", expected " + expected);
+}
+
+std::uintptr_t address_of(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }
+
+}  // namespace
+
+void check_reachable(const Device& device, const ViewRecord& view, std::string_view what) {
+  if (!device.reaches(view)) {
+    refuse(what, std::string("is in ") + view.space + " memory",
+           std::string("memory that the execution space ") + device.name() + " can reach");
+  }
+  if (address_of(view.data) % static_cast<std::uintptr_t>(size_of(view.type)) != 0) {
+    refuse(what, "is misaligned", "an address that is a multiple of its element size");
+  }
+}
+
+void check_writable(const ViewRecord& view, std::string_view what) {
+  if (!view.writable) refuse(what, "is const", "a View that can be written");
+}
+
+void check_type(const ViewRecord& view, DataType expected, std::string_view what) {
+  if (view.type != expected) refuse(what, "has type " + to_text(view.type), to_text(expected));
+}
+
+void check_extents(const Shape& found, const Shape& expected, std::string_view what) {
+  if (found.extents != expected.extents) {
+    refuse(what, "has shape " + to_text(found.extents), to_text(expected.extents));
+  }
+}
+
+Shape check_weight(const Device& device, const ViewRecord& view, std::string_view what) {
+  Shape shape = shape_of(view, what);
+  if (view.type != arithmetic_type(view.type) && !is_16_bit_float(view.type)) {
+    refuse(what, "has type " + to_text(view.type), "fp64, fp32, fp16 or bf16");
+  }
+  check_writable(view, what);
+  check_reachable(device, view, what);
+  return shape;
+}
+
+void check_alike(const Device& device, const ViewRecord& view, const Shape& shape,
+                 std::string_view what) {
+  if (!view.given || !has_shape(view, shape)) {
+    const Shape found = shape_of(view, what);
+    check_extents(found, shape, what);
+    refuse(what, "has another element order (layout): " + order_text(found), order_text(shape));
+  }
+  check_reachable(device, view, what);
+}
+
+void check_companion_type(const ViewRecord& view, DataType weight_type, std::string_view what) {
+  if (view.type == weight_type || view.type == arithmetic_type(weight_type)) return;
+  refuse(what, "has type " + to_text(view.type),
+         to_text(weight_type) + (is_16_bit_float(weight_type) ? " or fp32" : ""));
+}
+
+void check_scalar(const Device& device, const ViewRecord& view, bool may_be_integer,
+                  std::string_view what) {
+  if (!view.given) return;
+  std::int64_t size = 1;
+  for (int axis = 0; axis < view.rank; ++axis) size *= view.extents[axis];
+  if (view.data == nullptr) size = 0;
+  if (size != 1) refuse(what, "has " + std::to_string(size) + " elements", "1");
+  if (view.type != arithmetic_type(view.type) &&
+      (!may_be_integer || view.type != DataType::int32)) {
+    refuse(what, "has type " + to_text(view.type),
+           may_be_integer ? "fp32, fp64 or int32" : "fp32 or fp64");
+  }
+  check_reachable(device, view, what);
+}
+
+std::optional<std::int32_t> AddressMap::overlap(const void* data, std::int64_t bytes) const {
+  if (bytes == 0) return std::nullopt;
+  const auto after = spans_.lower_bound(address_of(data) + static_cast<std::uintptr_t>(bytes));
+  if (after == spans_.begin()) return std::nullopt;
+  const Span& last = std::prev(after)->second;
+  return last.end > address_of(data) ? std::optional(last.owner) : std::nullopt;
+}
+
+void AddressMap::insert(const void* data, std::int64_t bytes, std::int32_t owner) {
+  if (bytes == 0) return;
+  spans_[address_of(data)] = {.end = address_of(data) + static_cast<std::uintptr_t>(bytes),
+                              .owner = owner};
+}
+
+void AddressMap::erase(const void* data, std::int64_t bytes) {
+  if (bytes > 0) spans_.erase(address_of(data));
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/any_view.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <cfloat>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+// Arrays of plain floating-point numbers, a strip at a time. `Real` is the type of the arithmetic:
+// double for fp64 arrays, float for all others. `Walk` is one of device/*_walk.hpp.
+
+namespace fusestep::detail {
+
+KOKKOS_INLINE_FUNCTION constexpr std::int64_t size_of(DataType type) {
+  if (type == DataType::float32 || type == DataType::int32 || type == DataType::uint32) return 4;
+  if (type == DataType::float64 || type == DataType::int64 || type == DataType::uint64) return 8;
+  return type == DataType::int8 || type == DataType::uint8 ? 1 : 2;
+}
+
+KOKKOS_INLINE_FUNCTION constexpr bool is_16_bit_float(DataType type) {
+  return type == DataType::float16 || type == DataType::bfloat16;
+}
+
+KOKKOS_INLINE_FUNCTION constexpr DataType arithmetic_type(DataType type) {
+  return type == DataType::float64 ? DataType::float64 : DataType::float32;
+}
+
+/// An array of numbers whose type is known at run time.
+struct Numbers {
+  void* data;
+  DataType type;
+
+  template <class T>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION T* at(std::int64_t index) const {
+    return static_cast<T*>(data) + index;
+  }
+
+  /// The same array from its element `index` on.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers from(std::int64_t index) const {
+    return {.data = data == nullptr ? nullptr : at<std::byte>(index * size_of(type)), .type = type};
+  }
+};
+
+/// Subnormal numbers slow some processors a hundredfold, so none is kept in a moment.
+template <class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real flush_subnormal(Real value) {
+  constexpr Real smallest = std::is_same_v<Real, float> ? Real(FLT_MIN) : Real(DBL_MIN);
+  return Kokkos::fabs(value) < smallest ? Real(0) : value;
+}
+
+/// `n` values from `index` on: in `scratch`, or in the array itself where the walk allows that.
+template <class Walk, class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real* load(Numbers array, std::int64_t index, int n, Real* scratch) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (array.type == DataType::bfloat16) {
+      const auto bits = Walk::read(array.at<std::uint16_t>(index), n);
+      Walk::each(n, [&](int i) { scratch[i] = widen_bfloat16(bits[i]); });
+      return scratch;
+    }
+    if (array.type == DataType::float16) {
+      Walk::read_float16(array.at<std::uint16_t>(index), n, scratch);
+      return scratch;
+    }
+  }
+  return Walk::borrow(array.at<Real>(index), n, scratch);
+}
+
+/// As `load`, but a missing array reads as zeros.
+template <class Walk, class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real* load_or_zero(Numbers array, std::int64_t index, int n,
+                                               Real* scratch) {
+  if (array.data != nullptr) return load<Walk>(array, index, n, scratch);
+  Walk::each(n, [&](int i) { scratch[i] = 0; });
+  return scratch;
+}
+
+/// Rounds to nearest. `values` may be what `load` returned.
+template <class Walk, class Real>
+KOKKOS_FORCEINLINE_FUNCTION void store(Numbers array, std::int64_t index, int n,
+                                       const Real* values) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (array.type == DataType::bfloat16) {
+      Walk::write(array.at<std::uint16_t>(index), n,
+                  [&](int i) { return round_to_bfloat16(values[i]); });
+      return;
+    }
+    if (array.type == DataType::float16) {
+      Walk::write_float16(array.at<std::uint16_t>(index), n, values);
+      return;
+    }
+  }
+  Walk::put(array.at<Real>(index), n, values);
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "storage/noise.hpp"
+#include "storage/numbers.hpp"
+
+#include <fusestep/group.hpp>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace fusestep::detail {
+
+KOKKOS_INLINE_FUNCTION constexpr std::int64_t bytes_behind_weight(Master master) {
+  if (master == Master::float32) return 4;
+  return master == Master::remainder ? 2 : 0;
+}
+
+/// Weights and what stands behind them, both from the same element on. The values that are loaded
+/// and stored are those of full precision.
+struct Weights {
+  Numbers visible;
+  Master master;  ///< `none` for fp32 and fp64
+  void* behind;   ///< fp32 masters or 16-bit remainders
+
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION Real* load(std::int64_t index, int n, Real* scratch) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (master == Master::float32) return Walk::borrow(masters() + index, n, scratch);
+      if (master == Master::remainder) {
+        const auto upper = Walk::read(visible.at<std::uint16_t>(index), n);
+        const auto lower = Walk::read(remainders() + index, n);
+        Walk::each(n, [&](int i) {
+          scratch[i] = float_of((static_cast<std::uint32_t>(upper[i]) << 16U) +
+                                static_cast<std::uint32_t>(static_cast<std::int32_t>(lower[i])));
+        });
+        return scratch;
+      }
+    }
+    return detail::load<Walk>(visible, index, n, scratch);
+  }
+
+  /// Stores without randomness, as for values that the caller gives.
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t index, int n, const Real* values) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (master == Master::float32) Walk::put(masters() + index, n, values);
+      if (master == Master::remainder) {
+        // Ties round away from zero, so that the remainder always fits a signed 16-bit integer.
+        Walk::write(visible.at<std::uint16_t>(index), n,
+                    [&](int i) { return upper_half(values[i], 0x8000U); });
+        Walk::write(remainders() + index, n,
+                    [&](int i) { return static_cast<std::int16_t>(bits_of(values[i])); });
+        return;
+      }
+    }
+    detail::store<Walk>(visible, index, n, values);
+  }
+
+  /// Stores the result of an update. `first` is the index in the tensor of this array's element 0.
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION void store_update(std::int64_t index, int n, const Real* values,
+                                                const Noise& noise, std::int64_t first) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (master == Master::stochastic_rounding) {
+        std::uint32_t bits[Walk::strip];
+        noise.draw<Walk>(first + index, n, bits);
+        Walk::write(visible.at<std::uint16_t>(index), n,
+                    [&](int i) { return upper_half(values[i], bits[i] >> 16U); });
+        return;
+      }
+    }
+    store<Walk>(index, n, values);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION float* masters() const {
+    return static_cast<float*>(behind);
+  }
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::int16_t* remainders() const {
+    return static_cast<std::int16_t*>(behind);
+  }
+};
+
+}  // namespace fusestep::detail
