@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "checkpoint/background.hpp"
+
+#include <sys/mman.h>
+
+#include <cstring>
+#include <system_error>
+
+namespace fusestep::detail {
+
+using checkpoint::Slice;
+
+namespace {
+
+constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
+  return (size + unit - 1) / unit * unit;
+}
+
+}  // namespace
+
+void BackgroundWriter::reserve(std::size_t bytes) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  if (bytes <= capacity_) return;
+  copy_.reset();
+  capacity_ = 0;
+  bytes = round_up(bytes, huge_page);
+  copy_.reset(static_cast<std::byte*>(std::aligned_alloc(huge_page, bytes)));
+  if (!copy_) throw Error("no memory for a copy of " + std::to_string(bytes) + " bytes");
+  capacity_ = bytes;
+#ifdef MADV_HUGEPAGE
+  madvise(copy_.get(), bytes, MADV_HUGEPAGE);  // page faults are most of the first copy's time
+#endif
+}
+
+std::string BackgroundWriter::start(checkpoint::Writer writer, std::vector<Slice> slices) {
+  const auto bytes_of = [&](const Slice& slice) {
+    return static_cast<std::size_t>((slice.end - slice.begin) * writer.element_size(slice));
+  };
+  constexpr std::size_t cache_line = 64;
+  std::erase_if(slices, [](const Slice& slice) { return slice.begin >= slice.end; });
+
+  try {
+    writer.ranks().agree([&] {
+      writer.require_threads();
+      std::size_t total = 0;
+      for (const Slice& slice : slices) total += round_up(bytes_of(slice), cache_line);
+      reserve(total);
+    });
+  } catch (const Error& obstacle) {
+    writer.write(slices);
+    return obstacle.what();
+  }
+
+  writer.ranks().agree([&] {
+    std::byte* next = copy_.get();
+    for (Slice& slice : slices) {
+      if (slice.is_direct()) {
+        std::memcpy(next, slice.data, bytes_of(slice));
+      } else {
+        slice.copy(slice.begin, slice.end - slice.begin, next);
+      }
+      slice.data = next;
+      slice.copy = nullptr;
+      next += round_up(bytes_of(slice), cache_line);
+    }
+  });
+  writer_.emplace(std::move(writer));
+  slices_ = std::move(slices);
+  const auto write = [this] { writer_->write_without_hdf5(slices_); };
+  try {
+    done_ = std::async(std::launch::async, write);
+  } catch (const std::system_error& error) {
+    write();  // other ranks' threads are waiting for this one
+    return std::string("no thread could be started: ") + error.what();
+  }
+  return {};
+}
+
+void BackgroundWriter::wait() {
+  if (done_.valid()) done_.get();
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "checkpoint/inspect/norms.hpp"
+#include "checkpoint/inspect/printing.hpp"
+#include "checkpoint/reader.hpp"
+
+#include <exception>
+#include <iostream>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace {
+
+using namespace fusestep::detail::checkpoint;
+
+constexpr std::string_view usage = R"(usage: fusestep-inspect [--verify] [--json] FILE
+
+Prints a checkpoint's step counts, its settings and a table of its tensors with their norms.
+
+  --verify  only check the file against its checksums
+  --json    print JSON
+
+The exit status is 0 if the file is a whole checkpoint, 1 if not, and 2 for bad arguments.
+)";
+
+void inspect(const std::string& path, bool verify, bool json) {
+  const Ranks alone;
+  const Reader reader(alone, path);
+  if (verify) {
+    reader.verify();
+    std::cout << (json ? R"({"valid": true})" : path + ": valid") << '\n';
+  } else {
+    (json ? print_json : print_text)(std::cout, reader.catalog(), read_norms(reader));
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  bool verify = false;
+  bool json = false;
+  std::vector<std::string> others;
+  for (const std::string_view argument : std::span(argv + 1, argv + argc)) {
+    if (argument == "--verify") {
+      verify = true;
+    } else if (argument == "--json") {
+      json = true;
+    } else if (argument == "--help" || argument == "-h") {
+      std::cout << usage;
+      return 0;
+    } else {
+      others.emplace_back(argument);
+    }
+  }
+  if (others.size() != 1 || others[0].starts_with('-')) {
+    std::cerr << usage;
+    return 2;
+  }
+  try {
+    inspect(others[0], verify, json);
+  } catch (const std::exception& error) {
+    if (json) std::cout << R"({"valid": false, "error": )" << quote(error.what()) << "}\n";
+    std::cerr << "fusestep-inspect: " << others[0] << ": " << error.what() << '\n';
+    return 1;
+  }
+  return 0;
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "checkpoint/catalog.hpp"
+#include "checkpoint/ranks.hpp"
+#include "checkpoint/slice.hpp"
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace fusestep::detail::checkpoint {
+
+/// An open checkpoint. All but the getter is collective, the destructor too, and raises the same
+/// error on every rank: Damaged, unless the file is of a newer format.
+class Reader {
+ public:
+  /// Verifies the catalog.
+  Reader(const Ranks& ranks, const std::string& path);
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+  ~Reader();
+
+  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+
+  /// Checks every array against its checksum, each rank taking an equal share of the bytes.
+  void verify() const;
+  /// Fills the slices, and checks what was read. Together the ranks' slices cover each array that
+  /// they touch a whole number of times.
+  void read(const std::vector<Slice>& slices) const;
+
+ private:
+  struct Open;
+
+  const Ranks& ranks_;
+  std::unique_ptr<Open> open_;
+  Catalog catalog_;
+  ArrayList arrays_;
+  std::vector<std::uint64_t> checksums_;
+};
+
+}  // namespace fusestep::detail::checkpoint

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "checkpoint/catalog.hpp"
+#include "checkpoint/disk.hpp"
+#include "checkpoint/ranks.hpp"
+#include "checkpoint/skeleton.hpp"
+#include "checkpoint/slice.hpp"
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace fusestep::detail::checkpoint {
+
+/// A file, or with `keep` a folder of them.
+struct Destination {
+  std::string path{};
+  std::optional<std::int64_t> keep{};
+};
+
+/// One save. All ranks list the same arrays, and their slices cover each once; the attributes are
+/// rank 0's. All but the getters is collective and raises the same error on every rank.
+class Writer {
+ public:
+  /// Lays the file out in memory.
+  Writer(std::shared_ptr<const Ranks> ranks, const Catalog& catalog,
+         const Destination& destination);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] const Ranks& ranks() const { return *ranks_; }
+  [[nodiscard]] std::int64_t element_size(const Slice& slice) const {
+    return size_of(arrays_.at(slice.path).element);
+  }
+
+  /// Fills the file and gives it its name; several ranks do so through parallel HDF5.
+  void write(const std::vector<Slice>& slices) const;
+
+  /// Throws unless `write_without_hdf5` may run on a second thread. Local.
+  void require_threads() const;
+  /// The same file, written at the addresses that HDF5 chose. HDF5 is seldom built thread-safe,
+  /// and the program may be using it meanwhile.
+  void write_without_hdf5(const std::vector<Slice>& slices) const;
+
+ private:
+  using Store = std::function<Tiler::Transfer(const std::string& path, const ListedArray& array)>;
+
+  void replace_file(
+      const std::function<void(const std::string& partial, const DiskFile& file)>& fill) const;
+  void fill_through_hdf5(const std::vector<Slice>& slices, const std::string& partial) const;
+  void fill_directly(const std::vector<Slice>& slices, const DiskFile& file) const;
+  [[nodiscard]] bool needs_mpi_io() const;
+  void store_all(const std::vector<Slice>& slices, const Store& store) const;
+
+  std::shared_ptr<const Ranks> ranks_;
+  ArrayList arrays_;
+  std::optional<std::int64_t> keep_;
+  std::string path_;
+  std::string absolute_path_;  // the program may change its folder before a thread writes
+  Skeleton skeleton_;          // other ranks have the addresses alone
+};
+
+}  // namespace fusestep::detail::checkpoint

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: Apache-2.0
+// A checkpoint to optimizers: which file, and the order of its two passes.
+
+#include "checkpoint/folder.hpp"
+#include "checkpoint/paths.hpp"
+#include "checkpoint/reader.hpp"
+#include "checkpoint/tuning.hpp"
+#include "step/checkpoint_parts.hpp"
+#include "step/load_plan.hpp"
+
+#include <fusestep/checkpoint.hpp>
+
+#include <sstream>
+#include <utility>
+
+namespace fusestep {
+namespace detail {
+namespace {
+
+std::vector<checkpoint::Slice> entry_slices(const checkpoint::Catalog& file,
+                                            const LoadOptions& options) {
+  std::vector<checkpoint::Slice> slices;
+  for (const auto& [name, view] : options.views) {
+    const EntryView entry(name, view, true);
+    const auto node = file.find(entry.slice().path);
+    if (node == file.end() || !node->second.array) {
+      throw Error(entry.context() + "the file has no View of this name");
+    }
+    if (*node->second.array != entry.array()) {
+      throw Error(entry.context() + "it is " + checkpoint::describe(*node->second.array) +
+                  " in the file, expected " + checkpoint::describe(entry.array()));
+    }
+    slices.push_back(entry.slice());
+  }
+  return slices;
+}
+
+/// Throws checkpoint::Damaged only while nothing has changed.
+LoadResult load_file(const checkpoint::Ranks& ranks, const Optimizers& optimizers,
+                     const std::string& path, const LoadOptions& options) {
+  const checkpoint::Reader reader(ranks, path);
+  const checkpoint::Catalog& file = reader.catalog();
+  LoadResult result{.loaded = true, .path = path};
+  std::vector<LoadPlan> plans;
+  std::vector<checkpoint::Slice> slices;
+  ranks.agree([&] {
+    for (const auto& named : optimizers.impl_list())
+      plans.emplace_back(file, named, options, result);
+    slices = entry_slices(file, options);
+    if (file.contains(checkpoint::entries_path)) {
+      result.values = file.at(checkpoint::entries_path).attributes;
+    }
+  });
+  reader.verify();
+  if (checkpoint::tuning().after_verifying) checkpoint::tuning().after_verifying();
+
+  try {
+    ranks.agree([&] {
+      for (LoadPlan& plan : plans) plan.start(slices);
+    });
+    reader.read(slices);
+  } catch (const Error& error) {
+    throw Error(std::string(error.what()) +
+                ". This was after the file had been verified, so the state is now mixed: step and "
+                "save refuse until a load succeeds");
+  }
+  for (LoadPlan& plan : plans) plan.finish();
+  return result;
+}
+
+std::vector<std::string> newest_first(const checkpoint::Ranks& ranks, const Folder& folder) {
+  std::istringstream all(ranks.from_root([&] {
+    std::string joined;
+    for (const std::string& path : checkpoint::list_checkpoints(folder.path)) joined += path + '\0';
+    return joined;
+  }));
+  std::vector<std::string> paths;
+  for (std::string path; std::getline(all, path, '\0');) paths.push_back(path);
+  return paths;
+}
+
+std::string describe(const LoadOptions& options) {
+  if (options.restore > Restore::state)
+    throw Error("LoadOptions::restore is not a value of Restore");
+  std::ostringstream lines;
+  lines << "restore is " << static_cast<int>(options.restore) << "\nkeep_settings is "
+        << options.keep_settings << "\nallow_missing is " << options.allow_missing
+        << "\nallow_extra is " << options.allow_extra << '\n';
+  return lines.str() + describe_views(options.views, true);
+}
+
+}  // namespace
+}  // namespace detail
+
+LoadResult load(const Optimizers& optimizers, const Location& location,
+                const LoadOptions& options) {
+  const auto ranks = detail::start_checkpoint("load", optimizers, location,
+                                              [&] { return detail::describe(options); });
+  const auto* folder = std::get_if<Folder>(&location);
+  std::vector<LoadResult::PassedOver> damaged;
+  for (const std::string& path : folder != nullptr ? detail::newest_first(*ranks, *folder)
+                                                   : std::vector{std::get<std::string>(location)}) {
+    try {
+      LoadResult result = detail::load_file(*ranks, optimizers, path, options);
+      result.passed_over = std::move(damaged);
+      return result;
+    } catch (const detail::checkpoint::Damaged& error) {
+      damaged.push_back({.path = path, .reason = error.what()});
+    } catch (const Error& error) {
+      throw Error("loading " + path + ": " + error.what());
+    }
+  }
+  if (damaged.empty()) return {};
+  // To start afresh would soon prune these files, which someone may yet mend.
+  std::string text =
+      folder != nullptr ? "no checkpoint in " + folder->path + " is whole:" : "loading";
+  for (const auto& [path, reason] : damaged) {
+    text.append(folder != nullptr ? "\n  " : " ").append(path).append(": ").append(reason);
+  }
+  throw Error(text);
+}
+
+}  // namespace fusestep

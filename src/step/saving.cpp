@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: Apache-2.0
+// Optimizers to a checkpoint.
+
+#include "checkpoint/background.hpp"
+#include "checkpoint/paths.hpp"
+#include "checkpoint/writer.hpp"
+#include "step/checkpoint_parts.hpp"
+
+#include <fusestep/checkpoint.hpp>
+
+#include <utility>
+
+namespace fusestep {
+namespace detail {
+namespace {
+
+using checkpoint::OptimizerPaths;
+using SharedAccess = std::shared_ptr<const StateAccess>;
+
+checkpoint::Attributes attributes_of(const NamedNumbers& numbers) {
+  checkpoint::Attributes attributes;
+  for (const auto& [name, number] : numbers) {
+    attributes[name] = std::visit([](auto value) { return Value(value); }, number);
+  }
+  return attributes;
+}
+
+/// What a file is to hold, and this rank's share of it.
+class Contents {
+ public:
+  checkpoint::Catalog catalog{{"", {}}};
+  std::vector<checkpoint::Slice> slices;
+
+  void add_optimizer(const OptimizerPaths& paths, const Engine& engine,
+                     const Engine::Scalars& scalars) {
+    add_node(catalog, paths.root).attributes = attributes_of(scalars.counters);
+    add_node(catalog, paths.settings()).attributes = attributes_of(scalars.settings);
+    for (std::size_t index = 0; index < scalars.groups.size(); ++index) {
+      const GroupEntry& group = engine.catalog().groups()[index];
+      checkpoint::Attributes& attributes = add_node(catalog, paths.group(group.name)).attributes;
+      attributes = attributes_of(scalars.groups[index]);
+      attributes[rule_attribute] = std::string(group.rule.name());
+    }
+    for (std::size_t tensor = 0; tensor < scalars.step_counts.size(); ++tensor) {
+      const auto access = std::make_shared<const StateAccess>(engine, tensor);
+      const auto add = [&](Array array) -> checkpoint::Node& {
+        return add_array(paths.array(kind_name(array), access->entry().name), access, array);
+      };
+      checkpoint::Attributes& attributes = add(Array::weight).attributes;
+      attributes = membership_of(engine, access->entry());
+      attributes[steps_attribute] = scalars.step_counts[tensor];
+      if (access->keeps(Array::master)) add(Array::master);
+      for (const Array moment : moment_arrays) {
+        if (access->keeps(moment)) add(moment);
+      }
+      if (scalars.in_window[tensor] != 0) add(Array::window);
+    }
+  }
+
+  void add_fp32_weights(const OptimizerPaths& paths, const Engine& engine) {
+    add_node(catalog, paths.root);
+    for (std::size_t tensor = 0; tensor < engine.catalog().tensors().size(); ++tensor) {
+      const auto access = std::make_shared<const StateAccess>(engine, tensor);
+      const std::string path = paths.array(kind_name(Array::weight), access->entry().name);
+      if (access->type_of(Array::master) == DataType::float32) {
+        add_array(path, access, Array::master);
+        continue;
+      }
+      add_array(path, *access, DataType::float32, nullptr,
+                [access](std::int64_t first, std::int64_t count, std::byte* host) {
+                  std::vector<double> wide(static_cast<std::size_t>(count));
+                  access->read(Array::master, {first, first + count}, wide.data());
+                  convert({host, DataType::float32}, {wide.data(), DataType::float64}, count);
+                });
+    }
+  }
+
+  void add_entries(const SaveOptions& options, bool is_root) {
+    if (!options.values.empty())
+      add_node(catalog, checkpoint::entries_path).attributes = options.values;
+    for (const auto& [name, view] : options.views) {
+      const EntryView entry(name, view, false);
+      add_node(catalog, entry.slice().path).array = entry.array();
+      if (is_root) slices.push_back(entry.slice());
+    }
+  }
+
+ private:
+  checkpoint::Node& add_array(const std::string& path, const SharedAccess& access, Array array) {
+    void* data = access->owned().empty() ? nullptr : access->host_pointer(array, access->owned());
+    return add_array(path, *access, access->type_of(array), data,
+                     [access, array](std::int64_t first, std::int64_t count, std::byte* host) {
+                       access->read(array, {first, first + count}, host);
+                     });
+  }
+
+  checkpoint::Node& add_array(const std::string& path, const StateAccess& access, DataType type,
+                              void* data, decltype(checkpoint::Slice::copy) copy) {
+    if (access.is_first_replica() && !access.owned().empty()) {
+      slices.push_back(slice_of(access, path));
+      slices.back().data = static_cast<std::byte*>(data);
+      slices.back().copy = std::move(copy);
+    }
+    checkpoint::Node& node = add_node(catalog, path);
+    node.array = array_of(access.entry(), type);
+    return node;
+  }
+};
+
+checkpoint::Destination destination_of(const Location& location) {
+  if (const auto* folder = std::get_if<Folder>(&location)) return {folder->path, folder->keep};
+  return {.path = std::get<std::string>(location)};
+}
+
+/// A file that is laid out, and the slices to fill it with.
+struct Plan {
+  checkpoint::Writer writer;
+  std::vector<checkpoint::Slice> slices;
+};
+
+Plan plan_save(std::string_view call, const Optimizers& optimizers, const Location& location,
+               const SaveOptions& options) {
+  const auto ranks = start_checkpoint(call, optimizers, location, [&] {
+    for (const auto& [name, value] : options.values) {
+      if (options.views.contains(name)) {
+        throw Error("entry " + quote(name) + " is given twice, as a value and as a View");
+      }
+    }
+    std::string facts = describe_views(options.views, false);
+    for (const auto& [name, optimizer] : optimizers.impl_list()) {
+      const Engine& engine = optimizer.get().impl_engine();
+      engine.check_undamaged(call);
+      facts += "the number of calls in the window is " +
+               to_text(engine.read_control().counters.window_calls) + '\n';
+    }
+    return facts;
+  });
+
+  Contents contents;
+  for (const Optimizers::Named& named : optimizers.impl_list()) {
+    Engine& engine = named.optimizer.get().impl_engine();
+    const Engine::Scalars scalars = engine.export_scalars();
+    engine.device().wait("FuseStep::save");
+    ranks->agree([&] { contents.add_optimizer(OptimizerPaths(named.name), engine, scalars); });
+  }
+  ranks->agree([&] { contents.add_entries(options, ranks->is_root()); });
+  return {{ranks, contents.catalog, destination_of(location)}, std::move(contents.slices)};
+}
+
+}  // namespace
+}  // namespace detail
+
+SaveResult save(const Optimizers& optimizers, const Location& location,
+                const SaveOptions& options) {
+  const detail::Plan plan = detail::plan_save("save", optimizers, location, options);
+  plan.writer.write(plan.slices);
+  return {.path = plan.writer.path()};
+}
+
+void export_weights(const Optimizers& optimizers, const std::string& path) {
+  const auto ranks =
+      detail::start_checkpoint("export_weights", optimizers, path, [] { return ""; });
+  detail::Contents contents;
+  ranks->agree([&] {
+    for (const auto& [name, optimizer] : optimizers.impl_list()) {
+      const detail::Engine& engine = optimizer.get().impl_engine();
+      engine.check_undamaged("export_weights");
+      contents.add_fp32_weights(detail::OptimizerPaths(name), engine);
+    }
+  });
+  detail::checkpoint::Writer(ranks, contents.catalog, {.path = path}).write(contents.slices);
+}
+
+BackgroundSaver::BackgroundSaver() = default;
+BackgroundSaver::BackgroundSaver(BackgroundSaver&&) noexcept = default;
+BackgroundSaver& BackgroundSaver::operator=(BackgroundSaver&&) noexcept = default;
+BackgroundSaver::~BackgroundSaver() = default;
+
+SaveResult BackgroundSaver::save(const Optimizers& optimizers, const Location& location,
+                                 const SaveOptions& options) {
+  wait();
+  if (!writer_) writer_ = std::make_unique<detail::BackgroundWriter>();
+  detail::Plan plan = detail::plan_save("BackgroundSaver::save", optimizers, location, options);
+  SaveResult result{.path = plan.writer.path()};
+  result.foreground_reason = writer_->start(std::move(plan.writer), std::move(plan.slices));
+  result.in_background = result.foreground_reason.empty();
+  return result;
+}
+
+void BackgroundSaver::wait() {
+  if (writer_) writer_->wait();
+}
+
+}  // namespace fusestep
