@@ -19,9 +19,7 @@ import update_kernels
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 RULES = CHECKOUT / "src" / "rules"
-KERNEL = re.compile(
-    r"\bparallel_(for|reduce|scan)\b|\bKokkosBlas::|\bKOKKOS_\w*(FUNCTION|LAMBDA)\b"
-)
+LAUNCH = re.compile(r"\bparallel_(for|reduce|scan)\b|\bKokkosBlas::")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 
 
@@ -31,15 +29,14 @@ class Source:
     folder: str
     command: list[str]
 
-    def has_kernel(self) -> bool:
-        """Whether this file or a private header under it holds device code."""
+    def mentions(self, pattern: re.Pattern[str]) -> bool:
+        """Whether the pattern is in this file or in a header of ours under it."""
         search = [Path(word[2:]) for word in self.command if word.startswith("-I")]
         pending, seen = [self.path], {self.path}
         while pending:
             file = pending.pop()
             text = file.read_text()
-            # Every file sees the public headers; the library's kernels already cover them.
-            if KERNEL.search(text) and not file.is_relative_to(CHECKOUT / "include"):
+            if pattern.search(text):
                 return True
             for name in INCLUDE.findall(text):
                 for header in ((folder / name).resolve() for folder in [file.parent, *search]):
@@ -48,9 +45,12 @@ class Source:
                         pending.append(header)
         return False
 
+    def has_update_kernel(self) -> bool:
+        return self.path.parent == RULES and self.mentions(update_kernels.UPDATE_KERNEL)
+
 
 def compile_source(source: Source, inspect: bool) -> bool:
-    inspect = inspect and source.path.parent == RULES
+    inspect = inspect and source.has_update_kernel()
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         command = source.command.copy()
@@ -89,10 +89,10 @@ def main() -> int:
         for entry in entries
         if entry["file"].endswith(".cpp") and re.search(arguments.only, entry["file"])
     }
-    chosen = [source for source in sources.values() if source.has_kernel()]
+    chosen = [source for source in sources.values() if source.mentions(LAUNCH)]
     if not chosen:
         sys.exit("no source file has a kernel")
-    if arguments.inspect and not any(source.path.parent == RULES for source in chosen):
+    if arguments.inspect and not any(source.has_update_kernel() for source in chosen):
         sys.exit(f"no update kernel to inspect in {RULES}")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(partial(compile_source, inspect=arguments.inspect), chosen))
