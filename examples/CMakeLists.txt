@@ -11,15 +11,11 @@ add_executable(fusestep-inverse-problem inverse_problem/main.cpp inverse_problem
 target_link_libraries(fusestep-inverse-problem PRIVATE fusestep_example_common)
 
 if(FUSESTEP_BUILD_TESTS)
-  add_test(NAME example.minimal COMMAND fusestep-minimal)
+  fusestep_add_test(example.minimal PROGRAM fusestep-minimal)
   set_tests_properties(example.minimal PROPERTIES PASS_REGULAR_EXPRESSION "w = 3\\.000")
-  add_test(NAME example.inverse_problem COMMAND fusestep-inverse-problem)
+  fusestep_add_test(example.inverse_problem PROGRAM fusestep-inverse-problem)
   if(FUSESTEP_ENABLE_MPI)
-    add_test(NAME example.inverse_problem.3_ranks
-             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 ${MPIEXEC_PREFLAGS}
-                     $<TARGET_FILE:fusestep-inverse-problem> ${MPIEXEC_POSTFLAGS})
-    set_tests_properties(example.inverse_problem.3_ranks PROPERTIES
-                         PROCESSORS 3 TIMEOUT 300 ENVIRONMENT OMP_NUM_THREADS=1)
+    fusestep_add_test(example.inverse_problem PROGRAM fusestep-inverse-problem RANKS 3)
   endif()
 endif()
 
@@ -32,11 +28,14 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
                  fashion_mnist/main.cpp fashion_mnist/network.cpp fashion_mnist/training.cpp)
   target_link_libraries(fusestep-fashion-mnist PRIVATE
     fusestep_example_common fusestep_example_dataset fusestep_kokkos_kernels CLI11::CLI11)
+  # Optimising CLI11 takes longer than any other file here, to parse one command line.
+  set_source_files_properties(fashion_mnist/main.cpp PROPERTIES
+                              COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU,Clang>:-O0>")
 
   if(FUSESTEP_BUILD_TESTS)
     add_executable(fusestep-dataset-test fashion_mnist/dataset_test.cpp)
     target_link_libraries(fusestep-dataset-test PRIVATE
                           fusestep_example_dataset ZLIB::ZLIB Catch2::Catch2WithMain)
-    add_test(NAME example.dataset COMMAND fusestep-dataset-test)
+    fusestep_add_test(example.dataset PROGRAM fusestep-dataset-test)
   endif()
 endif()
