@@ -53,7 +53,7 @@ function(fusestep_add_test name)
   endif()
   # Tests use more threads and ranks than a small machine has cores.
   set(environment OMP_NUM_THREADS=1 OMP_PROC_BIND=false OMP_WAIT_POLICY=passive
-      OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
+      KOKKOS_DISABLE_WARNINGS=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
       PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
   if(NOT arg_RANKS)
     add_test(NAME ${name} COMMAND ${arg_PROGRAM} ${arg_ARGUMENTS})

@@ -57,8 +57,8 @@ double decode(Type type, std::uint16_t bits) {
   const int one = 1 << fraction_bits;
   const int fraction = bits % one;
   const int field = bits % 0x8000 / one;
-  double size = std::ldexp(field == 0 ? fraction : one + fraction,
-                           std::max(field, 1) - bias - fraction_bits);
+  double size =
+      std::ldexp(field == 0 ? fraction : one + fraction, std::max(field, 1) - bias - fraction_bits);
   if (field == 2 * bias + 1) size = fraction == 0 ? infinity : not_a_number;
   return bits < 0x8000 ? size : -size;
 }

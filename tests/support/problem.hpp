@@ -65,6 +65,9 @@ GroupSpec random_group(Random& random, const std::string& name, const Rule& rule
 /// A group for each pair of a rule and a precision.
 Problem every_kind(Random& random, const std::vector<std::size_t>& sizes,
                    const Options& options = {});
+/// A group for each precision, the rules taking turns.
+Problem every_precision(Random& random, const std::vector<std::size_t>& sizes,
+                        const Options& options = {});
 /// A few groups with random rules, precisions, schedules, bounds, sizes and exemptions.
 Problem random_problem(Random& random, std::size_t largest_size, const Options& options = {});
 /// Rounded to each tensor's gradient type. Each is left out with probability `absence`.

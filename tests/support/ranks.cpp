@@ -4,6 +4,8 @@
 #include "support/rig.hpp"
 #include "support/tools.hpp"
 
+#include <utility>
+
 namespace fusestep::test {
 namespace {
 
@@ -30,15 +32,23 @@ int world_size() {
   return size;
 }
 
+bool mpi_must_stage() {
+  return device_memory_is_poisoned() ||
+         !std::is_same_v<Kokkos::DefaultExecutionSpace, Kokkos::DefaultHostExecutionSpace>;
+}
+
 Sharding on_world(Sharding sharding) {
   if (sharding.comm == MPI_COMM_NULL) sharding.comm = MPI_COMM_WORLD;
-  if (device_memory_is_poisoned()) sharding.gpu_aware_mpi = false;
+  if (mpi_must_stage()) sharding.gpu_aware_mpi = false;
   return sharding;
 }
 
 Rig::Rig(const Problem& problem, const Sharding& sharding)
-    : Model(problem),
-      optimizer(Kokkos::DefaultExecutionSpace(), groups, problem.options, on_world(sharding)) {}
+    : Rig(Model(problem), problem.options, sharding) {}
+
+Rig::Rig(Model model, const Options& options, const Sharding& sharding)
+    : Model(std::move(model)),
+      optimizer(Kokkos::DefaultExecutionSpace(), groups, options, on_world(sharding)) {}
 
 Verdict same_on_all_ranks(const Values& values) {
   return same_bits(values, of_rank_zero(values, MPI_DOUBLE));

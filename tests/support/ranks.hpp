@@ -16,8 +16,10 @@ namespace fusestep::test {
 int world_rank();
 int world_size();
 
-/// `sharding` over all ranks, unless it has a communicator. Transfers are staged if device memory
-/// is poisoned, as MPI would otherwise touch it. Rig and Twin apply this themselves.
+/// Whether device memory is poisoned or on a GPU, so that no test may hand it to MPI.
+bool mpi_must_stage();
+/// `sharding` over all ranks, unless it has a communicator, and staged if it must be. Rig and Twin
+/// apply this themselves.
 Sharding on_world(Sharding sharding = {});
 
 // The functions below are collective.

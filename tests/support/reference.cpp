@@ -66,11 +66,11 @@ void Reference::close_window(const Call& call) {
     }
     report.gradient_norm = std::abs(factor) * norm_of(norms);
   }
-  const double norm = call.gradient_norm.value_or(report.gradient_norm);
+  const double norm = report.gradient_norm = call.gradient_norm.value_or(report.gradient_norm);
   if (options.clip_norm) factor *= std::min(1.0, *options.clip_norm / (norm + 1e-6));
 
   const bool overflow = call.overflow || report.non_finite_tensor || !std::isfinite(norm);
-  if (!call.veto && !call.loss_scale) update_loss_scale(overflow);
+  if (overflow || !call.veto) update_loss_scale(overflow);
   report.applied = !overflow && !call.veto;
   for (ReferenceTensor& each : tensors) {
     if (report.applied) update(each, factor);

@@ -20,6 +20,14 @@ Group Model::add(const GroupSpec& spec) {
   return group;
 }
 
+Verdict Model::gradients_are(const Gradients& gradients) const {
+  Verdict verdict;
+  for (const auto& [name, values] : gradients) {
+    verdict.require(same_bits(tensors.at(name).gradient.read(), values), name);
+  }
+  return verdict;
+}
+
 Rig::Rig(const Problem& problem, const Execution& execution)
     : Model(problem), optimizer(execution, groups, problem.options) {}
 

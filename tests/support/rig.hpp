@@ -25,6 +25,7 @@ struct Model {
   explicit Model(const Problem& problem);
   /// Allocates the group's tensors.
   Group add(const GroupSpec& spec);
+  Verdict gradients_are(const Gradients& gradients) const;
 
   std::map<std::string, Tensor> tensors;
   std::vector<Group> groups;
@@ -36,6 +37,7 @@ struct Rig : Model {
                const Execution& execution = Kokkos::DefaultExecutionSpace());
   /// Only in programs that use MPI.
   Rig(const Problem& problem, const Sharding& sharding);
+  Rig(Model model, const Options& options, const Sharding& sharding);
 
   /// Writes the gradients. Those not listed are marked absent, and filled with NaN to show a read.
   void load(const Gradients& gradients);

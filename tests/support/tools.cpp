@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "support/tools.hpp"
 
+#include "device/tuning.hpp"
+
 #include <Kokkos_Core.hpp>
 
 #include <algorithm>
@@ -99,6 +101,7 @@ void deallocate(Kokkos_Profiling_SpaceHandle /*space*/, const char* /*label*/, c
 }  // namespace
 
 void install_tools() {
+  detail::default_tuning().memory_is_remote = device_memory_is_poisoned();
   namespace tools = Kokkos::Tools::Experimental;
   tools::set_begin_parallel_for_callback(begin_kernel);
   tools::set_end_parallel_for_callback(end_kernel);

@@ -35,8 +35,8 @@ struct Allocation {
   std::int64_t bytes;
 };
 
-/// The library's live allocations, by the address of their data. Those of a FlatStorage count as the
-/// caller's.
+/// The library's live allocations, by the address of their data. Those of a FlatStorage count as
+/// the caller's.
 const std::map<const char*, Allocation>& library_allocations();
 
 }  // namespace fusestep::test

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "step/tuning.hpp"
+#include "device/tuning.hpp"
 
 #include <fusestep/execution.hpp>
 
@@ -15,7 +15,9 @@ namespace fusestep::test {
 class Tuned {
  public:
   explicit Tuned(detail::Tuning tuning)
-      : former_(std::exchange(detail::default_tuning(), std::move(tuning))) {}
+      : former_(std::exchange(detail::default_tuning(), std::move(tuning))) {
+    detail::default_tuning().memory_is_remote |= former_.memory_is_remote;
+  }
   Tuned(const Tuned&) = delete;
   Tuned& operator=(const Tuned&) = delete;
   ~Tuned() { detail::default_tuning() = std::move(former_); }

@@ -16,6 +16,13 @@ Values counts_of(const Report& report) {
           static_cast<double>(report.window_calls)};
 }
 
+/// A clip ties an fp64 tensor to the fp32 sums of the others.
+bool is_all_double(const Reference& reference, const ReferenceTensor& tensor) {
+  const auto is_double = [](const ReferenceTensor& each) { return each.spec.type == Type::fp64; };
+  return reference.options.clip_norm ? std::ranges::all_of(reference.tensors, is_double)
+                                     : is_double(tensor);
+}
+
 /// The weights that go with these masters.
 Values weights_of(Values masters, Type type, Master master) {
   // Remainders round ties away from zero.
@@ -26,7 +33,7 @@ Values weights_of(Values masters, Type type, Master master) {
 
 }  // namespace
 
-Verdict Twin::step_both(const Gradients& gradients, const Call& call) {
+void Twin::step_library(const Gradients& gradients, const Call& call) {
   StepOptions options{.gradient_multiplier = call.gradient_multiplier,
                       .last_in_window = call.last_in_window};
   if (call.loss_scale) options.loss_scale = Array(Type::fp64, {*call.loss_scale}).view();
@@ -38,12 +45,13 @@ Verdict Twin::step_both(const Gradients& gradients, const Call& call) {
   } else {
     optimizer.step(options);
   }
-  reference.step(gradients, call);
+}
 
+Verdict Twin::step_both(const Gradients& gradients, const Call& call) {
+  step_library(gradients, call);
+  reference.step(gradients, call);
   Verdict verdict = compare();
-  for (const auto& [name, values] : gradients) {
-    verdict.require(same_bits(tensors.at(name).gradient.read(), values), name + " gradient");
-  }
+  verdict.require(gradients_are(gradients), "gradients");
   return verdict;
 }
 
@@ -75,10 +83,13 @@ Verdict Twin::compare_report() const {
     const TrustRatio& wanted = *tensor.trust_ratio;
     const auto found = std::ranges::find(actual.trust_ratios, wanted.tensor, &TrustRatio::tensor);
     if (found == actual.trust_ratios.end()) return {"no trust ratio for " + wanted.tensor};
-    // Looser, as the update of a tensor of one element can be the difference of near equals.
-    verdict.require(near({found->weight_norm, found->update_norm, found->ratio},
-                         {wanted.weight_norm, wanted.update_norm, wanted.ratio}, 1e-4),
-                    wanted.tensor + " norms and trust ratio");
+    // An update's elements are sums of terms near 1, which may cancel; their rounding does not.
+    const double rounding = 2e-7 * std::sqrt(static_cast<double>(tensor.spec.weights.size()));
+    const double relative = wanted.update_norm == 0 ? 0 : rounding / wanted.update_norm;
+    verdict.require(near({found->weight_norm}, {wanted.weight_norm}), wanted.tensor + " norm");
+    verdict.require(near(Values{found->update_norm, found->ratio},
+                         {wanted.update_norm, wanted.ratio}, fp32_tolerance + relative),
+                    wanted.tensor + " update norm and trust ratio");
   }
   return verdict;
 }
@@ -89,6 +100,7 @@ Verdict Twin::compare_tensor(ReferenceTensor& expected) {
   const Master master = reference.group(expected.group).options.master;
   const bool masterless =
       bytes_of(type) == 2 && (master == Master::none || master == Master::stochastic_rounding);
+  const double tolerance = is_all_double(reference, expected) ? fp64_tolerance : fp32_tolerance;
   Verdict verdict;
   if (optimizer.step_count(name) != expected.steps) verdict = {"wrong step count"};
   if (!tensors.at(name).weight.guards_intact()) verdict = {"a write beside the weights"};
@@ -96,8 +108,7 @@ Verdict Twin::compare_tensor(ReferenceTensor& expected) {
   for (auto& [kind, wanted] : expected.state) {
     double& largest = largest_[name + " " + name_of(kind)];
     for (const double value : wanted) largest = std::max(largest, std::abs(value));
-    Values distances(wanted.size(),
-                     largest * (type == Type::fp64 ? fp64_tolerance : fp32_tolerance));
+    Values distances(wanted.size(), largest * tolerance);
     const Values found = state(name, kind);
     if (kind == State::master) {
       const double rounding = master == Master::none ? 0.5 : 1;

@@ -11,12 +11,16 @@ namespace fusestep::test {
 
 /// The library and the reference side by side.
 struct Twin : Rig {
-  explicit Twin(const Problem& problem) : Rig(problem), reference(problem) {}
+  explicit Twin(const Problem& problem,
+                const Execution& execution = Kokkos::DefaultExecutionSpace())
+      : Rig(problem, execution), reference(problem) {}
   /// Only in programs that use MPI.
   Twin(const Problem& problem, const Sharding& sharding)
       : Rig(problem, sharding), reference(problem) {}
 
-  /// Steps both and compares them. The step is split if `call` has a norm or a veto.
+  /// The step is split if `call` has a norm or a veto.
+  void step_library(const Gradients& gradients, const Call& call);
+  /// Steps both and compares them.
   Verdict step_both(const Gradients& gradients, const Call& call = {});
 
   /// Compares weights, state, counts and the report, to 1e-5 of the largest value that each array

@@ -76,8 +76,9 @@ Verdict same_bits(const Values& actual, const Values& expected) {
 }
 
 Verdict same_bits(const Snapshot& actual, const Snapshot& expected) {
-  return compare(actual, expected,
-                 [](const Values& found, const Values& wanted) { return same_bits(found, wanted); });
+  return compare(actual, expected, [](const Values& found, const Values& wanted) {
+    return same_bits(found, wanted);
+  });
 }
 
 std::string error_of(const std::function<void()>& action) {
