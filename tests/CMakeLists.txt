@@ -1,6 +1,42 @@
 # SPDX-License-Identifier: Apache-2.0
 add_subdirectory(support)
 
+fusestep_add_test_program(fusestep-tests SOURCES
+  rules/formulas_test.cpp
+  rules/trajectories_test.cpp
+  storage/conversions_test.cpp
+  storage/masters_test.cpp
+  step/accumulation_test.cpp
+  step/control_test.cpp
+  step/device_test.cpp
+  step/management_test.cpp
+  step/multi_tensor_test.cpp
+  step/refusals_test.cpp
+  step/repeatability_test.cpp
+  step/views_test.cpp)
+set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  FUSESTEP_TRAJECTORIES="${CMAKE_CURRENT_SOURCE_DIR}/rules/trajectories.txt")
+foreach(topic rules storage step)
+  fusestep_add_test(${topic} PROGRAM fusestep-tests ARGUMENTS "[${topic}]")
+endforeach()
+
+fusestep_add_test(planted_access PROGRAM fusestep-tests ARGUMENTS "[planted]")
+set_tests_properties(planted_access PROPERTIES
+  PASS_REGULAR_EXPRESSION "AddressSanitizer: use-after-poison" SKIP_REGULAR_EXPRESSION "SKIPPED")
+
+if(FUSESTEP_ENABLE_MPI)
+  fusestep_add_test_program(fusestep-mpi-tests MPI SOURCES
+    exchange/agreement_test.cpp
+    exchange/costs_test.cpp
+    exchange/data_parallel.cpp
+    exchange/data_parallel_test.cpp
+    exchange/flat_storage_test.cpp
+    exchange/pieces_test.cpp
+    exchange/traffic.cpp)
+  fusestep_add_test(exchange PROGRAM fusestep-mpi-tests ARGUMENTS "[exchange]" RANKS 1 2 3 4 7)
+  fusestep_add_test(traffic PROGRAM fusestep-mpi-tests ARGUMENTS "[traffic]" RANKS 16)
+endif()
+
 foreach(part plan checkpoint bindings)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "exchange/data_parallel.hpp"
+
+namespace fusestep::test {
+
+std::vector<Sharding> all_layouts(Reduction reduction) {
+  std::vector<Sharding> layouts{{},
+                                {.gpu_aware_mpi = false},
+                                {.transport = Transport::collectives},
+                                {.ranks_per_node = Sharding::from_machine,
+                                 .transport = Transport::collectives,
+                                 .gpu_aware_mpi = false}};
+  for (int node = 1; node < world_size(); ++node) {
+    if (world_size() % node != 0) continue;
+    layouts.push_back({.ranks_per_node = node});
+    layouts.push_back({.ranks_per_node = node, .hierarchical = true, .gpu_aware_mpi = false});
+    if (node == 1) continue;
+    layouts.push_back({.ranks_per_node = node, .transport = Transport::collectives});
+    layouts.push_back(
+        {.ranks_per_node = node, .hierarchical = true, .transport = Transport::collectives});
+  }
+  for (Sharding& layout : layouts) layout.reduction = reduction;
+  return layouts;
+}
+
+std::string describe(const Sharding& sharding) {
+  return "ranks_per_node " + std::to_string(sharding.ranks_per_node) +
+         (sharding.hierarchical ? ", hierarchical" : "") +
+         (sharding.transport == Transport::collectives ? ", collectives" : ", pairwise") +
+         (sharding.gpu_aware_mpi.value_or(true) ? "" : ", staged");
+}
+
+RankGradients random_rank_gradients(Random& random, const Problem& problem, double size,
+                                    double absence) {
+  RankGradients gradients(world_size());
+  for (Gradients& of_rank : gradients) of_rank = random_gradients(random, problem, size, absence);
+  return gradients;
+}
+
+Gradients reduced(const RankGradients& gradients, Reduction reduction) {
+  const double count = reduction == Reduction::sum ? 1 : static_cast<double>(gradients.size());
+  Gradients total;
+  for (const Gradients& of_rank : gradients) {
+    for (const auto& [name, values] : of_rank) {
+      Values& sum = total.try_emplace(name, values.size()).first->second;
+      for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += values[i] / count;
+    }
+  }
+  return total;
+}
+
+Verdict step_on_all_ranks(Twin& twin, const RankGradients& gradients, Reduction reduction,
+                          const Call& call) {
+  twin.step_library(gradients[world_rank()], call);
+  twin.reference.step(reduced(gradients, reduction), call);
+  Verdict verdict = twin.compare();
+  verdict.require(twin.gradients_are(gradients[world_rank()]), "gradients");
+
+  const Report report = twin.optimizer.report();
+  Values shared{report.gradient_norm};
+  for (const TrustRatio& trust : report.trust_ratios) shared.push_back(trust.ratio);
+  for (const auto& [name, tensor] : twin.tensors) {
+    const Values weights = tensor.weight.read();
+    shared.insert(shared.end(), weights.begin(), weights.end());
+  }
+  verdict.require(same_on_all_ranks(shared), "norm, ratios and weights against rank 0's");
+  return verdict;
+}
+
+}  // namespace fusestep::test

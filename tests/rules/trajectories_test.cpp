@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "support/twin.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+namespace fusestep::test {
+namespace {
+
+/// The lines that record_trajectories.py wrote, by name.
+Snapshot recorded() {
+  std::ifstream file(FUSESTEP_TRAJECTORIES);
+  Snapshot lines;
+  for (std::string name, rest; file >> name && std::getline(file, rest);) {
+    std::istringstream numbers(rest);
+    if (name != "#") lines[name] = Values(std::istream_iterator<double>(numbers), {});
+  }
+  return lines;
+}
+
+struct Case {
+  std::string name;
+  Rule rule;
+  Schedule schedule{};
+  bool decay_b = true;
+};
+
+std::vector<Case> cases() {
+  const auto adam = [](double decay, bool decoupled, bool amsgrad) {
+    return Adam{.lr = 0.05,
+                .beta1 = 0.8,
+                .beta2 = 0.7,
+                .eps = 1e-3,
+                .weight_decay = decay,
+                .decoupled_decay = decoupled,
+                .amsgrad = amsgrad};
+  };
+  return {{"adam", adam(0, false, false)},
+          {"adam_l2", adam(0.1, false, false)},
+          {"adamw", adam(0.1, true, false)},
+          {"amsgrad", adam(0.1, true, true)},
+          {"lion", Lion{.lr = 0.05, .beta1 = 0.6, .beta2 = 0.7, .weight_decay = 0.1}},
+          {"lion_cosine",
+           Lion{.lr = 0.05, .weight_decay = 0.1},
+           {.decay = Decay::cosine, .total_steps = 4, .final_factor = 0.1}},
+          {"lamb", Lamb{.lr = 0.05, .beta1 = 0.8, .beta2 = 0.7, .eps = 1e-3, .weight_decay = 0.1}},
+          {"lamb_masked", Lamb{.lr = 0.05, .weight_decay = 0.1}, {}, false}};
+}
+
+TEST_CASE("The library and the reference retrace PyTorch and optax", "[rules]") {
+  const Type type = GENERATE(Type::fp64, Type::fp32, Type::fp16, Type::bf16);
+  const Snapshot lines = recorded();
+  REQUIRE(lines.contains("start.a"));
+  for (const Case& each : cases()) {
+    Problem problem = one_group(
+        each.rule, {{"a", lines.at("start.a"), type},
+                    {"b", lines.at("start.b"), type, false, {.weight_decay = each.decay_b}}});
+    problem.groups[0].options.schedule = each.schedule;
+    Twin twin(problem);
+    for (int step = 0; step < 6; ++step) {
+      const auto line = [&](const std::string& label, const char* tensor) {
+        return lines.at(label + "." + std::to_string(step) + "." + tensor);
+      };
+      CAPTURE(each.name, type, step);
+      CHECK(twin.step_both({{"a", line("gradient", "a")}, {"b", line("gradient", "b")}}));
+      for (const char* tensor : {"a", "b"}) {
+        const Values expected = line(each.name, tensor);
+        CHECK(near(twin.state(tensor, State::master), expected, type == Type::fp64 ? 1e-13 : 2e-6));
+        CHECK(near(twin.reference.tensor(tensor).state.at(State::master), expected, 1e-13));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusestep::test
