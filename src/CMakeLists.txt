@@ -12,6 +12,7 @@ add_library(fusestep
   ${rule_sources}
   device/device.cpp
   device/tuning.cpp
+  plan/owners.cpp
   plan/partition.cpp
   step/array_kernels.cpp
   step/catalog.cpp
@@ -53,6 +54,11 @@ endif()
 set(FUSESTEP_KERNEL_FLAGS ${FUSESTEP_KERNEL_FLAGS} PARENT_SCOPE)
 target_compile_options(fusestep PRIVATE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang,IntelLLVM>:${FUSESTEP_KERNEL_FLAGS}>")
+
+if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
+  target_sources(fusestep PRIVATE step/newton_schulz.cpp)
+  target_link_libraries(fusestep PRIVATE fusestep_kokkos_kernels)
+endif()
 
 if(FUSESTEP_ENABLE_MPI)
   target_sources(fusestep PRIVATE exchange/communicator.cpp exchange/courier.cpp

@@ -101,6 +101,9 @@ struct LoadResult {
   std::vector<Tensor> missing{};
   std::vector<Tensor> extra{};
   std::vector<PassedOver> passed_over{};  ///< a Folder's newer files that are damaged
+  /// Tensors whose 8-bit moments were encoded again, and so may be rounded: those saved with full
+  /// moments or in another layout, and all pieces, as the file does not say how they were cut.
+  std::vector<Tensor> encoded_again{};
 };
 
 /// Writes one HDF5 file, atomically and durably: whatever happens, its path holds the former file

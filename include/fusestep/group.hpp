@@ -35,12 +35,19 @@ enum class Master : std::uint8_t {
   none                  ///< no master; the update is rounded to nearest
 };
 
+/// How a rule's moments are held.
+enum class Moments : std::uint8_t {
+  full,  ///< fp32, or fp64 for fp64 weights
+  int8   ///< 8-bit codes; tensors under 4,096 elements and fp64 tensors keep full moments
+};
+
 struct GroupOptions {
   Schedule schedule{};
   /// An updated weight is clamped to these before any rounding to 16 bits.
   double lower_bound = -std::numeric_limits<double>::infinity();
   double upper_bound = std::numeric_limits<double>::infinity();
   Master master = Master::float32;  ///< fixed once the group is in an optimizer
+  Moments moments = Moments::full;  ///< likewise
 };
 
 /// This rank's rows of a tensor that the caller has divided among ranks along its first axis.

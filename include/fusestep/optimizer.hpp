@@ -20,8 +20,8 @@ namespace detail {
 class Engine;
 }
 
-/// The arrays kept for a tensor. Adam and LAMB have two moments, AMSGrad three, Lion one. `master`
-/// is the weight in full precision, however it is held.
+/// The arrays kept for a tensor. Adam and LAMB have two moments, AMSGrad three, the others one.
+/// `master` is the weight in full precision, however it is held.
 enum class State : std::uint8_t { first_moment, second_moment, max_second_moment, master };
 
 /// Other Views for a tensor, of its shape, element order and types.

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <string>
 #include <string_view>
@@ -46,6 +47,39 @@ struct Lamb {
   bool norm_of_master = true;  ///< false takes the norm of the 16-bit weights instead
 };
 
+struct Sgd {
+  static constexpr std::string_view rule_name = "sgd";
+  double lr = 1e-3;
+  double momentum = 0;   ///< in [0, 1]
+  double dampening = 0;  ///< in [0, 1]
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+/// Muon's factor on `lr` for a matrix of r rows and c columns.
+enum class RateAdjustment : std::uint8_t {
+  original,            ///< sqrt(max(1, r / c))
+  match_rms_adamw,     ///< 0.2 sqrt(max(r, c))
+  spectral_unclamped,  ///< sqrt(r / c)
+  none
+};
+
+/// For matrices, and tensors of higher rank flattened after their first axis. Needs a build with
+/// Kokkos Kernels.
+struct Muon {
+  static constexpr std::string_view rule_name = "muon";
+  double lr = 1e-3;
+  double weight_decay = 0;
+  double momentum = 0.95;  ///< in [0, 1)
+  bool nesterov = true;
+  double ns_a = 3.4445;  ///< with the next two, the Newton-Schulz coefficients
+  double ns_b = -4.775;
+  double ns_c = 2.0315;
+  double eps = 1e-7;          ///< the least norm that a matrix is divided by; above 0
+  std::int64_t ns_steps = 5;  ///< below 100; a recorded graph keeps the count it was recorded with
+  RateAdjustment adjust_lr = RateAdjustment::original;
+};
+
 namespace detail {
 /// Room for the settings of any rule.
 struct alignas(double) SettingsBytes {
@@ -53,7 +87,7 @@ struct alignas(double) SettingsBytes {
 };
 }  // namespace detail
 
-/// The settings of any one rule: a parameter type that Adam, Lion and Lamb convert to.
+/// The settings of any one rule: a parameter type that each struct above converts to.
 class Rule {
  public:
   template <class Settings>

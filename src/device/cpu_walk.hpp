@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "device/streams.hpp"
 #include "device/tuning.hpp"
 
 #include <fusestep/float16.hpp>
@@ -41,6 +42,16 @@ __attribute__((target("avx2,f16c"))) inline int narrow_by_eights(std::uint16_t* 
   }
   return i;
 }
+
+/// Nor do they find the instruction that searches a vector, which looks for the least.
+__attribute__((target("avx2"))) inline int largest_of_16(const std::int16_t* values,
+                                                         std::int16_t mask) {
+  const auto* halves = reinterpret_cast<const __m128i*>(values);
+  const __m128i masks = _mm_set1_epi16(mask);
+  const __m128i flipped = _mm_min_epu16(_mm_andnot_si128(_mm_loadu_si128(halves), masks),
+                                        _mm_andnot_si128(_mm_loadu_si128(halves + 1), masks));
+  return ~_mm_cvtsi128_si32(_mm_minpos_epu16(flipped)) & mask;
+}
 #endif
 
 /// How one CPU thread goes over a chunk: in strips that stay in the first-level cache, with a
@@ -50,21 +61,22 @@ template <InstructionSet instruction_set>
 struct CpuWalk {
   static constexpr bool is_one_thread = true;
   static constexpr int strip = 128;
+  static constexpr int ahead = 384;  // elements between a prefetch and their use
+  static constexpr int row_length = 16;   // floats in a cache line
 
   /// Sums squares in double. Element i always goes to lane i % 16, whatever the vector width.
   class Squares {
    public:
     template <class Real>
     KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n) {
-      const auto add_row = [&](int row, int length) {
-        each(length, [&](int lane) {
-          const double value = values[row + lane];
-          lanes_[lane] += value * value;
-        });
-      };
-      int row = 0;
-      for (; row + lanes <= n; row += lanes) add_row(row, lanes);
-      add_row(row, n - row);
+      add_rows(values, n, [](int /*row*/) {});
+    }
+
+    /// Where the sum is all the work on the strip at `offset`.
+    template <class Real>
+    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, const Streams<1>& stream,
+                                         int offset) {
+      add_rows(values, n, [&](int row) { stream.prefetch(offset + row + 4 * ahead); });
     }
 
     KOKKOS_FORCEINLINE_FUNCTION double total() {
@@ -75,6 +87,26 @@ struct CpuWalk {
     }
 
    private:
+    template <class Real, class BeforeRow>
+    KOKKOS_FORCEINLINE_FUNCTION void add_rows(const Real* values, int n,
+                                              const BeforeRow& before_row) {
+      const auto add_to = [&](double* sums, int row, int length) {
+        each(length, [&](int lane) {
+          const double value = values[row + lane];
+          sums[lane] += value * value;
+        });
+      };
+      double sums[lanes];  // only ever indexed by constants, so that it lives in registers
+      each(lanes, [&](int lane) { sums[lane] = lanes_[lane]; });
+      int row = 0;
+      for (; row + lanes <= n; row += lanes) {
+        before_row(row);
+        add_to(sums, row, lanes);
+      }
+      each(lanes, [&](int lane) { lanes_[lane] = sums[lane]; });
+      add_to(lanes_, row, n - row);
+    }
+
     static constexpr int lanes = 16;
     double lanes_[lanes] = {};
   };
@@ -111,6 +143,32 @@ struct CpuWalk {
 #pragma omp simd
 #endif
     for (int i = 0; i < n; ++i) body(i);
+  }
+
+  /// As `each`, for the loop that takes most of the time of the strip at `offset`. Between its rows
+  /// it asks for a cache line of every stream: an even trickle, as a burst would stall.
+  template <int count, class Body>
+  KOKKOS_FORCEINLINE_FUNCTION static void each(int n, const Streams<count>& streams, int offset,
+                                               const Body& body) {
+    int row = 0;
+    for (; row + row_length <= n; row += row_length) {
+      streams.prefetch(offset + row + ahead);
+      each(row_length, [&](int i) { body(row + i); });
+    }
+    each(n - row, [&](int i) { body(row + i); });
+  }
+
+  /// The largest of `count` values, each masked so that it is not negative.
+  template <int count>
+  KOKKOS_FORCEINLINE_FUNCTION static int largest(const std::int16_t* values, std::int16_t mask) {
+#if FUSESTEP_X86
+    if constexpr (instruction_set != InstructionSet::baseline && count == 16) {
+      return largest_of_16(values, mask);
+    }
+#endif
+    int most = 0;
+    for (int i = 0; i < count; ++i) most = Kokkos::max(most, values[i] & mask);
+    return most;
   }
 
   /// Something to index for the strip's elements.

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "device/streams.hpp"
+
 #include <fusestep/float16.hpp>
 
 #include <Kokkos_Core.hpp>
@@ -48,7 +50,8 @@ class GpuWalk {
   class Squares {
    public:
     template <class Real>
-    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n) {
+    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n,
+                                         const Streams<1>& /*stream*/ = {}, int /*offset*/ = 0) {
       each(n, [&](int i) {
         const double value = i < n ? values[i] : Real(0);
         sum_ += value * value;
@@ -111,6 +114,20 @@ class GpuWalk {
   KOKKOS_FORCEINLINE_FUNCTION static void each(int /*n*/, const Body& body) {
     FUSESTEP_UNROLL
     for (int i = 0; i < strip; ++i) body(i);
+  }
+
+  template <int count, class Body>
+  KOKKOS_FORCEINLINE_FUNCTION static void each(int n, const Streams<count>& /*streams*/,
+                                               int /*offset*/, const Body& body) {
+    each(n, body);
+  }
+
+  template <int count>
+  KOKKOS_FORCEINLINE_FUNCTION static int largest(const std::int16_t* values, std::int16_t mask) {
+    static_assert(count == strip);
+    int most = 0;
+    each(count, [&](int i) { most = Kokkos::max(most, values[i] & mask); });
+    return most;
   }
 
   template <class T>

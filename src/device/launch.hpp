@@ -72,13 +72,13 @@ struct ThreadWalker {
   }
 };
 
-template <class Kernel>
+template <class Kernel, int strip>
 struct TeamWalker {
   Kernel kernel;
 
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Team& team) const {
-    kernel(GpuWalk<Team, Kernel::gpu_strip>(team), team.league_rank());
+    kernel(GpuWalk<Team, strip>(team), team.league_rank());
   }
 };
 
@@ -109,7 +109,7 @@ void launch_each(const Device& device, std::int64_t count, const Kernel& kernel)
 
 /// Runs `kernel(walk, item)` for each item below `items`: by a team on a GPU, by a thread on a CPU.
 /// The kernel's `gpu_strip` says how many elements a GPU thread holds at once.
-template <class Kernel>
+template <class Kernel, int gpu_strip = Kernel::gpu_strip>
 void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
                  const Chunk* chunks = nullptr) {
   if (items == 0) return;
@@ -127,7 +127,7 @@ void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
     Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<gpu_lanes, 1>> teams(
         space, static_cast<int>(items), team_size);
     teams.set_scratch_size(0, Kokkos::PerTeam(gpu_scratch_bytes));
-    Kokkos::parallel_for(label, teams, TeamWalker<Kernel>{kernel});
+    Kokkos::parallel_for(label, teams, TeamWalker<Kernel, gpu_strip>{kernel});
   });
 }
 

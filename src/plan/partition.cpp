@@ -7,14 +7,26 @@
 
 namespace fusestep::detail {
 
-Partition::Partition(std::vector<std::int64_t> sizes, std::int64_t alignment, int shards,
-                     std::int64_t block)
+Partition::Partition(std::vector<std::int64_t> sizes, std::int64_t alignment)
     : sizes_(std::move(sizes)), positions_{0}, cuts_{0} {
   positions_.reserve(sizes_.size() + 1);
   for (const std::int64_t size : sizes_) {
     positions_.push_back(positions_.back() + round_up(size, alignment));
   }
+}
 
+Partition::Partition(std::vector<std::int64_t> sizes, std::int64_t alignment, int shards,
+                     const std::vector<int>& owners)
+    : Partition(std::move(sizes), alignment) {
+  for (int index = 1; index <= shards; ++index) {
+    cuts_.push_back(
+        positions_[std::lower_bound(owners.begin(), owners.end(), index) - owners.begin()]);
+  }
+}
+
+Partition::Partition(std::vector<std::int64_t> sizes, std::int64_t alignment, int shards,
+                     std::int64_t block)
+    : Partition(std::move(sizes), alignment) {
   const Range weights{.end = std::accumulate(sizes_.begin(), sizes_.end(), std::int64_t{0})};
   std::size_t tensor = 0;
   std::int64_t before = 0;  // weights in the tensors before `tensor`

@@ -17,6 +17,9 @@ class Partition {
   /// Tensors start on multiples of `alignment`, which moves positions but no cut within a tensor.
   Partition(std::vector<std::int64_t> sizes, std::int64_t alignment, int shards,
             std::int64_t block);
+  /// Shards of whole tensors. `owners` gives each tensor's shard, and does not fall.
+  Partition(std::vector<std::int64_t> sizes, std::int64_t alignment, int shards,
+            const std::vector<int>& owners);
 
   [[nodiscard]] std::size_t tensors() const { return sizes_.size(); }
   [[nodiscard]] std::int64_t extent() const { return positions_.back(); }
@@ -29,6 +32,8 @@ class Partition {
   [[nodiscard]] Range owned(std::size_t tensor, int index) const;
 
  private:
+  Partition(std::vector<std::int64_t> sizes, std::int64_t alignment);
+
   std::vector<std::int64_t> sizes_;
   std::vector<std::int64_t> positions_;  // of each tensor, then the extent
   std::vector<std::int64_t> cuts_;       // the start of each shard, then the extent

@@ -13,6 +13,7 @@ namespace fusestep::detail {
 
 class Device;
 struct Batch;
+struct Matrix;
 struct Tables;
 
 /// A rule as the rest of the library sees it: its settings, its state and its kernels.
@@ -27,6 +28,9 @@ struct RuleKind {
   Launch prepare = nullptr;
   Launch find_directions = nullptr;  ///< only for a rule with trust ratios
   Launch update = nullptr;
+  /// In place of `update`, for a rule that works on whole matrices.
+  void (*update_matrix)(const Device&, const Tables&, const Matrix&, const Rule&,
+                        void* workspace) = nullptr;
 };
 
 std::span<const RuleKind> rule_kinds();

@@ -73,7 +73,8 @@ struct Measure {
     walk.template sum_strips<1>(present ? chunk.count : 0, tables.partials + 2 * index,
                                 [&](int offset, int n, typename Walk::Squares* squares) {
                                   alignas(64) Real scratch[Walk::strip];
-                                  squares->add(load<Walk>(gradient, offset, n, scratch), n);
+                                  squares->add(load<Walk>(gradient, offset, n, scratch), n,
+                                               {gradient.stream()}, offset);
                                 });
   }
 };

@@ -75,6 +75,24 @@ void check_master(const TensorEntry& tensor, Master master) {
   }
 }
 
+void check_matrix(const TensorEntry& tensor, std::string_view rule) {
+  const std::string for_rule = " for the rule " + std::string(rule);
+  const std::vector<std::int64_t>& extents = tensor.shape.extents;
+  if (extents.size() < 2) {
+    throw Error(tensor.context() + "it has shape " + to_text(extents) +
+                ", expected a matrix or a tensor of higher rank" + for_rule +
+                "; put vectors in a group with another rule");
+  }
+  if (tensor.piece) {
+    throw Error(tensor.context() + "it is a piece, expected a whole matrix" + for_rule);
+  }
+  const MatrixShape matrix = tensor.matrix_shape();
+  if (matrix.size() > 0 && !matrix.is_row_major && tensor.shape.strides()[0] != 1) {
+    throw Error(tensor.context() + "it has " + order_text(tensor.shape) +
+                ", expected its first axis to be the slowest or the fastest" + for_rule);
+  }
+}
+
 /// Builds no message unless one is needed, as this may run for every tensor at every step.
 void check_binding(const Device& device, const TensorEntry& tensor, const Binding& change) {
   const auto check = [&](const ViewRecord& view, DataType type, bool written, const char* role) {
@@ -92,6 +110,13 @@ void check_binding(const Device& device, const TensorEntry& tensor, const Bindin
 }
 
 }  // namespace
+
+MatrixShape TensorEntry::matrix_shape() const {
+  const std::int64_t rows = shape.extents[0];
+  const std::int64_t columns = rows == 0 ? 0 : shape.size() / rows;
+  return {
+      .rows = rows, .columns = columns, .is_row_major = rows == 1 || shape.strides()[0] == columns};
+}
 
 std::size_t Catalog::find_group(std::string_view name) const {
   return find_by_name(groups_, groups_by_name_, "group", name);
@@ -153,6 +178,7 @@ void Catalog::add_tensor(const Device& device, const GroupDescription::Tensor& g
     tensor.piece = std::make_shared<const Piece>(*given.options.piece);
     check_piece(tensor);
   }
+  if (is_matrix(tensor)) check_matrix(tensor, groups_.back().rule.name());
   tensors_.push_back(std::move(tensor));
   bindings_.push_back(
       {.weight = weight.data, .gradient = gradient.data, .has_gradient = gradient.given ? 1 : 0});

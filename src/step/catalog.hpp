@@ -40,6 +40,7 @@ struct TensorEntry {
 
   /// How a message about the tensor begins.
   [[nodiscard]] std::string context() const { return "tensor " + quote(name) + ": "; }
+  [[nodiscard]] MatrixShape matrix_shape() const;
 };
 
 /// The groups and tensors as the caller gave them, checked, on the host.
@@ -50,6 +51,11 @@ class Catalog {
   [[nodiscard]] const std::vector<BindingRecord>& bindings() const { return bindings_; }
   [[nodiscard]] const GroupEntry& group_of(const TensorEntry& tensor) const {
     return groups_[static_cast<std::size_t>(tensor.group)];
+  }
+
+  /// Whether the tensor's rule updates it as a whole.
+  [[nodiscard]] bool is_matrix(const TensorEntry& tensor) const {
+    return group_of(tensor).kind().update_matrix != nullptr;
   }
 
   /// Both throw for an unknown name.

@@ -28,6 +28,8 @@ inline constexpr std::array moment_arrays{Array::first_moment, Array::second_mom
 inline constexpr const char* group_attribute = "group";
 inline constexpr const char* steps_attribute = "steps";
 inline constexpr const char* rule_attribute = "rule";
+/// On a tensor with 8-bit moments: the element order in which their groups were formed.
+inline constexpr const char* coded_attribute = "coded_in";
 /// The tensor's place in the program, which a load cannot change.
 checkpoint::Attributes membership_of(const Engine& engine, const TensorEntry& tensor);
 

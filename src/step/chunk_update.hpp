@@ -3,11 +3,13 @@
 
 #include "device/gpu_walk.hpp"
 #include "step/tables.hpp"
+#include "storage/coded_moments.hpp"
 
 #include <Kokkos_Core.hpp>
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 namespace fusestep::detail {
 
@@ -41,9 +43,12 @@ struct ChunkUpdate {
   Corrections corrections;
   Numbers gradient;
   Weights weights;
-  Numbers moments[moment_count];
+  Numbers moments[moment_count];  ///< from this rank's first element on
   Noise noise;
-  std::int64_t begin;
+  std::uint64_t moment_key;
+  std::int64_t begin;        ///< in the tensor
+  std::int64_t state_begin;  ///< in this rank's moments
+  std::int64_t code_groups;
   Real coarse_factor, fine_factor, lower_bound, upper_bound;
 
   KOKKOS_FORCEINLINE_FUNCTION ChunkUpdate(const Tables& tables, const Chunk& chunk)
@@ -58,16 +63,43 @@ struct ChunkUpdate {
     if (!tensor.decays) settings.weight_decay = 0;
     corrections = progress.corrections;
     gradient = tables.gradient(chunk, progress.had_own_gradient);
-    for (int k = 0; k < moment_count; ++k) {
-      moments[k] = Numbers{tensor.moments[k], tensor.moment_type}.from(begin - tensor.owned_begin);
-    }
+    for (int k = 0; k < moment_count; ++k) moments[k] = {tensor.moments[k], tensor.moment_type};
+    state_begin = begin - tensor.owned_begin;
+    code_groups = tensor.code_groups;
     const auto step = static_cast<std::uint64_t>(progress.steps);
     noise = {.key = scramble(scramble(control.settings.seed ^ tensor.name_hash) + step),
              .placement = tensor.placement};
+    moment_key = scramble(noise.key);
     coarse_factor = Real(control.call.coarse_factor);
     fine_factor = Real(control.call.fine_factor);
     lower_bound = Real(group.options.lower_bound);
     upper_bound = Real(group.options.upper_bound);
+  }
+
+  /// A batch with 8-bit moments is launched with strips of whole groups.
+  template <class Walk>
+  static constexpr bool can_code = std::is_same_v<Real, float> && Walk::strip % code_group == 0;
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_coded_moments() const {
+    return moments[0].type == DataType::int8;
+  }
+
+  /// Only a first moment has a sign.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION CodedMoment coded(int k) const {
+    return CodedMoment::at(moments[k].data, code_groups, state_begin, k == 0);
+  }
+
+  /// The chunk's arrays. One that is missing or not wanted is stood in for by the weights.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Streams<3 + moment_count> streams(
+      bool reads_gradient = true) const {
+    const Stream visible = weights.visible.stream();
+    Streams<3 + moment_count> all{
+        {visible, reads_gradient && gradient.data != nullptr ? gradient.stream() : visible,
+         weights.behind != nullptr ? Stream{weights.behind, bytes_behind_weight(weights.master)}
+                                   : visible}};
+    for (int k = 0; k < moment_count; ++k)
+      all.arrays[3 + k] = moments[k].from(state_begin).stream();
+    return all;
   }
 
   /// Unscaled and clipped.
@@ -86,7 +118,14 @@ struct ChunkUpdate {
       int offset, int n, MomentStrips<Walk, Real, moment_count>& strips) const {
     FUSESTEP_UNROLL
     for (int k = 0; k < moment_count; ++k) {
-      strips.values[k] = load<Walk>(moments[k], offset, n, strips.scratch[k]);
+      if constexpr (can_code<Walk>) {
+        if (has_coded_moments()) {
+          coded(k).template decode<Walk>(offset, n, strips.scratch[k]);
+          strips.values[k] = strips.scratch[k];
+          continue;
+        }
+      }
+      strips.values[k] = load<Walk>(moments[k], state_begin + offset, n, strips.scratch[k]);
     }
   }
 
@@ -94,7 +133,17 @@ struct ChunkUpdate {
   KOKKOS_FORCEINLINE_FUNCTION void store_moments(
       int offset, int n, const MomentStrips<Walk, Real, moment_count>& strips) const {
     FUSESTEP_UNROLL
-    for (int k = 0; k < moment_count; ++k) store<Walk>(moments[k], offset, n, strips.values[k]);
+    for (int k = 0; k < moment_count; ++k) {
+      if constexpr (can_code<Walk>) {
+        if (has_coded_moments()) {
+          const auto key = static_cast<std::uint32_t>(moment_key >> (16U * k));
+          coded(k).template encode<Walk>(offset, n, strips.values[k],
+                                         CodedMoment::noise_at(key, begin + offset));
+          continue;
+        }
+      }
+      store<Walk>(moments[k], state_begin + offset, n, strips.values[k]);
+    }
   }
 
   template <class Walk>

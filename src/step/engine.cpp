@@ -66,6 +66,11 @@ Engine::Addition Engine::prepare_addition(std::span<const Group> groups) const {
     contents.kinds.push_back(kind_of(group.rule));
   }
 
+  for (std::int32_t index = 0; const TensorEntry& tensor : catalog.tensors()) {
+    if (catalog.is_matrix(tensor)) contents.matrices[index] = tensor.matrix_shape();
+    ++index;
+  }
+
   addition.stores = make_stores(device_, catalog, role_, settings_, contents.tensors);
   for (Store& store : addition.stores) {
     if (has_windows_) store.window = make_window(device_, store, contents.tensors);

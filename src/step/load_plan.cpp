@@ -81,6 +81,7 @@ LoadPlan::LoadPlan(const checkpoint::Catalog& file, const Optimizers::Named& nam
     if (find(Array::weight, access.entry()) == nullptr) continue;
     if (takes_state) {
       route_state(tensor, access, scalars);
+      if (must_encode_again(access)) result.encoded_again.push_back({name_, access.entry().name});
     } else {
       route_weights(tensor, access);
     }
@@ -180,6 +181,14 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access,
   }
 }
 
+bool LoadPlan::must_encode_again(const StateAccess& access) const {
+  if (!access.is_coded(Array::first_moment)) return false;
+  const checkpoint::Attributes& stored = find(Array::weight, access.entry())->attributes;
+  const auto order = stored.find(coded_attribute);
+  return access.entry().piece || order == stored.end() ||
+         order->second != Value(order_text(access.entry().shape));
+}
+
 void LoadPlan::check_group(const TensorEntry& tensor) const {
   const std::string path = paths_.array(checkpoint::weight_kind, tensor.name);
   const auto require = [&](const std::string& name, const Value& found, const Value& ours,
@@ -220,6 +229,8 @@ void LoadPlan::start(std::vector<checkpoint::Slice>& slices) {
     if (!access || &access->entry() != &engine_.catalog().tensors()[route.tensor]) {
       access = std::make_shared<const StateAccess>(engine_, route.tensor);
     }
+    if (route.source == Array::first_moment && access->is_coded(route.source))
+      access->zero_moments();
     if (!access->owned().empty()) slices.push_back(slice_for(route, access));
   }
 }

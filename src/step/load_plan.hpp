@@ -46,6 +46,7 @@ class LoadPlan {
   void match_tensors(LoadResult& result);
   void route_weights(std::size_t tensor, const StateAccess& access);
   void route_state(std::size_t tensor, const StateAccess& access, Engine::Scalars& scalars);
+  [[nodiscard]] bool must_encode_again(const StateAccess& access) const;
   void check_group(const TensorEntry& tensor) const;
   void read_settings(Engine::Scalars& scalars) const;
   [[nodiscard]] checkpoint::Slice slice_for(const Route& route, const Access& access) const;

@@ -100,7 +100,7 @@ void step_once(const std::string& context, const Execution& execution, std::int6
   launch_open(device, tables.control.data(), {.overflow = DeviceScalar::of(noop_flag)});
   launch_decide(device, tables.control.data(), {});
   tables.prepare(device);
-  tables.update(device);
+  tables.update(device, {});
   device.wait("FuseStep::multi_tensor::free_tables");
 }
 

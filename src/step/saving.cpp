@@ -49,6 +49,10 @@ class Contents {
       checkpoint::Attributes& attributes = add(Array::weight).attributes;
       attributes = membership_of(engine, access->entry());
       attributes[steps_attribute] = scalars.step_counts[tensor];
+      if (access->is_coded(Array::first_moment)) {
+        attributes[coded_attribute] =
+            access->entry().piece ? "pieces" : order_text(access->entry().shape);
+      }
       if (access->keeps(Array::master)) add(Array::master);
       for (const Array moment : moment_arrays) {
         if (access->keeps(moment)) add(moment);

@@ -40,7 +40,8 @@ Fields group_options_fields() {
       FUSESTEP_FIELD(GroupOptions, schedule.power, limits::positive),
       FUSESTEP_FIELD(GroupOptions, lower_bound, lower),
       FUSESTEP_FIELD(GroupOptions, upper_bound, upper),
-      FUSESTEP_FIELD(GroupOptions, master, master, true)};
+      FUSESTEP_FIELD(GroupOptions, master, master, true),
+      FUSESTEP_FIELD(GroupOptions, moments, limits::flag, true)};
   return fields;
 }
 

@@ -2,6 +2,7 @@
 #include "step/state_access.hpp"
 
 #include "device/cpu_walk.hpp"
+#include "storage/coded_moments.hpp"
 
 #include <algorithm>
 #include <vector>
@@ -78,8 +79,44 @@ void* StateAccess::host_pointer(Array array, Range range) const {
   return is_plain ? numbers.data : nullptr;
 }
 
+template <class Body>
+void StateAccess::visit_coded(Array array, Range range, const Body& body) const {
+  const Device& device = engine_.device();
+  const bool is_signed = array == Array::first_moment;
+  const Range touched{.begin = range.begin / code_group * code_group,
+                      .end = std::min(owned_.end, round_up(range.end, code_group))};
+  const std::int64_t most = std::min(batch, touched.size());
+  std::vector<float> values(static_cast<std::size_t>(most));
+  std::vector<std::uint8_t> bytes(static_cast<std::size_t>(moment_bytes(DataType::int8, most)));
+  const CodedMoment host =
+      CodedMoment::at(bytes.data(), CodedMoment::groups_of(most), 0, is_signed);
+
+  for_each_batch(touched, [&](Range part) {
+    const CodedMoment held =
+        CodedMoment::at(record_.moments[static_cast<int>(array)], record_.code_groups,
+                        part.begin - owned_.begin, is_signed);
+    const auto count = static_cast<int>(part.size());
+    device.download(host.codes, held.codes, count);
+    device.download(host.bases, held.bases, CodedMoment::groups_of(count));
+    HostWalk{}.strips(count, [&](int at, int n) { host.decode<HostWalk>(at, n, &values[at]); });
+    const Range wanted = part.within(range);
+    if (!body(wanted, &values[wanted.begin - part.begin])) return;
+    HostWalk{}.strips(count, [&](int at, int n) {
+      host.encode<HostWalk>(at, n, &values[at], CodedMoment::noise_at(0, part.begin + at));
+    });
+    device.upload(held.codes, host.codes, count);
+    device.upload(held.bases, host.bases, CodedMoment::groups_of(count));
+  });
+}
+
 void StateAccess::read(Array array, Range range, void* target) const {
   if (range.empty()) return;
+  if (is_coded(array)) {
+    return visit_coded(array, range, [&](Range part, const float* values) {
+      std::copy_n(values, part.size(), static_cast<float*>(target) + (part.begin - range.begin));
+      return false;
+    });
+  }
   const Numbers numbers = locate(array, range.begin);
   if (numbers.type == type_of(array)) {
     engine_.device().download(target, numbers.data, range.size() * size_of(numbers.type));
@@ -107,7 +144,13 @@ void StateAccess::read_converted(Array array, Range range, float* target) const 
 void StateAccess::write(Array array, Range range, const void* source) const {
   if (range.empty()) return;
   const Device& device = engine_.device();
-  if (array == Array::master && record_.master == Master::float32) {
+  if (is_coded(array)) {
+    visit_coded(array, range, [&](Range part, float* values) {
+      const float* first = static_cast<const float*>(source) + (part.begin - range.begin);
+      std::transform(first, first + part.size(), values, flush_subnormal<float>);
+      return true;
+    });
+  } else if (array == Array::master && record_.master == Master::float32) {
     const Range kept = range.within(owned_);
     if (!kept.empty()) {
       device.upload(locate(array, kept.begin).data,
@@ -142,7 +185,7 @@ void StateAccess::write_converted(Array array, Range range, const float* source)
 void StateAccess::zero_moments() const {
   for (void* moment : record_.moments) {
     if (moment != nullptr)
-      engine_.device().zero(moment, owned_.size() * size_of(record_.moment_type));
+      engine_.device().zero(moment, moment_bytes(record_.moment_type, owned_.size()));
   }
 }
 

@@ -34,6 +34,12 @@ class StateAccess {
   /// Whether the array is kept. `master` can always be read and written, but is kept only where it
   /// says more than `weight`.
   [[nodiscard]] bool keeps(Array array) const;
+  /// Whether the array is held in 8 bits. Writing then rounds, except values that were read from
+  /// such an array in the same element order. To write all of it in parts, call `zero_moments`
+  /// first.
+  [[nodiscard]] bool is_coded(Array array) const {
+    return array < Array::master && record_.moment_type == DataType::int8;
+  }
   /// The type on the host side: the weight's own for `weight`, otherwise fp32 or fp64.
   [[nodiscard]] DataType type_of(Array array) const;
 
@@ -52,6 +58,10 @@ class StateAccess {
   [[nodiscard]] Numbers locate(Array array, std::int64_t first) const;
   void read_converted(Array array, Range range, float* target) const;
   void write_converted(Array array, Range range, const float* source) const;
+  /// Decodes the groups that `range` touches, a batch at a time, for `body(part, values)`; if it
+  /// returns true, encodes them again.
+  template <class Body>
+  void visit_coded(Array array, Range range, const Body& body) const;
 
   const Engine& engine_;
   const TensorEntry& entry_;

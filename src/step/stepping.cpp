@@ -66,9 +66,12 @@ void Engine::finish_call(const ApplyOptions& options) {
                  .clips = !role_.clips_before_reduction});
   tables_.prepare(device_);
   if (!exchange_) {
-    tables_.update(device_);
+    tables_.update(device_, {.groups = catalog_.groups(), .skips_idle_matrices = has_windows_});
   } else if (call_is_collective_ && read_control().call.updates) {
-    tables_.update(device_, [&](std::span<Tally> norms) { exchange_->add(norms); });
+    tables_.update(device_,
+                   {.groups = catalog_.groups(),
+                    .skips_idle_matrices = true,
+                    .add_across_ranks = [&](std::span<Tally> norms) { exchange_->add(norms); }});
     share_weights();
   }
 }

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <map>
-#include <utility>
+#include <tuple>
 
 namespace fusestep::detail {
 namespace {
@@ -29,6 +29,7 @@ std::int64_t largest_cached_tensor(const Device& device, const TableContents& co
 
 TableSet::TableSet(const Device& device, TableContents contents) : sharded_(contents.sharded) {
   plan_owned_chunks(device, contents);
+  plan_matrices(device, contents);
   if (sharded_) {
     plan_whole_chunks(device, contents);
     present_elsewhere = {device, "FuseStep::Tables::presence", contents.tensors.size()};
@@ -43,18 +44,20 @@ TableSet::TableSet(const Device& device, TableContents contents) : sharded_(cont
 }
 
 void TableSet::plan_owned_chunks(const Device& device, TableContents& contents) {
-  std::map<std::pair<int, DataType>, std::vector<std::int32_t>> batch_members;
+  std::map<std::tuple<int, DataType, bool>, std::vector<std::int32_t>> batch_members;
   for (std::int32_t index = 0; const TensorRecord& tensor : contents.tensors) {
-    batch_members[{contents.kinds[tensor.group], arithmetic_type(tensor.weight_type)}].push_back(
-        index++);
+    batch_members[{contents.kinds[tensor.group], arithmetic_type(tensor.weight_type),
+                   tensor.moment_type == DataType::int8}]
+        .push_back(index++);
   }
 
   std::vector<std::int32_t> members;
   std::vector<Chunk> chunks;
   std::size_t most_norms = 0;
   for (const auto& [key, indices] : batch_members) {
-    Batch batch{.kind = key.first,
-                .arithmetic = key.second,
+    Batch batch{.kind = std::get<0>(key),
+                .arithmetic = std::get<1>(key),
+                .has_coded_moments = std::get<2>(key),
                 .members = {.begin = std::ssize(members)},
                 .chunks = {.begin = std::ssize(chunks)}};
     std::int64_t batch_size = 0;
@@ -92,6 +95,23 @@ void TableSet::plan_whole_chunks(const Device& device, const TableContents& cont
   whole_chunks_ = {device, "FuseStep::Tables::whole_chunks", chunks};
 }
 
+void TableSet::plan_matrices(const Device& device, const TableContents& contents) {
+  std::int64_t workspace_bytes = 0;
+  for (const auto& [index, shape] : contents.matrices) {
+    const TensorRecord& tensor = contents.tensors[index];
+    if (tensor.chunk_count == 0) continue;
+    const DataType arithmetic = arithmetic_type(tensor.weight_type);
+    matrices_.push_back({.shape = shape,
+                         .chunks = {tensor.first_chunk, tensor.first_chunk + tensor.chunk_count},
+                         .tensor = index,
+                         .group = tensor.group,
+                         .arithmetic = arithmetic,
+                         .has_coded_moments = tensor.moment_type == DataType::int8});
+    workspace_bytes = std::max(workspace_bytes, shape.workspace() * size_of(arithmetic));
+  }
+  workspace_ = device.allocate("FuseStep::Muon::workspace", workspace_bytes);
+}
+
 Tables TableSet::owned() const {
   return {.control = control.data(),
           .groups = groups.data(),
@@ -122,23 +142,35 @@ void TableSet::prepare(const Device& device) const {
   for (const Batch& batch : batches_) rule_of(batch).prepare(device, owned(), batch);
 }
 
-void TableSet::update(const Device& device,
-                      const std::function<void(std::span<Tally>)>& add_across_ranks) const {
-  const Tables tables = owned();
+void TableSet::find_trust_ratios(const Device& device, const Batch& batch,
+                                 const UpdateContext& context) const {
+  rule_of(batch).find_directions(device, owned(), batch);
+  launch_sum_norms(device, owned(), batch.members, norm_shares_.data());
+  if (!sharded_) return;
+  std::vector<Tally> norms = norm_shares_.read(device);
+  context.add_across_ranks(norms);
+  norm_shares_.write(device, 0, norms);
+  launch_set_trust_ratios(device, owned(), batch.members, norm_shares_.data());
+}
+
+void TableSet::update_matrices(const Device& device, const UpdateContext& context) const {
+  if (matrices_.empty()) return;
+  std::vector<Progress> known;
+  if (context.skips_idle_matrices) known = progress.read(device);
+  for (const Matrix& matrix : matrices_) {
+    if (!known.empty() && !known[matrix.tensor].updates) continue;
+    const GroupEntry& group = context.groups[matrix.group];
+    group.kind().update_matrix(device, owned(), matrix, group.rule, workspace_.get());
+  }
+}
+
+void TableSet::update(const Device& device, const UpdateContext& context) const {
   for (const Batch& batch : batches_) {
     const RuleKind& rule = rule_of(batch);
-    if (rule.find_directions != nullptr) {
-      rule.find_directions(device, tables, batch);
-      launch_sum_norms(device, tables, batch.members, norm_shares_.data());
-      if (sharded_) {
-        std::vector<Tally> norms = norm_shares_.read(device);
-        add_across_ranks(norms);
-        norm_shares_.write(device, 0, norms);
-        launch_set_trust_ratios(device, tables, batch.members, norm_shares_.data());
-      }
-    }
-    rule.update(device, tables, batch);
+    if (rule.find_directions != nullptr) find_trust_ratios(device, batch, context);
+    if (rule.update != nullptr) rule.update(device, owned(), batch);
   }
+  update_matrices(device, context);
 }
 
 }  // namespace fusestep::detail

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "device/device.hpp"
+#include "step/settings.hpp"
 #include "step/tables.hpp"
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -22,7 +24,17 @@ struct TableContents {
   std::vector<Progress> progress{};
   std::vector<std::int64_t> owned_sizes{};
   std::vector<std::int64_t> sizes{};
+  std::map<std::int32_t, MatrixShape> matrices{};  ///< of the tensors that are updated as such
   bool sharded = false;
+};
+
+/// What an update needs from the host, for some rules.
+struct UpdateContext {
+  std::span<const GroupEntry> groups{};
+  /// Wait to learn which matrices have an update due, rather than multiply them all.
+  bool skips_idle_matrices = false;
+  /// When sharded: turns each rank's share of LAMB's norms into totals.
+  std::function<void(std::span<Tally>)> add_across_ranks{};
 };
 
 /// Owns the tables in device memory, and knows which launches cover them.
@@ -40,9 +52,7 @@ class TableSet {
 
   /// Always follows the decision.
   void prepare(const Device& device) const;
-  /// When sharded, `add_across_ranks` turns each rank's share of the norms into totals.
-  void update(const Device& device,
-              const std::function<void(std::span<Tally>)>& add_across_ranks = {}) const;
+  void update(const Device& device, const UpdateContext& context) const;
 
   DeviceArray<Control> control;
   DeviceArray<GroupRecord> groups;
@@ -54,6 +64,10 @@ class TableSet {
  private:
   void plan_owned_chunks(const Device& device, TableContents& contents);
   void plan_whole_chunks(const Device& device, const TableContents& contents);
+  void plan_matrices(const Device& device, const TableContents& contents);
+  void find_trust_ratios(const Device& device, const Batch& batch,
+                         const UpdateContext& context) const;
+  void update_matrices(const Device& device, const UpdateContext& context) const;
 
   bool sharded_ = false;
   std::vector<Batch> batches_;
@@ -62,6 +76,8 @@ class TableSet {
   DeviceArray<Chunk> whole_chunks_;
   DeviceArray<double> partials_;
   DeviceArray<Tally> norm_shares_;
+  std::vector<Matrix> matrices_;
+  Buffer workspace_ = no_buffer();
 };
 
 }  // namespace fusestep::detail

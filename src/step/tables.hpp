@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/chunks.hpp"
+#include "plan/matrix.hpp"
 #include "storage/binned_sum.hpp"
 #include "storage/weights.hpp"
 
@@ -94,6 +95,7 @@ struct TensorRecord {
   void* reduced = nullptr;  ///< the sum over ranks, if the gradient is exchanged
   void* window = nullptr;   ///< the sum over calls, from element 0, if accumulating
   std::int64_t owned_begin = 0;
+  std::int64_t code_groups = 0;  ///< in each 8-bit moment
   std::uint64_t name_hash = 0;
   Placement placement{};
   std::int32_t group = 0;
@@ -102,7 +104,7 @@ struct TensorRecord {
   DataType weight_type{};
   DataType gradient_type{};
   DataType window_type{};
-  DataType moment_type{};
+  DataType moment_type{};  ///< int8 means a CodedMoment
   Master master = Master::none;
   bool decays = true;
   bool uses_trust_ratio = true;
@@ -129,12 +131,23 @@ struct Progress {
   bool had_own_gradient = false;
 };
 
-/// The tensors that one launch serves: those of one rule and arithmetic type.
+/// The tensors that one launch serves: those of one rule, arithmetic type and kind of moments.
 struct Batch {
   int kind = 0;
   DataType arithmetic{};
+  bool has_coded_moments = false;
   Range members{};  ///< in Tables::members
   Range chunks{};   ///< in Tables::chunks
+};
+
+/// A tensor of this rank's that is updated as a whole.
+struct Matrix {
+  MatrixShape shape{};
+  Range chunks{};
+  std::int32_t tensor = 0;
+  std::int32_t group = 0;
+  DataType arithmetic{};
+  bool has_coded_moments = false;
 };
 
 struct Tables {

@@ -16,6 +16,7 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& 
   const Chunk chunk = tables.chunks[index];
   const ChunkUpdate<Rule, Real> work(tables, chunk);
   const typename Rule::template Step<Real> step(work.settings, work.corrections);
+  const auto streams = work.streams();
   const bool norm_of_visible = !work.settings.norm_of_master && work.weights.behind != nullptr;
 
   const auto pass = [&](int offset, int n, typename Walk::Squares* squares) {
@@ -25,7 +26,7 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& 
     const Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
     const Real* gradients = load_or_zero<Walk>(work.gradient, offset, n, scratch[1]);
     Real* directions = scratch[2];
-    Walk::each(n, [&](int i) {
+    Walk::each(n, streams, offset, [&](int i) {
       Real moments[Rule::moment_count];
       strips.get(i, moments);
       step.advance(work.true_gradient(gradients[i]), moments);
@@ -34,6 +35,15 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& 
       for (int k = 0; k < Rule::moment_count; ++k) strips.values[k][i] = moments[k];
     });
     work.store_moments(offset, n, strips);
+    if (ChunkUpdate<Rule, Real>::template can_code<Walk> && work.has_coded_moments()) {
+      // The second pass sees the rounded moments, and the norm must be that of its direction.
+      work.load_moments(offset, n, strips);
+      Walk::each(n, [&](int i) {
+        Real moments[Rule::moment_count];
+        strips.get(i, moments);
+        directions[i] = step.direction(weights[i], moments);
+      });
+    }
     if (norm_of_visible) weights = load<Walk>(work.weights.visible, offset, n, scratch[0]);
     squares[0].add(weights, n);
     squares[1].add(directions, n);
@@ -48,6 +58,7 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const Walk& walk, const Tables
   const Chunk chunk = tables.chunks[index];
   const ChunkUpdate<Rule, Real> work(tables, chunk);
   const typename Rule::template Step<Real> step(work.settings, work.corrections);
+  const auto streams = work.streams(false);
   const auto rate = Real(work.settings.lr * tables.progress[chunk.tensor].trust_ratio);
 
   walk.strips(chunk.count, [&](int offset, int n) {
@@ -55,7 +66,7 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const Walk& walk, const Tables
     alignas(64) Real scratch[Walk::strip];
     work.load_moments(offset, n, strips);
     Real* weights = work.weights.template load<Walk>(offset, n, scratch);
-    Walk::each(n, [&](int i) {
+    Walk::each(n, streams, offset, [&](int i) {
       Real moments[Rule::moment_count];
       strips.get(i, moments);
       weights[i] = work.bounded(weights[i] - rate * step.direction(weights[i], moments));

@@ -65,6 +65,7 @@ struct PrepareKernel {
 /// The base of the kernels that take one chunk of a batch per item.
 template <class Real>
 struct BatchKernel {
+  using Arithmetic = Real;
   static constexpr int gpu_strip = 32 / sizeof(Real);  // 16 bytes of a 16-bit array
   Tables tables;
   std::int64_t first_chunk;
@@ -81,6 +82,7 @@ struct UpdateKernel : BatchKernel<Real> {
     if (!this->tables.progress[chunk.tensor].updates) return;
     const ChunkUpdate<Rule, Real> work(this->tables, chunk);
     const typename Rule::template Step<Real> step(work.settings, work.corrections);
+    const auto streams = work.streams();
 
     walk.strips(chunk.count, [&](int offset, int n) {
       MomentStrips<Walk, Real, Rule::moment_count> strips;
@@ -88,7 +90,7 @@ struct UpdateKernel : BatchKernel<Real> {
       work.load_moments(offset, n, strips);
       Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
       const Real* gradients = load_or_zero<Walk>(work.gradient, offset, n, scratch[1]);
-      Walk::each(n, [&](int i) {
+      Walk::each(n, streams, offset, [&](int i) {
         Real moments[Rule::moment_count];
         strips.get(i, moments);
         const Real weight = step.update(work.true_gradient(gradients[i]), weights[i], moments);
@@ -108,10 +110,21 @@ void launch_prepare(const Device& device, const Tables& tables, const Batch& bat
               PrepareKernel<Rule>{tables, batch.members, per_item});
 }
 
+/// As launch_walk, for a kernel that touches moments.
+template <class Kernel>
+void launch_with_moments(const Device& device, std::int64_t items, bool coded, const Kernel& kernel,
+                         const Chunk* chunks) {
+  if constexpr (std::is_same_v<typename Kernel::Arithmetic, float>) {
+    if (coded) return launch_walk<Kernel, code_group>(device, items, kernel, chunks);
+  }
+  launch_walk(device, items, kernel, chunks);
+}
+
 template <template <class, class> class Kernel, class Rule>
 void launch_over_batch(const Device& device, const Tables& tables, const Batch& batch) {
   const auto launch = [&](const auto& kernel) {
-    launch_walk(device, batch.chunks.size(), kernel, tables.chunks + batch.chunks.begin);
+    launch_with_moments(device, batch.chunks.size(), batch.has_coded_moments, kernel,
+                        tables.chunks + batch.chunks.begin);
   };
   if (batch.arithmetic == DataType::float64) {
     launch(Kernel<Rule, double>{{tables, batch.chunks.begin}});

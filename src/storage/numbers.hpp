@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "device/streams.hpp"
+
 #include <fusestep/any_view.hpp>
 
 #include <Kokkos_Core.hpp>
@@ -38,6 +40,8 @@ struct Numbers {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION T* at(std::int64_t index) const {
     return static_cast<T*>(data) + index;
   }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream stream() const { return {data, size_of(type)}; }
 
   /// The same array from its element `index` on.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers from(std::int64_t index) const {

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "step/newton_schulz.hpp"
+#include "step/trust_ratio.hpp"
+#include "step/update_kernels.hpp"
+
+// The update of a rule that orthogonalises, one matrix at a time, through a workspace.
+
+namespace fusestep::detail {
+
+/// Advances the momentum, and leaves the direction in the workspace and its squares in the
+/// partials.
+template <class Rule, class Real>
+struct MatrixDirectionKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Muon::direction";
+  Real* matrix;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const std::int64_t index = this->first_chunk + item;
+    const Chunk chunk = this->tables.chunks[index];
+    if (!this->tables.progress[chunk.tensor].updates) return;
+    const ChunkUpdate<Rule, Real> work(this->tables, chunk);
+    const typename Rule::template Step<Real> step(work.settings, work.corrections);
+
+    const auto pass = [&](int offset, int n, typename Walk::Squares* squares) {
+      MomentStrips<Walk, Real, Rule::moment_count> strips;
+      alignas(64) Real scratch[2][Walk::strip];
+      work.load_moments(offset, n, strips);
+      const Real* gradients = load_or_zero<Walk>(work.gradient, offset, n, scratch[0]);
+      Real* directions = scratch[1];
+      Walk::each(n, [&](int i) {
+        Real moments[Rule::moment_count];
+        strips.get(i, moments);
+        directions[i] = step.direction(work.true_gradient(gradients[i]), moments);
+        strips.set(i, moments);
+      });
+      work.store_moments(offset, n, strips);
+      Walk::put(matrix + chunk.begin + offset, n, directions);
+      squares->add(directions, n);
+    };
+    walk.template sum_strips<1>(chunk.count, this->tables.partials + 2 * index + 1, pass);
+  }
+};
+
+struct MatrixNormKernel {
+  static constexpr const char* label = "FuseStep::Muon::norm";
+  static constexpr int gpu_strip = 1;
+  Tables tables;
+  std::int64_t tensor;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t /*only*/) const {
+    const TensorRecord& record = tables.tensors[tensor];
+    walk.add_up(
+        record.chunk_count,
+        [&](std::int64_t chunk) {
+          return tally_of_chunk(tables, record.first_chunk + chunk).second;
+        },
+        [&](const BinnedSum& squares) {
+          tables.progress[tensor].update_norm = Kokkos::sqrt(squares.value());
+        });
+  }
+};
+
+/// Brings the singular values to at most 1, where the iteration converges.
+template <class Rule, class Real>
+struct NormaliseKernel {
+  static constexpr const char* label = "FuseStep::Muon::normalise";
+  const GroupRecord* group;
+  const Progress* progress;
+  Real* matrix;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t i) const {
+    const double norm =
+        Kokkos::fmax(progress->update_norm, settings_of<typename Rule::Settings>(*group).eps);
+    matrix[i] = progress->updates ? Real(matrix[i] / norm) : Real(0);
+  }
+};
+
+template <class Rule, class Real>
+struct MatrixUpdateKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Muon::update";
+  const Real* matrix;
+  double rows;
+  double columns;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const Chunk chunk = this->tables.chunks[this->first_chunk + item];
+    if (!this->tables.progress[chunk.tensor].updates) return;
+    const ChunkUpdate<Rule, Real> work(this->tables, chunk);
+    const auto rate = Real(work.settings.lr * Rule::rate_factor(work.settings, rows, columns));
+    const auto decay = Real(work.settings.lr * work.settings.weight_decay);
+
+    walk.strips(chunk.count, [&](int offset, int n) {
+      alignas(64) Real scratch[Walk::strip];
+      Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+      const auto directions = Walk::read(matrix + chunk.begin + offset, n);
+      Walk::each(n, [&](int i) {
+        weights[i] = work.bounded(weights[i] - (rate * directions[i] + decay * weights[i]));
+      });
+      work.template store_weights<Walk>(offset, n, weights);
+    });
+  }
+};
+
+template <class Rule, class Real>
+void update_matrix(const Device& device, const Tables& tables, const Matrix& matrix,
+                   const typename Rule::Settings& settings, Real* workspace) {
+  const BatchKernel<Real> over{tables, matrix.chunks.begin};
+  const GroupRecord* group = tables.groups + matrix.group;
+  launch_with_moments(device, matrix.chunks.size(), matrix.has_coded_moments,
+                      MatrixDirectionKernel<Rule, Real>{over, workspace}, nullptr);
+  launch_walk(device, 1, MatrixNormKernel{tables, matrix.tensor});
+  launch_each(device, matrix.shape.size(),
+              NormaliseKernel<Rule, Real>{group, tables.progress + matrix.tensor, workspace});
+  const Real* result =
+      orthogonalise(device, matrix.shape, workspace, &group->settings, settings.ns_steps);
+  launch_walk(device, matrix.chunks.size(),
+              MatrixUpdateKernel<Rule, Real>{over, result, static_cast<double>(matrix.shape.rows),
+                                             static_cast<double>(matrix.shape.columns)});
+}
+
+template <class Rule>
+RuleKind kind_of_matrix_rule() {
+  RuleKind kind = settings_and_state_of_rule<Rule>();
+  kind.update_matrix = [](const Device& device, const Tables& tables, const Matrix& matrix,
+                          const fusestep::Rule& rule, void* workspace) {
+    const auto settings = rule.as<typename Rule::Settings>();
+    if (matrix.arithmetic == DataType::float64) {
+      update_matrix<Rule>(device, tables, matrix, settings, static_cast<double*>(workspace));
+    } else {
+      update_matrix<Rule>(device, tables, matrix, settings, static_cast<float*>(workspace));
+    }
+  };
+  return kind;
+}
+
+}  // namespace fusestep::detail

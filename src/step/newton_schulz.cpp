@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "step/newton_schulz.hpp"
+
+#include "device/launch.hpp"
+
+#include <KokkosBlas3_gemm.hpp>
+
+#include <cstring>
+#include <utility>
+#include <variant>
+
+namespace fusestep::detail {
+namespace {
+
+/// Turns `square`, A A, into a I + b A + c A A.
+template <class Real>
+struct PolynomialKernel {
+  static constexpr const char* label = "FuseStep::Muon::polynomial";
+  const SettingsBytes* settings;
+  const Real* gram;
+  Real* square;
+  std::int64_t side;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t i) const {
+    Muon muon;
+    memcpy(static_cast<void*>(&muon), settings, sizeof(Muon));
+    const Real diagonal = i % (side + 1) == 0 ? Real(muon.ns_a) : Real(0);
+    square[i] = diagonal + Real(muon.ns_b) * gram[i] + Real(muon.ns_c) * square[i];
+  }
+};
+
+/// A column-major matrix: the layout on which gemm is fastest.
+template <class Real>
+struct Operand {
+  Real* data;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+template <class Real>
+void multiply(const Device& device, const char* a_mode, Operand<Real> a, const char* b_mode,
+              Operand<Real> b, Operand<Real> product) {
+  std::visit(
+      [&]<class Space>(const Space& space) {
+        const auto view = [](Operand<Real> matrix) {
+          return Kokkos::View<Real**, Kokkos::LayoutLeft, Space, Kokkos::MemoryUnmanaged>(
+              matrix.data, matrix.rows, matrix.columns);
+        };
+        KokkosBlas::gemm(space, a_mode, b_mode, Real(1), view(a), view(b), Real(0), view(product));
+      },
+      device.execution().impl_instance());
+}
+
+}  // namespace
+
+template <class Real>
+Real* orthogonalise(const Device& device, const MatrixShape& shape, Real* workspace,
+                    const SettingsBytes* settings, std::int64_t steps) {
+  // Read as column-major, a row-major matrix is its transpose, whose result is the transposed one.
+  const std::int64_t rows = shape.is_row_major ? shape.columns : shape.rows;
+  const std::int64_t columns = shape.size() / rows;
+  const std::int64_t side = shape.short_side();
+  Operand<Real> matrix{workspace, rows, columns};
+  Operand<Real> next{matrix.data + shape.size(), rows, columns};
+  const Operand<Real> gram{next.data + shape.size(), side, side};
+  const Operand<Real> polynomial{gram.data + side * side, side, side};
+  const bool is_wide = rows <= columns;
+
+  for (std::int64_t step = 0; step < steps; ++step) {
+    multiply(device, is_wide ? "N" : "T", matrix, is_wide ? "T" : "N", matrix, gram);
+    // Both squares are symmetric, and the form with a transpose is the faster.
+    multiply(device, "N", gram, "T", gram, polynomial);
+    launch_each(device, side * side,
+                PolynomialKernel<Real>{settings, gram.data, polynomial.data, side});
+    if (is_wide) {
+      multiply(device, "N", polynomial, "N", matrix, next);
+    } else {
+      multiply(device, "N", matrix, "T", polynomial, next);
+    }
+    std::swap(matrix, next);
+  }
+  return matrix.data;
+}
+
+template float* orthogonalise(const Device&, const MatrixShape&, float*, const SettingsBytes*,
+                              std::int64_t);
+template double* orthogonalise(const Device&, const MatrixShape&, double*, const SettingsBytes*,
+                               std::int64_t);
+
+}  // namespace fusestep::detail
