@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: Apache-2.0
+
+add_library(fusestep_bench_support STATIC model.cpp results.cpp)
+target_include_directories(fusestep_bench_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fusestep_bench_support PUBLIC FuseStep::fusestep fusestep_warnings)
+# The limit, and the Kokkos Kernels calls, get the flags that the library's kernels have.
+target_compile_options(fusestep_bench_support PUBLIC
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang,IntelLLVM>:${FUSESTEP_KERNEL_FLAGS}>")
+
+add_executable(fusestep-bench limit.cpp main.cpp one_process.cpp)
+target_link_libraries(fusestep-bench PRIVATE fusestep_bench_support CLI11::CLI11)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0) # times nothing, builds slowly
+if(FUSESTEP_ENABLE_MPI)
+  target_sources(fusestep-bench PRIVATE sharded.cpp)
+endif()
+if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
+  target_sources(fusestep-bench PRIVATE composed.cpp)
+  target_link_libraries(fusestep-bench PRIVATE fusestep_kokkos_kernels)
+endif()

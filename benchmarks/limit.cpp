@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "limit.hpp"
+
+#include "device/launch.hpp"
+#include "storage/weights.hpp"
+
+#include <type_traits>
+
+namespace bench {
+namespace {
+
+using namespace fusestep::detail;
+using fusestep::Master;
+
+/// `zero` is 0, which the compiler cannot know: every value seems to depend on all that is read.
+template <Pass pass, class Bits, Master master = Master::none>
+struct BareKernel {
+  static constexpr const char* label = "bench::limit";
+  static constexpr int gpu_strip = 8;
+  static constexpr int moments = pass == Pass::one_moment ? 1 : 2;
+  using Behind = std::conditional_t<master == Master::float32, std::uint32_t, std::uint16_t>;
+
+  const Limit::Arrays* arrays;
+  const Chunk* chunks;
+  std::uint32_t zero;
+  std::uint32_t prefetches;
+
+  template <class Walk, class Arrays, class Body>
+  KOKKOS_FORCEINLINE_FUNCTION void each(int n, const Arrays& streams, int offset,
+                                        const Body& body) const {
+    if (prefetches != 0) {
+      Walk::each(n, streams, offset, body);
+    } else {
+      Walk::each(n, body);
+    }
+  }
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const Chunk chunk = chunks[item];
+    const Limit::Arrays tensor = arrays[chunk.tensor];
+    Bits* gradient = static_cast<Bits*>(tensor.gradient) + chunk.begin;
+    const auto mask = zero;
+    if constexpr (pass == Pass::measure) {
+      Bits seen[Walk::strip] = {};
+      walk.strips(chunk.count, [&](int offset, int n) {
+        const auto values = Walk::read(gradient + offset, n);
+        each<Walk>(n, Streams<1>{{gradient, sizeof(Bits)}}, offset + 1024,
+                   [&](int i) { seen[i] |= values[i]; });
+      });
+      if (mask != 0) Walk::put(gradient, Walk::strip, seen);
+    } else {
+      walk.strips(chunk.count,
+                  [&](int offset, int n) { move<Walk>(tensor, chunk.begin + offset, n, mask); });
+    }
+  }
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void move(const Limit::Arrays& tensor, std::int64_t at, int n,
+                                        std::uint32_t mask) const {
+    Bits narrow[2][Walk::strip];
+    std::uint32_t wide[2][Walk::strip];
+    Behind spare[Walk::strip];
+    constexpr bool reads_gradient = pass != Pass::lamb_update;
+    Streams<(reads_gradient ? 2 : 1) + (master == Master::none ? 0 : 1) + moments> streams{};
+    int taken = 0;
+    const auto take = [&](void* array, bool is_used, auto* scratch) {
+      if (!is_used) return scratch;
+      auto* address = static_cast<decltype(scratch)>(array) + at;
+      streams.arrays[taken++] = {address, sizeof(*address)};
+      return Walk::borrow(address, n, scratch);
+    };
+    const auto give = [&](void* array, auto* values) {
+      Walk::put(static_cast<decltype(values)>(array) + at, n, values);
+    };
+    Bits* gradient = take(tensor.gradient, reads_gradient, narrow[0]);
+    Bits* weight = take(tensor.weight, true, narrow[1]);
+    Behind* behind = take(tensor.behind_weight, master != Master::none, spare);
+    std::uint32_t* first = take(tensor.moments[0], true, wide[0]);
+    std::uint32_t* second = take(tensor.moments[1], moments == 2, wide[1]);
+
+    each<Walk>(n, streams, 0, [&](int i) {
+      std::uint32_t all = first[i];
+      if (reads_gradient) all ^= gradient[i];
+      if (moments == 2) all ^= second[i];
+      if (master != Master::float32) all ^= weight[i];
+      all &= mask;
+      if (pass != Pass::lamb_update) first[i] ^= all;
+      if (pass != Pass::lamb_update && moments == 2) second[i] ^= all;
+      if (master != Master::none) behind[i] ^= static_cast<Behind>(all);
+      if (master == Master::float32) {
+        weight[i] = static_cast<Bits>(all);
+      } else if (pass != Pass::lamb_direction) {
+        weight[i] ^= static_cast<Bits>(all);
+      }
+    });
+
+    if (pass != Pass::lamb_update) give(tensor.moments[0], first);
+    if (pass != Pass::lamb_update && moments == 2) give(tensor.moments[1], second);
+    if (master != Master::none) give(tensor.behind_weight, behind);
+    if (pass != Pass::lamb_direction) give(tensor.weight, weight);
+  }
+};
+
+}  // namespace
+
+Limit::Limit(const Model& model, Master master)
+    : device_(Space{}), is_16_bit_(model.type != DataType::float32), master_(master) {
+  std::int64_t extent = 0;
+  for (const std::int64_t size : model.sizes) extent += round_up(size, 16);
+  for (const std::int64_t bytes : {bytes_behind_weight(master), std::int64_t{4}, std::int64_t{4}}) {
+    state_.push_back(device_.allocate("bench::limit", extent * bytes));
+  }
+  std::vector<Arrays> arrays;
+  std::vector<Chunk> chunks;
+  std::int64_t at = 0;
+  for (std::size_t k = 0; k < model.sizes.size(); ++k) {
+    arrays.push_back({.gradient = model.gradients[k].impl_record().data,
+                      .weight = model.weights[k].impl_record().data,
+                      .behind_weight = state_[0].get() + at * bytes_behind_weight(master),
+                      .moments = {state_[1].get() + at * 4, state_[2].get() + at * 4}});
+    append_chunks(chunks, static_cast<std::int32_t>(k), {.end = model.sizes[k]},
+                  device_.tuning().block);
+    at += round_up(model.sizes[k], 16);
+  }
+  arrays_ = {device_, "bench::arrays", arrays};
+  chunks_ = {device_, "bench::chunks", chunks};
+}
+
+std::vector<std::function<void()>> Limit::variants(const std::vector<Pass>& passes) const {
+  std::vector<std::function<void()>> all;
+  for (const Pass pass : passes) {
+    for (const bool prefetches : {false, true})
+      all.emplace_back([=, this] { run(pass, prefetches); });
+  }
+  return all;
+}
+
+void Limit::run(Pass pass, bool prefetches) const {
+  const auto launch = [&]<class Kernel>(Kernel /*type*/) {
+    launch_walk(device_, static_cast<std::int64_t>(chunks_.size()),
+                Kernel{arrays_.data(), chunks_.data(), 0, prefetches ? 1U : 0U}, chunks_.data());
+  };
+  using Half = std::uint16_t;
+  using Word = std::uint32_t;
+  if (is_16_bit_) {
+    if (pass == Pass::measure) return launch(BareKernel<Pass::measure, Half>{});
+    if (master_ == Master::float32) {
+      return launch(BareKernel<Pass::two_moments, Half, Master::float32>{});
+    }
+    if (master_ == Master::remainder) {
+      return launch(BareKernel<Pass::two_moments, Half, Master::remainder>{});
+    }
+    return launch(BareKernel<Pass::two_moments, Half>{});
+  }
+  switch (pass) {
+    case Pass::measure: return launch(BareKernel<Pass::measure, Word>{});
+    case Pass::one_moment: return launch(BareKernel<Pass::one_moment, Word>{});
+    case Pass::two_moments: return launch(BareKernel<Pass::two_moments, Word>{});
+    case Pass::lamb_direction: return launch(BareKernel<Pass::lamb_direction, Word>{});
+    case Pass::lamb_update: return launch(BareKernel<Pass::lamb_update, Word>{});
+  }
+}
+
+}  // namespace bench

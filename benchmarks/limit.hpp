@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "model.hpp"
+
+#include "device/device.hpp"
+#include "plan/chunks.hpp"
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+namespace bench {
+
+/// What one pass over the weights reads and writes.
+enum class Pass : std::uint8_t {
+  measure,         ///< reads the gradient
+  one_moment,      ///< reads the gradient; reads and writes the weight and a moment
+  two_moments,     ///< the same with two
+  lamb_direction,  ///< reads the gradient and the weight; reads and writes two moments
+  lamb_update      ///< reads two moments; reads and writes the weight
+};
+
+/// The speed of memory: loops that move a step's bytes and compute next to nothing. They run on the
+/// model's own Views, with the library's allocation, instruction set and threads.
+class Limit {
+ public:
+  struct Arrays {
+    void* gradient;
+    void* weight;
+    void* behind_weight;
+    void* moments[2];
+  };
+
+  explicit Limit(const Model& model, fusestep::Master master = fusestep::Master::none);
+
+  /// Each pass twice: without prefetching and with it, as either may be the faster. They leave the
+  /// weights as they are, unless those have fp32 masters.
+  [[nodiscard]] std::vector<std::function<void()>> variants(const std::vector<Pass>& passes) const;
+
+ private:
+  void run(Pass pass, bool prefetches) const;
+
+  fusestep::detail::Device device_;
+  bool is_16_bit_;
+  fusestep::Master master_;
+  std::vector<fusestep::detail::Buffer> state_;
+  fusestep::detail::DeviceArray<Arrays> arrays_;
+  fusestep::detail::DeviceArray<fusestep::detail::Chunk> chunks_;
+};
+
+}  // namespace bench

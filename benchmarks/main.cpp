@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "results.hpp"
+#include "sections.hpp"
+
+#include "device/tuning.hpp"
+
+#include <fusestep/fusestep.hpp>
+
+#include <CLI/CLI.hpp>
+#include <Kokkos_Core.hpp>
+
+#include <algorithm>
+#include <array>
+#include <exception>
+#include <fstream>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace {
+
+struct Section {
+  const char* name;
+  void (*run)(bench::Results&, int rounds);
+};
+
+constexpr std::array sections{
+    Section{"rules", &bench::time_rules}, Section{"small", &bench::time_small_tensors},
+    Section{"precision", &bench::time_precision}, Section{"8-bit", &bench::time_8_bit_state},
+    Section{"cached-lamb", &bench::time_cached_lamb}};
+
+struct Request {
+  std::vector<std::string> only;
+  std::string json;
+  int rounds = 15;
+};
+
+std::string describe_machine(int ranks) {
+  constexpr std::array instruction_sets{"baseline", "AVX2", "AVX-512"};
+  const Kokkos::DefaultExecutionSpace space;
+  return std::string("FuseStep ") + fusestep::version() + ", " + space.name() + ", " +
+         std::to_string(ranks) + " rank(s) of " + std::to_string(space.concurrency()) +
+         " thread(s), host instructions " +
+         instruction_sets.at(static_cast<std::size_t>(fusestep::detail::best_instruction_set()));
+}
+
+void run(const Request& request, int rank, int ranks) {
+  std::ofstream json;
+  if (rank == 0 && !request.json.empty()) {
+    json.open(request.json);
+    if (!json) throw std::runtime_error("cannot write " + request.json);
+  }
+  const Kokkos::ScopeGuard kokkos;
+  bench::Results results(rank == 0 ? &std::cout : nullptr, describe_machine(ranks));
+#if FUSESTEP_HAS_MPI
+  if (ranks > 1) bench::time_sharding(results, request.rounds);
+#endif
+  for (const Section& section : sections) {
+    const bool is_wanted =
+        request.only.empty() || std::ranges::count(request.only, section.name) > 0;
+    if (ranks == 1 && is_wanted) section.run(results, request.rounds);
+  }
+  if (json.is_open()) results.write_json(json);
+}
+
+int parse_and_run(int argc, char** argv, int rank, int ranks) {
+  Request request;
+  std::vector<std::string> names;
+  names.reserve(sections.size());
+  for (const Section& section : sections) names.emplace_back(section.name);
+  CLI::App app("Times FuseStep against the speed of memory. On several ranks, times sharding.");
+  app.add_option("--only", request.only, "Sections to run, on one rank")
+      ->check(CLI::IsMember(names));
+  app.add_option("--rounds", request.rounds, "Timings of each contender")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+  app.add_option("--json", request.json, "Also write the table to this file");
+  CLI11_PARSE(app, argc, argv);
+  run(request, rank, ranks);
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  int rank = 0;
+  int ranks = 1;
+#if FUSESTEP_HAS_MPI
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+#endif
+  try {
+    const int status = parse_and_run(argc, argv, rank, ranks);
+#if FUSESTEP_HAS_MPI
+    MPI_Finalize();
+#endif
+    return status;
+  } catch (const std::exception& error) {
+    std::cerr << "fusestep-bench: " << error.what() << '\n';
+    return 1;
+  }
+}

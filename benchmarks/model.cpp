@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "model.hpp"
+
+#include "device/cpu_walk.hpp"
+#include "device/device.hpp"
+#include "storage/numbers.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <utility>
+
+namespace bench {
+namespace {
+
+using fusestep::detail::Numbers;
+
+template <class T>
+fusestep::AnyView view_of(std::int64_t size) {
+  return Kokkos::View<T*>(Kokkos::view_alloc(Kokkos::WithoutInitializing, "tensor"), size);
+}
+
+fusestep::AnyView random_view(std::int64_t size, DataType type) {
+  fusestep::AnyView view = type == DataType::float32   ? view_of<float>(size)
+                           : type == DataType::float16 ? view_of<fusestep::Float16>(size)
+                                                       : view_of<fusestep::BFloat16>(size);
+  fill_randomly(view.impl_record().data, size, type);
+  return view;
+}
+
+}  // namespace
+
+Sizes gpt2_small() {
+  constexpr std::int64_t width = 768;
+  Sizes sizes{50257 * width, 1024 * width};
+  for (int layer = 0; layer < 12; ++layer) {
+    sizes.insert(sizes.end(),
+                 {width, width, 3 * width * width, 3 * width, width * width, width, width, width,
+                  4 * width * width, 4 * width, 4 * width * width, width});
+  }
+  sizes.insert(sizes.end(), {width, width});
+  return sizes;
+}
+
+Sizes many_small_tensors() {
+  std::mt19937 random(1);
+  Sizes sizes(10'000);
+  for (std::int64_t& size : sizes) size = 1 + static_cast<std::int64_t>(random() % 512);
+  return sizes;
+}
+
+Sizes small_network() {
+  Sizes sizes{4 * 128, 128};
+  for (int layer = 0; layer < 8; ++layer) sizes.insert(sizes.end(), {128 * 128, 128});
+  sizes.insert(sizes.end(), {128 * 4, 4});
+  return sizes;
+}
+
+std::int64_t total(const Sizes& sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0});
+}
+
+void fill_randomly(void* data, std::int64_t size, DataType type) {
+  constexpr std::int64_t period = 1 << 20;
+  static const std::vector<float> values = [] {
+    std::mt19937 random(2);
+    std::normal_distribution<float> normal(0, 0.02F);
+    std::vector<float> drawn(period);
+    for (float& value : drawn) value = normal(random);
+    return drawn;
+  }();
+  std::vector<float> converted(static_cast<std::size_t>(std::min(size, period)));
+  fusestep::detail::store<fusestep::detail::HostWalk>(
+      {converted.data(), type}, 0, static_cast<int>(converted.size()), values.data());
+  const fusestep::detail::Device device{Space{}};
+  for (std::int64_t done = 0; done < size; done += period) {
+    device.upload(Numbers{data, type}.from(done).data, converted.data(),
+                  std::min(period, size - done) * size_of(type));
+  }
+}
+
+Model::Model(Sizes tensor_sizes, DataType number_type)
+    : sizes(std::move(tensor_sizes)), type(number_type) {
+  for (const std::int64_t size : sizes) weights.push_back(random_view(size, type));
+  for (const std::int64_t size : sizes) gradients.push_back(random_view(size, type));
+}
+
+fusestep::Group Model::group(const fusestep::Rule& rule,
+                             const fusestep::GroupOptions& options) const {
+  fusestep::Group all("all", rule, options);
+  for (std::size_t k = 0; k < sizes.size(); ++k) all.add(name_of(k), weights[k], gradients[k]);
+  return all;
+}
+
+}  // namespace bench

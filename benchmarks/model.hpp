@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/fusestep.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+using Space = Kokkos::DefaultExecutionSpace;
+using Sizes = std::vector<std::int64_t>;
+using fusestep::detail::DataType;
+
+/// GPT-2 small: 148 tensors, 124M weights.
+Sizes gpt2_small();
+/// 10,000 tensors of 1 to 512 elements.
+Sizes many_small_tensors();
+/// Ten dense layers with biases: 20 tensors, 133k weights.
+Sizes small_network();
+std::int64_t total(const Sizes& sizes);
+
+/// Fills device memory with small random numbers.
+void fill_randomly(void* data, std::int64_t size, DataType type);
+
+/// Weights and gradients of one type, each in a View of its own, as a training code has them.
+struct Model {
+  Sizes sizes;
+  DataType type;
+  std::vector<fusestep::AnyView> weights;
+  std::vector<fusestep::AnyView> gradients;
+
+  explicit Model(Sizes tensor_sizes, DataType number_type = DataType::float32);
+
+  [[nodiscard]] fusestep::Group group(const fusestep::Rule& rule,
+                                      const fusestep::GroupOptions& options = {}) const;
+  [[nodiscard]] static std::string name_of(std::size_t tensor) { return std::to_string(tensor); }
+};
+
+}  // namespace bench
