@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "device/tuning.hpp"
+#include "plan/chunks.hpp"
+#include "plan/owners.hpp"
+#include "plan/partition.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <random>
+#include <vector>
+
+namespace fusestep::detail {
+namespace {
+
+using Sizes = std::vector<std::int64_t>;
+
+/// Whether the chunks follow one another from 0 to `size`.
+bool cover_once(const std::vector<Chunk>& chunks, std::int64_t size) {
+  std::int64_t next = 0;
+  for (const Chunk& chunk : chunks) {
+    if (chunk.begin != next || chunk.count <= 0) return false;
+    next += chunk.count;
+  }
+  return next == size;
+}
+
+std::vector<Chunk> chunks_of_all_shards(const Partition& partition, std::size_t tensor, int shards,
+                                        std::int64_t block) {
+  std::vector<Chunk> chunks;
+  for (int shard = 0; shard < shards; ++shard) {
+    append_chunks(chunks, 0, partition.owned(tensor, shard), block);
+  }
+  return chunks;
+}
+
+}  // namespace
+
+TEST_CASE("a tensor of 2^31 + 5 elements is covered once") {
+  const std::int64_t size = (std::int64_t{1} << 31) + 5;
+  const std::int64_t block = Tuning{}.block;
+  for (const int shards : {1, 3}) {
+    const Partition partition({7, size}, 8, shards, block);
+    CHECK(cover_once(chunks_of_all_shards(partition, 1, shards, block), size));
+  }
+}
+
+TEST_CASE("shards cover every tensor once, on block edges, whatever the alignment") {
+  std::mt19937 random(7);
+  for (int trial = 0; trial < 300; ++trial) {
+    Sizes sizes(random() % 6);
+    for (std::int64_t& size : sizes) size = random() % 3 == 0 ? 0 : random() % 100;
+    const int shards = 1 + static_cast<int>(random() % 9);
+    const std::int64_t block = 1 + random() % 20;
+    const Partition tight(sizes, 1, shards, block);
+    const Partition padded(sizes, 32, shards, block);
+    CAPTURE(sizes, shards, block);
+
+    bool is_right = true;
+    for (std::size_t tensor = 0; tensor < sizes.size(); ++tensor) {
+      const auto chunks = chunks_of_all_shards(padded, tensor, shards, block);
+      is_right = is_right && cover_once(chunks, sizes[tensor]) && padded.position(tensor) % 32 == 0;
+      for (const Chunk& chunk : chunks) is_right = is_right && chunk.begin % block == 0;
+      for (int shard = 0; shard < shards; ++shard) {
+        is_right = is_right && tight.owned(tensor, shard) == padded.owned(tensor, shard);
+      }
+    }
+    REQUIRE(is_right);
+  }
+}
+
+TEST_CASE("threads share chunks without gap or overlap, and evenly") {
+  std::vector<Chunk> chunks;
+  for (std::int32_t tensor = 0; tensor < 1000; ++tensor)
+    append_chunks(chunks, tensor, {0, 100}, 8192);
+  append_chunks(chunks, 1000, {0, 1'000'000}, 8192);
+  for (const int threads : {1, 2, 3, 7}) {
+    std::int64_t next = 0;
+    for (int thread = 0; thread < threads; ++thread) {
+      const Range share = share_of_chunks(chunks.data(), std::ssize(chunks), thread, threads);
+      REQUIRE(share.begin == next);
+      const std::int64_t before = next == 0 ? 0 : chunks[next - 1].work_end;
+      CHECK(chunks[share.end - 1].work_end - before < chunks.back().work_end / threads + 2 * 8192);
+      next = share.end;
+    }
+    CHECK(next == std::ssize(chunks));
+  }
+}
+
+TEST_CASE("100 billion weights are balanced within 1% over 16,384 ranks, in little memory") {
+  constexpr std::int64_t width = 10240;
+  Sizes sizes{50257 * width};
+  for (int layer = 0; layer < 80; ++layer) {
+    sizes.insert(sizes.end(), {width, 3 * width * width, 3 * width, width * width, width,
+                               4 * width * width, 4 * width, 4 * width * width, width});
+  }
+  const std::int64_t total = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0});
+  REQUIRE(total > 100'000'000'000);
+  constexpr int ranks = 16384;
+  const std::int64_t block = Tuning{}.block;
+  const Partition partition(sizes, 8, ranks, block);
+
+  Sizes shares;
+  for (int rank = 0; rank < ranks; ++rank) shares.push_back(partition.shard(rank).size());
+  const auto [least, most] = std::minmax_element(shares.begin(), shares.end());
+  CHECK(*most - *least < total / ranks / 100);
+
+  std::vector<Chunk> chunks;
+  for (std::size_t tensor = 0; tensor < sizes.size(); ++tensor) {
+    append_chunks(chunks, 0, partition.owned(tensor, ranks / 3), block);
+    append_chunks(chunks, 0, {0, sizes[tensor]}, whole_tensor_blocks * block);
+  }
+  CHECK(chunks.capacity() * sizeof(Chunk) < (std::size_t{128} << 20U));
+}
+
+TEST_CASE("whole tensors go to owners by cost, and stay whole") {
+  const std::vector<int> owners = assign_owners({2, 8, 3, 3, 4, 4}, 3);
+  std::vector<double> loads(3);
+  for (std::size_t job = 0; const double cost : {2, 8, 3, 3, 4, 4}) loads[owners[job++]] += cost;
+  std::sort(loads.begin(), loads.end());
+  CHECK(loads == std::vector<double>{7, 8, 9});  // 4 + 3; 8; 4 + 3 + 2
+
+  const Partition partition({10, 20, 30}, 8, 4, std::vector{0, 2, 2});
+  CHECK(partition.owned(0, 0) == Range{0, 10});
+  CHECK(partition.shard(1).empty());
+  CHECK(partition.owned(1, 2) == Range{0, 20});
+  CHECK(partition.owned(2, 2) == Range{0, 30});
+  CHECK(partition.shard(3).empty());
+}
+
+}  // namespace fusestep::detail
