@@ -2,6 +2,9 @@
 #include "checkpoint/background.hpp"
 
 #include <sys/mman.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include <cstring>
 #include <system_error>
@@ -14,6 +17,21 @@ namespace {
 
 constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
   return (size + unit - 1) / unit * unit;
+}
+
+/// `to` is aligned. memcpy bypasses the cache only for huge arrays; for all others it would read
+/// the target first, and evict what training is about to use.
+void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::size_t done = 0;
+#ifdef __SSE2__
+#pragma GCC unroll 4
+  for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
 }
 
 }  // namespace
@@ -55,7 +73,7 @@ std::string BackgroundWriter::start(checkpoint::Writer writer, std::vector<Slice
     std::byte* next = copy_.get();
     for (Slice& slice : slices) {
       if (slice.is_direct()) {
-        std::memcpy(next, slice.data, bytes_of(slice));
+        copy_past_cache(next, slice.data, bytes_of(slice));
       } else {
         slice.copy(slice.begin, slice.end - slice.begin, next);
       }

@@ -98,11 +98,13 @@ void DiskFile::write(std::int64_t address, std::span<const std::byte> bytes) con
     if (written <= 0) fail("write the file", written < 0 ? errno : ENOSPC);
     done += written;
   }
+  start_sync(address, std::ssize(bytes));
+}
+
+void DiskFile::start_sync([[maybe_unused]] std::int64_t address,
+                          [[maybe_unused]] std::int64_t size) const {
 #ifdef __linux__
-  // The disk can start on a large piece while the next is prepared. A failure shows in `sync`.
-  if (bytes.size() >= std::size_t{1} << 20) {
-    sync_file_range(descriptor_, address, std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
-  }
+  if (size >= 1 << 20) sync_file_range(descriptor_, address, size, SYNC_FILE_RANGE_WRITE);
 #endif
 }
 

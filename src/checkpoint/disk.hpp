@@ -22,6 +22,8 @@ class DiskFile {
   /// Sets the size and, where the file system can, claims the room, so that a full disk shows now.
   void reserve(std::int64_t size) const;
   void write(std::int64_t address, std::span<const std::byte> bytes) const;
+  /// Lets the disk start on a large range while the next is prepared. A failure shows in `sync`.
+  void start_sync(std::int64_t address, std::int64_t size) const;
   /// Returns once what this process wrote is on the disk.
   void sync() const;
 

@@ -66,7 +66,10 @@ class Builder {
     return address;
   }
 
-  void finish() { file_.close("lay out the file"); }
+  void finish() {
+    parent_.close(set_up);
+    file_.close("lay out the file");
+  }
 
  private:
   /// With its terminator, as HDF5 has no empty strings.
@@ -79,7 +82,13 @@ class Builder {
 
   Handle create_dataset(const std::string& path, hid_t type, const Shape& shape) {
     const Handle space = make_space(shape);
-    return {H5Dcreate2(*file_, path.c_str(), type, *space, *link_, *dataset_, H5P_DEFAULT),
+    // Neighbours share a group, which is then looked up once.
+    const std::size_t link = path.rfind('/') + 1;
+    if (std::string_view(path).substr(0, link) != parent_path_) {
+      parent_path_ = path.substr(0, link);
+      parent_ = Handle(H5Gopen2(*file_, parent_path_.c_str(), H5P_DEFAULT), set_up);
+    }
+    return {H5Dcreate2(*parent_, &path[link], type, *space, *link_, *dataset_, H5P_DEFAULT),
             "create the dataset " + path};
   }
 
@@ -109,6 +118,8 @@ class Builder {
   Handle group_{H5Pcreate(H5P_GROUP_CREATE), set_up};
   Handle dataset_{H5Pcreate(H5P_DATASET_CREATE), set_up};
   Handle file_;
+  std::string parent_path_;
+  Handle parent_;
 };
 
 }  // namespace

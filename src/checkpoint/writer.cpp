@@ -46,7 +46,8 @@ Writer::Writer(std::shared_ptr<const Ranks> ranks, const Catalog& catalog,
 
 void Writer::write(const std::vector<Slice>& slices) const {
   replace_file([&](const std::string& partial, const DiskFile& file) {
-    if (ranks_->size() > 1 && suits_mpi_io(partial)) return fill_through_hdf5(slices, partial);
+    if (ranks_->size() > 1 && suits_mpi_io(partial))
+      return fill_through_hdf5(slices, partial, file);
     ranks_->agree([&] {
       if (!needs_mpi_io()) return;
       throw Error(
@@ -73,7 +74,8 @@ void Writer::write_without_hdf5(const std::vector<Slice>& slices) const {
       [&](const std::string& /*partial*/, const DiskFile& file) { fill_directly(slices, file); });
 }
 
-void Writer::fill_through_hdf5(const std::vector<Slice>& slices, const std::string& partial) const {
+void Writer::fill_through_hdf5(const std::vector<Slice>& slices, const std::string& partial,
+                               const DiskFile& plain) const {
   const Silence silence;
   std::optional<SharedFile> file;
   ranks_->agree([&] { file.emplace(partial, H5F_ACC_RDWR, *ranks_); });
@@ -81,6 +83,9 @@ void Writer::fill_through_hdf5(const std::vector<Slice>& slices, const std::stri
     const auto dataset = std::make_shared<Handle>(file->open(path));
     return [&, dataset](const Box& box, const std::byte* elements) {
       file->write(**dataset, array.element, box, elements);
+      for_each_run(array.shape, box, [&](auto first, auto count, auto /*done*/) {
+        plain.start_sync(address_of(array, first), count * size_of(array.element));
+      });
     };
   });
   ranks_->agree([&] { file->close(); });
@@ -89,10 +94,9 @@ void Writer::fill_through_hdf5(const std::vector<Slice>& slices, const std::stri
 void Writer::fill_directly(const std::vector<Slice>& slices, const DiskFile& file) const {
   store_all(slices, [&](const std::string& /*path*/, const ListedArray& array) {
     return [&](const Box& box, const std::byte* elements) {
-      const auto address = static_cast<std::int64_t>(skeleton_.addresses[array.index]);
       const std::int64_t size = size_of(array.element);
       for_each_run(array.shape, box, [&](auto first, auto count, auto done) {
-        file.write(address + first * size,
+        file.write(address_of(array, first),
                    {elements + done * size, static_cast<std::size_t>(count * size)});
       });
     };

@@ -50,8 +50,13 @@ class Writer {
 
   void replace_file(
       const std::function<void(const std::string& partial, const DiskFile& file)>& fill) const;
-  void fill_through_hdf5(const std::vector<Slice>& slices, const std::string& partial) const;
+  void fill_through_hdf5(const std::vector<Slice>& slices, const std::string& partial,
+                         const DiskFile& plain) const;
   void fill_directly(const std::vector<Slice>& slices, const DiskFile& file) const;
+  [[nodiscard]] std::int64_t address_of(const ListedArray& array, std::int64_t element) const {
+    return static_cast<std::int64_t>(skeleton_.addresses[array.index]) +
+           element * size_of(array.element);
+  }
   [[nodiscard]] bool needs_mpi_io() const;
   void store_all(const std::vector<Slice>& slices, const Store& store) const;
 
