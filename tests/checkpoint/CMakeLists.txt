@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: Apache-2.0
+if(NOT FUSESTEP_ENABLE_HDF5)
+  return()
+endif()
+
+# Objects, not an archive: faults.cpp must be linked although only other libraries call it.
+add_library(checkpoint_fixtures OBJECT faults.cpp fixtures.cpp)
+fusestep_use_test_support(checkpoint_fixtures)
+
+add_executable(checkpoint_victim victim.cpp)
+target_include_directories(checkpoint_victim PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(checkpoint_victim PRIVATE FuseStep::fusestep fusestep_warnings)
+
+fusestep_add_test_program(checkpoint_tests
+  SOURCES disk_test.cpp format_test.cpp kill_test.cpp restart_test.cpp
+  LIBRARIES checkpoint_fixtures fusestep_hdf5)
+add_dependencies(checkpoint_tests checkpoint_victim fusestep-inspect)
+target_compile_definitions(checkpoint_tests PRIVATE
+  FUSESTEP_INSPECT="$<TARGET_FILE:fusestep-inspect>"
+  FUSESTEP_VICTIM="$<TARGET_FILE:checkpoint_victim>"
+  FUSESTEP_MPIEXEC="${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG}"
+  FUSESTEP_VERSION_1_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1.h5")
+fusestep_add_test(checkpoint PROGRAM checkpoint_tests)
+
+if(FUSESTEP_ENABLE_MPI)
+  fusestep_add_test_program(checkpoint_sharded_tests MPI
+    SOURCES sharded_test.cpp LIBRARIES checkpoint_fixtures)
+  fusestep_add_test(checkpoint.sharded PROGRAM checkpoint_sharded_tests RANKS 4)
+endif()

@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "checkpoint/fixtures.hpp"
+#include "support/tuned.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+
+#include <algorithm>
+
+namespace fusestep::test {
+namespace {
+
+Problem one_bf16_tensor(Master master, const Values& weights) {
+  Problem problem = one_group(Adam{.lr = 0.1}, {{"w", weights, Type::bf16}});
+  problem.groups[0].options.master = master;
+  return problem;
+}
+
+Names names_of(const std::vector<LoadResult::Tensor>& tensors) {
+  Names names;
+  for (const auto& tensor : tensors) names.push_back(tensor.optimizer + ':' + tensor.name);
+  return names;
+}
+
+template <class From, class To>
+void check_layouts(const std::string& path) {
+  const auto make = [](const auto& weights) {
+    return Optimizer(Kokkos::DefaultExecutionSpace(), {Group("all", Adam{}).add("w", weights, {})});
+  };
+  Optimizer source = make(Cube<From>::filled(0));
+  source.write_state("w", State::first_moment, Cube<From>::filled(0.5));
+  save(source, path, {.views = {{"field", Cube<From>::filled(0.25)}}});
+
+  const auto weights = Cube<To>::filled(-1);
+  const auto field = Cube<To>::filled(-1);
+  const auto moment = Cube<To>::filled(-1);
+  Optimizer target = make(weights);
+  load(target, path, {.views = {{"field", field}}});
+  target.read_state("w", State::first_moment, moment);
+  CHECK(Cube<To>::holds(weights, 0));
+  CHECK(Cube<To>::holds(moment, 0.5));
+  CHECK(Cube<To>::holds(field, 0.25));
+}
+
+}  // namespace
+
+TEST_CASE("a resumed run equals an unbroken one to the bit, for every rule and precision") {
+  // At step 0, inside a window, just after a skip, and with an overflow waiting in the window.
+  const int saved_after = GENERATE(0, 2, 6, 5);
+  constexpr int overflow = 4;
+  CAPTURE(saved_after);
+  Random random(1);
+  Problem problem = every_kind(random, {19}, busy_options());
+  problem.options.accumulation.in_gradient_type = saved_after == 2;
+  const TunedFiles tuned({.direct = saved_after != 2});
+  const Scratch scratch;
+
+  Rig unbroken(problem);
+  train(unbroken, problem, 0, saved_after, 0, overflow);
+  save(unbroken.optimizer, scratch / "run.h5");
+  Rig resumed(disguised(problem), with_threads(2));
+  load(resumed.optimizer, scratch / "run.h5");
+
+  for (Rig* rig : {&unbroken, &resumed}) train(*rig, problem, saved_after, 13, 0, overflow);
+  CHECK(resumed.optimizer.report().steps == 3);
+  CHECK(resumed.optimizer.report().skips == 1);
+  CHECK(same_bits(lasting_state(resumed), lasting_state(unbroken)));
+}
+
+TEST_CASE_METHOD(Saved, "saving changes nothing in the run that goes on") {
+  Rig never_saved(problem);
+  train(never_saved, problem, 0, 12);
+  train(source, problem, 7, 12);
+  CHECK(same_bits(lasting_state(source), lasting_state(never_saved)));
+}
+
+TEST_CASE_METHOD(Saved, "a save waits for `apply`, and a load drops the window that was open") {
+  load(target.optimizer, path);
+  train(target, problem, 20, 26);
+  target.optimizer.measure({.last_in_window = true});
+  CHECK(refused([&] { save(target.optimizer, scratch / "other.h5"); }, {"apply"}));
+  target.optimizer.apply();
+  train(target, problem, 26, 28);
+  load(target.optimizer, path);
+  for (Rig* rig : {&source, &target}) train(*rig, problem, 7, 12);
+  CHECK(same_bits(lasting_state(target), lasting_state(source)));
+}
+
+TEST_CASE_METHOD(Saved, "tensors and groups may be registered in another order") {
+  Problem reversed = disguised(problem);
+  std::ranges::reverse(reversed.groups);
+  for (GroupSpec& group : reversed.groups) std::ranges::reverse(group.tensors);
+  Rig other(reversed);
+  load(other.optimizer, path);
+  CHECK(same_bits(lasting_state(other), lasting_state(source)));
+}
+
+TEST_CASE("masters and moments keep their bits, between masters and remainders too") {
+  const Master from = GENERATE(Master::float32, Master::remainder);
+  const Master to = GENERATE(Master::float32, Master::remainder);
+  const Values fine{1 + 0x1p-20, 1 + 0x1p-8};  // the second is a tie between two bf16 numbers
+  const Scratch scratch;
+  Rig source(one_bf16_tensor(from, {0, 0}));
+  source.write_state("w", State::master, fine);
+  source.write_state("w", State::first_moment, fine);
+  save(source.optimizer, scratch / "run.h5");
+
+  Rig target(one_bf16_tensor(to, {5, 5}));
+  load(target.optimizer, scratch / "run.h5");
+  CHECK(same_bits(target.state("w", State::master), fine));
+  CHECK(same_bits(target.first_moment("w"), fine));
+  CHECK(same_bits(target.weights("w"), {1, to == Master::remainder ? 1 + 0x1p-7 : 1}));
+}
+
+TEST_CASE("element (i, j, k) loads into element (i, j, k), whatever the layouts") {
+  const TunedFiles tuned({.tile = GENERATE(1, 7, 1000), .direct = GENERATE(true, false)});
+  const Scratch scratch;
+  check_layouts<Kokkos::LayoutLeft, Kokkos::LayoutRight>(scratch / "left.h5");
+  check_layouts<Kokkos::LayoutRight, Kokkos::LayoutLeft>(scratch / "right.h5");
+  CHECK(read_file(scratch / "left.h5") == read_file(scratch / "right.h5"));
+}
+
+TEST_CASE_METHOD(Saved, "weights only: masters follow, and the rest stays") {
+  Snapshot expected = lasting_state(target);
+  for (const auto& [name, tensor] : source.tensors) {
+    expected[name + " weights"] = expected[name + " master"] = source.weights(name);
+  }
+  load(target.optimizer, path, {.restore = Restore::weights});
+  CHECK(same_bits(lasting_state(target), expected));
+  CHECK(target.optimizer.rule("adam").as<Adam>().lr == 0.7);
+}
+
+TEST_CASE_METHOD(Saved, "state only: the weights stay, and keep the masters that fit them") {
+  Snapshot expected = lasting_state(source);
+  const bool same_weights = GENERATE(true, false);
+  for (const auto& [name, tensor] : target.tensors) {
+    if (same_weights) {
+      tensor.weight.write(source.weights(name));
+    } else {
+      expected[name + " weights"] = expected[name + " master"] = target.weights(name);
+    }
+  }
+  load(target.optimizer, path, {.restore = Restore::state});
+  CHECK(same_bits(lasting_state(target), expected));
+}
+
+TEST_CASE_METHOD(Saved, "the program's settings can be kept") {
+  load(target.optimizer, path, {.keep_settings = true});
+  CHECK(same_bits(lasting_state(target), lasting_state(source)));
+  CHECK(target.optimizer.rule("adam").as<Adam>().beta1 == 0.3);
+  CHECK(target.optimizer.group_options("adam").upper_bound == 0.125);
+  load(target.optimizer, path);
+  CHECK(target.optimizer.rule("adam").as<Adam>().beta1 == 0.9);
+  CHECK(target.optimizer.group_options("adam").schedule.total_steps == 9);
+}
+
+TEST_CASE_METHOD(Saved, "missing and extra tensors are refused, or accepted and listed") {
+  Problem renamed = disguised(problem);
+  renamed.groups[1].tensors[0].name = "new";
+  Rig other(renamed);
+  const Snapshot before = lasting_state(other);
+  CHECK(refused([&] { load(other.optimizer, path, {.allow_extra = true}); },
+                {"new", "allow_missing"}));
+  CHECK(refused([&] { load(other.optimizer, path, {.allow_missing = true}); },
+                {"lamb.0", "allow_extra"}));
+  CHECK(same_bits(lasting_state(other), before));
+
+  const LoadResult result =
+      load(other.optimizer, path, {.allow_missing = true, .allow_extra = true});
+  CHECK(names_of(result.missing) == Names{"optimizer:new"});
+  CHECK(names_of(result.extra) == Names{"optimizer:lamb.0"});
+  CHECK(same_bits(other.weights("new"), before.at("new weights")));
+  CHECK(other.optimizer.step_count("new") == 0);
+  CHECK(same_bits(other.first_moment("adam.0"), source.first_moment("adam.0")));
+}
+
+TEST_CASE_METHOD(Saved, "a mismatch is named and changes nothing") {
+  const auto check = [&](const std::function<void(Problem&)>& change, const Names& words) {
+    Problem other = disguised(problem);
+    change(other);
+    Rig rig(other);
+    const Snapshot before = lasting_state(rig);
+    CHECK(refused([&] { load(rig.optimizer, path); }, words));
+    CHECK(same_bits(lasting_state(rig), before));
+  };
+  check([](Problem& p) { p.groups[0].tensors[0].shape = {10, 6}; },
+        {"adam.0", "[6, 10]", "[10, 6]"});
+  check([](Problem& p) { p.groups[0].tensors[0].type = Type::fp64; },
+        {"adam.0", "float32", "float64"});
+  check([](Problem& p) { p.groups[1].rule = Adam{}; }, {"lamb.0", "lamb", "adam"});
+  check([](Problem& p) { p.groups[0].rule = Adam{.amsgrad = true}; },
+        {"adam.0", "max_second_moment"});
+  check([](Problem& p) { p.groups[2].name = "other"; }, {"lion.0", "other", "keep_settings"});
+  check([](Problem& p) { p.groups[2].tensors[0].options.weight_decay = false; },
+        {"lion.0", "weight_decay"});
+  CHECK(refused([&] { load({{"critic", target.optimizer}}, path); }, {"critic", "optimizer"}));
+}
+
+TEST_CASE_METHOD(Saved, "exported weights are the fp32 masters, and load into any precision") {
+  export_weights(source.optimizer, scratch / "weights.h5");
+  CHECK(refused([&] { load(target.optimizer, scratch / "weights.h5"); }, {"Restore::weights"}));
+
+  const Type type = GENERATE(Type::fp32, Type::fp64, Type::fp16);
+  Problem other = disguised(problem);
+  for (GroupSpec& group : other.groups) {
+    group.options.master = Master::float32;
+    for (TensorSpec& tensor : group.tensors) tensor.type = type;
+  }
+  Rig rig(other);
+  load(rig.optimizer, scratch / "weights.h5", {.restore = Restore::weights});
+  for (const auto& [name, tensor] : source.tensors) {
+    const Values master = source.state(name, State::master);
+    CHECK(same_bits(rig.state(name, State::master), master));
+    CHECK(same_bits(rig.weights(name), round_to(type, master)));
+  }
+}
+
+TEST_CASE_METHOD(Saved, "one file holds several optimizers, each under its name") {
+  const Problem second = one_group(Lion{}, {{"adam.0", {1, 2}}});
+  Rig critic(second);
+  train(critic, second, 0, 3);
+  save({{"actor", source.optimizer}, {"critic", critic.optimizer}}, path);
+
+  Rig new_critic(disguised(second));
+  load({{"critic", new_critic.optimizer}}, path);
+  load({{"actor", target.optimizer}}, path);
+  CHECK(same_bits(lasting_state(new_critic), lasting_state(critic)));
+  CHECK(same_bits(lasting_state(target), lasting_state(source)));
+  CHECK(refused([&] { save({{"a", source.optimizer}, {"a", critic.optimizer}}, path); },
+                {"\"a\"", "twice"}));
+}
+
+TEST_CASE_METHOD(Saved, "the caller's numbers, strings and Views come back") {
+  const std::map<std::string, Value> values{{"epoch", std::int64_t{1} << 62},
+                                            {"best", -infinity},
+                                            {"empty", ""},
+                                            {"bytes", std::string("a\0b\0", 4)},
+                                            {"long", std::string(100'000, 'x')}};
+  const Kokkos::View<std::int64_t> position("position");
+  const Kokkos::View<std::uint8_t*, Kokkos::HostSpace> generator("generator", 3);
+  Kokkos::deep_copy(position, -5);
+  generator(2) = 200;
+  const std::map<std::string, AnyView> views{{"position", position}, {"generator", generator}};
+  save(source.optimizer, path, {.values = values, .views = views});
+
+  Kokkos::deep_copy(position, 0);
+  generator(2) = 0;
+  CHECK(load(target.optimizer, path, {.views = views}).values == values);
+  std::int64_t loaded = 0;
+  Kokkos::deep_copy(loaded, position);
+  CHECK(loaded == -5);
+  CHECK(generator(2) == 200);
+
+  const auto load_into = [&](const std::string& name, const AnyView& view) {
+    return [&, name, view] { load(target.optimizer, path, {.views = {{name, view}}}); };
+  };
+  CHECK(refused(load_into("absent", position), {"absent"}));
+  CHECK(refused(load_into("generator", position), {"generator", "uint8 [3]", "int64 []"}));
+  CHECK(refused(load_into("position", Kokkos::View<const std::int64_t>(position)),
+                {"position", "const"}));
+  CHECK(
+      refused([&] { save(source.optimizer, path, {.values = {{"position", 1}}, .views = views}); },
+              {"position", "twice"}));
+  const Kokkos::View<float**, Kokkos::LayoutRight> matrix("matrix", 3, 3);
+  const AnyView column = Kokkos::subview(matrix, Kokkos::ALL, 1);
+  CHECK(refused([&] { save(source.optimizer, path, {.views = {{"column", column}}}); },
+                {"column", "contiguous"}));
+}
+
+TEST_CASE("any name round-trips") {
+  const Names names{"a/b",
+                    "a",
+                    "a%2Fb",
+                    ".",
+                    "..",
+                    "%",
+                    "%2E",
+                    "/",
+                    " x ",
+                    "重み ü",
+                    "\n",
+                    "\xFF",
+                    std::string("a\0b", 3),
+                    std::string(900, 'n')};
+  Problem problem;
+  std::map<std::string, Value> values{{"", 0}};
+  for (const std::string& name : names) {
+    problem.groups.push_back({name, Adam{}, {{name, {static_cast<double>(values.size())}}}});
+    values[name] = name;
+  }
+  const Scratch scratch;
+  Rig source(problem);
+  train(source, problem, 0, 2);
+  save({{"a/.", source.optimizer}}, scratch / "é %.h5", {.values = values});
+
+  Rig target(disguised(problem));
+  CHECK(load({{"a/.", target.optimizer}}, scratch / "é %.h5").values == values);
+  CHECK(same_bits(lasting_state(target), lasting_state(source)));
+
+  Rig stranger(one_group(Adam{}, {}));
+  const LoadResult result =
+      load({{"a/.", stranger.optimizer}}, scratch / "é %.h5", {.allow_extra = true});
+  Names extra;
+  for (const auto& tensor : result.extra) extra.push_back(tensor.name);
+  CHECK(std::ranges::is_permutation(extra, names));
+}
+
+}  // namespace fusestep::test
