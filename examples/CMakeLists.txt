@@ -24,7 +24,7 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   target_include_directories(fusestep_example_dataset PUBLIC .)
   target_link_libraries(fusestep_example_dataset PUBLIC fusestep_warnings PRIVATE ZLIB::ZLIB)
 
-  add_executable(fusestep-fashion-mnist
+  add_executable(fusestep-fashion-mnist fashion_mnist/checkpoints.cpp
                  fashion_mnist/main.cpp fashion_mnist/network.cpp fashion_mnist/training.cpp)
   target_link_libraries(fusestep-fashion-mnist PRIVATE
     fusestep_example_common fusestep_example_dataset fusestep_kokkos_kernels CLI11::CLI11)
@@ -37,5 +37,19 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
     target_link_libraries(fusestep-dataset-test PRIVATE
                           fusestep_example_dataset ZLIB::ZLIB Catch2::Catch2WithMain)
     fusestep_add_test(example.dataset PROGRAM fusestep-dataset-test)
+  endif()
+
+  # Its epochs take too long in a build that is not optimised.
+  set(data /usr/share/datasets/fashion-mnist)
+  if(FUSESTEP_BUILD_TESTS AND FUSESTEP_ENABLE_HDF5 AND CMAKE_BUILD_TYPE STREQUAL "Release"
+     AND EXISTS ${data})
+    set(launcher "")
+    if(FUSESTEP_ENABLE_MPI)
+      set(launcher ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 ${MPIEXEC_PREFLAGS})
+    endif()
+    add_test(NAME example.resume COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist/resume_test.sh
+                                         ${data} $<TARGET_FILE:fusestep-fashion-mnist> ${launcher})
+    set_tests_properties(example.resume PROPERTIES PROCESSORS 2 TIMEOUT 300
+                         ENVIRONMENT "OMP_NUM_THREADS=1;OMPI_MCA_mpi_yield_when_idle=1")
   endif()
 endif()

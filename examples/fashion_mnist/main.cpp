@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "common/ranks.hpp"
+#include "fashion_mnist/checkpoints.hpp"
 #include "fashion_mnist/training.hpp"
 
 #include <CLI/CLI.hpp>
@@ -24,6 +25,8 @@ int parse_and_train(const example::Ranks& ranks, int argc, char** argv) {
   app.add_option("--lr", settings.lr, "The peak learning rate; the default suits the rule");
   app.add_option("--seed", settings.seed, "For the first weights and the order of samples");
   app.add_option("--data", settings.data, "The folder of the four IDX files");
+  app.add_option("--checkpoint", settings.checkpoint,
+                 "A folder to resume from, and to save to after each epoch and on SIGUSR1");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -35,4 +38,7 @@ int parse_and_train(const example::Ranks& ranks, int argc, char** argv) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, parse_and_train); }
+int main(int argc, char** argv) {
+  example::listen_for_requests();
+  return example::run(argc, argv, parse_and_train);
+}

@@ -2,6 +2,7 @@
 #include "fashion_mnist/training.hpp"
 
 #include "common/optimizer.hpp"
+#include "fashion_mnist/checkpoints.hpp"
 #include "fashion_mnist/network.hpp"
 #include "fashion_mnist/stored_parameters.hpp"
 
@@ -30,6 +31,7 @@ class Trainer {
   Trainer(const Settings& settings, const Ranks& ranks)
       : settings_(settings),
         ranks_(ranks),
+        checkpoints_(settings.checkpoint, ranks),
         training_set_(read_dataset(settings.data, "train")),
         test_set_(read_dataset(settings.data, "t10k")),
         steps_per_epoch_(count_steps()),
@@ -38,14 +40,11 @@ class Trainer {
         optimizer_(make_optimizer(ranks, group(), options())) {}
 
   void run() {
-    for (int epoch = 1; epoch <= settings_.epochs; ++epoch) {
-      const Kokkos::Timer timer;
-      // Seeded by the epoch alone, so the batches are the same on any number of ranks.
-      training_set_.shuffle(settings_.seed + epoch);
-      const int batch = settings_.batch;
-      for (int i = 0; i < steps_per_epoch_; ++i) step({.begin = i * batch, .end = (i + 1) * batch});
-      const double loss = ranks_.sum(network_.take_score().loss) / (steps_per_epoch_ * batch);
-      if (ranks_.rank == 0) print_progress(epoch, loss, timer.seconds());
+    Position start = checkpoints_.resume(optimizer_);
+    parameters_.load_weights();
+    for (; start.epoch <= settings_.epochs; start = {.epoch = start.epoch + 1}) {
+      train_epoch(start);
+      checkpoints_.save(optimizer_, {.epoch = start.epoch + 1});
     }
     const double accuracy = test();
     if (ranks_.rank == 0) std::printf("test accuracy: %.4f\n", accuracy);
@@ -80,6 +79,23 @@ class Trainer {
                              .accumulation = {.calls = settings_.accumulate}};
     if (scales_loss) chosen.loss_scaling = fusestep::LossScaling{};
     return chosen;
+  }
+
+  void train_epoch(Position start) {
+    const Kokkos::Timer timer;
+    // Seeded by the epoch alone, so the batches are the same on any number of ranks.
+    training_set_.shuffle(settings_.seed + start.epoch);
+    const int batch = settings_.batch;
+    const int first = std::clamp(start.sample / batch, 0, steps_per_epoch_ - 1);
+    for (int i = first; i < steps_per_epoch_; ++i) {
+      if (i > first && checkpoints_.requested()) {
+        checkpoints_.save(optimizer_, {.epoch = start.epoch, .sample = i * batch});
+      }
+      step({.begin = i * batch, .end = (i + 1) * batch});
+    }
+    const double loss =
+        ranks_.sum(network_.take_score().loss) / ((steps_per_epoch_ - first) * batch);
+    if (ranks_.rank == 0) print_progress(start.epoch, loss, timer.seconds());
   }
 
   /// The batch is divided among the ranks and the calls of a window, whose gradients add up to
@@ -118,6 +134,7 @@ class Trainer {
 
   Settings settings_;
   Ranks ranks_;
+  Checkpoints checkpoints_;
   Samples training_set_;
   Samples test_set_;
   int steps_per_epoch_;

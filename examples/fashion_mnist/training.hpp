@@ -12,6 +12,7 @@ struct Settings {
   std::string optimizer = "adamw";
   std::string precision = "fp32";
   std::string data = "/usr/share/datasets/fashion-mnist";
+  std::string checkpoint;
   int epochs = 5;
   int batch = 128;
   int accumulate = 1;
