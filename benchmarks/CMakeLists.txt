@@ -17,3 +17,8 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   target_sources(fusestep-bench PRIVATE composed.cpp)
   target_link_libraries(fusestep-bench PRIVATE fusestep_kokkos_kernels)
 endif()
+
+if(FUSESTEP_ENABLE_HDF5)
+  add_executable(fusestep-bench-checkpoint checkpoint.cpp)
+  target_link_libraries(fusestep-bench-checkpoint PRIVATE fusestep_bench_support)
+endif()
