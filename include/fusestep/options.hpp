@@ -56,7 +56,7 @@ struct StepOptions {
 struct ApplyOptions {
   /// Clip by this norm rather than the measured one. Infinity or NaN counts as an overflow.
   std::optional<double> gradient_norm{};
-  bool veto = false;  ///< skip the step, leaving the loss scale alone
+  bool veto = false;  ///< skip the step; the loss scale moves only if there is an overflow too
 };
 
 }  // namespace fusestep
