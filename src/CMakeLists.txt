@@ -14,6 +14,7 @@ add_library(fusestep
   device/tuning.cpp
   plan/owners.cpp
   plan/partition.cpp
+  storage/avx2.cpp
   step/array_kernels.cpp
   step/catalog.cpp
   step/control_kernels.cpp

@@ -3,56 +3,14 @@
 
 #include "device/streams.hpp"
 #include "device/tuning.hpp"
-
-#include <fusestep/float16.hpp>
+#include "storage/avx2.hpp"
 
 #include <Kokkos_Core.hpp>
 
 #include <cstdint>
-
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(__CUDA_ARCH__) && \
-    !defined(__HIP_DEVICE_COMPILE__)
-#define FUSESTEP_X86 1
-#include <immintrin.h>
-#else
-#define FUSESTEP_X86 0
-#endif
+#include <type_traits>
 
 namespace fusestep::detail {
-
-#if FUSESTEP_X86
-// Compilers do not vectorise fp16 conversions by themselves. Both return how many they did.
-
-__attribute__((target("avx2,f16c"))) inline int widen_by_eights(const std::uint16_t* source, int n,
-                                                                float* values) {
-  int i = 0;
-  for (; i + 8 <= n; i += 8) {
-    const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + i));
-    _mm256_storeu_ps(values + i, _mm256_cvtph_ps(bits));
-  }
-  return i;
-}
-
-__attribute__((target("avx2,f16c"))) inline int narrow_by_eights(std::uint16_t* target, int n,
-                                                                 const float* values) {
-  int i = 0;
-  for (; i + 8 <= n; i += 8) {
-    const __m128i bits = _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT);
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(target + i), bits);
-  }
-  return i;
-}
-
-/// Nor do they find the instruction that searches a vector, which looks for the least.
-__attribute__((target("avx2"))) inline int largest_of_16(const std::int16_t* values,
-                                                         std::int16_t mask) {
-  const auto* halves = reinterpret_cast<const __m128i*>(values);
-  const __m128i masks = _mm_set1_epi16(mask);
-  const __m128i flipped = _mm_min_epu16(_mm_andnot_si128(_mm_loadu_si128(halves), masks),
-                                        _mm_andnot_si128(_mm_loadu_si128(halves + 1), masks));
-  return ~_mm_cvtsi128_si32(_mm_minpos_epu16(flipped)) & mask;
-}
-#endif
 
 /// How one CPU thread goes over a chunk: in strips that stay in the first-level cache, with a
 /// vectorised loop for each stage. So a format and a rule are compiled apart, not once per pair.
@@ -60,23 +18,27 @@ __attribute__((target("avx2"))) inline int largest_of_16(const std::int16_t* val
 template <InstructionSet instruction_set>
 struct CpuWalk {
   static constexpr bool is_one_thread = true;
-  static constexpr int strip = 128;
+  static constexpr bool is_avx2 = instruction_set == InstructionSet::avx2;
+  static constexpr bool has_f16c = instruction_set != InstructionSet::baseline;
+  static constexpr int strip = 256;
   static constexpr int ahead = 384;  // elements between a prefetch and their use
   static constexpr int row_length = 16;   // floats in a cache line
 
   /// Sums squares in double. Element i always goes to lane i % 16, whatever the vector width.
   class Squares {
    public:
+    /// `stream` is given where the sum is all the work on the strip at `offset`.
     template <class Real>
-    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n) {
-      add_rows(values, n, [](int /*row*/) {});
-    }
-
-    /// Where the sum is all the work on the strip at `offset`.
-    template <class Real>
-    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, const Streams<1>& stream,
-                                         int offset) {
-      add_rows(values, n, [&](int row) { stream.prefetch(offset + row + 4 * ahead); });
+    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream stream = {}, int offset = 0) {
+      const void* next = stream.start == nullptr ? nullptr : beyond(stream.start, (offset + 4 * ahead) * stream.element_bytes);
+#if FUSESTEP_X86
+      if constexpr (is_avx2 && std::is_same_v<Real, float>) {
+        return avx2::add_squares(lanes_, n, values, next, stream.element_bytes);
+      }
+#endif
+      add_rows(values, n, [&](int row) {
+        if (next != nullptr) prefetch(next, row * stream.element_bytes);
+      });
     }
 
     KOKKOS_FORCEINLINE_FUNCTION double total() {
@@ -152,23 +114,10 @@ struct CpuWalk {
                                                const Body& body) {
     int row = 0;
     for (; row + row_length <= n; row += row_length) {
-      streams.prefetch(offset + row + ahead);
+      streams.prefetch_at(offset + row + ahead);
       each(row_length, [&](int i) { body(row + i); });
     }
     each(n - row, [&](int i) { body(row + i); });
-  }
-
-  /// The largest of `count` values, each masked so that it is not negative.
-  template <int count>
-  KOKKOS_FORCEINLINE_FUNCTION static int largest(const std::int16_t* values, std::int16_t mask) {
-#if FUSESTEP_X86
-    if constexpr (instruction_set != InstructionSet::baseline && count == 16) {
-      return largest_of_16(values, mask);
-    }
-#endif
-    int most = 0;
-    for (int i = 0; i < count; ++i) most = Kokkos::max(most, values[i] & mask);
-    return most;
   }
 
   /// Something to index for the strip's elements.
@@ -191,32 +140,6 @@ struct CpuWalk {
   template <class T>
   KOKKOS_FORCEINLINE_FUNCTION static void put(T* target, int n, const T* values) {
     if (target != values) write(target, n, [&](int i) { return values[i]; });
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION static void read_float16(const std::uint16_t* source, int n,
-                                                       float* values) {
-#if FUSESTEP_X86
-    if constexpr (instruction_set != InstructionSet::baseline) {
-      for (int i = widen_by_eights(source, n, values); i < n; ++i) {
-        values[i] = widen_float16(source[i]);
-      }
-      return;
-    }
-#endif
-    each(n, [&](int i) { values[i] = widen_float16(source[i]); });
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION static void write_float16(std::uint16_t* target, int n,
-                                                        const float* values) {
-#if FUSESTEP_X86
-    if constexpr (instruction_set != InstructionSet::baseline) {
-      for (int i = narrow_by_eights(target, n, values); i < n; ++i) {
-        target[i] = round_to_float16(values[i]);
-      }
-      return;
-    }
-#endif
-    each(n, [&](int i) { target[i] = round_to_float16(values[i]); });
   }
 };
 

@@ -3,8 +3,6 @@
 
 #include "device/streams.hpp"
 
-#include <fusestep/float16.hpp>
-
 #include <Kokkos_Core.hpp>
 
 #include <cstddef>
@@ -45,13 +43,15 @@ template <class Team, int strip_length>
 class GpuWalk {
  public:
   static constexpr bool is_one_thread = false;
+  static constexpr bool is_avx2 = false;
+  static constexpr bool has_f16c = false;
   static constexpr int strip = strip_length;
 
   class Squares {
    public:
     template <class Real>
     KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n,
-                                         const Streams<1>& /*stream*/ = {}, int /*offset*/ = 0) {
+                                         Stream /*stream*/ = {}, int /*offset*/ = 0) {
       each(n, [&](int i) {
         const double value = i < n ? values[i] : Real(0);
         sum_ += value * value;
@@ -122,14 +122,6 @@ class GpuWalk {
     each(n, body);
   }
 
-  template <int count>
-  KOKKOS_FORCEINLINE_FUNCTION static int largest(const std::int16_t* values, std::int16_t mask) {
-    static_assert(count == strip);
-    int most = 0;
-    each(count, [&](int i) { most = Kokkos::max(most, values[i] & mask); });
-    return most;
-  }
-
   template <class T>
   struct alignas(sizeof(T) * strip < 16 ? sizeof(T) * strip : 16) Pack {
     T values[strip];
@@ -167,35 +159,6 @@ class GpuWalk {
   template <class T>
   KOKKOS_FORCEINLINE_FUNCTION static void put(T* target, int n, const T* values) {
     write(target, n, [&](int i) { return values[i]; });
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION static void read_float16(const std::uint16_t* source, int n,
-                                                       float* values) {
-    const auto bits = read(source, n);
-    each(n, [&](int i) {
-#if defined(__CUDA_ARCH__)
-      asm("cvt.f32.f16 %0, %1;" : "=f"(values[i]) : "h"(bits[i]));
-#elif defined(__HIP_DEVICE_COMPILE__)
-      values[i] = static_cast<float>(__builtin_bit_cast(_Float16, bits[i]));
-#else
-      values[i] = widen_float16(bits[i]);
-#endif
-    });
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION static void write_float16(std::uint16_t* target, int n,
-                                                        const float* values) {
-    write(target, n, [&](int i) {
-#if defined(__CUDA_ARCH__)
-      std::uint16_t bits = 0;
-      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(values[i]));
-      return bits;
-#elif defined(__HIP_DEVICE_COMPILE__)
-      return __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(values[i]));
-#else
-      return round_to_float16(values[i]);
-#endif
-    });
   }
 
  private:

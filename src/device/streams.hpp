@@ -7,6 +7,17 @@
 
 namespace fusestep::detail {
 
+/// An address that may lie past the end of the array at `start`.
+KOKKOS_FORCEINLINE_FUNCTION const void* beyond(const void* start, std::int64_t bytes) {
+  return reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(start) + static_cast<std::uintptr_t>(bytes));
+}
+
+KOKKOS_FORCEINLINE_FUNCTION void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] std::int64_t bytes) {
+#if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
+  __builtin_prefetch(beyond(start, bytes));
+#endif
+}
+
 /// An array that a kernel reads in order.
 struct Stream {
   const void* start;
@@ -19,15 +30,8 @@ template <int count>
 struct Streams {
   Stream arrays[count];
 
-  KOKKOS_FORCEINLINE_FUNCTION void prefetch([[maybe_unused]] std::int64_t index) const {
-#if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
-    for (const Stream& array : arrays) {
-      // As an integer, since the address may lie past the array's end.
-      const auto address = reinterpret_cast<std::uintptr_t>(array.start) +
-                           static_cast<std::uintptr_t>(index * array.element_bytes);
-      __builtin_prefetch(reinterpret_cast<const void*>(address));
-    }
-#endif
+  KOKKOS_FORCEINLINE_FUNCTION void prefetch_at(std::int64_t index) const {
+    for (const Stream& array : arrays) prefetch(array.start, index * array.element_bytes);
   }
 };
 

@@ -74,7 +74,7 @@ struct Measure {
                                 [&](int offset, int n, typename Walk::Squares* squares) {
                                   alignas(64) Real scratch[Walk::strip];
                                   squares->add(load<Walk>(gradient, offset, n, scratch), n,
-                                               {gradient.stream()}, offset);
+                                               gradient.stream(), offset);
                                 });
   }
 };

@@ -50,6 +50,7 @@ struct ChunkUpdate {
   std::int64_t state_begin;  ///< in this rank's moments
   std::int64_t code_groups;
   Real coarse_factor, fine_factor, lower_bound, upper_bound;
+  bool is_bounded;
 
   KOKKOS_FORCEINLINE_FUNCTION ChunkUpdate(const Tables& tables, const Chunk& chunk)
       : weights(tables.weights(chunk)), begin(chunk.begin) {
@@ -74,6 +75,7 @@ struct ChunkUpdate {
     fine_factor = Real(control.call.fine_factor);
     lower_bound = Real(group.options.lower_bound);
     upper_bound = Real(group.options.upper_bound);
+    is_bounded = Kokkos::isfinite(group.options.lower_bound) || Kokkos::isfinite(group.options.upper_bound);
   }
 
   /// A batch with 8-bit moments is launched with strips of whole groups.
@@ -102,15 +104,18 @@ struct ChunkUpdate {
     return all;
   }
 
-  /// Unscaled and clipped.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real true_gradient(Real stored) const {
-    return stored * coarse_factor * fine_factor;
+  /// `true_gradient` finishes these.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(int offset, int n, Real* scratch) const {
+    const Real* stored = load_or_zero<Walk>(gradient, offset, n, scratch);
+    if (coarse_factor == 1) return stored;
+    Walk::each(n, [&](int i) { scratch[i] = stored[i] * coarse_factor; });
+    return scratch;
   }
 
-  /// NaN passes through.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real bounded(Real weight) const {
-    const Real raised = weight < lower_bound ? lower_bound : weight;
-    return raised > upper_bound ? upper_bound : raised;
+  /// Unscaled and clipped.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real true_gradient(Real loaded) const {
+    return loaded * fine_factor;
   }
 
   template <class Walk>
@@ -146,8 +151,15 @@ struct ChunkUpdate {
     }
   }
 
+  /// Clamps them first. NaN passes through.
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void store_weights(int offset, int n, const Real* values) const {
+  KOKKOS_FORCEINLINE_FUNCTION void store_weights(int offset, int n, Real* values) const {
+    if (is_bounded) {
+      Walk::each(n, [&](int i) {
+        const Real raised = values[i] < lower_bound ? lower_bound : values[i];
+        values[i] = raised > upper_bound ? upper_bound : raised;
+      });
+    }
     weights.store_update<Walk>(offset, n, values, noise, begin);
   }
 };

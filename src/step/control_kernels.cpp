@@ -126,6 +126,17 @@ struct DecideKernel {
   }
 };
 
+struct OpenAndDecideKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::open_and_decide";
+  OpenKernel open;
+  DecideKernel decide;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t only) const {
+    open(only);
+    decide(only);
+  }
+};
+
 struct SumNormsKernel {
   static constexpr const char* label = "FuseStep::Optimizer::sum_norms";
   static constexpr int gpu_strip = 1;
@@ -201,6 +212,10 @@ void launch_total(const Device& device, const Tables& tables, std::int64_t chunk
 
 void launch_decide(const Device& device, Control* control, const DecisionArguments& arguments) {
   launch_each(device, 1, DecideKernel{control, arguments});
+}
+
+void launch_open_and_decide(const Device& device, Control* control, const CallArguments& arguments) {
+  launch_each(device, 1, OpenAndDecideKernel{{control, arguments}, {control, {}}});
 }
 
 void launch_sum_norms(const Device& device, const Tables& tables, Range members, Tally* shares) {

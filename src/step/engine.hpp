@@ -123,9 +123,11 @@ class Engine {
   void check_pieces_cover(const Catalog& catalog) const;
   void upload_bindings(Range changed) const;
 
-  void check_step(const StepOptions& options) const;
+  /// Checks the options, and moves to their execution space instance.
+  void accept_step(const StepOptions& options);
   void start_call(const StepOptions& options, bool takes_gradients, bool measures);
   void finish_call(const ApplyOptions& options);
+  void update();
 
   [[nodiscard]] bool is_collective_call(const StepOptions& options, bool takes_gradients) const;
   [[nodiscard]] std::string describe_step(const StepOptions& options, bool takes_gradients) const;

@@ -45,6 +45,8 @@ void launch_total(const Device& device, const Tables& tables, std::int64_t chunk
                   bool own_gradients);
 /// Skips or clips; moves the counts and the loss scale.
 void launch_decide(const Device& device, Control* control, const DecisionArguments& arguments);
+/// Both in one launch, for a call with no stage between them.
+void launch_open_and_decide(const Device& device, Control* control, const CallArguments& arguments);
 /// Adds up each tensor's block sums: into `shares`, one per member, or if null into its ratio.
 void launch_sum_norms(const Device& device, const Tables& tables, Range members, Tally* shares);
 void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,

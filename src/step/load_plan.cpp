@@ -42,7 +42,7 @@ void fit_masters(const StateAccess& access, Master held_as, Range range, float* 
   const bool is_fp16 = access.type_of(Array::weight) == DataType::float16;
   for (std::size_t i = 0; i < weights.size(); ++i) {
     const std::uint16_t rounded = is_fp16                        ? round_to_float16(masters[i])
-                                  : held_as == Master::remainder ? upper_half(masters[i], 0x8000U)
+                                  : held_as == Master::remainder ? rounded_half(masters[i])
                                                                  : round_to_bfloat16(masters[i]);
     if (rounded == weights[i]) continue;
     masters[i] = is_fp16 ? widen_float16(weights[i]) : widen_bfloat16(weights[i]);

@@ -28,7 +28,7 @@ struct MatrixDirectionKernel : BatchKernel<Real> {
       MomentStrips<Walk, Real, Rule::moment_count> strips;
       alignas(64) Real scratch[2][Walk::strip];
       work.load_moments(offset, n, strips);
-      const Real* gradients = load_or_zero<Walk>(work.gradient, offset, n, scratch[0]);
+      const Real* gradients = work.template load_gradients<Walk>(offset, n, scratch[0]);
       Real* directions = scratch[1];
       Walk::each(n, [&](int i) {
         Real moments[Rule::moment_count];
@@ -99,7 +99,7 @@ struct MatrixUpdateKernel : BatchKernel<Real> {
       Real* weights = work.weights.template load<Walk>(offset, n, scratch);
       const auto directions = Walk::read(matrix + chunk.begin + offset, n);
       Walk::each(n, [&](int i) {
-        weights[i] = work.bounded(weights[i] - (rate * directions[i] + decay * weights[i]));
+        weights[i] -= rate * directions[i] + decay * weights[i];
       });
       work.template store_weights<Walk>(offset, n, weights);
     });

@@ -97,8 +97,7 @@ void step_once(const std::string& context, const Execution& execution, std::int6
   enter_tensors(device, context, lists, contents);
   contents.progress.assign(contents.tensors.size(), Progress{.steps = step - 1});
   const TableSet tables(device, std::move(contents));
-  launch_open(device, tables.control.data(), {.overflow = DeviceScalar::of(noop_flag)});
-  launch_decide(device, tables.control.data(), {});
+  launch_open_and_decide(device, tables.control.data(), {.overflow = DeviceScalar::of(noop_flag)});
   tables.prepare(device);
   tables.update(device, {});
   device.wait("FuseStep::multi_tensor::free_tables");

@@ -10,8 +10,19 @@
 #include <cmath>
 
 namespace fusestep::detail {
+namespace {
 
-void Engine::check_step(const StepOptions& options) const {
+CallArguments arguments_of(const StepOptions& options, bool takes_gradients) {
+  return {.loss_scale = DeviceScalar::of(options.loss_scale),
+          .overflow = DeviceScalar::of(options.overflow),
+          .gradient_multiplier = options.gradient_multiplier,
+          .takes_gradients = takes_gradients ? 1 : 0,
+          .last_in_window = options.last_in_window || !takes_gradients ? 1 : 0};
+}
+
+}  // namespace
+
+void Engine::accept_step(const StepOptions& options) {
   check_between_steps("step");
   check_undamaged("step");
   check_number("", "gradient_multiplier", options.gradient_multiplier, limits::finite);
@@ -25,15 +36,12 @@ void Engine::check_step(const StepOptions& options) const {
     throw Error(std::string("execution is an instance of ") + Device(*options.execution).name() +
                 ", expected one of " + device_.name());
   }
+  device_.use(options.execution ? *options.execution : home_);
 }
 
 void Engine::start_call(const StepOptions& options, bool takes_gradients, bool measures) {
   const bool collective = exchange_ && is_collective_call(options, takes_gradients);
-  const auto check = [&] {
-    check_step(options);
-    device_.use(options.execution ? *options.execution : home_);
-  };
-  measures = measures || settings_.measures || options.loss_scale.impl_record().given;
+  const auto check = [&] { accept_step(options); };
   if (collective) {
     agree("step", check, [&] {
       return describe_step(options, takes_gradients) + (measures ? "it measures\n" : "");
@@ -43,12 +51,7 @@ void Engine::start_call(const StepOptions& options, bool takes_gradients, bool m
   }
   call_is_collective_ = collective;
 
-  launch_open(device_, tables_.control.data(),
-              {.loss_scale = DeviceScalar::of(options.loss_scale),
-               .overflow = DeviceScalar::of(options.overflow),
-               .gradient_multiplier = options.gradient_multiplier,
-               .takes_gradients = takes_gradients ? 1 : 0,
-               .last_in_window = options.last_in_window || !takes_gradients ? 1 : 0});
+  launch_open(device_, tables_.control.data(), arguments_of(options, takes_gradients));
   if (has_windows_) launch_accumulate(device_, tables_.whole(), tables_.whole_chunks());
   if (collective) {
     exchange_and_measure(measures);
@@ -64,6 +67,10 @@ void Engine::finish_call(const ApplyOptions& options) {
                  .replaces_norm = options.gradient_norm.has_value(),
                  .veto = options.veto,
                  .clips = !role_.clips_before_reduction});
+  update();
+}
+
+void Engine::update() {
   tables_.prepare(device_);
   if (!exchange_) {
     tables_.update(device_, {.groups = catalog_.groups(), .skips_idle_matrices = has_windows_});
@@ -77,8 +84,15 @@ void Engine::finish_call(const ApplyOptions& options) {
 }
 
 void Engine::step(const StepOptions& options, bool takes_gradients) {
-  start_call(options, takes_gradients, false);
-  finish_call({});
+  const bool measures = settings_.measures || options.loss_scale.impl_record().given;
+  if (measures || has_windows_ || exchange_) {
+    start_call(options, takes_gradients, measures);
+    finish_call({});
+  } else {
+    accept_step(options);
+    launch_open_and_decide(device_, tables_.control.data(), arguments_of(options, takes_gradients));
+    update();
+  }
 }
 
 void Engine::measure(const StepOptions& options) {

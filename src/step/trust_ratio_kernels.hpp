@@ -24,7 +24,7 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& 
     alignas(64) Real scratch[3][Walk::strip];
     work.load_moments(offset, n, strips);
     const Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
-    const Real* gradients = load_or_zero<Walk>(work.gradient, offset, n, scratch[1]);
+    const Real* gradients = work.template load_gradients<Walk>(offset, n, scratch[1]);
     Real* directions = scratch[2];
     Walk::each(n, streams, offset, [&](int i) {
       Real moments[Rule::moment_count];
@@ -69,7 +69,7 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const Walk& walk, const Tables
     Walk::each(n, streams, offset, [&](int i) {
       Real moments[Rule::moment_count];
       strips.get(i, moments);
-      weights[i] = work.bounded(weights[i] - rate * step.direction(weights[i], moments));
+      weights[i] -= rate * step.direction(weights[i], moments);
     });
     work.template store_weights<Walk>(offset, n, weights);
   });

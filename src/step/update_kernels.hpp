@@ -89,13 +89,12 @@ struct UpdateKernel : BatchKernel<Real> {
       alignas(64) Real scratch[2][Walk::strip];
       work.load_moments(offset, n, strips);
       Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
-      const Real* gradients = load_or_zero<Walk>(work.gradient, offset, n, scratch[1]);
+      const Real* gradients = work.template load_gradients<Walk>(offset, n, scratch[1]);
       Walk::each(n, streams, offset, [&](int i) {
         Real moments[Rule::moment_count];
         strips.get(i, moments);
-        const Real weight = step.update(work.true_gradient(gradients[i]), weights[i], moments);
+        weights[i] = step.update(work.true_gradient(gradients[i]), weights[i], moments);
         strips.set(i, moments);
-        weights[i] = work.bounded(weight);
       });
       work.store_moments(offset, n, strips);
       work.template store_weights<Walk>(offset, n, weights);

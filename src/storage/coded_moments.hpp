@@ -49,23 +49,22 @@ struct CodedMoment {
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void decode(int index, int n, float* values) const {
-    alignas(64) std::int16_t base[Walk::strip];
-    for_each_group<Walk>(n, [&](int group) {
-      spread(base, group, static_cast<std::int16_t>(bases[index / code_group + group] << 7U));
-    });
-    const auto code = Walk::read(codes + index, n);
-    const auto fill = [&](const auto& half) {
-      Walk::each(n, [&](int i) { values[i] = widen_bfloat16(half(code[i], base[i])); });
-    };
+    alignas(64) std::uint16_t halves[Walk::strip];
+    spread<Walk>(bases + index / code_group, n, halves);
+    const auto code = Walk::read(codes + index, whole_groups(n));
     if (is_signed) {
-      fill([](std::uint16_t bits, std::uint16_t start) {
-        const auto size = static_cast<std::uint16_t>((bits & 0x7FU) << 4U);
-        return static_cast<std::uint16_t>(size == 0 ? 0 : (size + start) | ((bits & 0x80U) << 8U));
+      Walk::each(whole_groups(n), [&](int i) {
+        const auto size = static_cast<std::uint16_t>((code[i] & 0x7FU) << 4U);
+        const auto sign = static_cast<std::uint16_t>((code[i] & 0x80U) << 8U);
+        halves[i] = size == 0 ? size : static_cast<std::uint16_t>((halves[i] + size) | sign);
       });
     } else {
-      fill([](std::uint16_t bits, std::uint16_t start) {
-        return static_cast<std::uint16_t>((bits << 4U) + start);
-      });
+      Walk::each(whole_groups(n), [&](int i) { halves[i] += static_cast<std::uint16_t>(code[i] << 4U); });
+    }
+    if constexpr (Walk::is_one_thread) {
+      load_bfloat16<Walk>(halves, n, values);
+    } else {
+      Walk::each(n, [&](int i) { values[i] = widen_bfloat16(halves[i]); });
     }
   }
 
@@ -73,31 +72,32 @@ struct CodedMoment {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void encode(int index, int n, const float* values,
                                           std::uint32_t noise) const {
-    alignas(64) std::int16_t rounded[Walk::strip];  // sign, exponent, mantissa, and four spare bits
-    alignas(64) std::int16_t base[Walk::strip];
-    Walk::each(n, [&](int i) {
-      const std::uint32_t nudge = (noise + static_cast<std::uint32_t>(i) * noise_stride) >> 12U;
-      rounded[i] = static_cast<std::int16_t>(i < n ? upper_half(values[i], nudge) : 0);
-    });
+    alignas(64) std::uint32_t nudges[Walk::strip];
+    alignas(64) std::uint16_t halves[Walk::strip];  // sign, exponent, mantissa, and four spare bits
+    Walk::each(n, [&](int i) { nudges[i] = noise_at(noise, i) >> 12U; });
     if constexpr (Walk::is_one_thread) {
-      for (int i = n; i % code_group != 0; ++i) rounded[i] = 0;
+      store_upper_halves<Walk>(halves, n, values, nudges);
+      for (int i = n; i < whole_groups(n); ++i) halves[i] = 0;
+    } else {
+      Walk::each(n, [&](int i) { halves[i] = i < n ? upper_half(values[i], nudges[i]) : 0; });
     }
 
+    std::uint8_t starts[Walk::strip / code_group];
+    largest_exponents<Walk>(halves, groups_in<Walk>(n), starts);
     const int span = is_signed ? 15 : 31;
-    for_each_group<Walk>(n, [&](int group) {
-      const int exponent =
-          Walk::template largest<code_group>(rounded + group * code_group, 0x7F80) >> 7;
-      const int start = exponent > span ? exponent - span : 0;
-      bases[index / code_group + group] = static_cast<std::uint8_t>(start);
-      spread(base, group, static_cast<std::int16_t>(start << 7));
-    });
+    for (int group = 0; group < groups_in<Walk>(n); ++group) {
+      starts[group] = static_cast<std::uint8_t>(starts[group] > span ? starts[group] - span : 0);
+      bases[index / code_group + group] = starts[group];
+    }
 
-    const std::uint16_t sign_mask = is_signed ? 0x80 : 0;
-    Walk::write(codes + index, n, [&](int i) {
-      const auto above = static_cast<std::int16_t>((rounded[i] & 0x7FFF) - base[i]);
-      const auto size = static_cast<std::uint16_t>(above < 0 ? 0 : above);
-      const auto sign = static_cast<std::uint16_t>(static_cast<std::uint16_t>(rounded[i]) >> 8U);
-      return static_cast<std::uint8_t>((size >> 4U) | (sign & sign_mask));
+    alignas(64) std::uint16_t base[Walk::strip];
+    spread<Walk>(starts, n, base);
+    const std::uint16_t sign_mask = is_signed ? 0x8000 : 0;
+    Walk::write(codes + index, whole_groups(n), [&](int i) {
+      const auto size = static_cast<std::uint16_t>(halves[i] & 0x7FFFU);
+      const auto above = static_cast<std::uint16_t>(size > base[i] ? size - base[i] : 0);
+      const auto upper_byte = static_cast<std::uint16_t>((above << 4U) | (halves[i] & sign_mask));
+      return static_cast<std::uint8_t>(upper_byte >> 8U);
     });
   }
 
@@ -105,15 +105,33 @@ struct CodedMoment {
   /// 2^32 over the golden ratio: its multiples spread evenly, at one addition an element.
   static constexpr std::uint32_t noise_stride = 0x9E3779B1U;
 
-  template <class Walk, class Body>
-  KOKKOS_FORCEINLINE_FUNCTION static void for_each_group(int n, const Body& body) {
-    static_assert(Walk::strip % code_group == 0);
-    const int groups = Walk::strip == code_group ? 1 : static_cast<int>(groups_of(n));
-    for (int group = 0; group < groups; ++group) body(group);
+  KOKKOS_FORCEINLINE_FUNCTION static int whole_groups(int n) {
+    return (n + code_group - 1) & -code_group;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION static void spread(std::int16_t* all, int group, std::int16_t value) {
-    for (int i = 0; i < code_group; ++i) all[group * code_group + i] = value;
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION static int groups_in(int n) {
+    static_assert(Walk::strip % code_group == 0);
+    return Walk::strip == code_group ? 1 : whole_groups(n) / code_group;
+  }
+
+  /// Gives each element its group's exponent, in its place in a bf16.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION static void spread(const std::uint8_t* exponents, int n, std::uint16_t* halves) {
+    for (int group = 0; group < groups_in<Walk>(n); ++group) {
+      const auto half = static_cast<std::uint16_t>(exponents[group] << 7U);
+      Walk::each(code_group, [&](int i) { halves[group * code_group + i] = half; });
+    }
+  }
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION static void largest_exponents(const std::uint16_t* halves, int groups, std::uint8_t* exponents) {
+    FUSESTEP_PREFER_AVX2(has_f16c, largest_exponents(halves, groups, exponents));
+    for (int group = 0; group < groups; ++group) {
+      int most = 0;
+      for (int i = 0; i < code_group; ++i) most = Kokkos::max(most, halves[group * code_group + i] & 0x7F80);
+      exponents[group] = static_cast<std::uint8_t>(most >> 7);
+    }
   }
 };
 

@@ -37,15 +37,14 @@ struct Noise {
   std::uint64_t key;
   Placement placement;
 
-  /// Fills `bits` for the `n` elements from `index` on. Their upper bits are the best.
+  /// Gives 16 bits to each of the `n` elements from `index` on.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void draw(std::int64_t index, int n, std::uint32_t* bits) const {
     const auto offset = static_cast<std::uint32_t>(key);
     const auto mask = static_cast<std::uint32_t>(key >> 32U);
     const auto mix = [=](std::uint32_t place) {
-      std::uint32_t x = (place + offset) * 0x9E3779B1U;
-      x = (x ^ (x >> 15U) ^ mask) * 0x85EBCA6BU;
-      return (x ^ (x >> 13U)) * 0xC2B2AE35U;
+      const std::uint32_t x = (place + offset) * 0x9E3779B1U;
+      return ((x ^ (x >> 15U) ^ mask) * 0x85EBCA6BU) >> 16U;
     };
     if (placement.gap == 0) {
       const auto first = static_cast<std::uint32_t>(placement.start + index);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/streams.hpp"
+#include "storage/halves.hpp"
 
 #include <fusestep/any_view.hpp>
 
@@ -61,12 +62,11 @@ template <class Walk, class Real>
 KOKKOS_FORCEINLINE_FUNCTION Real* load(Numbers array, std::int64_t index, int n, Real* scratch) {
   if constexpr (std::is_same_v<Real, float>) {
     if (array.type == DataType::bfloat16) {
-      const auto bits = Walk::read(array.at<std::uint16_t>(index), n);
-      Walk::each(n, [&](int i) { scratch[i] = widen_bfloat16(bits[i]); });
+      load_bfloat16<Walk>(array.at<std::uint16_t>(index), n, scratch);
       return scratch;
     }
     if (array.type == DataType::float16) {
-      Walk::read_float16(array.at<std::uint16_t>(index), n, scratch);
+      load_float16<Walk>(array.at<std::uint16_t>(index), n, scratch);
       return scratch;
     }
   }
@@ -88,12 +88,11 @@ KOKKOS_FORCEINLINE_FUNCTION void store(Numbers array, std::int64_t index, int n,
                                        const Real* values) {
   if constexpr (std::is_same_v<Real, float>) {
     if (array.type == DataType::bfloat16) {
-      Walk::write(array.at<std::uint16_t>(index), n,
-                  [&](int i) { return round_to_bfloat16(values[i]); });
+      store_bfloat16<Walk>(array.at<std::uint16_t>(index), n, values);
       return;
     }
     if (array.type == DataType::float16) {
-      Walk::write_float16(array.at<std::uint16_t>(index), n, values);
+      store_float16<Walk>(array.at<std::uint16_t>(index), n, values);
       return;
     }
   }

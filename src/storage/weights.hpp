@@ -28,12 +28,7 @@ struct Weights {
     if constexpr (std::is_same_v<Real, float>) {
       if (master == Master::float32) return Walk::borrow(masters() + index, n, scratch);
       if (master == Master::remainder) {
-        const auto upper = Walk::read(visible.at<std::uint16_t>(index), n);
-        const auto lower = Walk::read(remainders() + index, n);
-        Walk::each(n, [&](int i) {
-          scratch[i] = float_of((static_cast<std::uint32_t>(upper[i]) << 16U) +
-                                static_cast<std::uint32_t>(static_cast<std::int32_t>(lower[i])));
-        });
+        join_halves<Walk>(visible.at<std::uint16_t>(index), remainders() + index, n, scratch);
         return scratch;
       }
     }
@@ -46,11 +41,7 @@ struct Weights {
     if constexpr (std::is_same_v<Real, float>) {
       if (master == Master::float32) Walk::put(masters() + index, n, values);
       if (master == Master::remainder) {
-        // Ties round away from zero, so that the remainder always fits a signed 16-bit integer.
-        Walk::write(visible.at<std::uint16_t>(index), n,
-                    [&](int i) { return upper_half(values[i], 0x8000U); });
-        Walk::write(remainders() + index, n,
-                    [&](int i) { return static_cast<std::int16_t>(bits_of(values[i])); });
+        split_halves<Walk>(visible.at<std::uint16_t>(index), remainders() + index, n, values);
         return;
       }
     }
@@ -63,10 +54,9 @@ struct Weights {
                                                 const Noise& noise, std::int64_t first) const {
     if constexpr (std::is_same_v<Real, float>) {
       if (master == Master::stochastic_rounding) {
-        std::uint32_t bits[Walk::strip];
-        noise.draw<Walk>(first + index, n, bits);
-        Walk::write(visible.at<std::uint16_t>(index), n,
-                    [&](int i) { return upper_half(values[i], bits[i] >> 16U); });
+        alignas(64) std::uint32_t nudges[Walk::strip];
+        noise.draw<Walk>(first + index, n, nudges);
+        store_upper_halves<Walk>(visible.at<std::uint16_t>(index), n, values, nudges);
         return;
       }
     }
