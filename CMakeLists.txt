@@ -6,6 +6,8 @@ project(FuseStep VERSION 0.1.0 LANGUAGES C CXX
 option(FUSESTEP_ENABLE_MPI "Shard optimizers over MPI ranks" ON)
 option(FUSESTEP_ENABLE_HDF5 "Save and load HDF5 checkpoints" ON)
 option(FUSESTEP_ENABLE_KOKKOS_KERNELS "Use Kokkos Kernels for dense linear algebra" ON)
+option(FUSESTEP_BUILD_FORTRAN "Build the Fortran module" OFF)
+option(FUSESTEP_BUILD_PYTHON "Build the Python package" OFF)
 option(FUSESTEP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FUSESTEP_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FUSESTEP_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -23,6 +25,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Bindings.cmake)
 include(cmake/Warnings.cmake)
 
 add_subdirectory(src)

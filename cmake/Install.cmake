@@ -23,3 +23,14 @@ write_basic_package_version_file(FuseStepConfigVersion.cmake COMPATIBILITY SameM
 install(FILES ${PROJECT_BINARY_DIR}/FuseStepConfig.cmake
               ${PROJECT_BINARY_DIR}/FuseStepConfigVersion.cmake
         DESTINATION ${package_dir})
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_NAME fusestep)
+  set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+  set(CPACK_SOURCE_GENERATOR TGZ)
+  set(CPACK_SOURCE_IGNORE_FILES "^${PROJECT_SOURCE_DIR}/(build/|\\.git(/|$)|\\.[a-z_]*cache/)"
+                                /__pycache__/)
+  set(CPACK_VERBATIM_VARIABLES ON)
+  include(CPack)
+endif()

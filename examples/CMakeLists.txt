@@ -53,3 +53,7 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
                          ENVIRONMENT "OMP_NUM_THREADS=1;OMPI_MCA_mpi_yield_when_idle=1")
   endif()
 endif()
+
+if(FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_HDF5)
+  include(bindings.cmake)
+endif()

@@ -70,3 +70,5 @@ endif()
 if(FUSESTEP_ENABLE_HDF5 AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/checkpoint/CMakeLists.txt)
   add_subdirectory(checkpoint)
 endif()
+
+add_subdirectory(bindings)

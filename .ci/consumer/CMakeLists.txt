@@ -1,7 +1,25 @@
 # SPDX-License-Identifier: Apache-2.0
+# A project of its own, which .ci/check-package copies out of the checkout with the examples.
 cmake_minimum_required(VERSION 3.25)
 project(Consumer LANGUAGES CXX)
 
-find_package(FuseStep 0.1 REQUIRED)
-add_executable(minimal minimal.cpp)
+if(REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(FuseStep GIT_REPOSITORY ${REPOSITORY} GIT_TAG main)
+  FetchContent_MakeAvailable(FuseStep)
+  target_precompile_headers(fusestep PRIVATE <Kokkos_Core.hpp>) # only to keep CI short
+else()
+  find_package(FuseStep 0.1 REQUIRED)
+endif()
+
+add_executable(minimal examples/minimal.cpp)
 target_link_libraries(minimal PRIVATE FuseStep::fusestep)
+
+if(EVERY_LANGUAGE)
+  enable_language(C Fortran)
+  find_package(MPI REQUIRED COMPONENTS Fortran)
+  add_executable(fourier examples/c/fourier.c)
+  target_link_libraries(fourier PRIVATE FuseStep::fusestep)
+  add_executable(linear_map examples/fortran/linear_map.f90)
+  target_link_libraries(linear_map PRIVATE FuseStep::fortran MPI::MPI_Fortran)
+endif()

@@ -1,0 +1,297 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#ifndef FUSESTEP_FUSESTEP_H
+#define FUSESTEP_FUSESTEP_H
+
+/* FuseStep for C99 and later. Calls and fields mean what those of the same names do in C++; see
+ * docs/c-and-fortran.md. A call that fails has changed nothing. The first optimizer starts Kokkos
+ * if nobody has. One thread at a time may use a handle. */
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, bugprone-macro-parentheses) */
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum fusestep_status {
+  FUSESTEP_OK = 0,
+  FUSESTEP_ERROR = 1,         /* the call was refused, or could not be carried out */
+  FUSESTEP_UNSUPPORTED = 2,   /* this build lacks MPI or HDF5 */
+  FUSESTEP_INTERNAL_ERROR = 3 /* anything else that the library or Kokkos raised */
+} fusestep_status;
+
+/* Why this thread's latest failed call failed. Valid until its next one. */
+const char* fusestep_last_error(void);
+const char* fusestep_version(void);
+
+/* Arrays */
+
+enum {
+  FUSESTEP_FLOAT32,
+  FUSESTEP_FLOAT64,
+  FUSESTEP_FLOAT16,
+  FUSESTEP_BFLOAT16,
+  FUSESTEP_INT32,
+  FUSESTEP_INT64
+};
+enum { FUSESTEP_MAX_RANK = 8 };
+
+/* Describes contiguous memory of the caller's, which must outlive the optimizer's use of it. */
+typedef struct fusestep_array {
+  void* data;
+  int type;
+  int rank;
+  int64_t shape[FUSESTEP_MAX_RANK];
+  bool column_major; /* the first index runs fastest, as in Fortran */
+  bool on_device;    /* in the memory of Kokkos's default execution space, not the host's */
+} fusestep_array;
+
+/* Settings. Each struct starts with its size and kind, so that a later library can add fields.
+ * Get one from its function, such as fusestep_default_adam(), and then change fields. Where a call
+ * takes options, NULL means the defaults. */
+
+enum {
+  FUSESTEP_OPTIONS = 1,
+  FUSESTEP_GROUP_OPTIONS,
+  FUSESTEP_TENSOR_OPTIONS,
+  FUSESTEP_STEP_OPTIONS,
+  FUSESTEP_SHARDING,
+  FUSESTEP_CHECKPOINT_OPTIONS,
+  FUSESTEP_REPORT,
+  FUSESTEP_ADAM = 100,
+  FUSESTEP_LION,
+  FUSESTEP_LAMB,
+  FUSESTEP_SGD,
+  FUSESTEP_MUON
+};
+
+typedef struct fusestep_header {
+  size_t size;
+  int64_t kind;
+} fusestep_header;
+
+/* Fills the fields of a struct whose header is set. */
+fusestep_status fusestep_fill_defaults(void* settings);
+
+#define FUSESTEP_DEFAULTS(name, KIND)                           \
+  static inline fusestep_##name fusestep_default_##name(void) { \
+    static fusestep_##name zeros;                               \
+    fusestep_##name settings = zeros;                           \
+    settings.header.size = sizeof(settings);                    \
+    settings.header.kind = KIND;                                \
+    fusestep_fill_defaults(&settings);                          \
+    return settings;                                            \
+  }
+
+typedef struct fusestep_adam {
+  fusestep_header header;
+  double lr, beta1, beta2, eps, weight_decay;
+  bool decoupled_decay, bias_correction, amsgrad;
+} fusestep_adam;
+FUSESTEP_DEFAULTS(adam, FUSESTEP_ADAM)
+
+typedef struct fusestep_lion {
+  fusestep_header header;
+  double lr, beta1, beta2, weight_decay;
+} fusestep_lion;
+FUSESTEP_DEFAULTS(lion, FUSESTEP_LION)
+
+typedef struct fusestep_lamb {
+  fusestep_header header;
+  double lr, beta1, beta2, eps, weight_decay;
+  bool bias_correction, norm_of_master;
+} fusestep_lamb;
+FUSESTEP_DEFAULTS(lamb, FUSESTEP_LAMB)
+
+typedef struct fusestep_sgd {
+  fusestep_header header;
+  double lr, momentum, dampening, weight_decay;
+  bool nesterov;
+} fusestep_sgd;
+FUSESTEP_DEFAULTS(sgd, FUSESTEP_SGD)
+
+enum {
+  FUSESTEP_ADJUST_ORIGINAL,
+  FUSESTEP_ADJUST_MATCH_RMS_ADAMW,
+  FUSESTEP_ADJUST_SPECTRAL_UNCLAMPED,
+  FUSESTEP_ADJUST_NONE
+};
+
+typedef struct fusestep_muon {
+  fusestep_header header;
+  double lr, weight_decay, momentum;
+  bool nesterov;
+  double ns_a, ns_b, ns_c, eps;
+  int64_t ns_steps;
+  int adjust_lr;
+} fusestep_muon;
+FUSESTEP_DEFAULTS(muon, FUSESTEP_MUON)
+
+enum {
+  FUSESTEP_DECAY_CONSTANT,
+  FUSESTEP_DECAY_LINEAR,
+  FUSESTEP_DECAY_COSINE,
+  FUSESTEP_DECAY_POLYNOMIAL
+};
+enum {
+  FUSESTEP_MASTER_FLOAT32,
+  FUSESTEP_MASTER_REMAINDER,
+  FUSESTEP_MASTER_STOCHASTIC_ROUNDING,
+  FUSESTEP_MASTER_NONE
+};
+enum { FUSESTEP_MOMENTS_FULL, FUSESTEP_MOMENTS_INT8 };
+
+typedef struct fusestep_group_options {
+  fusestep_header header;
+  int decay; /* this and the next four are the schedule */
+  int64_t warmup_steps, total_steps;
+  double final_factor, power;
+  double lower_bound, upper_bound;
+  int master, moments;
+} fusestep_group_options;
+FUSESTEP_DEFAULTS(group_options, FUSESTEP_GROUP_OPTIONS)
+
+typedef struct fusestep_tensor_options {
+  fusestep_header header;
+  bool weight_decay, trust_ratio;
+  /* Unless 0, the array is this rank's rows, from row_offset, of a tensor with so many. */
+  int64_t global_rows;
+  int64_t row_offset;
+} fusestep_tensor_options;
+FUSESTEP_DEFAULTS(tensor_options, FUSESTEP_TENSOR_OPTIONS)
+
+typedef struct fusestep_options {
+  fusestep_header header;
+  double clip_norm; /* 0 clips nothing */
+  bool skip_non_finite;
+  bool on_device; /* run on Kokkos's default execution space, not on the host */
+  bool loss_scaling;
+  bool scale_dynamic;
+  double scale_initial, scale_growth, scale_backoff, scale_floor;
+  int64_t scale_interval, scale_hysteresis;
+  int64_t accumulation_calls;
+  bool accumulation_mean, accumulation_in_gradient_type;
+  int64_t seed;
+} fusestep_options;
+FUSESTEP_DEFAULTS(options, FUSESTEP_OPTIONS)
+
+enum { FUSESTEP_REDUCTION_MEAN, FUSESTEP_REDUCTION_SUM, FUSESTEP_REDUCTION_ALREADY_REDUCED };
+enum { FUSESTEP_TRANSPORT_PAIRWISE, FUSESTEP_TRANSPORT_COLLECTIVES };
+
+typedef struct fusestep_sharding {
+  fusestep_header header;
+  int64_t comm; /* the Fortran handle: MPI_Comm_c2f(comm) */
+  int reduction, transport;
+  int ranks_per_node; /* 0 for all ranks, -1 for those that share a machine */
+  bool clip_before_reduction, hierarchical, broadcast_weights;
+} fusestep_sharding;
+FUSESTEP_DEFAULTS(sharding, FUSESTEP_SHARDING)
+
+typedef struct fusestep_step_options {
+  fusestep_header header;
+  double gradient_multiplier;
+  bool last_in_window;
+} fusestep_step_options;
+FUSESTEP_DEFAULTS(step_options, FUSESTEP_STEP_OPTIONS)
+
+enum { FUSESTEP_RESTORE_EVERYTHING, FUSESTEP_RESTORE_WEIGHTS, FUSESTEP_RESTORE_STATE };
+
+typedef struct fusestep_checkpoint_options {
+  fusestep_header header;
+  int64_t keep; /* unless 0, the path is a folder of numbered checkpoints that keeps so many */
+  int restore;  /* this and the rest are for loading */
+  bool keep_settings, allow_missing, allow_extra;
+} fusestep_checkpoint_options;
+FUSESTEP_DEFAULTS(checkpoint_options, FUSESTEP_CHECKPOINT_OPTIONS)
+
+enum {
+  FUSESTEP_OUTCOME_NONE,
+  FUSESTEP_OUTCOME_APPLIED,
+  FUSESTEP_OUTCOME_ACCUMULATING,
+  FUSESTEP_OUTCOME_SKIPPED
+};
+
+typedef struct fusestep_report {
+  fusestep_header header;
+  int outcome;
+  bool applied, loss_scale_at_floor;
+  int64_t steps, skips, window_calls;
+  double gradient_norm, loss_scale;
+} fusestep_report;
+FUSESTEP_DEFAULTS(report, FUSESTEP_REPORT)
+
+#undef FUSESTEP_DEFAULTS
+
+/* Groups. A group is a description, checked when an optimizer copies it in; it can be destroyed
+ * after that. `rule` points to a rule's settings, such as a fusestep_adam. */
+
+typedef struct fusestep_group fusestep_group;
+
+fusestep_status fusestep_group_create(fusestep_group** group, const char* name, const void* rule,
+                                      const fusestep_group_options* options);
+/* With NULL for the gradient, the tensor has none until fusestep_rebind gives it one. */
+fusestep_status fusestep_group_add(fusestep_group* group, const char* name,
+                                   const fusestep_array* weight, const fusestep_array* gradient,
+                                   const fusestep_tensor_options* options);
+void fusestep_group_destroy(fusestep_group* group);
+
+/* Optimizers. With sharding, calls are collective as they are in C++. */
+
+typedef struct fusestep_optimizer fusestep_optimizer;
+
+/* NULL for `sharding` means one process. */
+fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* const* groups,
+                                size_t group_count, const fusestep_options* options,
+                                const fusestep_sharding* sharding);
+void fusestep_destroy(fusestep_optimizer* optimizer);
+
+fusestep_status fusestep_step(fusestep_optimizer* optimizer, const fusestep_step_options* options);
+fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer);
+/* Waits for the step. `report` comes from fusestep_default_report(). */
+fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report);
+
+fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group);
+/* NULL keeps the present weight, and marks the tensor as having no gradient. */
+fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tensor,
+                                const fusestep_array* weight, const fusestep_array* gradient);
+
+fusestep_status fusestep_set_rule(fusestep_optimizer* optimizer, const char* group,
+                                  const void* rule);
+fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const char* group,
+                                           double lr);
+fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm);
+fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale);
+
+enum {
+  FUSESTEP_STATE_FIRST_MOMENT,
+  FUSESTEP_STATE_SECOND_MOMENT,
+  FUSESTEP_STATE_MAX_SECOND_MOMENT,
+  FUSESTEP_STATE_MASTER
+};
+
+fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* tensor, int state,
+                                    const fusestep_array* destination);
+fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* tensor, int state,
+                                     const fusestep_array* source);
+fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer);
+
+/* Checkpoints */
+
+/* Makes an array of the caller's own, such as the epoch, part of every later save and load. NULL
+ * undoes that. */
+fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
+                                const fusestep_array* array);
+fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
+                              const fusestep_checkpoint_options* options);
+/* `loaded` may be NULL. It becomes false only for a folder that holds no checkpoint yet. */
+fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
+                              const fusestep_checkpoint_options* options, bool* loaded);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming, bugprone-macro-parentheses) */
+
+#endif

@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: Apache-2.0
+target_sources(fusestep PRIVATE c/interface.cpp)
+
+if(FUSESTEP_BUILD_FORTRAN)
+  add_subdirectory(fortran)
+endif()
+if(FUSESTEP_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: Apache-2.0
+// The functions of fusestep.h.
+
+#include "bindings/c/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <exception>
+#include <limits>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+using namespace fusestep;
+using namespace fusestep::detail;
+
+// NOLINTBEGIN(readability-identifier-naming): C's names
+struct fusestep_group {
+  Group group;
+};
+
+struct fusestep_optimizer {
+  Optimizer optimizer;
+  std::map<std::string, AnyView> attached{};
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+// Of fixed size, as the failure to report may be a lack of memory.
+thread_local std::array<char, 4096> last_error{};
+
+fusestep_status fail(fusestep_status status, std::string_view text) {
+  last_error[text.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  return status;
+}
+
+template <class Body>
+fusestep_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return FUSESTEP_OK;
+  } catch (const Unsupported& error) {
+    return fail(FUSESTEP_UNSUPPORTED, error.what());
+  } catch (const Error& error) {
+    return fail(FUSESTEP_ERROR, error.what());
+  } catch (const std::exception& error) {
+    return fail(FUSESTEP_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return fail(FUSESTEP_INTERNAL_ERROR, "an exception of unknown type");
+  }
+}
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (pointer == nullptr) throw Error(std::string(name) + " is null, expected one");
+  return pointer;
+}
+
+Optimizer& optimizer_of(fusestep_optimizer* handle) {
+  return given(handle, "the optimizer")->optimizer;
+}
+
+/// The Fortran module describes an array that is not contiguous by this rank.
+constexpr int not_contiguous = -1;
+
+AnyView view_of(const fusestep_array* array, const char* tensor, const char* role) {
+  if (array == nullptr) return {};
+  const auto refuse = [&](const std::string& fault) {
+    throw Error("tensor \"" + std::string(tensor) + "\": " + role + " " + fault);
+  };
+  constexpr std::array types{DataType::float32,  DataType::float64, DataType::float16,
+                             DataType::bfloat16, DataType::int32,   DataType::int64};
+  if (array->rank == not_contiguous) refuse("is not a contiguous array in memory, expected one");
+  if (array->rank < 0 || array->rank > FUSESTEP_MAX_RANK) {
+    refuse("has rank " + std::to_string(array->rank) + ", expected 0 to " +
+           std::to_string(FUSESTEP_MAX_RANK));
+  }
+  if (array->type < 0 || array->type >= std::ssize(types)) {
+    refuse("has type " + std::to_string(array->type) + ", expected one such as FUSESTEP_FLOAT32");
+  }
+  ViewRecord record = record_in(array->on_device);
+  record.data = array->data;
+  record.type = types[array->type];
+  record.rank = array->rank;
+  constexpr std::int64_t most_elements = std::numeric_limits<std::int64_t>::max() / 16;
+  std::int64_t stride = 1;
+  for (int place = 0; place < array->rank; ++place) {
+    const int axis = array->column_major ? place : array->rank - 1 - place;
+    const std::int64_t extent = array->shape[axis];
+    if (extent < 0 || extent > most_elements / stride) {
+      refuse("has extent " + std::to_string(extent) + ", expected a size that memory can hold");
+    }
+    record.extents[axis] = extent;
+    record.strides[axis] = stride;
+    stride *= std::max<std::int64_t>(extent, 1);
+  }
+  return AnyView(std::move(record));
+}
+
+Optimizer make_optimizer(const std::vector<Group>& groups, const fusestep_options* given_options,
+                         const fusestep_sharding* given_sharding) {
+  CallerOptions caller = COptions::read(given_options);
+  if (caller.clip_norm != 0) caller.options.clip_norm = caller.clip_norm;
+  if (caller.scales_loss) caller.options.loss_scaling = caller.scaling;
+  start_kokkos();
+  const Execution execution = execution_of(caller.on_device);
+  if (given_sharding == nullptr) return {execution, groups, caller.options};
+#if FUSESTEP_HAS_MPI
+  CallerSharding sharding = CSharding::read(given_sharding);
+  sharding.comm = communicator_of(sharding.handle);
+  return {execution, groups, caller.options, sharding};
+#else
+  throw Unsupported("sharding", "MPI");
+#endif
+}
+
+#if FUSESTEP_HAS_HDF5
+Location location_of(const char* path, const CallerCheckpointOptions& options) {
+  if (options.keep == 0) return given(path, "the path");
+  return Folder{.path = given(path, "the path"), .keep = options.keep};
+}
+#endif
+
+}  // namespace
+
+const char* fusestep_last_error() { return last_error.data(); }
+const char* fusestep_version() { return version(); }
+
+fusestep_status fusestep_fill_defaults(void* settings) {
+  return guarded([&] { fill_defaults(given(settings, "the struct")); });
+}
+
+fusestep_status fusestep_group_create(fusestep_group** group, const char* name, const void* rule,
+                                      const fusestep_group_options* options) {
+  return guarded([&] {
+    fusestep_group*& result = *given(group, "the place for the group");
+    result = new fusestep_group{Group(given(name, "the group's name"),
+                                      rule_from_c(given(rule, "the rule")),
+                                      CGroupOptions::read(options))};
+  });
+}
+
+fusestep_status fusestep_group_add(fusestep_group* group, const char* name,
+                                   const fusestep_array* weight, const fusestep_array* gradient,
+                                   const fusestep_tensor_options* options) {
+  return guarded([&] {
+    given(name, "the tensor's name");
+    const AnyView weight_view = view_of(given(weight, "the weight"), name, "the weight");
+    CallerTensorOptions caller = CTensorOptions::read(options);
+    if (caller.global_rows != 0) {
+      std::vector<std::int64_t> shape{caller.global_rows};
+      for (int axis = 1; axis < weight->rank; ++axis) shape.push_back(weight->shape[axis]);
+      caller.options.piece = Piece{.global_shape = shape, .offset = caller.row_offset};
+    }
+    given(group, "the group")
+        ->group.add(name, weight_view, view_of(gradient, name, "the gradient"), caller.options);
+  });
+}
+
+void fusestep_group_destroy(fusestep_group* group) { delete group; }
+
+fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* const* groups,
+                                size_t group_count, const fusestep_options* options,
+                                const fusestep_sharding* sharding) {
+  return guarded([&] {
+    fusestep_optimizer*& result = *given(optimizer, "the place for the optimizer");
+    std::vector<Group> list;
+    list.reserve(group_count);
+    for (std::size_t index = 0; index < group_count; ++index) {
+      list.push_back(given(given(groups, "the list of groups")[index], "a group")->group);
+    }
+    result = new fusestep_optimizer{make_optimizer(list, options, sharding)};
+  });
+}
+
+void fusestep_destroy(fusestep_optimizer* optimizer) { delete optimizer; }
+
+fusestep_status fusestep_step(fusestep_optimizer* optimizer, const fusestep_step_options* options) {
+  return guarded([&] { optimizer_of(optimizer).step(CStepOptions::read(options)); });
+}
+
+fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer) {
+  return guarded([&] { optimizer_of(optimizer).zero_grad(); });
+}
+
+fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report) {
+  return guarded(
+      [&] { CReport::write(optimizer_of(optimizer).report(), given(report, "the report")); });
+}
+
+fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group) {
+  return guarded([&] { optimizer_of(optimizer).add_group(given(group, "the group")->group); });
+}
+
+fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tensor,
+                                const fusestep_array* weight, const fusestep_array* gradient) {
+  return guarded([&] {
+    given(tensor, "the tensor's name");
+    optimizer_of(optimizer).rebind(tensor, view_of(weight, tensor, "the weight"),
+                                   view_of(gradient, tensor, "the gradient"));
+  });
+}
+
+fusestep_status fusestep_set_rule(fusestep_optimizer* optimizer, const char* group,
+                                  const void* rule) {
+  return guarded([&] {
+    optimizer_of(optimizer).set_rule(given(group, "the group's name"),
+                                     rule_from_c(given(rule, "the rule")));
+  });
+}
+
+fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const char* group,
+                                           double lr) {
+  return guarded(
+      [&] { optimizer_of(optimizer).set_learning_rate(given(group, "the group's name"), lr); });
+}
+
+fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm) {
+  return guarded([&] { optimizer_of(optimizer).set_clip_norm(clip_norm); });
+}
+
+fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale) {
+  return guarded([&] { optimizer_of(optimizer).set_loss_scale(scale); });
+}
+
+fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* tensor, int state,
+                                    const fusestep_array* destination) {
+  return guarded([&] {
+    given(tensor, "the tensor's name");
+    optimizer_of(optimizer).read_state(tensor, enumerator_from<State>(state, "state"),
+                                       view_of(destination, tensor, "the destination"));
+  });
+}
+
+fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* tensor, int state,
+                                     const fusestep_array* source) {
+  return guarded([&] {
+    given(tensor, "the tensor's name");
+    optimizer_of(optimizer).write_state(tensor, enumerator_from<State>(state, "state"),
+                                        view_of(source, tensor, "the source"));
+  });
+}
+
+fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer) {
+  return guarded([&] { optimizer_of(optimizer).refresh_masters(); });
+}
+
+fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
+                                const fusestep_array* array) {
+  return guarded([&] {
+    auto& attached = given(optimizer, "the optimizer")->attached;
+    given(name, "the array's name");
+    if (array == nullptr) {
+      attached.erase(name);
+    } else {
+      attached.insert_or_assign(name, view_of(array, name, "the array"));
+    }
+  });
+}
+
+#if FUSESTEP_HAS_HDF5
+fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
+                              const fusestep_checkpoint_options* options) {
+  return guarded([&] {
+    Optimizer& saved = optimizer_of(optimizer);
+    save(saved, location_of(path, CCheckpointOptions::read(options)),
+         {.views = optimizer->attached});
+  });
+}
+
+fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
+                              const fusestep_checkpoint_options* options, bool* loaded) {
+  return guarded([&] {
+    Optimizer& target = optimizer_of(optimizer);
+    CallerCheckpointOptions caller = CCheckpointOptions::read(options);
+    caller.views = optimizer->attached;
+    const bool found = load(target, location_of(path, caller), caller).loaded;
+    if (loaded != nullptr) *loaded = found;
+  });
+}
+#else
+fusestep_status fusestep_save(fusestep_optimizer*, const char*,
+                              const fusestep_checkpoint_options*) {
+  return guarded([] { throw Unsupported("fusestep_save", "HDF5"); });
+}
+
+fusestep_status fusestep_load(fusestep_optimizer*, const char*, const fusestep_checkpoint_options*,
+                              bool*) {
+  return guarded([] { throw Unsupported("fusestep_load", "HDF5"); });
+}
+#endif

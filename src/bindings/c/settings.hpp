@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// The structs of fusestep.h as the library's, and back. Each has one list that pairs its fields
+// with the library's, so the defaults are the library's own.
+//
+// A released struct grows only past its old size: a caller's tail padding holds anything.
+
+#include "bindings/fields.hpp"
+#include "bindings/runtime.hpp"
+
+#include <fusestep/fusestep.h>
+
+#include <cstring>
+#include <string>
+#include <type_traits>
+
+namespace fusestep::detail {
+
+// What C++ says with optionals or in other arguments.
+
+struct CallerOptions {
+  Options options{};
+  double clip_norm = 0;
+  bool on_device = false;
+  bool scales_loss = false;
+  LossScaling scaling{};
+};
+
+struct CallerTensorOptions {
+  TensorOptions options{};
+  std::int64_t global_rows = 0;
+  std::int64_t row_offset = 0;
+};
+
+#define FUSESTEP_PAIR(field) pair(#field, c.field, cpp.field);
+
+#define FUSESTEP_PAIR_RULE(Settings, c_struct, kind, FIELDS) \
+  void pair_fields(c_struct& c, Settings& cpp, const auto& pair) { FIELDS(FUSESTEP_PAIR) }
+FUSESTEP_RULES(FUSESTEP_PAIR_RULE)
+
+void pair_fields(fusestep_group_options& c, GroupOptions& cpp, const auto& pair) {
+  pair("decay", c.decay, cpp.schedule.decay);
+  pair("warmup_steps", c.warmup_steps, cpp.schedule.warmup_steps);
+  pair("total_steps", c.total_steps, cpp.schedule.total_steps);
+  pair("final_factor", c.final_factor, cpp.schedule.final_factor);
+  pair("power", c.power, cpp.schedule.power);
+  FUSESTEP_PAIR(lower_bound)
+  FUSESTEP_PAIR(upper_bound)
+  FUSESTEP_PAIR(master)
+  FUSESTEP_PAIR(moments)
+}
+
+void pair_fields(fusestep_tensor_options& c, CallerTensorOptions& cpp, const auto& pair) {
+  pair("weight_decay", c.weight_decay, cpp.options.weight_decay);
+  pair("trust_ratio", c.trust_ratio, cpp.options.trust_ratio);
+  FUSESTEP_PAIR(global_rows)
+  FUSESTEP_PAIR(row_offset)
+}
+
+void pair_fields(fusestep_options& c, CallerOptions& cpp, const auto& pair) {
+  FUSESTEP_PAIR(clip_norm)
+  FUSESTEP_PAIR(on_device)
+  pair("skip_non_finite", c.skip_non_finite, cpp.options.skip_non_finite);
+  pair("loss_scaling", c.loss_scaling, cpp.scales_loss);
+  pair("scale_dynamic", c.scale_dynamic, cpp.scaling.dynamic);
+  pair("scale_initial", c.scale_initial, cpp.scaling.initial);
+  pair("scale_growth", c.scale_growth, cpp.scaling.growth);
+  pair("scale_backoff", c.scale_backoff, cpp.scaling.backoff);
+  pair("scale_floor", c.scale_floor, cpp.scaling.floor);
+  pair("scale_interval", c.scale_interval, cpp.scaling.interval);
+  pair("scale_hysteresis", c.scale_hysteresis, cpp.scaling.hysteresis);
+  Accumulation& window = cpp.options.accumulation;
+  pair("accumulation_calls", c.accumulation_calls, window.calls);
+  pair("accumulation_mean", c.accumulation_mean, window.mean);
+  pair("accumulation_in_gradient_type", c.accumulation_in_gradient_type, window.in_gradient_type);
+  pair("seed", c.seed, cpp.options.seed);
+}
+
+void pair_fields(fusestep_step_options& c, StepOptions& cpp, const auto& pair) {
+  FUSESTEP_PAIR(gradient_multiplier)
+  FUSESTEP_PAIR(last_in_window)
+}
+
+void pair_fields(fusestep_report& c, Report& cpp, const auto& pair) {
+  FUSESTEP_PAIR(outcome)
+  FUSESTEP_PAIR(applied)
+  FUSESTEP_PAIR(loss_scale_at_floor)
+  FUSESTEP_PAIR(steps)
+  FUSESTEP_PAIR(skips)
+  FUSESTEP_PAIR(window_calls)
+  FUSESTEP_PAIR(gradient_norm)
+  FUSESTEP_PAIR(loss_scale)
+}
+
+#if FUSESTEP_HAS_MPI
+struct CallerSharding : Sharding {
+  std::int64_t handle = -1;
+};
+
+void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
+  pair("comm", c.comm, cpp.handle);
+  FUSESTEP_PAIR(reduction)
+  FUSESTEP_PAIR(transport)
+  FUSESTEP_PAIR(ranks_per_node)
+  FUSESTEP_PAIR(clip_before_reduction)
+  FUSESTEP_PAIR(hierarchical)
+  FUSESTEP_PAIR(broadcast_weights)
+}
+#endif
+
+#if FUSESTEP_HAS_HDF5
+struct CallerCheckpointOptions : LoadOptions {
+  std::int64_t keep = 0;
+};
+
+void pair_fields(fusestep_checkpoint_options& c, CallerCheckpointOptions& cpp, const auto& pair) {
+  FUSESTEP_PAIR(keep)
+  FUSESTEP_PAIR(restore)
+  FUSESTEP_PAIR(keep_settings)
+  FUSESTEP_PAIR(allow_missing)
+  FUSESTEP_PAIR(allow_extra)
+}
+#endif
+
+template <class Enum>
+Enum enumerator_from(int value, const char* name) {
+  if (static_cast<int>(static_cast<Enum>(value)) != value) {
+    throw Error(std::string(name) + " is " + std::to_string(value) +
+                ", expected one of its constants in fusestep.h");
+  }
+  return static_cast<Enum>(value);  // the library checks the rest of the range
+}
+
+/// One of the caller's structs, which may be older and so shorter than ours.
+template <class CStruct, class Settings, int kind>
+class CallerStruct {
+ public:
+  /// Null gives the defaults.
+  static Settings read(const void* given) {
+    Settings settings{};
+    if (given == nullptr) return settings;
+    CStruct c{};
+    pair_fields(c, settings, to_c);
+    std::memcpy(&c, given, checked_size(given));
+    pair_fields(c, settings, []<class Field>(const char* name, auto from, Field& to) {
+      if constexpr (std::is_enum_v<Field>) {
+        to = enumerator_from<Field>(from, name);
+      } else {
+        to = static_cast<Field>(from);
+      }
+    });
+    return settings;
+  }
+
+  static void write(Settings settings, void* target) {
+    const std::size_t size = checked_size(target);
+    CStruct c{};
+    std::memcpy(&c, target, size);
+    pair_fields(c, settings, to_c);
+    std::memcpy(target, &c, size);
+  }
+
+  static void write_defaults(void* target) { write({}, target); }
+
+ private:
+  static constexpr auto to_c = []<class Field>(const char*, Field& to, auto from) {
+    to = static_cast<Field>(from);
+  };
+
+  static std::size_t checked_size(const void* given) {
+    const auto& header = *static_cast<const fusestep_header*>(given);
+    if (header.kind != kind || header.size <= sizeof(header) || header.size > sizeof(CStruct)) {
+      throw Error("a struct has kind " + std::to_string(header.kind) + " and size " +
+                  std::to_string(header.size) + ", expected kind " + std::to_string(kind) +
+                  " and size " + std::to_string(sizeof(CStruct)) +
+                  "; get it from its fusestep_default_ function, with this library's header");
+    }
+    return header.size;
+  }
+};
+
+using COptions = CallerStruct<fusestep_options, CallerOptions, FUSESTEP_OPTIONS>;
+using CGroupOptions = CallerStruct<fusestep_group_options, GroupOptions, FUSESTEP_GROUP_OPTIONS>;
+using CTensorOptions =
+    CallerStruct<fusestep_tensor_options, CallerTensorOptions, FUSESTEP_TENSOR_OPTIONS>;
+using CStepOptions = CallerStruct<fusestep_step_options, StepOptions, FUSESTEP_STEP_OPTIONS>;
+using CReport = CallerStruct<fusestep_report, Report, FUSESTEP_REPORT>;
+#if FUSESTEP_HAS_MPI
+using CSharding = CallerStruct<fusestep_sharding, CallerSharding, FUSESTEP_SHARDING>;
+#endif
+#if FUSESTEP_HAS_HDF5
+using CCheckpointOptions =
+    CallerStruct<fusestep_checkpoint_options, CallerCheckpointOptions, FUSESTEP_CHECKPOINT_OPTIONS>;
+#endif
+
+inline std::int64_t kind_in(const void* settings) {
+  return static_cast<const fusestep_header*>(settings)->kind;
+}
+
+[[noreturn]] inline void refuse_kind(std::int64_t kind, const std::string& expected) {
+  throw Error("a struct has kind " + std::to_string(kind) + ", expected " + expected +
+              " that this build has, from its fusestep_default_ function");
+}
+
+inline Rule rule_from_c(const void* rule) {
+  switch (kind_in(rule)) {
+#define FUSESTEP_READ_C_RULE(Settings, c_struct, kind, FIELDS) \
+  case kind: return CallerStruct<c_struct, Settings, kind>::read(rule);
+    FUSESTEP_RULES(FUSESTEP_READ_C_RULE)
+    default: refuse_kind(kind_in(rule), "a rule");
+  }
+}
+
+inline void fill_defaults(void* settings) {
+  switch (kind_in(settings)) {
+#define FUSESTEP_FILL_C_RULE(Settings, c_struct, kind, FIELDS) \
+  case kind: return CallerStruct<c_struct, Settings, kind>::write_defaults(settings);
+    FUSESTEP_RULES(FUSESTEP_FILL_C_RULE)
+    case FUSESTEP_OPTIONS: return COptions::write_defaults(settings);
+    case FUSESTEP_GROUP_OPTIONS: return CGroupOptions::write_defaults(settings);
+    case FUSESTEP_TENSOR_OPTIONS: return CTensorOptions::write_defaults(settings);
+    case FUSESTEP_STEP_OPTIONS: return CStepOptions::write_defaults(settings);
+    case FUSESTEP_REPORT: return CReport::write_defaults(settings);
+#if FUSESTEP_HAS_MPI
+    case FUSESTEP_SHARDING: return CSharding::write_defaults(settings);
+#endif
+#if FUSESTEP_HAS_HDF5
+    case FUSESTEP_CHECKPOINT_OPTIONS: return CCheckpointOptions::write_defaults(settings);
+#endif
+    default: refuse_kind(kind_in(settings), "settings");
+  }
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,124 @@
+! SPDX-License-Identifier: Apache-2.0
+! The structs and constants of fusestep.h. A constructor names only what differs from the
+! defaults, as in fusestep_adam(lr=0.01d0).
+module fusestep_settings
+  use, intrinsic :: iso_c_binding, only: c_bool, c_double, c_int, c_int64_t, c_size_t
+  implicit none
+  private :: c_bool, c_double, c_int, c_int64_t, c_size_t
+
+  enum, bind(c)
+    enumerator :: fusestep_ok = 0, fusestep_error, fusestep_unsupported, fusestep_internal_error
+    enumerator :: fusestep_decay_constant = 0, fusestep_decay_linear, fusestep_decay_cosine, &
+                  fusestep_decay_polynomial
+    enumerator :: fusestep_moments_full = 0, fusestep_moments_int8
+    enumerator :: fusestep_adjust_original = 0, fusestep_adjust_match_rms_adamw, &
+                  fusestep_adjust_spectral_unclamped, fusestep_adjust_none
+    enumerator :: fusestep_reduction_mean = 0, fusestep_reduction_sum, &
+                  fusestep_reduction_already_reduced
+    enumerator :: fusestep_transport_pairwise = 0, fusestep_transport_collectives
+    enumerator :: fusestep_restore_everything = 0, fusestep_restore_weights, fusestep_restore_state
+    enumerator :: fusestep_outcome_none = 0, fusestep_outcome_applied, &
+                  fusestep_outcome_accumulating, fusestep_outcome_skipped
+  end enum
+
+  real(c_double), parameter, private :: &
+    infinity = transfer(int(z'7FF0000000000000', c_int64_t), 0d0)
+
+  !> The size is filled in when the struct is passed on.
+  type, bind(c) :: fusestep_header
+    integer(c_size_t) :: size = 0
+    integer(c_int64_t) :: kind = 0
+  end type
+
+  type, bind(c) :: fusestep_adam
+    type(fusestep_header) :: header = fusestep_header(kind=100)
+    real(c_double) :: lr = 1d-3, beta1 = 0.9d0, beta2 = 0.999d0, eps = 1d-8, weight_decay = 0
+    logical(c_bool) :: decoupled_decay = .true., bias_correction = .true., amsgrad = .false.
+  end type
+
+  type, bind(c) :: fusestep_lion
+    type(fusestep_header) :: header = fusestep_header(kind=101)
+    real(c_double) :: lr = 1d-4, beta1 = 0.9d0, beta2 = 0.99d0, weight_decay = 0
+  end type
+
+  type, bind(c) :: fusestep_lamb
+    type(fusestep_header) :: header = fusestep_header(kind=102)
+    real(c_double) :: lr = 1d-3, beta1 = 0.9d0, beta2 = 0.999d0, eps = 1d-6, weight_decay = 0
+    logical(c_bool) :: bias_correction = .true., norm_of_master = .true.
+  end type
+
+  type, bind(c) :: fusestep_sgd
+    type(fusestep_header) :: header = fusestep_header(kind=103)
+    real(c_double) :: lr = 1d-3, momentum = 0, dampening = 0, weight_decay = 0
+    logical(c_bool) :: nesterov = .false.
+  end type
+
+  type, bind(c) :: fusestep_muon
+    type(fusestep_header) :: header = fusestep_header(kind=104)
+    real(c_double) :: lr = 1d-3, weight_decay = 0, momentum = 0.95d0
+    logical(c_bool) :: nesterov = .true.
+    real(c_double) :: ns_a = 3.4445d0, ns_b = -4.775d0, ns_c = 2.0315d0, eps = 1d-7
+    integer(c_int64_t) :: ns_steps = 5
+    integer(c_int) :: adjust_lr = fusestep_adjust_original
+  end type
+
+  type, bind(c) :: fusestep_options
+    type(fusestep_header) :: header = fusestep_header(kind=1)
+    real(c_double) :: clip_norm = 0
+    logical(c_bool) :: skip_non_finite = .false., on_device = .false.
+    logical(c_bool) :: loss_scaling = .false., scale_dynamic = .true.
+    real(c_double) :: scale_initial = 65536, scale_growth = 2, scale_backoff = 0.5d0
+    real(c_double) :: scale_floor = 2d0**(-24)
+    integer(c_int64_t) :: scale_interval = 2000, scale_hysteresis = 1
+    integer(c_int64_t) :: accumulation_calls = 1
+    logical(c_bool) :: accumulation_mean = .false., accumulation_in_gradient_type = .false.
+    integer(c_int64_t) :: seed = 0
+  end type
+
+  type, bind(c) :: fusestep_group_options
+    type(fusestep_header) :: header = fusestep_header(kind=2)
+    integer(c_int) :: decay = fusestep_decay_constant
+    integer(c_int64_t) :: warmup_steps = 0, total_steps = 0
+    real(c_double) :: final_factor = 0, power = 1
+    real(c_double) :: lower_bound = -infinity, upper_bound = infinity
+    integer(c_int) :: master = 0, moments = fusestep_moments_full
+  end type
+
+  type, bind(c) :: fusestep_tensor_options
+    type(fusestep_header) :: header = fusestep_header(kind=3)
+    logical(c_bool) :: weight_decay = .true., trust_ratio = .true.
+    integer(c_int64_t) :: global_rows = 0, row_offset = 0
+  end type
+
+  type, bind(c) :: fusestep_step_options
+    type(fusestep_header) :: header = fusestep_header(kind=4)
+    real(c_double) :: gradient_multiplier = 1
+    logical(c_bool) :: last_in_window = .false.
+  end type
+
+  !> `comm` is a communicator of the module mpi, or the `mpi_val` of one of mpi_f08.
+  type, bind(c) :: fusestep_sharding
+    type(fusestep_header) :: header = fusestep_header(kind=5)
+    integer(c_int64_t) :: comm = -1
+    integer(c_int) :: reduction = fusestep_reduction_mean, transport = fusestep_transport_pairwise
+    integer(c_int) :: ranks_per_node = 0
+    logical(c_bool) :: clip_before_reduction = .false., hierarchical = .false.
+    logical(c_bool) :: broadcast_weights = .true.
+  end type
+
+  type, bind(c) :: fusestep_checkpoint_options
+    type(fusestep_header) :: header = fusestep_header(kind=6)
+    integer(c_int64_t) :: keep = 0
+    integer(c_int) :: restore = fusestep_restore_everything
+    logical(c_bool) :: keep_settings = .false., allow_missing = .false., allow_extra = .false.
+  end type
+
+  type, bind(c) :: fusestep_report
+    type(fusestep_header) :: header = fusestep_header(kind=7)
+    integer(c_int) :: outcome = fusestep_outcome_none
+    logical(c_bool) :: applied = .false., loss_scale_at_floor = .false.
+    integer(c_int64_t) :: steps = 0, skips = 0, window_calls = 0
+    real(c_double) :: gradient_norm = 0, loss_scale = 1
+  end type
+
+end module

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// DLPack tensors as the library's Views. Nothing is copied.
+
+#include "bindings/runtime.hpp"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace fusestep::detail {
+
+namespace nb = nanobind;
+
+#if defined(KOKKOS_ENABLE_CUDA)
+inline constexpr int served_gpu = nb::device::cuda::value;
+#elif defined(KOKKOS_ENABLE_HIP)
+inline constexpr int served_gpu = nb::device::rocm::value;
+#else
+inline constexpr int served_gpu = -1;
+#endif
+
+/// Names an array in an error, without building a string until there is one.
+struct ArrayName {
+  std::string_view role;
+  std::string_view tensor{};
+
+  [[noreturn]] void refuse(const std::string& fault) const {
+    const std::string context = tensor.empty() ? "" : "tensor \"" + std::string(tensor) + "\": ";
+    throw Error(context + std::string(role) + " " + fault);
+  }
+};
+
+inline DataType data_type_from(nb::dlpack::dtype type, const ArrayName& name) {
+  using Code = nb::dlpack::dtype_code;
+  struct Row {
+    Code code;
+    int bits;
+    DataType type;
+  };
+  static constexpr Row rows[] = {
+      {Code::Float, 32, DataType::float32}, {Code::Bfloat, 16, DataType::bfloat16},
+      {Code::Float, 16, DataType::float16}, {Code::Float, 64, DataType::float64},
+      {Code::Int, 8, DataType::int8},       {Code::UInt, 8, DataType::uint8},
+      {Code::Int, 16, DataType::int16},     {Code::UInt, 16, DataType::uint16},
+      {Code::Int, 32, DataType::int32},     {Code::UInt, 32, DataType::uint32},
+      {Code::Int, 64, DataType::int64},     {Code::UInt, 64, DataType::uint64}};
+  for (const Row& row : rows) {
+    if (static_cast<Code>(type.code) == row.code && type.bits == row.bits && type.lanes == 1) {
+      return row.type;
+    }
+  }
+  name.refuse("has DLPack type code " + std::to_string(type.code) + " with " +
+              std::to_string(type.bits) + " bits, expected real numbers or integers");
+}
+
+inline bool is_on_gpu(nb::dlpack::device device, const ArrayName& name) {
+  if (device.device_type == nb::device::cpu::value ||
+      device.device_type == nb::device::cuda_host::value ||
+      device.device_type == nb::device::rocm_host::value) {
+    return false;
+  }
+  if (device.device_type != served_gpu) {
+    name.refuse("is on DLPack device type " + std::to_string(device.device_type) +
+                ", which this build does not serve; move it to the CPU, or build FuseStep with a "
+                "Kokkos for that device");
+  }
+  start_kokkos(device.device_id);
+  if (device.device_id != Kokkos::device_id()) {
+    name.refuse("is on GPU " + std::to_string(device.device_id) + ", expected GPU " +
+                std::to_string(Kokkos::device_id()) + ": a process serves one GPU");
+  }
+  return true;
+}
+
+inline ViewRecord record_from(const nb::dlpack::dltensor& tensor, const ArrayName& name) {
+  if (tensor.ndim > max_rank) {
+    name.refuse("has " + std::to_string(tensor.ndim) + " axes, expected at most " +
+                std::to_string(max_rank));
+  }
+  ViewRecord record = record_in(is_on_gpu(tensor.device, name));
+  if (tensor.data != nullptr) record.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  record.type = data_type_from(tensor.dtype, name);
+  record.rank = tensor.ndim;
+  std::int64_t row_major_stride = 1;
+  for (int axis = tensor.ndim; axis-- > 0;) {
+    record.extents[axis] = tensor.shape[axis];
+    record.strides[axis] = tensor.strides != nullptr ? tensor.strides[axis] : row_major_stride;
+    row_major_stride *= tensor.shape[axis];
+  }
+  return record;
+}
+
+template <class Array>
+AnyView view_that_keeps(const Array& array, const ArrayName& name) {
+  nb::dlpack::dltensor tensor;
+  tensor.data = const_cast<void*>(array.data());
+  tensor.device = {.device_type = array.device_type(), .device_id = array.device_id()};
+  tensor.ndim = static_cast<std::int32_t>(array.ndim());
+  tensor.dtype = array.dtype();
+  tensor.shape = const_cast<std::int64_t*>(array.shape_ptr());
+  tensor.strides = const_cast<std::int64_t*>(array.stride_ptr());
+  ViewRecord record = record_from(tensor, name);
+  record.writable = !Array::ReadOnly;
+  record.owner = std::make_shared<const Array>(array);
+  return AnyView(std::move(record));
+}
+
+/// A View that keeps the array alive. None gives no View.
+inline AnyView view_from(nb::handle object, const ArrayName& name) {
+  if (object.is_none()) return {};
+  if (nb::ndarray<> array; nb::try_cast(object, array, false)) return view_that_keeps(array, name);
+  if (nb::ndarray<nb::ro> array; nb::try_cast(object, array, false)) {
+    return view_that_keeps(array, name);
+  }
+  name.refuse(std::string("is a ") + nb::inst_name(object).c_str() +
+              " that exports no memory, expected a NumPy array or another DLPack tensor (detach "
+              "one that requires a gradient)");
+}
+
+/// A View of a DLPack capsule's memory, which the caller keeps alive. The capsule stays unused.
+inline AnyView view_borrowed_from(nb::handle capsule, const ArrayName& name) {
+  // A DLManagedTensor starts with its DLTensor.
+  const void* tensor = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
+  if (tensor == nullptr) throw nb::python_error();
+  return AnyView(record_from(*static_cast<const nb::dlpack::dltensor*>(tensor), name));
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Fused optimizers for NumPy arrays and other DLPack tensors. `fusestep.torch` has PyTorch's."""
+
+from . import _native
+from ._checkpoint import Folder, LoadResult, load, save
+from ._native import Error
+from ._optimizer import Binding, Optimizer, Report, TrustRatio
+from ._settings import (
+    Accumulation,
+    Adam,
+    Group,
+    Lamb,
+    Lion,
+    LossScaling,
+    Muon,
+    Piece,
+    Rule,
+    Schedule,
+    Sgd,
+    Sharding,
+)
+
+__version__ = _native.version
+
+__all__ = [
+    "Accumulation",
+    "Adam",
+    "Binding",
+    "Error",
+    "Folder",
+    "Group",
+    "Lamb",
+    "Lion",
+    "LoadResult",
+    "LossScaling",
+    "Muon",
+    "Optimizer",
+    "Piece",
+    "Report",
+    "Rule",
+    "Schedule",
+    "Sgd",
+    "Sharding",
+    "TrustRatio",
+    "load",
+    "save",
+]

@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: Apache-2.0
+"""HDF5 checkpoints: the same files as in C++."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from . import _native
+from ._optimizer import Optimizer
+from ._settings import Array
+
+Value: TypeAlias = int | float | str
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Numbered checkpoints. A save adds one and keeps the newest; a load takes the newest whole."""
+
+    path: str | os.PathLike[str]
+    keep: int = 3
+
+
+Location: TypeAlias = str | os.PathLike[str] | Folder
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    loaded: bool
+    """False only for a Folder that holds no checkpoint yet."""
+    path: str
+    values: dict[str, Value]
+    missing: list[str]
+    extra: list[str]
+    encoded_again: list[str]
+    """Tensors whose 8-bit moments may have been rounded on the way in."""
+    passed_over: dict[str, str]
+    """A Folder's newer files that are damaged, each with the reason."""
+
+
+def _path_and_keep(location: Location) -> tuple[str, int | None]:
+    if isinstance(location, Folder):
+        return os.fspath(location.path), location.keep
+    return os.fspath(location), None
+
+
+def save(
+    optimizer: Optimizer,
+    location: Location,
+    *,
+    values: Mapping[str, Value] | None = None,
+    arrays: Mapping[str, Array] | None = None,
+) -> str:
+    """Writes the weights, the state and the caller's own entries. Returns the file's path."""
+    path, keep = _path_and_keep(location)
+    return _native.save(optimizer._handle, path, keep, dict(values or {}), dict(arrays or {}))
+
+
+def load(
+    optimizer: Optimizer,
+    location: Location,
+    *,
+    restore: Literal["everything", "weights", "state"] = "everything",
+    keep_settings: bool = False,
+    allow_missing: bool = False,
+    allow_extra: bool = False,
+    arrays: Mapping[str, Array] | None = None,
+) -> LoadResult:
+    """Verifies a file and reads it, on any number of ranks. `arrays` are filled in place."""
+    path, keep = _path_and_keep(location)
+    flags = keep_settings, allow_missing, allow_extra
+    fields = _native.load(optimizer._handle, path, keep, restore, *flags, dict(arrays or {}))
+    return LoadResult(**fields)

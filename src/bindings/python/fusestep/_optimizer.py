@@ -1,0 +1,179 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The C++ optimizer, with Python's keywords and types."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Literal, NamedTuple
+
+from . import _native
+from ._settings import Accumulation, Array, Group, LossScaling, Rule, Schedule, Sharding, State
+
+
+class Binding(NamedTuple):
+    """Other arrays for a tensor. None keeps the weight, and marks it as having no gradient."""
+
+    tensor: str
+    weight: Array | None = None
+    gradient: Array | None = None
+
+
+class TrustRatio(NamedTuple):
+    weight_norm: float
+    update_norm: float
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the latest call did."""
+
+    outcome: Literal["none", "applied", "accumulating", "skipped", "measured"]
+    applied: bool
+    steps: int
+    skips: int
+    window_calls: int
+    gradient_norm: float
+    loss_scale: float
+    loss_scale_at_floor: bool
+    non_finite_tensor: str | None
+    trust_ratios: dict[str, TrustRatio]
+
+
+class Optimizer:
+    """Updates the groups' arrays in place, and keeps them alive.
+
+    Methods mean what they do in C++, and with `sharding` they are collective as they are there.
+    A `stream` is the handle of a CUDA or HIP stream to enqueue on.
+    """
+
+    def __init__(
+        self,
+        groups: Iterable[Group],
+        *,
+        clip_norm: float | None = None,
+        loss_scaling: LossScaling | None = None,
+        skip_non_finite: bool = False,
+        accumulation: Accumulation | None = None,
+        seed: int = 0,
+        sharding: Sharding | None = None,
+        gpu: int | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """It runs where the weights are. `gpu` names a GPU for an optimizer that has none yet."""
+        options = SimpleNamespace(
+            clip_norm=clip_norm,
+            loss_scaling=loss_scaling,
+            skip_non_finite=skip_non_finite,
+            accumulation=accumulation or Accumulation(),
+            seed=seed,
+        )
+        self._handle = _native.Handle(groups, options, sharding, gpu, stream)
+
+    def step(
+        self,
+        *,
+        gradient_multiplier: float = 1.0,
+        last_in_window: bool = False,
+        loss_scale: Array | None = None,
+        overflow: Array | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """Takes the present gradients. `loss_scale` and `overflow` hold one number each."""
+        self._handle.step(gradient_multiplier, last_in_window, loss_scale, overflow, stream)
+
+    def measure(
+        self,
+        *,
+        gradient_multiplier: float = 1.0,
+        last_in_window: bool = False,
+        loss_scale: Array | None = None,
+        overflow: Array | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """The first half of `step`: `report` then gives the norm."""
+        self._handle.measure(gradient_multiplier, last_in_window, loss_scale, overflow, stream)
+
+    def apply(self, *, gradient_norm: float | None = None, veto: bool = False) -> None:
+        """The second half of `step`, clipping by another norm or skipping if asked."""
+        self._handle.apply(gradient_norm, veto)
+
+    def close_window(
+        self,
+        *,
+        gradient_multiplier: float = 1.0,
+        loss_scale: Array | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """Applies an open accumulation window without taking gradients."""
+        self._handle.close_window(gradient_multiplier, False, loss_scale, None, stream)
+
+    def zero_grad(self) -> None:
+        self._handle.zero_grad()
+
+    def report(self) -> Report:
+        """Waits for the step."""
+        fields = self._handle.report()
+        ratios = {name: TrustRatio(*row) for name, row in fields.pop("trust_ratios").items()}
+        return Report(**fields, trust_ratios=ratios)
+
+    def add_group(self, group: Group) -> None:
+        self._handle.add_group(group)
+
+    def rebind(self, bindings: Iterable[Binding]) -> None:
+        """Gives tensors other arrays of the same shape, order and types. Their state stays."""
+        self._handle.rebind(bindings)
+
+    def set_has_gradient(self, tensor: str, has_gradient: bool) -> None:
+        self._handle.set_has_gradient(tensor, has_gradient)
+
+    def rule(self, group: str) -> Rule:
+        name, fields = self._handle.rule(group)
+        return next(rule for rule in Rule.__subclasses__() if rule.rule_name == name)(**fields)
+
+    def set_rule(self, group: str, rule: Rule) -> None:
+        self._handle.set_rule(group, rule)
+
+    def set_schedule(self, group: str, schedule: Schedule) -> None:
+        self._handle.set_schedule(group, schedule)
+
+    def learning_rate(self, group: str) -> float:
+        """The rate of the next step: the rule's `lr` times the schedule's factor."""
+        return self._handle.learning_rate(group)
+
+    def set_learning_rate(self, group: str, lr: float) -> None:
+        self._handle.set_learning_rate(group, lr)
+
+    def set_clip_norm(self, clip_norm: float) -> None:
+        self._handle.set_clip_norm(clip_norm)
+
+    def set_loss_scale(self, scale: float) -> None:
+        self._handle.set_loss_scale(scale)
+
+    def set_steps(self, steps: int) -> None:
+        """Sets the count of applied steps, which drives the schedules."""
+        self._handle.set_steps(steps)
+
+    def read_state(self, tensor: str, state: State, destination: Array) -> None:
+        """Copies to an array of the tensor's shape: float64 for fp64 weights, else float32."""
+        self._handle.read_state(tensor, state, destination)
+
+    def write_state(self, tensor: str, state: State, source: Array) -> None:
+        """Writing the master also sets the weight."""
+        self._handle.write_state(tensor, state, source)
+
+    def step_count(self, tensor: str) -> int:
+        return self._handle.step_count(tensor)
+
+    def set_step_count(self, tensor: str, count: int) -> None:
+        self._handle.set_step_count(tensor, count)
+
+    def reset_state(self, tensor: str) -> None:
+        self._handle.reset_state(tensor)
+
+    def refresh_masters(self, tensor: str | None = None) -> None:
+        """Derives masters, or one, from 16-bit weights that the caller has overwritten."""
+        if tensor is None:
+            self._handle.refresh_masters()
+        else:
+            self._handle.refresh_master(tensor)

@@ -1,0 +1,185 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Descriptions of an optimizer. They mirror the C++ structs, and are checked when one is built."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+
+Master: TypeAlias = Literal["float32", "remainder", "stochastic_rounding", "none"]
+Moments: TypeAlias = Literal["full", "int8"]
+State: TypeAlias = Literal["first_moment", "second_moment", "max_second_moment", "master"]
+
+
+class Array(Protocol):
+    """A NumPy array or another DLPack tensor, dense in any order of axes."""
+
+    def __dlpack_device__(self) -> Any: ...
+
+
+class Communicator(Protocol):
+    """An mpi4py communicator."""
+
+    def py2f(self) -> int: ...
+
+    def Get_size(self) -> int: ...
+
+
+class Rule:
+    """The base of every rule's settings."""
+
+    rule_name: ClassVar[str]
+    lr: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adam(Rule):
+    rule_name = "adam"
+    lr: float = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    decoupled_decay: bool = True
+    bias_correction: bool = True
+    amsgrad: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lion(Rule):
+    rule_name = "lion"
+    lr: float = 1e-4
+    beta1: float = 0.9
+    beta2: float = 0.99
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lamb(Rule):
+    rule_name = "lamb"
+    lr: float = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-6
+    weight_decay: float = 0.0
+    bias_correction: bool = True
+    norm_of_master: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sgd(Rule):
+    rule_name = "sgd"
+    lr: float = 1e-3
+    momentum: float = 0.0
+    dampening: float = 0.0
+    weight_decay: float = 0.0
+    nesterov: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Muon(Rule):
+    rule_name = "muon"
+    lr: float = 1e-3
+    weight_decay: float = 0.0
+    momentum: float = 0.95
+    nesterov: bool = True
+    ns_a: float = 3.4445
+    ns_b: float = -4.775
+    ns_c: float = 2.0315
+    eps: float = 1e-7
+    ns_steps: int = 5
+    adjust_lr: Literal["original", "match_rms_adamw", "spectral_unclamped", "none"] = "original"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """A factor on a rule's `lr`, from the number of steps applied."""
+
+    decay: Literal["constant", "linear", "cosine", "polynomial"] = "constant"
+    warmup_steps: int = 0
+    total_steps: int = 0
+    final_factor: float = 0.0
+    power: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossScaling:
+    """The caller multiplies its loss by the scale; the optimizer divides it out."""
+
+    initial: float = 65536.0
+    dynamic: bool = True
+    growth: float = 2.0
+    backoff: float = 0.5
+    interval: int = 2000
+    hysteresis: int = 1
+    floor: float = 2.0**-24
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accumulation:
+    """The gradients of so many calls to `step` make one update."""
+
+    calls: int = 1
+    mean: bool = False
+    in_gradient_type: bool = False
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Divides an optimizer's state and work among the ranks of `comm`."""
+
+    comm: Communicator
+    _: KW_ONLY
+    reduction: Literal["mean", "sum", "already_reduced"] = "mean"
+    clip_before_reduction: bool = False
+    ranks_per_node: int = 0
+    hierarchical: bool = False
+    broadcast_weights: bool = True
+    transport: Literal["pairwise", "collectives"] = "pairwise"
+    gpu_aware_mpi: bool | None = None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """This rank's rows of a tensor that the caller has divided along its first axis."""
+
+    global_shape: Sequence[int]
+    offset: int = 0
+
+
+class _Tensor(NamedTuple):
+    name: str
+    weight: Array
+    gradient: Array | None
+    weight_decay: bool
+    trust_ratio: bool
+    piece: Piece | None
+
+
+@dataclass(eq=False)
+class Group:
+    """Named tensors that share one rule. An optimizer copies the description, never the arrays."""
+
+    name: str
+    rule: Rule
+    _: KW_ONLY
+    schedule: Schedule = field(default_factory=Schedule)
+    lower_bound: float = -math.inf
+    upper_bound: float = math.inf
+    master: Master = "float32"
+    moments: Moments = "full"
+    _tensors: list[_Tensor] = field(default_factory=list, init=False, repr=False)
+
+    def add(
+        self,
+        name: str,
+        weight: Array,
+        gradient: Array | None,
+        *,
+        weight_decay: bool = True,
+        trust_ratio: bool = True,
+        piece: Piece | None = None,
+    ) -> Self:
+        """With None for the gradient, the tensor has none until `rebind` gives it one."""
+        self._tensors.append(_Tensor(name, weight, gradient, weight_decay, trust_ratio, piece))
+        return self

@@ -1,0 +1,211 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A `fusestep.Optimizer` that follows PyTorch parameters as their memory and gradients change."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import increment_version
+from torch.utils.dlpack import to_dlpack
+
+from .. import Binding, Group, Optimizer, Piece
+from .._settings import Master, State
+from . import _tensors
+
+MASTER_KEY = "master_param"
+"""A master's name in a parameter's state, as in TransformerEngine."""
+
+_gradient_of = attrgetter("grad")
+_version_of = attrgetter("_version")
+_NARROW = (torch.float16, torch.bfloat16)
+
+
+def _form(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+
+
+@dataclass(eq=False)
+class Member:
+    """A parameter as the library holds it."""
+
+    name: str
+    param: Tensor
+    moments: Mapping[str, State]
+    """By their keys in PyTorch's state."""
+    master: Master
+    decays: bool
+    piece: Piece | None
+    weight: Tensor = field(init=False)
+    has_master: bool = field(init=False)
+    gradient_type: torch.dtype = field(init=False)
+
+    def __post_init__(self) -> None:
+        _tensors.drop_padding(self.param)
+        self.weight = _tensors.exported(f'tensor "{self.name}"', self.param)
+        is_narrow = self.weight.dtype in _NARROW
+        self.has_master = is_narrow and self.master in ("float32", "remainder")
+        wide = is_narrow and getattr(self.param, "grad_dtype", None) == torch.float32
+        self.gradient_type = torch.float32 if wide else self.weight.dtype
+
+    def add_to(self, group: Group) -> None:
+        # The library learns of a gradient type other than the weight's from a first gradient.
+        is_wide = self.gradient_type != self.weight.dtype
+        gradient = self.new_array() if is_wide else None
+        group.add(self.name, self.weight, gradient, weight_decay=self.decays, piece=self.piece)
+
+    def new_array(self) -> Tensor:
+        """Room for one of its arrays of state."""
+        dtype = torch.float32 if self.weight.dtype in _NARROW else self.weight.dtype
+        with torch.inference_mode(False):  # an inference tensor would not count its edits
+            return torch.empty_like(self.weight, dtype=dtype)
+
+
+class Engine:
+    def __init__(self, device: torch.device, options: dict[str, Any]) -> None:
+        gpu = device.index if device.type == "cuda" else None
+        self.device = device
+        self.library = Optimizer([], gpu=gpu, stream=_tensors.stream_of(device), **options)
+        self.members: list[Member] = []
+        self.accumulates = "accumulation" in options and options["accumulation"].calls > 1
+        self._is_sharded = options["sharding"] is not None
+        # A step walks these lists with map(), which is several times as fast as a loop.
+        self._params: list[Tensor] = []
+        self._addresses: list[int] = []
+        self._all_plain = True
+        self._with_masters: list[Member] = []
+        self._params_with_masters: list[Tensor] = []
+        self._versions: list[int] = []
+
+    def add_group(self, group: Group, members: Sequence[Member]) -> None:
+        for member in members:
+            member.add_to(group)
+        self._forget_gradients()
+        _tensors.wait_for(self.device)
+        self.library.add_group(group)
+        self.members += members
+        self._params += [member.param for member in members]
+        self._addresses += [member.weight.data_ptr() for member in members]
+        self._all_plain &= all(type(member.param) in _tensors.PLAIN_TYPES for member in members)
+        for member in members:
+            if member.has_master:
+                self._with_masters.append(member)
+                self._params_with_masters.append(member.param)
+                self._versions.append(member.param._version)
+
+    def _forget_gradients(self) -> None:
+        """A freed gradient's memory may have become a weight, which the library would refuse."""
+        self.library._handle.borrow_gradients([None] * len(self._params), to_dlpack)
+
+    def follow_weights(self) -> bool:
+        """Takes up weights that were moved or edited. False if one changed its form."""
+        weights = self._params if self._all_plain else list(map(_tensors.local, self._params))
+        addresses = list(map(Tensor.data_ptr, weights))
+        if addresses != self._addresses and not self._rebind_weights(weights):
+            return False
+        self._addresses = addresses
+        if self._with_masters:
+            versions = list(map(_version_of, self._params_with_masters))
+            if versions != self._versions:
+                edited = map(int.__ne__, versions, self._versions)
+                for member in compress(self._with_masters, edited):
+                    self._refresh_master(member)
+                self._versions = versions
+        return True
+
+    def _rebind_weights(self, weights: Sequence[Tensor]) -> bool:
+        moved = {
+            member: weight.detach()
+            for member, weight, address in zip(self.members, weights, self._addresses, strict=True)
+            if weight.data_ptr() != address
+        }
+        if any(_form(weight) != _form(member.weight) for member, weight in moved.items()):
+            return False
+        self.library.rebind(Binding(member.name, weight) for member, weight in moved.items())
+        for member, weight in moved.items():
+            member.weight = weight
+            if member.has_master:
+                self._refresh_master(member)
+        return True
+
+    def _refresh_master(self, member: Member) -> None:
+        _tensors.wait_for(self.device)
+        if self._is_sharded:  # reading is collective, and an edit may be one rank's alone
+            self.library.refresh_masters(member.name)
+        else:
+            self._write_master(member, self._read(member, "master"))
+
+    def _write_master(self, member: Member, master: Tensor) -> None:
+        """The weight has the last word: a master stands only where it still rounds to it."""
+        weight = member.weight
+        # Remainders round a tie away from zero, as PyTorch does once the lowest bit is set.
+        is_split = member.master == "remainder"
+        nudged = (master.view(torch.int32) | 1).view(torch.float32) if is_split else master
+        stands = nudged.to(weight.dtype) == weight
+        self._write(member, "master", torch.where(stands, master, weight))
+
+    def _read(self, member: Member, state: State) -> Tensor:
+        array = member.new_array()
+        self.library.read_state(member.name, state, array)
+        return array
+
+    def _write(self, member: Member, state: State, values: Tensor) -> None:
+        array = member.new_array().copy_(values)
+        _tensors.wait_for(self.device)
+        self.library.write_state(member.name, state, array)
+
+    def step(self, loss_scale: Tensor | None, overflow: Tensor | None) -> None:
+        handle = self.library._handle
+        gradients = list(map(_gradient_of, self._params))
+        try:
+            if not _tensors.PLAIN_TYPES.issuperset(map(type, gradients)):
+                raise TypeError
+            handle.borrow_gradients(gradients, to_dlpack)
+        except (BufferError, RuntimeError, TypeError):
+            # The slow way mends what can be mended, and has the words for the rest.
+            with torch.no_grad():
+                gradients = [
+                    _tensors.conformed_gradient(member.name, member.param, member.gradient_type)
+                    for member in self.members
+                ]
+            handle.borrow_gradients(gradients, to_dlpack)
+        handle.step(1.0, False, loss_scale, overflow, _tensors.stream_of(self.device))
+        if self._is_sharded:  # another rank's gradient moves a weight too
+            self.count_writes(self._params)
+        else:
+            pairs = zip(self._params, gradients, strict=False)
+            self.count_writes([param for param, gradient in pairs if gradient is not None])
+
+    def count_writes(self, params: list[Tensor]) -> None:
+        """Tells autograd that the library wrote these weights, and notes that the caller did not."""
+        increment_version(params)
+        if self._with_masters:
+            self._versions = list(map(_version_of, self._params_with_masters))
+
+    def read_state(self, member: Member) -> dict[str, Tensor]:
+        """A copy in PyTorch's form. As there, it is empty before the parameter's first step."""
+        _tensors.wait_for(self.device)
+        count = self.library.step_count(member.name)
+        arrays = {key: self._read(member, state) for key, state in member.moments.items()}
+        if count == 0 and member.piece is None and not any(map(Tensor.any, arrays.values())):
+            return {}
+        if member.has_master:
+            arrays[MASTER_KEY] = self._read(member, "master")
+        with torch.inference_mode(False):
+            step = torch.tensor(count, dtype=torch.float32 if count <= 2**24 else torch.float64)
+            whole = {key: _tensors.like_param(member.param, part) for key, part in arrays.items()}
+        return {"step": step, **whole}
+
+    def write_state(self, member: Member, entry: Mapping[str, Any]) -> None:
+        """What the entry lacks starts afresh."""
+        self.library.reset_state(member.name)
+        self.library.set_step_count(member.name, int(entry.get("step", 0)))
+        for key, state in member.moments.items():
+            if key in entry:
+                self._write(member, state, _tensors.local(entry[key]).detach())
+        if member.has_master and MASTER_KEY in entry:
+            master = _tensors.local(entry[MASTER_KEY]).detach()
+            self._write_master(member, master.to(self.device, torch.float32))

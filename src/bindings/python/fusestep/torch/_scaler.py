@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The optimizer's side of `torch.amp.GradScaler`, which has no public one."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.amp.grad_scaler import GradScaler, OptState
+
+from .. import Report
+
+
+def scale_and_overflow(scaler: Any, optimizer: object) -> tuple[Tensor | None, Tensor | None]:
+    """What `scaler.step(optimizer)` would hand over, for Apex's `step(grad_scaler=scaler)`."""
+    record = scaler._per_optimizer_states[id(optimizer)]
+    if record["stage"] is OptState.STEPPED:
+        raise RuntimeError("step() was called twice; call the scaler's update() after each")
+    is_scaled = record["stage"] is OptState.READY
+    if is_scaled:
+        scaler._check_inf_per_device(optimizer)
+    record["stage"] = OptState.STEPPED
+    scale = scaler._get_scale_async()
+    flags = [flag.to(scale.device) for flag in record["found_inf_per_device"].values()]
+    return scale if is_scaled else None, torch.stack(flags).sum() if flags else None
+
+
+def calling_scaler() -> GradScaler | None:
+    """The scaler whose `step` is under way.
+
+    It gives the optimizer a copy of its overflow flag, so the flag itself, which `update` reads,
+    can be reached only through the call stack. Asking for the scaler as an argument is deprecated.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "step" and "self" in frame.f_code.co_varnames:
+            caller = frame.f_locals.get("self")
+            if isinstance(caller, GradScaler):
+                return caller
+        frame = frame.f_back
+    return None
+
+
+def tell_outcome(scaler: Any, optimizer: object, report: Report) -> None:
+    """Replaces the scaler's own finding by the outcome for all ranks and the whole window."""
+    records = scaler._per_optimizer_states
+    scale = scaler._get_scale_async()
+    flag = torch.full_like(scale, report.outcome == "skipped")
+    records[id(optimizer)]["found_inf_per_device"] = {scale.device: flag}
+    # A window has one scale, so the next `update` must not count towards a growth.
+    if report.outcome == "accumulating" and not any("held" in other for other in records.values()):
+        records[id(optimizer)]["held"] = True
+        scaler._growth_tracker -= 1

@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: Apache-2.0
+// fusestep._native. The package's Python files are its only callers; _native.pyi has the types.
+
+#include "bindings/python/settings.hpp"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/variant.h>
+
+#include <algorithm>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <utility>
+
+namespace fusestep::detail {
+namespace {
+
+using Stream = std::optional<std::uintptr_t>;
+using Name = const std::string&;
+
+/// An optimizer that Python threads take turns with.
+class Handle {
+ public:
+  /// `gpu` is the GPU to use even if no weight is there yet.
+  Handle(nb::handle groups, nb::handle options, nb::handle sharding, std::optional<int> gpu,
+         Stream stream) {
+    std::vector<Group> list;
+    for (const nb::handle group : groups) list.push_back(group_from(group));
+    const Options settings = options_from(options);
+    start_kokkos(gpu);
+    const bool on_gpu = gpu || std::ranges::any_of(list, has_gpu_weight);
+    const Execution execution = stream ? execution_of_stream(*stream) : execution_of(on_gpu);
+    if (sharding.is_none()) {
+      const nb::gil_scoped_release release;
+      optimizer_.emplace(execution, list, settings);
+    } else {
+#if FUSESTEP_HAS_MPI
+      const Sharding ranks = sharding_from(sharding);
+      const nb::gil_scoped_release release;
+      optimizer_.emplace(execution, list, settings, ranks);
+#else
+      throw Unsupported("sharding", "MPI");
+#endif
+    }
+    for (const Group& group : list) note_names(group);
+  }
+
+  /// Calls `function(optimizer, arguments...)` while other Python threads run.
+  template <class Function, class... Arguments>
+  auto call(Function function, const Arguments&... arguments) {
+    const nb::gil_scoped_release release;
+    const std::scoped_lock lock(mutex_);
+    return std::invoke(function, *optimizer_, arguments...);
+  }
+
+  void add_group(nb::handle object) {
+    const Group group = group_from(object);
+    call(&Optimizer::add_group, group);
+    note_names(group);
+  }
+
+  void rebind(nb::handle objects) {
+    std::deque<std::string> names;
+    std::vector<Binding> bindings;
+    for (const nb::handle object : objects) {
+      Name name = names.emplace_back(value_from<std::string>(object[0], "a tensor's name"));
+      bindings.push_back({.tensor = name,
+                          .weight = view_from(object[1], {"the weight", name}),
+                          .gradient = view_from(object[2], {"the gradient", name})});
+    }
+    rebind_all(bindings);
+  }
+
+  /// Binds one gradient or None to each tensor, in the order added, without keeping them alive:
+  /// PyTorch frees gradients between steps, and counts on getting the memory back.
+  void borrow_gradients(const nb::list& gradients, nb::handle to_capsule) {
+    if (gradients.size() != names_.size()) throw Error("expected one gradient for each tensor");
+    std::vector<Binding> bindings;
+    bindings.reserve(names_.size());
+    for (const nb::handle gradient : gradients) {
+      Name name = names_[bindings.size()];
+      bindings.push_back(
+          {.tensor = name,
+           .gradient = gradient.is_none()
+                           ? AnyView()
+                           : view_borrowed_from(to_capsule(gradient), {"the gradient", name})});
+    }
+    rebind_all(bindings);
+  }
+
+ private:
+  static bool has_gpu_weight(const Group& group) {
+    return std::ranges::any_of(group.impl_description().tensors, [](const auto& tensor) {
+      return !tensor.weight.impl_record().host_reaches;
+    });
+  }
+
+  void note_names(const Group& group) {
+    for (const auto& tensor : group.impl_description().tensors) names_.push_back(tensor.name);
+  }
+
+  void rebind_all(const std::vector<Binding>& bindings) {
+    call([&](Optimizer& optimizer) { optimizer.rebind(bindings); });
+  }
+
+  std::optional<Optimizer> optimizer_;
+  std::deque<std::string> names_;
+  std::mutex mutex_;
+};
+
+/// Binds a method whose arguments need no conversion of ours.
+template <auto method, class... Arguments>
+auto forward(Handle& self, Arguments... arguments) {
+  return self.call(method, arguments...);
+}
+
+template <void (Optimizer::*method)(const StepOptions&)>
+void stepping(Handle& self, double gradient_multiplier, bool last_in_window, nb::handle loss_scale,
+              nb::handle overflow, Stream stream) {
+  StepOptions options{.gradient_multiplier = gradient_multiplier,
+                      .last_in_window = last_in_window,
+                      .loss_scale = view_from(loss_scale, {"loss_scale"}),
+                      .overflow = view_from(overflow, {"overflow"})};
+  if (stream) options.execution = execution_of_stream(*stream);
+  self.call(method, options);
+}
+
+template <auto method>
+void copy_state(Handle& self, Name tensor, nb::handle state, nb::handle array) {
+  self.call(method, tensor, value_from<State>(state, "state"),
+            view_from(array, {"the array", tensor}));
+}
+
+void bind_optimizer(nb::module_& module) {
+  const auto any = nb::arg().none();
+  nb::class_<Handle> handle(module, "Handle");
+  handle.def(nb::init<nb::handle, nb::handle, nb::handle, std::optional<int>, Stream>(), any, any,
+             any, any, any);
+
+  const auto def_stepping = [&](const char* name, decltype(&stepping<&Optimizer::step>) function) {
+    handle.def(name, function, nb::arg(), nb::arg(), any, any, any);
+  };
+  def_stepping("step", &stepping<&Optimizer::step>);
+  def_stepping("measure", &stepping<&Optimizer::measure>);
+  def_stepping("close_window", &stepping<&Optimizer::close_window>);
+  handle
+      .def(
+          "apply",
+          [](Handle& self, std::optional<double> gradient_norm, bool veto) {
+            self.call(&Optimizer::apply,
+                      ApplyOptions{.gradient_norm = gradient_norm, .veto = veto});
+          },
+          any, nb::arg())
+      .def("zero_grad", &forward<&Optimizer::zero_grad>)
+      .def("report", [](Handle& self) { return fields_of(self.call(&Optimizer::report)); });
+
+  handle.def("add_group", &Handle::add_group)
+      .def("rebind", &Handle::rebind)
+      .def("borrow_gradients", &Handle::borrow_gradients)
+      .def("set_has_gradient", &forward<&Optimizer::set_has_gradient, Name, bool>);
+
+  handle
+      .def("rule",
+           [](Handle& self, Name group) {
+             const Rule rule = self.call(&Optimizer::rule, group);
+             return nb::make_tuple(std::string(rule.name()), fields_of(rule));
+           })
+      .def("set_rule",
+           [](Handle& self, Name group, nb::handle rule) {
+             self.call(&Optimizer::set_rule, group, rule_from(rule));
+           })
+      .def("set_schedule",
+           [](Handle& self, Name group, nb::handle schedule) {
+             GroupOptions options = self.call(&Optimizer::group_options, group);
+             options.schedule = schedule_from(schedule);
+             self.call(&Optimizer::set_group_options, group, options);
+           })
+      .def("learning_rate", &forward<&Optimizer::learning_rate, Name>)
+      .def("set_learning_rate", &forward<&Optimizer::set_learning_rate, Name, double>)
+      .def("set_clip_norm", &forward<&Optimizer::set_clip_norm, double>)
+      .def("set_loss_scale", &forward<&Optimizer::set_loss_scale, double>)
+      .def("set_steps", &forward<&Optimizer::set_steps, std::int64_t>);
+
+  handle.def("read_state", &copy_state<&Optimizer::read_state>)
+      .def("write_state", &copy_state<&Optimizer::write_state>)
+      .def("step_count", &forward<&Optimizer::step_count, Name>)
+      .def("set_step_count", &forward<&Optimizer::set_step_count, Name, std::int64_t>)
+      .def("reset_state", &forward<&Optimizer::reset_state, Name>)
+      .def("refresh_masters", &forward<&Optimizer::refresh_masters>)
+      .def("refresh_master", &forward<&Optimizer::refresh_master, Name>);
+}
+
+#if FUSESTEP_HAS_HDF5
+Location location_from(Name path, std::optional<std::int64_t> keep) {
+  if (keep) return Folder{.path = path, .keep = *keep};
+  return path;
+}
+
+std::map<std::string, AnyView> views_from(const nb::dict& arrays) {
+  std::map<std::string, AnyView> views;
+  for (const auto& [key, array] : arrays) {
+    const auto name = value_from<std::string>(key, "an array's name");
+    views[name] = view_from(array, {"the array", name});
+  }
+  return views;
+}
+
+std::string save_from_python(Handle& self, Name path, std::optional<std::int64_t> keep,
+                             const nb::dict& values, const nb::dict& arrays) {
+  SaveOptions options{.views = views_from(arrays)};
+  for (const auto& [key, value] : values) {
+    const auto name = value_from<std::string>(key, "a value's name");
+    options.values[name] = value_from<Value>(value, name.c_str());
+  }
+  const Location location = location_from(path, keep);
+  return self.call([&](Optimizer& optimizer) { return save(optimizer, location, options); }).path;
+}
+
+nb::dict load_from_python(Handle& self, Name path, std::optional<std::int64_t> keep,
+                          nb::handle restore, bool keep_settings, bool allow_missing,
+                          bool allow_extra, const nb::dict& arrays) {
+  const LoadOptions options{.restore = value_from<Restore>(restore, "restore"),
+                            .keep_settings = keep_settings,
+                            .allow_missing = allow_missing,
+                            .allow_extra = allow_extra,
+                            .views = views_from(arrays)};
+  const Location location = location_from(path, keep);
+  const LoadResult settings =
+      self.call([&](Optimizer& optimizer) { return load(optimizer, location, options); });
+  const auto names = [](const std::vector<LoadResult::Tensor>& tensors) {
+    nb::list list;
+    for (const auto& tensor : tensors) list.append(tensor.name);
+    return list;
+  };
+  nb::dict object;
+  FUSESTEP_WRITE(loaded)
+  FUSESTEP_WRITE(path)
+  FUSESTEP_WRITE(values)
+  object["missing"] = names(settings.missing);
+  object["extra"] = names(settings.extra);
+  object["encoded_again"] = names(settings.encoded_again);
+  nb::dict passed_over;
+  for (const auto& file : settings.passed_over) passed_over[nb::cast(file.path)] = file.reason;
+  object["passed_over"] = passed_over;
+  return object;
+}
+
+void bind_checkpoints(nb::module_& module) {
+  const nb::arg some;
+  const auto any = nb::arg().none();
+  module.def("save", &save_from_python, some, some, any, some, some);
+  module.def("load", &load_from_python, some, some, any, some, some, some, some, some);
+}
+#else
+void bind_checkpoints(nb::module_& module) {
+  for (const char* name : {"save", "load"}) {
+    module.def(name, [name](const nb::args&) { throw Unsupported(name, "HDF5"); });
+  }
+}
+#endif
+
+/// Binds a multi_tensor function, with the stream in place of the execution space.
+template <auto function, class... Scalars>
+void stateless(Stream stream, std::int64_t chunk_size, nb::handle noop_flag, nb::handle objects,
+               Scalars... scalars) {
+  std::vector<ViewList> lists;
+  for (const nb::handle list : objects) {
+    std::vector<AnyView> views;
+    for (const nb::handle array : list) views.push_back(view_from(array, {"a listed tensor"}));
+    lists.emplace_back(views);
+  }
+  const AnyView flag = view_from(noop_flag, {"noop_flag"});
+  start_kokkos();
+  const Execution execution = stream ? execution_of_stream(*stream) : execution_of(false);
+  const nb::gil_scoped_release release;
+  function(execution, chunk_size, flag, lists, scalars...);
+}
+
+void bind_multi_tensor(nb::module_& module) {
+  const nb::arg some;
+  const auto any = nb::arg().none();
+  module.def("multi_tensor_adam",
+             &stateless<&multi_tensor_adam, double, double, double, double, std::int64_t, int, int,
+                        double>,
+             any, some, any, some, some, some, some, some, some, some, some, some);
+  module.def("multi_tensor_lion",
+             &stateless<&multi_tensor_lion, double, double, double, std::int64_t, double>, any,
+             some, any, some, some, some, some, some, some);
+}
+
+}  // namespace
+}  // namespace fusestep::detail
+
+NB_MODULE(_native, module) {
+  using namespace fusestep::detail;
+  nb::set_leak_warnings(false);  // an optimizer may well outlive the interpreter's last collection
+  const nb::exception<fusestep::Error> error(module, "Error", PyExc_RuntimeError);
+  error.attr("__module__") = "fusestep";
+  module.attr("version") = fusestep::version();
+  module.attr("gpu") = served_gpu == nb::device::cuda::value   ? "cuda"
+                       : served_gpu == nb::device::rocm::value ? "hip"
+                                                               : "";
+  bind_optimizer(module);
+  bind_checkpoints(module);
+  bind_multi_tensor(module);
+}

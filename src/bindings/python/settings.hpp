@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// The dataclasses of _settings.py as the library's structs. Values are checked by the library.
+
+#include "bindings/fields.hpp"
+#include "bindings/python/arrays.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <optional>
+#include <string>
+
+namespace fusestep::detail {
+
+// Python spells an enumerator as its name.
+constexpr auto names_of(Decay) { return std::array{"constant", "linear", "cosine", "polynomial"}; }
+constexpr auto names_of(Master) {
+  return std::array{"float32", "remainder", "stochastic_rounding", "none"};
+}
+constexpr auto names_of(Moments) { return std::array{"full", "int8"}; }
+constexpr auto names_of(RateAdjustment) {
+  return std::array{"original", "match_rms_adamw", "spectral_unclamped", "none"};
+}
+constexpr auto names_of(State) {
+  return std::array{"first_moment", "second_moment", "max_second_moment", "master"};
+}
+constexpr auto names_of(Outcome) {
+  return std::array{"none", "applied", "accumulating", "skipped", "measured"};
+}
+#if FUSESTEP_HAS_HDF5
+constexpr auto names_of(Restore) { return std::array{"everything", "weights", "state"}; }
+#endif
+#if FUSESTEP_HAS_MPI
+constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
+constexpr auto names_of(Transport) { return std::array{"pairwise", "collectives"}; }
+#endif
+
+[[noreturn]] inline void refuse_value(const char* name, nb::handle value,
+                                      const std::string& expected) {
+  throw Error(std::string(name) + " is " + nb::repr(value).c_str() + ", expected " + expected);
+}
+
+template <class T>
+T value_from(nb::handle value, const char* name) {
+  if constexpr (std::is_enum_v<T>) {
+    constexpr auto names = names_of(T{});
+    std::string choices;
+    for (std::size_t index = 0; index < names.size(); ++index) {
+      if (value.equal(nb::str(names[index]))) return static_cast<T>(index);
+      choices.append(index == 0 ? "one of '" : ", '").append(names[index]).append("'");
+    }
+    refuse_value(name, value, choices);
+  } else {
+    if (T result{}; nb::try_cast(value, result)) return result;
+    refuse_value(name, value,
+                 std::is_same_v<T, bool>          ? "True or False"
+                 : std::is_integral_v<T>          ? "an integer in range"
+                 : std::is_same_v<T, double>      ? "a number"
+                 : std::is_same_v<T, std::string> ? "a string"
+                                                  : "a value of its annotated type");
+  }
+}
+
+template <class T>
+nb::object object_from(const T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    return nb::str(names_of(T{}).at(static_cast<std::size_t>(value)));
+  } else {
+    return nb::cast(value);
+  }
+}
+
+template <class T>
+void read(nb::handle object, const char* name, T& field) {
+  field = value_from<T>(object.attr(name), name);
+}
+
+// These expect the Python object in `object` and the struct in `settings`.
+#define FUSESTEP_READ(field) read(object, #field, settings.field);
+#define FUSESTEP_WRITE(field) object[#field] = object_from(settings.field);
+
+inline Rule rule_from(nb::handle object) {
+  const nb::object name = nb::getattr(object, "rule_name", nb::none());
+#define FUSESTEP_READ_RULE(Settings, c_struct, kind, FIELDS)                         \
+  if (name.equal(nb::str(Settings::rule_name.data(), Settings::rule_name.size()))) { \
+    Settings settings;                                                               \
+    FIELDS(FUSESTEP_READ)                                                            \
+    return settings;                                                                 \
+  }
+  FUSESTEP_RULES(FUSESTEP_READ_RULE)
+  refuse_value("the rule", object, "one that this build has, such as fusestep.Adam()");
+}
+
+inline nb::dict fields_of(const Rule& rule) {
+  nb::dict object;
+#define FUSESTEP_WRITE_RULE(Settings, c_struct, kind, FIELDS) \
+  if (rule.name() == Settings::rule_name) {                   \
+    const auto settings = rule.as<Settings>();                \
+    FIELDS(FUSESTEP_WRITE)                                    \
+  }
+  FUSESTEP_RULES(FUSESTEP_WRITE_RULE)
+  return object;
+}
+
+inline nb::dict fields_of(const Report& settings) {
+  nb::dict object;
+  FUSESTEP_WRITE(outcome)
+  FUSESTEP_WRITE(applied)
+  FUSESTEP_WRITE(steps)
+  FUSESTEP_WRITE(skips)
+  FUSESTEP_WRITE(window_calls)
+  FUSESTEP_WRITE(gradient_norm)
+  FUSESTEP_WRITE(loss_scale)
+  FUSESTEP_WRITE(loss_scale_at_floor)
+  FUSESTEP_WRITE(non_finite_tensor)
+  nb::dict ratios;
+  for (const TrustRatio& entry : settings.trust_ratios) {
+    ratios[nb::cast(entry.tensor)] =
+        nb::make_tuple(entry.weight_norm, entry.update_norm, entry.ratio);
+  }
+  object["trust_ratios"] = ratios;
+  return object;
+}
+
+inline Schedule schedule_from(nb::handle object) {
+  Schedule settings;
+  FUSESTEP_READ(decay)
+  FUSESTEP_READ(warmup_steps)
+  FUSESTEP_READ(total_steps)
+  FUSESTEP_READ(final_factor)
+  FUSESTEP_READ(power)
+  return settings;
+}
+
+inline Piece piece_from(nb::handle object) {
+  Piece settings;
+  FUSESTEP_READ(global_shape)
+  FUSESTEP_READ(offset)
+  return settings;
+}
+
+inline TensorOptions tensor_options_from(nb::handle object) {
+  TensorOptions settings;
+  FUSESTEP_READ(weight_decay)
+  FUSESTEP_READ(trust_ratio)
+  if (const nb::object piece = object.attr("piece"); !piece.is_none()) {
+    settings.piece = piece_from(piece);
+  }
+  return settings;
+}
+
+inline Group group_from(nb::handle object) {
+  GroupOptions settings{.schedule = schedule_from(object.attr("schedule"))};
+  FUSESTEP_READ(lower_bound)
+  FUSESTEP_READ(upper_bound)
+  FUSESTEP_READ(master)
+  FUSESTEP_READ(moments)
+  Group group(value_from<std::string>(object.attr("name"), "a group's name"),
+              rule_from(object.attr("rule")), settings);
+  for (const nb::handle tensor : object.attr("_tensors")) {
+    const auto name = value_from<std::string>(tensor.attr("name"), "a tensor's name");
+    group.add(name, view_from(tensor.attr("weight"), {"the weight", name}),
+              view_from(tensor.attr("gradient"), {"the gradient", name}),
+              tensor_options_from(tensor));
+  }
+  return group;
+}
+
+inline LossScaling loss_scaling_from(nb::handle object) {
+  LossScaling settings;
+  FUSESTEP_READ(initial)
+  FUSESTEP_READ(dynamic)
+  FUSESTEP_READ(growth)
+  FUSESTEP_READ(backoff)
+  FUSESTEP_READ(interval)
+  FUSESTEP_READ(hysteresis)
+  FUSESTEP_READ(floor)
+  return settings;
+}
+
+inline Accumulation accumulation_from(nb::handle object) {
+  Accumulation settings;
+  FUSESTEP_READ(calls)
+  FUSESTEP_READ(mean)
+  FUSESTEP_READ(in_gradient_type)
+  return settings;
+}
+
+inline Options options_from(nb::handle object) {
+  Options settings{.accumulation = accumulation_from(object.attr("accumulation"))};
+  FUSESTEP_READ(clip_norm)
+  FUSESTEP_READ(skip_non_finite)
+  FUSESTEP_READ(seed)
+  if (const nb::object scaling = object.attr("loss_scaling"); !scaling.is_none()) {
+    settings.loss_scaling = loss_scaling_from(scaling);
+  }
+  return settings;
+}
+
+#if FUSESTEP_HAS_MPI
+inline Sharding sharding_from(nb::handle object) {
+  const nb::object comm = object.attr("comm");
+  if (!nb::hasattr(comm, "py2f")) refuse_value("comm", comm, "an mpi4py communicator");
+  check_mpi_is_running();
+  Sharding settings{.comm = communicator_of(nb::cast<std::int64_t>(comm.attr("py2f")()))};
+  FUSESTEP_READ(reduction)
+  FUSESTEP_READ(clip_before_reduction)
+  FUSESTEP_READ(ranks_per_node)
+  FUSESTEP_READ(hierarchical)
+  FUSESTEP_READ(broadcast_weights)
+  FUSESTEP_READ(transport)
+  FUSESTEP_READ(gpu_aware_mpi)
+  return settings;
+}
+#endif
+
+}  // namespace fusestep::detail

@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: Apache-2.0
+add_executable(fusestep-c-test c_test.c)
+target_link_libraries(fusestep-c-test PRIVATE FuseStep::fusestep)
+target_compile_definitions(fusestep-c-test PRIVATE
+  HAS_MPI=$<BOOL:${FUSESTEP_ENABLE_MPI}> HAS_HDF5=$<BOOL:${FUSESTEP_ENABLE_HDF5}>
+  HAS_MUON=$<BOOL:${FUSESTEP_ENABLE_KOKKOS_KERNELS}>)
+fusestep_check_plain_languages(fusestep-c-test)
+fusestep_add_test(bindings.c PROGRAM fusestep-c-test)
+
+if(FUSESTEP_BUILD_FORTRAN AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERNELS
+   AND FUSESTEP_ENABLE_HDF5)
+  add_executable(fusestep-fortran-test fortran_test.f90)
+  target_link_libraries(fusestep-fortran-test PRIVATE FuseStep::fortran)
+  fusestep_check_plain_languages(fusestep-fortran-test)
+  fusestep_add_test(bindings.fortran PROGRAM fusestep-fortran-test)
+endif()
+
+if(FUSESTEP_BUILD_PYTHON AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERNELS
+   AND FUSESTEP_ENABLE_HDF5)
+  set(pytest -m pytest -q --tb=short -p no:cacheprovider)
+  fusestep_add_test(bindings.python PROGRAM ${Python_EXECUTABLE}
+                    ARGUMENTS ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  # With -x, a failure on one rank ends the run rather than leave the other waiting.
+  add_executable(fusestep_interpreter IMPORTED)
+  set_target_properties(fusestep_interpreter PROPERTIES IMPORTED_LOCATION ${Python_EXECUTABLE})
+  fusestep_add_test(bindings.python PROGRAM fusestep_interpreter RANKS 2
+                    ARGUMENTS -m mpi4py ${pytest} -x ${CMAKE_CURRENT_SOURCE_DIR}/python_ranks)
+  set_property(TEST bindings.python bindings.python.2_ranks APPEND PROPERTY ENVIRONMENT
+               PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+endif()

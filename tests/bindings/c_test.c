@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The C interface, in C. Expected values are worked out from the rules' formulas. */
+#include <fusestep/fusestep.h>
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+static int failures = 0;
+
+static void expect(bool holds, const char* text, int line) {
+  if (holds) return;
+  fprintf(stderr, "line %d: %s (last error: %s)\n", line, text, fusestep_last_error());
+  ++failures;
+}
+
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+#define OK(call) EXPECT((call) == FUSESTEP_OK)
+#define NEAR(value, expected) EXPECT(fabs((value) - (expected)) < 1e-5)
+#define REFUSED(call, text) \
+  EXPECT((call) == FUSESTEP_ERROR && strstr(fusestep_last_error(), text) != NULL)
+
+/* One 1 x 2 tensor "w" in a group "g". */
+static float w[2];
+static float dw[2];
+
+static fusestep_array row(void* data) {
+  const fusestep_array array = {.data = data, .type = FUSESTEP_FLOAT32, .rank = 2, .shape = {1, 2}};
+  return array;
+}
+
+static fusestep_status try_create(fusestep_optimizer** optimizer, const void* rule,
+                                  const fusestep_group_options* group_options,
+                                  const fusestep_options* options) {
+  w[0] = w[1] = 1;
+  dw[0] = 3;
+  dw[1] = 4;
+  const fusestep_array weight = row(w);
+  const fusestep_array gradient = row(dw);
+  fusestep_group* group = NULL;
+  fusestep_status status = fusestep_group_create(&group, "g", rule, group_options);
+  if (status != FUSESTEP_OK) return status;
+  OK(fusestep_group_add(group, "w", &weight, &gradient, NULL));
+  status = fusestep_create(optimizer, &group, 1, options, NULL);
+  fusestep_group_destroy(group);
+  return status;
+}
+
+static fusestep_optimizer* create(const void* rule, const fusestep_options* options) {
+  fusestep_optimizer* optimizer = NULL;
+  OK(try_create(&optimizer, rule, NULL, options));
+  return optimizer;
+}
+
+static void step_once(const void* rule) {
+  fusestep_optimizer* optimizer = create(rule, NULL);
+  OK(fusestep_set_learning_rate(optimizer, "g", 0.1));
+  OK(fusestep_step(optimizer, NULL));
+  fusestep_destroy(optimizer);
+}
+
+static void test_rules(void) {
+  fusestep_adam adam = fusestep_default_adam();
+  adam.weight_decay = 0.5;
+  step_once(&adam);
+  NEAR(w[0], 0.85);
+  const fusestep_lion lion = fusestep_default_lion();
+  step_once(&lion);
+  NEAR(w[1], 0.9);
+  fusestep_lamb lamb = fusestep_default_lamb();
+  lamb.weight_decay = 0.5; /* which the trust ratio divides out again */
+  step_once(&lamb);
+  NEAR(w[0], 0.9);
+  fusestep_sgd sgd = fusestep_default_sgd();
+  sgd.momentum = 0.5;
+  sgd.nesterov = true;
+  step_once(&sgd);
+  NEAR(w[1], 1 - 0.1 * 1.5 * 4);
+#if HAS_MUON
+  fusestep_muon muon = fusestep_default_muon();
+  muon.ns_steps = 1; /* the one singular value goes from 1 to a + b + c */
+  step_once(&muon);
+  NEAR(w[0], 1 - 0.1 * 0.6 * (3.4445 - 4.775 + 2.0315));
+#endif
+}
+
+static void test_clipping_scaling_and_accumulation(void) {
+  const fusestep_adam adam = fusestep_default_adam();
+  fusestep_options options = fusestep_default_options();
+  options.clip_norm = 1;
+  options.loss_scaling = true;
+  options.scale_initial = 4;
+  options.accumulation_calls = 2;
+  fusestep_optimizer* optimizer = create(&adam, &options);
+  fusestep_report report = fusestep_default_report();
+  OK(fusestep_step(optimizer, NULL));
+  OK(fusestep_get_report(optimizer, &report));
+  EXPECT(report.outcome == FUSESTEP_OUTCOME_ACCUMULATING && report.window_calls == 1);
+  OK(fusestep_step(optimizer, NULL));
+  OK(fusestep_get_report(optimizer, &report));
+  EXPECT(report.applied && report.steps == 1);
+  NEAR(report.gradient_norm, 2.5);
+  float m[2] = {0};
+  const fusestep_array moment = row(m);
+  OK(fusestep_read_state(optimizer, "w", FUSESTEP_STATE_FIRST_MOMENT, &moment));
+  NEAR(m[0], 0.06);
+
+  dw[0] = INFINITY;
+  fusestep_step_options last = fusestep_default_step_options();
+  last.last_in_window = true;
+  OK(fusestep_step(optimizer, &last));
+  OK(fusestep_get_report(optimizer, &report));
+  EXPECT(report.outcome == FUSESTEP_OUTCOME_SKIPPED && report.skips == 1 && report.loss_scale == 2);
+  fusestep_destroy(optimizer);
+}
+
+static void test_changes_between_steps(void) {
+  fusestep_lion lion = fusestep_default_lion();
+  fusestep_optimizer* optimizer = create(&lion, NULL);
+  lion.lr = 0.25;
+  OK(fusestep_set_rule(optimizer, "g", &lion));
+  OK(fusestep_rebind(optimizer, "w", NULL, NULL));
+  OK(fusestep_step(optimizer, NULL));
+  EXPECT(w[0] == 1);
+  float other[2] = {-1, 1};
+  const fusestep_array gradient = row(other);
+  OK(fusestep_rebind(optimizer, "w", NULL, &gradient));
+  OK(fusestep_step(optimizer, NULL));
+  EXPECT(w[0] == 1.25F && w[1] == 0.75F);
+  OK(fusestep_zero_grad(optimizer));
+  EXPECT(other[0] == 0 && dw[0] == 3);
+  fusestep_destroy(optimizer);
+}
+
+static void test_a_struct_of_an_older_header(void) {
+  fusestep_adam adam = fusestep_default_adam();
+  adam.header.size = offsetof(fusestep_adam, weight_decay);
+  adam.weight_decay = NAN; /* past its end, so never read */
+  step_once(&adam);
+  NEAR(w[0], 0.9);
+}
+
+static void test_refusals(void) {
+  fusestep_optimizer* optimizer = NULL;
+  fusestep_adam adam = fusestep_default_adam();
+  const fusestep_options options = fusestep_default_options();
+  const fusestep_adam zeros = {0};
+  REFUSED(try_create(&optimizer, &zeros, NULL, NULL), "expected a rule");
+  REFUSED(try_create(&optimizer, &options, NULL, NULL), "expected a rule");
+  REFUSED(try_create(&optimizer, NULL, NULL, NULL), "the rule is null");
+  fusestep_group_options group_options = fusestep_default_group_options();
+  group_options.master = 256;
+  REFUSED(try_create(&optimizer, &adam, &group_options, NULL), "master is 256");
+  group_options = fusestep_default_group_options();
+  group_options.moments = 2;
+  REFUSED(try_create(&optimizer, &adam, &group_options, NULL), "moments is 2");
+  adam.beta1 = 1;
+  REFUSED(try_create(&optimizer, &adam, NULL, NULL), "beta1 is 1");
+  adam.header.size += 8;
+  REFUSED(try_create(&optimizer, &adam, NULL, NULL), "this library's header");
+  EXPECT(optimizer == NULL);
+  REFUSED(fusestep_step(NULL, NULL), "the optimizer is null");
+
+  adam = fusestep_default_adam();
+  optimizer = create(&adam, NULL);
+  fusestep_array bad = row(dw);
+  REFUSED(fusestep_rebind(optimizer, "v", NULL, &bad), "no tensor \"v\"");
+  bad.shape[1] = -2;
+  REFUSED(fusestep_rebind(optimizer, "w", NULL, &bad), "extent -2");
+  bad.type = 99;
+  REFUSED(fusestep_rebind(optimizer, "w", NULL, &bad), "type 99");
+  bad.rank = 9;
+  REFUSED(fusestep_rebind(optimizer, "w", NULL, &bad), "rank 9");
+  fusestep_destroy(optimizer);
+
+  const fusestep_sharding sharding = fusestep_default_sharding();
+  EXPECT(fusestep_create(&optimizer, NULL, 0, NULL, &sharding) ==
+         (HAS_MPI ? FUSESTEP_ERROR : FUSESTEP_UNSUPPORTED));
+  EXPECT(strstr(fusestep_last_error(), "MPI") != NULL);
+}
+
+static void test_checkpoints(void) {
+  const char* path = "c_test.h5";
+  const fusestep_adam adam = fusestep_default_adam();
+  fusestep_optimizer* optimizer = create(&adam, NULL);
+#if HAS_HDF5
+  int32_t epoch = 7;
+  const fusestep_array own = {.data = &epoch, .type = FUSESTEP_INT32};
+  OK(fusestep_attach(optimizer, "epoch", &own));
+  OK(fusestep_save(optimizer, path, NULL));
+  epoch = 8;
+  OK(fusestep_step(optimizer, NULL));
+  bool loaded = false;
+  OK(fusestep_load(optimizer, path, NULL, &loaded));
+  EXPECT(loaded && epoch == 7 && w[0] == 1);
+  EXPECT(remove(path) == 0);
+  REFUSED(fusestep_load(optimizer, path, NULL, NULL), path);
+#else
+  EXPECT(fusestep_save(optimizer, path, NULL) == FUSESTEP_UNSUPPORTED);
+#endif
+  fusestep_destroy(optimizer);
+}
+
+int main(void) {
+  test_rules();
+  test_clipping_scaling_and_accumulation();
+  test_changes_between_steps();
+  test_a_struct_of_an_older_header();
+  test_refusals();
+  test_checkpoints();
+  return failures == 0 ? 0 : 1;
+}

@@ -1,0 +1,175 @@
+# SPDX-License-Identifier: Apache-2.0
+"""state_dict, pickling and HDF5 files of the drop-ins."""
+
+import copy
+import io
+import pickle
+from functools import partial
+
+import pytest
+import torch
+from torch.nn import Parameter
+from torch.optim import AdamW
+from twins import assert_same, give_gradients, parameters, train
+
+import fusestep
+from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion
+
+KINDS = {
+    "amsgrad": (partial(FusedAdam, amsgrad=True, capturable=True), torch.float32),
+    "masters": (partial(FusedAdam, master_weights=True), torch.float16),
+    "remainders": (partial(FusedAdam, master_weights="remainder"), torch.bfloat16),
+    "stochastic": (partial(FusedAdam, master_weights="stochastic_rounding"), torch.bfloat16),
+    "int8": (partial(FusedAdam, moments="int8"), torch.float32),
+    "lion": (partial(FusedLion, max_grad_norm=1.0), torch.bfloat16),
+    "lamb": (
+        partial(DistributedFusedLamb, exclude_from_weight_decay_fn=lambda p: p.ndim < 2),
+        torch.bfloat16,
+    ),
+}
+
+
+def through_a_file(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def copy_weights(source, target):
+    with torch.no_grad():
+        for a, b in zip(source, target, strict=True):
+            b.copy_(a)
+
+
+def resume_with_state_dict(make, first, model, tmp_path):
+    other = parameters(model[0].dtype)
+    second = make(other)
+    second.load_state_dict(through_a_file(first.state_dict()))
+    copy_weights(model, other)  # after the optimizer, which is the harder order
+    return second, other
+
+
+def resume_with_hdf5(make, first, model, tmp_path):
+    other = parameters(model[0].dtype)
+    second = make(other)
+    first.save(tmp_path / "run.h5")
+    second.load(tmp_path / "run.h5")
+    return second, other
+
+
+def resume_with_pickle(make, first, model, tmp_path):
+    return pickle.loads(pickle.dumps((first, model)))
+
+
+def resume_with_deepcopy(make, first, model, tmp_path):
+    return copy.deepcopy((first, model))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "resume", [resume_with_state_dict, resume_with_hdf5, resume_with_pickle, resume_with_deepcopy]
+)
+def test_training_resumes_to_the_bit(kind, resume, tmp_path):
+    make, dtype = KINDS[kind]
+    model = parameters(dtype)
+    first = make(model, lr=0.003)
+    torch.optim.lr_scheduler.StepLR(first, 10)
+    train([first], [model], range(3))
+    second, other = resume(make, first, model, tmp_path)
+    train([first, second], [model, other], range(3, 6), tolerance=0)
+    a, b = first.state_dict(), second.state_dict()
+    torch.testing.assert_close(a, b, rtol=0, atol=0)
+    assert second.report().steps == 6
+
+
+@pytest.mark.parametrize("amsgrad", [False, True])
+@pytest.mark.parametrize(("source", "target"), [(AdamW, FusedAdam), (FusedAdam, AdamW)])
+def test_state_moves_to_and_from_adamw(source, target, amsgrad):
+    models = [parameters(), parameters()]
+    first = source(models[0], lr=0.01, betas=(0.8, 0.7), weight_decay=0.1, amsgrad=amsgrad)
+    for step, absent in enumerate([{2, 3}, {3}, {3}]):
+        give_gradients(step, models[0], absent=absent)
+        first.step()
+    copy_weights(*models)
+    second = target(models[1])
+    second.load_state_dict(through_a_file(first.state_dict()))
+    train([first, second], models, range(3, 6))
+
+
+@pytest.mark.parametrize("capturable", [False, True])
+def test_state_moves_to_and_from_apexs_form(capturable):
+    """Apex keeps two moments for each parameter, and one step count in each group."""
+    models = [parameters(), parameters()]
+    peer = AdamW(models[0], lr=0.01, weight_decay=0.1)
+    train([peer], models[:1], range(3))
+    group = {"lr": 0.01, "bias_correction": True, "betas": (0.9, 0.999), "eps": 1e-8}
+    group |= {"weight_decay": 0.1, "params": list(range(len(models[0]))), "step": 3}
+    if capturable:
+        group |= {"lr": torch.tensor(0.01), "step": torch.tensor([3], dtype=torch.int32)}
+    state = {
+        index: {key: entry[key] for key in ("exp_avg", "exp_avg_sq")}
+        for index, entry in peer.state_dict()["state"].items()
+    }
+    copy_weights(*models)
+    fused = FusedAdam(models[1], capturable=capturable)
+    fused.load_state_dict({"state": state, "param_groups": [group]})
+    train([peer, fused], models, range(3, 5))
+
+    saved = fused.state_dict()
+    assert saved["param_groups"][0].keys() >= group.keys()
+    torch.testing.assert_close(saved["param_groups"][0]["step"], group["step"] + 2)
+    assert_same([saved["state"][3]["exp_avg_sq"]], [peer.state[models[0][3]]["exp_avg_sq"]])
+
+
+def test_edits_to_the_state_are_taken_up_as_in_pytorch():
+    models = [parameters(), parameters()]
+    optimizers = [FusedAdam(models[0], weight_decay=0.01), AdamW(models[1])]
+    assert not optimizers[0].state
+    train(optimizers, models, range(2))
+    for optimizer, model in zip(optimizers, models, strict=True):
+        optimizer.state[model[2]]["exp_avg"].mul_(-3)
+        optimizer.state[model[2]]["note"] = "mine"
+        del optimizer.state[model[3]]
+    train(optimizers, models, range(2, 4))
+    for optimizer, model in zip(optimizers, models, strict=True):  # prune a parameter
+        entry = optimizer.state.pop(model[5])
+        model[5] = optimizer.param_groups[0]["params"][5] = Parameter(model[5].detach()[:9].clone())
+        optimizer.state[model[5]] = {k: v[:9].clone() if v.ndim else v for k, v in entry.items()}
+    train(optimizers, models, range(4, 6))
+    assert optimizers[0].state[models[0][2]]["note"] == "mine"
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda s: s["state"][3].update(exp_avg=torch.ones(5)), r"exp_avg of .*shape \(33, 5\)"),
+        (lambda s: s["state"][3].pop("exp_avg_sq"), "lacks"),
+        (lambda s: s["state"][3].update(step=-1), "expected a count"),
+        (lambda s: s["param_groups"][0].update(maximize=True), "negate the loss"),
+        (lambda s: s["param_groups"][0]["params"].pop(), "match the size"),
+    ],
+)
+def test_a_refused_state_dict_changes_nothing(damage, words):
+    models = [parameters(), parameters()]
+    optimizers = [FusedAdam(model) for model in models]
+    train(optimizers, models, [0])
+    saved = copy.deepcopy(optimizers[0].state_dict())
+    train(optimizers, models, [1])
+    damage(saved)
+    with pytest.raises(ValueError, match=words):
+        optimizers[0].load_state_dict(saved)
+    train(optimizers, models, [2], tolerance=0)
+
+
+def test_only_a_file_holds_an_open_window(tmp_path):
+    make, model = partial(DistributedFusedLamb, gradient_accumulation_steps=2), parameters()
+    first = make(model)
+    first.set_loss_scale(4.0)
+    train([first], [model], [0])
+    with pytest.raises(fusestep.Error, match=r"use save\(path\)"):
+        first.state_dict()
+    second, other = resume_with_hdf5(make, first, model, tmp_path)
+    train([first, second], [model, other], [1], tolerance=0)
+    assert second.report() == first.report()
+    assert second.report().applied
