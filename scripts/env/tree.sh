@@ -93,7 +93,7 @@ bootstrap() {
   } >"$cache/apt.conf"
   "${as_root[@]}" rm -rf --one-file-system "$tree"
   "${as_root[@]}" "$cache/mmdebstrap/usr/bin/mmdebstrap" --mode=root --variant=apt \
-    --aptopt="$cache/apt.conf" --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/man/*' \
+    --aptopt="$cache/apt.conf" --dpkgopt=force-unsafe-io \
     --keyring=/usr/share/keyrings/debian-archive-keyring.gpg trixie "$tree" "$mirror"
   echo 'Acquire::https::CaInfo "/etc/host-certificates.crt";' >"$tree/etc/apt/apt.conf.d/99zhost"
   mkdir "$stamps"
