@@ -29,18 +29,19 @@ struct AdamRule {
   template <class Real>
   struct Step {
     AdamMoments<Real> adam;
-    Real rate, l2, decay;
+    Real rate, gradient_decay, decay;
 
     KOKKOS_FORCEINLINE_FUNCTION Step(const Adam& settings, Corrections corrections)
         : adam(settings, corrections),
           rate(Real(settings.lr * corrections.first)),
-          l2(Real(settings.decoupled_decay ? 0 : settings.weight_decay)),
+          gradient_decay(Real(settings.decoupled_decay ? 0 : settings.weight_decay)),
           decay(Real(settings.decoupled_decay ? settings.lr * settings.weight_decay : 0)) {}
 
     KOKKOS_FORCEINLINE_FUNCTION Real update(Real gradient, Real weight, Real* moments) const {
-      adam.advance(gradient + l2 * weight, moments[0], moments[1]);
+      adam.advance(gradient, moments[0], moments[1]);
       if constexpr (amsgrad) moments[2] = moments[2] > moments[1] ? moments[2] : moments[1];
-      return weight - (rate * adam.quotient(moments[0], moments[moment_count - 1]) + decay * weight);
+      return (weight - decay * weight) -
+             adam.quotient(rate * moments[0], moments[moment_count - 1]);
     }
   };
 };

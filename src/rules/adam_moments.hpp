@@ -38,8 +38,8 @@ struct AdamMoments {
     second = beta2 * second + rest2 * gradient * gradient;
   }
 
-  /// Times Corrections::first, this is (m / c1) / (sqrt(v / c2) + eps), as in PyTorch. Taking c2 out
-  /// of the root shortens the chain of operations that bounds a CPU's speed.
+  /// With m times Corrections::first, this is (m / c1) / (sqrt(v / c2) + eps), as in PyTorch.
+  /// Taking c2 out of the root shortens the chain of operations that bounds a CPU's speed.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real quotient(Real first, Real second) const {
     return first / (Kokkos::sqrt(second) + eps);
   }

@@ -28,14 +28,16 @@ struct LambRule {
     Real correction, decay;
 
     KOKKOS_FORCEINLINE_FUNCTION Step(const Lamb& settings, Corrections corrections)
-        : adam(settings, corrections), correction(Real(corrections.first)), decay(Real(settings.weight_decay)) {}
+        : adam(settings, corrections),
+          correction(Real(corrections.first)),
+          decay(Real(settings.weight_decay)) {}
 
     KOKKOS_FORCEINLINE_FUNCTION void advance(Real gradient, Real* moments) const {
       adam.advance(gradient, moments[0], moments[1]);
     }
 
     KOKKOS_FORCEINLINE_FUNCTION Real direction(Real weight, const Real* moments) const {
-      return correction * adam.quotient(moments[0], moments[1]) + decay * weight;
+      return adam.quotient(correction * moments[0], moments[1]) + decay * weight;
     }
   };
 };

@@ -22,18 +22,17 @@ struct SgdRule {
 
   template <class Real>
   struct Step {
-    Real lr, momentum, share, decay, of_gradient, of_momentum;
+    Real lr, momentum, share, gradient_decay, of_gradient, of_momentum;
 
     KOKKOS_FORCEINLINE_FUNCTION Step(const Sgd& settings, Corrections corrections)
         : lr(Real(settings.lr)),
           momentum(Real(settings.momentum)),
           share(Real(corrections.first)),
-          decay(Real(settings.weight_decay)),
+          gradient_decay(Real(settings.weight_decay)),
           of_gradient(settings.nesterov ? 1 : 0),
           of_momentum(settings.nesterov ? momentum : 1) {}
 
     KOKKOS_FORCEINLINE_FUNCTION Real update(Real gradient, Real weight, Real* moments) const {
-      gradient += decay * weight;
       moments[0] = momentum * moments[0] + share * gradient;
       return weight - lr * (of_gradient * gradient + of_momentum * moments[0]);
     }

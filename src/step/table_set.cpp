@@ -18,9 +18,9 @@ const RuleKind& rule_of(const Batch& batch) {
 /// The largest tensor that one thread takes through both of LAMB's passes: its arrays must stay in
 /// a core's share of the cache, and it must be a small part of a thread's work.
 std::int64_t largest_cached_tensor(const Device& device, const TableContents& contents,
-                                   std::int64_t batch_size) {
+                                   DataType arithmetic, std::int64_t batch_size) {
   if (contents.sharded || !device.walks_as_cpu()) return -1;
-  constexpr std::int64_t cache_elements = 1 << 17;
+  const std::int64_t cache_elements = cached_direction_bytes / size_of(arithmetic);
   const std::int64_t threads = device.concurrency();
   return threads == 1 ? cache_elements : std::min(cache_elements, batch_size / (16 * threads));
 }
@@ -62,7 +62,8 @@ void TableSet::plan_owned_chunks(const Device& device, TableContents& contents) 
                 .chunks = {.begin = std::ssize(chunks)}};
     std::int64_t batch_size = 0;
     for (const std::int32_t index : indices) batch_size += contents.owned_sizes[index];
-    const std::int64_t cached = largest_cached_tensor(device, contents, batch_size);
+    const std::int64_t cached =
+        largest_cached_tensor(device, contents, batch.arithmetic, batch_size);
 
     for (const std::int32_t index : indices) {
       TensorRecord& tensor = contents.tensors[index];
@@ -148,7 +149,7 @@ void TableSet::find_trust_ratios(const Device& device, const Batch& batch,
   launch_sum_norms(device, owned(), batch.members, norm_shares_.data());
   if (!sharded_) return;
   std::vector<Tally> norms = norm_shares_.read(device);
-  context.add_across_ranks(norms);
+  context.add_across_ranks(std::span(norms).first(static_cast<std::size_t>(batch.members.size())));
   norm_shares_.write(device, 0, norms);
   launch_set_trust_ratios(device, owned(), batch.members, norm_shares_.data());
 }

@@ -21,6 +21,8 @@
 namespace fusestep::detail {
 
 inline constexpr int max_moments = 3;
+/// The most of LAMB's direction that a CPU thread keeps, on its stack, between the two passes.
+inline constexpr std::int64_t cached_direction_bytes = 1 << 18;
 
 /// Options, flattened.
 struct StepSettings {

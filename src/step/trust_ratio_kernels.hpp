@@ -9,10 +9,11 @@
 
 namespace fusestep::detail {
 
-/// Advances the moments of one chunk, and sums the squares of its weights and direction.
+/// Advances the moments of one chunk, and sums the squares of its weights and direction. Unless
+/// null, `kept` takes the direction of the whole tensor.
 template <class Rule, class Real, class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& tables,
-                                                std::int64_t index) {
+                                                std::int64_t index, Real* kept) {
   const Chunk chunk = tables.chunks[index];
   const ChunkUpdate<Rule, Real> work(tables, chunk);
   const typename Rule::template Step<Real> step(work.settings, work.corrections);
@@ -25,7 +26,7 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& 
     work.load_moments(offset, n, strips);
     const Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
     const Real* gradients = work.template load_gradients<Walk>(offset, n, scratch[1]);
-    Real* directions = scratch[2];
+    Real* directions = kept != nullptr ? kept + chunk.begin + offset : scratch[2];
     Walk::each(n, streams, offset, [&](int i) {
       Real moments[Rule::moment_count];
       strips.get(i, moments);
@@ -75,6 +76,23 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const Walk& walk, const Tables
   });
 }
 
+/// The same along a direction that was kept, which spares a CPU the second root and division.
+template <class Rule, class Real, class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void follow_kept(const Walk& walk, const Tables& tables,
+                                             std::int64_t index, const Real* kept) {
+  const Chunk chunk = tables.chunks[index];
+  const ChunkUpdate<Rule, Real> work(tables, chunk);
+  const auto rate = Real(work.settings.lr * tables.progress[chunk.tensor].trust_ratio);
+
+  walk.strips(chunk.count, [&](int offset, int n) {
+    alignas(64) Real scratch[Walk::strip];
+    Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+    const Real* directions = kept + chunk.begin + offset;
+    Walk::each(n, [&](int i) { weights[i] -= rate * directions[i]; });
+    work.template store_weights<Walk>(offset, n, weights);
+  });
+}
+
 /// The first pass. A tensor that fits in cache gets both, from the thread that has its first chunk.
 template <class Rule, class Real>
 struct DirectionKernel : BatchKernel<Real> {
@@ -86,22 +104,25 @@ struct DirectionKernel : BatchKernel<Real> {
     const std::int64_t first = this->first_chunk + item;
     const std::int32_t index = all.chunks[first].tensor;
     if (!all.progress[index].updates) return;
-    const TensorRecord& tensor = all.tensors[index];
-    const bool both_passes = Walk::is_one_thread && tensor.fits_in_cache;
-    if (both_passes && first != tensor.first_chunk) return;
-
-    const std::int64_t end = first + (both_passes ? tensor.chunk_count : 1);
-    for (std::int64_t chunk = first; chunk < end; ++chunk) {
-      find_direction<Rule, Real>(walk, all, chunk);
-    }
     if constexpr (Walk::is_one_thread) {
+      const TensorRecord& tensor = all.tensors[index];
+      const bool both_passes = tensor.fits_in_cache;
+      if (both_passes && first != tensor.first_chunk) return;
+
+      alignas(64) Real kept[cached_direction_bytes / sizeof(Real)];
+      const std::int64_t end = first + (both_passes ? tensor.chunk_count : 1);
+      for (std::int64_t chunk = first; chunk < end; ++chunk) {
+        find_direction<Rule, Real>(walk, all, chunk, both_passes ? kept : nullptr);
+      }
       if (!both_passes) return;
       Tally squares;
       for (std::int64_t chunk = first; chunk < end; ++chunk) squares += tally_of_chunk(all, chunk);
       set_trust_ratio(all, index, squares);
       for (std::int64_t chunk = first; chunk < end; ++chunk) {
-        follow_direction<Rule, Real>(walk, all, chunk);
+        follow_kept<Rule, Real>(walk, all, chunk, kept);
       }
+    } else {
+      find_direction<Rule, Real>(walk, all, first, nullptr);
     }
   }
 };

@@ -90,10 +90,21 @@ struct UpdateKernel : BatchKernel<Real> {
       work.load_moments(offset, n, strips);
       Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
       const Real* gradients = work.template load_gradients<Walk>(offset, n, scratch[1]);
+      Real factor = work.fine_factor;
+      // A loop of its own, so that a rule without such a decay has a shorter chain of operations.
+      if constexpr (requires { step.gradient_decay; }) {
+        if (step.gradient_decay != 0) {
+          Walk::each(n, [&](int i) {
+            scratch[1][i] = gradients[i] * factor + step.gradient_decay * weights[i];
+          });
+          gradients = scratch[1];
+          factor = 1;
+        }
+      }
       Walk::each(n, streams, offset, [&](int i) {
         Real moments[Rule::moment_count];
         strips.get(i, moments);
-        weights[i] = step.update(work.true_gradient(gradients[i]), weights[i], moments);
+        weights[i] = step.update(gradients[i] * factor, weights[i], moments);
         strips.set(i, moments);
       });
       work.store_moments(offset, n, strips);

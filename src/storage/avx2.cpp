@@ -3,7 +3,8 @@
 
 #if FUSESTEP_X86
 
-#include "device/streams.hpp"
+#include "device/cpu_walk.hpp"
+#include "storage/coded_moments.hpp"
 #include "storage/halves.hpp"
 
 #include <immintrin.h>
@@ -31,7 +32,8 @@ FUSESTEP_AVX2 void store_joined(float* values, __m256i upper, __m256i lower) {
 }
 
 FUSESTEP_AVX2 __m256i upper_halves(__m256i first, __m256i second) {
-  return swap_middle(_mm256_packus_epi32(_mm256_srli_epi32(first, 16), _mm256_srli_epi32(second, 16)));
+  return swap_middle(
+      _mm256_packus_epi32(_mm256_srli_epi32(first, 16), _mm256_srli_epi32(second, 16)));
 }
 
 /// Whether sixteen floats follow, none of them NaN. From a NaN on, the portable code takes over.
@@ -51,6 +53,71 @@ FUSESTEP_AVX2 __m256i nudged_to_even(__m256i bits) {
 FUSESTEP_AVX2 __m256d plus_squares(__m256d sums, const float* values) {
   const __m256d wide = _mm256_cvtps_pd(_mm_loadu_ps(values));
   return _mm256_fmadd_pd(wide, wide, sums);
+}
+
+template <bool is_signed>
+FUSESTEP_AVX2 void decode_groups(const std::uint8_t* codes, const std::uint8_t* bases, int groups,
+                                 float* values) {
+  // Each code goes to the upper byte of 16 bits, in the order that `store_joined` takes.
+  const __m256i places = _mm256_setr_epi16(0x080, 0x180, 0x280, 0x380, 0x880, 0x980, 0xA80, 0xB80,
+                                           0x480, 0x580, 0x680, 0x780, 0xC80, 0xD80, 0xE80, 0xF80);
+  const __m256i zero = _mm256_setzero_si256();
+  for (int group = 0; group < groups; ++group, codes += code_group, values += code_group) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes));
+    const __m256i code = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytes), places);
+    const __m256i base = _mm256_srli_epi16(
+        _mm256_slli_epi16(_mm256_set1_epi8(static_cast<char>(bases[group])), 8), 1);
+    if constexpr (is_signed) {
+      const __m256i size = _mm256_srli_epi16(_mm256_add_epi16(code, code), 5);
+      const __m256i sign = _mm256_andnot_si256(_mm256_set1_epi16(0x7FFF), code);
+      const __m256i half = _mm256_or_si256(_mm256_add_epi16(base, size), sign);
+      store_joined(values, _mm256_sign_epi16(half, size), zero);  // 0 where the size is
+    } else {
+      store_joined(values, _mm256_add_epi16(base, _mm256_srli_epi16(code, 4)), zero);
+    }
+  }
+}
+
+/// False if it met a NaN, whose code may then be wrong.
+template <bool is_signed>
+FUSESTEP_AVX2 bool encode_groups(std::uint8_t* codes, std::uint8_t* bases, int groups,
+                                 const float* values, std::uint32_t first_noise) {
+  const __m256i stride = _mm256_set1_epi32(static_cast<int>(CodedMoment::noise_stride));
+  __m256i noise =
+      _mm256_add_epi32(_mm256_set1_epi32(static_cast<int>(first_noise)),
+                       _mm256_mullo_epi32(stride, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
+  const __m256i exponents = _mm256_set1_epi16(0x7F80);
+  const __m128i highest_base = _mm_set1_epi16(0x7F80 - (CodedMoment::span(is_signed) << 7));
+  __m256 unordered = _mm256_setzero_ps();
+
+  for (int group = 0; group < groups; ++group, codes += code_group, values += code_group) {
+    unordered = _mm256_or_ps(unordered, _mm256_cmp_ps(_mm256_loadu_ps(values),
+                                                      _mm256_loadu_ps(values + 8), _CMP_UNORD_Q));
+    __m256i nudged[2];
+    for (int k = 0; k < 2; ++k) {
+      nudged[k] = _mm256_add_epi32(load(values + 8 * k), _mm256_srli_epi32(noise, 12));
+      noise = _mm256_add_epi32(noise, _mm256_slli_epi32(stride, 3));
+    }
+    const __m256i halves =
+        _mm256_packus_epi32(_mm256_srli_epi32(nudged[0], 16), _mm256_srli_epi32(nudged[1], 16));
+
+    // The instruction that searches a vector looks for the least, so the exponents are flipped.
+    const __m256i flipped = _mm256_andnot_si256(halves, exponents);
+    const __m128i base = _mm_subs_epu16(
+        highest_base, _mm_minpos_epu16(_mm_min_epu16(_mm256_castsi256_si128(flipped),
+                                                     _mm256_extracti128_si256(flipped, 1))));
+    bases[group] = static_cast<std::uint8_t>(_mm_cvtsi128_si32(base) >> 7);
+
+    const __m256i size = _mm256_and_si256(halves, _mm256_set1_epi16(0x7FFF));
+    __m256i code = _mm256_srli_epi16(_mm256_subs_epu16(size, _mm256_broadcastw_epi16(base)), 4);
+    if constexpr (is_signed) {
+      code = _mm256_or_si256(code, _mm256_srli_epi16(_mm256_xor_si256(halves, size), 8));
+    }
+    const __m128i bytes =
+        _mm_packus_epi16(_mm256_castsi256_si128(code), _mm256_extracti128_si256(code, 1));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(codes), _mm_shuffle_epi32(bytes, 0xD8));
+  }
+  return _mm256_movemask_ps(unordered) == 0;
 }
 
 }  // namespace
@@ -143,14 +210,20 @@ FUSESTEP_AVX2 void add_squares(double* lanes, int n, const float* values, const 
   for (; i < n; ++i) lanes[i % 16] += static_cast<double>(values[i]) * values[i];
 }
 
-FUSESTEP_AVX2 void largest_exponents(const std::uint16_t* numbers, int groups,
-                                     std::uint8_t* exponents) {
-  for (int group = 0; group < groups; ++group) {
-    // The instruction that searches a vector looks for the least, so the bits are flipped.
-    const __m256i flipped = _mm256_andnot_si256(load(numbers + 16 * group), _mm256_set1_epi16(0x7F80));
-    const __m128i least = _mm_minpos_epu16(
-        _mm_min_epu16(_mm256_castsi256_si128(flipped), _mm256_extracti128_si256(flipped, 1)));
-    exponents[group] = static_cast<std::uint8_t>(~_mm_cvtsi128_si32(least) >> 7);
+FUSESTEP_AVX2 void decode(const CodedMoment& moment, int index, int n, float* values) {
+  if (n % code_group != 0) return moment.decode<HostWalk>(index, n, values);
+  const std::uint8_t* codes = moment.codes + index;
+  const std::uint8_t* bases = moment.bases + index / code_group;
+  if (moment.is_signed) return decode_groups<true>(codes, bases, n / code_group, values);
+  decode_groups<false>(codes, bases, n / code_group, values);
+}
+
+FUSESTEP_AVX2 void encode(const CodedMoment& moment, int index, int n, const float* values,
+                          std::uint32_t noise) {
+  const auto encode_all = moment.is_signed ? &encode_groups<true> : &encode_groups<false>;
+  if (n % code_group != 0 || !encode_all(moment.codes + index, moment.bases + index / code_group,
+                                         n / code_group, values, noise)) {
+    moment.encode<HostWalk>(index, n, values, noise);
   }
 }
 

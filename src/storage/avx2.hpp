@@ -13,6 +13,10 @@
 // The conversions for which compilers do not find AVX2's instructions. Each gives the bits of its
 // portable twin, but for the payload of a NaN. They exist only where FUSESTEP_X86 is 1.
 
+namespace fusestep::detail {
+struct CodedMoment;
+}
+
 namespace fusestep::detail::avx2 {
 
 void load_float16(const std::uint16_t* source, int n, float* values);
@@ -31,7 +35,7 @@ void split_halves(std::uint16_t* upper, std::int16_t* lower, int n, const float*
 void add_squares(double* lanes, int n, const float* values, const void* ahead,
                  std::int64_t ahead_bytes);
 
-/// For each of `groups` runs of 16 bf16 numbers, the largest biased exponent.
-void largest_exponents(const std::uint16_t* numbers, int groups, std::uint8_t* exponents);
+void decode(const CodedMoment& moment, int index, int n, float* values);
+void encode(const CodedMoment& moment, int index, int n, const float* values, std::uint32_t noise);
 
 }  // namespace fusestep::detail::avx2

@@ -29,6 +29,12 @@ struct CodedMoment {
   std::uint8_t* bases;
   bool is_signed;
 
+  /// 2^32 over the golden ratio: its multiples spread evenly, at one addition an element.
+  static constexpr std::uint32_t noise_stride = 0x9E3779B1U;
+
+  /// The top exponent, over the base.
+  KOKKOS_INLINE_FUNCTION static constexpr int span(bool has_sign) { return has_sign ? 15 : 31; }
+
   KOKKOS_INLINE_FUNCTION static constexpr std::int64_t groups_of(std::int64_t count) {
     return (count + code_group - 1) / code_group;
   }
@@ -49,6 +55,7 @@ struct CodedMoment {
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void decode(int index, int n, float* values) const {
+    FUSESTEP_PREFER_AVX2(has_f16c, decode(*this, index, n, values));
     alignas(64) std::uint16_t halves[Walk::strip];
     spread<Walk>(bases + index / code_group, n, halves);
     const auto code = Walk::read(codes + index, whole_groups(n));
@@ -59,34 +66,29 @@ struct CodedMoment {
         halves[i] = size == 0 ? size : static_cast<std::uint16_t>((halves[i] + size) | sign);
       });
     } else {
-      Walk::each(whole_groups(n), [&](int i) { halves[i] += static_cast<std::uint16_t>(code[i] << 4U); });
+      Walk::each(whole_groups(n),
+                 [&](int i) { halves[i] += static_cast<std::uint16_t>(code[i] << 4U); });
     }
-    if constexpr (Walk::is_one_thread) {
-      load_bfloat16<Walk>(halves, n, values);
-    } else {
-      Walk::each(n, [&](int i) { values[i] = widen_bfloat16(halves[i]); });
-    }
+    Walk::each(n, [&](int i) { values[i] = widen_bfloat16(halves[i]); });
   }
 
   /// `values` holds no subnormal.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void encode(int index, int n, const float* values,
                                           std::uint32_t noise) const {
-    alignas(64) std::uint32_t nudges[Walk::strip];
+    FUSESTEP_PREFER_AVX2(has_f16c, encode(*this, index, n, values, noise));
     alignas(64) std::uint16_t halves[Walk::strip];  // sign, exponent, mantissa, and four spare bits
-    Walk::each(n, [&](int i) { nudges[i] = noise_at(noise, i) >> 12U; });
-    if constexpr (Walk::is_one_thread) {
-      store_upper_halves<Walk>(halves, n, values, nudges);
-      for (int i = n; i < whole_groups(n); ++i) halves[i] = 0;
-    } else {
-      Walk::each(n, [&](int i) { halves[i] = i < n ? upper_half(values[i], nudges[i]) : 0; });
-    }
+    Walk::each(whole_groups(n), [&](int i) {
+      halves[i] = i < n ? upper_half(values[i], noise_at(noise, i) >> 12U) : 0;
+    });
 
     std::uint8_t starts[Walk::strip / code_group];
-    largest_exponents<Walk>(halves, groups_in<Walk>(n), starts);
-    const int span = is_signed ? 15 : 31;
     for (int group = 0; group < groups_in<Walk>(n); ++group) {
-      starts[group] = static_cast<std::uint8_t>(starts[group] > span ? starts[group] - span : 0);
+      int most = 0;
+      for (int i = 0; i < code_group; ++i) {
+        most = Kokkos::max(most, halves[group * code_group + i] & 0x7F80);
+      }
+      starts[group] = static_cast<std::uint8_t>(Kokkos::max((most >> 7) - span(is_signed), 0));
       bases[index / code_group + group] = starts[group];
     }
 
@@ -102,9 +104,6 @@ struct CodedMoment {
   }
 
  private:
-  /// 2^32 over the golden ratio: its multiples spread evenly, at one addition an element.
-  static constexpr std::uint32_t noise_stride = 0x9E3779B1U;
-
   KOKKOS_FORCEINLINE_FUNCTION static int whole_groups(int n) {
     return (n + code_group - 1) & -code_group;
   }
@@ -117,20 +116,11 @@ struct CodedMoment {
 
   /// Gives each element its group's exponent, in its place in a bf16.
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION static void spread(const std::uint8_t* exponents, int n, std::uint16_t* halves) {
+  KOKKOS_FORCEINLINE_FUNCTION static void spread(const std::uint8_t* exponents, int n,
+                                                 std::uint16_t* halves) {
     for (int group = 0; group < groups_in<Walk>(n); ++group) {
       const auto half = static_cast<std::uint16_t>(exponents[group] << 7U);
       Walk::each(code_group, [&](int i) { halves[group * code_group + i] = half; });
-    }
-  }
-
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION static void largest_exponents(const std::uint16_t* halves, int groups, std::uint8_t* exponents) {
-    FUSESTEP_PREFER_AVX2(has_f16c, largest_exponents(halves, groups, exponents));
-    for (int group = 0; group < groups; ++group) {
-      int most = 0;
-      for (int i = 0; i < code_group; ++i) most = Kokkos::max(most, halves[group * code_group + i] & 0x7F80);
-      exponents[group] = static_cast<std::uint8_t>(most >> 7);
     }
   }
 };
