@@ -67,7 +67,7 @@ if(FUSESTEP_ENABLE_MPI)
   target_link_libraries(fusestep PUBLIC MPI::MPI_C)
 endif()
 
-if(FUSESTEP_ENABLE_HDF5 AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/checkpoint/CMakeLists.txt)
+if(FUSESTEP_ENABLE_HDF5)
   add_subdirectory(checkpoint)
 endif()
 

@@ -120,7 +120,7 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
 /// such a file.
 void export_weights(const Optimizers& optimizers, const std::string& path);
 
-/// Saves while training goes on. It keeps a host copy of this rank's share of the state, and reuses
+/// Saves while training goes on. It keeps a host copy of this rank's share of the file, and reuses
 /// that memory for later saves. Destroy it before MPI is finalised.
 class BackgroundSaver {
  public:

@@ -5,8 +5,8 @@
 
 namespace fusestep {
 
-/// Every failure. The text names the tensor or option, the value found and the value expected.
-/// A call that throws has changed nothing.
+/// Every failure but a std::bad_alloc of the host's own tables. The text names the tensor or
+/// option, the value found and the value expected. A call that throws has changed nothing.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

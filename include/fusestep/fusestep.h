@@ -3,8 +3,9 @@
 #define FUSESTEP_FUSESTEP_H
 
 /* FuseStep for C99 and later. Calls and fields mean what those of the same names do in C++; see
- * docs/c-and-fortran.md. A call that fails has changed nothing. The first optimizer starts Kokkos
- * if nobody has. One thread at a time may use a handle. */
+ * docs/c-and-fortran.md. A call that fails has changed nothing, but for a load whose text says
+ * otherwise. The first optimizer starts Kokkos if nobody has. One thread at a time may use a
+ * handle. */
 
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming, bugprone-macro-parentheses) */
 #include <stdbool.h>
@@ -44,8 +45,9 @@ typedef struct fusestep_array {
   int type;
   int rank;
   int64_t shape[FUSESTEP_MAX_RANK];
-  bool column_major; /* the first index runs fastest, as in Fortran */
-  bool on_device;    /* in the memory of Kokkos's default execution space, not the host's */
+  bool column_major;   /* the first index runs fastest, as in Fortran */
+  bool on_device;      /* in the memory of Kokkos's default execution space, not the host's */
+  int64_t reserved[4]; /* zeros, as any initialiser leaves them */
 } fusestep_array;
 
 /* Settings. Each struct starts with its size and kind, so that a later library can add fields.
@@ -60,6 +62,7 @@ enum {
   FUSESTEP_SHARDING,
   FUSESTEP_CHECKPOINT_OPTIONS,
   FUSESTEP_REPORT,
+  FUSESTEP_LOAD_RESULT,
   FUSESTEP_ADAM = 100,
   FUSESTEP_LION,
   FUSESTEP_LAMB,
@@ -222,6 +225,14 @@ typedef struct fusestep_report {
 } fusestep_report;
 FUSESTEP_DEFAULTS(report, FUSESTEP_REPORT)
 
+typedef struct fusestep_load_result {
+  fusestep_header header;
+  bool loaded;                           /* false only for a folder that holds no checkpoint yet */
+  int64_t missing, extra, encoded_again; /* counts of tensors */
+  int64_t passed_over;                   /* a folder's newer files that are damaged */
+} fusestep_load_result;
+FUSESTEP_DEFAULTS(load_result, FUSESTEP_LOAD_RESULT)
+
 #undef FUSESTEP_DEFAULTS
 
 /* Groups. A group is a description, checked when an optimizer copies it in; it can be destroyed
@@ -261,6 +272,7 @@ fusestep_status fusestep_set_rule(fusestep_optimizer* optimizer, const char* gro
                                   const void* rule);
 fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const char* group,
                                            double lr);
+/* 0 clips nothing. */
 fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm);
 fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale);
 
@@ -285,9 +297,10 @@ fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
                                 const fusestep_array* array);
 fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options);
-/* `loaded` may be NULL. It becomes false only for a folder that holds no checkpoint yet. */
+/* `result` is NULL, or comes from fusestep_default_load_result(). */
 fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
-                              const fusestep_checkpoint_options* options, bool* loaded);
+                              const fusestep_checkpoint_options* options,
+                              fusestep_load_result* result);
 
 #ifdef __cplusplus
 }

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -26,7 +27,7 @@ enum class State : std::uint8_t { first_moment, second_moment, max_second_moment
 
 /// Other Views for a tensor, of its shape, element order and types.
 struct Binding {
-  std::string_view tensor{};
+  std::string tensor{};
   AnyView weight{};    ///< `{}` keeps the present one
   AnyView gradient{};  ///< `{}` marks the tensor as having none
 };
@@ -60,9 +61,8 @@ class Optimizer {
   void apply(const ApplyOptions& options = {});
   /// Applies an open window without taking gradients. Does nothing if no window is open.
   void close_window(const StepOptions& options = {});
-  /// For a step replayed from a graph, whose arguments are frozen: gives the next call a further
-  /// `gradient_multiplier` and `last_in_window`. Other fields must be unset. Local.
-  void set_next_step(const StepOptions& options);
+  /// For a step replayed from a graph, whose arguments are frozen. Local.
+  void set_next_step(const NextStepOptions& options);
   /// Fills every bound gradient with zeros; none may be const. Local.
   void zero_grad();
   /// Waits. Local.

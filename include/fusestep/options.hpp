@@ -39,7 +39,7 @@ struct Options {
 
 struct StepOptions {
   /// Another instance of the optimizer's execution space. A change of instance from one step to the
-  /// next waits for the former.
+  /// next waits for the former, whose stream must live until then.
   std::optional<Execution> execution{};
   /// A finite factor on the gradient, before clipping. In a window, the value given to the closing
   /// call applies to the whole sum.
@@ -50,6 +50,12 @@ struct StepOptions {
   AnyView loss_scale{};
   /// The caller's own overflow flag: one float, double or int32 there. Not 0 skips the step.
   AnyView overflow{};
+};
+
+/// These act on the next call alone, beside its own StepOptions.
+struct NextStepOptions {
+  double gradient_multiplier = 1;
+  bool last_in_window = false;
 };
 
 /// The caller's say between `measure` and `apply`.

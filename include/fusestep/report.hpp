@@ -31,7 +31,8 @@ struct Report {
   std::int64_t steps = 0;         ///< applied so far
   std::int64_t skips = 0;         ///< skipped so far
   std::int64_t window_calls = 0;  ///< calls in the open window
-  /// Of the latest closed window: unscaled, before clipping. 0 if it was not measured.
+  /// Of the latest closed window: unscaled, before clipping. 0 if it was not measured; the
+  /// caller's own if `apply` was given one.
   double gradient_norm = 0;
   double loss_scale = 1;  ///< the optimizer's own, for the next loss
   bool loss_scale_at_floor = false;

@@ -3,6 +3,8 @@
 
 #include "checkpoint/catalog.hpp"
 
+#include <algorithm>
+#include <array>
 #include <exception>
 #include <utility>
 
@@ -32,15 +34,22 @@ void Ranks::broadcast(std::string& text, int root) const {
 void Ranks::sum(std::vector<std::uint64_t>& values) const {
   if (size_ == 1) return;
   // MPI does not promise that a sum wraps round, so halves that cannot overflow travel instead.
-  std::vector<std::uint64_t> halves;
-  halves.reserve(2 * values.size());
-  for (const std::uint64_t value : values)
-    halves.insert(halves.end(), {value & 0xFFFFFFFF, value >> 32});
-  check_mpi(MPI_Allreduce(MPI_IN_PLACE, halves.data(), static_cast<int>(halves.size()),
-                          MPI_UINT64_T, MPI_SUM, comm()),
-            "MPI_Allreduce");
-  for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = halves[2 * i] + (halves[2 * i + 1] << 32);
+  // A piece at a time, so that no allocation can fail on one rank alone.
+  constexpr std::size_t piece = 2048;
+  std::array<std::uint64_t, 2 * piece> halves{};
+  for (std::size_t first = 0; first < values.size(); first += piece) {
+    const std::size_t count = std::min(piece, values.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      halves[2 * i] = values[first + i] & 0xFFFFFFFF;
+      halves[2 * i + 1] = values[first + i] >> 32;
+    }
+    check_mpi(MPI_Allreduce(MPI_IN_PLACE, halves.data(), static_cast<int>(2 * count), MPI_UINT64_T,
+                            MPI_SUM, comm()),
+              "MPI_Allreduce");
+    for (std::size_t i = 0; i < count; ++i) {
+      values[first + i] = halves[2 * i] + (halves[2 * i + 1] << 32);
+    }
+  }
 }
 
 #else

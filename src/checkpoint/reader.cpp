@@ -56,9 +56,11 @@ Reader::Reader(const Ranks& ranks, const std::string& path)
     checksums_ = std::move(found.checksums);
     return ranks.size() > 1 ? encode(catalog_) : std::string();
   });
-  if (!ranks.is_root()) catalog_ = decode(catalog);
-  arrays_ = list_arrays(catalog_);
-  checksums_.resize(arrays_.size());
+  ranks.agree([&] {
+    if (!ranks.is_root()) catalog_ = decode(catalog);
+    arrays_ = list_arrays(catalog_);
+    checksums_.resize(arrays_.size());
+  });
   ranks.sum(checksums_);
   if (ranks.size() == 1) return;
   ranks.agree([&] { require_readable(path); });
@@ -68,6 +70,12 @@ Reader::Reader(const Ranks& ranks, const std::string& path)
 Reader::~Reader() = default;
 
 void Reader::verify() const {
+  std::vector<Slice> slices;
+  ranks_.agree([&] { slices = even_share(); });
+  read(slices);
+}
+
+std::vector<Slice> Reader::even_share() const {
   std::int64_t total = 0;
   for (const auto& [path, array] : arrays_) total += array.bytes();
   const std::int64_t share = total / ranks_.size() + 1;
@@ -87,14 +95,16 @@ void Reader::verify() const {
     if (slice.begin < slice.end) slices.push_back(std::move(slice));
     before += array.bytes();
   }
-  read(slices);
+  return slices;
 }
 
 void Reader::read(const std::vector<Slice>& slices) const {
   const SharedFile& file = *open_->file;
-  std::vector<std::uint64_t> sums(arrays_.size());
-  std::vector<std::uint64_t> elements_read(arrays_.size());
+  std::vector<std::uint64_t> sums;
+  std::vector<std::uint64_t> elements_read;
   ranks_.agree([&] {
+    sums.resize(arrays_.size());
+    elements_read.resize(arrays_.size());
     Tiler tiler;
     for (const Slice& slice : slices) {
       if (slice.begin >= slice.end) continue;

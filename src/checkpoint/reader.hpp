@@ -31,6 +31,9 @@ class Reader {
   void read(const std::vector<Slice>& slices) const;
 
  private:
+  /// This rank's part of all arrays, read only for their checksums.
+  [[nodiscard]] std::vector<Slice> even_share() const;
+
   struct Open;
 
   const Ranks& ranks_;

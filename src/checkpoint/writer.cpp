@@ -33,14 +33,17 @@ void write_image(const SparseImage& image, const DiskFile& file) {
 
 Writer::Writer(std::shared_ptr<const Ranks> ranks, const Catalog& catalog,
                const Destination& destination)
-    : ranks_(std::move(ranks)), arrays_(list_arrays(catalog)), keep_(destination.keep) {
+    : ranks_(std::move(ranks)), keep_(destination.keep) {
   path_ = ranks_->from_root([&] {
     std::string path = keep_ ? next_checkpoint(destination.path) : destination.path;
     absolute_path_ = fs::absolute(path);
     skeleton_ = build_skeleton(catalog);
     return path;
   });
-  skeleton_.addresses.resize(arrays_.size() + 1);
+  ranks_->agree([&] {
+    arrays_ = list_arrays(catalog);
+    skeleton_.addresses.resize(arrays_.size() + 1);
+  });
   ranks_->sum(skeleton_.addresses);
 }
 
@@ -131,8 +134,9 @@ void Writer::replace_file(
 
 void Writer::store_all(const std::vector<Slice>& slices, const Store& store) const {
   // Starting from the catalog's checksum, so that a file whose data are all lost to zeros fails.
-  std::vector<std::uint64_t> sums(arrays_.size(), skeleton_.catalog_checksum);
+  std::vector<std::uint64_t> sums;
   ranks_->agree([&] {
+    sums.assign(arrays_.size(), skeleton_.catalog_checksum);
     Tiler tiler;
     for (const Slice& slice : slices) {
       if (slice.begin >= slice.end) continue;

@@ -21,16 +21,19 @@ struct CpuWalk {
   static constexpr bool is_avx2 = instruction_set == InstructionSet::avx2;
   static constexpr bool has_f16c = instruction_set != InstructionSet::baseline;
   static constexpr int strip = 256;
-  static constexpr int ahead = 384;  // elements between a prefetch and their use
-  static constexpr int row_length = 16;   // floats in a cache line
+  static constexpr int ahead = 384;      // elements between a prefetch and their use
+  static constexpr int row_length = 16;  // floats in a cache line
 
   /// Sums squares in double. Element i always goes to lane i % 16, whatever the vector width.
   class Squares {
    public:
     /// `stream` is given where the sum is all the work on the strip at `offset`.
     template <class Real>
-    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream stream = {}, int offset = 0) {
-      const void* next = stream.start == nullptr ? nullptr : beyond(stream.start, (offset + 4 * ahead) * stream.element_bytes);
+    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream stream = {},
+                                         int offset = 0) {
+      const void* next = stream.start == nullptr
+                             ? nullptr
+                             : beyond(stream.start, (offset + 4 * ahead) * stream.element_bytes);
 #if FUSESTEP_X86
       if constexpr (is_avx2 && std::is_same_v<Real, float>) {
         return avx2::add_squares(lanes_, n, values, next, stream.element_bytes);

@@ -122,9 +122,14 @@ Buffer Device::allocate_pinned(const std::string& label, std::int64_t bytes) {
   return allocate_in<Kokkos::SharedHostPinnedSpace>(label, bytes);
 }
 
-void Device::zero(void* target, std::int64_t bytes) const { upload(target, nullptr, bytes); }
+void Device::zero(void* target, std::int64_t bytes) const { start_upload(target, nullptr, bytes); }
 
 void Device::upload(void* target, const void* source, std::int64_t bytes) const {
+  start_upload(target, source, bytes);
+  if (!is_host()) wait("FuseStep::Device::upload");
+}
+
+void Device::start_upload(void* target, const void* source, std::int64_t bytes) const {
   std::visit([&](const auto& space) { fill(space, target, source, bytes); },
              execution_.impl_instance());
 }

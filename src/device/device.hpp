@@ -49,8 +49,10 @@ class Device {
   [[nodiscard]] static Buffer allocate_pinned(const std::string& label, std::int64_t bytes);
 
   void zero(void* target, std::int64_t bytes) const;
-  /// `source`, unless pinned, is free again on return.
+  /// `source` is free again on return, for which a GPU waits.
   void upload(void* target, const void* source, std::int64_t bytes) const;
+  /// Never waits, so `source` must last.
+  void start_upload(void* target, const void* source, std::int64_t bytes) const;
   /// Waits.
   void download(void* target, const void* source, std::int64_t bytes) const;
 

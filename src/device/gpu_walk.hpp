@@ -50,8 +50,8 @@ class GpuWalk {
   class Squares {
    public:
     template <class Real>
-    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n,
-                                         Stream /*stream*/ = {}, int /*offset*/ = 0) {
+    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream /*stream*/ = {},
+                                         int /*offset*/ = 0) {
       each(n, [&](int i) {
         const double value = i < n ? values[i] : Real(0);
         sum_ += value * value;

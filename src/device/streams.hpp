@@ -9,10 +9,12 @@ namespace fusestep::detail {
 
 /// An address that may lie past the end of the array at `start`.
 KOKKOS_FORCEINLINE_FUNCTION const void* beyond(const void* start, std::int64_t bytes) {
-  return reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(start) + static_cast<std::uintptr_t>(bytes));
+  return reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(start) +
+                                       static_cast<std::uintptr_t>(bytes));
 }
 
-KOKKOS_FORCEINLINE_FUNCTION void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] std::int64_t bytes) {
+KOKKOS_FORCEINLINE_FUNCTION void prefetch([[maybe_unused]] const void* start,
+                                          [[maybe_unused]] std::int64_t bytes) {
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
   __builtin_prefetch(beyond(start, bytes));
 #endif

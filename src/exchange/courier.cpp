@@ -107,7 +107,7 @@ void Courier::await(const Device& device, Lane& lane) const {
   std::array<MPI_Status, 2> statuses{};
   check_mpi(MPI_Waitall(2, lane.requests.data(), statuses.data()), "MPI_Waitall");
   if (options_.stages_on_host) {
-    device.upload(lane.destination, lane.staged_incoming.get(), lane.incoming_bytes);
+    device.start_upload(lane.destination, lane.staged_incoming.get(), lane.incoming_bytes);
   }
 }
 
@@ -195,13 +195,18 @@ void Courier::sum_pairwise(const Shipment& shipment, std::span<const double> fac
           finish);
 }
 
+std::int64_t Courier::slot_of(const Shipment& shipment) const {
+  const std::int64_t longest = std::max<std::int64_t>(1, rounds_of(shipment, 1));
+  return std::min({bucket_, capacity_ / shipment.ranks.size(), longest});
+}
+
 void Courier::sum_collectively(const Shipment& shipment, std::span<const double> factors,
                                const Contribution& contribution, void* sum) {
   const DeviceSegments segments = upload(shipment);
   factors_.write(shipment.device, 0, factors);
   const DataType type = shipment.array.type;
   const int ranks = shipment.ranks.size();
-  const std::int64_t slot = std::min(bucket_, capacity_ / ranks);
+  const std::int64_t slot = slot_of(shipment);
   const std::int64_t slot_bytes = slot * size_of(type);
   // MPI cannot sum 16-bit numbers in fp32, nor weigh each rank's terms: then it only moves them.
   const bool mpi_sums = !is_16_bit_float(type) && !contribution.factors_differ;
@@ -271,7 +276,7 @@ void Courier::share_pairwise(const Shipment& shipment) {
 void Courier::share_collectively(const Shipment& shipment) {
   const DeviceSegments segments = upload(shipment);
   const int ranks = shipment.ranks.size();
-  const std::int64_t slot = std::min(bucket_, capacity_ / ranks);
+  const std::int64_t slot = slot_of(shipment);
   const std::int64_t slot_bytes = slot * size_of(shipment.array.type);
   const auto start = [&](std::int64_t round, Lane& lane) {
     launch_pack(shipment.device, segments, {.only = shipment.own_part().slice(round, slot)},
@@ -301,9 +306,10 @@ void Courier::broadcast(const Shipment& shipment) {
     if (is_root) launch_pack(shipment.device, segments, {.only = bucket}, lane.outgoing.get());
     const void* source = hand_over(shipment.device, lane, lane.outgoing.get(), is_root ? bytes : 0);
     void* landing = expect(lane, lane.incoming.get(), is_root ? 0 : bytes);
-    check_mpi(MPI_Ibcast(is_root ? const_cast<void*>(source) : landing, static_cast<int>(bytes),
-                         MPI_BYTE, 0, shipment.ranks.handle(), lane.requests.data()),
-              "MPI_Ibcast");
+    // Blocking, as Open MPI's non-blocking collectives do not take GPU memory.
+    check_mpi(MPI_Bcast(is_root ? const_cast<void*>(source) : landing, static_cast<int>(bytes),
+                        MPI_BYTE, 0, shipment.ranks.handle()),
+              "MPI_Bcast");
   };
   const auto finish = [&](std::int64_t round, Lane& lane) {
     if (is_root) return;

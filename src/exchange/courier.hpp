@@ -61,6 +61,8 @@ class Courier {
   };
 
   DeviceSegments upload(const Shipment& shipment);
+  /// The elements that each rank has in one collective call.
+  [[nodiscard]] std::int64_t slot_of(const Shipment& shipment) const;
   /// What MPI is to send for these bytes on the device, once the kernels that write them have
   /// ended.
   const void* hand_over(const Device& device, Lane& lane, const void* data,

@@ -19,7 +19,10 @@
 namespace fusestep::detail {
 namespace {
 
-bool mpi_takes_gpu_memory() {
+bool mpi_takes_gpu_memory([[maybe_unused]] Transport transport) {
+#ifdef OPEN_MPI
+  if (transport == Transport::collectives) return false;  // its non-blocking ones need host memory
+#endif
 #if defined(KOKKOS_ENABLE_CUDA) && defined(OMPI_HAVE_MPI_EXT_CUDA) && OMPI_HAVE_MPI_EXT_CUDA
   return MPIX_Query_cuda_support() != 0;
 #elif defined(KOKKOS_ENABLE_HIP) && defined(OMPI_HAVE_MPI_EXT_ROCM) && OMPI_HAVE_MPI_EXT_ROCM
@@ -108,7 +111,8 @@ class MpiExchange final : public Exchange {
     try {
       check_sharding(sharding, world_.size());
       const bool mpi_reaches_memory = sharding.gpu_aware_mpi.value_or(
-          device.is_host() ? device.host_reaches_memory() : mpi_takes_gpu_memory());
+          device.is_host() ? device.host_reaches_memory()
+                           : mpi_takes_gpu_memory(sharding.transport));
       courier_ = Courier(device, {.ranks = world_.size(),
                                   .uses_collectives = sharding.transport == Transport::collectives,
                                   .stages_on_host = !mpi_reaches_memory});

@@ -5,8 +5,9 @@
 
 namespace fusestep::detail {
 
-/// Gives each job to one of `workers`: the costliest first, each to the least loaded. No load then
-/// exceeds the best possible by more than a third.
-std::vector<int> assign_owners(const std::vector<double>& costs, int workers);
+/// Gives each job to one worker: the costliest first, each to the least loaded. From idle workers,
+/// no load then exceeds the best possible by more than a third. `loads` has the work they have so
+/// far.
+std::vector<int> assign_owners(const std::vector<double>& costs, std::vector<double>& loads);
 
 }  // namespace fusestep::detail

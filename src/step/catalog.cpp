@@ -255,7 +255,7 @@ void Catalog::move_weights(std::span<const Binding> changes, std::span<const std
     for (std::size_t k = 0; k < changes.size(); ++k) {
       check_gradient_is_apart(indices[k], changes[k].gradient.impl_record().data);
     }
-  } catch (const Error&) {
+  } catch (...) {
     for (const auto& [tensor, data] : std::span(moves).first(claimed)) {
       weights_.erase(data, weight_bytes(tensor));
     }

@@ -78,6 +78,24 @@ std::string_view kind_name(Array array) {
   }
 }
 
+std::string code_order_of(const TensorEntry& tensor) {
+  if (tensor.piece) return "pieces";
+  std::string text = "strides";
+  const auto strides = tensor.shape.strides();
+  for (std::size_t axis = 0; axis < tensor.shape.extents.size(); ++axis) {
+    text.append(" ").append(std::to_string(tensor.shape.extents[axis] == 1 ? 0 : strides[axis]));
+  }
+  return text;
+}
+
+void check_name_length(const std::string& kind, const std::string& name) {
+  if (name.size() > max_name_bytes) {
+    throw Error(kind + " " + quote(name.substr(0, 40)) + ": the name has " +
+                std::to_string(name.size()) + " bytes, expected at most " +
+                std::to_string(max_name_bytes));
+  }
+}
+
 checkpoint::Attributes membership_of(const Engine& engine, const TensorEntry& tensor) {
   return {{group_attribute, engine.catalog().group_of(tensor).name},
           {"weight_decay", std::int64_t{tensor.decays}},
@@ -101,6 +119,7 @@ std::shared_ptr<const checkpoint::Ranks> start_checkpoint(
     std::set<const Engine*> engines;
     for (const auto& [name, optimizer] : list) {
       const Engine& engine = optimizer.get().impl_engine();
+      check_name_length("optimizer", name);
       const std::string what = "optimizer " + quote(name);
       if (!names.insert(name).second || !engines.insert(&engine).second) {
         throw Error(what + " is listed twice");

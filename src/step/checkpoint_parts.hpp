@@ -30,8 +30,11 @@ inline constexpr const char* steps_attribute = "steps";
 inline constexpr const char* rule_attribute = "rule";
 /// On a tensor with 8-bit moments: the element order in which their groups were formed.
 inline constexpr const char* coded_attribute = "coded_in";
+std::string code_order_of(const TensorEntry& tensor);
 /// The tensor's place in the program, which a load cannot change.
 checkpoint::Attributes membership_of(const Engine& engine, const TensorEntry& tensor);
+
+void check_name_length(const std::string& kind, const std::string& name);
 
 /// Checks the optimizers, and that all ranks make this call with the same `location` and the same
 /// lines from `describe`, which may throw. Then waits for the optimizers' work. Collective.

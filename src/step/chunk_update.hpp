@@ -75,7 +75,8 @@ struct ChunkUpdate {
     fine_factor = Real(control.call.fine_factor);
     lower_bound = Real(group.options.lower_bound);
     upper_bound = Real(group.options.upper_bound);
-    is_bounded = Kokkos::isfinite(group.options.lower_bound) || Kokkos::isfinite(group.options.upper_bound);
+    is_bounded =
+        Kokkos::isfinite(group.options.lower_bound) || Kokkos::isfinite(group.options.upper_bound);
   }
 
   /// A batch with 8-bit moments is launched with strips of whole groups.

@@ -214,7 +214,8 @@ void launch_decide(const Device& device, Control* control, const DecisionArgumen
   launch_each(device, 1, DecideKernel{control, arguments});
 }
 
-void launch_open_and_decide(const Device& device, Control* control, const CallArguments& arguments) {
+void launch_open_and_decide(const Device& device, Control* control,
+                            const CallArguments& arguments) {
   launch_each(device, 1, OpenAndDecideKernel{{control, arguments}, {control, {}}});
 }
 

@@ -11,8 +11,9 @@ namespace fusestep::detail {
 /// Everything that adding groups changes, built apart so that a failure changes nothing.
 struct Engine::Addition {
   Catalog catalog;
-  std::vector<Store> stores;
-  TableSet tables;
+  std::vector<double> matrix_loads;
+  std::vector<Store> stores{};
+  TableSet tables{};
 };
 
 Engine::Engine(const Device& device, std::unique_ptr<Exchange> exchange,
@@ -50,7 +51,7 @@ void Engine::check_undamaged(std::string_view call) const {
 }
 
 Engine::Addition Engine::prepare_addition(std::span<const Group> groups) const {
-  Addition addition{.catalog = catalog_.with(device_, groups)};
+  Addition addition{.catalog = catalog_.with(device_, groups), .matrix_loads = matrix_loads_};
   const Catalog& catalog = addition.catalog;
   const std::size_t count = catalog.tensors().size();
   TableContents contents{.control = read_control(),
@@ -71,7 +72,8 @@ Engine::Addition Engine::prepare_addition(std::span<const Group> groups) const {
     ++index;
   }
 
-  addition.stores = make_stores(device_, catalog, role_, settings_, contents.tensors);
+  addition.stores =
+      make_stores(device_, catalog, role_, settings_, contents.tensors, addition.matrix_loads);
   for (Store& store : addition.stores) {
     if (has_windows_) store.window = make_window(device_, store, contents.tensors);
   }
@@ -152,6 +154,7 @@ void Engine::add_groups(std::string_view call, std::span<const Group> groups) {
   const std::size_t first_tensor = catalog_.tensors().size();
   catalog_ = std::move(addition.catalog);
   tables_ = std::move(addition.tables);
+  matrix_loads_ = std::move(addition.matrix_loads);
   if (!folded_.empty()) folded_.resize(catalog_.tensors().size());
   for (Store& store : addition.stores) {
     if (store.replicated && role_.broadcasts_weights) {
@@ -170,9 +173,8 @@ void Engine::upload_bindings(Range changed) const {
   if (changed.size() == 1) {
     store_on_device(device_, tables_.bindings.data() + first, catalog_.bindings()[first]);
   } else {
-    tables_.bindings.write(
-        device_, first,
-        std::span(catalog_.bindings()).subspan(first, static_cast<std::size_t>(changed.size())));
+    device_.start_upload(tables_.bindings.data() + first, &catalog_.bindings()[first],
+                         changed.size() * std::int64_t{sizeof(BindingRecord)});
   }
 }
 

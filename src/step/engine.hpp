@@ -76,7 +76,7 @@ class Engine {
   void step(const StepOptions& options, bool takes_gradients);
   void measure(const StepOptions& options);
   void apply(const ApplyOptions& options);
-  void set_next_step(const StepOptions& options);
+  void set_next_step(const NextStepOptions& options);
   void zero_grad() const;
   [[nodiscard]] Report report() const;
 
@@ -147,6 +147,7 @@ class Engine {
   StepSettings settings_;
   Catalog catalog_;
   std::vector<Store> stores_;
+  std::vector<double> matrix_loads_;
   TableSet tables_;
   bool has_windows_;
   bool awaits_apply_ = false;

@@ -114,6 +114,7 @@ void LoadPlan::match_tensors(LoadResult& result) {
     faults += "; only the file has " + list_of(extra) + " (allow_extra accepts that)";
   }
   if (!faults.empty()) throw Error("the tensors of optimizer " + quote(name_) + " differ" + faults);
+  if (!missing.empty()) engine_.check_undamaged("a load that leaves tensors out");
   for (const std::string& name : missing) result.missing.push_back({name_, name});
   for (const std::string& name : extra) result.extra.push_back({name_, name});
 }
@@ -186,7 +187,7 @@ bool LoadPlan::must_encode_again(const StateAccess& access) const {
   const checkpoint::Attributes& stored = find(Array::weight, access.entry())->attributes;
   const auto order = stored.find(coded_attribute);
   return access.entry().piece || order == stored.end() ||
-         order->second != Value(order_text(access.entry().shape));
+         order->second != Value(code_order_of(access.entry()));
 }
 
 void LoadPlan::check_group(const TensorEntry& tensor) const {

@@ -98,9 +98,7 @@ struct MatrixUpdateKernel : BatchKernel<Real> {
       alignas(64) Real scratch[Walk::strip];
       Real* weights = work.weights.template load<Walk>(offset, n, scratch);
       const auto directions = Walk::read(matrix + chunk.begin + offset, n);
-      Walk::each(n, [&](int i) {
-        weights[i] -= rate * directions[i] + decay * weights[i];
-      });
+      Walk::each(n, [&](int i) { weights[i] -= rate * directions[i] + decay * weights[i]; });
       work.template store_weights<Walk>(offset, n, weights);
     });
   }

@@ -41,7 +41,9 @@ void Optimizer::step(const StepOptions& options) { impl_engine().step(options, t
 void Optimizer::measure(const StepOptions& options) { impl_engine().measure(options); }
 void Optimizer::apply(const ApplyOptions& options) { impl_engine().apply(options); }
 void Optimizer::close_window(const StepOptions& options) { impl_engine().step(options, false); }
-void Optimizer::set_next_step(const StepOptions& options) { impl_engine().set_next_step(options); }
+void Optimizer::set_next_step(const NextStepOptions& options) {
+  impl_engine().set_next_step(options);
+}
 void Optimizer::zero_grad() { impl_engine().zero_grad(); }
 Report Optimizer::report() const { return impl_engine().report(); }
 
@@ -54,7 +56,7 @@ void Optimizer::set_has_gradient(std::string_view tensor, bool has_gradient) {
 }
 
 void Optimizer::rebind(std::string_view tensor, const AnyView& weight, const AnyView& gradient) {
-  const Binding binding{.tensor = tensor, .weight = weight, .gradient = gradient};
+  const Binding binding{.tensor = std::string(tensor), .weight = weight, .gradient = gradient};
   impl_engine().rebind({&binding, 1});
 }
 

@@ -36,10 +36,18 @@ Engine::Restoration Engine::prepare_restoration(const Scalars& scalars) const {
   import_fields("option ", step_settings_fields(), scalars.settings, &settings);
   check_step_settings(settings);
   import_fields("counter ", counters_fields(), scalars.counters, &counters);
-  if (settings.scales_loss) {
-    import_fields("counter ", scaler_counters_fields(), scalars.counters, &counters);
-  } else {
+  // A fixed scale is a setting: the program may multiply its loss by a constant of its own.
+  const bool keeps_fixed_scale = scalars.settings.empty() && !settings.loss_scaling.dynamic;
+  if (!settings.scales_loss) {
     counters.loss_scale = 1;
+  } else if (!keeps_fixed_scale) {
+    import_fields("counter ", scaler_counters_fields(), scalars.counters, &counters);
+  }
+  const auto stored = scalars.counters.find("loss_scale");
+  const Number window_scale = stored == scalars.counters.end() ? Number(1.0) : stored->second;
+  if (counters.window_calls > 0 && window_scale != Number(counters.loss_scale)) {
+    throw Error("the file's open window holds sums at loss scale " + to_text(window_scale) +
+                ", expected the program's " + to_text(counters.loss_scale) + " with keep_settings");
   }
   if (counters.window_calls > 0 && role_.clips_before_reduction) {
     throw Error("an accumulation window is open, expected none with clip_before_reduction");

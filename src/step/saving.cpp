@@ -50,8 +50,7 @@ class Contents {
       attributes = membership_of(engine, access->entry());
       attributes[steps_attribute] = scalars.step_counts[tensor];
       if (access->is_coded(Array::first_moment)) {
-        attributes[coded_attribute] =
-            access->entry().piece ? "pieces" : order_text(access->entry().shape);
+        attributes[coded_attribute] = code_order_of(access->entry());
       }
       if (access->keeps(Array::master)) add(Array::master);
       for (const Array moment : moment_arrays) {
@@ -116,6 +115,29 @@ checkpoint::Destination destination_of(const Location& location) {
   return {.path = std::get<std::string>(location)};
 }
 
+void check_entries(const SaveOptions& options) {
+  constexpr std::size_t max_entries = 100'000;
+  constexpr std::size_t max_string_bytes = std::size_t{16} << 20U;
+  if (const std::size_t count = options.values.size() + options.views.size(); count > max_entries) {
+    throw Error("there are " + std::to_string(count) + " entries, expected at most " +
+                std::to_string(max_entries));
+  }
+  for (const auto& [name, view] : options.views) check_name_length("entry", name);
+  std::size_t string_bytes = 0;
+  for (const auto& [name, value] : options.values) {
+    check_name_length("entry", name);
+    if (options.views.contains(name)) {
+      throw Error("entry " + quote(name) + " is given twice, as a value and as a View");
+    }
+    if (const auto* text = std::get_if<std::string>(&value)) string_bytes += text->size();
+    if (string_bytes > max_string_bytes) {
+      throw Error("entry " + quote(name) + " brings the strings to " +
+                  std::to_string(string_bytes) + " bytes, expected at most " +
+                  std::to_string(max_string_bytes) + " in all; save large data as a View");
+    }
+  }
+}
+
 /// A file that is laid out, and the slices to fill it with.
 struct Plan {
   checkpoint::Writer writer;
@@ -125,11 +147,7 @@ struct Plan {
 Plan plan_save(std::string_view call, const Optimizers& optimizers, const Location& location,
                const SaveOptions& options) {
   const auto ranks = start_checkpoint(call, optimizers, location, [&] {
-    for (const auto& [name, value] : options.values) {
-      if (options.views.contains(name)) {
-        throw Error("entry " + quote(name) + " is given twice, as a value and as a View");
-      }
-    }
+    check_entries(options);
     std::string facts = describe_views(options.views, false);
     for (const auto& [name, optimizer] : optimizers.impl_list()) {
       const Engine& engine = optimizer.get().impl_engine();

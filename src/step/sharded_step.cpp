@@ -46,10 +46,12 @@ FlatArray Engine::callers_arrays(const Store& store, bool gradients) const {
     void* data = gradients ? binding.gradient : binding.weight;
     const auto* slot =
         role_.storage ? role_.storage->impl_buffers().slot_at(data, size, array.type) : nullptr;
+    // Matrices are not padded as their storage is.
+    const std::int64_t room = store.partition.position(k + 1) - store.partition.position(k);
     array.segments.push_back({.data = data,
                               .position = store.partition.position(k),
                               .size = size,
-                              .reach = slot == nullptr ? size : slot->padded_size});
+                              .reach = slot == nullptr ? size : std::min(slot->padded_size, room)});
   }
   return array;
 }

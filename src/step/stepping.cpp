@@ -123,14 +123,8 @@ void Engine::apply(const ApplyOptions& options) {
   finish_call(agreed);
 }
 
-void Engine::set_next_step(const StepOptions& options) {
+void Engine::set_next_step(const NextStepOptions& options) {
   check_number("", "gradient_multiplier", options.gradient_multiplier, limits::finite);
-  if (options.execution || options.loss_scale.impl_record().given ||
-      options.overflow.impl_record().given) {
-    throw Error(
-        "set_next_step was given execution, loss_scale or overflow, expected those in the call to "
-        "step: a replay reads their Views anew");
-  }
   store_on_device(device_, &tables_.control.data()->next,
                   NextStep{.gradient_multiplier = options.gradient_multiplier,
                            .last_in_window = options.last_in_window ? 1 : 0});

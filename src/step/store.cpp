@@ -94,21 +94,28 @@ std::vector<std::int64_t> sizes_of(const Catalog& catalog,
 }
 
 /// Gives each matrix to one shard, and puts `tensors` in the order of their shards.
-Partition partition_matrices(const Catalog& catalog, int shards,
+Partition partition_matrices(const Catalog& catalog, const Role& role, std::vector<double>& loads,
                              std::vector<std::size_t>& tensors) {
+  // Replicas would repeat the products, and drift apart wherever those round differently.
+  if (role.shards != role.ranks) {
+    throw Error(catalog.tensors()[tensors.front()].context() + "ranks_per_node makes " +
+                std::to_string(role.ranks / role.shards) +
+                " replicas of its state, expected one owner for a matrix of Muon; leave it 0");
+  }
+  loads.resize(static_cast<std::size_t>(role.shards));
   std::vector<double> costs;
   costs.reserve(tensors.size());
   for (const std::size_t tensor : tensors) {
     costs.push_back(catalog.tensors()[tensor].matrix_shape().cost());
   }
-  std::vector<int> owners = assign_owners(costs, shards);
+  std::vector<int> owners = assign_owners(costs, loads);
   std::multimap<int, std::size_t> by_owner;
   for (std::size_t k = 0; k < tensors.size(); ++k) by_owner.emplace(owners[k], tensors[k]);
   for (std::size_t k = 0; const auto& entry : by_owner) {
     std::tie(owners[k], tensors[k]) = entry;
     ++k;
   }
-  return {sizes_of(catalog, tensors), pack_alignment, shards, owners};
+  return {sizes_of(catalog, tensors), pack_alignment, role.shards, owners};
 }
 
 /// With flat storage, puts `tensors` in its order and pads them as it does, so that its memory can
@@ -132,13 +139,14 @@ Partition partition_blocks(const Device& device, const Catalog& catalog, const R
 }
 
 Store make_store(const Device& device, const Catalog& catalog, const Role& role,
-                 std::vector<std::size_t> tensors, std::span<TensorRecord> records) {
+                 std::vector<std::size_t> tensors, std::span<TensorRecord> records,
+                 std::vector<double>& matrix_loads) {
   const TensorEntry& first = catalog.tensors()[tensors.front()];
   const TensorRecord& like = records[tensors.front()];
   const bool replicated = !first.piece;
   const int shards = replicated ? role.shards : 1;
   Partition partition = catalog.is_matrix(first)
-                            ? partition_matrices(catalog, shards, tensors)
+                            ? partition_matrices(catalog, role, matrix_loads, tensors)
                             : partition_blocks(device, catalog, role, shards, tensors);
   Store store{.tensors = std::move(tensors),
               .partition = std::move(partition),
@@ -176,7 +184,8 @@ std::int64_t Store::reduced_bytes() const {
 std::int64_t Store::window_bytes() const { return partition.extent() * size_of(window_type); }
 
 std::vector<Store> make_stores(const Device& device, const Catalog& catalog, const Role& role,
-                               const StepSettings& settings, std::vector<TensorRecord>& records) {
+                               const StepSettings& settings, std::vector<TensorRecord>& records,
+                               std::vector<double>& matrix_loads) {
   std::map<std::tuple<bool, bool, DataType, DataType, std::int64_t>, std::vector<std::size_t>>
       alike;
   for (std::size_t index = records.size(); index < catalog.tensors().size(); ++index) {
@@ -194,7 +203,7 @@ std::vector<Store> make_stores(const Device& device, const Catalog& catalog, con
   std::vector<Store> stores;
   stores.reserve(alike.size());
   for (auto& [key, tensors] : alike) {
-    stores.push_back(make_store(device, catalog, role, std::move(tensors), records));
+    stores.push_back(make_store(device, catalog, role, std::move(tensors), records, matrix_loads));
   }
   return stores;
 }

@@ -33,9 +33,10 @@ struct Store {
 };
 
 /// Allocates the state, all but windows, of the tensors from `records.size()` on, and appends their
-/// records.
+/// records. `matrix_loads` is the cost of the matrices that each shard owns, and grows likewise.
 std::vector<Store> make_stores(const Device& device, const Catalog& catalog, const Role& role,
-                               const StepSettings& settings, std::vector<TensorRecord>& records);
+                               const StepSettings& settings, std::vector<TensorRecord>& records,
+                               std::vector<double>& matrix_loads);
 
 /// A window for the store, entered in its tensors' records.
 Buffer make_window(const Device& device, const Store& store, std::span<TensorRecord> records);

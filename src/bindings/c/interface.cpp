@@ -80,6 +80,9 @@ AnyView view_of(const fusestep_array* array, const char* tensor, const char* rol
   if (array->type < 0 || array->type >= std::ssize(types)) {
     refuse("has type " + std::to_string(array->type) + ", expected one such as FUSESTEP_FLOAT32");
   }
+  if (std::ranges::count(array->reserved, 0) != std::ssize(array->reserved)) {
+    refuse("has reserved fields that are set, expected zeros; give the struct an initialiser");
+  }
   ViewRecord record = record_in(array->on_device);
   record.data = array->data;
   record.type = types[array->type];
@@ -218,7 +221,10 @@ fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const 
 }
 
 fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm) {
-  return guarded([&] { optimizer_of(optimizer).set_clip_norm(clip_norm); });
+  return guarded([&] {
+    optimizer_of(optimizer).set_clip_norm(clip_norm == 0 ? std::numeric_limits<double>::infinity()
+                                                         : clip_norm);
+  });
 }
 
 fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale) {
@@ -271,13 +277,15 @@ fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
 }
 
 fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
-                              const fusestep_checkpoint_options* options, bool* loaded) {
+                              const fusestep_checkpoint_options* options,
+                              fusestep_load_result* result) {
   return guarded([&] {
     Optimizer& target = optimizer_of(optimizer);
     CallerCheckpointOptions caller = CCheckpointOptions::read(options);
     caller.views = optimizer->attached;
-    const bool found = load(target, location_of(path, caller), caller).loaded;
-    if (loaded != nullptr) *loaded = found;
+    if (result != nullptr) CLoadResult::write_defaults(result);  // refuses a bad struct in time
+    const LoadResult loaded = load(target, location_of(path, caller), caller);
+    if (result != nullptr) CLoadResult::write(loaded, result);
   });
 }
 #else
@@ -287,7 +295,7 @@ fusestep_status fusestep_save(fusestep_optimizer*, const char*,
 }
 
 fusestep_status fusestep_load(fusestep_optimizer*, const char*, const fusestep_checkpoint_options*,
-                              bool*) {
+                              fusestep_load_result*) {
   return guarded([] { throw Unsupported("fusestep_load", "HDF5"); });
 }
 #endif

@@ -121,6 +121,14 @@ void pair_fields(fusestep_checkpoint_options& c, CallerCheckpointOptions& cpp, c
   FUSESTEP_PAIR(allow_missing)
   FUSESTEP_PAIR(allow_extra)
 }
+
+void pair_fields(fusestep_load_result& c, LoadResult& cpp, const auto& pair) {
+  FUSESTEP_PAIR(loaded)
+  pair("missing", c.missing, cpp.missing.size());
+  pair("extra", c.extra, cpp.extra.size());
+  pair("encoded_again", c.encoded_again, cpp.encoded_again.size());
+  pair("passed_over", c.passed_over, cpp.passed_over.size());
+}
 #endif
 
 template <class Enum>
@@ -192,6 +200,7 @@ using CSharding = CallerStruct<fusestep_sharding, CallerSharding, FUSESTEP_SHARD
 #if FUSESTEP_HAS_HDF5
 using CCheckpointOptions =
     CallerStruct<fusestep_checkpoint_options, CallerCheckpointOptions, FUSESTEP_CHECKPOINT_OPTIONS>;
+using CLoadResult = CallerStruct<fusestep_load_result, LoadResult, FUSESTEP_LOAD_RESULT>;
 #endif
 
 inline std::int64_t kind_in(const void* settings) {
@@ -227,6 +236,7 @@ inline void fill_defaults(void* settings) {
 #endif
 #if FUSESTEP_HAS_HDF5
     case FUSESTEP_CHECKPOINT_OPTIONS: return CCheckpointOptions::write_defaults(settings);
+    case FUSESTEP_LOAD_RESULT: return CLoadResult::write_defaults(settings);
 #endif
     default: refuse_kind(kind_in(settings), "settings");
   }

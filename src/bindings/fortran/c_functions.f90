@@ -3,7 +3,7 @@
 module fusestep_c_functions
   use, intrinsic :: iso_c_binding
   use fusestep_arrays, only: fusestep_array
-  use fusestep_settings, only: fusestep_report
+  use fusestep_settings, only: fusestep_load_result, fusestep_report
   implicit none
 
   interface
@@ -111,11 +111,11 @@ module fusestep_c_functions
       character(kind=c_char), intent(in) :: path(*)
     end function
 
-    integer(c_int) function c_load(optimizer, path, options, loaded) bind(c, name='fusestep_load')
+    integer(c_int) function c_load(optimizer, path, options, found) bind(c, name='fusestep_load')
       import
       type(c_ptr), value :: optimizer, options
       character(kind=c_char), intent(in) :: path(*)
-      logical(c_bool) :: loaded
+      type(fusestep_load_result) :: found
     end function
   end interface
 

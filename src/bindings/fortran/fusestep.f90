@@ -223,20 +223,20 @@ contains
   end subroutine
 
   !> `loaded` is false after a failure, and for a folder that holds no checkpoint yet.
-  subroutine load(self, path, options, loaded, stat)
+  subroutine load(self, path, options, result, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: path
     type(fusestep_checkpoint_options), intent(in), optional :: options
-    logical, intent(out), optional :: loaded
+    type(fusestep_load_result), intent(out), optional :: result
     integer, intent(out), optional :: stat
     type(sized), target :: copy
     type(c_ptr) :: given
-    logical(c_bool) :: found
+    type(fusestep_load_result) :: found
     given = c_null_ptr
     if (present(options)) given = address_of_sized(options, copy)
-    found = .false.
+    found%header%size = storage_size(found)/8
     call finish(c_load(self%handle, terminated(path), given, found), stat)
-    if (present(loaded)) loaded = found
+    if (present(result)) result = found
   end subroutine
 
 end module

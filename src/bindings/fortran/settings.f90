@@ -121,4 +121,10 @@ module fusestep_settings
     real(c_double) :: gradient_norm = 0, loss_scale = 1
   end type
 
+  type, bind(c) :: fusestep_load_result
+    type(fusestep_header) :: header = fusestep_header(kind=8)
+    logical(c_bool) :: loaded = .false.
+    integer(c_int64_t) :: missing = 0, extra = 0, encoded_again = 0, passed_over = 0
+  end type
+
 end module

@@ -61,13 +61,12 @@ class Handle {
   }
 
   void rebind(nb::handle objects) {
-    std::deque<std::string> names;
     std::vector<Binding> bindings;
     for (const nb::handle object : objects) {
-      Name name = names.emplace_back(value_from<std::string>(object[0], "a tensor's name"));
+      const auto name = value_from<std::string>(object.attr("tensor"), "a tensor's name");
       bindings.push_back({.tensor = name,
-                          .weight = view_from(object[1], {"the weight", name}),
-                          .gradient = view_from(object[2], {"the gradient", name})});
+                          .weight = view_from(object.attr("weight"), {"the weight", name}),
+                          .gradient = view_from(object.attr("gradient"), {"the gradient", name})});
     }
     rebind_all(bindings);
   }
@@ -192,6 +191,9 @@ void bind_optimizer(nb::module_& module) {
 }
 
 #if FUSESTEP_HAS_HDF5
+/// HDF5 is seldom built thread-safe, and calls release the GIL.
+std::mutex hdf5_mutex;
+
 Location location_from(Name path, std::optional<std::int64_t> keep) {
   if (keep) return Folder{.path = path, .keep = *keep};
   return path;
@@ -214,7 +216,12 @@ std::string save_from_python(Handle& self, Name path, std::optional<std::int64_t
     options.values[name] = value_from<Value>(value, name.c_str());
   }
   const Location location = location_from(path, keep);
-  return self.call([&](Optimizer& optimizer) { return save(optimizer, location, options); }).path;
+  return self
+      .call([&](Optimizer& optimizer) {
+        const std::scoped_lock lock(hdf5_mutex);
+        return save(optimizer, location, options);
+      })
+      .path;
 }
 
 nb::dict load_from_python(Handle& self, Name path, std::optional<std::int64_t> keep,
@@ -226,8 +233,10 @@ nb::dict load_from_python(Handle& self, Name path, std::optional<std::int64_t> k
                             .allow_extra = allow_extra,
                             .views = views_from(arrays)};
   const Location location = location_from(path, keep);
-  const LoadResult settings =
-      self.call([&](Optimizer& optimizer) { return load(optimizer, location, options); });
+  const LoadResult settings = self.call([&](Optimizer& optimizer) {
+    const std::scoped_lock lock(hdf5_mutex);
+    return load(optimizer, location, options);
+  });
   const auto names = [](const std::vector<LoadResult::Tensor>& tensors) {
     nb::list list;
     for (const auto& tensor : tensors) list.append(tensor.name);

@@ -45,3 +45,7 @@ __all__ = [
     "load",
     "save",
 ]
+
+# Pickles name a class by its module, which must outlast any rearranging of the private ones.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

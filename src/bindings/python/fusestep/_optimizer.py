@@ -4,13 +4,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from . import _native
 from ._settings import Accumulation, Array, Group, LossScaling, Rule, Schedule, Sharding, State
 
 
-class Binding(NamedTuple):
+@dataclass(frozen=True)
+class Binding:
     """Other arrays for a tensor. None keeps the weight, and marks it as having no gradient."""
 
     tensor: str
@@ -18,7 +19,8 @@ class Binding(NamedTuple):
     gradient: Array | None = None
 
 
-class TrustRatio(NamedTuple):
+@dataclass(frozen=True)
+class TrustRatio:
     weight_norm: float
     update_norm: float
     ratio: float

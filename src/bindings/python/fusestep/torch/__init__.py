@@ -12,3 +12,7 @@ __all__ = [
     "multi_tensor_adam",
     "multi_tensor_lion",
 ]
+
+# Pickles name a class by its module, which must outlast any rearranging of the private ones.
+for _class in DistributedFusedLamb, FusedAdam, FusedLion:
+    _class.__module__ = __name__

@@ -116,6 +116,10 @@ class FusedOptimizer(Optimizer):
         """False after a change that needs a new engine."""
         if ids[: len(self._known_ids)] != self._known_ids:
             return False
+        if self._notes:  # a parameter that comes back has its state there
+            added = self.param_groups[len(self._known_ids) :]
+            if any(param in self._notes for group in added for param in group["params"]):
+                return False
         if self._frozen and any(param.grad is not None for param in self._frozen):
             return False
         if self.max_grad_norm != self._known_clip:
@@ -174,6 +178,8 @@ class FusedOptimizer(Optimizer):
             name, piece = name_of[param], None
             if self._comm is not None and _tensors.is_sharded(param):
                 piece = _tensors.piece_of(name, param, self._comm)
+            elif self._comm is not None and _tensors.is_dtensor(param):
+                self._check_mean_over_ranks(name)
             elif need := self._need_of_whole_tensors():
                 self._check_whole(name, param, need)
             moments = self._moments(group)
@@ -198,6 +204,14 @@ class FusedOptimizer(Optimizer):
                 f'tensor "{name}" is a sharded DTensor, so {need} would see one shard only; pass '
                 "comm, an mpi4py communicator over the same ranks, or use PyTorch's own "
                 "clip_grad_norm_ and torch.distributed.checkpoint"
+            )
+
+    def _check_mean_over_ranks(self, name: str) -> None:
+        sharding = self._options()["sharding"]
+        if sharding.reduction == "sum" and sharding.comm.Get_size() > 1:
+            raise Error(
+                f'tensor "{name}" is a replicated DTensor, whose gradient is already that of all '
+                "ranks and would be summed again; pass is_grad_scaled_by_nranks=False"
             )
 
     def _check_no_window(self, action: str) -> None:
@@ -249,10 +263,17 @@ class FusedOptimizer(Optimizer):
             or _global_optimizer_post_hooks
             or profiler._is_profiler_enabled
         )
-        if is_watched and type(self).step is FusedOptimizer.step:  # a subclass's is wrapped
-            arguments = () if closure is None and not retired else (closure, *retired)
-            return Optimizer.profile_hook_step(FusedOptimizer._step)(self, *arguments, **keywords)
-        return self._step(closure, *retired, **keywords)
+        try:
+            if is_watched and type(self).step is FusedOptimizer.step:  # a subclass's is wrapped
+                arguments = () if closure is None and not retired else (closure, *retired)
+                watched = Optimizer.profile_hook_step(FusedOptimizer._step)
+                return watched(self, *arguments, **keywords)
+            return self._step(closure, *retired, **keywords)
+        except BaseException:
+            # GradScaler removes these only after a step that succeeds, and would square the scale.
+            for name in "grad_scale", "found_inf":
+                self.__dict__.pop(name, None)
+            raise
 
     step.hooked = True  # type: ignore[attr-defined]
 
@@ -307,6 +328,7 @@ class FusedOptimizer(Optimizer):
         if self._lent is None:
             lent = LentState({param: dict(notes) for param, notes in self._notes.items()})
             if self._engine is not None:
+                self._engine.follow_weights()  # a remainder's master is read from its weight
                 lent.fill_from(self._engine)
             self._lent = lent
         return self._lent.entries

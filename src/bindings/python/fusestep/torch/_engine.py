@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """A `fusestep.Optimizer` that follows PyTorch parameters as their memory and gradients change."""
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
 from operator import attrgetter
@@ -12,7 +14,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 from torch.utils.dlpack import to_dlpack
 
-from .. import Binding, Group, Optimizer, Piece
+from .. import Binding, Error, Group, Optimizer, Piece
 from .._settings import Master, State
 from . import _tensors
 
@@ -48,7 +50,7 @@ class Member:
         self.weight = _tensors.exported(f'tensor "{self.name}"', self.param)
         is_narrow = self.weight.dtype in _NARROW
         self.has_master = is_narrow and self.master in ("float32", "remainder")
-        wide = is_narrow and getattr(self.param, "grad_dtype", None) == torch.float32
+        wide = is_narrow and getattr(self.param, "grad_dtype", self.weight.dtype) not in _NARROW
         self.gradient_type = torch.float32 if wide else self.weight.dtype
 
     def add_to(self, group: Group) -> None:
@@ -71,6 +73,7 @@ class Engine:
         self.library = Optimizer([], gpu=gpu, stream=_tensors.stream_of(device), **options)
         self.members: list[Member] = []
         self.accumulates = "accumulation" in options and options["accumulation"].calls > 1
+        self._window_is_scaled: bool | None = None
         self._is_sharded = options["sharding"] is not None
         # A step walks these lists with map(), which is several times as fast as a loop.
         self._params: list[Tensor] = []
@@ -166,18 +169,39 @@ class Engine:
             handle.borrow_gradients(gradients, to_dlpack)
         except (BufferError, RuntimeError, TypeError):
             # The slow way mends what can be mended, and has the words for the rest.
+            gradients = self._borrow_conformed_gradients()
+        if self.accumulates:
+            self._check_window_scale(loss_scale is not None)
+        handle.step(1.0, False, loss_scale, overflow, _tensors.stream_of(self.device))
+        if self._is_sharded or self.accumulates:  # another rank's or call's gradient counts too
+            self.count_writes(self._params)
+        else:
+            pairs = zip(self._params, gradients, strict=False)
+            self.count_writes([param for param, gradient in pairs if gradient is not None])
+
+    def _borrow_conformed_gradients(self) -> list[Tensor | None]:
+        try:
             with torch.no_grad():
                 gradients = [
                     _tensors.conformed_gradient(member.name, member.param, member.gradient_type)
                     for member in self.members
                 ]
-            handle.borrow_gradients(gradients, to_dlpack)
-        handle.step(1.0, False, loss_scale, overflow, _tensors.stream_of(self.device))
-        if self._is_sharded:  # another rank's gradient moves a weight too
-            self.count_writes(self._params)
-        else:
-            pairs = zip(self._params, gradients, strict=False)
-            self.count_writes([param for param, gradient in pairs if gradient is not None])
+            self.library._handle.borrow_gradients(gradients, to_dlpack)
+        except Exception:
+            if self._is_sharded and not self.accumulates:
+                with suppress(Error):  # the other ranks are waiting in their step: fail it too
+                    self.library.step(gradient_multiplier=math.nan)
+            raise
+        return gradients
+
+    def _check_window_scale(self, is_scaled: bool) -> None:
+        was_scaled = self._window_is_scaled
+        if was_scaled not in (None, is_scaled) and self.library.report().window_calls:
+            raise Error(
+                "some gradients of this accumulation window are scaled and some are not; call "
+                "unscale_ before all of its steps or before none"
+            )
+        self._window_is_scaled = is_scaled
 
     def count_writes(self, params: list[Tensor]) -> None:
         """Tells autograd that the library wrote these weights, and notes that the caller did not."""

@@ -46,16 +46,18 @@ class LentState:
         return [(k, id(v), n) for k, v, n in before] != [(k, id(v), n) for k, v, n in now]
 
     def give_back(self, engine: Engine) -> dict[Tensor, Entry]:
-        """Writes the edited entries. Returns what others have stored under keys of their own."""
+        """Writes the edited entries. Returns what the engine does not hold: others' own keys, and
+        the state of parameters that have left the groups."""
         edited = [member for member in engine.members if self._is_edited(member.param)]
         for member in edited:
             check_entry(f'tensor "{member.name}"', member.param, self.entries[member.param], ())
         for member in edited:
             engine.write_state(member, self.entries[member.param])
+        held = {member.param for member in engine.members}
         return {
             param: notes
             for param, entry in self.entries.items()
-            if (notes := {key: value for key, value in entry.items() if key not in _KEYS})
+            if (notes := {k: v for k, v in entry.items() if k not in _KEYS or param not in held})
         }
 
 
@@ -115,7 +117,11 @@ def groups_to_text(groups: Iterable[ParamGroup]) -> str:
 
 
 def restore_groups(groups: Sequence[ParamGroup], text: str) -> None:
-    for group, settings in zip(groups, json.loads(text), strict=False):
+    """With another number of groups, which is which cannot be told, and all stay as they are."""
+    saved = json.loads(text)
+    if len(saved) != len(groups):
+        return
+    for group, settings in zip(groups, saved, strict=True):
         for key, value in settings.items():
             if torch.is_tensor(group.get(key)):
                 group[key].detach().fill_(value)
