@@ -3,12 +3,15 @@ add_subdirectory(support)
 
 fusestep_add_test_program(fusestep-tests SOURCES
   rules/formulas_test.cpp
+  rules/muon_test.cpp
   rules/trajectories_test.cpp
+  storage/coded_moments_test.cpp
   storage/conversions_test.cpp
   storage/masters_test.cpp
   step/accumulation_test.cpp
   step/control_test.cpp
   step/device_test.cpp
+  step/endurance_test.cpp
   step/management_test.cpp
   step/multi_tensor_test.cpp
   step/refusals_test.cpp
@@ -25,10 +28,11 @@ set_tests_properties(planted_access PROPERTIES
   PASS_REGULAR_EXPRESSION "AddressSanitizer: use-after-poison" SKIP_REGULAR_EXPRESSION "SKIPPED")
 
 if(FUSESTEP_ENABLE_MPI)
-  fusestep_add_test_program(fusestep-mpi-tests MPI SOURCES
+  add_library(fusestep_test_data_parallel OBJECT exchange/data_parallel.cpp)
+  fusestep_use_test_support(fusestep_test_data_parallel)
+  fusestep_add_test_program(fusestep-mpi-tests MPI LIBRARIES fusestep_test_data_parallel SOURCES
     exchange/agreement_test.cpp
     exchange/costs_test.cpp
-    exchange/data_parallel.cpp
     exchange/data_parallel_test.cpp
     exchange/flat_storage_test.cpp
     exchange/pieces_test.cpp
@@ -37,8 +41,6 @@ if(FUSESTEP_ENABLE_MPI)
   fusestep_add_test(traffic PROGRAM fusestep-mpi-tests ARGUMENTS "[traffic]" RANKS 16)
 endif()
 
-foreach(part plan checkpoint bindings)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
-endforeach()
+add_subdirectory(plan)
+add_subdirectory(checkpoint)
+add_subdirectory(bindings)

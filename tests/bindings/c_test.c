@@ -190,9 +190,9 @@ static void test_checkpoints(void) {
   OK(fusestep_save(optimizer, path, NULL));
   epoch = 8;
   OK(fusestep_step(optimizer, NULL));
-  bool loaded = false;
-  OK(fusestep_load(optimizer, path, NULL, &loaded));
-  EXPECT(loaded && epoch == 7 && w[0] == 1);
+  fusestep_load_result result = fusestep_default_load_result();
+  OK(fusestep_load(optimizer, path, NULL, &result));
+  EXPECT(result.loaded && result.encoded_again == 0 && epoch == 7 && w[0] == 1);
   EXPECT(remove(path) == 0);
   REFUSED(fusestep_load(optimizer, path, NULL, NULL), path);
 #else
@@ -201,7 +201,30 @@ static void test_checkpoints(void) {
   fusestep_destroy(optimizer);
 }
 
+static void test_8_bit_moments(void) {
+  static float large[4096], moment[4096];
+  fusestep_array array = {.data = large, .type = FUSESTEP_FLOAT32, .rank = 1, .shape = {4096}};
+  const fusestep_adam adam = fusestep_default_adam();
+  fusestep_group_options options = fusestep_default_group_options();
+  options.moments = FUSESTEP_MOMENTS_INT8;
+  fusestep_group* group = NULL;
+  fusestep_optimizer* optimizer = NULL;
+  OK(fusestep_group_create(&group, "g", &adam, &options));
+  OK(fusestep_group_add(group, "w", &array, NULL, NULL));
+  OK(fusestep_create(&optimizer, &group, 1, NULL, NULL));
+  moment[0] = 1.0625F; /* half-way between two codes */
+  array.data = moment;
+  OK(fusestep_write_state(optimizer, "w", FUSESTEP_STATE_FIRST_MOMENT, &array));
+  OK(fusestep_read_state(optimizer, "w", FUSESTEP_STATE_FIRST_MOMENT, &array));
+  EXPECT(moment[0] == 1 || moment[0] == 1.125F);
+  array.reserved[3] = 1;
+  REFUSED(fusestep_read_state(optimizer, "w", FUSESTEP_STATE_FIRST_MOMENT, &array), "reserved");
+  fusestep_destroy(optimizer);
+  fusestep_group_destroy(group);
+}
+
 int main(void) {
+  test_8_bit_moments();
   test_rules();
   test_clipping_scaling_and_accumulation();
   test_changes_between_steps();

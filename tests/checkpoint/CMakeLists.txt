@@ -19,11 +19,13 @@ target_compile_definitions(checkpoint_tests PRIVATE
   FUSESTEP_INSPECT="$<TARGET_FILE:fusestep-inspect>"
   FUSESTEP_VICTIM="$<TARGET_FILE:checkpoint_victim>"
   FUSESTEP_MPIEXEC="${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG}"
-  FUSESTEP_VERSION_1_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1.h5")
+  FUSESTEP_VERSION_1_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1.h5"
+  FUSESTEP_VERSION_1_RULES_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1_rules.h5")
 fusestep_add_test(checkpoint PROGRAM checkpoint_tests)
 
 if(FUSESTEP_ENABLE_MPI)
   fusestep_add_test_program(checkpoint_sharded_tests MPI
-    SOURCES sharded_test.cpp LIBRARIES checkpoint_fixtures)
+    SOURCES random_runs_test.cpp sharded_test.cpp
+    LIBRARIES checkpoint_fixtures fusestep_test_data_parallel)
   fusestep_add_test(checkpoint.sharded PROGRAM checkpoint_sharded_tests RANKS 4)
 endif()

@@ -95,7 +95,10 @@ Problem disguised(Problem problem) {
     if (group.rule.name() == Adam::rule_name) group.rule = other(group.rule.as<Adam>());
     if (group.rule.name() == Lion::rule_name) group.rule = other(group.rule.as<Lion>());
     if (group.rule.name() == Lamb::rule_name) group.rule = other(group.rule.as<Lamb>());
-    group.options = {.upper_bound = 0.125, .master = group.options.master};
+    if (group.rule.name() == Sgd::rule_name) group.rule = Sgd{.lr = 0.7, .nesterov = true};
+    if (group.rule.name() == Muon::rule_name) group.rule = Muon{.lr = 0.7, .ns_steps = 1};
+    group.options = {
+        .upper_bound = 0.125, .master = group.options.master, .moments = group.options.moments};
     for (TensorSpec& tensor : group.tensors) std::ranges::fill(tensor.weights, -3);
   }
   Options& options = problem.options;

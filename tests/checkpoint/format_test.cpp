@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/fixtures.hpp"
 #include "checkpoint/hdf5.hpp"
+#include "support/twin.hpp"
+
+#include <fusestep/config.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -139,6 +142,46 @@ TEST_CASE("a file of version 1 loads for good") {
   CHECK(near(rig.first_moment("fc/w"), Values(6, 0.19)));
   CHECK(near(rig.weights("fc/w"), {0.75, 1.75, 2.75, 3.75, 4.75, 5.75}));
   CHECK(same_bits(rig.state("b", State::master), {1 - 0x1p-11, 2 - 0x1p-11}));
+}
+
+// The file holds the first three calls below. A setting that is renamed would keep its default.
+TEST_CASE("every setting of every rule in a file of version 1 takes effect for good") {
+  Random random(1);
+  const std::vector<std::pair<Rule, Rule>> saved_and_plain{
+      {Adam{0.02, 0.8, 0.7, 1e-2, 0.2, false, false, true}, Adam{.amsgrad = true}},
+      {Lion{0.03, 0.5, 0.6, 0.3}, Lion{}},
+      {Lamb{0.05, 0.7, 0.9, 1e-2, 0.5, false, false}, Lamb{}},
+      {Sgd{0.05, 0.9, 0.2, 0.1, true}, Sgd{}},
+      {Muon{0.02, 0.1, 0.8, false, 1.875, -1.25, 0.375, 0.5, 3, RateAdjustment::none}, Muon{}}};
+  Problem problem{{}, busy_options()};
+  problem.options.accumulation = {.calls = 2, .mean = true, .in_gradient_type = true};
+  problem.options.loss_scaling = LossScaling{4, true, 3, 0.25, 2, 2, 3.5};
+  Problem plain{{}, {.accumulation = {.in_gradient_type = true}}};
+  for (const auto& [rule, default_rule] : saved_and_plain) {
+    const bool is_coded = rule.name() == Lion::rule_name;
+    GroupSpec group = random_matrices(random, std::string(rule.name()), rule, all_precisions()[6],
+                                      {is_coded ? Shape{64, 64} : Shape{4, 2}});
+    group.options.moments = is_coded ? Moments::int8 : Moments::full;
+    plain.groups.push_back(group);
+    plain.groups.back().rule = default_rule;
+    group.options.schedule = {Decay::polynomial, 1, 5, 0.25, 2};
+    group.options.lower_bound = -0.75;
+    group.options.upper_bound = 0.5;
+    problem.groups.push_back(group);
+  }
+  std::vector<Gradients> calls(14);
+  for (Gradients& gradients : calls) gradients = random_gradients(random, problem);
+  if (FUSESTEP_HAS_KOKKOS_KERNELS == 0) SKIP("needs Muon");
+
+  Twin first(problem);
+  for (int call = 0; call < 3; ++call) REQUIRE(first.step_both(calls[call]));
+  Twin resumed(plain);
+  CHECK(load(resumed.optimizer, FUSESTEP_VERSION_1_RULES_FILE).encoded_again.empty());
+  resumed.succeed(first);
+  REQUIRE(resumed.compare());
+  for (int call = 3; call < 14; ++call) {
+    REQUIRE(resumed.step_both(calls[call], {.overflow = call == 7 || call == 9}));
+  }
 }
 
 TEST_CASE_METHOD(Saved, "a file that is not a whole checkpoint is refused, with the cause") {

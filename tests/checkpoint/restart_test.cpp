@@ -5,6 +5,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include <fusestep/config.hpp>
+
 #include <algorithm>
 
 namespace fusestep::test {
@@ -65,6 +67,61 @@ TEST_CASE("a resumed run equals an unbroken one to the bit, for every rule and p
   CHECK(resumed.optimizer.report().steps == 3);
   CHECK(resumed.optimizer.report().skips == 1);
   CHECK(same_bits(lasting_state(resumed), lasting_state(unbroken)));
+}
+
+TEST_CASE("8-bit moments and Muon resume to the bit") {
+  Random random(2);
+  Problem problem = every_coded_kind(random, busy_options());
+#if FUSESTEP_HAS_KOKKOS_KERNELS
+  problem.groups.push_back(
+      random_matrices(random, "muon", Muon{.lr = 0.02}, all_precisions()[8], {{6, 4}, {3, 5}}));
+#endif
+  const TunedFiles tuned({.tile = GENERATE(1003, 1 << 20)});  // the first cuts groups of codes
+  const Scratch scratch;
+  Rig unbroken(problem);
+  train(unbroken, problem, 0, 4);
+  save(unbroken.optimizer, scratch / "run.h5");
+  Rig resumed(disguised(problem));
+  CHECK(load(resumed.optimizer, scratch / "run.h5").encoded_again.empty());
+  for (Rig* rig : {&unbroken, &resumed}) train(*rig, problem, 4, 6);
+  CHECK(same_bits(lasting_state(resumed), lasting_state(unbroken)));
+}
+
+TEST_CASE("8-bit moments load into fp32 and back, and across layouts are encoded again") {
+  using Left = Cube<Kokkos::LayoutLeft>;
+  using Right = Cube<Kokkos::LayoutRight>;
+  constexpr int rows = 210;
+  const Scratch scratch;
+  const auto make = [](const auto& weights, Moments moments) {
+    return Optimizer(Kokkos::DefaultExecutionSpace(),
+                     {Group("all", Adam{}, {.moments = moments}).add("w", weights, {})});
+  };
+  const auto moment_of = [](const Optimizer& optimizer) {
+    const auto copy = Right::filled(0, 0, rows);
+    optimizer.read_state("w", State::first_moment, copy);
+    return Array(copy).read();
+  };
+  const auto pass = [&](Optimizer& from, Optimizer& to) {
+    save(from, scratch / "run.h5");
+    return names_of(load(to, scratch / "run.h5").encoded_again);
+  };
+  Optimizer coded = make(Right::filled(0, 0, rows), Moments::int8);
+  coded.write_state("w", State::first_moment, Right::filled(5000, 0, rows));
+  const Values expected = moment_of(coded);
+  CHECK(near(expected, Array(Right::filled(5000, 0, rows)).read(), 1.0 / 8));
+
+  Optimizer full = make(Right::filled(0, 0, rows), Moments::full);
+  CHECK(pass(coded, full).empty());
+  CHECK(same_bits(moment_of(full), expected));
+
+  Optimizer back = make(Right::filled(0, 0, rows), Moments::int8);
+  CHECK(pass(full, back) == Names{"optimizer:w"});
+  CHECK(same_bits(moment_of(back), expected));
+
+  // These values span so few powers of two that any group of them keeps its bits.
+  Optimizer turned = make(Left::filled(0, 0, rows), Moments::int8);
+  CHECK(pass(coded, turned) == Names{"optimizer:w"});
+  CHECK(same_bits(moment_of(turned), expected));
 }
 
 TEST_CASE_METHOD(Saved, "saving changes nothing in the run that goes on") {
@@ -152,6 +209,40 @@ TEST_CASE_METHOD(Saved, "the program's settings can be kept") {
   load(target.optimizer, path);
   CHECK(target.optimizer.rule("adam").as<Adam>().beta1 == 0.9);
   CHECK(target.optimizer.group_options("adam").schedule.total_steps == 9);
+}
+
+TEST_CASE_METHOD(Saved, "kept settings keep a fixed loss scale, and refuse sums at another scale") {
+  Problem other = disguised(problem);
+  other.options.loss_scaling = LossScaling{.initial = 32, .dynamic = false};
+  Rig fixed(other);
+  other.options.loss_scaling.reset();
+  Rig unscaled(other);
+  for (Rig* rig : {&fixed, &unscaled}) {
+    CHECK(refused([&] { load(rig->optimizer, path, {.keep_settings = true}); },
+                  {"window", "loss scale 8"}));
+  }
+  source.optimizer.close_window();
+  save(source.optimizer, path);
+  load(fixed.optimizer, path, {.keep_settings = true});
+  CHECK(fixed.optimizer.report().loss_scale == 32);
+}
+
+TEST_CASE_METHOD(Saved, "entries past the limits are refused, and those at the limits load") {
+  const auto saving = [&](const SaveOptions& options) {
+    return [&] { save(source.optimizer, path, options); };
+  };
+  const std::string longest(4096, '/');
+  SaveOptions entries{.values = {{longest, std::string(std::size_t{16} << 20U, 'x')}}};
+  save({{longest, source.optimizer}}, path, entries);
+  CHECK((load({{longest, target.optimizer}}, path).values == entries.values));
+
+  entries.values["more"] = "x";
+  CHECK(refused(saving(entries), {"\"more\"", "16777216"}));
+  CHECK(refused(saving({.values = {{longest + "/", 1}}}), {"4097", "4096"}));
+  CHECK(refused([&] { save({{longest + "/", source.optimizer}}, path); }, {"4097", "4096"}));
+  entries.values.clear();
+  for (int k = 0; k <= 100'000; ++k) entries.values[std::to_string(k)] = k;
+  CHECK(refused(saving(entries), {"100001 entries"}));
 }
 
 TEST_CASE_METHOD(Saved, "missing and extra tensors are refused, or accepted and listed") {

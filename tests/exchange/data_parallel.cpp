@@ -52,7 +52,7 @@ Gradients reduced(const RankGradients& gradients, Reduction reduction) {
 Verdict step_on_all_ranks(Twin& twin, const RankGradients& gradients, Reduction reduction,
                           const Call& call) {
   twin.step_library(gradients[world_rank()], call);
-  twin.reference.step(reduced(gradients, reduction), call);
+  twin.step_reference(reduced(gradients, reduction), call);
   Verdict verdict = twin.compare();
   verdict.require(twin.gradients_are(gradients[world_rank()]), "gradients");
 

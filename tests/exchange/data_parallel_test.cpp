@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/data_parallel.hpp"
+#include "support/tools.hpp"
 #include "support/tuned.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+
+#include <fusestep/config.hpp>
 
 #include <algorithm>
 
@@ -106,6 +109,55 @@ TEST_CASE("The default block and bucket sizes follow the reference", "[exchange]
   Twin twin(problem, Sharding{});
   CHECK(step_on_all_ranks(twin, random_rank_gradients(random, problem), Reduction::mean));
 }
+
+TEST_CASE("Sharded 8-bit moments are the bits of no sharding", "[exchange]") {
+  const Tuned tuned({.block = 272});
+  Random random(4);
+  const Problem problem = every_coded_kind(random, scaled_and_clipped);
+  Rig alone(problem);
+  Rig sharded(problem, Sharding{.reduction = Reduction::already_reduced});
+  for (int step = 0; step < 2; ++step) {
+    const Gradients gradients = random_gradients(random, problem);
+    for (Rig* rig : {&alone, &sharded}) rig->step(gradients);
+  }
+  CHECK(same_bits(sharded.snapshot_with_report(), alone.snapshot_with_report()));
+}
+
+#if FUSESTEP_HAS_KOKKOS_KERNELS
+TEST_CASE("Sharded Muon follows the reference, and each matrix has one owner", "[exchange]") {
+  const Tuned tuned(tiny());
+  Random random(5);
+  const std::vector<Shape> shapes{{9, 4}, {3, 8}, {4, 9}, {2, 3, 2}, {7, 2}};
+  const Problem problem{
+      {random_matrices(random, "muon", Muon{.lr = 0.02}, all_precisions()[8], shapes),
+       random_group(random, "adam", all_rules()[1], all_precisions()[0], {21})},
+      scaled_and_clipped};
+  Twin twin(problem, Sharding{});
+  for (int step = 0; step < 2; ++step) {
+    REQUIRE(step_on_all_ranks(twin, random_rank_gradients(random, problem), Reduction::mean));
+  }
+
+  const auto kernels = watch([&] { twin.optimizer.step(); }).kernels;
+  int matrices = static_cast<int>(std::ranges::count(kernels, "FuseStep::Muon::update"));
+  CHECK((matrices > 0 || world_size() > 5));
+  MPI_Allreduce(MPI_IN_PLACE, &matrices, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  CHECK(matrices == std::ssize(shapes));
+  if (world_size() == 1) return;
+  CHECK(refused_on_all_ranks([&] { const Rig rig(problem, Sharding{.ranks_per_node = 1}); },
+                             {"muon.0", "ranks_per_node"}));
+}
+
+TEST_CASE("Matrices that are added one by one go to different owners", "[exchange]") {
+  Random random(6);
+  Rig rig(Problem{}, Sharding{});
+  for (int k = 0; k < world_size(); ++k) {
+    rig.optimizer.add_group(
+        rig.add(random_matrices(random, std::to_string(k), Muon{}, all_precisions()[0], {{3, 2}})));
+  }
+  const auto kernels = watch([&] { rig.optimizer.step(); }).kernels;
+  CHECK(std::ranges::count(kernels, "FuseStep::Muon::update") == 1);
+}
+#endif
 
 TEST_CASE("Sharded gradients are unscaled before they are clipped", "[exchange]") {
   const Tuned tuned({.block = 1});

@@ -5,6 +5,8 @@
 
 #include <fusestep/flat_storage.hpp>
 
+#include <fusestep/config.hpp>
+
 #include <catch2/catch_test_macros.hpp>
 
 #include <algorithm>
@@ -115,6 +117,33 @@ TEST_CASE("Flat storage of any alignment gives the bits of separate Views", "[ex
     CHECK(same_bits(flat.snapshot_with_report(), separate.snapshot_with_report()));
   }
 }
+
+#if FUSESTEP_HAS_KOKKOS_KERNELS
+TEST_CASE("Muon's matrices in flat storage follow the reference", "[exchange]") {
+  using Matrix = Kokkos::View<double**, Kokkos::LayoutRight>;
+  Random random(2);
+  const Problem problem{
+      {random_matrices(random, "m", Muon{.lr = 0.1}, {"", Type::fp64}, {{3, 3}, {3, 3}})}};
+  const FlatStorage storage(
+      Device(), FlatLayout().add<double>("m.0", {3, 3}).add<double>("m.1", {3, 3}), 256);
+  const RankGradients gradients = random_rank_gradients(random, problem);
+  Group group("m", problem.groups[0].rule);
+  for (const TensorSpec& tensor : problem.groups[0].tensors) {
+    Array(storage.weight<Matrix>(tensor.name)).write(tensor.weights);
+    Array(storage.gradient<Matrix>(tensor.name)).write(gradients[world_rank()].at(tensor.name));
+    group.add(tensor.name, storage.weight<Matrix>(tensor.name),
+              storage.gradient<Matrix>(tensor.name));
+  }
+  Optimizer(Device(), {group}, {}, on_world({.storage = storage})).step();
+
+  Reference reference(problem);
+  reference.step(reduced(gradients, Reduction::mean));
+  for (const ReferenceTensor& tensor : reference.tensors) {
+    CHECK(near(Array(storage.weight<Matrix>(tensor.spec.name)).read(),
+               tensor.state.at(State::master), 1e-9));
+  }
+}
+#endif
 
 }  // namespace
 }  // namespace fusestep::test

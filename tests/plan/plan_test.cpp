@@ -116,9 +116,12 @@ TEST_CASE("100 billion weights are balanced within 1% over 16,384 ranks, in litt
 }
 
 TEST_CASE("whole tensors go to owners by cost, and stay whole") {
-  const std::vector<int> owners = assign_owners({2, 8, 3, 3, 4, 4}, 3);
+  std::vector<double> known(3);
+  const std::vector<int> owners = assign_owners({2, 8, 3, 3, 4, 4}, known);
   std::vector<double> loads(3);
   for (std::size_t job = 0; const double cost : {2, 8, 3, 3, 4, 4}) loads[owners[job++]] += cost;
+  CHECK(known == loads);
+  CHECK(loads[assign_owners({5}, known)[0]] == 7);  // a later job goes to the least loaded
   std::sort(loads.begin(), loads.end());
   CHECK(loads == std::vector<double>{7, 8, 9});  // 4 + 3; 8; 4 + 3 + 2
 

@@ -5,16 +5,19 @@ Needs torch, jax and optax. Rewrites trajectories.txt beside this file. Each lin
 followed by numbers; the cases' settings are repeated in the test.
 """
 
+import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 import torch
 
-SIZES = {"a": 4, "b": 2}
+SHAPES = {"a": (3, 2), "b": (2, 4)}
 STEPS = 6
 
 Tensors = dict[str, list[float]]
@@ -23,38 +26,37 @@ Tensors = dict[str, list[float]]
 def draw(generator: random.Random, size: float) -> Tensors:
     """Return multiples of size / 256, which every floating-point type holds exactly."""
     return {
-        name: [generator.randint(-255, 255) * size / 256 for _ in range(count)]
-        for name, count in SIZES.items()
+        name: [generator.randint(-255, 255) * size / 256 for _ in range(rows * columns)]
+        for name, (rows, columns) in SHAPES.items()
     }
 
 
 def run_torch(
-    start: Tensors, gradients: list[Tensors], *, decay: float, decoupled: bool, amsgrad: bool
+    start: Tensors, gradients: list[Tensors], make: Callable[[Any], torch.optim.Optimizer]
 ) -> Iterator[Tensors]:
-    """Yield the weights after each step of torch.optim.Adam or AdamW."""
-    weights = {name: torch.tensor(values, dtype=torch.float64) for name, values in start.items()}
-    rule = torch.optim.AdamW if decoupled else torch.optim.Adam
-    optimizer = rule(
-        weights.values(), lr=0.05, betas=(0.8, 0.7), eps=1e-3, weight_decay=decay, amsgrad=amsgrad
-    )
+    """Yield the weights after each step of a PyTorch optimizer."""
+    weights = {n: torch.tensor(start[n], dtype=torch.float64).view(SHAPES[n]) for n in start}
+    optimizer = make(weights.values())
     for gradient in gradients:
         for name, weight in weights.items():
-            weight.grad = torch.tensor(gradient[name], dtype=torch.float64)
+            weight.grad = torch.tensor(gradient[name], dtype=torch.float64).view_as(weight)
         optimizer.step()
-        yield {name: weight.tolist() for name, weight in weights.items()}
+        yield {name: weight.flatten().tolist() for name, weight in weights.items()}
 
 
 def run_optax(
     start: Tensors, gradients: list[Tensors], rule: optax.GradientTransformation
 ) -> Iterator[Tensors]:
     """Yield the weights after each step of an optax rule."""
-    weights = {name: jnp.array(values) for name, values in start.items()}
+    weights = {name: jnp.array(values).reshape(SHAPES[name]) for name, values in start.items()}
     state = rule.init(weights)
     for gradient in gradients:
-        arrays = {name: jnp.array(values) for name, values in gradient.items()}
+        arrays = {
+            name: jnp.array(values).reshape(SHAPES[name]) for name, values in gradient.items()
+        }
         updates, state = rule.update(arrays, state, weights)
         weights = optax.apply_updates(weights, updates)
-        yield {name: weight.tolist() for name, weight in weights.items()}
+        yield {name: weight.flatten().tolist() for name, weight in weights.items()}
 
 
 def lines_of(label: str, tensors: Tensors) -> list[str]:
@@ -66,15 +68,30 @@ def main() -> None:
     """Write the start, the gradients and each case's weights."""
     jax.config.update("jax_enable_x64", val=True)
     generator = random.Random(1)
-    start = draw(generator, 1)
+    # Far from 0, since the test's tolerance is relative to each weight.
+    start = {
+        name: [math.copysign(1 + math.floor(abs(x) * 128) / 128, x) for x in values]
+        for name, values in draw(generator, 1).items()
+    }
     # Gradients that shrink make AMSGrad differ from Adam.
     gradients = [draw(generator, 2.0 ** -(step % 3)) for step in range(STEPS)]
     cosine = optax.cosine_decay_schedule(0.05, decay_steps=4, alpha=0.1)
+    adam = {"lr": 0.05, "betas": (0.8, 0.7), "eps": 1e-3}
+    adamw = partial(torch.optim.AdamW, weight_decay=0.1, **adam)
+    sgd = partial(torch.optim.SGD, lr=0.05, momentum=0.8, weight_decay=0.1)
+    # optax's Nesterov form corrects for bias, and it reads a matrix as inputs by outputs.
+    optax_muon = optax.contrib.muon(
+        0.05, beta=0.8, eps=0, weight_decay=0.1, nesterov=False, consistent_rms=0.2
+    )
     cases = {
-        "adam": run_torch(start, gradients, decay=0, decoupled=False, amsgrad=False),
-        "adam_l2": run_torch(start, gradients, decay=0.1, decoupled=False, amsgrad=False),
-        "adamw": run_torch(start, gradients, decay=0.1, decoupled=True, amsgrad=False),
-        "amsgrad": run_torch(start, gradients, decay=0.1, decoupled=True, amsgrad=True),
+        "adam": run_torch(start, gradients, partial(torch.optim.Adam, **adam)),
+        "adam_l2": run_torch(start, gradients, partial(torch.optim.Adam, weight_decay=0.1, **adam)),
+        "adamw": run_torch(start, gradients, adamw),
+        "amsgrad": run_torch(start, gradients, partial(adamw, amsgrad=True)),
+        "sgd": run_torch(start, gradients, partial(sgd, dampening=0.3)),
+        "sgd_nesterov": run_torch(start, gradients, partial(sgd, nesterov=True)),
+        "muon_torch": run_torch(start, gradients, partial(torch.optim.Muon, lr=0.05, momentum=0.8)),
+        "muon": run_optax(start, gradients, optax_muon),
         "lion": run_optax(start, gradients, optax.lion(0.05, 0.6, 0.7, weight_decay=0.1)),
         "lion_cosine": run_optax(start, gradients, optax.lion(cosine, weight_decay=0.1)),
         "lamb": run_optax(start, gradients, optax.lamb(0.05, 0.8, 0.7, 1e-3, weight_decay=0.1)),

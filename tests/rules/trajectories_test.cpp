@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "support/twin.hpp"
 
+#include <fusestep/config.hpp>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
@@ -43,6 +45,8 @@ std::vector<Case> cases() {
           {"adam_l2", adam(0.1, false, false)},
           {"adamw", adam(0.1, true, false)},
           {"amsgrad", adam(0.1, true, true)},
+          {"sgd", Sgd{.lr = 0.05, .momentum = 0.8, .dampening = 0.3, .weight_decay = 0.1}},
+          {"sgd_nesterov", Sgd{.lr = 0.05, .momentum = 0.8, .weight_decay = 0.1, .nesterov = true}},
           {"lion", Lion{.lr = 0.05, .beta1 = 0.6, .beta2 = 0.7, .weight_decay = 0.1}},
           {"lion_cosine",
            Lion{.lr = 0.05, .weight_decay = 0.1},
@@ -51,30 +55,51 @@ std::vector<Case> cases() {
           {"lamb_masked", Lamb{.lr = 0.05, .weight_decay = 0.1}, {}, false}};
 }
 
-TEST_CASE("The library and the reference retrace PyTorch and optax", "[rules]") {
-  const Type type = GENERATE(Type::fp64, Type::fp32, Type::fp16, Type::bf16);
-  const Snapshot lines = recorded();
-  REQUIRE(lines.contains("start.a"));
-  for (const Case& each : cases()) {
-    Problem problem = one_group(
-        each.rule, {{"a", lines.at("start.a"), type},
-                    {"b", lines.at("start.b"), type, false, {.weight_decay = each.decay_b}}});
-    problem.groups[0].options.schedule = each.schedule;
-    Twin twin(problem);
-    for (int step = 0; step < 6; ++step) {
-      const auto line = [&](const std::string& label, const char* tensor) {
-        return lines.at(label + "." + std::to_string(step) + "." + tensor);
-      };
-      CAPTURE(each.name, type, step);
-      CHECK(twin.step_both({{"a", line("gradient", "a")}, {"b", line("gradient", "b")}}));
-      for (const char* tensor : {"a", "b"}) {
-        const Values expected = line(each.name, tensor);
-        CHECK(near(twin.state(tensor, State::master), expected, type == Type::fp64 ? 1e-13 : 2e-6));
-        CHECK(near(twin.reference.tensor(tensor).state.at(State::master), expected, 1e-13));
-      }
-    }
+/// Calls `check(twin, tensor, recorded weights)` after each step.
+template <class Check>
+void retrace(const Case& each, Type type, const Check& check) {
+  static const Snapshot lines = recorded();
+  Problem problem = one_group(
+      each.rule,
+      {{"a", lines.at("start.a"), type, false, {}, 0, {3, 2}},
+       {"b", lines.at("start.b"), type, false, {.weight_decay = each.decay_b}, 0, {2, 4}}});
+  problem.groups[0].options.schedule = each.schedule;
+  Twin twin(problem);
+  for (int step = 0; step < 6; ++step) {
+    const auto line = [&](const std::string& label, const char* tensor) {
+      return lines.at(label + "." + std::to_string(step) + "." + tensor);
+    };
+    CAPTURE(each.name, type, step);
+    CHECK(twin.step_both({{"a", line("gradient", "a")}, {"b", line("gradient", "b")}}));
+    for (const char* tensor : {"a", "b"}) check(twin, tensor, line(each.name, tensor));
   }
 }
+
+TEST_CASE("The library and the reference retrace PyTorch and optax", "[rules]") {
+  const Type type = GENERATE(Type::fp64, Type::fp32, Type::fp16, Type::bf16);
+  for (const Case& each : cases()) {
+    retrace(each, type, [&](Twin& twin, const char* tensor, const Values& expected) {
+      CHECK(near(twin.state(tensor, State::master), expected, type == Type::fp64 ? 1e-13 : 2e-6));
+      CHECK(near(twin.reference.tensor(tensor).state.at(State::master), expected, 1e-13));
+    });
+  }
+}
+
+#if FUSESTEP_HAS_KOKKOS_KERNELS
+TEST_CASE("Muon retraces optax, and PyTorch as far as its bf16 iteration allows", "[rules]") {
+  Muon muon{.lr = 0.05, .weight_decay = 0.1, .momentum = 0.8};
+  retrace({"muon_torch", muon}, Type::fp64,
+          [](Twin& twin, const char* tensor, const Values& expected) {
+            // A tenth of one step's move.
+            CHECK(within(twin.weights(tensor), expected, Values(expected.size(), 0.005)));
+          });
+  muon.nesterov = false;
+  muon.adjust_lr = RateAdjustment::match_rms_adamw;
+  retrace({"muon", muon}, Type::fp64, [](Twin& twin, const char* tensor, const Values& expected) {
+    CHECK(near(twin.weights(tensor), expected, 1e-6));  // optax keeps its coefficients in fp32
+  });
+}
+#endif
 
 }  // namespace
 }  // namespace fusestep::test

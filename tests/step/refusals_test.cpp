@@ -262,7 +262,8 @@ TEST_CASE_METHOD(Running, "Bad options of a step are refused", "[step]") {
     CHECK(refuses([&](Optimizer& o) { o.step(entry.first); }, {entry.second}));
     CHECK(refuses([&](Optimizer& o) { o.measure(entry.first); }, {entry.second}));
   }
-  CHECK(refuses([](Optimizer& o) { o.set_next_step({.overflow = zeros(1)}); }, {"set_next_step"}));
+  CHECK(refuses([](Optimizer& o) { o.set_next_step({.gradient_multiplier = infinity}); },
+                {"gradient_multiplier"}));
   CHECK(refuses([](Optimizer& o) { o.copy_loss_scale(zeros(2)); }, {"scale"}));
   CHECK(refuses([](Optimizer& o) { o.apply(); }, {"measure"}));
 }

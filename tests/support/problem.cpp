@@ -36,13 +36,16 @@ const std::vector<Rule>& all_rules() {
       // A short memory, so that the second moment often falls below its maximum.
       Adam{.lr = 0.05, .beta2 = 0.6, .weight_decay = 0.1, .amsgrad = true},
       Lion{.lr = 0.03, .weight_decay = 0.3}, Lamb{.lr = 0.05, .weight_decay = 0.1},
-      Lamb{.lr = 0.05, .beta2 = 0.9, .eps = 1e-2, .weight_decay = 0.5, .bias_correction = false}};
+      Lamb{.lr = 0.05, .beta2 = 0.9, .eps = 1e-2, .weight_decay = 0.5, .bias_correction = false},
+      Sgd{.lr = 0.05, .momentum = 0.9, .dampening = 0.2, .weight_decay = 0.1}};
   return rules;
 }
 
 std::vector<State> states_of(const Rule& rule) {
   std::vector states{State::master, State::first_moment};
-  if (rule.name() != Lion::rule_name) states.push_back(State::second_moment);
+  if (rule.name() == Adam::rule_name || rule.name() == Lamb::rule_name) {
+    states.push_back(State::second_moment);
+  }
   if (rule.name() == Adam::rule_name && rule.as<Adam>().amsgrad) {
     states.push_back(State::max_second_moment);
   }
@@ -66,6 +69,29 @@ GroupSpec random_group(Random& random, const std::string& name, const Rule& rule
   return group;
 }
 
+GroupSpec random_matrices(Random& random, const std::string& name, const Rule& rule,
+                          const Precision& precision,
+                          const std::vector<std::vector<std::int64_t>>& shapes) {
+  std::vector<std::size_t> sizes(shapes.size(), 1);
+  for (std::size_t k = 0; k < shapes.size(); ++k) {
+    for (const std::int64_t extent : shapes[k]) sizes[k] *= static_cast<std::size_t>(extent);
+  }
+  GroupSpec group = random_group(random, name, rule, precision, sizes);
+  for (std::size_t k = 0; k < shapes.size(); ++k) group.tensors[k].shape = shapes[k];
+  return group;
+}
+
+Problem every_coded_kind(Random& random, const Options& options) {
+  Problem problem{{}, options};
+  for (const std::size_t index : {0, 2, 3, 4}) {
+    problem.groups.push_back(random_group(random, "coded" + std::to_string(index),
+                                          all_rules()[index], all_precisions()[index * 2],
+                                          {4096 + 7 * index, 5}));
+    problem.groups.back().options.moments = Moments::int8;
+  }
+  return problem;
+}
+
 Problem every_kind(Random& random, const std::vector<std::size_t>& sizes, const Options& options) {
   Problem problem{{}, options};
   for (std::size_t index = 0; index < all_rules().size(); ++index) {
@@ -83,8 +109,8 @@ Problem every_precision(Random& random, const std::vector<std::size_t>& sizes,
                         const Options& options) {
   Problem problem{{}, options};
   for (const Precision& precision : all_precisions()) {
-    // Backwards, so that LAMB gets fp32 and fp64.
-    const Rule rule = all_rules().rbegin()[problem.groups.size() % all_rules().size()];
+    // From the fifth on, so that LAMB gets fp32 and fp64.
+    const Rule rule = all_rules()[(4 + problem.groups.size()) % all_rules().size()];
     problem.groups.push_back(random_group(random, precision.name, rule, precision, sizes));
   }
   return problem;

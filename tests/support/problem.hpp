@@ -62,6 +62,13 @@ Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Optio
 /// Tensors of these sizes, named "<name>.<index>", with random weights and offsets.
 GroupSpec random_group(Random& random, const std::string& name, const Rule& rule,
                        const Precision& precision, const std::vector<std::size_t>& sizes);
+/// The same with tensors of these shapes.
+GroupSpec random_matrices(Random& random, const std::string& name, const Rule& rule,
+                          const Precision& precision,
+                          const std::vector<std::vector<std::int64_t>>& shapes);
+/// Adam, AMSGrad, Lion and LAMB with 8-bit moments, in four precisions. In group "coded<k>" tensor
+/// 0 is large enough to be coded, and tensor 1 is not.
+Problem every_coded_kind(Random& random, const Options& options = {});
 /// A group for each pair of a rule and a precision.
 Problem every_kind(Random& random, const std::vector<std::size_t>& sizes,
                    const Options& options = {});

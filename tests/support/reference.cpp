@@ -42,6 +42,7 @@ void Reference::step(const Gradients& gradients, const Call& call) {
     const bool narrow = options.accumulation.in_gradient_type;
     each.window_sum = narrow ? round_to(each.spec.gradient_type(), sum) : sum;
   }
+  window_overflow_ |= call.overflow;
   report.outcome = Outcome::accumulating;
   report.applied = false;
   if (++report.window_calls == options.accumulation.calls || call.last_in_window) {
@@ -69,7 +70,8 @@ void Reference::close_window(const Call& call) {
   const double norm = report.gradient_norm = call.gradient_norm.value_or(report.gradient_norm);
   if (options.clip_norm) factor *= std::min(1.0, *options.clip_norm / (norm + 1e-6));
 
-  const bool overflow = call.overflow || report.non_finite_tensor || !std::isfinite(norm);
+  const bool overflow = std::exchange(window_overflow_, false) || call.overflow ||
+                        report.non_finite_tensor || !std::isfinite(norm);
   if (overflow || !call.veto) update_loss_scale(overflow);
   report.applied = !overflow && !call.veto;
   for (ReferenceTensor& each : tensors) {

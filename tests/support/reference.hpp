@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 // The optimizer written from its formulas: plain loops in double, sharing no code with the library.
@@ -35,6 +36,8 @@ struct ReferenceTensor {
   std::optional<TrustRatio> trust_ratio{};
   /// How far each weight may be off because Lion took the sign of a number too near zero to tell.
   Values doubt{};
+  /// If given, the direction comes from these: how the library rounded LAMB's new 8-bit moments.
+  std::pair<Values, Values> rounded_moments{};
 };
 
 /// One update of a tensor whose step count has been advanced. A new rule goes here.
@@ -64,6 +67,7 @@ struct Reference {
   void update_loss_scale(bool overflow);
   void update(ReferenceTensor& tensor, double gradient_factor);
 
+  bool window_overflow_ = false;
   std::int64_t clean_steps_ = 0;
   std::int64_t overflows_left_ = 0;
 };

@@ -22,7 +22,9 @@ Values adam_direction(const Adam& adam, const Values& g, ReferenceTensor& tensor
     m[i] = adam.beta1 * m[i] + (1 - adam.beta1) * g[i];
     v[i] = adam.beta2 * v[i] + (1 - adam.beta2) * g[i] * g[i];
     w[i] = std::max(w[i], v[i]);
-    a[i] = m[i] / c1 / (std::sqrt(w[i] / c2) + adam.eps);
+    const auto& [first, second] = tensor.rounded_moments;
+    a[i] = (first.empty() ? m : first)[i] / c1 /
+           (std::sqrt((second.empty() ? w : second)[i] / c2) + adam.eps);
   }
   return a;
 }
@@ -66,6 +68,67 @@ void apply(const Lamb& lamb, const Values& g, ReferenceTensor& tensor) {
   tensor.trust_ratio = trust;
 }
 
+void apply(const Sgd& sgd, const Values& gradient, ReferenceTensor& tensor) {
+  Values& p = tensor.state.at(State::master);
+  Values& m = tensor.state.at(State::first_moment);
+  for (std::size_t i = 0; i < p.size(); ++i) {
+    const double g = gradient[i] + sgd.weight_decay * p[i];
+    const bool starts = tensor.steps == 1 || sgd.momentum == 0;
+    m[i] = starts ? g : sgd.momentum * m[i] + (1 - sgd.dampening) * g;
+    p[i] -= sgd.lr * (sgd.nesterov ? g + sgd.momentum * m[i] : m[i]);
+  }
+}
+
+/// X X^T Y, for row-major matrices of one shape.
+Values gram_times(const Values& x, const Values& y, std::size_t rows) {
+  const std::size_t columns = x.size() / rows;
+  Values product(x.size());
+  for (std::size_t i = 0; i < rows; ++i) {
+    for (std::size_t k = 0; k < rows; ++k) {
+      double gram = 0;
+      for (std::size_t j = 0; j < columns; ++j) gram += x[i * columns + j] * x[k * columns + j];
+      for (std::size_t j = 0; j < columns; ++j) {
+        product[i * columns + j] += gram * y[k * columns + j];
+      }
+    }
+  }
+  return product;
+}
+
+double rate_factor(RateAdjustment adjustment, double rows, double columns) {
+  if (adjustment == RateAdjustment::original) return std::sqrt(std::max(1.0, rows / columns));
+  if (adjustment == RateAdjustment::spectral_unclamped) return std::sqrt(rows / columns);
+  return adjustment == RateAdjustment::none ? 1 : 0.2 * std::sqrt(std::max(rows, columns));
+}
+
+void apply(const Muon& muon, const Values& g, ReferenceTensor& tensor) {
+  Values& p = tensor.state.at(State::master);
+  Values& m = tensor.state.at(State::first_moment);
+  if (p.empty()) return;
+  Values x(p.size());
+  for (std::size_t i = 0; i < p.size(); ++i) {
+    m[i] = std::lerp(g[i], m[i], muon.momentum);
+    x[i] = muon.nesterov ? std::lerp(g[i], m[i], muon.momentum) : m[i];
+  }
+  const double norm = std::max(norm_of(x), muon.eps);
+  for (double& value : x) value /= norm;
+
+  const auto rows = static_cast<std::size_t>(tensor.spec.shape.at(0));
+  for (std::int64_t step = 0; step < muon.ns_steps; ++step) {
+    const Values third = gram_times(x, x, rows);
+    const Values fifth = gram_times(x, third, rows);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      x[i] = muon.ns_a * x[i] + muon.ns_b * third[i] + muon.ns_c * fifth[i];
+    }
+  }
+  const std::size_t columns = p.size() / rows;
+  const double factor =
+      rate_factor(muon.adjust_lr, static_cast<double>(rows), static_cast<double>(columns));
+  for (std::size_t i = 0; i < p.size(); ++i) {
+    p[i] = p[i] * (1 - muon.lr * muon.weight_decay) - muon.lr * factor * x[i];
+  }
+}
+
 template <class Settings>
 bool apply_if(const Rule& rule, double lr_factor, const Values& gradient, ReferenceTensor& tensor) {
   if (rule.name() != Settings::rule_name) return false;
@@ -80,7 +143,8 @@ bool apply_if(const Rule& rule, double lr_factor, const Values& gradient, Refere
 
 void apply_rule(const Rule& rule, double lr_factor, const Values& gradient,
                 ReferenceTensor& tensor) {
-  for (const auto attempt : {apply_if<Adam>, apply_if<Lion>, apply_if<Lamb>}) {
+  for (const auto attempt :
+       {apply_if<Adam>, apply_if<Lion>, apply_if<Lamb>, apply_if<Sgd>, apply_if<Muon>}) {
     if (attempt(rule, lr_factor, gradient, tensor)) return;
   }
   throw std::invalid_argument("the reference lacks the rule " + std::string(rule.name()));

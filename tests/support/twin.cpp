@@ -31,7 +31,42 @@ Values weights_of(Values masters, Type type, Master master) {
   return masters;
 }
 
+bool is_coded(Reference& reference, const ReferenceTensor& tensor) {
+  return reference.group(tensor.group).options.moments == Moments::int8 &&
+         tensor.spec.type != Type::fp64 && tensor.spec.weights.size() >= 4096;
+}
+
+/// Three bits of mantissa, and a range that ends so far below the largest of each 16 neighbours.
+double code_spacing(const Values& moment, std::size_t index, bool is_signed) {
+  double largest = 0;
+  for (std::size_t i = index / 16 * 16; i < std::min(moment.size(), index / 16 * 16 + 16); ++i) {
+    largest = std::max(largest, std::abs(moment[i]));
+  }
+  return std::abs(moment[index]) / 8 + std::ldexp(largest, is_signed ? -14 : -30);
+}
+
 }  // namespace
+
+void Twin::step_reference(const Gradients& gradients, const Call& call) {
+  for (ReferenceTensor& tensor : reference.tensors) {
+    const bool is_lamb = reference.group(tensor.group).rule.name() == Lamb::rule_name;
+    if (!is_lamb || !is_coded(reference, tensor)) continue;
+    tensor.rounded_moments = {first_moment(tensor.spec.name),
+                              state(tensor.spec.name, State::second_moment)};
+  }
+  reference.step(gradients, call);
+}
+
+void Twin::succeed(const Twin& former) {
+  reference = former.reference;
+  // A checkpoint does not hold the latest step's report.
+  reference.report = {.steps = reference.report.steps,
+                      .skips = reference.report.skips,
+                      .window_calls = reference.report.window_calls,
+                      .loss_scale = reference.report.loss_scale};
+  for (ReferenceTensor& tensor : reference.tensors) tensor.trust_ratio.reset();
+  largest_ = former.largest_;
+}
 
 void Twin::step_library(const Gradients& gradients, const Call& call) {
   StepOptions options{.gradient_multiplier = call.gradient_multiplier,
@@ -49,7 +84,7 @@ void Twin::step_library(const Gradients& gradients, const Call& call) {
 
 Verdict Twin::step_both(const Gradients& gradients, const Call& call) {
   step_library(gradients, call);
-  reference.step(gradients, call);
+  step_reference(gradients, call);
   Verdict verdict = compare();
   verdict.require(gradients_are(gradients), "gradients");
   return verdict;
@@ -117,8 +152,12 @@ Verdict Twin::compare_tensor(ReferenceTensor& expected) {
       }
       verdict.require(same_bits(weights(name), weights_of(found, type, master)), "weights");
     }
+    const bool coded = kind != State::master && is_coded(reference, expected);
+    for (std::size_t i = 0; coded && i < wanted.size(); ++i) {
+      distances[i] += code_spacing(wanted, i, kind == State::first_moment);
+    }
     verdict.require(within(found, wanted, distances), name_of(kind));
-    if (kind == State::master && masterless) wanted = found;
+    if (coded || (kind == State::master && masterless)) wanted = found;
   }
   return verdict;
 }

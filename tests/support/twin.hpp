@@ -20,13 +20,17 @@ struct Twin : Rig {
 
   /// The step is split if `call` has a norm or a veto.
   void step_library(const Gradients& gradients, const Call& call);
+  /// Call it after the library's step.
+  void step_reference(const Gradients& gradients, const Call& call);
   /// Steps both and compares them.
   Verdict step_both(const Gradients& gradients, const Call& call = {});
 
   /// Compares weights, state, counts and the report, to 1e-5 of the largest value that each array
-  /// has held (1e-12 in fp64). Weights without a master may differ by their rounding; the reference
-  /// then takes them over, so a test must compare after every step.
+  /// has held (1e-12 in fp64). Weights without a master and 8-bit moments may differ by their
+  /// rounding; the reference then takes them over, so a test must compare after every step.
   Verdict compare();
+  /// Takes over the reference of the twin whose checkpoint this one has loaded.
+  void succeed(const Twin& former);
 
   Reference reference;
 

@@ -53,7 +53,10 @@ def test_eight_bit_moments_are_close_but_rounded():
     group = fusestep.Group("g", fusestep.Adam(), moments="int8")
     optimizer = fusestep.Optimizer([group.add("w", np.zeros_like(gradient), gradient)])
     optimizer.step()
-    assert 1e-5 < np.abs(first_moment(optimizer, gradient) - 0.1 * gradient).max() < 0.01
+    moment = first_moment(optimizer, gradient)
+    # Three bits of mantissa, down to 2**-14 of the largest neighbour.
+    np.testing.assert_allclose(moment, 0.1 * gradient, rtol=2**-3, atol=2**-14)
+    assert not (moment.view("u4") % 2**20).any()
 
 
 def test_unscaling_clipping_and_overflow():

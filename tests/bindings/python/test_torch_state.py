@@ -173,3 +173,19 @@ def test_only_a_file_holds_an_open_window(tmp_path):
     train([first, second], [model, other], [1], tolerance=0)
     assert second.report() == first.report()
     assert second.report().applied
+
+
+def test_state_is_read_from_weights_that_have_moved():
+    param = Parameter(torch.ones(100_000, dtype=torch.bfloat16))
+    param.grad = torch.ones_like(param)
+    fused = FusedAdam([param], lr=2**-12, master_weights="remainder")
+    fused.step()
+    param.share_memory_()
+    master = fused.state[param]["master_param"]
+    assert_same([master], [torch.full_like(master, 1 - 2**-12)])
+
+
+def test_pickles_name_no_private_module():
+    data = pickle.dumps(DistributedFusedLamb(parameters()))
+    assert b"fusestep._" not in data
+    assert b"fusestep.torch._" not in data

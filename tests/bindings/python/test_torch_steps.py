@@ -376,3 +376,63 @@ def test_sparse_gradients_and_other_devices_are_refused():
 def test_settings_are_checked_at_once(make, option, words):
     with pytest.raises(ValueError, match=words):
         make(parameters(), **option)
+
+
+def test_a_group_that_sits_out_a_step_keeps_its_state():
+    ours, theirs = parameters(), parameters()
+    fused = FusedAdam([{"params": ours[:3]}, {"params": ours[3:]}], weight_decay=0.01)
+    peer, groups = AdamW(theirs), fused.param_groups
+    for step in range(3):
+        give_gradients(step, ours, theirs)
+        for part in [groups[:1], groups[1:]] if step < 2 else [groups[:1], groups]:
+            fused.param_groups = part  # as DeepSpeed's ZeRO does
+            fused.step()
+            fused.zero_grad()
+        peer.step()
+        assert_same(ours, theirs)
+
+
+def test_a_scalers_step_can_be_tried_again_after_an_error():
+    param = Parameter(torch.ones(2))
+    fused, scaler = FusedAdam([param]), torch.amp.GradScaler("cpu", 8.0)
+    scaler.scale(param.sum()).backward()
+    fused.set_loss_scale(2.0)
+    with pytest.raises(fusestep.Error, match="set_loss_scale"):
+        scaler.step(fused)
+    fused.set_loss_scale(None)
+    scaler.step(fused)
+    assert fused.state[param]["exp_avg"].tolist() == pytest.approx([0.1, 0.1])
+
+
+def test_a_window_has_one_scale_and_counts_its_writes():
+    param = Parameter(torch.ones(2))
+    fused = DistributedFusedLamb([param], gradient_accumulation_steps=2)
+    fused.set_loss_scale(torch.tensor(4.0))
+    param.grad = torch.full((2,), 4.0)
+    fused.step()
+    param.grad, version = None, param._version
+    fused.set_loss_scale(None)
+    with pytest.raises(fusestep.Error, match="some are not"):
+        fused.step()
+    fused.set_loss_scale(4.0)
+    fused.step()
+    assert param._version > version
+    assert fused.state[param]["exp_avg"].tolist() == pytest.approx([0.1, 0.1])
+
+
+@pytest.mark.parametrize("use_master", [True, False])
+def test_paddles_choices_between_masters_and_16_bits(use_master):
+    param = Parameter(torch.ones(1, dtype=torch.float16))
+    fused = DistributedFusedLamb(
+        [param],
+        lr=2**-13,
+        gradient_accumulation_steps=2,
+        use_master_param_norm=use_master,
+        use_master_acc_grad=use_master,
+    )
+    for gradient in 2048, 1, 0, 0:  # fp16 rounds 2049 to 2048, and 1 - 2**-13 to 1
+        param.grad = torch.full_like(param, gradient)
+        fused.step()
+    assert fused.state[param]["exp_avg"].item() == pytest.approx(0.09 * (2048 + use_master))
+    norm = fused.report().trust_ratios["param0"].weight_norm
+    assert norm == pytest.approx(1 - use_master * 2**-13)

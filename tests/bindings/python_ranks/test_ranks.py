@@ -69,6 +69,15 @@ def test_all_ranks_raise_when_they_disagree():
         FusedAdam(parameters(), lr=0.1 * (1 + RANK), comm=WORLD)
 
 
+def test_a_bad_gradient_on_one_rank_raises_on_all():
+    param = Parameter(torch.ones(2))
+    fused = FusedAdam([param], comm=WORLD)
+    param.grad = torch.ones(2).to_sparse() if RANK == 1 else torch.ones(2)
+    with pytest.raises(fusestep.Error, match="sparse" if RANK == 1 else "rank 1"):
+        fused.step()
+    assert fused.report().steps == 0
+
+
 def test_adam_broadcasts_averages_and_clips():
     ours, theirs = parameters(shapes=CUT_SHAPES), parameters(shapes=CUT_SHAPES)
     ours[3].data += RANK
@@ -209,5 +218,8 @@ class TestWithTorchDistributed:
             DistributedFusedLamb(sharded(0), comm=MPI.COMM_SELF)
         with pytest.raises(fusestep.Error, match=r"expected Shard\(0\) over the 2 ranks"):
             DistributedFusedLamb(sharded(1), comm=WORLD)
+        replicated = Parameter(distribute_tensor(torch.ones(4), mesh, [Replicate()]))
+        with pytest.raises(fusestep.Error, match="would be summed again"):
+            DistributedFusedLamb([replicated], comm=WORLD)
         with pytest.raises(fusestep.Error, match="pass an mpi4py communicator"):
             DistributedFusedLamb(parameters())
