@@ -71,9 +71,9 @@ int main(int argc, char** argv) {
   check(fusestep_attach(optimizer, "step", &counter));
   fusestep_checkpoint_options folder = fusestep_default_checkpoint_options();
   folder.keep = 2;
-  bool resumed = false;
+  fusestep_load_result resumed = fusestep_default_load_result();
   check(fusestep_load(optimizer, argv[1], &folder, &resumed));
-  if (resumed && rank == 0) printf("resumed at step %ld\n", (long)step);
+  if (resumed.loaded && rank == 0) printf("resumed at step %ld\n", (long)step);
 
   for (; step < steps; ++step) {
     loss_and_gradient(rank, ranks, a, da);

@@ -5,21 +5,23 @@
 
 #include <fusestep/fusestep.hpp>
 
+#include <vector>
+
 namespace example {
 
 /// On several ranks, a sharded optimizer that sums their gradients.
 inline fusestep::Optimizer make_optimizer([[maybe_unused]] const Ranks& ranks,
-                                          const fusestep::Group& group,
+                                          const std::vector<fusestep::Group>& groups,
                                           const fusestep::Options& options) {
   const Kokkos::DefaultExecutionSpace execution;
 #if FUSESTEP_HAS_MPI
   if (ranks.count > 1) {
     const fusestep::Sharding sharding{.comm = MPI_COMM_WORLD,
                                       .reduction = fusestep::Reduction::sum};
-    return {execution, {group}, options, sharding};
+    return {execution, groups, options, sharding};
   }
 #endif
-  return {execution, {group}, options};
+  return {execution, groups, options};
 }
 
 }  // namespace example

@@ -13,9 +13,11 @@ int parse_and_train(const example::Ranks& ranks, int argc, char** argv) {
   CLI::App app("Trains a 784-256-128-10 network on Fashion-MNIST, data-parallel under mpiexec.");
   app.option_defaults()->always_capture_default();
   app.add_option("--optimizer", settings.optimizer, "The update rule")
-      ->check(CLI::IsMember({"adamw", "lion", "lamb"}));
+      ->check(CLI::IsMember({"adamw", "lion", "lamb", "muon"}));
   app.add_option("--precision", settings.precision, "The type of weights and gradients")
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
+  app.add_option("--state", settings.state, "The type of the moments")
+      ->check(CLI::IsMember({"fp32", "int8"}));
   app.add_option("--epochs", settings.epochs, "Passes over the training set")->check(positive);
   app.add_option("--batch", settings.batch, "Samples in an update, over all ranks")
       ->check(positive);
@@ -24,6 +26,9 @@ int parse_and_train(const example::Ranks& ranks, int argc, char** argv) {
   app.add_option("--clip", settings.clip, "Clip the gradient to this global norm");
   app.add_option("--lr", settings.lr, "The peak learning rate; the default suits the rule");
   app.add_option("--seed", settings.seed, "For the first weights and the order of samples");
+  app.add_option("--target", settings.target,
+                 "Test every 50 steps, and say when this accuracy is first reached")
+      ->check(CLI::Range(0.0, 1.0));
   app.add_option("--data", settings.data, "The folder of the four IDX files");
   app.add_option("--checkpoint", settings.checkpoint,
                  "A folder to resume from, and to save to after each epoch and on SIGUSR1");

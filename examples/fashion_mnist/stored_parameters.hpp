@@ -30,10 +30,12 @@ class StoredParameters {
   }
 
   /// Biases get neither decay nor a trust ratio, as is usual.
-  void add_to(fusestep::Group& group) const {
+  void add_to(fusestep::Group& hidden_matrices, fusestep::Group& others) const {
     for (const auto& [wide, value, gradient] : tensors_) {
-      group.add(wide.name, value, gradient,
-                {.weight_decay = !wide.is_bias, .trust_ratio = !wide.is_bias});
+      const bool is_hidden = !wide.is_bias && value.extent_int(0) != class_count;
+      (is_hidden ? hidden_matrices : others)
+          .add(wide.name, value, gradient,
+               {.weight_decay = !wide.is_bias, .trust_ratio = !wide.is_bias});
     }
   }
 

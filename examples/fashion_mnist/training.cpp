@@ -15,7 +15,13 @@
 namespace example {
 namespace {
 
-fusestep::Rule rule_of(const Settings& settings) {
+/// Muon takes the hidden matrices alone, and leaves the other tensors to AdamW.
+fusestep::Rule rule_of(const Settings& settings, bool for_hidden_matrices) {
+  if (settings.optimizer == "muon" && for_hidden_matrices) {
+    return fusestep::Muon{.lr = settings.lr.value_or(2e-3),
+                          .weight_decay = 0.01,
+                          .adjust_lr = fusestep::RateAdjustment::match_rms_adamw};
+  }
   if (settings.optimizer == "lion") {
     return fusestep::Lion{.lr = settings.lr.value_or(3e-4), .weight_decay = 0.1};
   }
@@ -37,7 +43,8 @@ class Trainer {
         steps_per_epoch_(count_steps()),
         network_(settings.batch, settings.seed),
         parameters_(network_),
-        optimizer_(make_optimizer(ranks, group(), options())) {}
+        optimizer_(make_optimizer(ranks, groups(), options())),
+        target_(settings.target) {}
 
   void run() {
     Position start = checkpoints_.resume(optimizer_);
@@ -65,13 +72,17 @@ class Trainer {
     return most / settings_.batch;
   }
 
-  [[nodiscard]] fusestep::Group group() const {
+  [[nodiscard]] std::vector<fusestep::Group> groups() const {
     const std::int64_t steps = std::int64_t{steps_per_epoch_} * settings_.epochs;
     const fusestep::Schedule schedule{
         .decay = fusestep::Decay::cosine, .warmup_steps = steps / 20, .total_steps = steps};
-    fusestep::Group all("network", rule_of(settings_), {.schedule = schedule});
-    parameters_.add_to(all);
-    return all;
+    const fusestep::GroupOptions shared{
+        .schedule = schedule,
+        .moments = settings_.state == "int8" ? fusestep::Moments::int8 : fusestep::Moments::full};
+    fusestep::Group hidden("hidden", rule_of(settings_, true), shared);
+    fusestep::Group others("others", rule_of(settings_, false), shared);
+    parameters_.add_to(hidden, others);
+    return {hidden, others};
   }
 
   [[nodiscard]] fusestep::Options options() const {
@@ -87,15 +98,32 @@ class Trainer {
     training_set_.shuffle(settings_.seed + start.epoch);
     const int batch = settings_.batch;
     const int first = std::clamp(start.sample / batch, 0, steps_per_epoch_ - 1);
+    double loss = 0;
     for (int i = first; i < steps_per_epoch_; ++i) {
       if (i > first && checkpoints_.requested()) {
         checkpoints_.save(optimizer_, {.epoch = start.epoch, .sample = i * batch});
       }
       step({.begin = i * batch, .end = (i + 1) * batch});
+      if (const int steps = (start.epoch - 1) * steps_per_epoch_ + i + 1;
+          target_ && steps % 50 == 0) {
+        loss += network_.take_score().loss;
+        check_target(steps);
+      }
     }
-    const double loss =
-        ranks_.sum(network_.take_score().loss) / ((steps_per_epoch_ - first) * batch);
+    loss = ranks_.sum(loss + network_.take_score().loss) / ((steps_per_epoch_ - first) * batch);
     if (ranks_.rank == 0) print_progress(start.epoch, loss, timer.seconds());
+  }
+
+  void check_target(int steps) {
+    training_seconds_ += since_test_.seconds();
+    if (const double accuracy = test(); accuracy >= *target_) {
+      target_.reset();
+      if (ranks_.rank == 0) {
+        std::printf("reached %.4f after %d steps and %.1f s of training\n", accuracy, steps,
+                    training_seconds_);
+      }
+    }
+    since_test_.reset();
   }
 
   /// The batch is divided among the ranks and the calls of a window, whose gradients add up to
@@ -141,6 +169,9 @@ class Trainer {
   Network network_;
   StoredParameters<Real> parameters_;
   fusestep::Optimizer optimizer_;
+  std::optional<double> target_;  // until it is reached
+  Kokkos::Timer since_test_;
+  double training_seconds_ = 0;
 };
 
 }  // namespace

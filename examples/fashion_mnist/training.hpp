@@ -11,6 +11,7 @@ namespace example {
 struct Settings {
   std::string optimizer = "adamw";
   std::string precision = "fp32";
+  std::string state = "fp32";
   std::string data = "/usr/share/datasets/fashion-mnist";
   std::string checkpoint;
   int epochs = 5;
@@ -19,6 +20,7 @@ struct Settings {
   unsigned seed = 1;
   std::optional<double> lr;
   std::optional<double> clip;
+  std::optional<double> target;
 };
 
 /// Trains on all ranks, printing a line for each epoch and then the accuracy on the test set.

@@ -18,7 +18,7 @@ program linear_map
   character(4096) :: path, text
   integer :: rank, ranks, steps
   real(real64) :: loss
-  logical :: resumed
+  type(fusestep_load_result) :: resumed
 
   if (command_argument_count() /= 2) error stop 'usage: fusestep-fortran-example FOLDER STEPS'
   call get_command_argument(1, path)
@@ -37,7 +37,7 @@ program linear_map
 
   call optimizer%attach('step', fusestep_array(step))
   call optimizer%load(path, folder, resumed)
-  if (resumed .and. rank == 0) print '(a, i0)', 'resumed at step ', step
+  if (resumed%loaded .and. rank == 0) print '(a, i0)', 'resumed at step ', step
 
   do while (step < steps)
     call find_loss_and_gradient(rank, ranks)

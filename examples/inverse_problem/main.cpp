@@ -44,7 +44,7 @@ int recover(const Ranks& ranks, int /*argc*/, char** /*argv*/) {
                               .offset = plate.rows().begin};
   material.add("conductivity", plate.interior(conductivity), plate.interior(gradient),
                {.piece = strip});
-  fusestep::Optimizer optimizer = make_optimizer(ranks, material, {.clip_norm = 1.0});
+  fusestep::Optimizer optimizer = make_optimizer(ranks, {material}, {.clip_norm = 1.0});
 
   const auto error = [&] {
     return std::sqrt(plate.squared_distance(conductivity, truth)) / Plate::side;
