@@ -1,0 +1,125 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Times FuseStep's PyTorch drop-ins beside PyTorch, DeepSpeed and optax."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+
+import chart
+import contenders as them
+import torch
+from models import CLIP, DECAY, GPT2_SMALL, SMALL_NETWORK, parameters
+from race import Race, Row
+
+from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion
+
+WORK = ["adamw", "clipped", "bf16", "lion", "lamb", "small", "sharded"]
+adamw = partial(them.of_fusestep, FusedAdam, weight_decay=DECAY)
+
+
+def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
+    """DeepSpeed's CPU optimizers and optax sit out on a GPU."""
+    on_cpu = device == "cpu"
+    race = Race(rounds, (lambda: None) if on_cpu else torch.cuda.synchronize)
+    gpt2 = partial(parameters, GPT2_SMALL, device)
+    both = True, False
+    if work == "adamw":
+        field = [adamw(gpt2()), them.pytorch_adamw(gpt2())]
+        field += [them.of_deepspeed("CPUAdam", gpt2())] if on_cpu else []
+        return race.run("AdamW", field)
+    if work == "clipped":
+        field = [them.pytorch_clipped_adamw(gpt2(), clips_in_kernel=form) for form in both]
+        return race.run("AdamW, clipped", [adamw(gpt2(), max_grad_norm=CLIP), *field])
+    if work == "bf16":
+        narrow = partial(gpt2, torch.bfloat16)
+        ours = adamw(narrow(), max_grad_norm=CLIP, master_weights="remainder")
+        field = [them.pytorch_with_masters(narrow(), clips_in_kernel=form) for form in both]
+        return race.run("AdamW, bf16 masters, clipped", [ours, *field])
+    if work == "small":
+        small = partial(parameters, SMALL_NETWORK, device)
+        return race.run(
+            "AdamW, 20 small tensors", [adamw(small()), them.pytorch_adamw(small())], 500
+        )
+    if work == "lion" and on_cpu:
+        ours = them.of_fusestep(FusedLion, gpt2(), weight_decay=DECAY)
+        field = [them.of_optax("lion", gpt2()), them.of_deepspeed("CPULion", gpt2())]
+        return race.run("Lion", [ours, *field])
+    if work == "lamb" and on_cpu:
+        ours = them.of_fusestep(DistributedFusedLamb, gpt2(), lamb_weight_decay=DECAY)
+        return race.run("LAMB", [ours, them.of_optax("lamb", gpt2())])
+    return []
+
+
+def as_one_of_two_ranks(folder: Path, rounds: int) -> None:
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    store = f"file://{folder}/store"
+    torch.distributed.init_process_group("gloo", store, rank=world.rank, world_size=world.size)
+    gpt2 = partial(parameters, GPT2_SMALL, "cpu", seed=1 + world.rank)
+    field = [adamw(gpt2(), comm=world), them.pytorch_zero(gpt2())]
+    (row,) = Race(rounds, world.barrier).run("AdamW on 2 ranks", field)
+    if world.rank == 0:
+        (folder / "row.json").write_text(json.dumps(asdict(row)))
+    torch.distributed.destroy_process_group()
+
+
+def on_two_ranks(rounds: int) -> Row:
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    with tempfile.TemporaryDirectory() as folder:
+        script = [sys.executable, str(Path(__file__).parent), f"--rounds={rounds}"]
+        command = ["mpiexec", "-n", "2", *script, f"--rank-folder={folder}"]
+        subprocess.run(command, env=environment, check=True)
+        return Row(**json.loads(Path(folder, "row.json").read_text()))
+
+
+def all_rows(arguments: argparse.Namespace) -> Iterator[Row]:
+    for work in arguments.only:
+        if work != "sharded":
+            yield from on_one_process(work, arguments.device, arguments.rounds)
+        elif arguments.device == "cpu":
+            yield on_two_ranks(arguments.rounds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/dev peers", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=WORK, default=WORK)
+    parser.add_argument("--rounds", type=int, default=15, help="timings of each contender")
+    parser.add_argument("--device", default="cpu", help="cuda needs a GPU build")
+    parser.add_argument("--json", type=Path, help="also write the table to this file")
+    parser.add_argument("--chart", type=Path, help="draw it in this SVG file")
+    parser.add_argument("--rank-folder", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.rounds < 2:
+        parser.error(f"--rounds is {arguments.rounds}, expected at least 2")
+    if arguments.rank_folder:
+        as_one_of_two_ranks(arguments.rank_folder, arguments.rounds)
+        return
+
+    on_cpu = arguments.device == "cpu"
+    cpu = f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
+    machine = cpu if on_cpu else torch.cuda.get_device_name(arguments.device)
+    peers = ["torch", "deepspeed", "optax", "jax"] if on_cpu else ["torch"]
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in peers)
+    print(f"{machine}; {versions}\n\n{'work':38}ours  {'against':22}its time  speed-up (quartiles)")
+    rows = []
+    for row in all_rows(arguments):
+        print(row, flush=True)
+        rows.append(row)
+    if arguments.json:
+        table = {"machine": machine, "versions": versions, "rows": list(map(asdict, rows))}
+        arguments.json.write_text(json.dumps(table, indent=2) + "\n")
+    if arguments.chart:
+        chart.draw(rows, machine, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Each library's step, in the fastest forms that it offers."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from models import CLIP, DECAY, LR, gradients_of
+from race import Contender
+from torch.nn import Parameter
+from torch.nn.utils import clip_grad_norm_, get_total_norm
+
+Params = Sequence[Parameter]
+
+
+def of_fusestep(kind: Callable[..., Any], params: Params, **options: Any) -> Contender:
+    optimizer = kind(params, lr=LR, **options)
+
+    def weights() -> list[torch.Tensor]:
+        if "master_weights" not in options:
+            return list(params)
+        return [optimizer.state[param].get("master_param", param.float()) for param in params]
+
+    return Contender("FuseStep", optimizer.step, weights)
+
+
+def pytorch_adamw(params: Params) -> Contender:
+    optimizer = torch.optim.AdamW(params, lr=LR, weight_decay=DECAY, fused=True)
+    return Contender("PyTorch fused", optimizer.step, lambda: params)
+
+
+def pytorch_clipped_adamw(params: Params, *, clips_in_kernel: bool) -> Contender:
+    """The fused kernel can divide by a scale, which saves `clip_grad_norm_`'s second pass."""
+    optimizer: Any = torch.optim.AdamW(params, lr=LR, weight_decay=DECAY, fused=True)
+
+    def step() -> None:
+        if clips_in_kernel:
+            norm = get_total_norm(gradients_of(params), foreach=True)
+            optimizer.grad_scale = ((norm + 1e-6) / CLIP).clamp(min=1)
+        else:
+            clip_grad_norm_(params, CLIP, foreach=True)
+        optimizer.step()
+
+    return Contender("PyTorch fused", step, lambda: params)
+
+
+def pytorch_with_masters(params: Params, *, clips_in_kernel: bool) -> Contender:
+    masters = [Parameter(param.detach().float()) for param in params]
+    for master in masters:
+        master.grad = torch.empty_like(master)
+    inner = pytorch_clipped_adamw(masters, clips_in_kernel=clips_in_kernel)
+
+    @torch.no_grad()
+    def step() -> None:
+        torch._foreach_copy_(gradients_of(masters), gradients_of(params))
+        inner.step()
+        torch._foreach_copy_(list(params), masters)
+
+    return Contender(inner.name, step, inner.weights)
+
+
+def of_deepspeed(name: str, params: Params) -> Contender:
+    from deepspeed.ops.adam import DeepSpeedCPUAdam
+    from deepspeed.ops.lion import DeepSpeedCPULion
+
+    kind = {"CPUAdam": DeepSpeedCPUAdam, "CPULion": DeepSpeedCPULion}[name]
+    optimizer = kind(params, lr=LR, weight_decay=DECAY)
+    return Contender(f"DeepSpeed {name}", optimizer.step, lambda: params)
+
+
+def of_optax(name: str, params: Params) -> Contender:
+    """Compiled, with its buffers donated so that it can update in place."""
+    import jax
+    import numpy as np
+    import optax
+
+    rule = {"lion": partial(optax.lion, b2=0.999), "lamb": optax.lamb}[name](LR, weight_decay=DECAY)
+    weights = [jax.numpy.array(param.detach().numpy()) for param in params]
+    gradients = [jax.numpy.array(gradient.numpy()) for gradient in gradients_of(params)]
+    state = rule.init(weights)
+
+    def update(weights: Any, state: Any, gradients: Any) -> tuple[Any, Any]:
+        updates, state = rule.update(gradients, state, weights)
+        return optax.apply_updates(weights, updates), state
+
+    compiled = jax.jit(update, donate_argnums=(0, 1))
+
+    def step() -> None:
+        nonlocal weights, state
+        weights, state = jax.block_until_ready(compiled(weights, state, gradients))
+
+    return Contender("optax", step, lambda: [torch.from_numpy(np.array(w)) for w in weights])
+
+
+def pytorch_zero(params: Params) -> Contender:
+    """Gradients are views of one buffer, as DistributedDataParallel can keep them."""
+    from torch import distributed
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    flat = torch.cat(gradients_of(params))
+    for param, part in zip(params, flat.split([len(p) for p in params]), strict=True):
+        param.grad = part
+    optimizer = ZeroRedundancyOptimizer(
+        params,
+        torch.optim.AdamW,
+        parameters_as_bucket_view=True,
+        lr=LR,
+        weight_decay=DECAY,
+        fused=True,
+    )
+    buckets = flat.split(25 << 18)  # DistributedDataParallel's 25 MiB
+    ranks = distributed.get_world_size()
+
+    def step() -> None:
+        pending: list[Any] = [distributed.all_reduce(b.div_(ranks), async_op=True) for b in buckets]
+        for work in pending:
+            work.wait()
+        optimizer.step()
+
+    return Contender("PyTorch ZeRO", step, lambda: params)

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Times contenders in turn, checks that they agree, and keeps the table."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass
+class Contender:
+    name: str
+    """Forms of one peer share a name, and the fastest stands for it."""
+    step: Callable[[], object]
+    weights: Callable[[], Sequence[torch.Tensor]]
+    """In full precision."""
+
+
+@dataclass
+class Row:
+    work: str
+    peer: str
+    seconds: float
+    peer_seconds: float
+    speedup: list[float]
+    """The lower quartile, median and upper quartile of the ratios within a round."""
+
+    def __str__(self) -> str:
+        unit, scale = ("us", 1e6) if self.seconds < 2e-3 else ("ms", 1e3)
+        low, median, high = self.speedup
+        return (
+            f"{self.work:32}{self.seconds * scale:7.1f} {unit}  {self.peer:20}"
+            f"{self.peer_seconds * scale:7.1f} {unit}  {median:.2f} ({low:.2f} to {high:.2f})"
+        )
+
+
+@dataclass
+class Race:
+    rounds: int
+    settle: Callable[[], object]
+    """Ends each timing: it waits for devices and ranks."""
+
+    def run(self, work: str, contenders: Sequence[Contender], repeats: int = 1) -> list[Row]:
+        """Ours comes first."""
+        ours, *peers = contenders
+        start = [weight.detach().clone() for weight in ours.weights()]
+        for contender in contenders:
+            self._time(contender, 2)
+        result = ours.weights()
+        for peer in peers:
+            _check_agreement(f"{work}, {peer.name}", start, result, peer.weights())
+        del start, result
+
+        rounds = [[self._time(each, repeats) for each in contenders] for _ in range(self.rounds)]
+        own_times, *peer_times = zip(*rounds, strict=True)
+        rows = []
+        for name in dict.fromkeys(peer.name for peer in peers):
+            forms = (
+                times for peer, times in zip(peers, peer_times, strict=True) if peer.name == name
+            )
+            best = min(forms, key=statistics.median)
+            ratios = [theirs / own for theirs, own in zip(best, own_times, strict=True)]
+            medians = statistics.median(own_times), statistics.median(best)
+            rows.append(Row(work, name, *medians, statistics.quantiles(ratios, method="inclusive")))
+        return rows
+
+    def _time(self, contender: Contender, repeats: int) -> float:
+        self.settle()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            contender.step()
+        self.settle()
+        return (time.perf_counter() - start) / repeats
+
+
+@torch.no_grad()
+def _check_agreement(
+    what: str,
+    start: Sequence[torch.Tensor],
+    ours: Sequence[torch.Tensor],
+    theirs: Sequence[torch.Tensor],
+) -> None:
+    """After two steps, the weights must differ by less than 1% of the way that they moved."""
+    for index, (before, own, other) in enumerate(zip(start, ours, theirs, strict=True)):
+        apart, moved = torch.dist(own, other).item(), torch.dist(own, before).item()
+        if not apart < 0.01 * moved:
+            raise RuntimeError(f"{what}: tensor {index} moved {moved:.3g} and is {apart:.3g} apart")
