@@ -17,10 +17,15 @@ def processor_seconds(command: list[str], source: str) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def main(build: Path) -> int:
+def compile_command(build: Path) -> list[str]:
+    """The compiler and the flags that the minimal example gets."""
     entries = json.loads((build / "compile_commands.json").read_text())
     words = next(shlex.split(e["command"]) for e in entries if e["file"].endswith("minimal.cpp"))
-    command = [*words[: words.index("-o")], "-O2", "-o", "/dev/null", "-c", "-x", "c++", "-"]
+    return words[: words.index("-o")]
+
+
+def main(build: Path) -> int:
+    command = [*compile_command(build), "-O2", "-o", "/dev/null", "-c", "-x", "c++", "-"]
     kokkos = "#include <Kokkos_Core.hpp>\n"
     ours = kokkos + "#include <fusestep/fusestep.hpp>\n"
     runs = [(processor_seconds(command, kokkos), processor_seconds(command, ours)) for _ in "123"]
