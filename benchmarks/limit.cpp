@@ -17,7 +17,6 @@ template <Pass pass, class Bits, Master master = Master::none>
 struct BareKernel {
   static constexpr const char* label = "bench::limit";
   static constexpr int gpu_strip = 8;
-  static constexpr int moments = pass == Pass::one_moment ? 1 : 2;
   using Behind = std::conditional_t<master == Master::float32, std::uint32_t, std::uint16_t>;
 
   const Limit::Arrays* arrays;
@@ -45,7 +44,7 @@ struct BareKernel {
       Bits seen[Walk::strip] = {};
       walk.strips(chunk.count, [&](int offset, int n) {
         const auto values = Walk::read(gradient + offset, n);
-        each<Walk>(n, Streams<1>{{gradient, sizeof(Bits)}}, offset + 1024,
+        each<Walk>(n, Streams<1>{{{gradient, sizeof(Bits)}}}, offset + 1024,
                    [&](int i) { seen[i] |= values[i]; });
       });
       if (mask != 0) Walk::put(gradient, Walk::strip, seen);
@@ -61,6 +60,7 @@ struct BareKernel {
     Bits narrow[2][Walk::strip];
     std::uint32_t wide[2][Walk::strip];
     Behind spare[Walk::strip];
+    constexpr int moments = pass == Pass::one_moment ? 1 : 2;
     constexpr bool reads_gradient = pass != Pass::lamb_update;
     Streams<(reads_gradient ? 2 : 1) + (master == Master::none ? 0 : 1) + moments> streams{};
     int taken = 0;

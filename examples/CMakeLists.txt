@@ -32,6 +32,11 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   set_source_files_properties(fashion_mnist/main.cpp PROPERTIES
                               COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU,Clang>:-O0>")
 
+  # No test runs it there. Ask for the target by name.
+  if(CMAKE_BUILD_TYPE STREQUAL "Debug")
+    set_target_properties(fusestep-fashion-mnist PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+
   if(FUSESTEP_BUILD_TESTS)
     add_executable(fusestep-dataset-test fashion_mnist/dataset_test.cpp)
     target_link_libraries(fusestep-dataset-test PRIVATE

@@ -47,10 +47,11 @@ target_link_libraries(fusestep PUBLIC Kokkos::kokkos PRIVATE fusestep_warnings)
 # These decide the speed and the bits, whatever flags the caller builds with. Without errno and traps
 # the loops vectorise; without contraction every instruction set, and a loop's tail, round alike; and
 # fast-math would remove the tests for NaN.
-set(FUSESTEP_KERNEL_FLAGS -fno-fast-math -fno-math-errno -fno-trapping-math -ffp-contract=off
-                          -fopenmp-simd)
+set(FUSESTEP_KERNEL_FLAGS -fno-fast-math -fno-math-errno -fno-trapping-math -ffp-contract=off)
 if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|IntelLLVM")
   list(APPEND FUSESTEP_KERNEL_FLAGS -Wno-pass-failed) # unoptimised and sanitized loops stay scalar
+else()
+  list(APPEND FUSESTEP_KERNEL_FLAGS -fopenmp-simd) # with Clang, it would break HIP's device code
 endif()
 set(FUSESTEP_KERNEL_FLAGS ${FUSESTEP_KERNEL_FLAGS} PARENT_SCOPE)
 target_compile_options(fusestep PRIVATE

@@ -20,7 +20,7 @@ fusestep_add_test_program(fusestep-tests SOURCES
 set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS
   FUSESTEP_TRAJECTORIES="${CMAKE_CURRENT_SOURCE_DIR}/rules/trajectories.txt")
 foreach(topic rules storage step)
-  fusestep_add_test(${topic} PROGRAM fusestep-tests ARGUMENTS "[${topic}]")
+  fusestep_add_test(${topic} PROGRAM fusestep-tests ARGUMENTS "[${topic}]" WITHOUT_MPI)
 endforeach()
 
 fusestep_add_test(planted_access PROGRAM fusestep-tests ARGUMENTS "[planted]")

@@ -55,7 +55,7 @@ def pytorch_with_masters(params: Params, *, clips_in_kernel: bool) -> Contender:
     def step() -> None:
         torch._foreach_copy_(gradients_of(masters), gradients_of(params))
         inner.step()
-        torch._foreach_copy_(list(params), masters)
+        torch._foreach_copy_(tuple(params), tuple(masters))
 
     return Contender(inner.name, step, inner.weights)
 
@@ -99,7 +99,7 @@ def pytorch_zero(params: Params) -> Contender:
     from torch.distributed.optim import ZeroRedundancyOptimizer
 
     flat = torch.cat(gradients_of(params))
-    for param, part in zip(params, flat.split([len(p) for p in params]), strict=True):
+    for param, part in zip(params, torch.split(flat, [len(p) for p in params]), strict=True):
         param.grad = part
     optimizer = ZeroRedundancyOptimizer(
         params,
@@ -109,7 +109,7 @@ def pytorch_zero(params: Params) -> Contender:
         weight_decay=DECAY,
         fused=True,
     )
-    buckets = flat.split(25 << 18)  # DistributedDataParallel's 25 MiB
+    buckets = torch.split(flat, 25 << 18)  # DistributedDataParallel's 25 MiB
     ranks = distributed.get_world_size()
 
     def step() -> None:

@@ -16,7 +16,7 @@ SMALL_NETWORK = [4 * 128, 128, *[128 * 128, 128] * 8, 128 * 4, 4]
 
 def _repeated(pattern: torch.Tensor, size: int) -> torch.Tensor:
     values = pattern.new_empty(size)
-    for part in values.split(len(pattern)):
+    for part in torch.split(values, len(pattern)):
         part.copy_(pattern[: len(part)])
     return values
 

@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void fail(const char* action, int error, const fs::path& path = {}) {
+[[noreturn]] void fail_with_errno(const char* action, int error, const fs::path& path = {}) {
   throw Error(std::string("cannot ") + action + (path.empty() ? "" : " " + path.string()) + ": " +
               std::generic_category().message(error));
 }
@@ -40,7 +40,8 @@ void sync_folder(const fs::path& folder) {
       descriptor < 0 || uninterrupted([&] { return fsync(descriptor); }) < 0 ? errno : 0;
   if (descriptor >= 0) close(descriptor);
   // Some file systems cannot sync a folder, and some folders may be written but not read.
-  if (error != 0 && error != EINVAL && error != EACCES) fail("sync the folder", error, folder);
+  if (error != 0 && error != EINVAL && error != EACCES)
+    fail_with_errno("sync the folder", error, folder);
 }
 
 /// Follows links, so that the file behind one is replaced and not the link.
@@ -73,8 +74,8 @@ DiskFile::DiskFile(const fs::path& path, Mode mode)
       })) {
   if (descriptor_ >= 0) return;
   const int error = errno;
-  fail(mode == Mode::create ? "create a file in" : "open rank 0's file in", error,
-       path.parent_path());
+  fail_with_errno(mode == Mode::create ? "create a file in" : "open rank 0's file in", error,
+                  path.parent_path());
 }
 
 DiskFile::~DiskFile() { close(descriptor_); }
@@ -84,10 +85,10 @@ void DiskFile::reserve(std::int64_t size) const {
   // Not posix_fallocate: where the file system lacks the call, that writes every block instead.
   if (uninterrupted([&] { return fallocate(descriptor_, 0, 0, size); }) == 0) return;
   if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)
-    fail("reserve room for the file", errno);
+    fail_with_errno("reserve room for the file", errno);
 #endif
   if (uninterrupted([&] { return ftruncate(descriptor_, size); }) < 0) {
-    fail("set the file's size", errno);
+    fail_with_errno("set the file's size", errno);
   }
 }
 
@@ -95,7 +96,7 @@ void DiskFile::write(std::int64_t address, std::span<const std::byte> bytes) con
   for (std::int64_t done = 0; done < std::ssize(bytes);) {
     const ssize_t written = uninterrupted(
         [&] { return pwrite(descriptor_, &bytes[done], bytes.size() - done, address + done); });
-    if (written <= 0) fail("write the file", written < 0 ? errno : ENOSPC);
+    if (written <= 0) fail_with_errno("write the file", written < 0 ? errno : ENOSPC);
     done += written;
   }
   start_sync(address, std::ssize(bytes));
@@ -109,7 +110,8 @@ void DiskFile::start_sync([[maybe_unused]] std::int64_t address,
 }
 
 void DiskFile::sync() const {
-  if (uninterrupted([&] { return fsync(descriptor_); }) < 0) fail("sync the file", errno);
+  if (uninterrupted([&] { return fsync(descriptor_); }) < 0)
+    fail_with_errno("sync the file", errno);
 }
 
 Replacement::Replacement(const fs::path& target)
@@ -128,7 +130,7 @@ Replacement::~Replacement() { unlink(path_.c_str()); }
 void Replacement::commit() {
   if (rename(path_.c_str(), target_.c_str()) < 0) {
     if (errno == ENOENT) throw Error("its partial file is gone; another save to it may have begun");
-    fail("rename the new file", errno);
+    fail_with_errno("rename the new file", errno);
   }
   sync_folder(target_.parent_path());
 }
@@ -139,7 +141,7 @@ void make_folder(const fs::path& folder) {
   make_folder(parent);
   std::error_code error;
   fs::create_directory(folder, error);
-  if (error) fail("make the folder", error.value(), folder);
+  if (error) fail_with_errno("make the folder", error.value(), folder);
   sync_folder(parent);
 }
 

@@ -14,8 +14,6 @@
 namespace fusestep::detail::checkpoint {
 namespace {
 
-constexpr std::string_view set_up = "set up HDF5";
-
 Handle copy_of(hid_t type) { return {H5Tcopy(type), set_up}; }
 
 Handle two_byte_float(std::size_t exponent_bits) {

@@ -11,8 +11,6 @@
 namespace fusestep::detail::checkpoint {
 namespace {
 
-constexpr std::string_view set_up = "set up HDF5";
-
 /// A longer string of a group is a dataset: h5repack cannot copy large attributes.
 constexpr std::size_t longest_attribute = 4096;
 

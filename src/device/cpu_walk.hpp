@@ -104,7 +104,10 @@ struct CpuWalk {
   /// Calls `body(i)` for each element of a strip. The calls must be independent.
   template <class Body>
   KOKKOS_FORCEINLINE_FUNCTION static void each(int n, const Body& body) {
-#if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#elif defined(__clang__) && !defined(__NVCC__)
+#pragma clang loop vectorize(assume_safety)
+#else
 #pragma omp simd
 #endif
     for (int i = 0; i < n; ++i) body(i);

@@ -73,7 +73,7 @@ class GpuWalk {
   template <int sums, class Body>
   KOKKOS_FORCEINLINE_FUNCTION void sum_strips(int count, double* totals, const Body& body) const {
     auto scratch = team_.team_scratch(0);  // a copy, so that each call is given the same memory
-    auto* cells = static_cast<double*>(scratch.get_shmem(gpu_scratch_bytes));
+    auto* cells = static_cast<double*>(scratch.get_shmem(std::size_t{gpu_scratch_bytes}));
     share(gpu_lanes, [&](int lane) {
       Squares squares[sums];
       strips_of_lane(lane, count, [&](int offset, int n) { body(offset, n, squares); });

@@ -108,11 +108,12 @@ void launch_each(const Device& device, std::int64_t count, const Kernel& kernel)
 }
 
 /// Runs `kernel(walk, item)` for each item below `items`: by a team on a GPU, by a thread on a CPU.
-/// The kernel's `gpu_strip` says how many elements a GPU thread holds at once.
-template <class Kernel, int gpu_strip = Kernel::gpu_strip>
+/// A GPU thread holds the kernel's `gpu_strip` elements at once, or `least_strip` if that is more.
+template <class Kernel, int least_strip = 1>
 void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
                  const Chunk* chunks = nullptr) {
   if (items == 0) return;
+  constexpr int gpu_strip = least_strip > Kernel::gpu_strip ? least_strip : Kernel::gpu_strip;
   const int team_size = device.is_host() ? device.tuning().gpu_walk_team : gpu_lanes;
   const InstructionSet instruction_set = device.tuning().instruction_set;
   submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {

@@ -11,14 +11,14 @@ template <bool amsgrad>
 struct AdamRule {
   using Settings = Adam;
   static constexpr int moment_count = amsgrad ? 3 : 2;
-  static constexpr Field fields[] = {FUSESTEP_FIELD(Adam, lr, limits::non_negative),
-                                     FUSESTEP_FIELD(Adam, beta1, limits::below_one),
-                                     FUSESTEP_FIELD(Adam, beta2, limits::below_one),
-                                     FUSESTEP_FIELD(Adam, eps, limits::non_negative),
-                                     FUSESTEP_FIELD(Adam, weight_decay, limits::non_negative),
-                                     FUSESTEP_FIELD(Adam, decoupled_decay, limits::flag),
-                                     FUSESTEP_FIELD(Adam, bias_correction, limits::flag),
-                                     FUSESTEP_FIELD(Adam, amsgrad, limits::flag, true)};
+  static constexpr Field fields[8] = {FUSESTEP_FIELD(Adam, lr, limits::non_negative),
+                                      FUSESTEP_FIELD(Adam, beta1, limits::below_one),
+                                      FUSESTEP_FIELD(Adam, beta2, limits::below_one),
+                                      FUSESTEP_FIELD(Adam, eps, limits::non_negative),
+                                      FUSESTEP_FIELD(Adam, weight_decay, limits::non_negative),
+                                      FUSESTEP_FIELD(Adam, decoupled_decay, limits::flag),
+                                      FUSESTEP_FIELD(Adam, bias_correction, limits::flag),
+                                      FUSESTEP_FIELD(Adam, amsgrad, limits::flag, true)};
 
   static bool serves(const Adam& settings) { return settings.amsgrad == amsgrad; }
 

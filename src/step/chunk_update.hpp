@@ -23,14 +23,22 @@ KOKKOS_FORCEINLINE_FUNCTION Settings settings_of(const GroupRecord& group) {
 /// A strip of each of a rule's moments.
 template <class Walk, class Real, int count>
 struct MomentStrips {
-  Real* values[count];
+  Real* loaded[count];  // where a CPU has it: in `scratch`, or in the array itself
   alignas(64) Real scratch[count][Walk::strip];
 
-  KOKKOS_FORCEINLINE_FUNCTION void get(int i, Real* moments) const {
-    for (int k = 0; k < count; ++k) moments[k] = values[k][i];
+  // A struct that holds its own address would not stay in a GPU's registers.
+  KOKKOS_FORCEINLINE_FUNCTION Real* values(int k) {
+    return Walk::is_one_thread ? loaded[k] : scratch[k];
   }
-  KOKKOS_FORCEINLINE_FUNCTION void set(int i, const Real* moments) const {
-    for (int k = 0; k < count; ++k) values[k][i] = flush_subnormal(moments[k]);
+  KOKKOS_FORCEINLINE_FUNCTION void found_at(int k, Real* address) {
+    if (Walk::is_one_thread) loaded[k] = address;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void get(int i, Real* moments) {
+    for (int k = 0; k < count; ++k) moments[k] = values(k)[i];
+  }
+  KOKKOS_FORCEINLINE_FUNCTION void set(int i, const Real* moments) {
+    for (int k = 0; k < count; ++k) values(k)[i] = flush_subnormal(moments[k]);
   }
 };
 
@@ -127,28 +135,28 @@ struct ChunkUpdate {
       if constexpr (can_code<Walk>) {
         if (has_coded_moments()) {
           coded(k).template decode<Walk>(offset, n, strips.scratch[k]);
-          strips.values[k] = strips.scratch[k];
+          strips.found_at(k, strips.scratch[k]);
           continue;
         }
       }
-      strips.values[k] = load<Walk>(moments[k], state_begin + offset, n, strips.scratch[k]);
+      strips.found_at(k, load<Walk>(moments[k], state_begin + offset, n, strips.scratch[k]));
     }
   }
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void store_moments(
-      int offset, int n, const MomentStrips<Walk, Real, moment_count>& strips) const {
+      int offset, int n, MomentStrips<Walk, Real, moment_count>& strips) const {
     FUSESTEP_UNROLL
     for (int k = 0; k < moment_count; ++k) {
       if constexpr (can_code<Walk>) {
         if (has_coded_moments()) {
           const auto key = static_cast<std::uint32_t>(moment_key >> (16U * k));
-          coded(k).template encode<Walk>(offset, n, strips.values[k],
+          coded(k).template encode<Walk>(offset, n, strips.values(k),
                                          CodedMoment::noise_at(key, begin + offset));
           continue;
         }
       }
-      store<Walk>(moments[k], state_begin + offset, n, strips.values[k]);
+      store<Walk>(moments[k], state_begin + offset, n, strips.values(k));
     }
   }
 

@@ -11,12 +11,12 @@ namespace fusestep::detail {
 namespace {
 
 /// Conversions go through host buffers of so many elements.
-constexpr std::int64_t batch = 1 << 16;
+constexpr std::int64_t host_batch = 1 << 16;
 
 template <class Body>
 void for_each_batch(Range range, const Body& body) {
-  for (std::int64_t index = 0; index < divide_up(range.size(), batch); ++index) {
-    body(range.slice(index, batch));
+  for (std::int64_t index = 0; index < divide_up(range.size(), host_batch); ++index) {
+    body(range.slice(index, host_batch));
   }
 }
 
@@ -26,7 +26,7 @@ struct HostBatch {
   std::vector<std::int16_t> remainders;
 
   explicit HostBatch(Range range)
-      : visible(static_cast<std::size_t>(std::min(batch, range.size()))),
+      : visible(static_cast<std::size_t>(std::min(host_batch, range.size()))),
         remainders(visible.size()) {}
 
   Weights as(DataType type, bool has_remainders) {
@@ -85,7 +85,7 @@ void StateAccess::visit_coded(Array array, Range range, const Body& body) const 
   const bool is_signed = array == Array::first_moment;
   const Range touched{.begin = range.begin / code_group * code_group,
                       .end = std::min(owned_.end, round_up(range.end, code_group))};
-  const std::int64_t most = std::min(batch, touched.size());
+  const std::int64_t most = std::min(host_batch, touched.size());
   std::vector<float> values(static_cast<std::size_t>(most));
   std::vector<std::uint8_t> bytes(static_cast<std::size_t>(moment_bytes(DataType::int8, most)));
   const CodedMoment host =

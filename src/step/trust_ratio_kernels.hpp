@@ -33,7 +33,7 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& 
       step.advance(work.true_gradient(gradients[i]), moments);
       for (Real& moment : moments) moment = flush_subnormal(moment);
       directions[i] = step.direction(weights[i], moments);
-      for (int k = 0; k < Rule::moment_count; ++k) strips.values[k][i] = moments[k];
+      for (int k = 0; k < Rule::moment_count; ++k) strips.values(k)[i] = moments[k];
     });
     work.store_moments(offset, n, strips);
     if (ChunkUpdate<Rule, Real>::template can_code<Walk> && work.has_coded_moments()) {

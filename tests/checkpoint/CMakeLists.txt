@@ -21,7 +21,7 @@ target_compile_definitions(checkpoint_tests PRIVATE
   FUSESTEP_MPIEXEC="${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG}"
   FUSESTEP_VERSION_1_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1.h5"
   FUSESTEP_VERSION_1_RULES_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1_rules.h5")
-fusestep_add_test(checkpoint PROGRAM checkpoint_tests)
+fusestep_add_test(checkpoint PROGRAM checkpoint_tests WITHOUT_MPI)
 
 if(FUSESTEP_ENABLE_MPI)
   fusestep_add_test_program(checkpoint_sharded_tests MPI

@@ -20,7 +20,7 @@ namespace {
 using detail::checkpoint::Handle;
 using detail::checkpoint::make_space;
 
-constexpr const char* moment = "/optimizers/optimizer/tensors/first_moment/adam.0";
+constexpr const char* moment_path = "/optimizers/optimizer/tensors/first_moment/adam.0";
 
 Handle own(hid_t id) { return {id, "prepare a test's file"}; }
 
@@ -42,8 +42,8 @@ void set_attribute(hid_t file, const char* object, const char* name, double valu
 void replace_moment(hid_t file, const Shape& shape, const std::function<void(hid_t)>& set_up) {
   const Handle creation = own(H5Pcreate(H5P_DATASET_CREATE));
   set_up(*creation);
-  H5Ldelete(file, moment, H5P_DEFAULT);
-  own(H5Dcreate2(file, moment, H5T_IEEE_F32LE, *make_space(shape), H5P_DEFAULT, *creation,
+  H5Ldelete(file, moment_path, H5P_DEFAULT);
+  own(H5Dcreate2(file, moment_path, H5T_IEEE_F32LE, *make_space(shape), H5P_DEFAULT, *creation,
                  H5P_DEFAULT));
 }
 
@@ -212,49 +212,49 @@ TEST_CASE_METHOD(Saved, "a file that is not a whole checkpoint is refused, with 
   edited([](hid_t file) { set_attribute(file, "/", "version", 2); }, {"version 2", "newer"});
   edited([](hid_t file) { set_attribute(file, "/optimizers/optimizer/groups/adam", "lr", 2); },
          {"checksum", "settings"});
-  edited([](hid_t file) { H5Ldelete(file, moment, H5P_DEFAULT); }, {"checksum", "names"});
+  edited([](hid_t file) { H5Ldelete(file, moment_path, H5P_DEFAULT); }, {"checksum", "names"});
   edited(
       [](hid_t file) {
         const Values zeros(60);
-        H5Dwrite(*own(H5Dopen2(file, moment, H5P_DEFAULT)), H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL,
-                 H5P_DEFAULT, zeros.data());
+        H5Dwrite(*own(H5Dopen2(file, moment_path, H5P_DEFAULT)), H5T_NATIVE_DOUBLE, H5S_ALL,
+                 H5S_ALL, H5P_DEFAULT, zeros.data());
       },
-      {"checksum", moment});
+      {"checksum", moment_path});
 
   // These would read the good file beside it, and so find the right values.
   edited(
       [&](hid_t file) {
-        H5Ldelete(file, moment, H5P_DEFAULT);
-        H5Lcreate_external(path.c_str(), moment, file, moment, H5P_DEFAULT, H5P_DEFAULT);
+        H5Ldelete(file, moment_path, H5P_DEFAULT);
+        H5Lcreate_external(path.c_str(), moment_path, file, moment_path, H5P_DEFAULT, H5P_DEFAULT);
       },
-      {"external link", moment});
+      {"external link", moment_path});
   edited(
       [&](hid_t file) {
         replace_moment(file, {6, 10}, [&](hid_t creation) {
           const Handle space = make_space({6, 10});
-          H5Pset_virtual(creation, *space, path.c_str(), moment, *space);
+          H5Pset_virtual(creation, *space, path.c_str(), moment_path, *space);
         });
       },
-      {"virtual", moment});
+      {"virtual", moment_path});
   edited(
       [&](hid_t file) {
         const auto offset =
-            static_cast<off_t>(H5Dget_offset(*own(H5Dopen2(file, moment, H5P_DEFAULT))));
+            static_cast<off_t>(H5Dget_offset(*own(H5Dopen2(file, moment_path, H5P_DEFAULT))));
         replace_moment(file, {6, 10}, [&](hid_t creation) {
           H5Pset_external(creation, path.c_str(), offset, 240);
         });
       },
-      {"external storage", moment});
+      {"external storage", moment_path});
 
   const Shape huge{1 << 25, 1 << 25};
   const std::array<hsize_t, 2> chunk{16, 16};
-  edited([&](hid_t file) { replace_moment(file, huge, [](hid_t) {}); }, {"larger", moment});
+  edited([&](hid_t file) { replace_moment(file, huge, [](hid_t) {}); }, {"larger", moment_path});
   edited(
       [&](hid_t file) {
         replace_moment(file, huge,
                        [&](hid_t creation) { H5Pset_chunk(creation, 2, chunk.data()); });
       },
-      {"larger", moment});
+      {"larger", moment_path});
   edited(
       [](hid_t file) {
         H5Lcreate_hard(file, "/", file, "/optimizers/loop", H5P_DEFAULT, H5P_DEFAULT);

@@ -21,7 +21,7 @@ Problem agreed_problem() {
           {.clip_norm = 100, .loss_scaling = LossScaling{.initial = 1}}};
 }
 
-const Gradients ones{{"first", Values(6, 1)}, {"second", Values(6, 1)}};
+const Gradients unit_gradients{{"first", Values(6, 1)}, {"second", Values(6, 1)}};
 
 /// What the last rank alone builds differently.
 using Change = std::function<void(Problem&, std::vector<TensorSpec>&, Sharding&)>;
@@ -99,7 +99,7 @@ TEST_CASE("A bad or differing call on one rank raises one error on all, and chan
   const Tuned tuned({.block = 1});
   Rig rig(agreed_problem(), Sharding{});
   Optimizer& o = rig.optimizer;
-  rig.step(ones);
+  rig.step(unit_gradients);
   const Snapshot before = rig.snapshot_with_report();
   const bool last = on_last_rank();
   const auto refuses = [](const std::function<void()>& call, const std::string& word) {

@@ -118,9 +118,9 @@ TEST_CASE("A steady step allocates nothing, copies nothing and does not wait", "
     rig.optimizer.zero_grad();
     if (problem.options.loss_scaling) rig.optimizer.copy_loss_scale(scale.view());
   });
-  CHECK(activity.allocations == Labels{});
-  CHECK(activity.copies == Labels{});
-  CHECK(activity.fences == Labels{});
+  CHECK(activity.allocations.empty());
+  CHECK(activity.copies.empty());
+  CHECK(activity.fences.empty());
   CHECK(std::ranges::all_of(
       activity.kernels, [](const std::string& label) { return label.starts_with("FuseStep::"); }));
 
@@ -142,8 +142,8 @@ TEST_CASE("Setters that run at every step allocate nothing and do not wait", "[s
   };
   set();
   const Activity activity = watch(set);
-  CHECK(activity.allocations == Labels{});
-  CHECK(activity.fences == Labels{});
+  CHECK(activity.allocations.empty());
+  CHECK(activity.fences.empty());
 }
 
 TEST_CASE("Successive steps launch the same kernels with the same arguments", "[step]") {
@@ -166,7 +166,7 @@ TEST_CASE("Successive steps launch the same kernels with the same arguments", "[
         changed.push_back(launches[i].label);
       }
     }
-    CHECK(changed == Labels{});
+    CHECK(changed.empty());
   }
   // Larger arguments would travel through constant memory, and the launch would wait.
   CHECK(std::ranges::all_of(first, [](const Launch& each) { return each.arguments.size() < 400; }));

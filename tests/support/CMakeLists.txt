@@ -44,10 +44,14 @@ function(fusestep_add_test_program target)
 endfunction()
 
 # fusestep_add_test(<name> PROGRAM <target> [ARGUMENTS <argument>...] [RANKS <count>...]
-#                   [TIMEOUT <seconds>])
+#                   [TIMEOUT <seconds>] [WITHOUT_MPI])
 # One ctest entry; with RANKS, one entry <name>.<count>_ranks for each count, run through mpiexec.
+#
+# Under AddressSanitizer, telling Open MPI's leaks from ours takes a slow walk of the stack at each
+# allocation. Programs WITHOUT_MPI are spared it, and so are runs on more than two ranks, which
+# leave leaks to those on fewer.
 function(fusestep_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PROGRAM;TIMEOUT" "ARGUMENTS;RANKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "WITHOUT_MPI" "PROGRAM;TIMEOUT" "ARGUMENTS;RANKS")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 300)
   endif()
@@ -58,12 +62,19 @@ function(fusestep_add_test name)
   if(NOT arg_RANKS)
     add_test(NAME ${name} COMMAND ${arg_PROGRAM} ${arg_ARGUMENTS})
     set(entries ${name})
+    if(arg_WITHOUT_MPI)
+      set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION ASAN_OPTIONS=unset:)
+    endif()
   endif()
   foreach(ranks IN LISTS arg_RANKS)
     add_test(NAME ${name}.${ranks}_ranks
       COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS}
               $<TARGET_FILE:${arg_PROGRAM}> ${MPIEXEC_POSTFLAGS} ${arg_ARGUMENTS})
     set_tests_properties(${name}.${ranks}_ranks PROPERTIES PROCESSORS ${ranks} LABELS mpi)
+    if(ranks GREATER 2)
+      set_tests_properties(${name}.${ranks}_ranks PROPERTIES
+                           ENVIRONMENT_MODIFICATION ASAN_OPTIONS=set:detect_leaks=0)
+    endif()
     list(APPEND entries ${name}.${ranks}_ranks)
   endforeach()
   set_tests_properties(${entries} PROPERTIES TIMEOUT ${arg_TIMEOUT} ENVIRONMENT "${environment}")

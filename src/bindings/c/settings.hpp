@@ -35,9 +35,11 @@ struct CallerTensorOptions {
 
 #define FUSESTEP_PAIR(field) pair(#field, c.field, cpp.field);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
 #define FUSESTEP_PAIR_RULE(Settings, c_struct, kind, FIELDS) \
   void pair_fields(c_struct& c, Settings& cpp, const auto& pair) { FIELDS(FUSESTEP_PAIR) }
 FUSESTEP_RULES(FUSESTEP_PAIR_RULE)
+// NOLINTEND(bugprone-macro-parentheses)
 
 void pair_fields(fusestep_group_options& c, GroupOptions& cpp, const auto& pair) {
   pair("decay", c.decay, cpp.schedule.decay);

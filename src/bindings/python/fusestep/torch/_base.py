@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.amp.grad_scaler import GradScaler
 from torch.autograd import profiler
 from torch.optim.optimizer import (
     Optimizer,
@@ -226,7 +227,8 @@ class FusedOptimizer(Optimizer):
         """Has the library check the settings at once, and raises as PyTorch does."""
         device = group["params"][0].device if group["params"] else self._device()
         gpu = device.index if device.type == "cuda" and _tensors.is_served(device) else None
-        options = self._options() | {"sharding": None}
+        options: dict[str, Any] = self._options()
+        options["sharding"] = None
         try:
             Library([self._describe(index, group)], gpu=gpu, **options)
         except Error as error:
@@ -265,7 +267,9 @@ class FusedOptimizer(Optimizer):
         )
         try:
             if is_watched and type(self).step is FusedOptimizer.step:  # a subclass's is wrapped
-                arguments = () if closure is None and not retired else (closure, *retired)
+                arguments: tuple[Any, ...] = (
+                    () if closure is None and not retired else (closure, *retired)
+                )
                 watched = Optimizer.profile_hook_step(FusedOptimizer._step)
                 return watched(self, *arguments, **keywords)
             return self._step(closure, *retired, **keywords)
@@ -284,7 +288,7 @@ class FusedOptimizer(Optimizer):
         output_params: object = None,
         scale: object = None,
         grad_norms: object = None,
-        grad_scaler: torch.amp.GradScaler | None = None,
+        grad_scaler: GradScaler | None = None,
     ) -> Any:
         if not (grads is output_params is scale is grad_norms is None):
             raise Error(
@@ -293,7 +297,7 @@ class FusedOptimizer(Optimizer):
             )
         loss = None
         if closure is not None:
-            with torch.enable_grad():
+            with torch.set_grad_enabled(True):
                 loss = closure()
         engine = self._current_engine()
         if grad_scaler is not None and not grad_scaler.is_enabled():
@@ -304,7 +308,7 @@ class FusedOptimizer(Optimizer):
             self._scaled_step(engine, grad_scaler)
         return loss
 
-    def _scaled_step(self, engine: Engine, scaler: torch.amp.GradScaler | None) -> None:
+    def _scaled_step(self, engine: Engine, scaler: GradScaler | None) -> None:
         scale, overflow = self.__dict__.get("grad_scale"), self.__dict__.get("found_inf")
         if self._loss_scale is not None:
             if scaler is not None or overflow is not None:
@@ -322,7 +326,7 @@ class FusedOptimizer(Optimizer):
         if sees_more and (scaler := scaler or _scaler.calling_scaler()):
             _scaler.tell_outcome(scaler, self, engine.library.report())
 
-    @property  # type: ignore[override]
+    @property
     def state(self) -> defaultdict[Tensor, Any]:
         """A copy that lasts until the next step, which takes up edits. Collective with `comm`."""
         if self._lent is None:

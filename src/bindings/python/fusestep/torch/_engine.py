@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from .. import Binding, Error, Group, Optimizer, Piece
 from .._settings import Master, State
@@ -204,7 +204,7 @@ class Engine:
         self._window_is_scaled = is_scaled
 
     def count_writes(self, params: list[Tensor]) -> None:
-        """Tells autograd that the library wrote these weights, and notes that the caller did not."""
+        """Tells autograd that the library wrote these weights, and notes that no caller did."""
         increment_version(params)
         if self._with_masters:
             self._versions = list(map(_version_of, self._params_with_masters))

@@ -218,8 +218,9 @@ class DistributedFusedLamb(FusedOptimizer):
         distributed = torch.distributed
         is_started = distributed.is_available() and distributed.is_initialized()
         if self._comm is not None:
-            unclipped = {"clip_before_reduction": False} if self.max_grad_norm is None else {}
-            options["sharding"] = Sharding(self._comm, **(self._sharding | unclipped))
+            sharding = dict(self._sharding)
+            sharding["clip_before_reduction"] &= self.max_grad_norm is not None
+            options["sharding"] = Sharding(self._comm, **sharding)
         elif is_started and distributed.get_world_size() > 1:
             raise Error(
                 f"torch.distributed has {distributed.get_world_size()} ranks, but comm=None means "
