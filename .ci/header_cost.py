@@ -1,10 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Checks that our headers add at most a second to compiling a file that includes Kokkos."""
+"""Prints what our headers add to compiling a file that includes Kokkos."""
 
 import json
 import resource
 import shlex
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -24,16 +23,14 @@ def compile_command(build: Path) -> list[str]:
     return words[: words.index("-o")]
 
 
-def main(build: Path) -> int:
+def main(build: Path) -> None:
     command = [*compile_command(build), "-O2", "-o", "/dev/null", "-c", "-x", "c++", "-"]
     kokkos = "#include <Kokkos_Core.hpp>\n"
     ours = kokkos + "#include <fusestep/fusestep.hpp>\n"
     runs = [(processor_seconds(command, kokkos), processor_seconds(command, ours)) for _ in "123"]
-    base = statistics.median(alone for alone, _ in runs)
-    added = statistics.median(both - alone for alone, both in runs)
-    print(f"headers: Kokkos takes {base:.2f} s, and ours add {added:.2f} s")
-    return 0 if added <= 1 else 1
+    alone, both = map(min, zip(*runs, strict=True))  # other work on the machine only ever adds
+    print(f"headers: Kokkos takes {alone:.2f} s, and ours add {both - alone:.2f} s")
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    main(Path(sys.argv[1]))

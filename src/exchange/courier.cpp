@@ -182,14 +182,14 @@ void Courier::sum_pairwise(const Shipment& shipment, std::span<const double> fac
   const auto finish = [&](std::int64_t index, Lane& lane) {
     const Hop hop(shipment.ranks, index);
     const Range bucket = own.slice(hop.round, bucket_);
+    const Terms received{
+        .data = lane.incoming.get(), .type = segments.type, .factor = factors[hop.from]};
     if (hop.distance == 1) {
       launch_add_own(shipment.device, segments, factors[shipment.ranks.rank()],
-                     target_of(sum, type, own, bucket, adds));
+                     target_of(sum, type, own, bucket, adds), received);
+    } else {
+      launch_add_terms(shipment.device, received, target_of(sum, type, own, bucket, true));
     }
-    launch_add_terms(
-        shipment.device,
-        {.data = lane.incoming.get(), .type = segments.type, .factor = factors[hop.from]},
-        target_of(sum, type, own, bucket, true));
   };
   overlap(shipment.device, rounds_of(shipment, bucket_) * (shipment.ranks.size() - 1), start,
           finish);

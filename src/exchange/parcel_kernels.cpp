@@ -92,31 +92,44 @@ struct CopyKernel {
   }
 };
 
+/// Terms and the factor on them.
+struct Weighted {
+  Numbers terms;
+  double factor;
+};
+
+/// Adds `first`, and then `second` if that has data.
 template <class Real, class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void add_run_as(const Walk& walk, Real* sum, Numbers terms, int count,
-                                            Real factor, bool adds) {
+KOKKOS_FORCEINLINE_FUNCTION void add_run_as(const Walk& walk, Real* sum, int count, bool adds,
+                                            Weighted first, Weighted second) {
+  const auto factor = static_cast<Real>(first.factor);
+  const auto second_factor = static_cast<Real>(second.factor);
   walk.strips(count, [&](int offset, int n) {
-    alignas(64) Real scratch[Walk::strip];
-    const Real* values = load_or_zero<Walk>(terms, offset, n, scratch);
+    alignas(64) Real scratch[2][Walk::strip];
+    const Real* values = load_or_zero<Walk>(first.terms, offset, n, scratch[0]);
+    const auto finish = [&](const auto& partial) {
+      if (second.terms.data == nullptr) return Walk::write(sum + offset, n, partial);
+      const Real* more = load<Walk>(second.terms, offset, n, scratch[1]);
+      Walk::write(sum + offset, n, [&](int i) { return partial(i) + second_factor * more[i]; });
+    };
     if (adds) {
       const auto before = Walk::read(sum + offset, n);
-      Walk::write(sum + offset, n, [&](int i) { return before[i] + factor * values[i]; });
+      finish([&](int i) { return before[i] + factor * values[i]; });
     } else {
-      Walk::write(sum + offset, n, [&](int i) { return factor * values[i]; });
+      finish([&](int i) { return factor * values[i]; });
     }
   });
 }
 
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void add_run(const Walk& walk, const SumTarget& target,
-                                         std::int64_t position, Numbers terms, int count,
-                                         double factor, bool adds) {
+                                         std::int64_t position, int count, bool adds,
+                                         Weighted first, Weighted second = {}) {
   const std::int64_t index = position - target.range.begin;
-  if (terms.type == DataType::float64) {
-    add_run_as(walk, static_cast<double*>(target.sum) + index, terms, count, factor, adds);
+  if (first.terms.type == DataType::float64) {
+    add_run_as(walk, static_cast<double*>(target.sum) + index, count, adds, first, second);
   } else {
-    add_run_as(walk, static_cast<float*>(target.sum) + index, terms, count,
-               static_cast<float>(factor), adds);
+    add_run_as(walk, static_cast<float*>(target.sum) + index, count, adds, first, second);
   }
 }
 
@@ -125,14 +138,17 @@ struct AddOwnKernel {
   static constexpr int gpu_strip = 8;
   DeviceSegments array;
   double factor;
+  Terms received;
   SumTarget target;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
-    for_each_run(array, slice_of(target.range, item, tile),
-                 [&](Numbers terms, std::int64_t position, int count) {
-                   add_run(walk, target, position, terms, count, factor, target.adds != 0);
-                 });
+    const auto add = [&](Numbers own, std::int64_t position, int count) {
+      const Numbers other = Numbers{received.data, own.type}.from(position - target.range.begin);
+      add_run(walk, target, position, count, target.adds != 0, {own, factor},
+              {other, received.factor});
+    };
+    for_each_run(array, slice_of(target.range, item, tile), add);
   }
 };
 
@@ -147,11 +163,10 @@ struct AddTermsKernel {
     const Range part = slice_of(target.range, item, tile);
     const Numbers all{terms.data, static_cast<DataType>(terms.type)};
     for (int term = 0; term < terms.count; ++term) {
-      add_run(walk, target, part.begin,
-              all.from(term * terms.stride + part.begin - target.range.begin),
-              static_cast<int>(part.end - part.begin),
-              terms.factors == nullptr ? terms.factor : terms.factors[term],
-              target.adds != 0 || term > 0);
+      add_run(walk, target, part.begin, static_cast<int>(part.end - part.begin),
+              target.adds != 0 || term > 0,
+              {all.from(term * terms.stride + part.begin - target.range.begin),
+               terms.factors == nullptr ? terms.factor : terms.factors[term]});
     }
   }
 };
@@ -173,8 +188,9 @@ void launch_unpack(const Device& device, DeviceSegments array, const Slots& slot
 }
 
 void launch_add_own(const Device& device, DeviceSegments array, double factor,
-                    const SumTarget& target) {
-  launch_walk(device, divide_up(target.range.size(), tile), AddOwnKernel{array, factor, target});
+                    const SumTarget& target, const Terms& received) {
+  launch_walk(device, divide_up(target.range.size(), tile),
+              AddOwnKernel{array, factor, received, target});
 }
 
 void launch_add_terms(const Device& device, const Terms& terms, const SumTarget& target) {

@@ -47,8 +47,9 @@ struct Terms {
   const double* factors = nullptr;  ///< in device memory, one per term, in place of `factor`
 };
 
+/// `received`, one array of terms, is added after the own ones in the same pass.
 void launch_add_own(const Device& device, DeviceSegments array, double factor,
-                    const SumTarget& target);
+                    const SumTarget& target, const Terms& received = {});
 void launch_add_terms(const Device& device, const Terms& terms, const SumTarget& target);
 
 }  // namespace fusestep::detail
