@@ -147,7 +147,8 @@ void StateAccess::write(Array array, Range range, const void* source) const {
   if (is_coded(array)) {
     visit_coded(array, range, [&](Range part, float* values) {
       const float* first = static_cast<const float*>(source) + (part.begin - range.begin);
-      std::transform(first, first + part.size(), values, flush_subnormal<float>);
+      std::transform(first, first + part.size(), values,
+                     [](float x) { return flush_subnormal(x); });
       return true;
     });
   } else if (array == Array::master && record_.master == Master::float32) {
