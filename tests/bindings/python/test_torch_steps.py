@@ -436,3 +436,17 @@ def test_paddles_choices_between_masters_and_16_bits(use_master):
     assert fused.state[param]["exp_avg"].item() == pytest.approx(0.09 * (2048 + use_master))
     norm = fused.report().trust_ratios["param0"].weight_norm
     assert norm == pytest.approx(1 - use_master * 2**-13)
+
+
+def test_weights_mapped_at_an_odd_byte_are_moved():
+    def misaligned(values):
+        return torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1).copy_(values)
+
+    param = Parameter(misaligned(torch.ones(4)))
+    param.grad = torch.ones(4)
+    fused = FusedAdam([param], lr=0.1)
+    fused.step()
+    param.data = misaligned(param.detach())
+    fused.step()
+    assert param.tolist() == pytest.approx([0.8] * 4)
+    assert fused.state[param]["step"] == 2

@@ -47,6 +47,7 @@ class Member:
 
     def __post_init__(self) -> None:
         _tensors.drop_padding(self.param)
+        _tensors.align(self.param)
         self.weight = _tensors.exported(f'tensor "{self.name}"', self.param)
         is_narrow = self.weight.dtype in _NARROW
         self.has_master = is_narrow and self.master in ("float32", "remainder")
@@ -126,6 +127,8 @@ class Engine:
             if weight.data_ptr() != address
         }
         if any(_form(weight) != _form(member.weight) for member, weight in moved.items()):
+            return False
+        if not all(map(_tensors.is_aligned, moved.values())):
             return False
         self.library.rebind(Binding(member.name, weight) for member, weight in moved.items())
         for member, weight in moved.items():

@@ -51,6 +51,17 @@ def drop_padding(param: Tensor) -> None:
             shard.data = shard.detach().contiguous()
 
 
+def is_aligned(tensor: Tensor) -> bool:
+    return tensor.data_ptr() % tensor.element_size() == 0
+
+
+def align(param: Tensor) -> None:
+    """Weights that are mapped from a safetensors file may start at any byte."""
+    weight = local(param)
+    if weight.layout == torch.strided and not is_aligned(weight):
+        weight.data = weight.detach().clone()
+
+
 def is_sharded(param: Tensor) -> bool:
     return is_dtensor(param) and any(
         not placement.is_replicate() and param.device_mesh.size(axis) > 1
