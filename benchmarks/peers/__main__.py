@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Times FuseStep's PyTorch drop-ins beside PyTorch, DeepSpeed and optax."""
+"""Times FuseStep's Python interface beside PyTorch, DeepSpeed and optax."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ import torch
 from models import CLIP, DECAY, GPT2_SMALL, SMALL_NETWORK, parameters
 from race import Race, Row
 
-from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion
+from fusestep.torch import FusedAdam, FusedLion
 
 WORK = ["adamw", "clipped", "bf16", "lion", "lamb", "small", "sharded"]
 adamw = partial(them.of_fusestep, FusedAdam, weight_decay=DECAY)
@@ -53,8 +53,7 @@ def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
         field = [them.of_optax("lion", gpt2()), them.of_deepspeed("CPULion", gpt2())]
         return race.run("Lion", [ours, *field])
     if work == "lamb" and on_cpu:
-        ours = them.of_fusestep(DistributedFusedLamb, gpt2(), lamb_weight_decay=DECAY)
-        return race.run("LAMB", [ours, them.of_optax("lamb", gpt2())])
+        return race.run("LAMB", [them.fusestep_lamb(gpt2()), them.of_optax("lamb", gpt2())])
     return []
 
 
@@ -109,7 +108,7 @@ def main() -> None:
     machine = cpu if on_cpu else torch.cuda.get_device_name(arguments.device)
     peers = ["torch", "deepspeed", "optax", "jax"] if on_cpu else ["torch"]
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in peers)
-    print(f"{machine}; {versions}\n\n{'work':38}ours  {'against':22}its time  speed-up (quartiles)")
+    print(f"{machine}; {versions}\n\n{'work':38}ours  {'against':28}its time  speed-up (quartiles)")
     rows = []
     for row in all_rows(arguments):
         print(row, flush=True)

@@ -11,6 +11,8 @@ from race import Contender
 from torch.nn import Parameter
 from torch.nn.utils import clip_grad_norm_, get_total_norm
 
+import fusestep
+
 Params = Sequence[Parameter]
 
 
@@ -23,6 +25,14 @@ def of_fusestep(kind: Callable[..., Any], params: Params, **options: Any) -> Con
         return [optimizer.state[param].get("master_param", param.float()) for param in params]
 
     return Contender("FuseStep", optimizer.step, weights)
+
+
+def fusestep_lamb(params: Params) -> Contender:
+    """Not the drop-in, which also reads the gradients for an overflow, as optax does not."""
+    group = fusestep.Group("all", fusestep.Lamb(lr=LR, weight_decay=DECAY))
+    for index, param in enumerate(params):
+        group.add(str(index), param.detach(), param.grad)
+    return Contender("FuseStep", fusestep.Optimizer([group]).step, lambda: params)
 
 
 def pytorch_adamw(params: Params) -> Contender:
@@ -42,7 +52,8 @@ def pytorch_clipped_adamw(params: Params, *, clips_in_kernel: bool) -> Contender
             clip_grad_norm_(params, CLIP, foreach=True)
         optimizer.step()
 
-    return Contender("PyTorch fused", step, lambda: params)
+    form = "grad_scale" if clips_in_kernel else "clip_grad_norm_"
+    return Contender(f"PyTorch, {form}", step, lambda: params)
 
 
 def pytorch_with_masters(params: Params, *, clips_in_kernel: bool) -> Contender:

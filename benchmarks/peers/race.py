@@ -12,7 +12,6 @@ import torch
 @dataclass
 class Contender:
     name: str
-    """Forms of one peer share a name, and the fastest stands for it."""
     step: Callable[[], object]
     weights: Callable[[], Sequence[torch.Tensor]]
     """In full precision."""
@@ -31,7 +30,7 @@ class Row:
         unit, scale = ("us", 1e6) if self.seconds < 2e-3 else ("ms", 1e3)
         low, median, high = self.speedup
         return (
-            f"{self.work:32}{self.seconds * scale:7.1f} {unit}  {self.peer:20}"
+            f"{self.work:32}{self.seconds * scale:7.1f} {unit}  {self.peer:26}"
             f"{self.peer_seconds * scale:7.1f} {unit}  {median:.2f} ({low:.2f} to {high:.2f})"
         )
 
@@ -56,14 +55,11 @@ class Race:
         rounds = [[self._time(each, repeats) for each in contenders] for _ in range(self.rounds)]
         own_times, *peer_times = zip(*rounds, strict=True)
         rows = []
-        for name in dict.fromkeys(peer.name for peer in peers):
-            forms = (
-                times for peer, times in zip(peers, peer_times, strict=True) if peer.name == name
-            )
-            best = min(forms, key=statistics.median)
-            ratios = [theirs / own for theirs, own in zip(best, own_times, strict=True)]
-            medians = statistics.median(own_times), statistics.median(best)
-            rows.append(Row(work, name, *medians, statistics.quantiles(ratios, method="inclusive")))
+        for peer, times in zip(peers, peer_times, strict=True):
+            ratios = [theirs / own for theirs, own in zip(times, own_times, strict=True)]
+            medians = statistics.median(own_times), statistics.median(times)
+            quartiles = statistics.quantiles(ratios, method="inclusive")
+            rows.append(Row(work, peer.name, *medians, quartiles))
         return rows
 
     def _time(self, contender: Contender, repeats: int) -> float:
