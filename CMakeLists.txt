@@ -23,6 +23,11 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
+# For a project that has FuseStep as a subproject, as find_package would set them.
+foreach(part MPI HDF5 KOKKOS_KERNELS)
+  set(FuseStep_ENABLE_${part} ${FUSESTEP_ENABLE_${part}} CACHE INTERNAL "")
+endforeach()
+
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Bindings.cmake)

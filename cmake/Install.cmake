@@ -19,7 +19,7 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 configure_package_config_file(cmake/FuseStepConfig.cmake.in FuseStepConfig.cmake
                               INSTALL_DESTINATION ${package_dir})
-write_basic_package_version_file(FuseStepConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(FuseStepConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/FuseStepConfig.cmake
               ${PROJECT_BINARY_DIR}/FuseStepConfigVersion.cmake
         DESTINATION ${package_dir})

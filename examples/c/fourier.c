@@ -70,6 +70,7 @@ int main(int argc, char** argv) {
   const fusestep_array counter = {.data = &step, .type = FUSESTEP_INT64};
   check(fusestep_attach(optimizer, "step", &counter));
   fusestep_checkpoint_options folder = fusestep_default_checkpoint_options();
+  folder.folder = true;
   folder.keep = 2;
   fusestep_load_result resumed = fusestep_default_load_result();
   check(fusestep_load(optimizer, argv[1], &folder, &resumed));

@@ -35,7 +35,7 @@ class StoredParameters {
       const bool is_hidden = !wide.is_bias && value.extent_int(0) != class_count;
       (is_hidden ? hidden_matrices : others)
           .add(wide.name, value, gradient,
-               {.weight_decay = !wide.is_bias, .trust_ratio = !wide.is_bias});
+               {.use_weight_decay = !wide.is_bias, .use_trust_ratio = !wide.is_bias});
     }
   }
 

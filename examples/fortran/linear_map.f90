@@ -12,7 +12,8 @@ program linear_map
   real(real64), parameter :: truth(2, 3) = reshape([1d0, -1d0, 0.5d0, 2d0, 0d0, -0.5d0], [2, 3])
   real(real64), target :: w(2, 3) = 0, dw(2, 3) = 0
   integer(int64), target :: step = 0
-  type(fusestep_checkpoint_options), parameter :: folder = fusestep_checkpoint_options(keep=2)
+  type(fusestep_checkpoint_options), parameter :: &
+    folder = fusestep_checkpoint_options(folder=.true., keep=2)
   type(fusestep_group) :: group
   type(fusestep_optimizer) :: optimizer
   character(4096) :: path, text

@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -50,10 +51,23 @@ struct Folder {
   std::int64_t keep = 3;  ///< a save then removes all but so many of the newest; at least 1
 };
 
-/// The path of one file, or a Folder.
-using Location = std::variant<std::string, Folder>;
+/// A parameter type: the path of one file, as any kind of string or a std::filesystem::path, or a
+/// Folder.
+class Location {
+ public:
+  template <class Path>
+    requires std::is_constructible_v<std::string, const Path&>
+  Location(const Path& file) : place_(std::string(file)) {}
+  Location(Folder folder) : place_(std::move(folder)) {}
 
-/// One of the caller's own numbers or strings.
+  // Serves the library and is not part of the interface.
+  [[nodiscard]] const std::variant<std::string, Folder>& impl_place() const { return place_; }
+
+ private:
+  std::variant<std::string, Folder> place_;
+};
+
+/// One of the caller's own numbers or strings. It will never have other alternatives.
 using Value = std::variant<std::int64_t, double, std::string>;
 
 /// The caller's own entries, such as the epoch or a position in the data. A name is used once.

@@ -148,9 +148,9 @@ enum { FUSESTEP_MOMENTS_FULL, FUSESTEP_MOMENTS_INT8 };
 
 typedef struct fusestep_group_options {
   fusestep_header header;
-  int decay; /* this and the next four are the schedule */
-  int64_t warmup_steps, total_steps;
-  double final_factor, power;
+  int schedule_decay;
+  int64_t schedule_warmup_steps, schedule_total_steps;
+  double schedule_final_factor, schedule_power;
   double lower_bound, upper_bound;
   int master, moments;
 } fusestep_group_options;
@@ -158,22 +158,22 @@ FUSESTEP_DEFAULTS(group_options, FUSESTEP_GROUP_OPTIONS)
 
 typedef struct fusestep_tensor_options {
   fusestep_header header;
-  bool weight_decay, trust_ratio;
-  /* Unless 0, the array is this rank's rows, from row_offset, of a tensor with so many. */
-  int64_t global_rows;
-  int64_t row_offset;
+  bool use_weight_decay, use_trust_ratio;
+  /* Unless 0, the array is this rank's piece of a tensor whose first axis is so long. */
+  int64_t piece_global_extent;
+  int64_t piece_offset; /* on that axis, from 0 */
 } fusestep_tensor_options;
 FUSESTEP_DEFAULTS(tensor_options, FUSESTEP_TENSOR_OPTIONS)
 
 typedef struct fusestep_options {
   fusestep_header header;
-  double clip_norm; /* 0 clips nothing */
+  double clip_norm; /* 0 stands for none */
   bool skip_non_finite;
   bool on_device; /* run on Kokkos's default execution space, not on the host */
   bool loss_scaling;
-  bool scale_dynamic;
-  double scale_initial, scale_growth, scale_backoff, scale_floor;
-  int64_t scale_interval, scale_hysteresis;
+  bool loss_scaling_dynamic;
+  double loss_scaling_initial, loss_scaling_growth, loss_scaling_backoff, loss_scaling_floor;
+  int64_t loss_scaling_interval, loss_scaling_hysteresis;
   int64_t accumulation_calls;
   bool accumulation_mean, accumulation_in_gradient_type;
   int64_t seed;
@@ -182,12 +182,13 @@ FUSESTEP_DEFAULTS(options, FUSESTEP_OPTIONS)
 
 enum { FUSESTEP_REDUCTION_MEAN, FUSESTEP_REDUCTION_SUM, FUSESTEP_REDUCTION_ALREADY_REDUCED };
 enum { FUSESTEP_TRANSPORT_PAIRWISE, FUSESTEP_TRANSPORT_COLLECTIVES };
+enum { FUSESTEP_FROM_MACHINE = -1 };
 
 typedef struct fusestep_sharding {
   fusestep_header header;
   int64_t comm; /* the Fortran handle: MPI_Comm_c2f(comm) */
   int reduction, transport;
-  int ranks_per_node; /* 0 for all ranks, -1 for those that share a machine */
+  int ranks_per_node; /* 0 for all ranks, or FUSESTEP_FROM_MACHINE */
   bool clip_before_reduction, hierarchical, broadcast_weights;
 } fusestep_sharding;
 FUSESTEP_DEFAULTS(sharding, FUSESTEP_SHARDING)
@@ -203,7 +204,8 @@ enum { FUSESTEP_RESTORE_EVERYTHING, FUSESTEP_RESTORE_WEIGHTS, FUSESTEP_RESTORE_S
 
 typedef struct fusestep_checkpoint_options {
   fusestep_header header;
-  int64_t keep; /* unless 0, the path is a folder of numbered checkpoints that keeps so many */
+  bool folder;  /* the path is a folder of numbered checkpoints, not one file */
+  int64_t keep; /* how many of the newest a save leaves in a folder */
   int restore;  /* this and the rest are for loading */
   bool keep_settings, allow_missing, allow_extra;
 } fusestep_checkpoint_options;
@@ -264,7 +266,9 @@ fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer);
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report);
 
 fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group);
-/* NULL keeps the present weight, and marks the tensor as having no gradient. */
+fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const char* tensor,
+                                          bool has_gradient);
+/* A NULL weight keeps the present one. A NULL gradient marks the tensor as having none. */
 fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tensor,
                                 const fusestep_array* weight, const fusestep_array* gradient);
 
@@ -272,7 +276,6 @@ fusestep_status fusestep_set_rule(fusestep_optimizer* optimizer, const char* gro
                                   const void* rule);
 fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const char* group,
                                            double lr);
-/* 0 clips nothing. */
 fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm);
 fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale);
 
@@ -291,8 +294,8 @@ fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer);
 
 /* Checkpoints */
 
-/* Makes an array of the caller's own, such as the epoch, part of every later save and load. NULL
- * undoes that. */
+/* Makes an array of the caller's own, such as the epoch, part of every later save, and of
+ * every load but those of weights alone. NULL undoes that. */
 fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
                                 const fusestep_array* array);
 fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,

@@ -13,7 +13,9 @@
 
 namespace fusestep {
 
-enum class Decay : std::uint8_t { constant, linear, cosine, polynomial };
+// Checkpoints hold the numbers of the enumerators in this file.
+
+enum class Decay : std::uint8_t { constant = 0, linear = 1, cosine = 2, polynomial = 3 };
 
 /// A factor on a rule's `lr`, from n, the number of steps the optimizer has applied before this
 /// one: (n + 1) / warmup_steps during warm-up; after it final_factor + (1 - final_factor) * d,
@@ -29,16 +31,16 @@ struct Schedule {
 
 /// What stands behind 16-bit weights. fp32 and fp64 weights ignore it.
 enum class Master : std::uint8_t {
-  float32,              ///< an fp32 copy, which the weight is rounded from
-  remainder,            ///< bf16 only: 16 more bits that rebuild the fp32 master exactly
-  stochastic_rounding,  ///< bf16 only: no master; the update is rounded at random
-  none                  ///< no master; the update is rounded to nearest
+  float32 = 0,              ///< an fp32 copy, which the weight is rounded from
+  remainder = 1,            ///< bf16 only: 16 more bits that rebuild the fp32 master exactly
+  stochastic_rounding = 2,  ///< bf16 only: no master; the update is rounded at random
+  none = 3                  ///< no master; the update is rounded to nearest
 };
 
 /// How a rule's moments are held.
 enum class Moments : std::uint8_t {
-  full,  ///< fp32, or fp64 for fp64 weights
-  int8   ///< 8-bit codes; tensors under 4,096 elements and fp64 tensors keep full moments
+  full = 0,  ///< fp32, or fp64 for fp64 weights
+  int8 = 1   ///< 8-bit codes; tensors under 4,096 elements and fp64 tensors keep full moments
 };
 
 struct GroupOptions {
@@ -58,8 +60,8 @@ struct Piece {
 };
 
 struct TensorOptions {
-  bool weight_decay = true;  ///< false exempts the tensor from its rule's decay
-  bool trust_ratio = true;   ///< false makes LAMB's ratio 1
+  bool use_weight_decay = true;  ///< false exempts the tensor from its rule's decay
+  bool use_trust_ratio = true;   ///< false makes LAMB's ratio 1
   std::optional<Piece> piece{};
 };
 

@@ -28,8 +28,8 @@ enum class State : std::uint8_t { first_moment, second_moment, max_second_moment
 /// Other Views for a tensor, of its shape, element order and types.
 struct Binding {
   std::string tensor{};
-  AnyView weight{};    ///< `{}` keeps the present one
-  AnyView gradient{};  ///< `{}` marks the tensor as having none
+  AnyView weight{};  ///< `{}` keeps the present one
+  AnyView gradient;  ///< always give it: `{}` marks the tensor as having none
 };
 
 /// Updates the caller's Views. Calls are enqueued on the execution space and return at once, unless
@@ -87,12 +87,12 @@ class Optimizer {
   [[nodiscard]] GroupOptions group_options(std::string_view group) const;
   void set_group_options(std::string_view group, const GroupOptions& options);
   /// The rate of the next step: the rule's `lr` times the schedule's factor. Waits.
-  [[nodiscard]] double learning_rate(std::string_view group) const;
+  [[nodiscard]] double scheduled_learning_rate(std::string_view group) const;
   /// Sets the rule's `lr`.
   void set_learning_rate(std::string_view group, double lr);
   /// For an optimizer that measures its gradients (see Options). Infinity clips nothing.
   void set_clip_norm(double clip_norm);
-  /// For an optimizer with Options::loss_scaling.
+  /// For an optimizer with Options::loss_scaling and no open window. Waits if it accumulates.
   void set_loss_scale(double scale);
   /// Writes the loss scale to one float or double that the execution space reaches. Local.
   void copy_loss_scale(const AnyView& destination) const;

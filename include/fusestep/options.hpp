@@ -58,7 +58,7 @@ struct NextStepOptions {
   bool last_in_window = false;
 };
 
-/// The caller's say between `measure` and `apply`.
+/// The caller's say between `measure` and `apply`. It counts only in a call that closes a window.
 struct ApplyOptions {
   /// Clip by this norm rather than the measured one. Infinity or NaN counts as an overflow.
   std::optional<double> gradient_norm{};

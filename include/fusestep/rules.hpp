@@ -56,12 +56,12 @@ struct Sgd {
   bool nesterov = false;
 };
 
-/// Muon's factor on `lr` for a matrix of r rows and c columns.
+/// Muon's factor on `lr` for a matrix of r rows and c columns. Checkpoints hold the numbers.
 enum class RateAdjustment : std::uint8_t {
-  original,            ///< sqrt(max(1, r / c))
-  match_rms_adamw,     ///< 0.2 sqrt(max(r, c))
-  spectral_unclamped,  ///< sqrt(r / c)
-  none
+  original = 0,            ///< sqrt(max(1, r / c))
+  match_rms_adamw = 1,     ///< 0.2 sqrt(max(r, c))
+  spectral_unclamped = 2,  ///< sqrt(r / c)
+  none = 3
 };
 
 /// For matrices, and tensors of higher rank flattened after their first axis. Needs a build with

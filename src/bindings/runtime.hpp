@@ -6,6 +6,10 @@
 
 #include <fusestep/fusestep.hpp>
 
+#if FUSESTEP_HAS_MPI
+#include "exchange/communicator.hpp"
+#endif
+
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -74,17 +78,6 @@ inline ViewRecord record_in(bool device_memory) {
 }
 
 #if FUSESTEP_HAS_MPI
-/// Converting a communicator would otherwise abort the process.
-inline void check_mpi_is_running() {
-  int started = 0;
-  int ended = 0;
-  MPI_Initialized(&started);
-  MPI_Finalized(&ended);
-  if (started == 0 || ended != 0) {
-    throw Error("sharding: MPI is not running, expected MPI_Init first");
-  }
-}
-
 /// Every language names a communicator by its Fortran handle, which is a plain integer.
 inline MPI_Comm communicator_of(std::int64_t handle) {
   check_mpi_is_running();

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/background.hpp"
 
+#include "plan/range.hpp"
+
 #include <sys/mman.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -14,10 +16,6 @@ namespace fusestep::detail {
 using checkpoint::Slice;
 
 namespace {
-
-constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
-  return (size + unit - 1) / unit * unit;
-}
 
 /// `to` is aligned. memcpy bypasses the cache only for huge arrays; for all others it would read
 /// the target first, and evict what training is about to use.
@@ -36,8 +34,8 @@ void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
 
 }  // namespace
 
-void BackgroundWriter::reserve(std::size_t bytes) {
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
+void BackgroundWriter::reserve(std::int64_t bytes) {
+  constexpr std::int64_t huge_page = std::int64_t{2} << 20;
   if (bytes <= capacity_) return;
   copy_.reset();
   capacity_ = 0;
@@ -52,15 +50,15 @@ void BackgroundWriter::reserve(std::size_t bytes) {
 
 std::string BackgroundWriter::start(checkpoint::Writer writer, std::vector<Slice> slices) {
   const auto bytes_of = [&](const Slice& slice) {
-    return static_cast<std::size_t>((slice.end - slice.begin) * writer.element_size(slice));
+    return (slice.end - slice.begin) * writer.element_size(slice);
   };
-  constexpr std::size_t cache_line = 64;
+  constexpr std::int64_t cache_line = 64;
   std::erase_if(slices, [](const Slice& slice) { return slice.begin >= slice.end; });
 
   try {
     writer.ranks().agree([&] {
       writer.require_threads();
-      std::size_t total = 0;
+      std::int64_t total = 0;
       for (const Slice& slice : slices) total += round_up(bytes_of(slice), cache_line);
       reserve(total);
     });

@@ -27,10 +27,10 @@ class BackgroundWriter {
     void operator()(std::byte* memory) const { std::free(memory); }
   };
 
-  void reserve(std::size_t bytes);
+  void reserve(std::int64_t bytes);
 
   std::unique_ptr<std::byte, Free> copy_;
-  std::size_t capacity_ = 0;
+  std::int64_t capacity_ = 0;
   std::optional<checkpoint::Writer> writer_;
   std::vector<checkpoint::Slice> slices_;
   std::future<void> done_;  // last, as its destructor waits for the thread

@@ -23,6 +23,12 @@ class Damaged : public Error {
   using Error::Error;
 };
 
+/// The machine is at fault, so the file may well be whole.
+class SystemFault : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The numbers are part of the format: they enter the catalog's checksum.
 enum class Element : std::uint8_t {
   float32 = 0,

@@ -47,14 +47,25 @@ herr_t refuse_link(const char* /*parent_file*/, const char* /*parent_group*/, co
 }  // namespace
 
 void fail(std::string_view action) {
-  std::string cause;
-  const auto innermost = [](unsigned /*depth*/, const H5E_error2_t* error, void* text) -> herr_t {
-    if (error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
+  struct Cause {
+    std::string text;
+    bool is_systems = false;
+  } cause;
+  const auto innermost = [](unsigned /*depth*/, const H5E_error2_t* error, void* data) -> herr_t {
+    Cause& found = *static_cast<Cause*>(data);
+    if (error->desc != nullptr) found.text = error->desc;
+    // HDF5 has no class of errors for failed system calls, but always quotes their errno.
+    found.is_systems = error->maj_num == H5E_RESOURCE || error->min_num == H5E_MPI ||
+                       error->min_num == H5E_MPIERRSTR ||
+                       found.text.find("errno = ") != std::string::npos;
     return 1;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, innermost, &cause);
   H5Eclear2(H5E_DEFAULT);
-  throw Error("cannot " + std::string(action) + (cause.empty() ? "" : " (HDF5: " + cause + ")"));
+  const std::string text =
+      "cannot " + std::string(action) + (cause.text.empty() ? "" : " (HDF5: " + cause.text + ")");
+  if (cause.is_systems) throw SystemFault(text);
+  throw Error(text);
 }
 
 Silence::Silence()

@@ -18,7 +18,8 @@ namespace fusestep::detail::checkpoint {
 
 inline constexpr std::string_view set_up = "set up HDF5";
 
-/// Throws "cannot <action>", with the innermost cause on HDF5's error stack.
+/// Throws "cannot <action>", with the innermost cause on HDF5's error stack: as a SystemFault if it
+/// is one.
 [[noreturn]] void fail(std::string_view action);
 
 template <class Status>

@@ -18,15 +18,17 @@ namespace {
 /// Gives a plainer cause than HDF5 would, and keeps it from blocking on a pipe.
 void require_readable(const std::string& path) {
   if (access(path.c_str(), R_OK) < 0) {
-    throw Damaged("cannot read it: " + std::generic_category().message(errno));
+    throw SystemFault("cannot read it: " + std::generic_category().message(errno));
   }
   if (!std::filesystem::is_regular_file(path)) throw Damaged("it is not a regular file");
 }
 
-/// Runs `work`, and takes any failure for the file's fault.
+/// Runs `work`, and takes any failure but the machine's for the file's fault.
 template <class Work>
 auto blaming_file(const std::string& place, const Work& work) try {
   return work();
+} catch (const SystemFault&) {
+  throw;
 } catch (const Error& error) {
   throw Damaged(place + (place.empty() ? "" : ": ") + error.what());
 }
@@ -45,10 +47,10 @@ Reader::Reader(const Ranks& ranks, const std::string& path)
   // ranks hangs the others.
   const std::string catalog = ranks.from_root([&] {
     require_readable(path);
-    const std::int64_t version =
+    version_ =
         blaming_file("", [&] { return read_version(file.emplace(path, H5F_ACC_RDONLY, Ranks())); });
-    if (version > format_version) {
-      throw Error("its format has version " + std::to_string(version) +
+    if (version_ > format_version) {
+      throw Error("its format has version " + std::to_string(version_) +
                   ", newer than this FuseStep's, which is " + std::to_string(format_version));
     }
     Survey found = blaming_file("", [&] { return survey(*file); });

@@ -12,8 +12,8 @@
 
 namespace fusestep::detail::checkpoint {
 
-/// An open checkpoint. All but the getter is collective, the destructor too, and raises the same
-/// error on every rank: Damaged, unless the file is of a newer format.
+/// An open checkpoint. All but the getters is collective, the destructor too, and raises the same
+/// error on every rank: Damaged, unless the file is of a newer format or the machine failed.
 class Reader {
  public:
   /// Verifies the catalog.
@@ -23,6 +23,9 @@ class Reader {
   ~Reader();
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+
+  /// Of the file's format. Only rank 0 has it.
+  [[nodiscard]] std::int64_t version() const { return version_; }
 
   /// Checks every array against its checksum, each rank taking an equal share of the bytes.
   void verify() const;
@@ -38,6 +41,7 @@ class Reader {
 
   const Ranks& ranks_;
   std::unique_ptr<Open> open_;
+  std::int64_t version_ = 0;
   Catalog catalog_;
   ArrayList arrays_;
   std::vector<std::uint64_t> checksums_;

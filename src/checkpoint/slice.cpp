@@ -3,9 +3,9 @@
 
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/tuning.hpp"
+#include "storage/strided.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 namespace fusestep::detail::checkpoint {
@@ -139,56 +139,6 @@ class Cutter {
   bool direct_;
   std::vector<Box> tiles_;
 };
-
-struct Strided {
-  std::byte* data;
-  Extents strides;
-};
-
-/// Halves the longest axis until both sides fit in cache, or only two axes are left to loop over.
-template <std::int64_t Size>
-void copy_strided(Strided to, Strided from, Extents count) {
-  constexpr std::int64_t edge = 32;
-  std::array<std::size_t, max_axes> long_axes{};
-  std::size_t axes = 0;
-  for (std::size_t axis = 0; axis < max_axes; ++axis) {
-    count[axis] = std::max<std::int64_t>(count[axis], 1);
-    if (count[axis] > 1) long_axes[axes++] = axis;
-  }
-  const std::size_t longest = std::ranges::max_element(count) - count.begin();
-  if (axes > 2 || (axes == 2 && count[longest] > edge)) {
-    const std::int64_t total = count[longest];
-    count[longest] = total / 2;
-    copy_strided<Size>(to, from, count);
-    to.data += count[longest] * to.strides[longest] * Size;
-    from.data += count[longest] * from.strides[longest] * Size;
-    count[longest] = total - count[longest];
-    copy_strided<Size>(to, from, count);
-    return;
-  }
-  const std::size_t outer = long_axes[0];
-  const std::size_t inner = axes == 2 ? long_axes[1] : outer;
-  const std::int64_t rows = axes == 2 ? count[outer] : 1;
-  const std::int64_t columns = count[inner];
-  const std::int64_t to_step = to.strides[inner] * Size;
-  const std::int64_t from_step = from.strides[inner] * Size;
-  for (std::int64_t i = 0; i < rows; ++i) {
-    std::byte* const to_row = to.data + i * to.strides[outer] * Size;
-    const std::byte* const from_row = from.data + i * from.strides[outer] * Size;
-    for (std::int64_t j = 0; j < columns; ++j) {
-      std::memcpy(to_row + j * to_step, from_row + j * from_step, Size);
-    }
-  }
-}
-
-void copy_strided(std::int64_t size, const Strided& to, const Strided& from, const Extents& count) {
-  switch (size) {
-    case 1: return copy_strided<1>(to, from, count);
-    case 2: return copy_strided<2>(to, from, count);
-    case 4: return copy_strided<4>(to, from, count);
-    default: return copy_strided<8>(to, from, count);
-  }
-}
 
 bool is_row_major(const Slice& slice) {
   std::vector<int> order = slice.order;

@@ -158,6 +158,8 @@ class Walker {
   Catalog walk() try {
     add_group(file_.id(), "", 0);
     return std::move(catalog_);
+  } catch (const SystemFault&) {
+    throw;
   } catch (const Error& error) {
     throw Error((place_.empty() ? "the root group" : place_) + ": " + error.what());
   }
@@ -218,6 +220,8 @@ std::int64_t read_version(const SharedFile& file) {
         return *number;
       }
     }
+  } catch (const SystemFault&) {
+    throw;
   } catch (const Error& error) {
     throw Error(std::string("it is damaged or not a FuseStep checkpoint: ") + error.what());
   }

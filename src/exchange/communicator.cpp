@@ -31,6 +31,10 @@ std::string line_at(const std::string& text, std::size_t at) {
 
 }  // namespace
 
+void check_mpi_is_running() {
+  if (!mpi_is_running()) throw Error("sharding: MPI is not running, expected MPI_Init first");
+}
+
 void check_mpi(int status, const char* function) {
   if (status == MPI_SUCCESS) return;
   std::array<char, MPI_MAX_ERROR_STRING> text{};
@@ -46,7 +50,7 @@ Communicator::Communicator(MPI_Comm owned) : comm_(owned) {
 }
 
 Communicator Communicator::duplicate(MPI_Comm comm) {
-  if (!mpi_is_running()) throw Error("sharding: MPI is not running, expected MPI_Init first");
+  check_mpi_is_running();
   if (comm == MPI_COMM_NULL)
     throw Error("sharding: comm is MPI_COMM_NULL, expected a communicator");
   int is_inter = 0;

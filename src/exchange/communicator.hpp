@@ -9,6 +9,9 @@
 
 namespace fusestep::detail {
 
+/// Throws unless it is. Most of MPI's functions would abort the process instead.
+void check_mpi_is_running();
+
 /// Throws an Error with MPI's text unless `status` is MPI_SUCCESS.
 void check_mpi(int status, const char* function);
 

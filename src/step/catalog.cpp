@@ -10,11 +10,8 @@ namespace fusestep::detail {
 namespace {
 
 void check_name(const std::string& kind, const std::string& name) {
-  if (name.empty() || name.size() > max_name_bytes) {
-    throw Error(kind + " " + quote(name.substr(0, 40)) + ": the name has " +
-                std::to_string(name.size()) + " bytes, expected 1 to " +
-                std::to_string(max_name_bytes));
-  }
+  if (name.empty()) throw Error(kind + " \"\": the name has 0 bytes, expected at least 1");
+  check_name_length(kind, name);
 }
 
 void check_count(const std::string& kind, std::size_t count, std::size_t most) {
@@ -111,6 +108,14 @@ void check_binding(const Device& device, const TensorEntry& tensor, const Bindin
 
 }  // namespace
 
+void check_name_length(const std::string& kind, const std::string& name) {
+  if (name.size() > max_name_bytes) {
+    throw Error(kind + " " + quote(name.substr(0, 40)) + ": the name has " +
+                std::to_string(name.size()) + " bytes, expected at most " +
+                std::to_string(max_name_bytes));
+  }
+}
+
 MatrixShape TensorEntry::matrix_shape() const {
   const std::int64_t rows = shape.extents[0];
   const std::int64_t columns = rows == 0 ? 0 : shape.size() / rows;
@@ -165,8 +170,8 @@ void Catalog::add_tensor(const Device& device, const GroupDescription::Tensor& g
                      .gradient_type = gradient.given ? gradient.type : weight.type,
                      .gradient_is_bound = gradient.given,
                      .gradient_is_writable = gradient.writable,
-                     .decays = given.options.weight_decay,
-                     .uses_trust_ratio = given.options.trust_ratio};
+                     .decays = given.options.use_weight_decay,
+                     .uses_trust_ratio = given.options.use_trust_ratio};
   tensor.shape = check_weight(device, weight, tensor.context() + "the weight");
   if (gradient.given) {
     const std::string what = tensor.context() + "the gradient";

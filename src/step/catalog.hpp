@@ -24,6 +24,8 @@ inline constexpr std::size_t max_tensors = 10'000'000;
 inline constexpr std::size_t max_groups = 100'000;
 inline constexpr std::size_t max_name_bytes = 4096;
 
+void check_name_length(const std::string& kind, const std::string& name);
+
 struct TensorEntry {
   std::string name;
   Shape shape;  ///< of this rank's View

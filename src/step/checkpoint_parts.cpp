@@ -46,8 +46,9 @@ auto ranks_of(const Engine& /*engine*/) { return std::make_shared<checkpoint::Ra
 #endif
 
 std::string describe_location(const Location& location) {
-  const auto* folder = std::get_if<Folder>(&location);
-  const std::string& path = folder != nullptr ? folder->path : std::get<std::string>(location);
+  const auto* folder = std::get_if<Folder>(&location.impl_place());
+  const std::string& path =
+      folder != nullptr ? folder->path : std::get<std::string>(location.impl_place());
   if (path.empty()) throw Error("the checkpoint's path is empty");
   if (path.find('\0') != std::string::npos) throw Error("the checkpoint's path holds a zero byte");
   if (folder == nullptr) return "the file is " + path + '\n';
@@ -86,14 +87,6 @@ std::string code_order_of(const TensorEntry& tensor) {
     text.append(" ").append(std::to_string(tensor.shape.extents[axis] == 1 ? 0 : strides[axis]));
   }
   return text;
-}
-
-void check_name_length(const std::string& kind, const std::string& name) {
-  if (name.size() > max_name_bytes) {
-    throw Error(kind + " " + quote(name.substr(0, 40)) + ": the name has " +
-                std::to_string(name.size()) + " bytes, expected at most " +
-                std::to_string(max_name_bytes));
-  }
 }
 
 checkpoint::Attributes membership_of(const Engine& engine, const TensorEntry& tensor) {
@@ -164,9 +157,7 @@ EntryView::EntryView(const std::string& name, const AnyView& view, bool is_loade
     : context_("entry " + quote(name) + ": ") {
   const ViewRecord& record = view.impl_record();
   const Shape shape = shape_of(record, context_ + "the View");
-  const Device device(record.host_reaches ? Execution(Kokkos::DefaultHostExecutionSpace())
-                                          : Execution(Kokkos::DefaultExecutionSpace()),
-                      Tuning{});
+  const Device device = device_for(record);
   check_reachable(device, record, context_ + "the View");
   if (is_loaded) check_writable(record, context_ + "the View");
   array_ = {.element = element_of(record.type), .shape = shape.extents};

@@ -34,8 +34,6 @@ std::string code_order_of(const TensorEntry& tensor);
 /// The tensor's place in the program, which a load cannot change.
 checkpoint::Attributes membership_of(const Engine& engine, const TensorEntry& tensor);
 
-void check_name_length(const std::string& kind, const std::string& name);
-
 /// Checks the optimizers, and that all ranks make this call with the same `location` and the same
 /// lines from `describe`, which may throw. Then waits for the optimizers' work. Collective.
 std::shared_ptr<const checkpoint::Ranks> start_checkpoint(

@@ -36,6 +36,7 @@ class Engine {
   [[nodiscard]] const StepSettings& settings() const { return settings_; }
   [[nodiscard]] const Role& role() const { return role_; }
   [[nodiscard]] const Exchange* exchange() const { return exchange_.get(); }
+  [[nodiscard]] bool has_windows() const { return has_windows_; }
   /// Waits.
   [[nodiscard]] Control read_control() const { return tables_.control.read(device_, 0); }
 
@@ -125,7 +126,8 @@ class Engine {
 
   /// Checks the options, and moves to their execution space instance.
   void accept_step(const StepOptions& options);
-  void start_call(const StepOptions& options, bool takes_gradients, bool measures);
+  void start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
+                  bool measures);
   void finish_call(const ApplyOptions& options);
   void update();
 

@@ -96,10 +96,11 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
                 const LoadOptions& options) {
   const auto ranks = detail::start_checkpoint("load", optimizers, location,
                                               [&] { return detail::describe(options); });
-  const auto* folder = std::get_if<Folder>(&location);
+  const auto* folder = std::get_if<Folder>(&location.impl_place());
   std::vector<LoadResult::PassedOver> damaged;
-  for (const std::string& path : folder != nullptr ? detail::newest_first(*ranks, *folder)
-                                                   : std::vector{std::get<std::string>(location)}) {
+  for (const std::string& path : folder != nullptr
+                                     ? detail::newest_first(*ranks, *folder)
+                                     : std::vector{std::get<std::string>(location.impl_place())}) {
     try {
       LoadResult result = detail::load_file(*ranks, optimizers, path, options);
       result.passed_over = std::move(damaged);

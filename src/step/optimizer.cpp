@@ -87,7 +87,7 @@ void Optimizer::set_group_options(std::string_view group, const GroupOptions& op
                              [&](GroupEntry& entry) { entry.options = options; });
 }
 
-double Optimizer::learning_rate(std::string_view group) const {
+double Optimizer::scheduled_learning_rate(std::string_view group) const {
   const GroupEntry& entry = group_named(impl_engine(), group);
   double lr = 0;
   std::memcpy(&lr, &entry.rule.impl_settings().bytes[entry.kind().lr_offset], sizeof(lr));
@@ -110,6 +110,11 @@ void Optimizer::set_loss_scale(double scale) {
     detail::check_number("", "loss_scale", scale, detail::limits::scale);
     if (!engine.settings().scales_loss) {
       throw Error("set_loss_scale: this optimizer has no scale, expected one with loss_scaling");
+    }
+    if (engine.has_windows() && engine.read_control().counters.window_calls > 0) {
+      throw Error(
+          "set_loss_scale: an accumulation window is open, expected none: its sums hold the "
+          "present scale");
     }
   };
   engine.agree("set_loss_scale", check, [&] { return "loss_scale is " + detail::to_text(scale); });

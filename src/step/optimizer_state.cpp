@@ -3,11 +3,12 @@
 
 #include "step/engine.hpp"
 #include "step/state_access.hpp"
+#include "storage/strided.hpp"
 
 #include <fusestep/optimizer.hpp>
 
+#include <algorithm>
 #include <array>
-#include <cstring>
 #include <vector>
 
 namespace fusestep {
@@ -22,12 +23,6 @@ std::string name_of(State state) {
   constexpr std::array names{"first_moment", "second_moment", "max_second_moment", "master"};
   const auto index = static_cast<std::size_t>(state);
   return index < names.size() ? names[index] : "state " + std::to_string(index);
-}
-
-/// What can copy a View that the host may not reach.
-Device device_for(const ViewRecord& view) {
-  if (view.host_reaches) return Device(Kokkos::DefaultHostExecutionSpace{}, Tuning{});
-  return Device(Kokkos::DefaultExecutionSpace{}, Tuning{});
 }
 
 /// A checked request to copy one of a tensor's arrays to or from a View.
@@ -64,7 +59,10 @@ struct StateCopy {
 HostBytes reordered(HostBytes values, const Shape& from, const Shape& to, DataType type) {
   if (to.is_ordered_as(from.strides())) return values;
   HostBytes result(values.size());
-  copy_reordered(result.data(), to, values.data(), from, size_of(type));
+  PerAxis count{};
+  std::ranges::copy(to.extents, count.begin());
+  copy_strided(size_of(type), {reinterpret_cast<std::byte*>(result.data()), to.strides()},
+               {reinterpret_cast<std::byte*>(values.data()), from.strides()}, count);
   return result;
 }
 

@@ -35,6 +35,11 @@ Engine::Restoration Engine::prepare_restoration(const Scalars& scalars) const {
   Counters& counters = restoration.control.counters;
   import_fields("option ", step_settings_fields(), scalars.settings, &settings);
   check_step_settings(settings);
+  // The program multiplies its loss by the scale or it does not, and no file can change that.
+  if (settings.scales_loss != settings_.scales_loss) {
+    throw Error(std::string("only the ") + (settings.scales_loss ? "file" : "program") +
+                " has loss_scaling (keep_settings accepts that)");
+  }
   import_fields("counter ", counters_fields(), scalars.counters, &counters);
   // A fixed scale is a setting: the program may multiply its loss by a constant of its own.
   const bool keeps_fixed_scale = scalars.settings.empty() && !settings.loss_scaling.dynamic;

@@ -111,8 +111,9 @@ class Contents {
 };
 
 checkpoint::Destination destination_of(const Location& location) {
-  if (const auto* folder = std::get_if<Folder>(&location)) return {folder->path, folder->keep};
-  return {.path = std::get<std::string>(location)};
+  if (const auto* folder = std::get_if<Folder>(&location.impl_place()))
+    return {folder->path, folder->keep};
+  return {.path = std::get<std::string>(location.impl_place())};
 }
 
 void check_entries(const SaveOptions& options) {

@@ -4,7 +4,6 @@
 #include <fusestep/error.hpp>
 
 #include <algorithm>
-#include <cstring>
 #include <functional>
 #include <numeric>
 #include <tuple>
@@ -64,25 +63,6 @@ bool has_shape(const ViewRecord& view, const Shape& shape) {
   return std::equal(shape.extents.begin(), shape.extents.end(), view.extents.begin(),
                     view.extents.begin() + view.rank) &&
          shape.is_ordered_as(view.strides) && (view.data != nullptr || shape.size() == 0);
-}
-
-void copy_reordered(void* target, const Shape& target_shape, const void* source,
-                    const Shape& source_shape, std::int64_t element_bytes) {
-  const auto from_strides = source_shape.strides();
-  std::array<std::int64_t, max_rank> index{};
-  std::int64_t from = 0;
-  for (std::int64_t to = 0, size = target_shape.size(); to < size; ++to) {
-    std::memcpy(static_cast<std::byte*>(target) + to * element_bytes,
-                static_cast<const std::byte*>(source) + from * element_bytes,
-                static_cast<std::size_t>(element_bytes));
-    for (std::size_t place = target_shape.extents.size(); place-- > 0;) {
-      const std::size_t axis = target_shape.order[place];
-      from += from_strides[axis];
-      if (++index[axis] < target_shape.extents[axis]) break;
-      from -= from_strides[axis] * index[axis];
-      index[axis] = 0;
-    }
-  }
 }
 
 std::string to_text(const std::vector<std::int64_t>& extents) {

@@ -28,10 +28,6 @@ Shape shape_of(const ViewRecord& view, std::string_view what);
 /// Whether the View has this shape and element order.
 bool has_shape(const ViewRecord& view, const Shape& shape);
 
-/// Copies element (i, j) to (i, j) between host arrays of equal extents.
-void copy_reordered(void* target, const Shape& target_shape, const void* source,
-                    const Shape& source_shape, std::int64_t element_bytes);
-
 /// "(3, 4)"
 std::string to_text(const std::vector<std::int64_t>& extents);
 /// "strides (4, 1)"

@@ -39,11 +39,12 @@ void Engine::accept_step(const StepOptions& options) {
   device_.use(options.execution ? *options.execution : home_);
 }
 
-void Engine::start_call(const StepOptions& options, bool takes_gradients, bool measures) {
+void Engine::start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
+                        bool measures) {
   const bool collective = exchange_ && is_collective_call(options, takes_gradients);
   const auto check = [&] { accept_step(options); };
   if (collective) {
-    agree("step", check, [&] {
+    agree(call, check, [&] {
       return describe_step(options, takes_gradients) + (measures ? "it measures\n" : "");
     });
   } else {
@@ -86,7 +87,7 @@ void Engine::update() {
 void Engine::step(const StepOptions& options, bool takes_gradients) {
   const bool measures = settings_.measures || options.loss_scale.impl_record().given;
   if (measures || has_windows_ || exchange_) {
-    start_call(options, takes_gradients, measures);
+    start_call("step", options, takes_gradients, measures);
     finish_call({});
   } else {
     accept_step(options);
@@ -96,7 +97,7 @@ void Engine::step(const StepOptions& options, bool takes_gradients) {
 }
 
 void Engine::measure(const StepOptions& options) {
-  start_call(options, true, true);
+  start_call("measure", options, true, true);
   awaits_apply_ = true;
 }
 

@@ -85,6 +85,11 @@ void check_scalar(const Device& device, const ViewRecord& view, bool may_be_inte
   check_reachable(device, view, what);
 }
 
+Device device_for(const ViewRecord& view) {
+  if (view.host_reaches) return Device(Kokkos::DefaultHostExecutionSpace{}, Tuning{});
+  return Device(Kokkos::DefaultExecutionSpace{}, Tuning{});
+}
+
 std::optional<std::int32_t> AddressMap::overlap(const void* data, std::int64_t bytes) const {
   if (bytes == 0) return std::nullopt;
   const auto after = spans_.lower_bound(address_of(data) + static_cast<std::uintptr_t>(bytes));

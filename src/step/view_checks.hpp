@@ -32,6 +32,9 @@ void check_companion_type(const ViewRecord& view, DataType weight_type, std::str
 void check_scalar(const Device& device, const ViewRecord& view, bool may_be_integer,
                   std::string_view what);
 
+/// What can copy a View that the host may not reach.
+Device device_for(const ViewRecord& view);
+
 /// Which memory the arrays that are written take up, so that no two share any.
 class AddressMap {
  public:

@@ -89,7 +89,7 @@ static void test_clipping_scaling_and_accumulation(void) {
   fusestep_options options = fusestep_default_options();
   options.clip_norm = 1;
   options.loss_scaling = true;
-  options.scale_initial = 4;
+  options.loss_scaling_initial = 4;
   options.accumulation_calls = 2;
   fusestep_optimizer* optimizer = create(&adam, &options);
   fusestep_report report = fusestep_default_report();
@@ -104,6 +104,8 @@ static void test_clipping_scaling_and_accumulation(void) {
   const fusestep_array moment = row(m);
   OK(fusestep_read_state(optimizer, "w", FUSESTEP_STATE_FIRST_MOMENT, &moment));
   NEAR(m[0], 0.06);
+
+  REFUSED(fusestep_set_clip_norm(optimizer, 0), "clip_norm is 0");
 
   dw[0] = INFINITY;
   fusestep_step_options last = fusestep_default_step_options();
@@ -127,6 +129,9 @@ static void test_changes_between_steps(void) {
   OK(fusestep_rebind(optimizer, "w", NULL, &gradient));
   OK(fusestep_step(optimizer, NULL));
   EXPECT(w[0] == 1.25F && w[1] == 0.75F);
+  OK(fusestep_set_has_gradient(optimizer, "w", false));
+  OK(fusestep_step(optimizer, NULL));
+  EXPECT(w[0] == 1.25F);
   OK(fusestep_zero_grad(optimizer));
   EXPECT(other[0] == 0 && dw[0] == 3);
   fusestep_destroy(optimizer);
@@ -193,6 +198,11 @@ static void test_checkpoints(void) {
   fusestep_load_result result = fusestep_default_load_result();
   OK(fusestep_load(optimizer, path, NULL, &result));
   EXPECT(result.loaded && result.encoded_again == 0 && epoch == 7 && w[0] == 1);
+  fusestep_checkpoint_options weights = fusestep_default_checkpoint_options();
+  weights.restore = FUSESTEP_RESTORE_WEIGHTS;
+  epoch = 0;
+  OK(fusestep_load(optimizer, path, &weights, NULL));
+  EXPECT(epoch == 0);
   EXPECT(remove(path) == 0);
   REFUSED(fusestep_load(optimizer, path, NULL, NULL), path);
 #else

@@ -128,6 +128,26 @@ TEST_CASE_METHOD(Saved, "a folder keeps the last K, and resumes from the newest 
   CHECK(refused([&] { load(target.optimizer, folder); }, {paths[2], paths[3], paths[4]}));
 }
 
+TEST_CASE_METHOD(Saved, "a read that fails raises, and is no reason to resume from an older file") {
+  const Folder folder{scratch / "folder"};
+  save(source.optimizer, folder);
+  const std::string newest = save(source.optimizer, folder).path;
+  int reads = 0;
+  int failing = -1;
+  const Faults faults({.on_read = [&] { return reads++ == failing ? EIO : 0; }});
+  CHECK(load(target.optimizer, fs::path(newest)).loaded);
+  const int total = reads;
+  REQUIRE(total > 10);
+  for (failing = 0; failing < total; ++failing) {
+    CAPTURE(failing);
+    reads = 0;
+    std::string loaded = newest;  // HDF5 does without some reads, or repeats them
+    const std::string error = error_of([&] { loaded = load(target.optimizer, folder).path; });
+    CHECK(loaded == newest);
+    if (!error.empty()) CHECK(mentions(error, {newest, "Input/output error"}));
+  }
+}
+
 TEST_CASE_METHOD(Saved,
                  "training goes on during a background save, which holds the earlier state") {
   const TunedFiles tuned({.direct = GENERATE(true, false)});

@@ -34,6 +34,7 @@ Faults::~Faults() { active = nullptr; }
 int faulty_flock(int descriptor, int operation) __asm__("flock");
 int faulty_fcntl(int descriptor, int command, ...) __asm__("fcntl");
 int faulty_fsync(int descriptor) __asm__("fsync");
+ssize_t faulty_pread(int descriptor, void* data, size_t size, off_t offset) __asm__("pread");
 
 int faulty_flock(int descriptor, int operation) {
   if (has_no_locks()) return fail_with(ENOLCK);
@@ -55,6 +56,14 @@ int faulty_fsync(int descriptor) {
     if (const int error = kinds->on_sync(descriptor); error != 0) return fail_with(error);
   }
   return static_cast<int>(syscall(SYS_fsync, descriptor));
+}
+
+ssize_t faulty_pread(int descriptor, void* data, size_t size, off_t offset) {
+  const Faults::Kinds* kinds = active;
+  if (kinds != nullptr && kinds->on_read) {
+    if (const int error = kinds->on_read(); error != 0) return fail_with(error);
+  }
+  return syscall(SYS_pread64, descriptor, data, size, offset);
 }
 
 }  // namespace fusestep::test

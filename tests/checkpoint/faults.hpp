@@ -12,6 +12,8 @@ class Faults {
     bool no_locks = false;
     /// Runs before each fsync, and returns the error number to fail with, or 0.
     std::function<int(int descriptor)> on_sync{};
+    /// The same for pread.
+    std::function<int()> on_read{};
   };
 
   explicit Faults(Kinds kinds);

@@ -156,7 +156,7 @@ TEST_CASE("every setting of every rule in a file of version 1 takes effect for g
   Problem problem{{}, busy_options()};
   problem.options.accumulation = {.calls = 2, .mean = true, .in_gradient_type = true};
   problem.options.loss_scaling = LossScaling{4, true, 3, 0.25, 2, 2, 3.5};
-  Problem plain{{}, {.accumulation = {.in_gradient_type = true}}};
+  Problem plain{{}, {.loss_scaling = LossScaling{}, .accumulation = {.in_gradient_type = true}}};
   for (const auto& [rule, default_rule] : saved_and_plain) {
     const bool is_coded = rule.name() == Lion::rule_name;
     GroupSpec group = random_matrices(random, std::string(rule.name()), rule, all_precisions()[6],
@@ -346,7 +346,7 @@ TEST_CASE("fusestep-inspect prints, verifies and sets its exit status") {
   CHECK(mentions(text.output, {"steps=41", "lr=0.125", "|weight|", "bfloat16 [2]", " 5 ", " 13 "}));
   const Run json = inspect("--json");
   CHECK(json.status == 0);
-  CHECK(mentions(json.output, {R"("steps": 41)", R"("a\"b": {)", R"("norm": 13)",
+  CHECK(mentions(json.output, {R"("version": 1)", R"("steps": 41)", R"("a\"b": {)", R"("norm": 13)",
                                R"("upper_bound": "inf")", R"("note": "é\u000a\ufffd")"}));
   CHECK(inspect("--verify").status == 0);
   CHECK(inspect("--wrong").status == 2);
@@ -357,6 +357,11 @@ TEST_CASE("fusestep-inspect prints, verifies and sets its exit status") {
   const Run verdict = inspect("--verify --json");
   CHECK(verdict.status == 1);
   CHECK(mentions(verdict.output, {R"("valid": false)", "checksum"}));
+
+  set_attribute(*own(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)), "/", "version", 2);
+  const Run newer = inspect("--verify --json");
+  CHECK(newer.status == 3);
+  CHECK(mentions(newer.output, {R"("valid": null)", "newer"}));
 }
 
 }  // namespace fusestep::test

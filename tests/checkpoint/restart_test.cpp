@@ -221,10 +221,16 @@ TEST_CASE_METHOD(Saved, "kept settings keep a fixed loss scale, and refuse sums 
     CHECK(refused([&] { load(rig->optimizer, path, {.keep_settings = true}); },
                   {"window", "loss scale 8"}));
   }
+  CHECK(refused([&] { source.optimizer.set_loss_scale(2); }, {"window is open"}));
   source.optimizer.close_window();
   save(source.optimizer, path);
   load(fixed.optimizer, path, {.keep_settings = true});
   CHECK(fixed.optimizer.report().loss_scale == 32);
+
+  CHECK(refused([&] { load(unscaled.optimizer, path); }, {"only the file has loss_scaling"}));
+  load(unscaled.optimizer, path, {.keep_settings = true});
+  save(unscaled.optimizer, path);
+  CHECK(refused([&] { load(fixed.optimizer, path); }, {"only the program has loss_scaling"}));
 }
 
 TEST_CASE_METHOD(Saved, "entries past the limits are refused, and those at the limits load") {
@@ -282,7 +288,7 @@ TEST_CASE_METHOD(Saved, "a mismatch is named and changes nothing") {
   check([](Problem& p) { p.groups[0].rule = Adam{.amsgrad = true}; },
         {"adam.0", "max_second_moment"});
   check([](Problem& p) { p.groups[2].name = "other"; }, {"lion.0", "other", "keep_settings"});
-  check([](Problem& p) { p.groups[2].tensors[0].options.weight_decay = false; },
+  check([](Problem& p) { p.groups[2].tensors[0].options.use_weight_decay = false; },
         {"lion.0", "weight_decay"});
   CHECK(refused([&] { load({{"critic", target.optimizer}}, path); }, {"critic", "optimizer"}));
 }

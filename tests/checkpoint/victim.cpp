@@ -6,15 +6,15 @@
 
 #include <unistd.h>
 
-#include <cstdio>
 #include <filesystem>
 #include <string>
 
 namespace {
 
-void say(const std::string& line) {
-  std::puts(line.c_str());
-  std::fflush(stdout);
+/// In one write, as the ranks share a pipe.
+void say(std::string line) {
+  line += '\n';
+  if (write(STDOUT_FILENO, line.data(), line.size()) < 0) _exit(1);
 }
 
 [[noreturn]] void step_and_save(const std::string& path, bool in_background) {
@@ -47,6 +47,7 @@ extern "C" int __lsan_is_turned_off() { return 1; }  // NOLINT: LeakSanitizer's 
 
 int main(int argc, char** argv) try {
   if (argc != 4) return 2;
+  alarm(60);  // in case nobody kills it
 #if FUSESTEP_HAS_MPI
   if (const std::string threads = argv[3]; threads != "none") {
     int granted = 0;

@@ -47,7 +47,7 @@ TEST_CASE("Ranks that disagree raise one error, naming the rank and the differen
   CHECK(refuses_to_build(ON_LAST_RANK((tensors[1].shape = {2, 3})), {"second"}));
   CHECK(refuses_to_build(ON_LAST_RANK(tensors[1].type = Type::fp16), {"second"}));
   CHECK(refuses_to_build(ON_LAST_RANK(tensors[1].fp32_gradient = true), {"second"}));
-  CHECK(refuses_to_build(ON_LAST_RANK(tensors[1].options.weight_decay = false), {"second"}));
+  CHECK(refuses_to_build(ON_LAST_RANK(tensors[1].options.use_weight_decay = false), {"second"}));
   CHECK(refuses_to_build(ON_LAST_RANK(problem.groups.clear()), {}));
   CHECK(refuses_to_build(ON_LAST_RANK(problem.groups[0].rule = Lion{}), {"layers"}));
   CHECK(refuses_to_build(ON_LAST_RANK(problem.groups[0].rule = Adam{.lr = 0.1 + 1e-15}), {"lr"}));
@@ -126,6 +126,7 @@ TEST_CASE("A bad or differing call on one rank raises one error on all, and chan
   CHECK(
       refuses([&] { o.add_group(Group("new", Lion{}).add("third", state.view(), {})); }, "third"));
   CHECK(refuses([&] { last ? o.set_clip_norm(1) : o.step(); }, "clip_norm"));
+  CHECK(refuses([&] { last ? o.measure() : o.step(); }, "measure"));
   CHECK(same_bits(rig.snapshot_with_report(), before));
 
   o.measure();

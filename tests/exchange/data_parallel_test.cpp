@@ -328,13 +328,13 @@ TEST_CASE("A sharded optimizer is managed as an unsharded one is", "[exchange]")
     options.accumulation.calls = calls;
     Problem problem = every_precision(random, {19}, options);
     Rig rig = build(problem);
+    rig.optimizer.set_loss_scale(2);
     rig.step(random_gradients(random, problem));
 
     problem.groups.push_back(random_group(random, "late", Lamb{}, all_precisions()[2], {100, 3}));
     rig.optimizer.add_group(rig.add(problem.groups.back()));
     rig.optimizer.set_learning_rate("late", 0.25);
     rig.optimizer.set_clip_norm(2);
-    rig.optimizer.set_loss_scale(2);
     rig.step(random_gradients(random, problem));
     rig.step(random_gradients(random, problem));
 

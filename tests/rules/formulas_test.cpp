@@ -88,7 +88,7 @@ TEST_CASE("LAMB's ratio is per tensor, is reported, and can be left out", "[rule
              Lamb{.lr = 0.1},
              {{"a", {3, 4}},
               {"b", {1}},
-              {.name = "plain", .weights = {3, 4}, .options = {.trust_ratio = false}}}}}});
+              {.name = "plain", .weights = {3, 4}, .options = {.use_trust_ratio = false}}}}}});
   rig.step({{"other", {1}}, {"a", {1, 1}}, {"b", {1}}, {"plain", {1, 1}}});
   CHECK(near(rig.weights("a"), {2.646447, 3.646447}));
   CHECK(near(rig.weights("b"), {0.9}));
@@ -128,7 +128,7 @@ TEST_CASE("Schedules give the rates worked out by hand", "[rules]") {
   double weight = 0;
   for (const double factor : factors) {
     rig.step({{"w", {infinity}}});  // only applied steps count
-    CHECK(near({rig.optimizer.learning_rate("group")}, {2 * factor}));
+    CHECK(near({rig.optimizer.scheduled_learning_rate("group")}, {2 * factor}));
     rig.step({{"w", {1}}});
     weight -= 2 * factor;
     CHECK(near(rig.weights("w"), {weight}));

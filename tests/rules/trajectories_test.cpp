@@ -62,7 +62,7 @@ void retrace(const Case& each, Type type, const Check& check) {
   Problem problem = one_group(
       each.rule,
       {{"a", lines.at("start.a"), type, false, {}, 0, {3, 2}},
-       {"b", lines.at("start.b"), type, false, {.weight_decay = each.decay_b}, 0, {2, 4}}});
+       {"b", lines.at("start.b"), type, false, {.use_weight_decay = each.decay_b}, 0, {2, 4}}});
   problem.groups[0].options.schedule = each.schedule;
   Twin twin(problem);
   for (int step = 0; step < 6; ++step) {

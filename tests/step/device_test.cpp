@@ -64,7 +64,9 @@ void change_things(Rig& rig, const Problem& problem, int call) {
   if (call == 3) rig.optimizer.set_steps(1);
   if (call == 5) rig.optimizer.set_step_count(group.tensors[0].name, 100);
   if (problem.options.clip_norm) rig.optimizer.set_clip_norm(random.uniform(0.5, 2));
-  if (problem.options.loss_scaling && call == 7) rig.optimizer.set_loss_scale(3);
+  if (problem.options.loss_scaling && call == 7) {  // the call before closed a window
+    rig.optimizer.set_loss_scale(3);
+  }
   if (call % 5 == 1) {
     rig.optimizer.set_next_step({.gradient_multiplier = 0.25, .last_in_window = true});
   }

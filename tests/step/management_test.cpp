@@ -135,7 +135,7 @@ TEST_CASE("Settings can change between steps", "[step]") {
   twin.reference.group("lion").options = options;
   twin.reference.group("lion").rule =
       Lion{.lr = 0.5, .beta1 = 0.5, .beta2 = 0.6, .weight_decay = 0.1};
-  CHECK(twin.optimizer.learning_rate("lion") == 0.25);
+  CHECK(twin.optimizer.scheduled_learning_rate("lion") == 0.25);
   CHECK(twin.optimizer.rule("lion").as<Lion>().lr == 0.5);
   CHECK(twin.optimizer.group_options("lion").lower_bound == -0.25);
   CHECK(twin.step_both(random_gradients(random, problem)));

@@ -213,7 +213,7 @@ TEST_CASE_METHOD(Running, "Unknown names are refused", "[step]") {
       [](Optimizer& o) { o.set_rule("nobody", Adam{}); },
       [](Optimizer& o) { (void)o.group_options("nobody"); },
       [](Optimizer& o) { o.set_group_options("nobody", {}); },
-      [](Optimizer& o) { (void)o.learning_rate("nobody"); },
+      [](Optimizer& o) { (void)o.scheduled_learning_rate("nobody"); },
       [](Optimizer& o) { o.set_learning_rate("nobody", 1); },
       [](Optimizer& o) { o.read_state("nobody", State::master, zeros(3)); },
       [](Optimizer& o) { o.write_state("nobody", State::master, zeros(3)); },

@@ -102,7 +102,7 @@ TEST_CASE("An outlier of a million does not blow up its neighbours' updates", "[
   constexpr double lr = 0.01;
   Problem problem =
       coded(is_lamb ? Rule(Lamb{.lr = lr, .eps = 1e-12}) : Adam{.lr = lr, .eps = 1e-12});
-  problem.groups[0].tensors[0].options.trust_ratio = false;
+  problem.groups[0].tensors[0].options.use_trust_ratio = false;
   Rig rig(problem);
   Random random(3);
   Values before = rig.weights("w");

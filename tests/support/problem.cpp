@@ -128,7 +128,8 @@ Problem random_problem(Random& random, std::size_t largest_size, const Options& 
         std::string(rule.name()) + std::to_string(index) + "_" + precision.name;
     GroupSpec group = random_group(random, name, rule, precision, sizes);
     for (TensorSpec& tensor : group.tensors) {
-      tensor.options = {.weight_decay = random.chance(0.7), .trust_ratio = random.chance(0.7)};
+      tensor.options = {.use_weight_decay = random.chance(0.7),
+                        .use_trust_ratio = random.chance(0.7)};
     }
     group.options.schedule = {.decay = static_cast<Decay>(random.below(4)),
                               .warmup_steps = static_cast<std::int64_t>(random.below(3)),

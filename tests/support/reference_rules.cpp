@@ -61,7 +61,7 @@ void apply(const Lamb& lamb, const Values& g, ReferenceTensor& tensor) {
   TrustRatio trust{.tensor = tensor.spec.name,
                    .weight_norm = norm_of(lamb.norm_of_master ? p : round_to(tensor.spec.type, p)),
                    .update_norm = norm_of(u)};
-  if (tensor.spec.options.trust_ratio && trust.weight_norm != 0 && trust.update_norm != 0) {
+  if (tensor.spec.options.use_trust_ratio && trust.weight_norm != 0 && trust.update_norm != 0) {
     trust.ratio = trust.weight_norm / trust.update_norm;
   }
   for (std::size_t i = 0; i < p.size(); ++i) p[i] -= lamb.lr * trust.ratio * u[i];
@@ -134,7 +134,7 @@ bool apply_if(const Rule& rule, double lr_factor, const Values& gradient, Refere
   if (rule.name() != Settings::rule_name) return false;
   auto settings = rule.as<Settings>();
   settings.lr *= lr_factor;
-  if (!tensor.spec.options.weight_decay) settings.weight_decay = 0;
+  if (!tensor.spec.options.use_weight_decay) settings.weight_decay = 0;
   apply(settings, gradient, tensor);
   return true;
 }

@@ -121,7 +121,7 @@ Optimizer make_optimizer(const std::vector<Group>& groups, const fusestep_option
 
 #if FUSESTEP_HAS_HDF5
 Location location_of(const char* path, const CallerCheckpointOptions& options) {
-  if (options.keep == 0) return given(path, "the path");
+  if (!options.folder) return given(path, "the path");
   return Folder{.path = given(path, "the path"), .keep = options.keep};
 }
 #endif
@@ -152,10 +152,10 @@ fusestep_status fusestep_group_add(fusestep_group* group, const char* name,
     given(name, "the tensor's name");
     const AnyView weight_view = view_of(given(weight, "the weight"), name, "the weight");
     CallerTensorOptions caller = CTensorOptions::read(options);
-    if (caller.global_rows != 0) {
-      std::vector<std::int64_t> shape{caller.global_rows};
+    if (caller.piece_global_extent != 0) {
+      std::vector<std::int64_t> shape{caller.piece_global_extent};
       for (int axis = 1; axis < weight->rank; ++axis) shape.push_back(weight->shape[axis]);
-      caller.options.piece = Piece{.global_shape = shape, .offset = caller.row_offset};
+      caller.options.piece = Piece{.global_shape = shape, .offset = caller.piece_offset};
     }
     given(group, "the group")
         ->group.add(name, weight_view, view_of(gradient, name, "the gradient"), caller.options);
@@ -197,6 +197,13 @@ fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep
   return guarded([&] { optimizer_of(optimizer).add_group(given(group, "the group")->group); });
 }
 
+fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const char* tensor,
+                                          bool has_gradient) {
+  return guarded([&] {
+    optimizer_of(optimizer).set_has_gradient(given(tensor, "the tensor's name"), has_gradient);
+  });
+}
+
 fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tensor,
                                 const fusestep_array* weight, const fusestep_array* gradient) {
   return guarded([&] {
@@ -221,10 +228,7 @@ fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const 
 }
 
 fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm) {
-  return guarded([&] {
-    optimizer_of(optimizer).set_clip_norm(clip_norm == 0 ? std::numeric_limits<double>::infinity()
-                                                         : clip_norm);
-  });
+  return guarded([&] { optimizer_of(optimizer).set_clip_norm(clip_norm); });
 }
 
 fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale) {
@@ -282,7 +286,7 @@ fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
   return guarded([&] {
     Optimizer& target = optimizer_of(optimizer);
     CallerCheckpointOptions caller = CCheckpointOptions::read(options);
-    caller.views = optimizer->attached;
+    if (caller.restore != Restore::weights) caller.views = optimizer->attached;
     if (result != nullptr) CLoadResult::write_defaults(result);  // refuses a bad struct in time
     const LoadResult loaded = load(target, location_of(path, caller), caller);
     if (result != nullptr) CLoadResult::write(loaded, result);

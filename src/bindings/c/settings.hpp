@@ -17,6 +17,14 @@
 
 namespace fusestep::detail {
 
+// Enumerators cross as their numbers. The last of each stands for all.
+static_assert(FUSESTEP_ADJUST_NONE == static_cast<int>(RateAdjustment::none) &&
+              FUSESTEP_DECAY_POLYNOMIAL == static_cast<int>(Decay::polynomial) &&
+              FUSESTEP_MASTER_NONE == static_cast<int>(Master::none) &&
+              FUSESTEP_MOMENTS_INT8 == static_cast<int>(Moments::int8) &&
+              FUSESTEP_OUTCOME_SKIPPED == static_cast<int>(Outcome::skipped) &&
+              FUSESTEP_STATE_MASTER == static_cast<int>(State::master));
+
 // What C++ says with optionals or in other arguments.
 
 struct CallerOptions {
@@ -29,8 +37,8 @@ struct CallerOptions {
 
 struct CallerTensorOptions {
   TensorOptions options{};
-  std::int64_t global_rows = 0;
-  std::int64_t row_offset = 0;
+  std::int64_t piece_global_extent = 0;
+  std::int64_t piece_offset = 0;
 };
 
 #define FUSESTEP_PAIR(field) pair(#field, c.field, cpp.field);
@@ -42,11 +50,11 @@ FUSESTEP_RULES(FUSESTEP_PAIR_RULE)
 // NOLINTEND(bugprone-macro-parentheses)
 
 void pair_fields(fusestep_group_options& c, GroupOptions& cpp, const auto& pair) {
-  pair("decay", c.decay, cpp.schedule.decay);
-  pair("warmup_steps", c.warmup_steps, cpp.schedule.warmup_steps);
-  pair("total_steps", c.total_steps, cpp.schedule.total_steps);
-  pair("final_factor", c.final_factor, cpp.schedule.final_factor);
-  pair("power", c.power, cpp.schedule.power);
+  pair("schedule_decay", c.schedule_decay, cpp.schedule.decay);
+  pair("schedule_warmup_steps", c.schedule_warmup_steps, cpp.schedule.warmup_steps);
+  pair("schedule_total_steps", c.schedule_total_steps, cpp.schedule.total_steps);
+  pair("schedule_final_factor", c.schedule_final_factor, cpp.schedule.final_factor);
+  pair("schedule_power", c.schedule_power, cpp.schedule.power);
   FUSESTEP_PAIR(lower_bound)
   FUSESTEP_PAIR(upper_bound)
   FUSESTEP_PAIR(master)
@@ -54,10 +62,10 @@ void pair_fields(fusestep_group_options& c, GroupOptions& cpp, const auto& pair)
 }
 
 void pair_fields(fusestep_tensor_options& c, CallerTensorOptions& cpp, const auto& pair) {
-  pair("weight_decay", c.weight_decay, cpp.options.weight_decay);
-  pair("trust_ratio", c.trust_ratio, cpp.options.trust_ratio);
-  FUSESTEP_PAIR(global_rows)
-  FUSESTEP_PAIR(row_offset)
+  pair("use_weight_decay", c.use_weight_decay, cpp.options.use_weight_decay);
+  pair("use_trust_ratio", c.use_trust_ratio, cpp.options.use_trust_ratio);
+  FUSESTEP_PAIR(piece_global_extent)
+  FUSESTEP_PAIR(piece_offset)
 }
 
 void pair_fields(fusestep_options& c, CallerOptions& cpp, const auto& pair) {
@@ -65,13 +73,13 @@ void pair_fields(fusestep_options& c, CallerOptions& cpp, const auto& pair) {
   FUSESTEP_PAIR(on_device)
   pair("skip_non_finite", c.skip_non_finite, cpp.options.skip_non_finite);
   pair("loss_scaling", c.loss_scaling, cpp.scales_loss);
-  pair("scale_dynamic", c.scale_dynamic, cpp.scaling.dynamic);
-  pair("scale_initial", c.scale_initial, cpp.scaling.initial);
-  pair("scale_growth", c.scale_growth, cpp.scaling.growth);
-  pair("scale_backoff", c.scale_backoff, cpp.scaling.backoff);
-  pair("scale_floor", c.scale_floor, cpp.scaling.floor);
-  pair("scale_interval", c.scale_interval, cpp.scaling.interval);
-  pair("scale_hysteresis", c.scale_hysteresis, cpp.scaling.hysteresis);
+  pair("loss_scaling_dynamic", c.loss_scaling_dynamic, cpp.scaling.dynamic);
+  pair("loss_scaling_initial", c.loss_scaling_initial, cpp.scaling.initial);
+  pair("loss_scaling_growth", c.loss_scaling_growth, cpp.scaling.growth);
+  pair("loss_scaling_backoff", c.loss_scaling_backoff, cpp.scaling.backoff);
+  pair("loss_scaling_floor", c.loss_scaling_floor, cpp.scaling.floor);
+  pair("loss_scaling_interval", c.loss_scaling_interval, cpp.scaling.interval);
+  pair("loss_scaling_hysteresis", c.loss_scaling_hysteresis, cpp.scaling.hysteresis);
   Accumulation& window = cpp.options.accumulation;
   pair("accumulation_calls", c.accumulation_calls, window.calls);
   pair("accumulation_mean", c.accumulation_mean, window.mean);
@@ -96,6 +104,10 @@ void pair_fields(fusestep_report& c, Report& cpp, const auto& pair) {
 }
 
 #if FUSESTEP_HAS_MPI
+static_assert(FUSESTEP_REDUCTION_ALREADY_REDUCED == static_cast<int>(Reduction::already_reduced) &&
+              FUSESTEP_TRANSPORT_COLLECTIVES == static_cast<int>(Transport::collectives) &&
+              FUSESTEP_FROM_MACHINE == Sharding::from_machine);
+
 struct CallerSharding : Sharding {
   std::int64_t handle = -1;
 };
@@ -112,11 +124,15 @@ void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
 #endif
 
 #if FUSESTEP_HAS_HDF5
+static_assert(FUSESTEP_RESTORE_STATE == static_cast<int>(Restore::state));
+
 struct CallerCheckpointOptions : LoadOptions {
-  std::int64_t keep = 0;
+  bool folder = false;
+  std::int64_t keep = Folder{}.keep;
 };
 
 void pair_fields(fusestep_checkpoint_options& c, CallerCheckpointOptions& cpp, const auto& pair) {
+  FUSESTEP_PAIR(folder)
   FUSESTEP_PAIR(keep)
   FUSESTEP_PAIR(restore)
   FUSESTEP_PAIR(keep_settings)

@@ -11,12 +11,13 @@ module fusestep_arrays
   !> `fusestep_array(x)` describes x, which must be contiguous and a target or a pointer: the
   !> optimizer keeps its address, so a temporary copy would not do.
   type, bind(c), public :: fusestep_array
+    private
     type(c_ptr) :: data = c_null_ptr
     integer(c_int) :: type = float32
     integer(c_int) :: rank = not_contiguous
     integer(c_int64_t) :: shape(8) = 0
     logical(c_bool) :: column_major = .true.
-    logical(c_bool) :: on_device = .false.
+    logical(c_bool), public :: on_device = .false.
     integer(c_int64_t) :: reserved(4) = 0
   end type
 

@@ -3,7 +3,6 @@
 module fusestep_c_functions
   use, intrinsic :: iso_c_binding
   use fusestep_arrays, only: fusestep_array
-  use fusestep_settings, only: fusestep_load_result, fusestep_report
   implicit none
 
   interface
@@ -62,13 +61,20 @@ module fusestep_c_functions
 
     integer(c_int) function c_get_report(optimizer, report) bind(c, name='fusestep_get_report')
       import
-      type(c_ptr), value :: optimizer
-      type(fusestep_report) :: report
+      type(c_ptr), value :: optimizer, report
     end function
 
     integer(c_int) function c_add_group(optimizer, group) bind(c, name='fusestep_add_group')
       import
       type(c_ptr), value :: optimizer, group
+    end function
+
+    integer(c_int) function c_set_has_gradient(optimizer, tensor, has_gradient) &
+      bind(c, name='fusestep_set_has_gradient')
+      import
+      type(c_ptr), value :: optimizer
+      character(kind=c_char), intent(in) :: tensor(*)
+      logical(c_bool), value :: has_gradient
     end function
 
     integer(c_int) function c_rebind(optimizer, tensor, weight, gradient) &
@@ -113,9 +119,8 @@ module fusestep_c_functions
 
     integer(c_int) function c_load(optimizer, path, options, found) bind(c, name='fusestep_load')
       import
-      type(c_ptr), value :: optimizer, options
+      type(c_ptr), value :: optimizer, options, found
       character(kind=c_char), intent(in) :: path(*)
-      type(fusestep_load_result) :: found
     end function
   end interface
 

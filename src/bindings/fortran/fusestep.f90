@@ -23,7 +23,7 @@ module fusestep_handles
     private
     type(c_ptr) :: handle = c_null_ptr
   contains
-    procedure :: create, destroy, step, zero_grad, report, add_group, rebind
+    procedure :: create, destroy, step, zero_grad, report, add_group, set_has_gradient, rebind
     procedure :: set_rule, set_learning_rate, set_clip_norm, attach, save, load
   end type
 
@@ -156,8 +156,9 @@ contains
   type(fusestep_report) function report(self, stat)
     class(fusestep_optimizer), intent(in) :: self
     integer, intent(out), optional :: stat
-    report%header%size = c_sizeof(report)
-    call finish(c_get_report(self%handle, report), stat)
+    type(sized), target :: copy
+    call finish(c_get_report(self%handle, address_of_sized(fusestep_report(), copy)), stat)
+    report = transfer(copy%words, report)
   end function
 
   subroutine add_group(self, group, stat)
@@ -167,11 +168,21 @@ contains
     call finish(c_add_group(self%handle, group%handle), stat)
   end subroutine
 
-  !> Without `weight` the present one stays. Without `gradient` the tensor has none.
+  subroutine set_has_gradient(self, tensor, has_gradient, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensor
+    logical, intent(in) :: has_gradient
+    integer, intent(out), optional :: stat
+    call finish(c_set_has_gradient(self%handle, terminated(tensor), &
+                                   logical(has_gradient, c_bool)), stat)
+  end subroutine
+
+  !> Without `weight` the present one stays.
   subroutine rebind(self, tensor, weight, gradient, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensor
-    type(fusestep_array), intent(in), optional, target :: weight, gradient
+    type(fusestep_array), intent(in), optional, target :: weight
+    type(fusestep_array), intent(in), target :: gradient
     integer, intent(out), optional :: stat
     call finish(c_rebind(self%handle, terminated(tensor), address_of(weight), &
                          address_of(gradient)), stat)
@@ -201,7 +212,7 @@ contains
     call finish(c_set_clip_norm(self%handle, clip_norm), stat)
   end subroutine
 
-  !> Makes an array of the caller's own part of every later save and load. No array undoes that.
+  !> Makes an array of the caller's own part of later saves and loads. No array undoes that.
   subroutine attach(self, name, array, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name
@@ -229,14 +240,13 @@ contains
     type(fusestep_checkpoint_options), intent(in), optional :: options
     type(fusestep_load_result), intent(out), optional :: result
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
+    type(sized), target :: copy, found
     type(c_ptr) :: given
-    type(fusestep_load_result) :: found
     given = c_null_ptr
     if (present(options)) given = address_of_sized(options, copy)
-    found%header%size = storage_size(found)/8
-    call finish(c_load(self%handle, terminated(path), given, found), stat)
-    if (present(result)) result = found
+    call finish(c_load(self%handle, terminated(path), given, &
+                       address_of_sized(fusestep_load_result(), found)), stat)
+    if (present(result)) result = transfer(found%words, result)
   end subroutine
 
 end module

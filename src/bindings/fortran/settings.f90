@@ -16,6 +16,7 @@ module fusestep_settings
     enumerator :: fusestep_reduction_mean = 0, fusestep_reduction_sum, &
                   fusestep_reduction_already_reduced
     enumerator :: fusestep_transport_pairwise = 0, fusestep_transport_collectives
+    enumerator :: fusestep_from_machine = -1
     enumerator :: fusestep_restore_everything = 0, fusestep_restore_weights, fusestep_restore_state
     enumerator :: fusestep_outcome_none = 0, fusestep_outcome_applied, &
                   fusestep_outcome_accumulating, fusestep_outcome_skipped
@@ -25,36 +26,36 @@ module fusestep_settings
     infinity = transfer(int(z'7FF0000000000000', c_int64_t), 0d0)
 
   !> The size is filled in when the struct is passed on.
-  type, bind(c) :: fusestep_header
+  type, bind(c), private :: struct_header
     integer(c_size_t) :: size = 0
     integer(c_int64_t) :: kind = 0
   end type
 
   type, bind(c) :: fusestep_adam
-    type(fusestep_header) :: header = fusestep_header(kind=100)
+    type(struct_header), private :: header = struct_header(kind=100)
     real(c_double) :: lr = 1d-3, beta1 = 0.9d0, beta2 = 0.999d0, eps = 1d-8, weight_decay = 0
     logical(c_bool) :: decoupled_decay = .true., bias_correction = .true., amsgrad = .false.
   end type
 
   type, bind(c) :: fusestep_lion
-    type(fusestep_header) :: header = fusestep_header(kind=101)
+    type(struct_header), private :: header = struct_header(kind=101)
     real(c_double) :: lr = 1d-4, beta1 = 0.9d0, beta2 = 0.99d0, weight_decay = 0
   end type
 
   type, bind(c) :: fusestep_lamb
-    type(fusestep_header) :: header = fusestep_header(kind=102)
+    type(struct_header), private :: header = struct_header(kind=102)
     real(c_double) :: lr = 1d-3, beta1 = 0.9d0, beta2 = 0.999d0, eps = 1d-6, weight_decay = 0
     logical(c_bool) :: bias_correction = .true., norm_of_master = .true.
   end type
 
   type, bind(c) :: fusestep_sgd
-    type(fusestep_header) :: header = fusestep_header(kind=103)
+    type(struct_header), private :: header = struct_header(kind=103)
     real(c_double) :: lr = 1d-3, momentum = 0, dampening = 0, weight_decay = 0
     logical(c_bool) :: nesterov = .false.
   end type
 
   type, bind(c) :: fusestep_muon
-    type(fusestep_header) :: header = fusestep_header(kind=104)
+    type(struct_header), private :: header = struct_header(kind=104)
     real(c_double) :: lr = 1d-3, weight_decay = 0, momentum = 0.95d0
     logical(c_bool) :: nesterov = .true.
     real(c_double) :: ns_a = 3.4445d0, ns_b = -4.775d0, ns_c = 2.0315d0, eps = 1d-7
@@ -63,42 +64,43 @@ module fusestep_settings
   end type
 
   type, bind(c) :: fusestep_options
-    type(fusestep_header) :: header = fusestep_header(kind=1)
+    type(struct_header), private :: header = struct_header(kind=1)
     real(c_double) :: clip_norm = 0
     logical(c_bool) :: skip_non_finite = .false., on_device = .false.
-    logical(c_bool) :: loss_scaling = .false., scale_dynamic = .true.
-    real(c_double) :: scale_initial = 65536, scale_growth = 2, scale_backoff = 0.5d0
-    real(c_double) :: scale_floor = 2d0**(-24)
-    integer(c_int64_t) :: scale_interval = 2000, scale_hysteresis = 1
+    logical(c_bool) :: loss_scaling = .false., loss_scaling_dynamic = .true.
+    real(c_double) :: loss_scaling_initial = 65536, loss_scaling_growth = 2
+    real(c_double) :: loss_scaling_backoff = 0.5d0, loss_scaling_floor = 2d0**(-24)
+    integer(c_int64_t) :: loss_scaling_interval = 2000, loss_scaling_hysteresis = 1
     integer(c_int64_t) :: accumulation_calls = 1
     logical(c_bool) :: accumulation_mean = .false., accumulation_in_gradient_type = .false.
     integer(c_int64_t) :: seed = 0
   end type
 
   type, bind(c) :: fusestep_group_options
-    type(fusestep_header) :: header = fusestep_header(kind=2)
-    integer(c_int) :: decay = fusestep_decay_constant
-    integer(c_int64_t) :: warmup_steps = 0, total_steps = 0
-    real(c_double) :: final_factor = 0, power = 1
+    type(struct_header), private :: header = struct_header(kind=2)
+    integer(c_int) :: schedule_decay = fusestep_decay_constant
+    integer(c_int64_t) :: schedule_warmup_steps = 0, schedule_total_steps = 0
+    real(c_double) :: schedule_final_factor = 0, schedule_power = 1
     real(c_double) :: lower_bound = -infinity, upper_bound = infinity
-    integer(c_int) :: master = 0, moments = fusestep_moments_full
+    integer(c_int), private :: master = 0 ! Fortran has no 16-bit weights
+    integer(c_int) :: moments = fusestep_moments_full
   end type
 
   type, bind(c) :: fusestep_tensor_options
-    type(fusestep_header) :: header = fusestep_header(kind=3)
-    logical(c_bool) :: weight_decay = .true., trust_ratio = .true.
-    integer(c_int64_t) :: global_rows = 0, row_offset = 0
+    type(struct_header), private :: header = struct_header(kind=3)
+    logical(c_bool) :: use_weight_decay = .true., use_trust_ratio = .true.
+    integer(c_int64_t) :: piece_global_extent = 0, piece_offset = 0
   end type
 
   type, bind(c) :: fusestep_step_options
-    type(fusestep_header) :: header = fusestep_header(kind=4)
+    type(struct_header), private :: header = struct_header(kind=4)
     real(c_double) :: gradient_multiplier = 1
     logical(c_bool) :: last_in_window = .false.
   end type
 
   !> `comm` is a communicator of the module mpi, or the `mpi_val` of one of mpi_f08.
   type, bind(c) :: fusestep_sharding
-    type(fusestep_header) :: header = fusestep_header(kind=5)
+    type(struct_header), private :: header = struct_header(kind=5)
     integer(c_int64_t) :: comm = -1
     integer(c_int) :: reduction = fusestep_reduction_mean, transport = fusestep_transport_pairwise
     integer(c_int) :: ranks_per_node = 0
@@ -107,14 +109,15 @@ module fusestep_settings
   end type
 
   type, bind(c) :: fusestep_checkpoint_options
-    type(fusestep_header) :: header = fusestep_header(kind=6)
-    integer(c_int64_t) :: keep = 0
+    type(struct_header), private :: header = struct_header(kind=6)
+    logical(c_bool) :: folder = .false.
+    integer(c_int64_t) :: keep = 3
     integer(c_int) :: restore = fusestep_restore_everything
     logical(c_bool) :: keep_settings = .false., allow_missing = .false., allow_extra = .false.
   end type
 
   type, bind(c) :: fusestep_report
-    type(fusestep_header) :: header = fusestep_header(kind=7)
+    type(struct_header), private :: header = struct_header(kind=7)
     integer(c_int) :: outcome = fusestep_outcome_none
     logical(c_bool) :: applied = .false., loss_scale_at_floor = .false.
     integer(c_int64_t) :: steps = 0, skips = 0, window_calls = 0
@@ -122,7 +125,7 @@ module fusestep_settings
   end type
 
   type, bind(c) :: fusestep_load_result
-    type(fusestep_header) :: header = fusestep_header(kind=8)
+    type(struct_header), private :: header = struct_header(kind=8)
     logical(c_bool) :: loaded = .false.
     integer(c_int64_t) :: missing = 0, extra = 0, encoded_again = 0, passed_over = 0
   end type

@@ -175,7 +175,7 @@ void bind_optimizer(nb::module_& module) {
              options.schedule = schedule_from(schedule);
              self.call(&Optimizer::set_group_options, group, options);
            })
-      .def("learning_rate", &forward<&Optimizer::learning_rate, Name>)
+      .def("scheduled_learning_rate", &forward<&Optimizer::scheduled_learning_rate, Name>)
       .def("set_learning_rate", &forward<&Optimizer::set_learning_rate, Name, double>)
       .def("set_clip_norm", &forward<&Optimizer::set_clip_norm, double>)
       .def("set_loss_scale", &forward<&Optimizer::set_loss_scale, double>)

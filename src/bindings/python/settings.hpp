@@ -145,8 +145,8 @@ inline Piece piece_from(nb::handle object) {
 
 inline TensorOptions tensor_options_from(nb::handle object) {
   TensorOptions settings;
-  FUSESTEP_READ(weight_decay)
-  FUSESTEP_READ(trust_ratio)
+  FUSESTEP_READ(use_weight_decay)
+  FUSESTEP_READ(use_trust_ratio)
   if (const nb::object piece = object.attr("piece"); !piece.is_none()) {
     settings.piece = piece_from(piece);
   }

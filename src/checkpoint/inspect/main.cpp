@@ -21,7 +21,8 @@ Prints a checkpoint's step counts, its settings and a table of its tensors with 
   --verify  only check the file against its checksums
   --json    print JSON
 
-The exit status is 0 if the file is a whole checkpoint, 1 if not, and 2 for bad arguments.
+The exit status is 0 if the file is a whole checkpoint, 1 if not, 2 for bad arguments, and 3 if that
+cannot be told, as the file could not be read or has a newer format.
 )";
 
 void inspect(const std::string& path, bool verify, bool json) {
@@ -30,8 +31,12 @@ void inspect(const std::string& path, bool verify, bool json) {
   if (verify) {
     reader.verify();
     std::cout << (json ? R"({"valid": true})" : path + ": valid") << '\n';
+  } else if (json) {
+    Catalog catalog = reader.catalog();
+    catalog[""].attributes["version"] = reader.version();
+    print_json(std::cout, catalog, read_norms(reader));
   } else {
-    (json ? print_json : print_text)(std::cout, reader.catalog(), read_norms(reader));
+    print_text(std::cout, reader.catalog(), read_norms(reader));
   }
 }
 
@@ -60,9 +65,13 @@ int main(int argc, char** argv) {
   try {
     inspect(others[0], verify, json);
   } catch (const std::exception& error) {
-    if (json) std::cout << R"({"valid": false, "error": )" << quote(error.what()) << "}\n";
+    const bool is_damaged = dynamic_cast<const Damaged*>(&error) != nullptr;
+    if (json) {
+      std::cout << R"({"valid": )" << (is_damaged ? "false" : "null") << R"(, "error": )"
+                << quote(error.what()) << "}\n";
+    }
     std::cerr << "fusestep-inspect: " << others[0] << ": " << error.what() << '\n';
-    return 1;
+    return is_damaged ? 1 : 3;
   }
   return 0;
 }

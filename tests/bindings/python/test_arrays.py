@@ -77,7 +77,7 @@ def test_windows_schedules_and_the_two_halves_of_a_step():
     window = fusestep.Accumulation(calls=3, mean=True)
     optimizer, w, _ = one_tensor(fusestep.Sgd(lr=1.0), accumulation=window)
     optimizer.set_schedule("g", fusestep.Schedule(warmup_steps=4))
-    assert optimizer.learning_rate("g") == 0.25
+    assert optimizer.scheduled_learning_rate("g") == 0.25
     optimizer.step()
     assert optimizer.report().outcome == "accumulating"
     optimizer.close_window(gradient_multiplier=2)
@@ -94,7 +94,7 @@ def test_groups_bounds_layouts_and_rebinding():
     optimizer.add_group(fusestep.Group("h", fusestep.Sgd(lr=1), lower_bound=-2).add("v", v, None))
     gradient = np.asfortranarray(np.arange(6.0).reshape(2, 3))
     gradient.flags.writeable = False
-    optimizer.rebind([fusestep.Binding("w"), fusestep.Binding("v", gradient=gradient)])
+    optimizer.rebind(fusestep.Binding(k, gradient=g) for k, g in [("w", None), ("v", gradient)])
     optimizer.step()
     assert_array_equal(w, [[1, 1]])
     assert_array_equal(v, [[1, 0, -1], [-2, -2, -2]])
@@ -152,7 +152,7 @@ def test_a_checkpoint_continues_to_the_bit(tmp_path):
     assert not fusestep.load(first, folder).loaded
     first.step()
     own = {"epoch": 3, "loss": 0.5, "data": "shard 7"}
-    path = fusestep.save(first, folder, values=own, arrays={"order": np.arange(4)})
+    path = fusestep.save(first, folder, values=own, arrays={"order": np.arange(4)}).path
     assert h5py.is_hdf5(path)
     first.step()
 
@@ -164,6 +164,16 @@ def test_a_checkpoint_continues_to_the_bit(tmp_path):
     assert_array_equal(order, np.arange(4))
     assert_array_equal(v, w)
     assert dataclasses.asdict(second.report()) == dataclasses.asdict(first.report())
+
+
+def test_scalars_are_saved_as_the_numbers_they_hold(tmp_path):
+    optimizer, path = one_tensor(fusestep.Adam())[0], tmp_path / "run.h5"
+    own = {"loss": np.float32(0.5), "mean": np.array(2.25), "seen": np.uint64(2**63 - 1)}
+    fusestep.save(optimizer, path, values=own)
+    assert fusestep.load(optimizer, path).values == {"loss": 0.5, "mean": 2.25, "seen": 2**63 - 1}
+    for unfit in 2**63, b"1", None:
+        with pytest.raises(fusestep.Error, match='entry "seed" is'):
+            fusestep.save(optimizer, path, values={"seed": unfit})
 
 
 def run_python(*arguments):

@@ -5,12 +5,13 @@ import copy
 import io
 import pickle
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from torch.nn import Parameter
 from torch.optim import AdamW
-from twins import assert_same, give_gradients, parameters, train
+from twins import Lamb, assert_same, give_gradients, parameters, train
 
 import fusestep
 from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion
@@ -186,6 +187,37 @@ def test_state_is_read_from_weights_that_have_moved():
 
 
 def test_pickles_name_no_private_module():
-    data = pickle.dumps(DistributedFusedLamb(parameters()))
+    lamb = DistributedFusedLamb(parameters(), exclude_from_weight_decay_fn=lambda p: True)
+    group = fusestep.Group("g", fusestep.Adam()).add("w", torch.ones(1), None)
+    data = pickle.dumps((lamb, group))
     assert b"fusestep._" not in data
     assert b"fusestep.torch._" not in data
+
+
+def test_a_pickle_says_what_it_lost_and_refuses_to_be_newer():
+    lamb = DistributedFusedLamb(parameters(), exclude_from_weight_decay_fn=lambda p: True)
+    with pytest.raises(fusestep.Error, match="lost in pickling"):
+        pickle.loads(pickle.dumps(lamb)).add_param_group({"params": parameters()})
+    with pytest.raises(fusestep.Error, match="version 2, newer"):
+        lamb.__setstate__(lamb.__getstate__() | {"fusestep_version": 2})
+
+
+@pytest.mark.parametrize("form", ["pickle", "state_dict", "hdf5"])
+def test_what_version_1_wrote_loads_for_good(form):
+    """The files hold LAMB after steps 0 to 2 of the reference below."""
+    shapes, folder = [(7,), (3, 2)], Path(__file__).parent
+    expected = parameters(shapes=shapes)
+    reference = Lamb([{"params": expected[:1], "weight_decay": 0}, {"params": expected[1:]}], 0.05)
+    train([reference], [expected], range(3))
+
+    saved = torch.load(folder / "version_1.pt", weights_only=False)
+    model, fused = saved["model"], saved["pickle"]
+    if form != "pickle":
+        model = parameters(shapes=shapes) if form == "hdf5" else model
+        fused = DistributedFusedLamb(model, exclude_from_weight_decay_fn=lambda p: p.ndim < 2)
+    if form == "state_dict":
+        fused.load_state_dict(saved["state_dict"])
+    if form == "hdf5":
+        fused.load(folder / "version_1.h5")
+    train([fused, reference], [model, expected], range(3, 6))
+    assert fused.report().steps == 6

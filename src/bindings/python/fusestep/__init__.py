@@ -2,7 +2,7 @@
 """Fused optimizers for NumPy arrays and other DLPack tensors. `fusestep.torch` has PyTorch's."""
 
 from . import _native
-from ._checkpoint import Folder, LoadResult, load, save
+from ._checkpoint import Folder, LoadResult, SaveResult, load, save
 from ._native import Error
 from ._optimizer import Binding, Optimizer, Report, TrustRatio
 from ._settings import (
@@ -38,6 +38,7 @@ __all__ = [
     "Piece",
     "Report",
     "Rule",
+    "SaveResult",
     "Schedule",
     "Sgd",
     "Sharding",

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """HDF5 checkpoints: the same files as in C++."""
 
+import operator
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from . import _native
 from ._optimizer import Optimizer
@@ -22,6 +23,11 @@ class Folder:
 
 
 Location: TypeAlias = str | os.PathLike[str] | Folder
+
+
+@dataclass(frozen=True)
+class SaveResult:
+    path: str
 
 
 @dataclass(frozen=True)
@@ -44,16 +50,34 @@ def _path_and_keep(location: Location) -> tuple[str, int | None]:
     return os.fspath(location), None
 
 
+def _plain_value(name: str, value: Any) -> Value:
+    """NumPy's and PyTorch's scalars count as the numbers that they hold."""
+    if isinstance(value, str):
+        return value
+    try:
+        integer = operator.index(value)
+    except TypeError:
+        if hasattr(value, "__float__"):
+            return float(value)
+    else:
+        if -(2**63) <= integer < 2**63:
+            return integer
+    raise _native.Error(
+        f'entry "{name}" is {value!r}, expected a string, a real number or a 64-bit signed integer'
+    )
+
+
 def save(
     optimizer: Optimizer,
     location: Location,
     *,
     values: Mapping[str, Value] | None = None,
     arrays: Mapping[str, Array] | None = None,
-) -> str:
-    """Writes the weights, the state and the caller's own entries. Returns the file's path."""
+) -> SaveResult:
+    """Writes the weights, the state and the caller's own entries."""
     path, keep = _path_and_keep(location)
-    return _native.save(optimizer._handle, path, keep, dict(values or {}), dict(arrays or {}))
+    plain = {name: _plain_value(name, value) for name, value in (values or {}).items()}
+    return SaveResult(_native.save(optimizer._handle, path, keep, plain, dict(arrays or {})))
 
 
 def load(

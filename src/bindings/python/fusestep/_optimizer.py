@@ -2,7 +2,7 @@
 """The C++ optimizer, with Python's keywords and types."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from types import SimpleNamespace
 from typing import Literal
 
@@ -12,11 +12,14 @@ from ._settings import Accumulation, Array, Group, LossScaling, Rule, Schedule, 
 
 @dataclass(frozen=True)
 class Binding:
-    """Other arrays for a tensor. None keeps the weight, and marks it as having no gradient."""
+    """Other arrays for a tensor."""
 
     tensor: str
+    _: KW_ONLY
     weight: Array | None = None
-    gradient: Array | None = None
+    """None keeps the present one."""
+    gradient: Array | None
+    """None marks the tensor as having none."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,10 @@ class Optimizer:
         accumulation: Accumulation | None = None,
         seed: int = 0,
         sharding: Sharding | None = None,
-        gpu: int | None = None,
         stream: int | None = None,
+        _gpu: int | None = None,
     ) -> None:
-        """It runs where the weights are. `gpu` names a GPU for an optimizer that has none yet."""
+        """It runs where the weights are."""
         options = SimpleNamespace(
             clip_norm=clip_norm,
             loss_scaling=loss_scaling,
@@ -70,7 +73,7 @@ class Optimizer:
             accumulation=accumulation or Accumulation(),
             seed=seed,
         )
-        self._handle = _native.Handle(groups, options, sharding, gpu, stream)
+        self._handle = _native.Handle(groups, options, sharding, _gpu, stream)
 
     def step(
         self,
@@ -139,9 +142,9 @@ class Optimizer:
     def set_schedule(self, group: str, schedule: Schedule) -> None:
         self._handle.set_schedule(group, schedule)
 
-    def learning_rate(self, group: str) -> float:
+    def scheduled_learning_rate(self, group: str) -> float:
         """The rate of the next step: the rule's `lr` times the schedule's factor."""
-        return self._handle.learning_rate(group)
+        return self._handle.scheduled_learning_rate(group)
 
     def set_learning_rate(self, group: str, lr: float) -> None:
         self._handle.set_learning_rate(group, lr)

@@ -4,7 +4,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+from types import SimpleNamespace
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 Master: TypeAlias = Literal["float32", "remainder", "stochastic_rounding", "none"]
 Moments: TypeAlias = Literal["full", "int8"]
@@ -128,6 +129,9 @@ class Accumulation:
 class Sharding:
     """Divides an optimizer's state and work among the ranks of `comm`."""
 
+    from_machine: ClassVar[int] = -1
+    """For `ranks_per_node`: the ranks that share a machine's memory."""
+
     comm: Communicator
     _: KW_ONLY
     reduction: Literal["mean", "sum", "already_reduced"] = "mean"
@@ -147,15 +151,6 @@ class Piece:
     offset: int = 0
 
 
-class _Tensor(NamedTuple):
-    name: str
-    weight: Array
-    gradient: Array | None
-    weight_decay: bool
-    trust_ratio: bool
-    piece: Piece | None
-
-
 @dataclass(eq=False)
 class Group:
     """Named tensors that share one rule. An optimizer copies the description, never the arrays."""
@@ -168,7 +163,7 @@ class Group:
     upper_bound: float = math.inf
     master: Master = "float32"
     moments: Moments = "full"
-    _tensors: list[_Tensor] = field(default_factory=list, init=False, repr=False)
+    _tensors: list[SimpleNamespace] = field(default_factory=list, init=False, repr=False)
 
     def add(
         self,
@@ -176,10 +171,12 @@ class Group:
         weight: Array,
         gradient: Array | None,
         *,
-        weight_decay: bool = True,
-        trust_ratio: bool = True,
+        use_weight_decay: bool = True,
+        use_trust_ratio: bool = True,
         piece: Piece | None = None,
     ) -> Self:
         """With None for the gradient, the tensor has none until `rebind` gives it one."""
-        self._tensors.append(_Tensor(name, weight, gradient, weight_decay, trust_ratio, piece))
+        tensor = SimpleNamespace(name=name, weight=weight, gradient=gradient, piece=piece)
+        tensor.use_weight_decay, tensor.use_trust_ratio = use_weight_decay, use_trust_ratio
+        self._tensors.append(tensor)
         return self

@@ -18,7 +18,7 @@ from torch.optim.optimizer import (
     _global_optimizer_pre_hooks,
 )
 
-from .. import Error, Group, LoadResult, Report, Rule, Sharding, _checkpoint
+from .. import Error, Group, LoadResult, Report, Rule, SaveResult, Sharding, _checkpoint
 from .. import Optimizer as Library
 from .._settings import Communicator, Master, Moments, State
 from . import _scaler, _state, _tensors
@@ -27,6 +27,8 @@ from ._state import Entry, LentState, ParamGroup
 
 MasterWeights: TypeAlias = bool | Literal["remainder", "stochastic_rounding"]
 Closure: TypeAlias = Callable[[], Any]
+
+_PICKLE_VERSION = 1
 
 
 class FusedOptimizer(Optimizer):
@@ -230,7 +232,7 @@ class FusedOptimizer(Optimizer):
         options: dict[str, Any] = self._options()
         options["sharding"] = None
         try:
-            Library([self._describe(index, group)], gpu=gpu, **options)
+            Library([self._describe(index, group)], _gpu=gpu, **options)
         except Error as error:
             raise ValueError(str(error)) from None
 
@@ -384,11 +386,17 @@ class FusedOptimizer(Optimizer):
         shared = "set_grad_none", "master_weights", "moments", "max_grad_norm"
         names = (*shared, "_comm", "_loss_scale", *self._attributes)
         own = {name: getattr(self, name) for name in names}
-        return super().__getstate__() | own | {"steps": self._steps()}
+        own |= {"steps": self._steps(), "fusestep_version": _PICKLE_VERSION}
+        return super().__getstate__() | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Ends both unpickling and `load_state_dict`."""
         state = dict(state)
+        if (version := state.pop("fusestep_version", _PICKLE_VERSION)) > _PICKLE_VERSION:
+            raise Error(
+                f"the pickle has version {version}, newer than this FuseStep's, which is "
+                f"{_PICKLE_VERSION}"
+            )
         entries = {
             param: entry.entry if isinstance(entry, _state.Sealed) else entry
             for param, entry in state.pop("state").items()
@@ -435,14 +443,17 @@ class FusedOptimizer(Optimizer):
         _tensors.wait_for(engine.device)
         return engine
 
-    def save(self, path: _checkpoint.Location) -> str:
+    def save(self, path: _checkpoint.Location) -> SaveResult:
         """Writes the trained weights, their state and the groups' settings to one HDF5 file."""
         values: dict[str, _checkpoint.Value] = {
             "torch.param_groups": _state.groups_to_text(self.param_groups)
         }
         if self._loss_scale is not None:
             values["torch.loss_scale"] = float(self._loss_scale)
-        return _checkpoint.save(self._engine_for_file("save").library, path, values=values)
+        engine = self._engine_for_file("save")
+        if engine.window_scale is not None:
+            values["torch.window_scale"] = engine.window_scale
+        return _checkpoint.save(engine.library, path, values=values)
 
     def load(
         self, path: _checkpoint.Location, *, allow_missing: bool = False, allow_extra: bool = False
@@ -457,6 +468,9 @@ class FusedOptimizer(Optimizer):
             allow_extra=allow_extra,
         )
         engine.count_writes([member.param for member in engine.members])
+        if result.loaded:
+            window_scale = result.values.get("torch.window_scale")
+            engine.window_scale = None if window_scale is None else float(window_scale)
         if "torch.param_groups" in result.values:
             _state.restore_groups(self.param_groups, str(result.values["torch.param_groups"]))
         if "torch.loss_scale" in result.values:

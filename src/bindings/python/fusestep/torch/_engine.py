@@ -58,7 +58,7 @@ class Member:
         # The library learns of a gradient type other than the weight's from a first gradient.
         is_wide = self.gradient_type != self.weight.dtype
         gradient = self.new_array() if is_wide else None
-        group.add(self.name, self.weight, gradient, weight_decay=self.decays, piece=self.piece)
+        group.add(self.name, self.weight, gradient, use_weight_decay=self.decays, piece=self.piece)
 
     def new_array(self) -> Tensor:
         """Room for one of its arrays of state."""
@@ -71,10 +71,11 @@ class Engine:
     def __init__(self, device: torch.device, options: dict[str, Any]) -> None:
         gpu = device.index if device.type == "cuda" else None
         self.device = device
-        self.library = Optimizer([], gpu=gpu, stream=_tensors.stream_of(device), **options)
+        self.library = Optimizer([], _gpu=gpu, stream=_tensors.stream_of(device), **options)
         self.members: list[Member] = []
         self.accumulates = "accumulation" in options and options["accumulation"].calls > 1
-        self._window_is_scaled: bool | None = None
+        self.window_scale: float | None = None
+        """The loss scale in the sums of the latest accumulation window."""
         self._is_sharded = options["sharding"] is not None
         # A step walks these lists with map(), which is several times as fast as a loop.
         self._params: list[Tensor] = []
@@ -130,7 +131,9 @@ class Engine:
             return False
         if not all(map(_tensors.is_aligned, moved.values())):
             return False
-        self.library.rebind(Binding(member.name, weight) for member, weight in moved.items())
+        self.library.rebind(
+            Binding(member.name, weight=weight, gradient=None) for member, weight in moved.items()
+        )
         for member, weight in moved.items():
             member.weight = weight
             if member.has_master:
@@ -173,8 +176,11 @@ class Engine:
         except (BufferError, RuntimeError, TypeError):
             # The slow way mends what can be mended, and has the words for the rest.
             gradients = self._borrow_conformed_gradients()
-        if self.accumulates:
-            self._check_window_scale(loss_scale is not None)
+        if self.accumulates and (kept := self._other_window_scale(loss_scale)) is not None:
+            factor = float(kept / loss_scale)
+            gradients = [None if each is None else each.detach() * factor for each in gradients]
+            handle.borrow_gradients(gradients, to_dlpack)
+            loss_scale = kept
         handle.step(1.0, False, loss_scale, overflow, _tensors.stream_of(self.device))
         if self._is_sharded or self.accumulates:  # another rank's or call's gradient counts too
             self.count_writes(self._params)
@@ -197,14 +203,19 @@ class Engine:
             raise
         return gradients
 
-    def _check_window_scale(self, is_scaled: bool) -> None:
-        was_scaled = self._window_is_scaled
-        if was_scaled not in (None, is_scaled) and self.library.report().window_calls:
+    def _other_window_scale(self, loss_scale: Tensor | None) -> Tensor | None:
+        """The scale of the open window's first call, if it is not this one. A GradScaler moves
+        within a window when another optimizer overflows."""
+        scale = None if loss_scale is None else float(loss_scale)
+        if scale == self.window_scale or not self.library.report().window_calls:
+            self.window_scale = scale
+            return None
+        if loss_scale is None or self.window_scale is None:
             raise Error(
                 "some gradients of this accumulation window are scaled and some are not; call "
                 "unscale_ before all of its steps or before none"
             )
-        self._window_is_scaled = is_scaled
+        return torch.full_like(loss_scale, self.window_scale)
 
     def count_writes(self, params: list[Tensor]) -> None:
         """Tells autograd that the library wrote these weights, and notes that no caller did."""

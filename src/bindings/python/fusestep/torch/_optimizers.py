@@ -120,11 +120,7 @@ class FusedLion(FusedOptimizer):
         return {"exp_avg": "first_moment"}
 
 
-def _function_lost_in_pickling(param: Tensor) -> bool:
-    raise Error(
-        "exclude_from_weight_decay_fn could not be pickled; set that attribute again before "
-        "adding parameters"
-    )
+_LOST_IN_PICKLING = "lost in pickling"
 
 
 class DistributedFusedLamb(FusedOptimizer):
@@ -210,6 +206,11 @@ class DistributedFusedLamb(FusedOptimizer):
     def _decays(self, param: Tensor) -> bool:
         if param not in self._excluded:
             exclude = self.exclude_from_weight_decay_fn
+            if isinstance(exclude, str):
+                raise Error(
+                    f"exclude_from_weight_decay_fn is {exclude!r}, expected a function; set that "
+                    "attribute before adding parameters"
+                )
             self._excluded[param] = exclude is not None and bool(exclude(param))
         return not self._excluded[param]
 
@@ -233,9 +234,9 @@ class DistributedFusedLamb(FusedOptimizer):
         return "LAMB's trust ratio"
 
     def __getstate__(self) -> dict[str, Any]:
-        exclude = self.exclude_from_weight_decay_fn
+        exclude: object = self.exclude_from_weight_decay_fn
         try:
             pickle.dumps(exclude)
         except (AttributeError, pickle.PicklingError):  # a lambda; its answers are kept
-            exclude = _function_lost_in_pickling
+            exclude = _LOST_IN_PICKLING
         return super().__getstate__() | {"exclude_from_weight_decay_fn": exclude}
