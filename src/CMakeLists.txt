@@ -15,6 +15,7 @@ add_library(fusestep
   plan/owners.cpp
   plan/partition.cpp
   storage/avx2.cpp
+  storage/avx512.cpp
   storage/strided.cpp
   step/array_kernels.cpp
   step/catalog.cpp

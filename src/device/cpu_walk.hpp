@@ -19,10 +19,13 @@ template <InstructionSet instruction_set>
 struct CpuWalk {
   static constexpr bool is_one_thread = true;
   static constexpr bool is_avx2 = instruction_set == InstructionSet::avx2;
-  static constexpr bool has_f16c = instruction_set != InstructionSet::baseline;
-  static constexpr int strip = 256;
-  static constexpr int ahead = 384;      // elements between a prefetch and their use
-  static constexpr int row_length = 16;  // floats in a cache line
+  static constexpr bool is_avx512 = instruction_set == InstructionSet::avx512;
+  static constexpr int strip = is_avx512 ? 512 : 256;
+  // Processors with AVX-512 keep more requests in flight for their second-level cache.
+  static constexpr Cache cache = is_avx512 ? Cache::second_level : Cache::first_level;
+  static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use
+  static constexpr int measured_ahead = 1536;           // where there is only one array to read
+  static constexpr int row_length = 16;                 // floats in a cache line
 
   /// Sums squares in double. Element i always goes to lane i % 16, whatever the vector width.
   class Squares {
@@ -31,9 +34,10 @@ struct CpuWalk {
     template <class Real>
     KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream stream = {},
                                          int offset = 0) {
-      const void* next = stream.start == nullptr
-                             ? nullptr
-                             : beyond(stream.start, (offset + 4 * ahead) * stream.element_bytes);
+      const void* next =
+          stream.start == nullptr
+              ? nullptr
+              : beyond(stream.start, (offset + measured_ahead) * stream.element_bytes);
 #if FUSESTEP_X86
       if constexpr (is_avx2 && std::is_same_v<Real, float>) {
         return avx2::add_squares(lanes_, n, values, next, stream.element_bytes);
@@ -120,7 +124,7 @@ struct CpuWalk {
                                                const Body& body) {
     int row = 0;
     for (; row + row_length <= n; row += row_length) {
-      streams.prefetch_at(offset + row + ahead);
+      streams.template prefetch_at<cache>(offset + row + ahead);
       each(row_length, [&](int i) { body(row + i); });
     }
     each(n - row, [&](int i) { body(row + i); });

@@ -44,7 +44,7 @@ class GpuWalk {
  public:
   static constexpr bool is_one_thread = false;
   static constexpr bool is_avx2 = false;
-  static constexpr bool has_f16c = false;
+  static constexpr bool is_avx512 = false;
   static constexpr int strip = strip_length;
 
   class Squares {

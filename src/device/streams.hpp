@@ -13,10 +13,14 @@ KOKKOS_FORCEINLINE_FUNCTION const void* beyond(const void* start, std::int64_t b
                                        static_cast<std::uintptr_t>(bytes));
 }
 
+/// The values are the compiler's.
+enum class Cache : std::uint8_t { first_level = 3, second_level = 2 };
+
+template <Cache cache = Cache::first_level>
 KOKKOS_FORCEINLINE_FUNCTION void prefetch([[maybe_unused]] const void* start,
                                           [[maybe_unused]] std::int64_t bytes) {
 #if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
-  __builtin_prefetch(beyond(start, bytes));
+  __builtin_prefetch(beyond(start, bytes), 0, static_cast<int>(cache));
 #endif
 }
 
@@ -32,8 +36,9 @@ template <int count>
 struct Streams {
   Stream arrays[count];
 
+  template <Cache cache>
   KOKKOS_FORCEINLINE_FUNCTION void prefetch_at(std::int64_t index) const {
-    for (const Stream& array : arrays) prefetch(array.start, index * array.element_bytes);
+    for (const Stream& array : arrays) prefetch<cache>(array.start, index * array.element_bytes);
   }
 };
 

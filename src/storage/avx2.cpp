@@ -14,6 +14,11 @@
 namespace fusestep::detail::avx2 {
 namespace {
 
+/// For the portable code, with room for the longest strip that may come here.
+struct PortableWalk : HostWalk {
+  static constexpr int strip = CpuWalk<InstructionSet::avx512>::strip;
+};
+
 FUSESTEP_AVX2 __m256i load(const void* source) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(source));
 }
@@ -211,7 +216,7 @@ FUSESTEP_AVX2 void add_squares(double* lanes, int n, const float* values, const 
 }
 
 FUSESTEP_AVX2 void decode(const CodedMoment& moment, int index, int n, float* values) {
-  if (n % code_group != 0) return moment.decode<HostWalk>(index, n, values);
+  if (n % code_group != 0) return moment.decode<PortableWalk>(index, n, values);
   const std::uint8_t* codes = moment.codes + index;
   const std::uint8_t* bases = moment.bases + index / code_group;
   if (moment.is_signed) return decode_groups<true>(codes, bases, n / code_group, values);
@@ -223,7 +228,7 @@ FUSESTEP_AVX2 void encode(const CodedMoment& moment, int index, int n, const flo
   const auto encode_all = moment.is_signed ? &encode_groups<true> : &encode_groups<false>;
   if (n % code_group != 0 || !encode_all(moment.codes + index, moment.bases + index / code_group,
                                          n / code_group, values, noise)) {
-    moment.encode<HostWalk>(index, n, values, noise);
+    moment.encode<PortableWalk>(index, n, values, noise);
   }
 }
 

@@ -55,7 +55,8 @@ struct CodedMoment {
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void decode(int index, int n, float* values) const {
-    FUSESTEP_PREFER_AVX2(has_f16c, decode(*this, index, n, values));
+    FUSESTEP_PREFER(avx512, decode(*this, index, n, values));
+    FUSESTEP_PREFER(avx2, decode(*this, index, n, values));
     alignas(64) std::uint16_t halves[Walk::strip];
     spread<Walk>(bases + index / code_group, n, halves);
     const auto code = Walk::read(codes + index, whole_groups(n));
@@ -76,7 +77,8 @@ struct CodedMoment {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void encode(int index, int n, const float* values,
                                           std::uint32_t noise) const {
-    FUSESTEP_PREFER_AVX2(has_f16c, encode(*this, index, n, values, noise));
+    FUSESTEP_PREFER(avx512, encode(*this, index, n, values, noise));
+    FUSESTEP_PREFER(avx2, encode(*this, index, n, values, noise));
     alignas(64) std::uint16_t halves[Walk::strip];  // sign, exponent, mantissa, and four spare bits
     Walk::each(whole_groups(n), [&](int i) {
       halves[i] = i < n ? upper_half(values[i], noise_at(noise, i) >> 12U) : 0;

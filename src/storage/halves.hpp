@@ -2,6 +2,7 @@
 #pragma once
 
 #include "storage/avx2.hpp"
+#include "storage/avx512.hpp"
 
 #include <fusestep/float16.hpp>
 
@@ -11,12 +12,12 @@
 
 // Strips of floats to and from 16 bits. `Walk` is one of device/*_walk.hpp.
 
-/// Where the walk has `feature`, leaves the function's work to its twin in avx2.hpp.
+/// Where the walk uses the instruction `set`, leaves the function's work to its twin for that.
 #if FUSESTEP_X86
-#define FUSESTEP_PREFER_AVX2(feature, ...) \
-  if constexpr (Walk::feature) return avx2::__VA_ARGS__
+#define FUSESTEP_PREFER(set, ...) \
+  if constexpr (Walk::is_##set) return set::__VA_ARGS__
 #else
-#define FUSESTEP_PREFER_AVX2(feature, ...) static_assert(true)
+#define FUSESTEP_PREFER(set, ...) static_assert(true)
 #endif
 
 namespace fusestep::detail {
@@ -39,7 +40,8 @@ KOKKOS_FORCEINLINE_FUNCTION float joined(std::uint16_t upper, std::int16_t lower
 
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void load_float16(const std::uint16_t* source, int n, float* values) {
-  FUSESTEP_PREFER_AVX2(has_f16c, load_float16(source, n, values));
+  FUSESTEP_PREFER(avx512, load_float16(source, n, values));
+  FUSESTEP_PREFER(avx2, load_float16(source, n, values));
   const auto bits = Walk::read(source, n);
   Walk::each(n, [&](int i) {
 #if defined(__CUDA_ARCH__)
@@ -54,7 +56,8 @@ KOKKOS_FORCEINLINE_FUNCTION void load_float16(const std::uint16_t* source, int n
 
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void store_float16(std::uint16_t* target, int n, const float* values) {
-  FUSESTEP_PREFER_AVX2(has_f16c, store_float16(target, n, values));
+  FUSESTEP_PREFER(avx512, store_float16(target, n, values));
+  FUSESTEP_PREFER(avx2, store_float16(target, n, values));
   Walk::write(target, n, [&](int i) {
 #if defined(__CUDA_ARCH__)
     std::uint16_t bits = 0;
@@ -70,14 +73,14 @@ KOKKOS_FORCEINLINE_FUNCTION void store_float16(std::uint16_t* target, int n, con
 
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void load_bfloat16(const std::uint16_t* source, int n, float* values) {
-  FUSESTEP_PREFER_AVX2(is_avx2, load_bfloat16(source, n, values));
+  FUSESTEP_PREFER(avx2, load_bfloat16(source, n, values));
   const auto bits = Walk::read(source, n);
   Walk::each(n, [&](int i) { values[i] = widen_bfloat16(bits[i]); });
 }
 
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void store_bfloat16(std::uint16_t* target, int n, const float* values) {
-  FUSESTEP_PREFER_AVX2(is_avx2, store_bfloat16(target, n, values));
+  FUSESTEP_PREFER(avx2, store_bfloat16(target, n, values));
   Walk::write(target, n, [&](int i) { return round_to_bfloat16(values[i]); });
 }
 
@@ -85,14 +88,14 @@ template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void store_upper_halves(std::uint16_t* target, int n,
                                                     const float* values,
                                                     const std::uint32_t* nudges) {
-  FUSESTEP_PREFER_AVX2(is_avx2, store_upper_halves(target, n, values, nudges));
+  FUSESTEP_PREFER(avx2, store_upper_halves(target, n, values, nudges));
   Walk::write(target, n, [&](int i) { return upper_half(values[i], nudges[i]); });
 }
 
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void join_halves(const std::uint16_t* upper, const std::int16_t* lower,
                                              int n, float* values) {
-  FUSESTEP_PREFER_AVX2(is_avx2, join_halves(upper, lower, n, values));
+  FUSESTEP_PREFER(avx2, join_halves(upper, lower, n, values));
   const auto high = Walk::read(upper, n);
   const auto low = Walk::read(lower, n);
   Walk::each(n, [&](int i) { values[i] = joined(high[i], low[i]); });
@@ -101,7 +104,7 @@ KOKKOS_FORCEINLINE_FUNCTION void join_halves(const std::uint16_t* upper, const s
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void split_halves(std::uint16_t* upper, std::int16_t* lower, int n,
                                               const float* values) {
-  FUSESTEP_PREFER_AVX2(is_avx2, split_halves(upper, lower, n, values));
+  FUSESTEP_PREFER(avx2, split_halves(upper, lower, n, values));
   Walk::write(upper, n, [&](int i) { return rounded_half(values[i]); });
   Walk::write(lower, n, [&](int i) { return remainder_half(values[i]); });
 }
