@@ -171,6 +171,8 @@ void measure_gpt2(const fs::path& folder, int rounds) {
     const double writing =
         seconds([&] { File(plain, O_WRONLY | O_CREAT | O_EXCL).write_and_sync(share); });
     saving.add(writing, seconds(save));
+    read();  // a file system may drop what it has synced
+    load();
     const double from_cache = seconds(read);
     cached.add(from_cache, seconds(load));
     for (const fs::path& file : {plain, fs::path(path)}) File(file, O_RDONLY).drop_from_cache();

@@ -10,6 +10,7 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 namespace bench {
@@ -23,11 +24,17 @@ constexpr std::int64_t bucket = 1 << 18;
 /// The least that a sharded step must communicate, on flat arrays in host memory.
 class BareExchange {
  public:
-  explicit BareExchange(std::int64_t size)
-      : all_{.end = size},
-        gradients_(static_cast<std::size_t>(size), 0.01F),
-        weights_(gradients_),
-        incoming_(bucket) {
+  /// The library's memory has larger pages than a View's, which speeds MPI up too.
+  BareExchange(std::int64_t size, bool in_library_memory) : all_{.end = size}, incoming_(bucket) {
+    if (in_library_memory) {
+      library_memory_ = host_.allocate("bench::flat", 2 * size * std::int64_t{sizeof(float)});
+    } else {
+      plain_memory_.resize(2 * static_cast<std::size_t>(size));
+    }
+    gradients_ =
+        in_library_memory ? reinterpret_cast<float*>(library_memory_.get()) : plain_memory_.data();
+    weights_ = gradients_ + size;
+    std::fill_n(gradients_, 2 * size, 0.01F);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks_);
     sum_ = host_.allocate("bench::sum", own().size() * std::int64_t{sizeof(float)});
@@ -39,23 +46,23 @@ class BareExchange {
     for_each_hop([&](std::int64_t round, int distance, int to, int from) {
       const Range sent = all_.part(to, ranks_).slice(round, bucket);
       const Range kept = own().slice(round, bucket);
-      swap(gradients_.data(), sent, to, incoming_.data(), {.end = kept.size()}, from);
+      swap(gradients_, sent, to, incoming_.data(), {.end = kept.size()}, from);
       float* sum = reinterpret_cast<float*>(sum_.get()) + (kept.begin - own().begin);
-      const float* before = distance == 1 ? gradients_.data() + kept.begin : sum;
+      const float* before = distance == 1 ? gradients_ + kept.begin : sum;
       std::transform(before, before + kept.size(), incoming_.begin(), sum, std::plus<>());
     });
   }
 
   void gather_pairwise() {
     for_each_hop([&](std::int64_t round, int /*distance*/, int to, int from) {
-      swap(weights_.data(), own().slice(round, bucket), to, weights_.data(),
+      swap(weights_, own().slice(round, bucket), to, weights_,
            all_.part(from, ranks_).slice(round, bucket), from);
     });
   }
 
   void gather_collectively() {
-    MPI_Allgather(MPI_IN_PLACE, 0, MPI_FLOAT, weights_.data(),
-                  static_cast<int>(all_.size() / ranks_), MPI_FLOAT, MPI_COMM_WORLD);
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_FLOAT, weights_, static_cast<int>(all_.size() / ranks_),
+                  MPI_FLOAT, MPI_COMM_WORLD);
   }
 
   /// Sums zeros, so that the values stay finite however often it runs.
@@ -88,8 +95,11 @@ class BareExchange {
   int rank_ = 0;
   int ranks_ = 1;
   Range all_;
-  std::vector<float> gradients_, weights_, incoming_;
+  float* gradients_ = nullptr;
+  float* weights_ = nullptr;
+  std::vector<float> plain_memory_, incoming_;
   fusestep::detail::Device host_{Kokkos::DefaultHostExecutionSpace{}};
+  fusestep::detail::Buffer library_memory_ = fusestep::detail::no_buffer();
   fusestep::detail::Buffer sum_ = fusestep::detail::no_buffer();
 };
 
@@ -98,31 +108,58 @@ void settle() {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+void against_parts(Results& results, int rounds, const std::string& name,
+                   const fusestep::Group& group, const fusestep::Sharding& sharding,
+                   const std::vector<Pass>& passes) {
+  BareExchange bare(total(gpt2_small()), sharding.storage.has_value());
+  const Model share({bare.own().size()});
+  const Limit limit(share);
+  fusestep::Optimizer optimizer(Space{}, {group}, {}, sharding);
+  std::vector<std::function<void()>> contenders = limit.variants(passes);
+  contenders.insert(contenders.begin(),
+                    {[&] { optimizer.step(); }, [&] { bare.exchange_and_sum(); },
+                     [&] { bare.gather_pairwise(); }, [&] { bare.gather_collectively(); }});
+  const auto times = interleave(contenders, rounds, settle);
+  results.add("GPT-2 small, sharded " + name, times[0], "the sum of its bare parts",
+              times[1] + sum_of_faster(std::span(times).subspan(2)));
+}
+
+void time_flat_storage(Results& results, int rounds) {
+  const Sizes sizes = gpt2_small();
+  fusestep::FlatLayout layout;
+  for (std::size_t k = 0; k < sizes.size(); ++k) layout.add<float>(Model::name_of(k), {sizes[k]});
+  const fusestep::FlatStorage storage(Space{}, layout);
+  const auto group_of = [&](const fusestep::Rule& rule) {
+    fusestep::Group group("all", rule);
+    for (std::size_t k = 0; k < sizes.size(); ++k) {
+      const std::array views{storage.weight<Kokkos::View<float*>>(Model::name_of(k)),
+                             storage.gradient<Kokkos::View<float*>>(Model::name_of(k))};
+      for (const auto& view : views) fill_randomly(view.data(), sizes[k], DataType::float32);
+      group.add(Model::name_of(k), views[0], views[1]);
+    }
+    return group;
+  };
+  const fusestep::Sharding sharding{.comm = MPI_COMM_WORLD, .storage = storage};
+  against_parts(results, rounds, "AdamW, flat storage", group_of(adamw), sharding,
+                {Pass::two_moments});
+  against_parts(results, rounds, "LAMB, flat storage", group_of(lamb), sharding,
+                {Pass::lamb_direction, Pass::lamb_update});
+}
+
 }  // namespace
 
 void time_sharding(Results& results, int rounds) {
+  time_flat_storage(results, rounds);
   const Model model(gpt2_small());
-  BareExchange bare(total(model.sizes));
-  const Model share({bare.own().size()});
-  const Limit limit(share);
+  const fusestep::Sharding world{.comm = MPI_COMM_WORLD};
+  against_parts(results, rounds, "AdamW", model.group(adamw), world, {Pass::two_moments});
+  against_parts(results, rounds, "LAMB", model.group(lamb), world,
+                {Pass::lamb_direction, Pass::lamb_update});
+  against_parts(results, rounds, "AdamW, MPI's collectives", model.group(adamw),
+                {.comm = MPI_COMM_WORLD, .transport = fusestep::Transport::collectives},
+                {Pass::two_moments});
 
-  const auto against_parts = [&](const std::string& name, const fusestep::Rule& rule,
-                                 fusestep::Transport transport, const std::vector<Pass>& passes) {
-    fusestep::Optimizer optimizer(Space{}, {model.group(rule)}, {},
-                                  {.comm = MPI_COMM_WORLD, .transport = transport});
-    std::vector<std::function<void()>> contenders = limit.variants(passes);
-    contenders.insert(contenders.begin(),
-                      {[&] { optimizer.step(); }, [&] { bare.exchange_and_sum(); },
-                       [&] { bare.gather_pairwise(); }, [&] { bare.gather_collectively(); }});
-    const auto times = interleave(contenders, rounds, settle);
-    results.add("GPT-2 small, sharded " + name, times[0], "the sum of its bare parts",
-                times[1] + sum_of_faster(std::span(times).subspan(2)));
-  };
-  using fusestep::Transport;
-  against_parts("AdamW", adamw, Transport::pairwise, {Pass::two_moments});
-  against_parts("LAMB", lamb, Transport::pairwise, {Pass::lamb_direction, Pass::lamb_update});
-  against_parts("AdamW, MPI's collectives", adamw, Transport::collectives, {Pass::two_moments});
-
+  const BareExchange bare(total(model.sizes), false);
   fusestep::Optimizer sharded(Space{}, {model.group(lamb)}, {}, {.comm = MPI_COMM_WORLD});
   fusestep::Optimizer whole(Space{}, {model.group(lamb)});
   std::vector<float> zeros(static_cast<std::size_t>(total(model.sizes)));
