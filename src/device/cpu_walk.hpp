@@ -10,6 +10,14 @@
 #include <cstdint>
 #include <type_traits>
 
+/// For a function that calls a lambda. Clang's `flatten` goes one level deep, and a lambda that is
+/// left out of line is compiled for the baseline instruction set.
+#if defined(__clang__)
+#define FUSESTEP_FLAT_FUNCTION __attribute__((flatten)) KOKKOS_FORCEINLINE_FUNCTION
+#else
+#define FUSESTEP_FLAT_FUNCTION KOKKOS_FORCEINLINE_FUNCTION
+#endif
+
 namespace fusestep::detail {
 
 /// How one CPU thread goes over a chunk: in strips that stay in the first-level cache, with a
@@ -57,8 +65,7 @@ struct CpuWalk {
 
    private:
     template <class Real, class BeforeRow>
-    KOKKOS_FORCEINLINE_FUNCTION void add_rows(const Real* values, int n,
-                                              const BeforeRow& before_row) {
+    FUSESTEP_FLAT_FUNCTION void add_rows(const Real* values, int n, const BeforeRow& before_row) {
       const auto add_to = [&](double* sums, int row, int length) {
         each(length, [&](int lane) {
           const double value = values[row + lane];
@@ -82,7 +89,7 @@ struct CpuWalk {
 
   /// Calls `body(offset, n)` for strips that cover `count` elements.
   template <class Body>
-  KOKKOS_FORCEINLINE_FUNCTION void strips(int count, const Body& body) const {
+  FUSESTEP_FLAT_FUNCTION void strips(int count, const Body& body) const {
     for (int offset = 0; offset < count; offset += strip) {
       body(offset, count - offset < strip ? count - offset : strip);
     }
@@ -90,16 +97,18 @@ struct CpuWalk {
 
   /// The same with `body(offset, n, squares)`; the totals of the `sums` Squares go to `totals`.
   template <int sums, class Body>
-  KOKKOS_FORCEINLINE_FUNCTION void sum_strips(int count, double* totals, const Body& body) const {
+  FUSESTEP_FLAT_FUNCTION void sum_strips(int count, double* totals, const Body& body) const {
     Squares squares[sums];
-    strips(count, [&](int offset, int n) { body(offset, n, squares); });
+    for (int offset = 0; offset < count; offset += strip) {
+      body(offset, count - offset < strip ? count - offset : strip, squares);
+    }
     for (int k = 0; k < sums; ++k) totals[k] = squares[k].total();
   }
 
   /// Calls `finish` once with the sum of `term(i)` for i below `count`.
   template <class Term, class Finish>
-  KOKKOS_FORCEINLINE_FUNCTION void add_up(std::int64_t count, const Term& term,
-                                          const Finish& finish) const {
+  FUSESTEP_FLAT_FUNCTION void add_up(std::int64_t count, const Term& term,
+                                     const Finish& finish) const {
     decltype(term(0)) sum{};
     for (std::int64_t i = 0; i < count; ++i) sum += term(i);
     finish(sum);
@@ -107,7 +116,7 @@ struct CpuWalk {
 
   /// Calls `body(i)` for each element of a strip. The calls must be independent.
   template <class Body>
-  KOKKOS_FORCEINLINE_FUNCTION static void each(int n, const Body& body) {
+  FUSESTEP_FLAT_FUNCTION static void each(int n, const Body& body) {
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #elif defined(__clang__) && !defined(__NVCC__)
 #pragma clang loop vectorize(assume_safety)
@@ -120,12 +129,18 @@ struct CpuWalk {
   /// As `each`, for the loop that takes most of the time of the strip at `offset`. Between its rows
   /// it asks for a cache line of every stream: an even trickle, as a burst would stall.
   template <int count, class Body>
-  KOKKOS_FORCEINLINE_FUNCTION static void each(int n, const Streams<count>& streams, int offset,
-                                               const Body& body) {
+  FUSESTEP_FLAT_FUNCTION static void each(int n, const Streams<count>& streams, int offset,
+                                          const Body& body) {
     int row = 0;
     for (; row + row_length <= n; row += row_length) {
       streams.template prefetch_at<cache>(offset + row + ahead);
+#if defined(__clang__) && !defined(__NVCC__) && !defined(__HIP_DEVICE_COMPILE__)
+      // Clang would unroll a short body first, and then no longer know its calls independent.
+#pragma clang loop vectorize(assume_safety) unroll(disable)
+      for (int i = 0; i < row_length; ++i) body(row + i);
+#else
       each(row_length, [&](int i) { body(row + i); });
+#endif
     }
     each(n - row, [&](int i) { body(row + i); });
   }
@@ -137,7 +152,7 @@ struct CpuWalk {
   }
 
   template <class T, class Value>
-  KOKKOS_FORCEINLINE_FUNCTION static void write(T* target, int n, const Value& value) {
+  FUSESTEP_FLAT_FUNCTION static void write(T* target, int n, const Value& value) {
     each(n, [&](int i) { target[i] = value(i); });
   }
 

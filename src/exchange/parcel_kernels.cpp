@@ -20,7 +20,7 @@ KOKKOS_FORCEINLINE_FUNCTION Range slice_of(Range range, std::int64_t index, std:
 /// Calls `body(numbers, position, count)` for runs that cover `range`; between arrays, without
 /// data.
 template <class Body>
-KOKKOS_FORCEINLINE_FUNCTION void for_each_run(DeviceSegments array, Range range, const Body& body) {
+FUSESTEP_FLAT_FUNCTION void for_each_run(DeviceSegments array, Range range, const Body& body) {
   const auto type = static_cast<DataType>(array.type);
   int next = 0;  // the first segment that ends after `at`
   for (int past = array.count; next < past;) {
