@@ -28,6 +28,14 @@ class ScarceMemory {
   ScarceMemory& operator=(const ScarceMemory&) = delete;
   ~ScarceMemory() { setrlimit(RLIMIT_AS, &former_); }
 
+  /// An emulator accepts the limit and ignores it.
+  static bool is_possible() {
+    const ScarceMemory scarce(rlim_t{1} << 30U);
+    rlimit present{};
+    getrlimit(RLIMIT_AS, &present);
+    return present.rlim_cur != RLIM_INFINITY;
+  }
+
  private:
   rlimit former_{};
 };
@@ -60,7 +68,7 @@ TEST_CASE("100,000 steps with rebinding and reports leak nothing", "[step]") {
 }
 
 TEST_CASE("Running out of memory at any point of add_group leaves the optimizer usable", "[step]") {
-  if (!allocates_plainly()) SKIP("limits the address space");
+  if (!allocates_plainly() || !ScarceMemory::is_possible()) SKIP("limits the address space");
   Random random(2);
   const Problem problem{{random_group(random, "w", Lamb{.lr = 0.1}, all_precisions()[0], {50})},
                         {.accumulation = {.calls = 2}}};
