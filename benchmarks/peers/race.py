@@ -63,12 +63,23 @@ class Race:
         return rows
 
     def _time(self, contender: Contender, repeats: int) -> float:
+        _wait_for_idle_threads()
         self.settle()
         start = time.perf_counter()
         for _ in range(repeats):
             contender.step()
         self.settle()
         return (time.perf_counter() - start) / repeats
+
+
+def _wait_for_idle_threads() -> None:
+    """JAX frees its temporaries after a step has returned, which would slow the next contender."""
+    pause = 0.01
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 10:
+            return
 
 
 @torch.no_grad()

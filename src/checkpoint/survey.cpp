@@ -130,18 +130,25 @@ Value read_attribute(const SharedFile& file, hid_t object, const std::string& na
   throw Error("its attribute '" + name + "' is not of a type that checkpoints use");
 }
 
+/// A positive result ends the iteration, and is not HDF5's own.
+constexpr herr_t out_of_memory = 1;
+
 template <class Info>
 herr_t collect_name(hid_t /*object*/, const char* name, const Info* /*info*/, void* names) try {
   static_cast<std::vector<std::string>*>(names)->emplace_back(name);
   return 0;
 } catch (const std::bad_alloc&) {
-  return -1;
+  return out_of_memory;
+}
+
+void check_collected(herr_t status) {
+  if (check(status, read_metadata) == out_of_memory) throw std::bad_alloc();
 }
 
 Attributes read_attributes(const SharedFile& file, hid_t object) {
   std::vector<std::string> names;
-  check(H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_name, &names),
-        read_metadata);
+  check_collected(
+      H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_name, &names));
   Attributes attributes;
   for (const std::string& name : names)
     attributes[unescape(name)] = read_attribute(file, object, name);
@@ -169,8 +176,8 @@ class Walker {
     if (depth > deepest_group) throw Error("its groups are nested too deeply");
     catalog_[path].attributes = read_attributes(file_, group);
     std::vector<std::string> links;
-    check(H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_name, &links),
-          read_metadata);
+    check_collected(
+        H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_name, &links));
     // Sorted, the links come in the order of the objects in the file.
     std::ranges::sort(links);
     for (const std::string& link : links) add_member(group, path, link, depth);

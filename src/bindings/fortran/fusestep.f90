@@ -212,7 +212,8 @@ contains
     call finish(c_set_clip_norm(self%handle, clip_norm), stat)
   end subroutine
 
-  !> Makes an array of the caller's own part of later saves and loads. No array undoes that.
+  !> Makes an array of the caller's own part of later saves, and of all loads but those of weights
+  !> alone. No array undoes that.
   subroutine attach(self, name, array, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name

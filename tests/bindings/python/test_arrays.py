@@ -171,7 +171,7 @@ def test_scalars_are_saved_as_the_numbers_they_hold(tmp_path):
     own = {"loss": np.float32(0.5), "mean": np.array(2.25), "seen": np.uint64(2**63 - 1)}
     fusestep.save(optimizer, path, values=own)
     assert fusestep.load(optimizer, path).values == {"loss": 0.5, "mean": 2.25, "seen": 2**63 - 1}
-    for unfit in 2**63, b"1", None:
+    for unfit in 2**63, b"1", None, np.complex64(1j), np.arange(3.0):
         with pytest.raises(fusestep.Error, match='entry "seed" is'):
             fusestep.save(optimizer, path, values={"seed": unfit})
 

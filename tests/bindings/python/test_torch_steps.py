@@ -423,12 +423,12 @@ def test_a_window_has_one_scale_and_counts_its_writes():
 def test_a_scale_that_moves_within_a_window_is_divided_out_of_each_call(tmp_path):
     param = Parameter(torch.ones(2))
     fused = DistributedFusedLamb([param], gradient_accumulation_steps=3)
-    for scale in 8.0, 4.0, 32.0:
+    for scale, calls in (8.0, 3), (4.0, 1), (32.0, 1):  # a file's open window ends in any program
         fused.set_loss_scale(scale)
         param.grad = torch.full((2,), scale)
         fused.step()
         fused.save(tmp_path / "run.h5")
-        fused = DistributedFusedLamb([param], gradient_accumulation_steps=3)
+        fused = DistributedFusedLamb([param], gradient_accumulation_steps=calls)
         fused.load(tmp_path / "run.h5")
     assert fused.state[param]["exp_avg"].tolist() == pytest.approx([0.3, 0.3])
 

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """HDF5 checkpoints: the same files as in C++."""
 
-import operator
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -52,16 +52,11 @@ def _path_and_keep(location: Location) -> tuple[str, int | None]:
 
 def _plain_value(name: str, value: Any) -> Value:
     """NumPy's and PyTorch's scalars count as the numbers that they hold."""
-    if isinstance(value, str):
-        return value
-    try:
-        integer = operator.index(value)
-    except TypeError:
-        if hasattr(value, "__float__"):
-            return float(value)
-    else:
-        if -(2**63) <= integer < 2**63:
-            return integer
+    plain = value
+    with suppress(AttributeError, RuntimeError, ValueError):
+        plain = value.item()
+    if isinstance(plain, float | str) or (isinstance(plain, int) and -(2**63) <= plain < 2**63):
+        return int(plain) if isinstance(plain, bool) else plain
     raise _native.Error(
         f'entry "{name}" is {value!r}, expected a string, a real number or a 64-bit signed integer'
     )

@@ -469,6 +469,7 @@ class FusedOptimizer(Optimizer):
         )
         engine.count_writes([member.param for member in engine.members])
         if result.loaded:
+            engine.accumulates |= engine.library.report().window_calls > 0
             window_scale = result.values.get("torch.window_scale")
             engine.window_scale = None if window_scale is None else float(window_scale)
         if "torch.param_groups" in result.values:
