@@ -5,6 +5,8 @@ Needs about 20 GB of memory and as much disk. Each case runs in a process of its
 """
 
 import argparse
+import mmap
+import os
 import resource
 import statistics
 import tempfile
@@ -48,13 +50,38 @@ def measure(count: int, size: int, folder: Path | None) -> dict[str, float]:
     return figures
 
 
+def measure_machine(count: int, size: int, folder: Path | None) -> dict[str, float]:
+    """The same bytes without FuseStep, as memory and disks need not scale either."""
+    weights = count * size
+    callers = torch.ones(4 * weights, dtype=torch.uint8)
+    state = mmap.mmap(-1, 10 * weights, mmap.MAP_PRIVATE)
+    state.madvise(mmap.MADV_HUGEPAGE)
+    touch = torch.frombuffer(state, dtype=torch.uint8).zero_
+    figures = {"bare touch, s": seconds_of(touch)}
+    parts = memoryview(state), callers.numpy().data
+    with tempfile.TemporaryFile(dir=folder) as file:
+
+        def write() -> None:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+
+        figures["bare write, s"] = seconds_of(write)
+        file.seek(0)
+        figures["bare read, s"] = seconds_of(lambda: list(map(file.readinto, parts)))
+    return figures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="for the files; the temporary one by default")
     folder = parser.parse_args().folder
     for count, size in (148, 840_000), (10_000, 256):
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-            usual, tenfold = pool.map(measure, [count, 10 * count], [size] * 2, [folder] * 2)
+            cases = [count, 10 * count], [size] * 2, [folder] * 2
+            usual, tenfold = pool.map(measure, *cases)
+            bare_usual, bare_tenfold = pool.map(measure_machine, *cases)
+        usual, tenfold = usual | bare_usual, tenfold | bare_tenfold
         print(f"{count:,} and {10 * count:,} tensors of {size:,} weights")
         for name, figure in usual.items():
             print(f"  {name:15}{figure:11.4f}{tenfold[name]:11.4f}{tenfold[name] / figure:7.1f}x")

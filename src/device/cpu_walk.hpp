@@ -69,7 +69,9 @@ struct CpuWalk {
       const auto add_to = [&](double* sums, int row, int length) {
         each(length, [&](int lane) {
           const double value = values[row + lane];
-          sums[lane] += value * value;
+          // The square of a float is exact in double, so fusing changes no bit.
+          constexpr bool fuses = is_avx512 && std::is_same_v<Real, float>;
+          sums[lane] = fuses ? Kokkos::fma(value, value, sums[lane]) : sums[lane] + value * value;
         });
       };
       double sums[lanes];  // only ever indexed by constants, so that it lives in registers

@@ -77,18 +77,22 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const Walk& walk, const Tables
 }
 
 /// The same along a direction that was kept, which spares a CPU the second root and division.
+/// Memory would idle meanwhile, so it fetches a moment of the next tensor, `size` elements on.
 template <class Rule, class Real, class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void follow_kept(const Walk& walk, const Tables& tables,
-                                             std::int64_t index, const Real* kept) {
+                                             std::int64_t index, const Real* kept,
+                                             std::int64_t size) {
   const Chunk chunk = tables.chunks[index];
   const ChunkUpdate<Rule, Real> work(tables, chunk);
   const auto rate = Real(work.settings.lr * tables.progress[chunk.tensor].trust_ratio);
+  const Stream own = work.moments[0].from(work.state_begin).stream();
+  const Streams<1> next{{{beyond(own.start, size * own.element_bytes), own.element_bytes}}};
 
   walk.strips(chunk.count, [&](int offset, int n) {
     alignas(64) Real scratch[Walk::strip];
     Real* weights = work.weights.template load<Walk>(offset, n, scratch);
     const Real* directions = kept + chunk.begin + offset;
-    Walk::each(n, [&](int i) { weights[i] -= rate * directions[i]; });
+    Walk::each(n, next, offset, [&](int i) { weights[i] -= rate * directions[i]; });
     work.template store_weights<Walk>(offset, n, weights);
   });
 }
@@ -119,7 +123,8 @@ struct DirectionKernel : BatchKernel<Real> {
       for (std::int64_t chunk = first; chunk < end; ++chunk) squares += tally_of_chunk(all, chunk);
       set_trust_ratio(all, index, squares);
       for (std::int64_t chunk = first; chunk < end; ++chunk) {
-        follow_kept<Rule, Real>(walk, all, chunk, kept);
+        follow_kept<Rule, Real>(walk, all, chunk, kept,
+                                all.chunks[end - 1].begin + all.chunks[end - 1].count);
       }
     } else {
       find_direction<Rule, Real>(walk, all, first, nullptr);
