@@ -176,7 +176,8 @@ class Engine:
         except (BufferError, RuntimeError, TypeError):
             # The slow way mends what can be mended, and has the words for the rest.
             gradients = self._borrow_conformed_gradients()
-        if self.accumulates and (kept := self._other_window_scale(loss_scale)) is not None:
+        kept = self._other_window_scale(loss_scale) if self.accumulates else None
+        if kept is not None and loss_scale is not None:
             factor = float(kept / loss_scale)
             gradients = [None if each is None else each.detach() * factor for each in gradients]
             handle.borrow_gradients(gradients, to_dlpack)
