@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -57,14 +58,16 @@ class Location {
  public:
   template <class Path>
     requires std::is_constructible_v<std::string, const Path&>
-  Location(const Path& file) : place_(std::string(file)) {}
-  Location(Folder folder) : place_(std::move(folder)) {}
+  Location(const Path& file) : path_(file) {}
+  Location(Folder folder) : path_(std::move(folder.path)), keep_(folder.keep) {}
 
-  // Serves the library and is not part of the interface.
-  [[nodiscard]] const std::variant<std::string, Folder>& impl_place() const { return place_; }
+  // The two members below serve the library and are not part of the interface.
+  [[nodiscard]] const std::string& impl_path() const { return path_; }
+  [[nodiscard]] std::optional<std::int64_t> impl_keep() const { return keep_; }
 
  private:
-  std::variant<std::string, Folder> place_;
+  std::string path_;
+  std::optional<std::int64_t> keep_;  // only a Folder has it
 };
 
 /// One of the caller's own numbers or strings. It will never have other alternatives.

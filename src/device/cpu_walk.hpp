@@ -101,6 +101,7 @@ struct CpuWalk {
   template <int sums, class Body>
   FUSESTEP_FLAT_FUNCTION void sum_strips(int count, double* totals, const Body& body) const {
     Squares squares[sums];
+    // Not through `strips`: Clang would leave `body` out of line behind a second lambda.
     for (int offset = 0; offset < count; offset += strip) {
       body(offset, count - offset < strip ? count - offset : strip, squares);
     }

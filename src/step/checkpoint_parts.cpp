@@ -46,14 +46,13 @@ auto ranks_of(const Engine& /*engine*/) { return std::make_shared<checkpoint::Ra
 #endif
 
 std::string describe_location(const Location& location) {
-  const auto* folder = std::get_if<Folder>(&location.impl_place());
-  const std::string& path =
-      folder != nullptr ? folder->path : std::get<std::string>(location.impl_place());
+  const std::string& path = location.impl_path();
+  const auto keep = location.impl_keep();
   if (path.empty()) throw Error("the checkpoint's path is empty");
   if (path.find('\0') != std::string::npos) throw Error("the checkpoint's path holds a zero byte");
-  if (folder == nullptr) return "the file is " + path + '\n';
-  check_number("Folder::", "keep", folder->keep, limits::positive_count);
-  return "the folder is " + path + ", keeping " + std::to_string(folder->keep) + '\n';
+  if (!keep) return "the file is " + path + '\n';
+  check_number("Folder::", "keep", *keep, limits::positive_count);
+  return "the folder is " + path + ", keeping " + std::to_string(*keep) + '\n';
 }
 
 template <class From>

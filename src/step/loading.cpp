@@ -68,10 +68,10 @@ LoadResult load_file(const checkpoint::Ranks& ranks, const Optimizers& optimizer
   return result;
 }
 
-std::vector<std::string> newest_first(const checkpoint::Ranks& ranks, const Folder& folder) {
+std::vector<std::string> newest_first(const checkpoint::Ranks& ranks, const std::string& folder) {
   std::istringstream all(ranks.from_root([&] {
     std::string joined;
-    for (const std::string& path : checkpoint::list_checkpoints(folder.path)) joined += path + '\0';
+    for (const std::string& path : checkpoint::list_checkpoints(folder)) joined += path + '\0';
     return joined;
   }));
   std::vector<std::string> paths;
@@ -96,11 +96,11 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
                 const LoadOptions& options) {
   const auto ranks = detail::start_checkpoint("load", optimizers, location,
                                               [&] { return detail::describe(options); });
-  const auto* folder = std::get_if<Folder>(&location.impl_place());
+  const std::string& place = location.impl_path();
+  const bool is_folder = location.impl_keep().has_value();
   std::vector<LoadResult::PassedOver> damaged;
-  for (const std::string& path : folder != nullptr
-                                     ? detail::newest_first(*ranks, *folder)
-                                     : std::vector{std::get<std::string>(location.impl_place())}) {
+  for (const std::string& path :
+       is_folder ? detail::newest_first(*ranks, place) : std::vector{place}) {
     try {
       LoadResult result = detail::load_file(*ranks, optimizers, path, options);
       result.passed_over = std::move(damaged);
@@ -113,10 +113,9 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
   }
   if (damaged.empty()) return {};
   // To start afresh would soon prune these files, which someone may yet mend.
-  std::string text =
-      folder != nullptr ? "no checkpoint in " + folder->path + " is whole:" : "loading";
+  std::string text = is_folder ? "no checkpoint in " + place + " is whole:" : "loading";
   for (const auto& [path, reason] : damaged) {
-    text.append(folder != nullptr ? "\n  " : " ").append(path).append(": ").append(reason);
+    text.append(is_folder ? "\n  " : " ").append(path).append(": ").append(reason);
   }
   throw Error(text);
 }

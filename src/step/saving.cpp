@@ -110,12 +110,6 @@ class Contents {
   }
 };
 
-checkpoint::Destination destination_of(const Location& location) {
-  if (const auto* folder = std::get_if<Folder>(&location.impl_place()))
-    return {folder->path, folder->keep};
-  return {.path = std::get<std::string>(location.impl_place())};
-}
-
 void check_entries(const SaveOptions& options) {
   constexpr std::size_t max_entries = 100'000;
   constexpr std::size_t max_string_bytes = std::size_t{16} << 20U;
@@ -167,7 +161,8 @@ Plan plan_save(std::string_view call, const Optimizers& optimizers, const Locati
     ranks->agree([&] { contents.add_optimizer(OptimizerPaths(named.name), engine, scalars); });
   }
   ranks->agree([&] { contents.add_entries(options, ranks->is_root()); });
-  return {{ranks, contents.catalog, destination_of(location)}, std::move(contents.slices)};
+  return {{ranks, contents.catalog, {.path = location.impl_path(), .keep = location.impl_keep()}},
+          std::move(contents.slices)};
 }
 
 }  // namespace

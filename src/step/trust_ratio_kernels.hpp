@@ -122,9 +122,9 @@ struct DirectionKernel : BatchKernel<Real> {
       Tally squares;
       for (std::int64_t chunk = first; chunk < end; ++chunk) squares += tally_of_chunk(all, chunk);
       set_trust_ratio(all, index, squares);
+      const std::int64_t size = all.chunks[end - 1].begin + all.chunks[end - 1].count;
       for (std::int64_t chunk = first; chunk < end; ++chunk) {
-        follow_kept<Rule, Real>(walk, all, chunk, kept,
-                                all.chunks[end - 1].begin + all.chunks[end - 1].count);
+        follow_kept<Rule, Real>(walk, all, chunk, kept, size);
       }
     } else {
       find_direction<Rule, Real>(walk, all, first, nullptr);

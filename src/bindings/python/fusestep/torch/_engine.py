@@ -176,12 +176,8 @@ class Engine:
         except (BufferError, RuntimeError, TypeError):
             # The slow way mends what can be mended, and has the words for the rest.
             gradients = self._borrow_conformed_gradients()
-        kept = self._other_window_scale(loss_scale) if self.accumulates else None
-        if kept is not None and loss_scale is not None:
-            factor = float(kept / loss_scale)
-            gradients = [None if each is None else each.detach() * factor for each in gradients]
-            handle.borrow_gradients(gradients, to_dlpack)
-            loss_scale = kept
+        if self.accumulates:
+            gradients, loss_scale = self._at_window_scale(gradients, loss_scale)
         handle.step(1.0, False, loss_scale, overflow, _tensors.stream_of(self.device))
         if self._is_sharded or self.accumulates:  # another rank's or call's gradient counts too
             self.count_writes(self._params)
@@ -204,19 +200,25 @@ class Engine:
             raise
         return gradients
 
-    def _other_window_scale(self, loss_scale: Tensor | None) -> Tensor | None:
-        """The scale of the open window's first call, if it is not this one. A GradScaler moves
-        within a window when another optimizer overflows."""
+    def _at_window_scale(
+        self, gradients: list[Tensor | None], loss_scale: Tensor | None
+    ) -> tuple[list[Tensor | None], Tensor | None]:
+        """Binds copies at the scale of the open window's first call, if this call's differs. A
+        GradScaler moves within a window when another optimizer overflows."""
         scale = None if loss_scale is None else float(loss_scale)
         if scale == self.window_scale or not self.library.report().window_calls:
             self.window_scale = scale
-            return None
+            return gradients, loss_scale
         if loss_scale is None or self.window_scale is None:
             raise Error(
                 "some gradients of this accumulation window are scaled and some are not; call "
                 "unscale_ before all of its steps or before none"
             )
-        return torch.full_like(loss_scale, self.window_scale)
+        kept = torch.full_like(loss_scale, self.window_scale)
+        factor = float(kept / loss_scale)
+        copies = [None if each is None else each.detach() * factor for each in gradients]
+        self.library._handle.borrow_gradients(copies, to_dlpack)
+        return copies, kept
 
     def count_writes(self, params: list[Tensor]) -> None:
         """Tells autograd that the library wrote these weights, and notes that no caller did."""
