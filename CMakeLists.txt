@@ -30,6 +30,7 @@ endforeach()
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Language.cmake)
 include(cmake/Bindings.cmake)
 include(cmake/Warnings.cmake)
 
@@ -49,3 +50,5 @@ endif()
 if(FUSESTEP_BUILD_BENCHMARKS)
   add_subdirectory(benchmarks)
 endif()
+
+fusestep_set_language(${PROJECT_SOURCE_DIR})

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Compiles, without linking, each source file of a GPU build folder that has a kernel."""
+"""Compiles, without linking, the library and the bindings in a GPU build folder, and each other
+source file there that has a kernel."""
 
 import argparse
 import json
@@ -18,7 +19,6 @@ from pathlib import Path
 import update_kernels
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-RULES = CHECKOUT / "src" / "rules"
 LAUNCH = re.compile(r"\bparallel_(for|reduce|scan)\b|\bKokkosBlas::")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 
@@ -45,12 +45,14 @@ class Source:
                         pending.append(header)
         return False
 
-    def has_update_kernel(self) -> bool:
-        return self.path.parent == RULES and self.mentions(update_kernels.UPDATE_KERNEL)
+    def is_of_product(self) -> bool:
+        """Whether the build keeps its object under src/. nanobind's own sources are not ours."""
+        output = self.command[self.command.index("-o") + 1]
+        return output.startswith("src/") and "nanobind-static" not in output
 
 
-def compile_source(source: Source, inspect: bool) -> bool:
-    inspect = inspect and source.has_update_kernel()
+def compile_source(source: Source, inspect: bool) -> list[update_kernels.Finding] | None:
+    """None if it fails."""
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         command = source.command.copy()
@@ -61,24 +63,28 @@ def compile_source(source: Source, inspect: bool) -> bool:
         result = subprocess.run(
             command, cwd=source.folder, env=environment, capture_output=True, text=True
         )
-        if result.returncode != 0:
-            faults = [result.stdout + result.stderr]
-        elif inspect:
-            ptx = "".join(file.read_text() for file in Path(scratch).glob("*.ptx"))
-            faults = update_kernels.faults(ptx, result.stdout + result.stderr)
-        else:
-            faults = []
-    outcome = "FAILED" if faults else "inspected" if inspect else "compiled"
-    name = source.path.relative_to(CHECKOUT)
-    print("\n".join([f"{outcome} {name} in {time.monotonic() - start:.0f} s", *faults]), flush=True)
-    return not faults
+        code = "".join(file.read_text() for file in Path(scratch).glob("*.ptx"))
+    name, log = source.path.relative_to(CHECKOUT), result.stdout + result.stderr
+    if result.returncode != 0:
+        print(f"FAILED {name}\n{log}", flush=True)
+        return None
+    print(f"compiled {name} in {time.monotonic() - start:.0f} s", flush=True)
+    return update_kernels.inspect(code, log)
+
+
+def report(findings: list[update_kernels.Finding]) -> bool:
+    for finding in findings:
+        print(f"{finding.registers:4} registers: {finding.name}")
+        for fault in finding.faults:
+            print(f"FAILED: it {fault}")
+    return not any(finding.faults for finding in findings)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a folder with compile_commands.json")
     parser.add_argument("--inspect", action="store_true", help="check nvcc's update kernels")
-    parser.add_argument("--only", default="", help="a pattern that the file's path must hold")
+    parser.add_argument("--only", help="a pattern that the file or one that it includes must hold")
     arguments = parser.parse_args()
 
     entries = json.loads((arguments.build / "compile_commands.json").read_text())
@@ -87,16 +93,21 @@ def main() -> int:
             Path(entry["file"]), entry["directory"], shlex.split(entry["command"])
         )
         for entry in entries
-        if entry["file"].endswith(".cpp") and re.search(arguments.only, entry["file"])
+        if entry["file"].endswith((".cpp", ".cxx"))
     }
-    chosen = [source for source in sources.values() if source.mentions(LAUNCH)]
+    chosen = [each for each in sources.values() if each.is_of_product() or each.mentions(LAUNCH)]
+    if arguments.only:
+        chosen = [source for source in chosen if source.mentions(re.compile(arguments.only))]
     if not chosen:
-        sys.exit("no source file has a kernel")
-    if arguments.inspect and not any(source.has_update_kernel() for source in chosen):
-        sys.exit(f"no update kernel to inspect in {RULES}")
+        sys.exit("no source file to compile")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(partial(compile_source, inspect=arguments.inspect), chosen))
-    return 0 if all(passed) else 1
+        results = list(pool.map(partial(compile_source, inspect=arguments.inspect), chosen))
+
+    findings = [finding for result in results for finding in result or []]
+    missing = update_kernels.LEAN_KERNELS.keys() - {finding.name for finding in findings}
+    if arguments.inspect and not arguments.only and missing:
+        sys.exit(f"found no kernel {sorted(missing)} to inspect")
+    return 0 if report(findings) and None not in results else 1
 
 
 if __name__ == "__main__":

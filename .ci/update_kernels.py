@@ -3,64 +3,77 @@
 
 import re
 import subprocess
-from collections import Counter
+from dataclasses import dataclass
+
+import ptx
 
 UPDATE_KERNEL = re.compile(r"UpdateKernel|DirectionKernel")
 ENTRY = re.compile(r"\.entry (\w+)\(.*?^\}", re.MULTILINE | re.DOTALL)
-SPILLS = re.compile(
-    r"Function properties for (\w+)\n.*?(\d+) bytes spill stores, (\d+) bytes spill loads"
+RESOURCES = re.compile(
+    r"Function properties for (\w+)\n.*?(\d+) bytes spill stores, (\d+) bytes spill loads\n"
+    r".*?Used (\d+) registers"
 )
-# Such as ld.global.nc.v4.f32: the kind, the state space if known, the lanes and the bits in each.
-ACCESS = re.compile(
-    r"\b(ld|st)(?:\.volatile)?(?:\.(param|const|shared|local|global)[\w.:]*?)?(?:\.v(\d))?\.[busf](\d+)\s"
-)
+WIDE = r"\.(v4\.[busf]32|v2\.[busf]64)\s"
 
-# A rule reads at least a weight and one more array, and writes at least one.
-LEAST_WIDE = {"ld": 2, "st": 1}
-
-
-def access_faults(body: str) -> list[str]:
-    wide: Counter[str] = Counter()
-    narrow_bytes: Counter[str] = Counter()
-    local = 0
-    for kind, space, lanes, bits in ACCESS.findall(body):
-        size = int(lanes or 1) * int(bits) // 8
-        if space == "local":
-            local += 1
-        elif size == 16 and space in ("", "global"):
-            wide[kind] += 1
-        elif not space:  # a tensor: its address comes from a table, so nvcc knows no space for it
-            narrow_bytes[kind] += size
-
-    # An array that never got registers costs what a spill does, but ptxas does not call it one.
-    found = [f"keeps data in local memory ({local} accesses)"] if local else []
-    for kind, least in LEAST_WIDE.items():
-        # Narrow accesses serve only tails and misaligned tensors, so each has a wide twin.
-        expected = max(least, narrow_bytes[kind] // 16)
-        if wide[kind] < expected:
-            found.append(f"has {wide[kind]} 16-byte `{kind}`, expected {expected} or more")
-    return found
+MOST_REGISTERS = 128
+# With 64 registers, half of a multiprocessor's 2,048 threads can be resident.
+LEAN_KERNELS = {
+    "UpdateKernel<AdamRule<false>, float>, 4, 1": 64,
+    "UpdateKernel<LionRule, float>, 4, 1": 64,
+}
 
 
-def faults(ptx: str, ptxas_log: str) -> list[str]:
-    """One line for each fault, given a file's PTX and what `ptxas -v` printed for it."""
-    spilled = {name: int(stores) + int(loads) for name, stores, loads in SPILLS.findall(ptxas_log)}
-    kernels = [entry for entry in ENTRY.finditer(ptx) if UPDATE_KERNEL.search(entry[1])]
-    if not kernels:
-        return ["found no update kernel"]
+@dataclass
+class Finding:
+    name: str
+    """The functor, its strip, and the threads that share a group of 8-bit codes."""
+    registers: int
+    faults: list[str]
+
+
+def access_faults(text: str) -> list[str]:
+    """Checks the loop over aligned strips, which is the one with the fewest loads."""
+    kernel = ptx.Kernel(text)
+    loops = {head: loop for head, loop in kernel.loops().items() if kernel.tensor_loads(loop)}
+    if not loops:
+        return ["has no loop over strips"]
+    head = min(loops, key=lambda head: len(kernel.tensor_loads(loops[head])))
+    body = "\n".join(kernel.statements[at] for at in loops[head])
+
     found = []
-    for kernel in kernels:
-        problems = access_faults(kernel[0])
-        if kernel[1] not in spilled:
-            problems.append("is missing from the output of ptxas")
-        elif spilled[kernel[1]] > 0:
-            problems.append(f"spills registers ({spilled[kernel[1]]} bytes)")
-        found += [f"{demangled(kernel[1])} {problem}" for problem in problems]
+    # An array that never got registers costs what a spill does, but ptxas does not call it one.
+    if re.search(r"\b(ld|st)\.local", text):
+        found.append("keeps data in local memory")
+    for kind in "ld", "st":
+        if not re.search(rf"\b{kind}(\.global)?{WIDE}", body):
+            found.append(f"has no 16-byte `{kind}`")
+    if re.search(r"\b(ld|st)(\.v\d)?\.[busf]\d+\s.*\[%\w+\+\d+\]", body):
+        found.append(
+            "gives a thread more than one access to an array, which leaves gaps in a warp's"
+        )
+    if late := kernel.late_loads(head, loops[head]):
+        found.append(f"starts {len(late)} loads only after it has used an earlier one")
     return found
+
+
+def inspect(code: str, ptxas_log: str) -> list[Finding]:
+    """One for each update kernel, given a file's PTX and what `ptxas -v` printed for it."""
+    resources = {symbol: list(map(int, rest)) for symbol, *rest in RESOURCES.findall(ptxas_log)}
+    findings = []
+    for entry in ENTRY.finditer(code):
+        if not UPDATE_KERNEL.search(entry[1]):
+            continue
+        stores, loads, registers = resources[entry[1]]
+        finding = Finding(demangled(entry[1]), registers, access_faults(entry[0]))
+        if stores + loads > 0:
+            finding.faults.append(f"spills registers ({stores + loads} bytes)")
+        if registers > (most := LEAN_KERNELS.get(finding.name, MOST_REGISTERS)):
+            finding.faults.append(f"takes more than {most} registers")
+        findings.append(finding)
+    return findings
 
 
 def demangled(symbol: str) -> str:
-    """The functor's name, without Kokkos's wrappers."""
     name = subprocess.check_output(["c++filt", symbol], text=True).replace("fusestep::detail::", "")
-    functor = re.search(r"\w*(UpdateKernel|DirectionKernel)(<.*?>)?", name)
-    return functor[0] if functor else name
+    functor = re.search(r"TeamWalker<(.*?, \d+, \d+)>", name)
+    return functor[1] if functor else name

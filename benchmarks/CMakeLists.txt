@@ -4,10 +4,9 @@ add_library(fusestep_bench_support STATIC model.cpp results.cpp)
 target_include_directories(fusestep_bench_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fusestep_bench_support PUBLIC FuseStep::fusestep fusestep_warnings)
 # The limit, and the Kokkos Kernels calls, get the flags that the library's kernels have.
-target_compile_options(fusestep_bench_support PUBLIC
-  "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang,IntelLLVM>:${FUSESTEP_KERNEL_FLAGS}>")
+fusestep_add_cxx_options(fusestep_bench_support PUBLIC ${FUSESTEP_KERNEL_FLAGS})
 
-add_executable(fusestep-bench limit.cpp main.cpp one_process.cpp)
+add_executable(fusestep-bench copy.cpp formats.cpp limit.cpp main.cpp one_process.cpp race.cpp)
 target_link_libraries(fusestep-bench PRIVATE fusestep_bench_support CLI11::CLI11)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0) # times nothing, builds slowly
 if(FUSESTEP_ENABLE_MPI)

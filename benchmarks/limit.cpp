@@ -16,7 +16,6 @@ using fusestep::Master;
 template <Pass pass, class Bits, Master master = Master::none>
 struct BareKernel {
   static constexpr const char* label = "bench::limit";
-  static constexpr int gpu_strip = 8;
   using Behind = std::conditional_t<master == Master::float32, std::uint32_t, std::uint16_t>;
 
   const Limit::Arrays* arrays;
@@ -68,7 +67,7 @@ struct BareKernel {
       if (!is_used) return scratch;
       auto* address = static_cast<decltype(scratch)>(array) + at;
       streams.arrays[taken++] = {address, sizeof(*address)};
-      return Walk::borrow(address, n, scratch);
+      return Walk::borrow(Walk::read(address, n), scratch);
     };
     const auto give = [&](void* array, auto* values) {
       Walk::put(static_cast<decltype(values)>(array) + at, n, values);
@@ -105,7 +104,14 @@ struct BareKernel {
 }  // namespace
 
 Limit::Limit(const Model& model, Master master)
-    : device_(Space{}), is_16_bit_(model.type != DataType::float32), master_(master) {
+    : device_(Space{}),
+      weights_(total(model.sizes)),
+      is_16_bit_(model.type != DataType::float32),
+      master_(master) {
+  if (backend::has_device) {
+    copy_.emplace(weights_ * bytes_of(Pass::two_moments));
+    return;
+  }
   std::int64_t extent = 0;
   for (const std::int64_t size : model.sizes) extent += round_up(size, 16);
   for (const std::int64_t bytes : {bytes_behind_weight(master), std::int64_t{4}, std::int64_t{4}}) {
@@ -136,7 +142,20 @@ std::vector<std::function<void()>> Limit::variants(const std::vector<Pass>& pass
   return all;
 }
 
+std::int64_t Limit::bytes_of(Pass pass) const {
+  const std::int64_t number = is_16_bit_ ? 2 : 4;
+  const std::int64_t moment = 4;
+  switch (pass) {
+    case Pass::measure: return number;
+    case Pass::one_moment: return number + weight_traffic(number, master_) + 2 * moment;
+    case Pass::two_moments: return number + weight_traffic(number, master_) + 4 * moment;
+    case Pass::lamb_direction: return 2 * number + 4 * moment;
+    default: return 2 * number + 2 * moment;
+  }
+}
+
 void Limit::run(Pass pass, bool prefetches) const {
+  if (copy_) return copy_->run(weights_ * bytes_of(pass));
   const auto launch = [&]<class Kernel>(Kernel /*type*/) {
     launch_walk(device_, static_cast<std::int64_t>(chunks_.size()),
                 Kernel{arrays_.data(), chunks_.data(), 0, prefetches ? 1U : 0U}, chunks_.data());

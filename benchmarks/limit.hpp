@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "copy.hpp"
 #include "model.hpp"
 
+#include "backend/backend.hpp"
 #include "device/device.hpp"
 #include "plan/chunks.hpp"
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 namespace bench {
@@ -22,9 +25,13 @@ enum class Pass : std::uint8_t {
 };
 
 /// The speed of memory: loops that move a step's bytes and compute next to nothing. They run on the
-/// model's own Views, with the library's allocation, instruction set and threads.
+/// model's own Views, with the library's allocation, instruction set and threads. On a device
+/// such a loop would share the faults of our walk, so the runtime copies as many bytes instead.
 class Limit {
  public:
+  static constexpr const char* name =
+      fusestep::detail::backend::has_device ? "the runtime's copy" : "the limit";
+
   struct Arrays {
     void* gradient;
     void* weight;
@@ -40,10 +47,14 @@ class Limit {
 
  private:
   void run(Pass pass, bool prefetches) const;
+  /// Read and written, for each weight.
+  [[nodiscard]] std::int64_t bytes_of(Pass pass) const;
 
   fusestep::detail::Device device_;
+  std::int64_t weights_;
   bool is_16_bit_;
   fusestep::Master master_;
+  std::optional<Copy> copy_;
   std::vector<fusestep::detail::Buffer> state_;
   fusestep::detail::DeviceArray<Arrays> arrays_;
   fusestep::detail::DeviceArray<fusestep::detail::Chunk> chunks_;

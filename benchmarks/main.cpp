@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "race.hpp"
 #include "results.hpp"
 #include "sections.hpp"
 
+#include "backend/runtime.hpp"
 #include "device/tuning.hpp"
 
 #include <fusestep/fusestep.hpp>
@@ -20,27 +22,38 @@
 
 namespace {
 
+namespace backend = fusestep::detail::backend;
+
 struct Section {
   const char* name;
-  void (*run)(bench::Results&, int rounds);
+  void (*run)(bench::Results&, const bench::Effort&);
+  bool runs_by_default = true;
 };
 
-constexpr std::array sections{
-    Section{"rules", &bench::time_rules}, Section{"small", &bench::time_small_tensors},
-    Section{"precision", &bench::time_precision}, Section{"8-bit", &bench::time_8_bit_state},
-    Section{"cached-lamb", &bench::time_cached_lamb}};
+constexpr std::array sections{Section{"rules", &bench::time_rules},
+                              Section{"small", &bench::time_small_tensors},
+                              Section{"precision", &bench::time_precision},
+                              Section{"8-bit", &bench::time_8_bit_state},
+                              Section{"cached-lamb", &bench::time_cached_lamb},
+                              Section{"formats", &bench::time_formats, backend::has_device}};
 
 struct Request {
   std::vector<std::string> only;
   std::string json;
-  int rounds = 15;
+  bool only_describes = false;
+  bench::Effort effort;
 };
 
 std::string describe_machine(int ranks) {
   constexpr std::array instruction_sets{"baseline", "AVX2", "AVX-512"};
   const Kokkos::DefaultExecutionSpace space;
-  return std::string("FuseStep ") + fusestep::version() + ", " + space.name() + ", " +
-         std::to_string(ranks) + " rank(s) of " + std::to_string(space.concurrency()) +
+  const std::string start =
+      std::string("FuseStep ") + fusestep::version() + ", " + space.name() + ", ";
+  if (backend::has_device) {
+    return start + std::to_string(ranks) + " rank(s) on " + backend::device_name(space) +
+           (backend::runs_on_cpu(space) ? " (a CPU)" : "");
+  }
+  return start + std::to_string(ranks) + " rank(s) of " + std::to_string(space.concurrency()) +
          " thread(s), host instructions " +
          instruction_sets.at(static_cast<std::size_t>(fusestep::detail::best_instruction_set()));
 }
@@ -52,14 +65,24 @@ void run(const Request& request, int rank, int ranks) {
     if (!json) throw std::runtime_error("cannot write " + request.json);
   }
   const Kokkos::ScopeGuard kokkos;
-  bench::Results results(rank == 0 ? &std::cout : nullptr, describe_machine(ranks));
+  std::string machine = describe_machine(ranks);
+  if (request.only_describes) {
+    std::cout << machine << '\n';
+    return;
+  }
+  if (request.effort.shrink > 1) {
+    machine += "; large lists are " + std::to_string(request.effort.shrink) + " times smaller";
+  }
+  bench::Results results(rank == 0 ? &std::cout : nullptr, machine);
+  bench::warm_up_device();
 #if FUSESTEP_HAS_MPI
-  if (ranks > 1) bench::time_sharding(results, request.rounds);
+  if (ranks > 1) bench::time_sharding(results, request.effort);
 #endif
   for (const Section& section : sections) {
-    const bool is_wanted =
-        request.only.empty() || std::ranges::count(request.only, section.name) > 0;
-    if (ranks == 1 && is_wanted) section.run(results, request.rounds);
+    const bool is_wanted = request.only.empty()
+                               ? section.runs_by_default
+                               : std::ranges::count(request.only, section.name) > 0;
+    if (ranks == 1 && is_wanted) section.run(results, request.effort);
   }
   if (json.is_open()) results.write_json(json);
 }
@@ -72,9 +95,12 @@ int parse_and_run(int argc, char** argv, int rank, int ranks) {
   CLI::App app("Times FuseStep against the speed of memory. On several ranks, times sharding.");
   app.add_option("--only", request.only, "Sections to run, on one rank")
       ->check(CLI::IsMember(names));
-  app.add_option("--rounds", request.rounds, "Timings of each contender")
+  app.add_option("--rounds", request.effort.rounds, "Timings of each contender")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
+  app.add_option("--shrink", request.effort.shrink, "Make the large lists so many times smaller")
+      ->check(CLI::Range(1, 1000));
+  app.add_flag("--describe", request.only_describes, "Name the device, and time nothing");
   app.add_option("--json", request.json, "Also write the table to this file");
   CLI11_PARSE(app, argc, argv);
   run(request, rank, ranks);

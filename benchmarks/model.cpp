@@ -3,6 +3,7 @@
 
 #include "device/cpu_walk.hpp"
 #include "device/device.hpp"
+#include "plan/range.hpp"
 #include "storage/numbers.hpp"
 
 #include <algorithm>
@@ -22,6 +23,7 @@ fusestep::AnyView view_of(std::int64_t size) {
 
 fusestep::AnyView random_view(std::int64_t size, DataType type) {
   fusestep::AnyView view = type == DataType::float32   ? view_of<float>(size)
+                           : type == DataType::float64 ? view_of<double>(size)
                            : type == DataType::float16 ? view_of<fusestep::Float16>(size)
                                                        : view_of<fusestep::BFloat16>(size);
   fill_randomly(view.impl_record().data, size, type);
@@ -30,7 +32,7 @@ fusestep::AnyView random_view(std::int64_t size, DataType type) {
 
 }  // namespace
 
-Sizes gpt2_small() {
+Sizes gpt2_small(int shrink) {
   constexpr std::int64_t width = 768;
   Sizes sizes{50257 * width, 1024 * width};
   for (int layer = 0; layer < 12; ++layer) {
@@ -39,6 +41,7 @@ Sizes gpt2_small() {
                   4 * width * width, 4 * width, 4 * width * width, width});
   }
   sizes.insert(sizes.end(), {width, width});
+  for (std::int64_t& size : sizes) size = fusestep::detail::divide_up(size, shrink);
   return sizes;
 }
 
@@ -69,9 +72,12 @@ void fill_randomly(void* data, std::int64_t size, DataType type) {
     for (float& value : drawn) value = normal(random);
     return drawn;
   }();
-  std::vector<float> converted(static_cast<std::size_t>(std::min(size, period)));
-  fusestep::detail::store<fusestep::detail::HostWalk>(
-      {converted.data(), type}, 0, static_cast<int>(converted.size()), values.data());
+  const auto count = static_cast<int>(std::min(size, period));
+  std::vector<double> converted(values.begin(), values.begin() + count);
+  if (type != DataType::float64) {
+    fusestep::detail::store<fusestep::detail::HostWalk>({converted.data(), type}, 0, count,
+                                                        values.data());
+  }
   const fusestep::detail::Device device{Space{}};
   for (std::int64_t done = 0; done < size; done += period) {
     device.upload(Numbers{data, type}.from(done).data, converted.data(),

@@ -2,86 +2,58 @@
 #include "composed.hpp"
 #include "limit.hpp"
 #include "model.hpp"
+#include "race.hpp"
 #include "sections.hpp"
 
+#include "backend/runtime.hpp"
 #include "storage/weights.hpp"
 
 #include <fusestep/fusestep.hpp>
 
-#include <functional>
-#include <memory>
 #include <string>
 
 namespace bench {
 namespace {
 
 using fusestep::Master;
-using Work = std::function<void()>;
 
-std::vector<Series> race(const std::vector<Work>& contenders, int rounds) {
-  return interleave(contenders, rounds, [] { Kokkos::fence("bench::settle"); });
-}
-
-Work stepper(const fusestep::Group& group, const fusestep::Options& options = {},
-             const Space& space = {}) {
-  return [optimizer = std::make_shared<fusestep::Optimizer>(space, std::vector{group}, options)] {
-    optimizer->step();
-  };
-}
-
-/// For work too short to time once.
-Work repeated(const Work& work, int times) {
-  return [=] {
-    for (int i = 0; i < times; ++i) work();
-  };
-}
-
-void against_limit(Results& results, int rounds, const std::string& name, const Work& ours,
-                   std::vector<Work> contenders) {
+void against_limit(Results& results, const Effort& effort, const std::string& name,
+                   const Work& ours, std::vector<Work> contenders) {
   contenders.push_back(ours);
-  const auto times = race(contenders, rounds);
-  results.add(name, times.back(), "the limit", sum_of_faster({times.begin(), times.end() - 1}));
+  const auto times = race(contenders, effort.rounds);
+  results.add(name, times.back(), Limit::name, sum_of_faster({times.begin(), times.end() - 1}));
 }
 
 /// Does nothing in a build without Kokkos Kernels.
-void against_composed([[maybe_unused]] Results& results, [[maybe_unused]] int rounds,
+void against_composed([[maybe_unused]] Results& results, [[maybe_unused]] const Effort& effort,
                       [[maybe_unused]] const std::string& name, [[maybe_unused]] const Model& model,
                       [[maybe_unused]] int repeats) {
 #if FUSESTEP_HAS_KOKKOS_KERNELS
   const auto times = race({repeated(stepper(model.group(adamw)), repeats),
                            repeated(composed_adamw(model, adamw), repeats)},
-                          rounds);
+                          effort.rounds);
   results.add(name, times[0] / repeats, "Kokkos Kernels calls", times[1] / repeats);
 #endif
 }
 
-Space one_thread() {
-#ifdef KOKKOS_ENABLE_OPENMP
-  if constexpr (std::is_same_v<Space, Kokkos::OpenMP>) {
-    return []<class OpenMp>(OpenMp /*type*/) { return OpenMp(1); }(Space{});
-  }
-#endif
-  return {};
-}
-
 }  // namespace
 
-void time_rules(Results& results, int rounds) {
-  const Model model(gpt2_small());
+void time_rules(Results& results, const Effort& effort) {
+  const Model model(gpt2_small(effort.shrink));
   const Limit limit(model);
-  against_limit(results, rounds, "GPT-2 small, AdamW", stepper(model.group(adamw)),
+  against_limit(results, effort, "GPT-2 small, AdamW", stepper(model.group(adamw)),
                 limit.variants({Pass::two_moments}));
-  against_limit(results, rounds, "GPT-2 small, Lion", stepper(model.group(fusestep::Lion{})),
+  against_limit(results, effort, "GPT-2 small, Lion", stepper(model.group(fusestep::Lion{})),
                 limit.variants({Pass::one_moment}));
-  against_limit(results, rounds, "GPT-2 small, LAMB", stepper(model.group(lamb)),
+  against_limit(results, effort, "GPT-2 small, LAMB", stepper(model.group(lamb)),
                 limit.variants({Pass::lamb_direction, Pass::lamb_update}));
-  against_limit(results, rounds, "GPT-2 small, AdamW, clipped",
+  against_limit(results, effort, "GPT-2 small, AdamW, clipped",
                 stepper(model.group(adamw), {.clip_norm = 1.0}),
                 limit.variants({Pass::measure, Pass::two_moments}));
-  against_composed(results, rounds, "GPT-2 small, AdamW", model, 1);
+  against_composed(results, effort, "GPT-2 small, AdamW", model, 1);
 }
 
-void time_small_tensors(Results& results, int rounds) {
+void time_small_tensors(Results& results, const Effort& effort) {
   const Model many(many_small_tensors());
   const Model one({total(many.sizes)});
   for (const fusestep::Rule& rule :
@@ -89,61 +61,61 @@ void time_small_tensors(Results& results, int rounds) {
     constexpr int repeats = 10;
     const auto times = race(
         {repeated(stepper(many.group(rule)), repeats), repeated(stepper(one.group(rule)), repeats)},
-        rounds);
+        effort.rounds);
     results.add("10,000 small tensors, " + std::string(rule.name()), times[0] / repeats,
                 "one tensor of the same total", times[1] / repeats);
   }
-  against_composed(results, rounds, "10,000 small tensors, adam", many, 1);
+  against_composed(results, effort, "10,000 small tensors, adam", many, 1);
 
   constexpr int repeats = 200;
   const Model network(small_network());
-  against_composed(results, rounds, "20 tensors, 133k weights, adam", network, repeats);
+  against_composed(results, effort, "20 tensors, 133k weights, adam", network, repeats);
   // With one element a tensor, nearly all of a step's time is its overhead.
   const Model hollow(Sizes(network.sizes.size(), 1));
-  const Space single = one_thread();
+  const Space single = fusestep::detail::backend::with_threads(1);
   const auto times = race({repeated(stepper(hollow.group(adamw), {}, single), repeats),
                            repeated(stepper(network.group(adamw), {}, single), repeats)},
-                          rounds);
+                          effort.rounds);
   results.add("overhead on one thread: 20 tensors of 1 weight", times[0] / repeats,
               "the same with 133k weights", times[1] / repeats);
 }
 
-void time_precision(Results& results, int rounds) {
+void time_precision(Results& results, const Effort& effort) {
   const auto time_mode = [&](const Model& model, Master master, const std::string& name) {
     const Limit limit(model,
                       fusestep::detail::bytes_behind_weight(master) > 0 ? master : Master::none);
     const fusestep::Options options{.clip_norm = 1.0,
                                     .loss_scaling = fusestep::LossScaling{.initial = 8}};
-    against_limit(results, rounds, "GPT-2 small, scaled, clipped, " + name,
+    against_limit(results, effort, "GPT-2 small, scaled, clipped, " + name,
                   stepper(model.group(adamw, {.master = master}), options),
                   limit.variants({Pass::measure, Pass::two_moments}));
   };
   {
-    const Model model(gpt2_small(), DataType::bfloat16);
+    const Model model(gpt2_small(effort.shrink), DataType::bfloat16);
     time_mode(model, Master::remainder, "bf16 remainder");
     time_mode(model, Master::stochastic_rounding, "bf16 stochastic");
     time_mode(model, Master::none, "bf16 plain");
     time_mode(model, Master::float32, "bf16 master");
   }
-  const Model model(gpt2_small(), DataType::float16);
+  const Model model(gpt2_small(effort.shrink), DataType::float16);
   time_mode(model, Master::none, "fp16 plain");
   time_mode(model, Master::float32, "fp16 master");
 }
 
-void time_8_bit_state(Results& results, int rounds) {
-  const Model narrow(gpt2_small(), DataType::bfloat16);
-  const Model wide(gpt2_small());
+void time_8_bit_state(Results& results, const Effort& effort) {
+  const Model narrow(gpt2_small(effort.shrink), DataType::bfloat16);
+  const Model wide(gpt2_small(effort.shrink));
   const fusestep::GroupOptions options{.master = Master::remainder,
                                        .moments = fusestep::Moments::int8};
   const auto times =
-      race({stepper(narrow.group(adamw, options)), stepper(wide.group(adamw))}, rounds);
+      race({stepper(narrow.group(adamw, options)), stepper(wide.group(adamw))}, effort.rounds);
   results.add("GPT-2 small, AdamW, bf16 remainder, 8-bit moments", times[0], "our fp32 AdamW",
               times[1]);
 }
 
-void time_cached_lamb(Results& results, int rounds) {
-  const Model model(Sizes(2000, 32768));
-  const auto times = race({stepper(model.group(lamb)), stepper(model.group(adamw))}, rounds);
+void time_cached_lamb(Results& results, const Effort& effort) {
+  const Model model(Sizes(2000 / effort.shrink, 32768));
+  const auto times = race({stepper(model.group(lamb)), stepper(model.group(adamw))}, effort.rounds);
   results.add("2,000 tensors of 32,768 elements, LAMB", times[0], "our AdamW", times[1]);
 }
 

@@ -57,6 +57,8 @@ std::vector<Series> interleave(const std::vector<std::function<void()>>& contend
   return times;
 }
 
+double median(Series series) { return quantile(series, 0.5); }
+
 Series operator+(Series first, const Series& second) {
   std::transform(first.begin(), first.end(), second.begin(), first.begin(), std::plus<>());
   return first;
@@ -68,7 +70,6 @@ Series operator/(Series series, double divisor) {
 }
 
 Series sum_of_faster(std::span<const Series> pairs) {
-  const auto median = [](Series series) { return quantile(series, 0.5); };
   Series sum(pairs.front().size());
   for (std::size_t k = 0; k < pairs.size(); k += 2) {
     sum = sum + pairs[median(pairs[k]) < median(pairs[k + 1]) ? k : k + 1];

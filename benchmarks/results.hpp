@@ -20,6 +20,7 @@ std::vector<Series> interleave(const std::vector<std::function<void()>>& contend
 /// Of each pair of series takes the one with the lower median, and adds those up, round by round.
 Series sum_of_faster(std::span<const Series> pairs);
 
+double median(Series series);
 Series operator+(Series first, const Series& second);
 Series operator/(Series series, double divisor);
 

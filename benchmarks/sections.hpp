@@ -10,16 +10,26 @@ namespace bench {
 inline constexpr fusestep::Adam adamw{.lr = 1e-4, .weight_decay = 0.01};
 inline constexpr fusestep::Lamb lamb{.lr = 1e-4, .weight_decay = 0.01};
 
+struct Effort {
+  int rounds = 15;
+  /// Divides the sizes of the large tensor lists, for a slow device.
+  int shrink = 1;
+};
+
 // one_process.cpp
 
-void time_rules(Results& results, int rounds);
-void time_small_tensors(Results& results, int rounds);
-void time_precision(Results& results, int rounds);
-void time_8_bit_state(Results& results, int rounds);
-void time_cached_lamb(Results& results, int rounds);
+void time_rules(Results& results, const Effort& effort);
+void time_small_tensors(Results& results, const Effort& effort);
+void time_precision(Results& results, const Effort& effort);
+void time_8_bit_state(Results& results, const Effort& effort);
+void time_cached_lamb(Results& results, const Effort& effort);
+
+// formats.cpp
+
+void time_formats(Results& results, const Effort& effort);
 
 // sharded.cpp; collective over MPI_COMM_WORLD
 
-void time_sharding(Results& results, int rounds);
+void time_sharding(Results& results, const Effort& effort);
 
 }  // namespace bench

@@ -99,8 +99,8 @@ class BareExchange {
   float* weights_ = nullptr;
   std::vector<float> plain_memory_, incoming_;
   fusestep::detail::Device host_{Kokkos::DefaultHostExecutionSpace{}};
-  fusestep::detail::Buffer library_memory_ = fusestep::detail::no_buffer();
-  fusestep::detail::Buffer sum_ = fusestep::detail::no_buffer();
+  fusestep::detail::Buffer library_memory_{};
+  fusestep::detail::Buffer sum_{};
 };
 
 void settle() {
@@ -108,10 +108,10 @@ void settle() {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
-void against_parts(Results& results, int rounds, const std::string& name,
+void against_parts(Results& results, const Effort& effort, const std::string& name,
                    const fusestep::Group& group, const fusestep::Sharding& sharding,
                    const std::vector<Pass>& passes) {
-  BareExchange bare(total(gpt2_small()), sharding.storage.has_value());
+  BareExchange bare(total(gpt2_small(effort.shrink)), sharding.storage.has_value());
   const Model share({bare.own().size()});
   const Limit limit(share);
   fusestep::Optimizer optimizer(Space{}, {group}, {}, sharding);
@@ -119,13 +119,13 @@ void against_parts(Results& results, int rounds, const std::string& name,
   contenders.insert(contenders.begin(),
                     {[&] { optimizer.step(); }, [&] { bare.exchange_and_sum(); },
                      [&] { bare.gather_pairwise(); }, [&] { bare.gather_collectively(); }});
-  const auto times = interleave(contenders, rounds, settle);
+  const auto times = interleave(contenders, effort.rounds, settle);
   results.add("GPT-2 small, sharded " + name, times[0], "the sum of its bare parts",
               times[1] + sum_of_faster(std::span(times).subspan(2)));
 }
 
-void time_flat_storage(Results& results, int rounds) {
-  const Sizes sizes = gpt2_small();
+void time_flat_storage(Results& results, const Effort& effort) {
+  const Sizes sizes = gpt2_small(effort.shrink);
   fusestep::FlatLayout layout;
   for (std::size_t k = 0; k < sizes.size(); ++k) layout.add<float>(Model::name_of(k), {sizes[k]});
   const fusestep::FlatStorage storage(Space{}, layout);
@@ -140,22 +140,22 @@ void time_flat_storage(Results& results, int rounds) {
     return group;
   };
   const fusestep::Sharding sharding{.comm = MPI_COMM_WORLD, .storage = storage};
-  against_parts(results, rounds, "AdamW, flat storage", group_of(adamw), sharding,
+  against_parts(results, effort, "AdamW, flat storage", group_of(adamw), sharding,
                 {Pass::two_moments});
-  against_parts(results, rounds, "LAMB, flat storage", group_of(lamb), sharding,
+  against_parts(results, effort, "LAMB, flat storage", group_of(lamb), sharding,
                 {Pass::lamb_direction, Pass::lamb_update});
 }
 
 }  // namespace
 
-void time_sharding(Results& results, int rounds) {
-  time_flat_storage(results, rounds);
-  const Model model(gpt2_small());
+void time_sharding(Results& results, const Effort& effort) {
+  time_flat_storage(results, effort);
+  const Model model(gpt2_small(effort.shrink));
   const fusestep::Sharding world{.comm = MPI_COMM_WORLD};
-  against_parts(results, rounds, "AdamW", model.group(adamw), world, {Pass::two_moments});
-  against_parts(results, rounds, "LAMB", model.group(lamb), world,
+  against_parts(results, effort, "AdamW", model.group(adamw), world, {Pass::two_moments});
+  against_parts(results, effort, "LAMB", model.group(lamb), world,
                 {Pass::lamb_direction, Pass::lamb_update});
-  against_parts(results, rounds, "AdamW, MPI's collectives", model.group(adamw),
+  against_parts(results, effort, "AdamW, MPI's collectives", model.group(adamw),
                 {.comm = MPI_COMM_WORLD, .transport = fusestep::Transport::collectives},
                 {Pass::two_moments});
 
@@ -165,7 +165,7 @@ void time_sharding(Results& results, int rounds) {
   std::vector<float> zeros(static_cast<std::size_t>(total(model.sizes)));
   const auto times =
       interleave({[&] { sharded.step(); }, [&] { bare.all_reduce(zeros); }, [&] { whole.step(); }},
-                 rounds, settle);
+                 effort.rounds, settle);
   results.add("GPT-2 small, sharded LAMB", times[0], "all-reduce and unsharded step",
               times[1] + times[2]);
 }

@@ -4,7 +4,7 @@
 add_library(fusestep_warnings INTERFACE)
 set(fusestep_flags -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Woverloaded-virtual -Wformat=2
                    -Wimplicit-fallthrough)
-if(NOT Kokkos_ENABLE_CUDA) # nvcc's generated host code is not pedantic
+if(NOT fusestep_uses_nvcc) # nvcc's generated host code is not pedantic
   list(APPEND fusestep_flags -Wpedantic)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
@@ -12,8 +12,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_G
 endif()
 # Settings are designated initialisers that leave most fields at their defaults.
 list(APPEND fusestep_flags -Wno-missing-field-initializers)
+if(fusestep_compiler STREQUAL IntelLLVM) # whose default, fast-math, removes the tests for NaN
+  list(APPEND fusestep_flags -fp-model=precise -Wno-overriding-option)
+endif()
 if(FUSESTEP_WERROR)
   list(APPEND fusestep_flags -Werror)
 endif()
-target_compile_options(fusestep_warnings INTERFACE
-  "$<BUILD_INTERFACE:$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang,IntelLLVM>:${fusestep_flags}>>")
+fusestep_add_cxx_options(fusestep_warnings INTERFACE ${fusestep_flags})
+if(FUSESTEP_WERROR AND fusestep_uses_nvcc)
+  target_compile_options(fusestep_warnings INTERFACE
+    "$<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:${fusestep_language}>:SHELL:-Werror all-warnings>>")
+endif()

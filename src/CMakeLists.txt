@@ -8,9 +8,13 @@ configure_file(config.hpp.in ${PROJECT_BINARY_DIR}/include/fusestep/config.hpp)
 # A new rule's file is picked up without being listed.
 file(GLOB rule_sources CONFIGURE_DEPENDS rules/*.cpp)
 
+string(REGEX REPLACE "cuda|hip" cuda_hip runtime ${fusestep_backend})
+
 add_library(fusestep
   ${rule_sources}
+  backend/runtime_${runtime}.cpp
   device/device.cpp
+  device/store.cpp
   device/tuning.cpp
   plan/owners.cpp
   plan/partition.cpp
@@ -30,8 +34,10 @@ add_library(fusestep
   step/shape.cpp
   step/sharded_step.cpp
   step/state_access.cpp
+  step/stateless_step.cpp
   step/stepping.cpp
   step/store.cpp
+  step/sum_tree.cpp
   step/table_set.cpp
   step/view_checks.cpp)
 add_library(FuseStep::fusestep ALIAS fusestep)
@@ -50,14 +56,16 @@ target_link_libraries(fusestep PUBLIC Kokkos::kokkos PRIVATE fusestep_warnings)
 # the loops vectorise; without contraction every instruction set, and a loop's tail, round alike; and
 # fast-math would remove the tests for NaN.
 set(FUSESTEP_KERNEL_FLAGS -fno-fast-math -fno-math-errno -fno-trapping-math -ffp-contract=off)
-if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|IntelLLVM")
+if(fusestep_compiler MATCHES "Clang|IntelLLVM")
   list(APPEND FUSESTEP_KERNEL_FLAGS -Wno-pass-failed) # unoptimised and sanitized loops stay scalar
 else()
   list(APPEND FUSESTEP_KERNEL_FLAGS -fopenmp-simd) # with Clang, it would break HIP's device code
 endif()
 set(FUSESTEP_KERNEL_FLAGS ${FUSESTEP_KERNEL_FLAGS} PARENT_SCOPE)
-target_compile_options(fusestep PRIVATE
-  "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang,IntelLLVM>:${FUSESTEP_KERNEL_FLAGS}>")
+fusestep_add_cxx_options(fusestep PRIVATE ${FUSESTEP_KERNEL_FLAGS})
+if(fusestep_uses_nvcc)
+  target_compile_options(fusestep PRIVATE $<$<COMPILE_LANGUAGE:${fusestep_language}>:--fmad=false>)
+endif()
 
 if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   target_sources(fusestep PRIVATE step/newton_schulz.cpp)
@@ -66,6 +74,7 @@ endif()
 
 if(FUSESTEP_ENABLE_MPI)
   target_sources(fusestep PRIVATE exchange/communicator.cpp exchange/courier.cpp
+                                  exchange/gpu_support.cpp
                                   exchange/mpi_exchange.cpp exchange/parcel_kernels.cpp)
   target_link_libraries(fusestep PUBLIC MPI::MPI_C)
 endif()

@@ -2,6 +2,7 @@
 add_subdirectory(support)
 
 fusestep_add_test_program(fusestep-tests SOURCES
+  bindings/device_arrays_test.cpp
   rules/formulas_test.cpp
   rules/muon_test.cpp
   rules/trajectories_test.cpp
@@ -12,6 +13,7 @@ fusestep_add_test_program(fusestep-tests SOURCES
   step/control_test.cpp
   step/device_test.cpp
   step/endurance_test.cpp
+  step/graph_test.cpp
   step/management_test.cpp
   step/multi_tensor_test.cpp
   step/refusals_test.cpp
@@ -19,7 +21,7 @@ fusestep_add_test_program(fusestep-tests SOURCES
   step/views_test.cpp)
 set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS
   FUSESTEP_TRAJECTORIES="${CMAKE_CURRENT_SOURCE_DIR}/rules/trajectories.txt")
-foreach(topic rules storage step)
+foreach(topic rules storage step device_arrays)
   fusestep_add_test(${topic} PROGRAM fusestep-tests ARGUMENTS "[${topic}]" WITHOUT_MPI)
 endforeach()
 
@@ -41,6 +43,7 @@ if(FUSESTEP_ENABLE_MPI)
   fusestep_add_test(traffic PROGRAM fusestep-mpi-tests ARGUMENTS "[traffic]" RANKS 16)
 endif()
 
+add_subdirectory(backend)
 add_subdirectory(plan)
 add_subdirectory(checkpoint)
 add_subdirectory(bindings)

@@ -28,7 +28,7 @@ adamw = partial(them.of_fusestep, FusedAdam, weight_decay=DECAY)
 def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
     """DeepSpeed's CPU optimizers and optax sit out on a GPU."""
     on_cpu = device == "cpu"
-    race = Race(rounds, (lambda: None) if on_cpu else torch.cuda.synchronize)
+    race = Race.on(device, rounds)
     gpt2 = partial(parameters, GPT2_SMALL, device)
     both = True, False
     if work == "adamw":
@@ -105,7 +105,11 @@ def main() -> None:
 
     on_cpu = arguments.device == "cpu"
     cpu = f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
-    machine = cpu if on_cpu else torch.cuda.get_device_name(arguments.device)
+    machine = (
+        cpu
+        if on_cpu
+        else torch.get_device_module(arguments.device).get_device_name(arguments.device)
+    )
     peers = ["torch", "deepspeed", "optax", "jax"] if on_cpu else ["torch"]
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in peers)
     print(f"{machine}; {versions}\n\n{'work':38}ours  {'against':28}its time  speed-up (quartiles)")

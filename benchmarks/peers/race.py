@@ -5,8 +5,12 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
+
+_STEPS_ON_GPU = 25
+_WARM_UP_SECONDS = 2
 
 
 @dataclass
@@ -40,6 +44,14 @@ class Race:
     rounds: int
     settle: Callable[[], object]
     """Ends each timing: it waits for devices and ranks."""
+    on_gpu: bool = False
+
+    @classmethod
+    def on(cls, device: str, rounds: int) -> "Race":
+        """For one process."""
+        if device == "cpu":
+            return cls(rounds, lambda: None)
+        return cls(rounds, partial(torch.get_device_module(device).synchronize, device), True)
 
     def run(self, work: str, contenders: Sequence[Contender], repeats: int = 1) -> list[Row]:
         """Ours comes first."""
@@ -51,7 +63,16 @@ class Race:
         for peer in peers:
             _check_agreement(f"{work}, {peer.name}", start, result, peer.weights())
         del start, result
+        return self.compare(work, contenders, repeats)
 
+    def compare(self, work: str, contenders: Sequence[Contender], repeats: int = 1) -> list[Row]:
+        """The timing alone."""
+        peers = contenders[1:]
+        if self.on_gpu:  # the first step after a wait finds the queue empty and the clocks low
+            repeats = max(repeats, _STEPS_ON_GPU)
+            warm = time.perf_counter() + _WARM_UP_SECONDS
+            while time.perf_counter() < warm:
+                self._time(contenders[0], repeats)
         rounds = [[self._time(each, repeats) for each in contenders] for _ in range(self.rounds)]
         own_times, *peer_times = zip(*rounds, strict=True)
         rows = []
@@ -63,7 +84,8 @@ class Race:
         return rows
 
     def _time(self, contender: Contender, repeats: int) -> float:
-        _wait_for_idle_threads()
+        if not self.on_gpu:
+            _wait_for_idle_threads()
         self.settle()
         start = time.perf_counter()
         for _ in range(repeats):

@@ -67,6 +67,9 @@ struct ViewRecord {
   bool device_reaches = true;  // from Kokkos::DefaultExecutionSpace
   const char* space = "Host";
   std::shared_ptr<const void> owner{};
+  /// Its owner says that it lives in a device's memory, whoever else can reach that.
+  bool on_device = false;
+  int gpu = -1;  // the one that holds it, if that is known
 };
 
 template <class View>
@@ -83,7 +86,9 @@ ViewRecord record_of(const View& view) {
           Kokkos::SpaceAccessibility<Kokkos::DefaultHostExecutionSpace, Space>::accessible,
       .device_reaches =
           Kokkos::SpaceAccessibility<Kokkos::DefaultExecutionSpace, Space>::accessible,
-      .space = Space::name()};
+      .space = Space::name(),
+      .on_device =
+          !std::is_same_v<typename Space::execution_space::memory_space, Kokkos::HostSpace>};
   if constexpr (View::rank() > 0) {
     for (std::size_t axis = 0; axis < View::rank(); ++axis) {
       record.extents[axis] = static_cast<std::int64_t>(view.extent(axis));

@@ -26,6 +26,9 @@ typedef enum fusestep_status {
 /* Why this thread's latest failed call failed. Valid until its next one. */
 const char* fusestep_last_error(void);
 const char* fusestep_version(void);
+/* Finalises Kokkos if FuseStep started it, so that its tools write their results. Every optimizer
+ * must have been destroyed, and none can be made afterwards. */
+fusestep_status fusestep_finalize(void);
 
 /* Arrays */
 
@@ -169,7 +172,7 @@ typedef struct fusestep_options {
   fusestep_header header;
   double clip_norm; /* 0 stands for none */
   bool skip_non_finite;
-  bool on_device; /* run on Kokkos's default execution space, not on the host */
+  bool on_device; /* run on Kokkos's default execution space, even if no weight is there yet */
   bool loss_scaling;
   bool loss_scaling_dynamic;
   double loss_scaling_initial, loss_scaling_growth, loss_scaling_backoff, loss_scaling_floor;
@@ -177,6 +180,11 @@ typedef struct fusestep_options {
   int64_t accumulation_calls;
   bool accumulation_mean, accumulation_in_gradient_type;
   int64_t seed;
+  /* The GPU, as its runtime numbers it. -1 means the one that holds the weights. */
+  int64_t device_id;
+  /* A cudaStream_t, a hipStream_t or the address of an in-order sycl::queue, which must outlive the
+   * optimizer. 0 means a stream of the library's. */
+  intptr_t stream;
 } fusestep_options;
 FUSESTEP_DEFAULTS(options, FUSESTEP_OPTIONS)
 
@@ -190,6 +198,7 @@ typedef struct fusestep_sharding {
   int reduction, transport;
   int ranks_per_node; /* 0 for all ranks, or FUSESTEP_FROM_MACHINE */
   bool clip_before_reduction, hierarchical, broadcast_weights;
+  int64_t gpu_aware_mpi; /* 1 if MPI takes device memory, 0 if not, -1 to ask it */
 } fusestep_sharding;
 FUSESTEP_DEFAULTS(sharding, FUSESTEP_SHARDING)
 
@@ -262,6 +271,8 @@ void fusestep_destroy(fusestep_optimizer* optimizer);
 
 fusestep_status fusestep_step(fusestep_optimizer* optimizer, const fusestep_step_options* options);
 fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer);
+/* Returns once the optimizer's work on the device has ended. Local. */
+fusestep_status fusestep_wait(fusestep_optimizer* optimizer);
 /* Waits for the step. `report` comes from fusestep_default_report(). */
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report);
 

@@ -4,12 +4,15 @@
 #include <fusestep/any_view.hpp>
 #include <fusestep/execution.hpp>
 
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
+#include <utility>
 #include <vector>
 
 // Steps for callers who own their state, with the arguments of DeepSpeed's and Apex's functions of
-// the same names. They allocate tables at each call and wait for the step to end.
+// the same names. A call allocates only if its lists are larger than any before.
 //
 // `chunk_size` (above 0) is accepted for compatibility; no result depends on it. `noop_flag` is one
 // int32, float or double in memory the execution space reaches, or `{}`: when it is not 0, nothing
@@ -31,6 +34,8 @@ class ViewList {
   std::vector<AnyView> views_;
 };
 
+// These two wait for the step to end.
+
 /// `lists` is {gradients, weights, first moments, second moments}. `step` counts from 1. `mode` is
 /// 0 for L2 and 1 for decoupled decay; `bias_correction` is 0 or 1.
 void multi_tensor_adam(const Execution& execution, std::int64_t chunk_size,
@@ -42,5 +47,41 @@ void multi_tensor_adam(const Execution& execution, std::int64_t chunk_size,
 void multi_tensor_lion(const Execution& execution, std::int64_t chunk_size,
                        const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
                        double beta1, double beta2, std::int64_t step, double weight_decay);
+
+/// The device memory that the two functions below need until their step has run, on one instance of
+/// an execution space. One thread at a time may use it. It must outlive a graph that holds such a
+/// step, and be destroyed before Kokkos is finalised.
+class MultiTensorWorkspace {
+ public:
+  explicit MultiTensorWorkspace(const Execution& execution);
+  MultiTensorWorkspace(MultiTensorWorkspace&&) = default;
+  MultiTensorWorkspace& operator=(MultiTensorWorkspace&&) = default;
+  MultiTensorWorkspace(const MultiTensorWorkspace&) = delete;
+  MultiTensorWorkspace& operator=(const MultiTensorWorkspace&) = delete;
+  ~MultiTensorWorkspace() = default;
+
+  // The members below serve the library and are not part of the interface.
+  MultiTensorWorkspace(Execution execution, std::function<std::byte*(std::int64_t bytes)> reserve)
+      : execution_(std::move(execution)), reserve_(std::move(reserve)) {}
+  [[nodiscard]] const Execution& impl_execution() const { return execution_; }
+  [[nodiscard]] std::byte* impl_reserve(std::int64_t bytes);
+
+ private:
+  Execution execution_;
+  std::function<std::byte*(std::int64_t bytes)> reserve_;
+};
+
+// The same two, enqueued on the workspace's instance. They return at once, so the Views must last
+// until the step has run.
+
+void enqueue_multi_tensor_adam(MultiTensorWorkspace& workspace, std::int64_t chunk_size,
+                               const AnyView& noop_flag, const std::vector<ViewList>& lists,
+                               double lr, double beta1, double beta2, double eps, std::int64_t step,
+                               int mode, int bias_correction, double weight_decay);
+
+void enqueue_multi_tensor_lion(MultiTensorWorkspace& workspace, std::int64_t chunk_size,
+                               const AnyView& noop_flag, const std::vector<ViewList>& lists,
+                               double lr, double beta1, double beta2, std::int64_t step,
+                               double weight_decay);
 
 }  // namespace fusestep

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-target_sources(fusestep PRIVATE c/interface.cpp)
+target_sources(fusestep PRIVATE c/interface.cpp runtime.cpp)
 
 if(FUSESTEP_BUILD_FORTRAN)
   add_subdirectory(fortran)

@@ -4,16 +4,13 @@
 // What a caller outside C++ cannot supply itself: a running Kokkos, an execution space, a
 // communicator, and the memory space of an array.
 
+#include "backend/runtime.hpp"
+
 #include <fusestep/fusestep.hpp>
 
-#if FUSESTEP_HAS_MPI
-#include "exchange/communicator.hpp"
-#endif
-
 #include <cstdint>
-#include <map>
-#include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 
 namespace fusestep::detail {
@@ -25,70 +22,60 @@ class Unsupported : public Error {
       : Error(what + " needs " + part + ", which this build of FuseStep lacks; rebuild with it") {}
 };
 
-/// Starts Kokkos if nobody has. It is never finalised, as optimizers may live until the process
-/// ends. No thread count is given: that would also change PyTorch's, through the shared OpenMP.
-inline void start_kokkos(std::optional<int> gpu = {}) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  if (Kokkos::is_finalized()) throw Error("Kokkos has been finalised, expected it running");
-  if (Kokkos::is_initialized()) return;
-  Kokkos::InitializationSettings settings;
-  settings.set_disable_warnings(true);
-  if (gpu) settings.set_device_id(*gpu);
-  Kokkos::initialize(settings);
-}
+/// Where a caller's work is to run. A GPU or a stream implies the device.
+struct Target {
+  bool on_device = false;
+  std::optional<int> gpu{};
+  std::optional<backend::Stream> stream{};
 
-inline Execution execution_of(bool on_device) {
-  if (on_device) return Kokkos::DefaultExecutionSpace();
-  return Kokkos::DefaultHostExecutionSpace();
-}
+  /// Follows an array to where its owner says that it lives, unless the caller has chosen a GPU.
+  void follow(const AnyView& array);
+  void follow_weights(std::span<const Group> groups);
+};
 
-/// The default execution space, enqueueing on a CUDA or HIP stream.
-inline Execution execution_of_stream([[maybe_unused]] std::uintptr_t stream) {
-#if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
-  using Space = Kokkos::DefaultExecutionSpace;
-#ifdef KOKKOS_ENABLE_CUDA
-  using Stream = cudaStream_t;
-#else
-  using Stream = hipStream_t;
-#endif
-  // An instance is costly to make, and must not be destroyed after the GPU's runtime.
-  static auto* const instances = new std::map<std::uintptr_t, Space>;
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  return instances->try_emplace(stream, reinterpret_cast<Stream>(stream)).first->second;
-#else
-  throw Unsupported("a stream", "a CUDA or HIP Kokkos");
-#endif
-}
+/// Gives the thread its current GPU back. Kokkos changes it at nearly every call.
+class CurrentGpuGuard {
+ public:
+  CurrentGpuGuard() = default;
+  CurrentGpuGuard(const CurrentGpuGuard&) = delete;
+  CurrentGpuGuard& operator=(const CurrentGpuGuard&) = delete;
+  ~CurrentGpuGuard();
 
-/// A record of an array in the default execution space's memory, or in the host's.
-inline ViewRecord record_in(bool device_memory) {
-  const auto in = []<class Memory>(Memory) {
-    return ViewRecord{
-        .given = true,
-        .host_reaches =
-            Kokkos::SpaceAccessibility<Kokkos::DefaultHostExecutionSpace, Memory>::accessible,
-        .device_reaches =
-            Kokkos::SpaceAccessibility<Kokkos::DefaultExecutionSpace, Memory>::accessible,
-        .space = Memory::name()};
-  };
-  return device_memory ? in(Kokkos::DefaultExecutionSpace::memory_space())
-                       : in(Kokkos::HostSpace());
-}
+ private:
+  std::optional<int> former_ = backend::current_gpu();
+};
+
+/// Surrounds each call from another language, and starts Kokkos if nobody has.
+///
+/// Kokkos allocates and waits when it first meets a stream, which would end the capture of a graph
+/// on it. The work then goes to a stream that Kokkos knows, which joins the capture for this call.
+class CallScope {
+ public:
+  explicit CallScope(const Target& target);
+  CallScope(const CallScope&) = delete;
+  CallScope& operator=(const CallScope&) = delete;
+  ~CallScope();
+
+  [[nodiscard]] const Execution& execution() const { return execution_; }
+
+ private:
+  Execution enter(const Target& target);
+
+  CurrentGpuGuard guard_;
+  std::optional<backend::Stream> captured_;  // the caller's, while `joined_` stands in for it
+  backend::Stream joined_ = 0;
+  Execution execution_;
+};
+
+/// Finalises a Kokkos that this process's calls started. Does nothing while a call is under way.
+void finalise_kokkos();
+
+/// A record of an array whose owner says that it lives on the device, or on the host.
+ViewRecord record_in(bool device_memory);
 
 #if FUSESTEP_HAS_MPI
 /// Every language names a communicator by its Fortran handle, which is a plain integer.
-inline MPI_Comm communicator_of(std::int64_t handle) {
-  check_mpi_is_running();
-  const auto narrow = static_cast<MPI_Fint>(handle);
-  MPI_Comm comm = handle == -1 || narrow != handle ? MPI_Comm{} : MPI_Comm_f2c(narrow);
-  if (comm == MPI_Comm{}) {
-    throw Error("sharding: comm is " + std::to_string(handle) +
-                ", expected the Fortran handle of a communicator");
-  }
-  return comm;
-}
+MPI_Comm communicator_of(std::int64_t handle);
 #endif
 
 }  // namespace fusestep::detail

@@ -84,8 +84,10 @@ std::vector<Slice> Reader::even_share() const {
 
   std::vector<Slice> slices;
   std::int64_t before = 0;
-  for (const auto& [path, array] : arrays_) {
-    const auto edge = [&, &array = array](int rank) {
+  for (const auto& entry : arrays_) {
+    const std::string& path = entry.first;
+    const auto& array = entry.second;  // not a structured binding, which OpenMP cannot capture
+    const auto edge = [&](int rank) {
       return std::clamp<std::int64_t>(rank * share - before, 0, array.bytes()) /
              size_of(array.element);
     };

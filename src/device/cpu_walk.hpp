@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "backend/backend.hpp"
 #include "device/streams.hpp"
 #include "device/tuning.hpp"
 #include "storage/avx2.hpp"
@@ -29,6 +30,8 @@ struct CpuWalk {
   static constexpr bool is_avx2 = instruction_set == InstructionSet::avx2;
   static constexpr bool is_avx512 = instruction_set == InstructionSet::avx512;
   static constexpr int strip = is_avx512 ? 512 : 256;
+  /// Consecutive elements that one thread, or a few together, hold at once.
+  static constexpr int span = strip;
   // Processors with AVX-512 keep more requests in flight for their second-level cache.
   static constexpr Cache cache = is_avx512 ? Cache::second_level : Cache::first_level;
   static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use
@@ -74,7 +77,7 @@ struct CpuWalk {
           sums[lane] = fuses ? Kokkos::fma(value, value, sums[lane]) : sums[lane] + value * value;
         });
       };
-      double sums[lanes];  // only ever indexed by constants, so that it lives in registers
+      double sums[lanes] = {};  // only ever indexed by constants, so that it lives in registers
       each(lanes, [&](int lane) { sums[lane] = lanes_[lane]; });
       int row = 0;
       for (; row + lanes <= n; row += lanes) {
@@ -89,6 +92,12 @@ struct CpuWalk {
     double lanes_[lanes] = {};
   };
 
+  /// The walk whose strips suit arrays of T.
+  template <class T>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION CpuWalk of() const {
+    return {};
+  }
+
   /// Calls `body(offset, n)` for strips that cover `count` elements.
   template <class Body>
   FUSESTEP_FLAT_FUNCTION void strips(int count, const Body& body) const {
@@ -97,13 +106,25 @@ struct CpuWalk {
     }
   }
 
-  /// The same with `body(offset, n, squares)`; the totals of the `sums` Squares go to `totals`.
-  template <int sums, class Body>
-  FUSESTEP_FLAT_FUNCTION void sum_strips(int count, double* totals, const Body& body) const {
+  /// The same with `body(walk, offset, n)`, for a body that touches only `streams`. It must use the
+  /// walk that it is given, which on a GPU may know the strip to be whole and aligned.
+  template <int arrays, class Body>
+  FUSESTEP_FLAT_FUNCTION void strips(int count, const Streams<arrays>& /*streams*/,
+                                     const Body& body) const {
+    for (int offset = 0; offset < count; offset += strip) {
+      body(*this, offset, count - offset < strip ? count - offset : strip);
+    }
+  }
+
+  /// The same with `body(walk, offset, n, squares)`; the totals of the `sums` Squares go to
+  /// `totals`.
+  template <int sums, int arrays, class Body>
+  FUSESTEP_FLAT_FUNCTION void sum_strips(int count, const Streams<arrays>& /*streams*/,
+                                         double* totals, const Body& body) const {
     Squares squares[sums];
     // Not through `strips`: Clang would leave `body` out of line behind a second lambda.
     for (int offset = 0; offset < count; offset += strip) {
-      body(offset, count - offset < strip ? count - offset : strip, squares);
+      body(*this, offset, count - offset < strip ? count - offset : strip, squares);
     }
     for (int k = 0; k < sums; ++k) totals[k] = squares[k].total();
   }
@@ -120,12 +141,7 @@ struct CpuWalk {
   /// Calls `body(i)` for each element of a strip. The calls must be independent.
   template <class Body>
   FUSESTEP_FLAT_FUNCTION static void each(int n, const Body& body) {
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-#elif defined(__clang__) && !defined(__NVCC__)
-#pragma clang loop vectorize(assume_safety)
-#else
-#pragma omp simd
-#endif
+    FUSESTEP_VECTORISE
     for (int i = 0; i < n; ++i) body(i);
   }
 
@@ -137,21 +153,25 @@ struct CpuWalk {
     int row = 0;
     for (; row + row_length <= n; row += row_length) {
       streams.template prefetch_at<cache>(offset + row + ahead);
-#if defined(__clang__) && !defined(__NVCC__) && !defined(__HIP_DEVICE_COMPILE__)
-      // Clang would unroll a short body first, and then no longer know its calls independent.
-#pragma clang loop vectorize(assume_safety) unroll(disable)
+      FUSESTEP_VECTORISE_SHORT
       for (int i = 0; i < row_length; ++i) body(row + i);
-#else
-      each(row_length, [&](int i) { body(row + i); });
-#endif
     }
     each(n - row, [&](int i) { body(row + i); });
   }
 
-  /// Something to index for the strip's elements.
+  /// A strip that was read, to index. A GPU holds it in registers; a CPU holds only its address.
   template <class T>
-  KOKKOS_FORCEINLINE_FUNCTION static const T* read(const T* source, int /*n*/) {
+  using Pack = T*;
+
+  template <class T>
+  KOKKOS_FORCEINLINE_FUNCTION static T* read(T* source, int /*n*/) {
     return source;
+  }
+
+  /// The same bits as a Pack of another type, so that a strip can be read before its type is asked.
+  template <class T, class Other>
+  KOKKOS_FORCEINLINE_FUNCTION static T* as(Other* pack) {
+    return reinterpret_cast<T*>(pack);
   }
 
   template <class T, class Value>
@@ -159,10 +179,10 @@ struct CpuWalk {
     each(n, [&](int i) { target[i] = value(i); });
   }
 
-  /// The strip's elements, to read and change. Changes are certain only after `put`.
+  /// A Pack's elements, to read and change. Changes are certain only after `put`.
   template <class T>
-  KOKKOS_FORCEINLINE_FUNCTION static T* borrow(T* source, int /*n*/, T* /*scratch*/) {
-    return source;
+  KOKKOS_FORCEINLINE_FUNCTION static T* borrow(T* pack, T* /*scratch*/) {
+    return pack;
   }
 
   template <class T>

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "device/device.hpp"
 
+#include "backend/runtime.hpp"
 #include "plan/range.hpp"
 
 #include <fusestep/error.hpp>
@@ -27,16 +28,25 @@ Bytes<Space> bytes_at(const void* address, std::int64_t count) {
                       static_cast<std::size_t>(count));
 }
 
-template <class Space>
-Buffer allocate_in(const std::string& label, std::int64_t bytes) {
-  if (bytes == 0) return no_buffer();
+/// `place` is a memory space, and may go on with the instance that is to use it.
+template <class Memory, class... Place>
+Buffer allocate_in(const std::string& label, std::int64_t bytes, const Memory& memory,
+                   const Place&... place) {
+  if (bytes == 0) return {};
   try {
-    void* memory = Kokkos::kokkos_malloc<Space>(label, static_cast<std::size_t>(bytes));
-    return {static_cast<std::byte*>(memory), &Kokkos::kokkos_free<Space>};
+    const auto view = std::make_shared<Kokkos::View<unsigned char*, Memory>>(
+        Kokkos::view_alloc(Kokkos::WithoutInitializing, label, memory, place...),
+        static_cast<std::size_t>(bytes));
+    return {view, reinterpret_cast<std::byte*>(view->data())};
   } catch (const std::exception& failure) {
-    throw Error("out of memory: " + std::to_string(bytes) + " bytes of " + Space::name() +
+    throw Error("out of memory: " + std::to_string(bytes) + " bytes of " + Memory::name() +
                 " memory for " + label + " (" + failure.what() + ")");
   }
+}
+
+/// For a device that is not the host.
+const backend::Space& space_of(const Execution& execution) {
+  return std::get<backend::Space>(execution.impl_instance());
 }
 
 /// A step streams through gigabytes, and misses the TLB at every small page.
@@ -90,6 +100,11 @@ void fill(const Space& space, void* target, const void* source, std::int64_t byt
 
 }  // namespace
 
+Device::Device(Execution execution, Tuning tuning)
+    : execution_(std::move(execution)), tuning_(std::move(tuning)) {
+  if (!is_host()) gpu_ = backend::gpu_of(space_of(execution_));
+}
+
 const char* Device::name() const {
   return std::visit([](const auto& space) { return space.name(); }, execution_.impl_instance());
 }
@@ -99,32 +114,60 @@ int Device::concurrency() const {
                     execution_.impl_instance());
 }
 
+bool Device::is_capturing() const {
+  if (tuning_.is_capturing) return tuning_.is_capturing();
+  return !is_host() && backend::is_capturing(space_of(execution_));
+}
+
+void Device::check_not_capturing(const char* action) const {
+  if (!is_capturing()) return;
+  throw Error(std::string("a graph is being captured, and cannot hold a call that ") + action +
+              "; make this call before or after the capture");
+}
+
 void Device::use(const Execution& execution) {
   if (execution.impl_instance() == execution_.impl_instance()) return;
-  wait("FuseStep::Device::change_of_instance");
+  const Device next(execution, tuning_);
+  if (next.is_host() != is_host()) {
+    throw Error(std::string("execution is an instance of ") + next.name() + ", expected one of " +
+                name());
+  }
+  if (next.gpu_ != gpu_) {
+    throw Error("execution is an instance on GPU " + std::to_string(next.gpu_.value_or(0)) +
+                ", expected one on GPU " + std::to_string(gpu_.value_or(0)) +
+                ", which holds the state");
+  }
+  if (!next.is_capturing()) wait("FuseStep::Device::change_of_instance");
   execution_ = execution;
 }
 
 void Device::wait(const std::string& why) const {
+  check_not_capturing("waits for the device");
   std::visit([&](const auto& space) { space.fence(why); }, execution_.impl_instance());
 }
 
 Buffer Device::allocate(const std::string& label, std::int64_t bytes) const {
-  Buffer buffer = is_host()
-                      ? allocate_in<Kokkos::DefaultHostExecutionSpace::memory_space>(label, bytes)
-                      : allocate_in<Kokkos::DefaultExecutionSpace::memory_space>(label, bytes);
-  if (is_host()) prefer_huge_pages(buffer.get(), bytes);
+  check_not_capturing("allocates memory");
+  Buffer buffer;
+  if (is_host()) {
+    buffer = allocate_in(label, bytes, Kokkos::DefaultHostExecutionSpace::memory_space());
+    prefer_huge_pages(buffer.get(), bytes);
+  } else {
+    const backend::Space& space = space_of(execution_);
+    buffer = allocate_in(label, bytes, backend::memory_of(space), space);
+  }
   zero(buffer.get(), bytes);
   return buffer;
 }
 
 Buffer Device::allocate_pinned(const std::string& label, std::int64_t bytes) {
-  return allocate_in<Kokkos::SharedHostPinnedSpace>(label, bytes);
+  return allocate_in(label, bytes, Kokkos::SharedHostPinnedSpace());
 }
 
 void Device::zero(void* target, std::int64_t bytes) const { start_upload(target, nullptr, bytes); }
 
 void Device::upload(void* target, const void* source, std::int64_t bytes) const {
+  check_not_capturing("waits for the device");
   start_upload(target, source, bytes);
   if (!is_host()) wait("FuseStep::Device::upload");
 }
@@ -135,6 +178,7 @@ void Device::start_upload(void* target, const void* source, std::int64_t bytes) 
 }
 
 void Device::download(void* target, const void* source, std::int64_t bytes) const {
+  check_not_capturing("waits for the device");
   std::visit(
       [&]<class Space>(const Space& space) {
         Kokkos::deep_copy(space, bytes_at<Kokkos::HostSpace>(target, bytes),

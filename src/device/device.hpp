@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,30 +17,33 @@
 
 namespace fusestep::detail {
 
-/// Memory allocated through Kokkos.
-using Buffer = std::unique_ptr<std::byte, void (*)(void*)>;
-
-inline Buffer no_buffer() { return {nullptr, nullptr}; }
+/// Memory that a View holds.
+using Buffer = std::shared_ptr<std::byte>;
 
 /// An execution space instance and its memory, with the space's type hidden, so that only the
 /// kernels are compiled once per space. device/launch.hpp runs them.
 class Device {
  public:
-  explicit Device(Execution execution, Tuning tuning = default_tuning())
-      : execution_(std::move(execution)), tuning_(std::move(tuning)) {}
+  explicit Device(Execution execution, Tuning tuning = default_tuning());
 
   [[nodiscard]] const Execution& execution() const { return execution_; }
   [[nodiscard]] const Tuning& tuning() const { return tuning_; }
   [[nodiscard]] const char* name() const;
   [[nodiscard]] int concurrency() const;
   [[nodiscard]] bool is_host() const { return execution_.impl_instance().index() == 0; }
+  /// The runtime's number for it, unless it is the host.
+  [[nodiscard]] std::optional<int> gpu() const { return gpu_; }
   [[nodiscard]] bool walks_as_cpu() const { return is_host() && tuning_.gpu_walk_team == 0; }
   [[nodiscard]] bool host_reaches_memory() const { return is_host() && !tuning_.memory_is_remote; }
   [[nodiscard]] bool reaches(const ViewRecord& view) const {
     return is_host() ? view.host_reaches : view.device_reaches;
   }
 
-  /// Moves to another instance of the same space, after the work on the present one.
+  /// Whether launches go into a graph. Whatever allocates or waits then throws before it starts.
+  [[nodiscard]] bool is_capturing() const;
+
+  /// Moves to another instance of the same space and GPU, after the work on the present one. A
+  /// capture cannot wait for that work, and leaves it to whoever replays the graph.
   void use(const Execution& execution);
   void wait(const std::string& why) const;
 
@@ -51,15 +55,25 @@ class Device {
   void zero(void* target, std::int64_t bytes) const;
   /// `source` is free again on return, for which a GPU waits.
   void upload(void* target, const void* source, std::int64_t bytes) const;
-  /// Never waits, so `source` must last.
+  /// For records. Never waits, `source` is free again on return, and a graph keeps the bytes.
+  void store(void* target, const void* source, std::int64_t bytes) const;
+  /// Never waits, so `source` must stay as it is until the next wait.
   void start_upload(void* target, const void* source, std::int64_t bytes) const;
   /// Waits.
   void download(void* target, const void* source, std::int64_t bytes) const;
 
  private:
+  void check_not_capturing(const char* action) const;
+
   Execution execution_;
   Tuning tuning_;
+  std::optional<int> gpu_;
 };
+
+template <class T>
+void store_on_device(const Device& device, T* target, const T& value) {
+  device.store(target, &value, sizeof(T));
+}
 
 /// A table of plain records in device memory.
 template <class T>
@@ -95,7 +109,7 @@ class DeviceArray {
     return static_cast<std::int64_t>(size * sizeof(T));
   }
 
-  Buffer buffer_ = no_buffer();
+  Buffer buffer_{};
   std::size_t size_ = 0;
 };
 

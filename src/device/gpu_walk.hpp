@@ -1,24 +1,22 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "backend/backend.hpp"
 #include "device/streams.hpp"
 
 #include <Kokkos_Core.hpp>
 
 #include <cstddef>
 #include <cstdint>
-
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-#define FUSESTEP_UNROLL _Pragma("unroll")
-#else
-#define FUSESTEP_UNROLL
-#endif
+#include <type_traits>
 
 namespace fusestep::detail {
 
 /// A chunk is dealt to this many lanes whatever the team's size, which keeps its sums the same.
 inline constexpr int gpu_lanes = 256;
 inline constexpr std::size_t gpu_scratch_bytes = sizeof(double) * 2 * gpu_lanes;
+/// The most that a GPU thread moves in one instruction.
+inline constexpr int gpu_access_bytes = 16;
 
 /// A Kokkos reducer for any type with `+=` that starts from `{}`.
 template <class Value>
@@ -37,46 +35,105 @@ struct AddReducer {
   }
 };
 
-/// How a team goes over a chunk: neighbouring threads take neighbouring strips, which live in
-/// registers and move 16 bytes at a time. CpuWalk describes the members.
-template <class Team, int strip_length>
+/// `length` numbers in registers, as the words that memory delivers. Taking narrow numbers out of
+/// their words is left until they are used, because that is what waits for the load.
+template <class T, int length>
+struct GpuPack {
+  using Word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+  static constexpr int bytes = length * sizeof(T);
+  static constexpr int alignment = bytes < gpu_access_bytes ? bytes : gpu_access_bytes;
+  static constexpr int per_word = sizeof(Word) / sizeof(T);
+  static constexpr int word_count = length / per_word;
+
+  alignas(alignment) Word words[word_count];
+
+  KOKKOS_FORCEINLINE_FUNCTION T operator[](int i) const {
+    if constexpr (per_word == 1) {
+      return Kokkos::bit_cast<T>(words[i]);
+    } else {
+      return static_cast<T>(words[i / per_word] >> shift_of(i));
+    }
+  }
+
+  /// For a pack that starts as zeros.
+  KOKKOS_FORCEINLINE_FUNCTION void set(int i, T value) {
+    if constexpr (per_word == 1) {
+      words[i] = Kokkos::bit_cast<Word>(value);
+    } else {
+      words[i / per_word] |= Word{static_cast<std::make_unsigned_t<T>>(value)} << shift_of(i);
+    }
+  }
+
+ private:
+  KOKKOS_FORCEINLINE_FUNCTION static unsigned shift_of(int i) {
+    return static_cast<unsigned>(i % per_word * 8 * sizeof(T));
+  }
+};
+
+/// Sums a GPU thread's squares in double.
+template <int strip>
+class GpuSquares {
+ public:
+  template <class Real>
+  KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream /*stream*/ = {},
+                                       int /*offset*/ = 0) {
+    FUSESTEP_UNROLL
+    for (int i = 0; i < strip; ++i) {
+      const double value = i < n ? values[i] : Real(0);
+      sum_ += value * value;
+    }
+  }
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION double total() const { return sum_; }
+
+ private:
+  double sum_ = 0;
+};
+
+/// How a team goes over a chunk. A strip is 16 bytes of the widest array, in one thread's
+/// registers, and neighbouring threads take neighbouring strips. CpuWalk describes the members.
+///
+/// With `sharing` above 1, so many vector lanes hold a span between them and can confer. They then
+/// all take each turn, so a strip past the chunk's end has an `n` of 0 or less.
+template <class Team, int strip_length, int sharing = 1, bool is_aligned = false>
 class GpuWalk {
  public:
   static constexpr bool is_one_thread = false;
   static constexpr bool is_avx2 = false;
   static constexpr bool is_avx512 = false;
   static constexpr int strip = strip_length;
-
-  class Squares {
-   public:
-    template <class Real>
-    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream /*stream*/ = {},
-                                         int /*offset*/ = 0) {
-      each(n, [&](int i) {
-        const double value = i < n ? values[i] : Real(0);
-        sum_ += value * value;
-      });
-    }
-    [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION double total() const { return sum_; }
-
-   private:
-    double sum_ = 0;
-  };
+  static constexpr int span = strip * sharing;
+  using Squares = GpuSquares<strip>;
 
   KOKKOS_FORCEINLINE_FUNCTION explicit GpuWalk(const Team& team) : team_(team) {}
 
-  template <class Body>
-  KOKKOS_FORCEINLINE_FUNCTION void strips(int count, const Body& body) const {
-    share(gpu_lanes, [&](int lane) { strips_of_lane(lane, count, body); });
+  template <class T>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION GpuWalk<Team, gpu_access_bytes / sizeof(T)> of() const {
+    return GpuWalk<Team, gpu_access_bytes / sizeof(T)>(team_);
   }
 
-  template <int sums, class Body>
-  KOKKOS_FORCEINLINE_FUNCTION void sum_strips(int count, double* totals, const Body& body) const {
+  template <class Body>
+  KOKKOS_FORCEINLINE_FUNCTION void strips(int count, const Body& body) const {
+    share(gpu_lanes, [&](int lane) { strips_of_lane(lane, 0, count, body); });
+  }
+
+  template <int arrays, class Body>
+  KOKKOS_FORCEINLINE_FUNCTION void strips(int count, const Streams<arrays>& streams,
+                                          const Body& body) const {
+    const int aligned = aligned_part(count, streams);
+    share(gpu_lanes, [&](int lane) { aligned_strips_first(lane, aligned, count, body); });
+  }
+
+  template <int sums, int arrays, class Body>
+  KOKKOS_FORCEINLINE_FUNCTION void sum_strips(int count, const Streams<arrays>& streams,
+                                              double* totals, const Body& body) const {
     auto scratch = team_.team_scratch(0);  // a copy, so that each call is given the same memory
     auto* cells = static_cast<double*>(scratch.get_shmem(std::size_t{gpu_scratch_bytes}));
+    const int aligned = aligned_part(count, streams);
     share(gpu_lanes, [&](int lane) {
       Squares squares[sums];
-      strips_of_lane(lane, count, [&](int offset, int n) { body(offset, n, squares); });
+      aligned_strips_first(lane, aligned, count, [&](const auto& walk, int offset, int n) {
+        body(walk, offset, n, squares);
+      });
       for (int k = 0; k < sums; ++k) cells[k * gpu_lanes + lane] = squares[k].total();
     });
     team_.team_barrier();
@@ -109,6 +166,17 @@ class GpuWalk {
     Kokkos::single(Kokkos::PerTeam(team_), [&] { finish(sum); });
   }
 
+  /// The largest `value` among the threads that hold this span.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION int largest_in_span(int value) const {
+    int largest = value;
+    if constexpr (sharing > 1) {
+      Kokkos::parallel_reduce(
+          Kokkos::ThreadVectorRange(team_, sharing), [value](int, int& own) { own = value; },
+          Kokkos::Max<int>(largest));
+    }
+    return largest;
+  }
+
   /// Runs over the whole strip, so that its arrays stay in registers. `read` pads it with zeros.
   template <class Body>
   KOKKOS_FORCEINLINE_FUNCTION static void each(int /*n*/, const Body& body) {
@@ -123,25 +191,37 @@ class GpuWalk {
   }
 
   template <class T>
-  struct alignas(sizeof(T) * strip < 16 ? sizeof(T) * strip : 16) Pack {
-    T values[strip];
-    KOKKOS_FORCEINLINE_FUNCTION T operator[](int i) const { return values[i]; }
-  };
+  using Pack = GpuPack<std::remove_const_t<T>, strip>;
 
   template <class T>
-  KOKKOS_FORCEINLINE_FUNCTION static Pack<T> read(const T* source, int n) {
-    if (is_whole_pack(source, n)) return *reinterpret_cast<const Pack<T>*>(source);
-    Pack<T> pack;
-    each(n, [&](int i) { pack.values[i] = i < n ? source[i] : T(0); });
+  KOKKOS_FORCEINLINE_FUNCTION static Pack<T> read(T* source, int n) {
+    Pack<T> pack{};
+    if (is_whole_pack(source, n)) {
+      copy_pack<T>(&pack, source);
+    } else {
+      each(n, [&](int i) {
+        if (i < n) pack.set(i, source[i]);
+      });
+    }
+    return pack;
+  }
+
+  template <class T, class Other>
+  KOKKOS_FORCEINLINE_FUNCTION static Pack<T> as(const GpuPack<Other, strip>& other) {
+    Pack<T> pack{};
+    FUSESTEP_UNROLL
+    for (int k = 0; k < Pack<T>::word_count && k < Pack<Other>::word_count; ++k) {
+      pack.words[k] = other.words[k];
+    }
     return pack;
   }
 
   template <class T, class Value>
   KOKKOS_FORCEINLINE_FUNCTION static void write(T* target, int n, const Value& value) {
-    Pack<T> pack;
-    each(n, [&](int i) { pack.values[i] = value(i); });
+    Pack<T> pack{};
+    each(n, [&](int i) { pack.set(i, value(i)); });
     if (is_whole_pack(target, n)) {
-      *reinterpret_cast<Pack<T>*>(target) = pack;
+      copy_pack<T>(target, &pack);
     } else {
       each(n, [&](int i) {
         if (i < n) target[i] = pack[i];
@@ -150,9 +230,8 @@ class GpuWalk {
   }
 
   template <class T>
-  KOKKOS_FORCEINLINE_FUNCTION static T* borrow(T* source, int n, T* scratch) {
-    const Pack<T> pack = read(source, n);
-    each(n, [&](int i) { scratch[i] = pack[i]; });
+  KOKKOS_FORCEINLINE_FUNCTION static T* borrow(const GpuPack<T, strip>& pack, T* scratch) {
+    each(strip, [&](int i) { scratch[i] = pack[i]; });
     return scratch;
   }
 
@@ -162,21 +241,69 @@ class GpuWalk {
   }
 
  private:
+  /// The elements that all lanes take in one turn.
+  static constexpr int turn = gpu_lanes * strip;
+
   template <class T>
-  KOKKOS_FORCEINLINE_FUNCTION static bool is_whole_pack(const T* address, int n) {
-    return n == strip && reinterpret_cast<std::uintptr_t>(address) % alignof(Pack<T>) == 0;
+  KOKKOS_FORCEINLINE_FUNCTION static bool is_whole_pack(T* address, int n) {
+    return is_aligned ||
+           (n == strip && reinterpret_cast<std::uintptr_t>(address) % Pack<T>::alignment == 0);
+  }
+
+  /// CUDA moves a pack in one instruction only if it is accessed by its type. Other compilers would
+  /// conclude from that type that it cannot be the numbers that are there.
+  template <class T>
+  KOKKOS_FORCEINLINE_FUNCTION static void copy_pack(void* target, const void* source) {
+    if constexpr (FUSESTEP_DEVICE_PASS && backend::kind == backend::Kind::cuda) {
+      *static_cast<Pack<T>*>(target) = *static_cast<const Pack<T>*>(source);
+    } else {
+      __builtin_memcpy(static_cast<Pack<T>*>(target), static_cast<const Pack<T>*>(source),
+                       sizeof(Pack<T>));
+    }
+  }
+
+  /// The elements in whole turns, if every array allows whole packs; otherwise none.
+  template <int arrays>
+  KOKKOS_FORCEINLINE_FUNCTION static int aligned_part(int count, const Streams<arrays>& streams) {
+    std::uintptr_t stray_bits = 0;
+    FUSESTEP_UNROLL
+    for (int k = 0; k < arrays; ++k) {
+      const Stream& array = streams.arrays[k];
+      stray_bits |= reinterpret_cast<std::uintptr_t>(array.start) &
+                    static_cast<std::uintptr_t>(array.element_bytes * strip - 1);
+    }
+    return stray_bits % gpu_access_bytes == 0 ? count / turn * turn : 0;
   }
 
   template <class Body>
   KOKKOS_FORCEINLINE_FUNCTION void share(int count, const Body& body) const {
-    Kokkos::parallel_for(Kokkos::TeamThreadRange(team_, count), body);
+    if constexpr (sharing > 1) {
+      Kokkos::parallel_for(Kokkos::TeamVectorRange(team_, count), body);
+    } else {
+      Kokkos::parallel_for(Kokkos::TeamThreadRange(team_, count), body);
+    }
   }
 
   template <class Body>
-  KOKKOS_FORCEINLINE_FUNCTION static void strips_of_lane(int lane, int count, const Body& body) {
-    for (int offset = lane * strip; offset < count; offset += gpu_lanes * strip) {
+  KOKKOS_FORCEINLINE_FUNCTION static void strips_of_lane(int lane, int first, int count,
+                                                         const Body& body) {
+    const int end = sharing > 1 ? count + lane * strip : count;
+    FUSESTEP_NO_UNROLL
+    for (int offset = first + lane * strip; offset < end; offset += turn) {
       body(offset, count - offset < strip ? count - offset : strip);
     }
+  }
+
+  /// In the first loop no test of length or alignment stands between a thread's loads.
+  template <class Body>
+  KOKKOS_FORCEINLINE_FUNCTION void aligned_strips_first(int lane, int aligned, int count,
+                                                        const Body& body) const {
+    const GpuWalk<Team, strip, sharing, true> aligned_walk(team_);
+    FUSESTEP_NO_UNROLL
+    for (int start = 0; start < aligned; start += turn) {
+      body(aligned_walk, start + lane * strip, strip);
+    }
+    strips_of_lane(lane, aligned, count, [&](int offset, int n) { body(*this, offset, n); });
   }
 
   const Team& team_;

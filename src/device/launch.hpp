@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "backend/runtime.hpp"
 #include "device/cpu_walk.hpp"
 #include "device/device.hpp"
 #include "device/gpu_walk.hpp"
@@ -72,28 +73,30 @@ struct ThreadWalker {
   }
 };
 
-template <class Kernel, int strip>
+template <class Kernel, int strip, int sharing>
 struct TeamWalker {
   Kernel kernel;
 
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Team& team) const {
-    kernel(GpuWalk<Team, strip>(team), team.league_rank());
+    kernel(GpuWalk<Team, strip, sharing>(team), team.league_rank());
   }
 };
 
 /// Calls `enqueue(space, label)` for the device's execution space.
 template <class Kernel, class Enqueue>
 void submit(const Device& device, const Kernel& kernel, const Enqueue& enqueue) {
-  // From 512 bytes, policy included, a GPU launch goes through constant memory and waits.
-  static_assert(sizeof(Kernel) <= 256 && std::is_trivially_copyable_v<Kernel>);
+  // From 1,800 bytes, Kokkos copies a kernel to a SYCL device before the launch, and waits.
+  static_assert(sizeof(Kernel) <= 1600 && std::is_trivially_copyable_v<Kernel>);
   static const std::string label = Kernel::label;
   const auto run = [enqueue](const Execution& execution) {
     std::visit([&](const auto& space) { enqueue(space, label); }, execution.impl_instance());
   };
-  if (const LaunchObserver& observer = device.tuning().observer) {
-    observer(label, std::as_bytes(std::span(&kernel, 1)),
-             [run, execution = device.execution()] { run(execution); });
+  const Tuning& tuning = device.tuning();
+  if (tuning.observer) {
+    tuning.observer(label, std::as_bytes(std::span(&kernel, 1)),
+                    [run, execution = device.execution()] { run(execution); });
+    if (tuning.is_capturing && tuning.is_capturing()) return;
   }
   run(device.execution());
 }
@@ -103,17 +106,44 @@ template <class Kernel>
 void launch_each(const Device& device, std::int64_t count, const Kernel& kernel) {
   if (count == 0) return;
   submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
-    Kokkos::parallel_for(label, IndexPolicy<Space>(space, 0, count), kernel);
+    // Without this hint, a kernel of 512 bytes or more goes through constant memory and waits.
+    namespace hints = Kokkos::Experimental;
+    Kokkos::parallel_for(label,
+                         hints::require(IndexPolicy<Space>(space, 0, count),
+                                        hints::WorkItemProperty::HintLightWeight),
+                         kernel);
   });
 }
 
+/// How a kernel's teams run on a GPU.
+template <int strip_length = gpu_access_bytes / sizeof(float), int span_length = strip_length,
+          int resident = 1>
+struct TeamShape {
+  static constexpr int strip = strip_length;
+  static constexpr int span = span_length;
+  /// Teams that must fit on a multiprocessor at once. Four leave each thread 64 registers.
+  static constexpr int resident_teams = resident;
+};
+
+template <class Shape, class Space, class Kernel>
+void launch_teams(const Space& space, const std::string& label, std::int64_t items, int team_size,
+                  const Kernel& kernel) {
+  static_assert(sizeof(Kernel) <= 256);  // with its policy it stays under 512 bytes
+  // The host's vector lanes are one thread's loop and cannot confer, so a thread holds the span.
+  constexpr bool is_host = std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>;
+  constexpr int sharing = is_host ? 1 : Shape::span / Shape::strip;
+  Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<gpu_lanes, Shape::resident_teams>> teams(
+      space, static_cast<int>(items), team_size / sharing, sharing);
+  teams.set_scratch_size(0, Kokkos::PerTeam(gpu_scratch_bytes));
+  Kokkos::parallel_for(label, teams, TeamWalker<Kernel, Shape::span / sharing, sharing>{kernel});
+  if constexpr (!is_host) backend::finish_team_launch(space);
+}
+
 /// Runs `kernel(walk, item)` for each item below `items`: by a team on a GPU, by a thread on a CPU.
-/// A GPU thread holds the kernel's `gpu_strip` elements at once, or `least_strip` if that is more.
-template <class Kernel, int least_strip = 1>
+template <class Shape = TeamShape<>, class Kernel>
 void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
                  const Chunk* chunks = nullptr) {
   if (items == 0) return;
-  constexpr int gpu_strip = least_strip > Kernel::gpu_strip ? least_strip : Kernel::gpu_strip;
   const int team_size = device.is_host() ? device.tuning().gpu_walk_team : gpu_lanes;
   const InstructionSet instruction_set = device.tuning().instruction_set;
   submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
@@ -125,10 +155,7 @@ void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
         return;
       }
     }
-    Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<gpu_lanes, 1>> teams(
-        space, static_cast<int>(items), team_size);
-    teams.set_scratch_size(0, Kokkos::PerTeam(gpu_scratch_bytes));
-    Kokkos::parallel_for(label, teams, TeamWalker<Kernel, gpu_strip>{kernel});
+    launch_teams<Shape>(space, label, items, team_size, kernel);
   });
 }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "backend/backend.hpp"
+
 #include <Kokkos_Core.hpp>
 
 #include <cstdint>
@@ -19,7 +21,7 @@ enum class Cache : std::uint8_t { first_level = 3, second_level = 2 };
 template <Cache cache = Cache::first_level>
 KOKKOS_FORCEINLINE_FUNCTION void prefetch([[maybe_unused]] const void* start,
                                           [[maybe_unused]] std::int64_t bytes) {
-#if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
+#if !FUSESTEP_DEVICE_PASS
   __builtin_prefetch(beyond(start, bytes), 0, static_cast<int>(cache));
 #endif
 }

@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "device/tuning.hpp"
 
+#include "backend/backend.hpp"
+
 namespace fusestep::detail {
 
 InstructionSet best_instruction_set() {
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(__HIP_DEVICE_COMPILE__)
+#if FUSESTEP_X86
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    return InstructionSet::avx512;
+  // The kernels for AVX-512 call some of those for AVX2. Every processor with AVX2 has F16C, which
+  // Clang cannot ask for by name.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    const bool has_avx512 =
+        __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return has_avx512 ? InstructionSet::avx512 : InstructionSet::avx2;
   }
-  // Every processor with AVX2 has F16C, which Clang cannot ask for by name.
-  if (__builtin_cpu_supports("avx2")) return InstructionSet::avx2;
 #endif
   return InstructionSet::baseline;
 }

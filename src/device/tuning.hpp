@@ -32,6 +32,10 @@ struct Tuning {
   /// Treat a host space's memory as a GPU's: host code and MPI reach it only through copies.
   bool memory_is_remote = false;
   LaunchObserver observer{};
+  /// Stands in for the capture of a graph. While it returns true, kernels only reach the observer.
+  std::function<bool()> is_capturing{};
+  /// Terms in a node of the tree that adds up the blocks' sums.
+  std::int64_t fan_in = 1024;
 };
 
 /// What a new optimizer or a stateless call copies.

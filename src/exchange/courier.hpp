@@ -51,10 +51,10 @@ class Courier {
  private:
   /// The buffers of one bucket under way.
   struct Lane {
-    Buffer outgoing = no_buffer();
-    Buffer incoming = no_buffer();
-    Buffer staged_outgoing = no_buffer();
-    Buffer staged_incoming = no_buffer();
+    Buffer outgoing{};
+    Buffer incoming{};
+    Buffer staged_outgoing{};
+    Buffer staged_incoming{};
     std::array<MPI_Request, 2> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
     void* destination = nullptr;  // on the device, of what is being received
     std::int64_t incoming_bytes = 0;

@@ -2,36 +2,19 @@
 #include "exchange/communicator.hpp"
 #include "exchange/courier.hpp"
 #include "exchange/exchange.hpp"
+#include "exchange/gpu_support.hpp"
 #include "storage/numbers.hpp"
 
 #include <fusestep/error.hpp>
 #include <fusestep/sharding.hpp>
 
 #include <mpi.h>
-#if defined(OPEN_MPI) && __has_include(<mpi-ext.h>)
-#include <mpi-ext.h>
-#endif
 
-#include <cstdlib>
 #include <cstring>
 #include <exception>
 
 namespace fusestep::detail {
 namespace {
-
-bool mpi_takes_gpu_memory([[maybe_unused]] Transport transport) {
-#ifdef OPEN_MPI
-  if (transport == Transport::collectives) return false;  // its non-blocking ones need host memory
-#endif
-#if defined(KOKKOS_ENABLE_CUDA) && defined(OMPI_HAVE_MPI_EXT_CUDA) && OMPI_HAVE_MPI_EXT_CUDA
-  return MPIX_Query_cuda_support() != 0;
-#elif defined(KOKKOS_ENABLE_HIP) && defined(OMPI_HAVE_MPI_EXT_ROCM) && OMPI_HAVE_MPI_EXT_ROCM
-  return MPIX_Query_rocm_support() != 0;
-#else
-  const char* cray_support = std::getenv("MPICH_GPU_SUPPORT_ENABLED");
-  return cray_support != nullptr && std::string_view(cray_support) == "1";
-#endif
-}
 
 void check_sharding(const Sharding& sharding, int ranks) {
   const int per_node = sharding.ranks_per_node;
@@ -112,7 +95,7 @@ class MpiExchange final : public Exchange {
       check_sharding(sharding, world_.size());
       const bool mpi_reaches_memory = sharding.gpu_aware_mpi.value_or(
           device.is_host() ? device.host_reaches_memory()
-                           : mpi_takes_gpu_memory(sharding.transport));
+                           : mpi_takes_gpu_memory(backend::kind, sharding.transport));
       courier_ = Courier(device, {.ranks = world_.size(),
                                   .uses_collectives = sharding.transport == Transport::collectives,
                                   .stages_on_host = !mpi_reaches_memory});

@@ -61,7 +61,6 @@ KOKKOS_FORCEINLINE_FUNCTION void copy_run(const Walk& walk, Numbers target, Numb
 
 struct CopyKernel {
   static constexpr const char* label = "FuseStep::Exchange::copy";
-  static constexpr int gpu_strip = 8;
   DeviceSegments array;
   Slots slots;
   void* buffer;
@@ -81,11 +80,11 @@ struct CopyKernel {
       const Numbers source = packs != 0 ? scattered : packed;
       if (target.data == nullptr) return;
       if (target.type == DataType::float64) {
-        copy_run<double>(walk, target, source, count);
+        copy_run<double>(walk.template of<double>(), target, source, count);
       } else if (target.type == DataType::float32) {
         copy_run<float>(walk, target, source, count);
       } else {
-        copy_run<std::uint16_t>(walk, target, source, count);
+        copy_run<std::uint16_t>(walk.template of<std::uint16_t>(), target, source, count);
       }
     };
     for_each_run(array, slice_of(held, item % tiles_per_slot, tile), copy);
@@ -106,14 +105,16 @@ KOKKOS_FORCEINLINE_FUNCTION void add_run_as(const Walk& walk, Real* sum, int cou
   const auto second_factor = static_cast<Real>(second.factor);
   walk.strips(count, [&](int offset, int n) {
     alignas(64) Real scratch[2][Walk::strip];
-    const Real* values = load_or_zero<Walk>(first.terms, offset, n, scratch[0]);
+    const auto first_terms = fetch_or_zero<Walk, Real>(first.terms, offset, n);
+    const auto second_terms = fetch_or_zero<Walk, Real>(second.terms, offset, n);
+    const auto before = adds ? Walk::read(sum + offset, n) : Pack<Walk, Real>{};
+    const Real* values = widen_or_zero<Walk>(first.terms, first_terms, n, scratch[0]);
     const auto finish = [&](const auto& partial) {
       if (second.terms.data == nullptr) return Walk::write(sum + offset, n, partial);
-      const Real* more = load<Walk>(second.terms, offset, n, scratch[1]);
+      const Real* more = widen<Walk>(second.terms.type, second_terms, n, scratch[1]);
       Walk::write(sum + offset, n, [&](int i) { return partial(i) + second_factor * more[i]; });
     };
     if (adds) {
-      const auto before = Walk::read(sum + offset, n);
       finish([&](int i) { return before[i] + factor * values[i]; });
     } else {
       finish([&](int i) { return factor * values[i]; });
@@ -127,7 +128,8 @@ KOKKOS_FORCEINLINE_FUNCTION void add_run(const Walk& walk, const SumTarget& targ
                                          Weighted first, Weighted second = {}) {
   const std::int64_t index = position - target.range.begin;
   if (first.terms.type == DataType::float64) {
-    add_run_as(walk, static_cast<double*>(target.sum) + index, count, adds, first, second);
+    add_run_as(walk.template of<double>(), static_cast<double*>(target.sum) + index, count, adds,
+               first, second);
   } else {
     add_run_as(walk, static_cast<float*>(target.sum) + index, count, adds, first, second);
   }
@@ -135,7 +137,6 @@ KOKKOS_FORCEINLINE_FUNCTION void add_run(const Walk& walk, const SumTarget& targ
 
 struct AddOwnKernel {
   static constexpr const char* label = "FuseStep::Exchange::add_own";
-  static constexpr int gpu_strip = 8;
   DeviceSegments array;
   double factor;
   Terms received;
@@ -154,7 +155,6 @@ struct AddOwnKernel {
 
 struct AddTermsKernel {
   static constexpr const char* label = "FuseStep::Exchange::add_received";
-  static constexpr int gpu_strip = 8;
   Terms terms;
   SumTarget target;
 

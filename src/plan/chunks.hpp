@@ -17,18 +17,20 @@ struct Chunk {
   std::int32_t count;
 };
 
+/// Starting a chunk costs about as much as so many elements.
+inline constexpr std::int64_t chunk_overhead = 64;
+
 /// Blocks in a chunk of the table that a rank keeps of the whole model, beside that of its shard.
 inline constexpr std::int64_t whole_tensor_blocks = 8;
 
 /// Appends the blocks of `elements`, which starts on a block edge.
 inline void append_chunks(std::vector<Chunk>& chunks, std::int32_t tensor, Range elements,
                           std::int64_t block) {
-  constexpr std::int64_t overhead = 64;  // starting a chunk costs about as much as so many elements
   for (std::int64_t begin = elements.begin; begin < elements.end; begin += block) {
     const std::int64_t count = std::min(block, elements.end - begin);
     const std::int64_t before = chunks.empty() ? 0 : chunks.back().work_end;
     chunks.push_back({.begin = begin,
-                      .work_end = before + count + overhead,
+                      .work_end = before + count + chunk_overhead,
                       .tensor = tensor,
                       .count = static_cast<std::int32_t>(count)});
   }

@@ -11,14 +11,13 @@ namespace {
 template <class Pass>
 struct ChunkKernel {
   static constexpr const char* label = Pass::label;
-  static constexpr int gpu_strip = 8;
   Tables tables;
   std::int64_t own_gradients = 0;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t index) const {
     if (tables.tensors[tables.chunks[index].tensor].weight_type == DataType::float64) {
-      Pass::template run<double>(walk, *this, index);
+      Pass::template run<double>(walk.template of<double>(), *this, index);
     } else {
       Pass::template run<float>(walk, *this, index);
     }
@@ -43,9 +42,11 @@ struct Accumulate {
 
     walk.strips(chunk.count, [&](int offset, int n) {
       alignas(64) Real scratch[2][Walk::strip];
-      const Real* terms = load<Walk>(gradient, offset, n, scratch[0]);
+      const auto fetched = fetch<Walk, Real>(gradient, offset, n);
+      const auto earlier = adds ? fetch<Walk, Real>(window, offset, n) : Pack<Walk, Real>{};
+      const Real* terms = widen<Walk>(gradient.type, fetched, n, scratch[0]);
       if (adds) {
-        Real* sums = load<Walk>(window, offset, n, scratch[1]);
+        Real* sums = widen<Walk>(window.type, earlier, n, scratch[1]);
         Walk::each(n, [&](int i) { sums[i] += terms[i]; });
         store<Walk>(window, offset, n, sums);
       } else {
@@ -70,12 +71,25 @@ struct Measure {
     const Numbers gradient = kernel.own_gradients != 0 ? tables.own_gradient(chunk, has_own)
                                                        : tables.gradient(chunk, has_own);
     const bool present = gradient.data != nullptr && tables.has_gradient(chunk.tensor);
-    walk.template sum_strips<1>(present ? chunk.count : 0, tables.partials + 2 * index,
-                                [&](int offset, int n, typename Walk::Squares* squares) {
-                                  alignas(64) Real scratch[Walk::strip];
-                                  squares->add(load<Walk>(gradient, offset, n, scratch), n,
-                                               gradient.stream(), offset);
-                                });
+    const int count = present ? chunk.count : 0;
+    double* total = tables.partials + 2 * index;
+    if constexpr (!Walk::is_one_thread && std::is_same_v<Real, float>) {
+      // With only one array to read, a GPU thread needs all its 16 bytes in flight.
+      if (is_16_bit_float(gradient.type)) {
+        return sum<Real>(walk.template of<std::uint16_t>(), gradient, count, total);
+      }
+    }
+    sum<Real>(walk, gradient, count, total);
+  }
+
+  template <class Real, class ChunkWalk>
+  KOKKOS_FORCEINLINE_FUNCTION static void sum(const ChunkWalk& chunk_walk, Numbers gradient,
+                                              int count, double* total) {
+    const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
+      alignas(64) Real scratch[Walk::strip];
+      squares->add(load<Walk>(gradient, offset, n, scratch), n, gradient.stream(), offset);
+    };
+    chunk_walk.template sum_strips<1>(count, Streams<1>{{gradient.stream()}}, total, add);
   }
 };
 
@@ -103,7 +117,6 @@ struct ZeroGradients {
 
 struct RefreshMastersKernel {
   static constexpr const char* label = "FuseStep::Optimizer::refresh_masters";
-  static constexpr int gpu_strip = 8;
   Tables tables;
   std::int64_t first_chunk;
   std::int64_t first_tensor;

@@ -229,13 +229,13 @@ void Catalog::check_gradient_is_apart(std::size_t tensor, const void* data) cons
   }
 }
 
-Range Catalog::set_has_gradient(std::string_view name, bool has_gradient) {
+Range Catalog::set_has_gradient(std::string_view name, bool has_gradient, bool only_changes) {
   const std::size_t tensor = find_tensor(name);
   if (has_gradient && !tensors_[tensor].gradient_is_bound) {
     throw Error(tensors_[tensor].context() + "no gradient is bound; give it one with rebind");
   }
   const std::int64_t flag = has_gradient ? 1 : 0;
-  if (std::exchange(bindings_[tensor].has_gradient, flag) == flag) return {};
+  if (std::exchange(bindings_[tensor].has_gradient, flag) == flag && only_changes) return {};
   const auto index = static_cast<std::int64_t>(tensor);
   return {.begin = index, .end = index + 1};
 }
@@ -269,7 +269,7 @@ void Catalog::move_weights(std::span<const Binding> changes, std::span<const std
   }
 }
 
-Range Catalog::rebind(const Device& device, std::span<const Binding> changes) {
+Range Catalog::rebind(const Device& device, std::span<const Binding> changes, bool only_changes) {
   std::vector<std::size_t> indices;
   indices.reserve(changes.size());
   for (const Binding& change : changes) {
@@ -296,7 +296,7 @@ Range Catalog::rebind(const Device& device, std::span<const Binding> changes) {
     tensor.gradient_owner = gradient.owner;
     tensor.gradient_is_bound = gradient.given;
     tensor.gradient_is_writable = gradient.writable;
-    if (std::exchange(binding, record) == record) continue;
+    if (std::exchange(binding, record) == record && only_changes) continue;
     const auto index = static_cast<std::int64_t>(indices[k]);
     changed = {.begin = std::min(changed.begin, index), .end = std::max(changed.end, index + 1)};
   }

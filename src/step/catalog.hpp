@@ -71,9 +71,10 @@ class Catalog {
 
   void replace_group(std::size_t index, const GroupEntry& group) { groups_[index] = group; }
 
-  // These return the tensors whose BindingRecord may have changed.
-  Range set_has_gradient(std::string_view name, bool has_gradient);
-  Range rebind(const Device& device, std::span<const Binding> changes);
+  // These return the tensors whose BindingRecord may have changed. Without `only_changes`, that is
+  // all that they were given.
+  Range set_has_gradient(std::string_view name, bool has_gradient, bool only_changes);
+  Range rebind(const Device& device, std::span<const Binding> changes, bool only_changes);
 
  private:
   void add_tensor(const Device& device, const GroupDescription::Tensor& given);

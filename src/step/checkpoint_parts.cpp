@@ -152,11 +152,13 @@ void convert(Numbers to, Numbers from, std::int64_t count) {
   }
 }
 
-EntryView::EntryView(const std::string& name, const AnyView& view, bool is_loaded)
+EntryView::EntryView(const Optimizers& optimizers, const std::string& name, const AnyView& view,
+                     bool is_loaded)
     : context_("entry " + quote(name) + ": ") {
   const ViewRecord& record = view.impl_record();
   const Shape shape = shape_of(record, context_ + "the View");
-  const Device device = device_for(record);
+  const Device device =
+      device_for(record, optimizers.impl_list().front().optimizer.get().impl_engine().device());
   check_reachable(device, record, context_ + "the View");
   if (is_loaded) check_writable(record, context_ + "the View");
   array_ = {.element = element_of(record.type), .shape = shape.extents};
@@ -170,10 +172,11 @@ EntryView::EntryView(const std::string& name, const AnyView& view, bool is_loade
   };
 }
 
-std::string describe_views(const std::map<std::string, AnyView>& views, bool are_loaded) {
+std::string describe_views(const Optimizers& optimizers,
+                           const std::map<std::string, AnyView>& views, bool are_loaded) {
   std::string lines;
   for (const auto& [name, view] : views) {
-    const EntryView entry(name, view, are_loaded);
+    const EntryView entry(optimizers, name, view, are_loaded);
     lines += entry.context() + "the View is " + checkpoint::describe(entry.array()) + '\n';
   }
   if (!views.empty()) Kokkos::fence("FuseStep::checkpoint::entries");

@@ -52,7 +52,8 @@ void convert(Numbers to, Numbers from, std::int64_t count);
 class EntryView {
  public:
   /// Throws unless it is contiguous, within reach and, to be loaded, writable.
-  EntryView(const std::string& name, const AnyView& view, bool is_loaded);
+  EntryView(const Optimizers& optimizers, const std::string& name, const AnyView& view,
+            bool is_loaded);
 
   [[nodiscard]] const std::string& context() const { return context_; }
   [[nodiscard]] const checkpoint::Array& array() const { return array_; }
@@ -66,6 +67,7 @@ class EntryView {
 };
 
 /// A line for each View. Checks them, and waits for the work that may use them.
-std::string describe_views(const std::map<std::string, AnyView>& views, bool are_loaded);
+std::string describe_views(const Optimizers& optimizers,
+                           const std::map<std::string, AnyView>& views, bool are_loaded);
 
 }  // namespace fusestep::detail

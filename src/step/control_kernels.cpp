@@ -1,23 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "device/launch.hpp"
 #include "step/kernels.hpp"
+#include "step/sum_tree.hpp"
 #include "step/trust_ratio.hpp"
 
 #include <Kokkos_Core.hpp>
 
-#include <algorithm>
 #include <cfloat>
-#include <cstring>
 
 namespace fusestep::detail {
 namespace {
-
-KOKKOS_INLINE_FUNCTION double value_of(DeviceScalar scalar) {
-  const auto type = static_cast<DataType>(scalar.type);
-  if (type == DataType::float32) return *static_cast<const float*>(scalar.address);
-  if (type == DataType::float64) return *static_cast<const double*>(scalar.address);
-  return *static_cast<const std::int32_t*>(scalar.address);
-}
 
 struct OpenKernel {
   static constexpr const char* label = "FuseStep::Optimizer::open";
@@ -35,7 +27,7 @@ struct OpenKernel {
 
     const NextStep next = control->next;
     control->next = {};
-    if (arguments.overflow.address != nullptr && value_of(arguments.overflow) != 0) {
+    if (arguments.overflow.address != nullptr && arguments.overflow.value() != 0) {
       counters.window_overflow = true;
     }
     call.closes_window = counters.window_calls >= accumulation.calls ||
@@ -43,7 +35,7 @@ struct OpenKernel {
     call.outcome = call.closes_window ? Outcome::measured : Outcome::accumulating;
     if (!call.closes_window) return;
 
-    const double scale = arguments.loss_scale.address != nullptr ? value_of(arguments.loss_scale)
+    const double scale = arguments.loss_scale.address != nullptr ? arguments.loss_scale.value()
                                                                  : counters.loss_scale;
     if (!Kokkos::isfinite(scale) || scale <= 0) counters.window_overflow = true;
     const double calls = accumulation.mean ? static_cast<double>(counters.window_calls) : 1;
@@ -54,25 +46,15 @@ struct OpenKernel {
 
 struct TotalKernel {
   static constexpr const char* label = "FuseStep::Optimizer::total";
-  static constexpr int gpu_strip = 1;
   Tables tables;
+  SumTree tree;
   std::int64_t chunks;
-  std::int64_t own_gradients;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t /*only*/) const {
     if (!tables.control->call.closes_window) return;
-    const auto term = [&](std::int64_t chunk) {
-      const std::int32_t tensor = tables.chunks[chunk].tensor;
-      const double squares = tables.partials[2 * chunk];
-      Tally tally;
-      if (own_gradients != 0 || tables.tensors[tensor].counts_in_norms) {
-        tally.first = BinnedSum(squares);
-      }
-      if (!Kokkos::isfinite(squares)) tally.non_finite_tensor = tensor;
-      return tally;
-    };
-    walk.add_up(chunks, term, [&](const Tally& total) { tables.control->call.gradient = total; });
+    tree.add_up(walk, tables, {.end = chunks},
+                [&](const Tally& total) { tables.control->call.gradient = total; });
   }
 };
 
@@ -139,8 +121,8 @@ struct OpenAndDecideKernel {
 
 struct SumNormsKernel {
   static constexpr const char* label = "FuseStep::Optimizer::sum_norms";
-  static constexpr int gpu_strip = 1;
   Tables tables;
+  SumTree tree;
   std::int64_t first_member;
   Tally* shares;
 
@@ -149,16 +131,14 @@ struct SumNormsKernel {
     const std::int32_t index = tables.members[first_member + item];
     const TensorRecord& tensor = tables.tensors[index];
     if (!tables.progress[index].updates || tensor.fits_in_cache) return;
-    walk.add_up(
-        tensor.counts_in_norms ? tensor.chunk_count : 0,
-        [&](std::int64_t chunk) { return tally_of_chunk(tables, tensor.first_chunk + chunk); },
-        [&](const Tally& squares) {
-          if (shares == nullptr) {
-            set_trust_ratio(tables, index, squares);
-          } else {
-            shares[item] = squares;
-          }
-        });
+    tree.add_up(walk, tables, tensor.counts_in_norms ? tensor.chunks() : Range{},
+                [&](const Tally& squares) {
+                  if (shares == nullptr) {
+                    set_trust_ratio(tables, index, squares);
+                  } else {
+                    shares[item] = squares;
+                  }
+                });
   }
 };
 
@@ -189,16 +169,6 @@ struct CopyLossScaleKernel {
   }
 };
 
-struct StoreKernel {
-  static constexpr const char* label = "FuseStep::Optimizer::store";
-  static constexpr std::size_t capacity = 192;
-  std::byte* target;
-  std::size_t size;
-  std::byte bytes[capacity];
-
-  KOKKOS_FUNCTION void operator()(std::int64_t /*only*/) const { memcpy(target, bytes, size); }
-};
-
 }  // namespace
 
 void launch_open(const Device& device, Control* control, const CallArguments& arguments) {
@@ -207,7 +177,9 @@ void launch_open(const Device& device, Control* control, const CallArguments& ar
 
 void launch_total(const Device& device, const Tables& tables, std::int64_t chunks,
                   bool own_gradients) {
-  launch_walk(device, 1, TotalKernel{tables, chunks, own_gradients ? 1 : 0});
+  const SumTree tree = build_sum_tree(
+      device, tables, own_gradients ? Sums::of_own_gradient : Sums::of_gradient, {.end = chunks});
+  launch_walk(device, 1, TotalKernel{tables, tree, chunks});
 }
 
 void launch_decide(const Device& device, Control* control, const DecisionArguments& arguments) {
@@ -219,8 +191,12 @@ void launch_open_and_decide(const Device& device, Control* control,
   launch_each(device, 1, OpenAndDecideKernel{{control, arguments}, {control, {}}});
 }
 
-void launch_sum_norms(const Device& device, const Tables& tables, Range members, Tally* shares) {
-  launch_walk(device, members.size(), SumNormsKernel{tables, members.begin, shares});
+void launch_sum_norms(const Device& device, const Tables& tables, const Batch& batch,
+                      Tally* shares) {
+  const SumTree tree =
+      build_sum_tree(device, tables, Sums::of_rule, batch.chunks, batch.most_chunks);
+  launch_walk(device, batch.members.size(),
+              SumNormsKernel{tables, tree, batch.members.begin, shares});
 }
 
 void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,
@@ -230,16 +206,6 @@ void launch_set_trust_ratios(const Device& device, const Tables& tables, Range m
 
 void launch_copy_loss_scale(const Device& device, const Control* control, DeviceScalar target) {
   launch_each(device, 1, CopyLossScaleKernel{control, target});
-}
-
-void launch_store(const Device& device, void* target, const void* value, std::size_t bytes) {
-  for (std::size_t done = 0; done < bytes; done += StoreKernel::capacity) {
-    StoreKernel kernel{.target = static_cast<std::byte*>(target) + done,
-                       .size = std::min(bytes - done, StoreKernel::capacity),
-                       .bytes = {}};
-    std::memcpy(kernel.bytes, static_cast<const std::byte*>(value) + done, kernel.size);
-    launch_each(device, 1, kernel);
-  }
 }
 
 }  // namespace fusestep::detail

@@ -170,22 +170,36 @@ void Engine::add_groups(std::string_view call, std::span<const Group> groups) {
 void Engine::upload_bindings(Range changed) const {
   if (changed.empty()) return;
   const auto first = static_cast<std::size_t>(changed.begin);
-  if (changed.size() == 1) {
-    store_on_device(device_, tables_.bindings.data() + first, catalog_.bindings()[first]);
-  } else {
-    device_.start_upload(tables_.bindings.data() + first, &catalog_.bindings()[first],
-                         changed.size() * std::int64_t{sizeof(BindingRecord)});
-  }
+  device_.store(tables_.bindings.data() + first, &catalog_.bindings()[first],
+                changed.size() * std::int64_t{sizeof(BindingRecord)});
+}
+
+/// A graph that holds a change of bindings makes it again at each replay, unseen by the host.
+bool Engine::knows_device_bindings() {
+  bindings_were_captured_ = bindings_were_captured_ || device_.is_capturing();
+  return !bindings_were_captured_;
 }
 
 void Engine::set_has_gradient(std::string_view tensor, bool has_gradient) {
   check_between_steps("set_has_gradient");
-  upload_bindings(catalog_.set_has_gradient(tensor, has_gradient));
+  upload_bindings(catalog_.set_has_gradient(tensor, has_gradient, knows_device_bindings()));
 }
 
 void Engine::rebind(std::span<const Binding> bindings) {
   check_between_steps("rebind");
-  upload_bindings(catalog_.rebind(device_, bindings));
+  upload_bindings(catalog_.rebind(device_, bindings, knows_device_bindings()));
+}
+
+void Engine::bind_learning_rate(std::string_view group, const AnyView& lr) {
+  check_scalar(device_, lr.impl_record(), false, "lr");
+  change_group("bind_learning_rate", group,
+               [&](GroupEntry& entry) { entry.lr = DeviceScalar::of(lr); });
+}
+
+void Engine::move_home(const Execution& execution) {
+  if (execution.impl_instance() == home_.impl_instance()) return;
+  device_.use(execution);
+  home_ = execution;
 }
 
 void Engine::change_group(std::string_view call, std::string_view name,

@@ -71,6 +71,11 @@ class Engine {
   void change_group(std::string_view call, std::string_view name,
                     const std::function<void(GroupEntry&)>& change);
   void set_clip_norm(double clip_norm);
+  /// Has each step read the group's rate from one number in device memory, which the caller keeps
+  /// alive. No View returns to the rule's own.
+  void bind_learning_rate(std::string_view group, const AnyView& lr);
+  /// Takes this instance in place of the constructor's.
+  void move_home(const Execution& execution);
 
   // stepping.cpp
 
@@ -123,6 +128,7 @@ class Engine {
   [[nodiscard]] std::string describe(const Addition& addition) const;
   void check_pieces_cover(const Catalog& catalog) const;
   void upload_bindings(Range changed) const;
+  [[nodiscard]] bool knows_device_bindings();
 
   /// Checks the options, and moves to their execution space instance.
   void accept_step(const StepOptions& options);
@@ -155,6 +161,7 @@ class Engine {
   bool awaits_apply_ = false;
   bool call_is_collective_ = false;
   bool damaged_ = false;
+  bool bindings_were_captured_ = false;
   /// Per tensor, after `fold_window`: the reduced gradient holds the start of the open window.
   std::vector<std::uint8_t> folded_;
 };

@@ -11,16 +11,6 @@
 
 namespace fusestep::detail {
 
-/// One number of the caller's in device memory, or none.
-struct DeviceScalar {
-  void* address = nullptr;
-  std::int64_t type = 0;  // a DataType, widened so that kernels have no padding
-
-  static DeviceScalar of(const AnyView& view) {
-    return {view.impl_record().data, static_cast<std::int64_t>(view.impl_record().type)};
-  }
-};
-
 struct CallArguments {
   DeviceScalar loss_scale{};
   DeviceScalar overflow{};
@@ -48,17 +38,11 @@ void launch_decide(const Device& device, Control* control, const DecisionArgumen
 /// Both in one launch, for a call with no stage between them.
 void launch_open_and_decide(const Device& device, Control* control, const CallArguments& arguments);
 /// Adds up each tensor's block sums: into `shares`, one per member, or if null into its ratio.
-void launch_sum_norms(const Device& device, const Tables& tables, Range members, Tally* shares);
+void launch_sum_norms(const Device& device, const Tables& tables, const Batch& batch,
+                      Tally* shares);
 void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,
                              const Tally* totals);
 void launch_copy_loss_scale(const Device& device, const Control* control, DeviceScalar target);
-/// Writes a few bytes that travel as the kernel's arguments, so that nothing waits.
-void launch_store(const Device& device, void* target, const void* value, std::size_t bytes);
-
-template <class T>
-void store_on_device(const Device& device, T* target, const T& value) {
-  launch_store(device, target, &value, sizeof(T));
-}
 
 // array_kernels.cpp
 

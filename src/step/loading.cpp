@@ -17,11 +17,12 @@ namespace fusestep {
 namespace detail {
 namespace {
 
-std::vector<checkpoint::Slice> entry_slices(const checkpoint::Catalog& file,
+std::vector<checkpoint::Slice> entry_slices(const Optimizers& optimizers,
+                                            const checkpoint::Catalog& file,
                                             const LoadOptions& options) {
   std::vector<checkpoint::Slice> slices;
   for (const auto& [name, view] : options.views) {
-    const EntryView entry(name, view, true);
+    const EntryView entry(optimizers, name, view, true);
     const auto node = file.find(entry.slice().path);
     if (node == file.end() || !node->second.array) {
       throw Error(entry.context() + "the file has no View of this name");
@@ -46,7 +47,7 @@ LoadResult load_file(const checkpoint::Ranks& ranks, const Optimizers& optimizer
   ranks.agree([&] {
     for (const auto& named : optimizers.impl_list())
       plans.emplace_back(file, named, options, result);
-    slices = entry_slices(file, options);
+    slices = entry_slices(optimizers, file, options);
     if (file.contains(checkpoint::entries_path)) {
       result.values = file.at(checkpoint::entries_path).attributes;
     }
@@ -79,14 +80,14 @@ std::vector<std::string> newest_first(const checkpoint::Ranks& ranks, const std:
   return paths;
 }
 
-std::string describe(const LoadOptions& options) {
+std::string describe(const Optimizers& optimizers, const LoadOptions& options) {
   if (options.restore > Restore::state)
     throw Error("LoadOptions::restore is not a value of Restore");
   std::ostringstream lines;
   lines << "restore is " << static_cast<int>(options.restore) << "\nkeep_settings is "
         << options.keep_settings << "\nallow_missing is " << options.allow_missing
         << "\nallow_extra is " << options.allow_extra << '\n';
-  return lines.str() + describe_views(options.views, true);
+  return lines.str() + describe_views(optimizers, options.views, true);
 }
 
 }  // namespace
@@ -94,8 +95,8 @@ std::string describe(const LoadOptions& options) {
 
 LoadResult load(const Optimizers& optimizers, const Location& location,
                 const LoadOptions& options) {
-  const auto ranks = detail::start_checkpoint("load", optimizers, location,
-                                              [&] { return detail::describe(options); });
+  const auto ranks = detail::start_checkpoint(
+      "load", optimizers, location, [&] { return detail::describe(optimizers, options); });
   const std::string& place = location.impl_path();
   const bool is_folder = location.impl_keep().has_value();
   std::vector<LoadResult::PassedOver> damaged;

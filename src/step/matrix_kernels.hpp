@@ -2,7 +2,7 @@
 #pragma once
 
 #include "step/newton_schulz.hpp"
-#include "step/trust_ratio.hpp"
+#include "step/sum_tree.hpp"
 #include "step/update_kernels.hpp"
 
 // The update of a rule that orthogonalises, one matrix at a time, through a workspace.
@@ -16,19 +16,21 @@ struct MatrixDirectionKernel : BatchKernel<Real> {
   static constexpr const char* label = "FuseStep::Muon::direction";
   Real* matrix;
 
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+  template <class ChunkWalk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const ChunkWalk& chunk_walk,
+                                              std::int64_t item) const {
     const std::int64_t index = this->first_chunk + item;
     const Chunk chunk = this->tables.chunks[index];
     if (!this->tables.progress[chunk.tensor].updates) return;
     const ChunkUpdate<Rule, Real> work(this->tables, chunk);
     const typename Rule::template Step<Real> step(work.settings, work.corrections);
 
-    const auto pass = [&](int offset, int n, typename Walk::Squares* squares) {
+    const auto pass = [&]<class Walk>(const Walk& walk, int offset, int n, auto* squares) {
+      auto fetched = work.template fetch<Walk>(offset, n);
       MomentStrips<Walk, Real, Rule::moment_count> strips;
       alignas(64) Real scratch[2][Walk::strip];
-      work.load_moments(offset, n, strips);
-      const Real* gradients = work.template load_gradients<Walk>(offset, n, scratch[0]);
+      work.load_moments(fetched, offset, n, strips);
+      const Real* gradients = work.load_gradients(fetched, n, scratch[0]);
       Real* directions = scratch[1];
       Walk::each(n, [&](int i) {
         Real moments[Rule::moment_count];
@@ -36,31 +38,27 @@ struct MatrixDirectionKernel : BatchKernel<Real> {
         directions[i] = step.direction(work.true_gradient(gradients[i]), moments);
         strips.set(i, moments);
       });
-      work.store_moments(offset, n, strips);
+      work.store_moments(walk, fetched, offset, n, strips);
       Walk::put(matrix + chunk.begin + offset, n, directions);
       squares->add(directions, n);
     };
-    walk.template sum_strips<1>(chunk.count, this->tables.partials + 2 * index + 1, pass);
+    // The workspace's chunks are aligned as its start is.
+    chunk_walk.template sum_strips<1>(chunk.count, work.streams(),
+                                      this->tables.partials + 2 * index + 1, pass);
   }
 };
 
 struct MatrixNormKernel {
   static constexpr const char* label = "FuseStep::Muon::norm";
-  static constexpr int gpu_strip = 1;
   Tables tables;
+  SumTree tree;
   std::int64_t tensor;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t /*only*/) const {
-    const TensorRecord& record = tables.tensors[tensor];
-    walk.add_up(
-        record.chunk_count,
-        [&](std::int64_t chunk) {
-          return tally_of_chunk(tables, record.first_chunk + chunk).second;
-        },
-        [&](const BinnedSum& squares) {
-          tables.progress[tensor].update_norm = Kokkos::sqrt(squares.value());
-        });
+    tree.add_up(walk, tables, tables.tensors[tensor].chunks(), [&](const Tally& squares) {
+      tables.progress[tensor].update_norm = Kokkos::sqrt(squares.second.value());
+    });
   }
 };
 
@@ -86,21 +84,23 @@ struct MatrixUpdateKernel : BatchKernel<Real> {
   double rows;
   double columns;
 
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+  template <class ChunkWalk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const ChunkWalk& chunk_walk,
+                                              std::int64_t item) const {
     const Chunk chunk = this->tables.chunks[this->first_chunk + item];
     if (!this->tables.progress[chunk.tensor].updates) return;
     const ChunkUpdate<Rule, Real> work(this->tables, chunk);
     const auto rate = Real(work.settings.lr * Rule::rate_factor(work.settings, rows, columns));
     const auto decay = Real(work.settings.lr * work.settings.weight_decay);
 
-    walk.strips(chunk.count, [&](int offset, int n) {
-      alignas(64) Real scratch[Walk::strip];
-      Real* weights = work.weights.template load<Walk>(offset, n, scratch);
-      const auto directions = Walk::read(matrix + chunk.begin + offset, n);
-      Walk::each(n, [&](int i) { weights[i] -= rate * directions[i] + decay * weights[i]; });
-      work.template store_weights<Walk>(offset, n, weights);
-    });
+    chunk_walk.strips(
+        chunk.count, work.streams(false), [&]<class Walk>(const Walk&, int offset, int n) {
+          alignas(64) Real scratch[Walk::strip];
+          const auto directions = Walk::read(matrix + chunk.begin + offset, n);
+          Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+          Walk::each(n, [&](int i) { weights[i] -= rate * directions[i] + decay * weights[i]; });
+          work.template store_weights<Walk>(offset, n, weights);
+        });
   }
 };
 
@@ -111,14 +111,17 @@ void update_matrix(const Device& device, const Tables& tables, const Matrix& mat
   const GroupRecord* group = tables.groups + matrix.group;
   launch_with_moments(device, matrix.chunks.size(), matrix.has_coded_moments,
                       MatrixDirectionKernel<Rule, Real>{over, workspace}, nullptr);
-  launch_walk(device, 1, MatrixNormKernel{tables, matrix.tensor});
+  launch_walk(device, 1,
+              MatrixNormKernel{tables, build_sum_tree(device, tables, Sums::of_rule, matrix.chunks),
+                               matrix.tensor});
   launch_each(device, matrix.shape.size(),
               NormaliseKernel<Rule, Real>{group, tables.progress + matrix.tensor, workspace});
   const Real* result =
       orthogonalise(device, matrix.shape, workspace, &group->settings, settings.ns_steps);
-  launch_walk(device, matrix.chunks.size(),
-              MatrixUpdateKernel<Rule, Real>{over, result, static_cast<double>(matrix.shape.rows),
-                                             static_cast<double>(matrix.shape.columns)});
+  launch_walk<TeamShape<gpu_access_bytes / sizeof(Real)>>(
+      device, matrix.chunks.size(),
+      MatrixUpdateKernel<Rule, Real>{over, result, static_cast<double>(matrix.shape.rows),
+                                     static_cast<double>(matrix.shape.columns)});
 }
 
 template <class Rule>

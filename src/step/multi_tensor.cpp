@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
-// The stateless entries: tables built for one call around the caller's own moments.
+// The stateless entries: their arguments, and the memory for their tables.
 
-#include "step/kernels.hpp"
+#include "backend/runtime.hpp"
 #include "step/settings.hpp"
-#include "step/table_set.hpp"
+#include "step/stateless_step.hpp"
 #include "step/view_checks.hpp"
 
 #include <fusestep/multi_tensor.hpp>
 
+#include <algorithm>
 #include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -33,9 +38,9 @@ void check_lists(const std::string& context, const std::vector<ViewList>& lists,
   }
 }
 
-/// Checks the lists and enters their tensors in `contents`.
-void enter_tensors(const Device& device, const std::string& context,
-                   const std::vector<ViewList>& lists, TableContents& contents) {
+std::vector<StatelessTensor> checked_tensors(const Device& device, const std::string& context,
+                                             const std::vector<ViewList>& lists) {
+  std::vector<StatelessTensor> tensors;
   const std::size_t count = lists[0].impl_views().size();
   const auto view_at = [&](std::size_t list, std::size_t tensor) -> const ViewRecord& {
     return lists[list].impl_views()[tensor].impl_record();
@@ -46,7 +51,7 @@ void enter_tensors(const Device& device, const std::string& context,
   AddressMap written;
   const auto check_apart = [&](std::size_t list, std::size_t tensor) {
     const ViewRecord& view = view_at(list, tensor);
-    const std::int64_t bytes = contents.sizes[tensor] * size_of(view.type);
+    const std::int64_t bytes = tensors[tensor].size * size_of(view.type);
     if (const auto other = written.overlap(view.data, bytes)) {
       const auto index = static_cast<std::size_t>(*other);
       throw Error(context + name_at(list, tensor) + " overlaps " +
@@ -59,10 +64,13 @@ void enter_tensors(const Device& device, const std::string& context,
   for (std::size_t tensor = 0; tensor < count; ++tensor) {
     const ViewRecord& weight = view_at(1, tensor);
     const Shape shape = check_weight(device, weight, context + name_at(1, tensor));
-    contents.sizes.push_back(shape.size());
-    TensorRecord record{.weight_type = weight.type,
-                        .gradient_type = view_at(0, tensor).type,
-                        .moment_type = view_at(2, tensor).type};
+    StatelessTensor& record =
+        tensors.emplace_back(StatelessTensor{.weight = weight.data,
+                                             .gradient = view_at(0, tensor).data,
+                                             .size = shape.size(),
+                                             .weight_type = weight.type,
+                                             .gradient_type = view_at(0, tensor).type,
+                                             .moment_type = view_at(2, tensor).type});
     for (std::size_t list = 0; list < lists.size(); ++list) {
       const ViewRecord& view = view_at(list, tensor);
       const std::string what = context + name_at(list, tensor);
@@ -74,18 +82,15 @@ void enter_tensors(const Device& device, const std::string& context,
       check_type(view, record.moment_type, what);
       record.moments[list - 2] = view.data;
     }
-    contents.tensors.push_back(record);
-    contents.bindings.push_back(
-        {.weight = weight.data, .gradient = view_at(0, tensor).data, .has_gradient = 1});
   }
   for (std::size_t tensor = 0; tensor < count; ++tensor) check_apart(0, tensor);
-  contents.owned_sizes = contents.sizes;
+  return tensors;
 }
 
-void step_once(const std::string& context, const Execution& execution, std::int64_t chunk_size,
-               const AnyView& noop_flag, const std::vector<ViewList>& lists, const Rule& rule,
-               std::int64_t step) {
-  const Device device(execution);
+void enqueue(const std::string& context, MultiTensorWorkspace& workspace, std::int64_t chunk_size,
+             const AnyView& noop_flag, const std::vector<ViewList>& lists, const Rule& rule,
+             std::int64_t step) {
+  const Device device(workspace.impl_execution());
   const GroupEntry group{.name = {}, .rule = rule, .options = {}};
   check_number(context, "chunk_size", chunk_size, limits::positive_count);
   check_number(context, "step", step, limits::positive_count);
@@ -93,23 +98,100 @@ void step_once(const std::string& context, const Execution& execution, std::int6
   check_scalar(device, noop_flag.impl_record(), true, context + "noop_flag");
   check_lists(context, lists, 2 + static_cast<std::size_t>(group.kind().moment_count));
 
-  TableContents contents{.groups = {group.record()}, .kinds = {kind_of(rule)}};
-  enter_tensors(device, context, lists, contents);
-  contents.progress.assign(contents.tensors.size(), Progress{.steps = step - 1});
-  const TableSet tables(device, std::move(contents));
-  launch_open_and_decide(device, tables.control.data(), {.overflow = DeviceScalar::of(noop_flag)});
-  tables.prepare(device);
-  tables.update(device, {});
-  device.wait("FuseStep::multi_tensor::free_tables");
+  StatelessStep plan(device, group, checked_tensors(device, context, lists));
+  plan.enqueue(workspace.impl_reserve(plan.bytes()), step, DeviceScalar::of(noop_flag));
+}
+
+/// Room for tables, which only grows.
+class TableMemory {
+ public:
+  std::byte* reserve(const Execution& execution, std::int64_t bytes) {
+    if (bytes > bytes_) {
+      // Growing by half keeps all the outgrown buffers together within twice the latest.
+      const std::int64_t larger = std::max(bytes, bytes_ + bytes_ / 2);
+      buffers_.push_back(Device(execution).allocate("FuseStep::multi_tensor::tables", larger));
+      bytes_ = larger;
+    }
+    return buffers_.back().get();
+  }
+
+ private:
+  std::vector<Buffer> buffers_;  // a graph may still use the outgrown ones
+  std::int64_t bytes_ = 0;
+};
+
+/// The memory of the calls that wait, between those calls. It is freed when Kokkos is finalised.
+class IdleMemory {
+ public:
+  /// Nothing for the host.
+  using Place = std::optional<std::size_t>;
+
+  static IdleMemory& instance() {
+    static IdleMemory* const idle = [] {
+      Kokkos::push_finalize_hook([] { instance().memory_.clear(); });
+      return new IdleMemory;  // never destroyed, as that could be after Kokkos has ended
+    }();
+    return *idle;
+  }
+
+  TableMemory take(Place place) {
+    const std::scoped_lock lock(mutex_);
+    auto found = memory_.extract(place);
+    return found ? std::move(found.mapped()) : TableMemory();
+  }
+
+  void give(Place place, TableMemory memory) {
+    const std::scoped_lock lock(mutex_);
+    memory_.emplace(place, std::move(memory));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<Place, TableMemory> memory_;
+};
+
+/// Calls `enqueue_on(workspace)`, and waits.
+template <class Enqueue>
+void run_and_wait(const Execution& execution, const Enqueue& enqueue_on) {
+  const Device device(execution);
+  if (device.is_capturing()) {
+    throw Error(
+        "a graph is being captured, and cannot hold a multi_tensor function that waits; use "
+        "enqueue_multi_tensor_adam or enqueue_multi_tensor_lion");
+  }
+  IdleMemory::Place place;
+  if (!device.is_host()) {
+    place = backend::memory_id(std::get<backend::Space>(execution.impl_instance()));
+  }
+  // Taken only once the arguments have passed, so that a refused call does not lose it.
+  TableMemory memory;
+  MultiTensorWorkspace workspace(execution, [&](std::int64_t bytes) {
+    memory = IdleMemory::instance().take(place);
+    return memory.reserve(execution, bytes);
+  });
+  enqueue_on(workspace);
+  device.wait("FuseStep::multi_tensor::step");
+  IdleMemory::instance().give(place, std::move(memory));
 }
 
 }  // namespace
 }  // namespace detail
 
-void multi_tensor_adam(const Execution& execution, std::int64_t chunk_size,
-                       const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
-                       double beta1, double beta2, double eps, std::int64_t step, int mode,
-                       int bias_correction, double weight_decay) {
+MultiTensorWorkspace::MultiTensorWorkspace(const Execution& execution)
+    : MultiTensorWorkspace(execution,
+                           [execution, memory = detail::TableMemory()](std::int64_t bytes) mutable {
+                             return memory.reserve(execution, bytes);
+                           }) {}
+
+std::byte* MultiTensorWorkspace::impl_reserve(std::int64_t bytes) {
+  if (!reserve_) throw Error("the workspace was moved from, expected a live one");
+  return reserve_(bytes);
+}
+
+void enqueue_multi_tensor_adam(MultiTensorWorkspace& workspace, std::int64_t chunk_size,
+                               const AnyView& noop_flag, const std::vector<ViewList>& lists,
+                               double lr, double beta1, double beta2, double eps, std::int64_t step,
+                               int mode, int bias_correction, double weight_decay) {
   const std::string context = "multi_tensor_adam: ";
   detail::check_number(context, "mode", std::int64_t{mode}, detail::limits::flag);
   detail::check_number(context, "bias_correction", std::int64_t{bias_correction},
@@ -121,14 +203,34 @@ void multi_tensor_adam(const Execution& execution, std::int64_t chunk_size,
                   .weight_decay = weight_decay,
                   .decoupled_decay = mode == 1,
                   .bias_correction = bias_correction == 1};
-  detail::step_once(context, execution, chunk_size, noop_flag, lists, adam, step);
+  detail::enqueue(context, workspace, chunk_size, noop_flag, lists, adam, step);
+}
+
+void enqueue_multi_tensor_lion(MultiTensorWorkspace& workspace, std::int64_t chunk_size,
+                               const AnyView& noop_flag, const std::vector<ViewList>& lists,
+                               double lr, double beta1, double beta2, std::int64_t step,
+                               double weight_decay) {
+  const Lion lion{.lr = lr, .beta1 = beta1, .beta2 = beta2, .weight_decay = weight_decay};
+  detail::enqueue("multi_tensor_lion: ", workspace, chunk_size, noop_flag, lists, lion, step);
+}
+
+void multi_tensor_adam(const Execution& execution, std::int64_t chunk_size,
+                       const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
+                       double beta1, double beta2, double eps, std::int64_t step, int mode,
+                       int bias_correction, double weight_decay) {
+  detail::run_and_wait(execution, [&](MultiTensorWorkspace& workspace) {
+    enqueue_multi_tensor_adam(workspace, chunk_size, noop_flag, lists, lr, beta1, beta2, eps, step,
+                              mode, bias_correction, weight_decay);
+  });
 }
 
 void multi_tensor_lion(const Execution& execution, std::int64_t chunk_size,
                        const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
                        double beta1, double beta2, std::int64_t step, double weight_decay) {
-  const Lion lion{.lr = lr, .beta1 = beta1, .beta2 = beta2, .weight_decay = weight_decay};
-  detail::step_once("multi_tensor_lion: ", execution, chunk_size, noop_flag, lists, lion, step);
+  detail::run_and_wait(execution, [&](MultiTensorWorkspace& workspace) {
+    enqueue_multi_tensor_lion(workspace, chunk_size, noop_flag, lists, lr, beta1, beta2, step,
+                              weight_decay);
+  });
 }
 
 }  // namespace fusestep

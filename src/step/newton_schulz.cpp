@@ -47,6 +47,7 @@ void multiply(const Device& device, const char* a_mode, Operand<Real> a, const c
               matrix.data, matrix.rows, matrix.columns);
         };
         KokkosBlas::gemm(space, a_mode, b_mode, Real(1), view(a), view(b), Real(0), view(product));
+        if constexpr (std::is_same_v<Space, backend::Space>) backend::finish_team_launch(space);
       },
       device.execution().impl_instance());
 }

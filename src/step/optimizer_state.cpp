@@ -49,7 +49,7 @@ struct StateCopy {
       check_extents(view_shape, entry.shape, what);
       check_type(view, arithmetic_type(entry.weight_type), what);
       if (!writes_state) check_writable(view, what);
-      check_reachable(device_for(view), view, what);
+      check_reachable(device_for(view, engine.device()), view, what);
       values.resize(static_cast<std::size_t>(view_shape.size() * size_of(view.type)));
     };
     engine.agree(call, check, [&] { return "the " + name_of(state) + " of " + quote(name); });
@@ -100,7 +100,7 @@ void Optimizer::read_state(std::string_view tensor, State state, const AnyView& 
   }
   const HostBytes values =
       reordered(std::move(copy.values), access.entry().shape, copy.view_shape, view.type);
-  const Device copier = device_for(view);
+  const Device copier = device_for(view, engine.device());
   copier.upload(view.data, values.data(), std::ssize(values));
   copier.wait("FuseStep::Optimizer::read_state");
 }
@@ -110,7 +110,8 @@ void Optimizer::write_state(std::string_view tensor, State state, const AnyView&
   const ViewRecord& view = source.impl_record();
   StateCopy copy(engine, "write_state", tensor, state, view, true);
   const StateAccess access(engine, copy.tensor);
-  device_for(view).download(copy.values.data(), view.data, std::ssize(copy.values));
+  device_for(view, engine.device())
+      .download(copy.values.data(), view.data, std::ssize(copy.values));
   const HostBytes values =
       reordered(std::move(copy.values), copy.view_shape, access.entry().shape, view.type);
   const Range range =

@@ -78,11 +78,11 @@ class Contents {
     }
   }
 
-  void add_entries(const SaveOptions& options, bool is_root) {
+  void add_entries(const Optimizers& optimizers, const SaveOptions& options, bool is_root) {
     if (!options.values.empty())
       add_node(catalog, checkpoint::entries_path).attributes = options.values;
     for (const auto& [name, view] : options.views) {
-      const EntryView entry(name, view, false);
+      const EntryView entry(optimizers, name, view, false);
       add_node(catalog, entry.slice().path).array = entry.array();
       if (is_root) slices.push_back(entry.slice());
     }
@@ -143,7 +143,7 @@ Plan plan_save(std::string_view call, const Optimizers& optimizers, const Locati
                const SaveOptions& options) {
   const auto ranks = start_checkpoint(call, optimizers, location, [&] {
     check_entries(options);
-    std::string facts = describe_views(options.views, false);
+    std::string facts = describe_views(optimizers, options.views, false);
     for (const auto& [name, optimizer] : optimizers.impl_list()) {
       const Engine& engine = optimizer.get().impl_engine();
       engine.check_undamaged(call);
@@ -160,7 +160,7 @@ Plan plan_save(std::string_view call, const Optimizers& optimizers, const Locati
     engine.device().wait("FuseStep::save");
     ranks->agree([&] { contents.add_optimizer(OptimizerPaths(named.name), engine, scalars); });
   }
-  ranks->agree([&] { contents.add_entries(options, ranks->is_root()); });
+  ranks->agree([&] { contents.add_entries(optimizers, options, ranks->is_root()); });
   return {{ranks, contents.catalog, {.path = location.impl_path(), .keep = location.impl_keep()}},
           std::move(contents.slices)};
 }

@@ -26,9 +26,10 @@ struct GroupEntry {
   std::string name;
   Rule rule;
   GroupOptions options;
+  DeviceScalar lr{};  ///< see GroupRecord
 
   [[nodiscard]] const RuleKind& kind() const;
-  [[nodiscard]] GroupRecord record() const { return {rule.impl_settings(), options}; }
+  [[nodiscard]] GroupRecord record() const { return {rule.impl_settings(), options, lr}; }
   /// How a message about the group begins.
   [[nodiscard]] std::string context() const;
   [[nodiscard]] std::string describe() const;

@@ -191,8 +191,7 @@ void StateAccess::zero_moments() const {
 }
 
 void StateAccess::refresh_master() const {
-  launch_refresh_masters(engine_.device(), engine_.tables().owned(),
-                         {record_.first_chunk, record_.first_chunk + record_.chunk_count});
+  launch_refresh_masters(engine_.device(), engine_.tables().owned(), record_.chunks());
 }
 
 }  // namespace fusestep::detail

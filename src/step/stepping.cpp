@@ -31,16 +31,21 @@ void Engine::accept_step(const StepOptions& options) {
   if (options.loss_scale.impl_record().given && settings_.scales_loss) {
     throw Error("loss_scale is given to the step, expected none beside Options::loss_scaling");
   }
-  if (options.execution &&
-      options.execution->impl_instance().index() != home_.impl_instance().index()) {
-    throw Error(std::string("execution is an instance of ") + Device(*options.execution).name() +
-                ", expected one of " + device_.name());
-  }
   device_.use(options.execution ? *options.execution : home_);
+  if (has_windows_ && tables_.has_matrices() && device_.is_capturing()) {
+    throw Error(
+        "a graph is being captured, and cannot hold Muon's step with accumulation, which waits for "
+        "the device; step outside the graph");
+  }
 }
 
 void Engine::start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
                         bool measures) {
+  if (exchange_ && Device(options.execution.value_or(home_), device_.tuning()).is_capturing()) {
+    throw Error(
+        "a graph is being captured, and cannot hold a sharded step, which waits for the device and "
+        "the other ranks; step outside the graph");
+  }
   const bool collective = exchange_ && is_collective_call(options, takes_gradients);
   const auto check = [&] { accept_step(options); };
   if (collective) {

@@ -24,9 +24,9 @@ struct Store {
   DataType weight_type{};
   DataType gradient_type{};
   DataType window_type{};
-  Buffer state = no_buffer();
-  Buffer reduced = no_buffer();  ///< this shard's positions
-  Buffer window = no_buffer();   ///< all positions
+  Buffer state{};
+  Buffer reduced{};  ///< this shard's positions
+  Buffer window{};   ///< all positions
 
   [[nodiscard]] std::int64_t reduced_bytes() const;
   [[nodiscard]] std::int64_t window_bytes() const;

@@ -3,6 +3,7 @@
 
 #include "rules/registry.hpp"
 #include "step/kernels.hpp"
+#include "step/sum_tree.hpp"
 
 #include <algorithm>
 #include <map>
@@ -34,8 +35,9 @@ TableSet::TableSet(const Device& device, TableContents contents) : sharded_(cont
     plan_whole_chunks(device, contents);
     present_elsewhere = {device, "FuseStep::Tables::presence", contents.tensors.size()};
   }
-  partials_ = {device, "FuseStep::Tables::partials",
-               2 * std::max(owned_chunks_.size(), whole_chunks_.size())};
+  const std::size_t most_chunks = std::max(owned_chunks_.size(), whole_chunks_.size());
+  partials_ = {device, "FuseStep::Tables::partials", 2 * most_chunks};
+  sum_nodes_ = {device, "FuseStep::Tables::sum_nodes", sum_tree_nodes(device, most_chunks)};
   control = {device, "FuseStep::Tables::control", std::span(&contents.control, 1)};
   groups = {device, "FuseStep::Tables::groups", contents.groups};
   tensors = {device, "FuseStep::Tables::tensors", contents.tensors};
@@ -73,6 +75,7 @@ void TableSet::plan_owned_chunks(const Device& device, TableContents& contents) 
                     device.tuning().block);
       tensor.chunk_count = static_cast<std::int32_t>(chunks.size()) - tensor.first_chunk;
       tensor.fits_in_cache = size <= cached;
+      batch.most_chunks = std::max<std::int64_t>(batch.most_chunks, tensor.chunk_count);
       members.push_back(index);
     }
     batch.members.end = std::ssize(members);
@@ -103,7 +106,7 @@ void TableSet::plan_matrices(const Device& device, const TableContents& contents
     if (tensor.chunk_count == 0) continue;
     const DataType arithmetic = arithmetic_type(tensor.weight_type);
     matrices_.push_back({.shape = shape,
-                         .chunks = {tensor.first_chunk, tensor.first_chunk + tensor.chunk_count},
+                         .chunks = tensor.chunks(),
                          .tensor = index,
                          .group = tensor.group,
                          .arithmetic = arithmetic,
@@ -122,7 +125,8 @@ Tables TableSet::owned() const {
           .present_elsewhere = present_elsewhere.data(),
           .members = members_.data(),
           .chunks = owned_chunks_.data(),
-          .partials = partials_.data()};
+          .partials = partials_.data(),
+          .sum_nodes = sum_nodes_.data()};
 }
 
 Tables TableSet::whole() const {
@@ -146,7 +150,7 @@ void TableSet::prepare(const Device& device) const {
 void TableSet::find_trust_ratios(const Device& device, const Batch& batch,
                                  const UpdateContext& context) const {
   rule_of(batch).find_directions(device, owned(), batch);
-  launch_sum_norms(device, owned(), batch.members, norm_shares_.data());
+  launch_sum_norms(device, owned(), batch, norm_shares_.data());
   if (!sharded_) return;
   std::vector<Tally> norms = norm_shares_.read(device);
   context.add_across_ranks(std::span(norms).first(static_cast<std::size_t>(batch.members.size())));

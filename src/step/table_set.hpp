@@ -49,6 +49,7 @@ class TableSet {
   [[nodiscard]] Tables whole() const;
   [[nodiscard]] std::int64_t owned_chunks() const;
   [[nodiscard]] std::int64_t whole_chunks() const;
+  [[nodiscard]] bool has_matrices() const { return !matrices_.empty(); }
 
   /// Always follows the decision.
   void prepare(const Device& device) const;
@@ -75,9 +76,10 @@ class TableSet {
   DeviceArray<Chunk> owned_chunks_;
   DeviceArray<Chunk> whole_chunks_;
   DeviceArray<double> partials_;
+  DeviceArray<Tally> sum_nodes_;
   DeviceArray<Tally> norm_shares_;
   std::vector<Matrix> matrices_;
-  Buffer workspace_ = no_buffer();
+  Buffer workspace_{};
 };
 
 }  // namespace fusestep::detail

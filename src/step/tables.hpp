@@ -76,9 +76,32 @@ struct Control {
   Call call{};
 };
 
+/// One number of the caller's in device memory, or none.
+struct DeviceScalar {
+  void* address = nullptr;
+  std::int64_t type = 0;  // a DataType, widened so that kernels have no padding
+
+  static DeviceScalar of(const AnyView& view) {
+    return {view.impl_record().data, static_cast<std::int64_t>(view.impl_record().type)};
+  }
+
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION double value() const {
+    const auto held = static_cast<DataType>(type);
+    if (held == DataType::float32) return *static_cast<const float*>(address);
+    if (held == DataType::float64) return *static_cast<const double*>(address);
+    return *static_cast<const std::int32_t*>(address);
+  }
+};
+
 struct GroupRecord {
   SettingsBytes settings;
   GroupOptions options;
+  DeviceScalar lr{};  ///< if given, each step reads it in place of the rule's `lr`
+
+  /// The host checks the rule's own rate, but never sees this one.
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_valid_rate() const {
+    return lr.address == nullptr || (lr.value() >= 0 && Kokkos::isfinite(lr.value()));
+  }
 };
 
 /// The caller's arrays, which may change at every step.
@@ -112,6 +135,10 @@ struct TensorRecord {
   bool uses_trust_ratio = true;
   bool counts_in_norms = true;  ///< false where another replica's equal copy is counted
   bool fits_in_cache = false;   ///< one thread does both of LAMB's passes
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Range chunks() const {
+    return {.begin = first_chunk, .end = first_chunk + chunk_count};
+  }
 };
 
 /// Two numbers that a rule derives from a tensor's step count.
@@ -138,8 +165,9 @@ struct Batch {
   int kind = 0;
   DataType arithmetic{};
   bool has_coded_moments = false;
-  Range members{};  ///< in Tables::members
-  Range chunks{};   ///< in Tables::chunks
+  Range members{};               ///< in Tables::members
+  Range chunks{};                ///< in Tables::chunks
+  std::int64_t most_chunks = 0;  ///< of any one tensor
 };
 
 /// A tensor of this rank's that is updated as a whole.
@@ -162,6 +190,7 @@ struct Tables {
   const std::int32_t* members;            ///< tensors, batch by batch
   const Chunk* chunks;
   double* partials;  ///< two sums per chunk
+  Tally* sum_nodes;  ///< see SumTree
 
   /// Whether this rank has a gradient for the tensor, from this call or earlier in the window.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_own_gradient(std::int32_t tensor) const {

@@ -9,12 +9,6 @@
 
 namespace fusestep::detail {
 
-/// The squares of one block's weights and direction.
-KOKKOS_INLINE_FUNCTION Tally tally_of_chunk(const Tables& tables, std::int64_t chunk) {
-  return {.first = BinnedSum(tables.partials[2 * chunk]),
-          .second = BinnedSum(tables.partials[2 * chunk + 1])};
-}
-
 /// From the squares of a whole tensor's weights and direction.
 KOKKOS_INLINE_FUNCTION void set_trust_ratio(const Tables& tables, std::int32_t tensor,
                                             const Tally& squares) {

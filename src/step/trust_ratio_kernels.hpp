@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "step/sum_tree.hpp"
 #include "step/trust_ratio.hpp"
 #include "step/update_kernels.hpp"
 
@@ -11,8 +12,8 @@ namespace fusestep::detail {
 
 /// Advances the moments of one chunk, and sums the squares of its weights and direction. Unless
 /// null, `kept` takes the direction of the whole tensor.
-template <class Rule, class Real, class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& tables,
+template <class Rule, class Real, class ChunkWalk>
+KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, const Tables& tables,
                                                 std::int64_t index, Real* kept) {
   const Chunk chunk = tables.chunks[index];
   const ChunkUpdate<Rule, Real> work(tables, chunk);
@@ -20,12 +21,15 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& 
   const auto streams = work.streams();
   const bool norm_of_visible = !work.settings.norm_of_master && work.weights.behind != nullptr;
 
-  const auto pass = [&](int offset, int n, typename Walk::Squares* squares) {
+  const auto pass = [&]<class Walk>(const Walk& walk, int offset, int n, auto* squares) {
+    Pack<Walk, Real> visible{};
+    if (norm_of_visible) visible = fetch<Walk, Real>(work.weights.visible, offset, n);
+    auto fetched = work.template fetch<Walk>(offset, n);
     MomentStrips<Walk, Real, Rule::moment_count> strips;
     alignas(64) Real scratch[3][Walk::strip];
-    work.load_moments(offset, n, strips);
-    const Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
-    const Real* gradients = work.template load_gradients<Walk>(offset, n, scratch[1]);
+    work.load_moments(fetched, offset, n, strips);
+    const Real* weights = work.weights.widen(fetched.weights, n, scratch[0]);
+    const Real* gradients = work.load_gradients(fetched, n, scratch[1]);
     Real* directions = kept != nullptr ? kept + chunk.begin + offset : scratch[2];
     Walk::each(n, streams, offset, [&](int i) {
       Real moments[Rule::moment_count];
@@ -35,26 +39,26 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const Walk& walk, const Tables& 
       directions[i] = step.direction(weights[i], moments);
       for (int k = 0; k < Rule::moment_count; ++k) strips.values(k)[i] = moments[k];
     });
-    work.store_moments(offset, n, strips);
-    if (ChunkUpdate<Rule, Real>::template can_code<Walk> && work.has_coded_moments()) {
+    work.store_moments(walk, fetched, offset, n, strips);
+    if (work.template has_coded_moments<Walk>()) {
       // The second pass sees the rounded moments, and the norm must be that of its direction.
-      work.load_moments(offset, n, strips);
+      work.load_moments(fetched, offset, n, strips);
       Walk::each(n, [&](int i) {
         Real moments[Rule::moment_count];
         strips.get(i, moments);
         directions[i] = step.direction(weights[i], moments);
       });
     }
-    if (norm_of_visible) weights = load<Walk>(work.weights.visible, offset, n, scratch[0]);
+    if (norm_of_visible) weights = widen<Walk>(work.weights.visible.type, visible, n, scratch[0]);
     squares[0].add(weights, n);
     squares[1].add(directions, n);
   };
-  walk.template sum_strips<2>(chunk.count, tables.partials + 2 * index, pass);
+  chunk_walk.template sum_strips<2>(chunk.count, streams, tables.partials + 2 * index, pass);
 }
 
 /// Moves the weights of one chunk along the direction.
-template <class Rule, class Real, class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const Walk& walk, const Tables& tables,
+template <class Rule, class Real, class ChunkWalk>
+KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const ChunkWalk& chunk_walk, const Tables& tables,
                                                   std::int64_t index) {
   const Chunk chunk = tables.chunks[index];
   const ChunkUpdate<Rule, Real> work(tables, chunk);
@@ -62,11 +66,12 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const Walk& walk, const Tables
   const auto streams = work.streams(false);
   const auto rate = Real(work.settings.lr * tables.progress[chunk.tensor].trust_ratio);
 
-  walk.strips(chunk.count, [&](int offset, int n) {
+  chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
+    const auto fetched = work.template fetch<Walk>(offset, n, false);
     MomentStrips<Walk, Real, Rule::moment_count> strips;
     alignas(64) Real scratch[Walk::strip];
-    work.load_moments(offset, n, strips);
-    Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+    work.load_moments(fetched, offset, n, strips);
+    Real* weights = work.weights.widen(fetched.weights, n, scratch);
     Walk::each(n, streams, offset, [&](int i) {
       Real moments[Rule::moment_count];
       strips.get(i, moments);
@@ -85,7 +90,7 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_kept(const Walk& walk, const Tables& tab
   const Chunk chunk = tables.chunks[index];
   const ChunkUpdate<Rule, Real> work(tables, chunk);
   const auto rate = Real(work.settings.lr * tables.progress[chunk.tensor].trust_ratio);
-  const Stream own = work.moments[0].from(work.state_begin).stream();
+  const Stream own = work.moments[0].stream();
   const Streams<1> next{{{beyond(own.start, size * own.element_bytes), own.element_bytes}}};
 
   walk.strips(chunk.count, [&](int offset, int n) {
@@ -136,6 +141,7 @@ struct DirectionKernel : BatchKernel<Real> {
 template <class Rule, class Real>
 struct TrustedUpdateKernel : BatchKernel<Real> {
   static constexpr const char* label = "FuseStep::Optimizer::update";
+  static constexpr int resident_teams = 4;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {

@@ -35,13 +35,14 @@ struct PrepareKernel {
     for (std::int64_t member = first; member < last; ++member) {
       const std::int32_t tensor = tables.members[member];
       Progress& progress = tables.progress[tensor];
-      progress.updates = call.updates && tables.has_gradient(tensor);
+      const std::int32_t group = tables.tensors[tensor].group;
+      progress.updates =
+          call.updates && tables.has_gradient(tensor) && tables.groups[group].has_valid_rate();
       progress.had_own_gradient = tables.has_own_gradient(tensor);
       progress.in_window = progress.had_own_gradient && !call.closes_window;
       if (!progress.updates) continue;
 
       ++progress.steps;
-      const std::int32_t group = tables.tensors[tensor].group;
       if (group != known_group || progress.steps != known.steps) {
         known_group = group;
         known.steps = progress.steps;
@@ -55,7 +56,8 @@ struct PrepareKernel {
   KOKKOS_FUNCTION void derive(const GroupRecord& group, Progress& progress) const {
     const auto settings = settings_of<typename Rule::Settings>(group);
     const std::int64_t applied_before = tables.control->counters.steps - 1;
-    progress.lr = settings.lr * schedule_factor(group.options.schedule, applied_before);
+    const double lr = group.lr.address != nullptr ? group.lr.value() : settings.lr;
+    progress.lr = lr * schedule_factor(group.options.schedule, applied_before);
     if constexpr (requires { &Rule::corrections; }) {
       progress.corrections = Rule::corrections(settings, progress.steps);
     }
@@ -66,40 +68,49 @@ struct PrepareKernel {
 template <class Real>
 struct BatchKernel {
   using Arithmetic = Real;
-  static constexpr int gpu_strip = 32 / sizeof(Real);  // 16 bytes of a 16-bit array
+  static constexpr int resident_teams = 3;
   Tables tables;
   std::int64_t first_chunk;
 };
+
+/// So much of the weight is added to the gradient.
+template <class Step>
+KOKKOS_FORCEINLINE_FUNCTION auto gradient_decay_of([[maybe_unused]] const Step& step) {
+  if constexpr (requires { step.gradient_decay; }) {
+    return step.gradient_decay;
+  } else {
+    return 0.0F;
+  }
+}
 
 /// The whole update of an element-wise rule, in one pass.
 template <class Rule, class Real>
 struct UpdateKernel : BatchKernel<Real> {
   static constexpr const char* label = "FuseStep::Optimizer::update";
+  static constexpr int resident_teams = Rule::moment_count <= 2 ? 4 : 3;
 
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+  template <class ChunkWalk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const ChunkWalk& chunk_walk,
+                                              std::int64_t item) const {
     const Chunk chunk = this->tables.chunks[this->first_chunk + item];
     if (!this->tables.progress[chunk.tensor].updates) return;
     const ChunkUpdate<Rule, Real> work(this->tables, chunk);
     const typename Rule::template Step<Real> step(work.settings, work.corrections);
     const auto streams = work.streams();
 
-    walk.strips(chunk.count, [&](int offset, int n) {
+    chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk& walk, int offset, int n) {
+      auto fetched = work.template fetch<Walk>(offset, n);
       MomentStrips<Walk, Real, Rule::moment_count> strips;
       alignas(64) Real scratch[2][Walk::strip];
-      work.load_moments(offset, n, strips);
-      Real* weights = work.weights.template load<Walk>(offset, n, scratch[0]);
-      const Real* gradients = work.template load_gradients<Walk>(offset, n, scratch[1]);
+      work.load_moments(fetched, offset, n, strips);
+      Real* weights = work.weights.widen(fetched.weights, n, scratch[0]);
+      const Real* gradients = work.load_gradients(fetched, n, scratch[1]);
       Real factor = work.fine_factor;
       // A loop of its own, so that a rule without such a decay has a shorter chain of operations.
-      if constexpr (requires { step.gradient_decay; }) {
-        if (step.gradient_decay != 0) {
-          Walk::each(n, [&](int i) {
-            scratch[1][i] = gradients[i] * factor + step.gradient_decay * weights[i];
-          });
-          gradients = scratch[1];
-          factor = 1;
-        }
+      if (const Real decay = gradient_decay_of(step); decay != 0) {
+        Walk::each(n, [&](int i) { scratch[1][i] = gradients[i] * factor + decay * weights[i]; });
+        gradients = scratch[1];
+        factor = 1;
       }
       Walk::each(n, streams, offset, [&](int i) {
         Real moments[Rule::moment_count];
@@ -107,7 +118,7 @@ struct UpdateKernel : BatchKernel<Real> {
         weights[i] = step.update(gradients[i] * factor, weights[i], moments);
         strips.set(i, moments);
       });
-      work.store_moments(offset, n, strips);
+      work.store_moments(walk, fetched, offset, n, strips);
       work.template store_weights<Walk>(offset, n, weights);
     });
   }
@@ -120,14 +131,20 @@ void launch_prepare(const Device& device, const Tables& tables, const Batch& bat
               PrepareKernel<Rule>{tables, batch.members, per_item});
 }
 
-/// As launch_walk, for a kernel that touches moments.
+/// As launch_walk, for a kernel that touches moments. The more teams are resident, the more loads
+/// are in flight; but 8-bit codes and doubles need the 128 registers that only two teams leave.
 template <class Kernel>
 void launch_with_moments(const Device& device, std::int64_t items, bool coded, const Kernel& kernel,
                          const Chunk* chunks) {
-  if constexpr (std::is_same_v<typename Kernel::Arithmetic, float>) {
-    if (coded) return launch_walk<Kernel, code_group>(device, items, kernel, chunks);
+  using Real = typename Kernel::Arithmetic;
+  constexpr int strip = gpu_access_bytes / sizeof(Real);
+  if constexpr (std::is_same_v<Real, double>) {
+    launch_walk<TeamShape<strip, strip, 2>>(device, items, kernel, chunks);
+  } else if (coded) {
+    launch_walk<TeamShape<strip, code_group, 2>>(device, items, kernel, chunks);
+  } else {
+    launch_walk<TeamShape<strip, strip, Kernel::resident_teams>>(device, items, kernel, chunks);
   }
-  launch_walk(device, items, kernel, chunks);
 }
 
 template <template <class, class> class Kernel, class Rule>

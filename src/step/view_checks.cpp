@@ -25,6 +25,10 @@ void check_reachable(const Device& device, const ViewRecord& view, std::string_v
     refuse(what, std::string("is in ") + view.space + " memory",
            std::string("memory that the execution space ") + device.name() + " can reach");
   }
+  if (const std::optional<int> gpu = device.gpu(); gpu && view.gpu >= 0 && view.gpu != *gpu) {
+    refuse(what, "is on GPU " + std::to_string(view.gpu),
+           "GPU " + std::to_string(*gpu) + ": an optimizer serves one GPU");
+  }
   if (address_of(view.data) % static_cast<std::uintptr_t>(size_of(view.type)) != 0) {
     refuse(what, "is misaligned", "an address that is a multiple of its element size");
   }
@@ -85,9 +89,10 @@ void check_scalar(const Device& device, const ViewRecord& view, bool may_be_inte
   check_reachable(device, view, what);
 }
 
-Device device_for(const ViewRecord& view) {
-  if (view.host_reaches) return Device(Kokkos::DefaultHostExecutionSpace{}, Tuning{});
-  return Device(Kokkos::DefaultExecutionSpace{}, Tuning{});
+Device device_for(const ViewRecord& view, const Device& own) {
+  if (!view.on_device) return Device(Kokkos::DefaultHostExecutionSpace{}, Tuning{});
+  if (own.is_host()) return Device(Kokkos::DefaultExecutionSpace{}, Tuning{});
+  return own;
 }
 
 std::optional<std::int32_t> AddressMap::overlap(const void* data, std::int64_t bytes) const {

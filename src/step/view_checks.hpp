@@ -32,8 +32,9 @@ void check_companion_type(const ViewRecord& view, DataType weight_type, std::str
 void check_scalar(const Device& device, const ViewRecord& view, bool may_be_integer,
                   std::string_view what);
 
-/// What can copy a View that the host may not reach.
-Device device_for(const ViewRecord& view);
+/// What copies a caller's View: the space in which it lives. On a device that is the optimizer's
+/// `own` instance if it can be, so that the copy follows the caller's work there.
+Device device_for(const ViewRecord& view, const Device& own);
 
 /// Which memory the arrays that are written take up, so that no two share any.
 class AddressMap {

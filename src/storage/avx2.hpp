@@ -1,14 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include <cstdint>
+#include "backend/backend.hpp"
 
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(__CUDA_ARCH__) && \
-    !defined(__HIP_DEVICE_COMPILE__)
-#define FUSESTEP_X86 1
-#else
-#define FUSESTEP_X86 0
-#endif
+#include <cstdint>
 
 // The conversions for which compilers do not find AVX2's instructions. Each gives the bits of its
 // portable twin, but for the payload of a NaN. They exist only where FUSESTEP_X86 is 1.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "backend/backend.hpp"
 #include "storage/avx2.hpp"
 #include "storage/avx512.hpp"
 
@@ -22,6 +23,9 @@
 
 namespace fusestep::detail {
 
+template <class Walk, class T>
+using Pack = typename Walk::template Pack<T>;
+
 // A float as a bf16 weight and a remainder. Ties round away from zero, so that the remainder always
 // fits a signed 16-bit integer.
 
@@ -39,42 +43,30 @@ KOKKOS_FORCEINLINE_FUNCTION float joined(std::uint16_t upper, std::int16_t lower
 }
 
 template <class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void load_float16(const std::uint16_t* source, int n, float* values) {
-  FUSESTEP_PREFER(avx512, load_float16(source, n, values));
-  FUSESTEP_PREFER(avx2, load_float16(source, n, values));
-  const auto bits = Walk::read(source, n);
-  Walk::each(n, [&](int i) {
-#if defined(__CUDA_ARCH__)
-    asm("cvt.f32.f16 %0, %1;" : "=f"(values[i]) : "h"(bits[i]));
-#elif defined(__HIP_DEVICE_COMPILE__)
-    values[i] = static_cast<float>(__builtin_bit_cast(_Float16, bits[i]));
-#else
-    values[i] = widen_float16(bits[i]);
+KOKKOS_FORCEINLINE_FUNCTION void load_float16(const Pack<Walk, std::uint16_t>& bits, int n,
+                                              float* values) {
+  FUSESTEP_PREFER(avx512, load_float16(bits, n, values));
+  FUSESTEP_PREFER(avx2, load_float16(bits, n, values));
+#if FUSESTEP_DEVICE_PASS
+  using backend::widen_float16;
 #endif
-  });
+  Walk::each(n, [&](int i) { values[i] = widen_float16(bits[i]); });
 }
 
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void store_float16(std::uint16_t* target, int n, const float* values) {
   FUSESTEP_PREFER(avx512, store_float16(target, n, values));
   FUSESTEP_PREFER(avx2, store_float16(target, n, values));
-  Walk::write(target, n, [&](int i) {
-#if defined(__CUDA_ARCH__)
-    std::uint16_t bits = 0;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(values[i]));
-    return bits;
-#elif defined(__HIP_DEVICE_COMPILE__)
-    return __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(values[i]));
-#else
-    return round_to_float16(values[i]);
+#if FUSESTEP_DEVICE_PASS
+  using backend::round_to_float16;
 #endif
-  });
+  Walk::write(target, n, [&](int i) { return round_to_float16(values[i]); });
 }
 
 template <class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void load_bfloat16(const std::uint16_t* source, int n, float* values) {
-  FUSESTEP_PREFER(avx2, load_bfloat16(source, n, values));
-  const auto bits = Walk::read(source, n);
+KOKKOS_FORCEINLINE_FUNCTION void load_bfloat16(const Pack<Walk, std::uint16_t>& bits, int n,
+                                               float* values) {
+  FUSESTEP_PREFER(avx2, load_bfloat16(bits, n, values));
   Walk::each(n, [&](int i) { values[i] = widen_bfloat16(bits[i]); });
 }
 
@@ -93,12 +85,11 @@ KOKKOS_FORCEINLINE_FUNCTION void store_upper_halves(std::uint16_t* target, int n
 }
 
 template <class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void join_halves(const std::uint16_t* upper, const std::int16_t* lower,
-                                             int n, float* values) {
+KOKKOS_FORCEINLINE_FUNCTION void join_halves(const Pack<Walk, std::uint16_t>& upper,
+                                             const Pack<Walk, std::int16_t>& lower, int n,
+                                             float* values) {
   FUSESTEP_PREFER(avx2, join_halves(upper, lower, n, values));
-  const auto high = Walk::read(upper, n);
-  const auto low = Walk::read(lower, n);
-  Walk::each(n, [&](int i) { values[i] = joined(high[i], low[i]); });
+  Walk::each(n, [&](int i) { values[i] = joined(upper[i], lower[i]); });
 }
 
 template <class Walk>

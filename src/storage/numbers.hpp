@@ -57,27 +57,56 @@ KOKKOS_FORCEINLINE_FUNCTION Real flush_subnormal(Real value) {
   return Kokkos::fabs(value) < smallest ? Real(0) : value;
 }
 
-/// `n` values from `index` on: in `scratch`, or in the array itself where the walk allows that.
+// Loading has two halves, so that a GPU thread can start all its loads before it waits for one.
+
+/// Starts to load `n` numbers from `index` on.
 template <class Walk, class Real>
-KOKKOS_FORCEINLINE_FUNCTION Real* load(Numbers array, std::int64_t index, int n, Real* scratch) {
+KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, Real> fetch(Numbers array, std::int64_t index, int n) {
   if constexpr (std::is_same_v<Real, float>) {
-    if (array.type == DataType::bfloat16) {
-      load_bfloat16<Walk>(array.at<std::uint16_t>(index), n, scratch);
+    if (is_16_bit_float(array.type)) {
+      return Walk::template as<Real>(Walk::read(array.at<std::uint16_t>(index), n));
+    }
+  }
+  return Walk::read(array.at<Real>(index), n);
+}
+
+/// The values that were fetched: in `scratch`, or in the array itself where the walk allows that.
+template <class Walk, class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real* widen(DataType type, const Pack<Walk, Real>& fetched, int n,
+                                        Real* scratch) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (type == DataType::bfloat16) {
+      load_bfloat16<Walk>(Walk::template as<std::uint16_t>(fetched), n, scratch);
       return scratch;
     }
-    if (array.type == DataType::float16) {
-      load_float16<Walk>(array.at<std::uint16_t>(index), n, scratch);
+    if (type == DataType::float16) {
+      load_float16<Walk>(Walk::template as<std::uint16_t>(fetched), n, scratch);
       return scratch;
     }
   }
-  return Walk::borrow(array.at<Real>(index), n, scratch);
+  return Walk::borrow(fetched, scratch);
 }
 
-/// As `load`, but a missing array reads as zeros.
 template <class Walk, class Real>
-KOKKOS_FORCEINLINE_FUNCTION Real* load_or_zero(Numbers array, std::int64_t index, int n,
-                                               Real* scratch) {
-  if (array.data != nullptr) return load<Walk>(array, index, n, scratch);
+KOKKOS_FORCEINLINE_FUNCTION Real* load(Numbers array, std::int64_t index, int n, Real* scratch) {
+  return widen<Walk>(array.type, fetch<Walk, Real>(array, index, n), n, scratch);
+}
+
+// The same two for an array that may be missing, and then reads as zeros.
+
+template <class Walk, class Real>
+KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, Real> fetch_or_zero(Numbers array, std::int64_t index,
+                                                           int n) {
+  if (array.data == nullptr) return {};
+  return fetch<Walk, Real>(array, index, n);
+}
+
+template <class Walk, class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real* widen_or_zero(Numbers array, const Pack<Walk, Real>& fetched,
+                                                int n, Real* scratch) {
+  if (!Walk::is_one_thread || array.data != nullptr) {  // a GPU's empty pack holds zeros
+    return widen<Walk>(array.type, fetched, n, scratch);
+  }
   Walk::each(n, [&](int i) { scratch[i] = 0; });
   return scratch;
 }

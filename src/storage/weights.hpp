@@ -24,15 +24,37 @@ struct Weights {
   void* behind;   ///< fp32 masters or 16-bit remainders
 
   template <class Walk, class Real>
-  KOKKOS_FORCEINLINE_FUNCTION Real* load(std::int64_t index, int n, Real* scratch) const {
+  struct Fetched {
+    Pack<Walk, Real> numbers;  ///< the masters, or else the visible weights
+    Pack<Walk, std::int16_t> remainders;
+  };
+
+  template <class Walk, class Real>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Fetched<Walk, Real> fetch(std::int64_t index,
+                                                                      int n) const {
+    Fetched<Walk, Real> fetched{detail::fetch<Walk, Real>(most_precise(), index, n), {}};
+    if (std::is_same_v<Real, float> && master == Master::remainder) {
+      fetched.remainders = Walk::read(remainders() + index, n);
+    }
+    return fetched;
+  }
+
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION Real* widen(const Fetched<Walk, Real>& fetched, int n,
+                                          Real* scratch) const {
     if constexpr (std::is_same_v<Real, float>) {
-      if (master == Master::float32) return Walk::borrow(masters() + index, n, scratch);
       if (master == Master::remainder) {
-        join_halves<Walk>(visible.at<std::uint16_t>(index), remainders() + index, n, scratch);
+        join_halves<Walk>(Walk::template as<std::uint16_t>(fetched.numbers), fetched.remainders, n,
+                          scratch);
         return scratch;
       }
     }
-    return detail::load<Walk>(visible, index, n, scratch);
+    return detail::widen<Walk>(most_precise().type, fetched.numbers, n, scratch);
+  }
+
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION Real* load(std::int64_t index, int n, Real* scratch) const {
+    return widen<Walk>(fetch<Walk, Real>(index, n), n, scratch);
   }
 
   /// Stores without randomness, as for values that the caller gives.
@@ -48,14 +70,14 @@ struct Weights {
     detail::store<Walk>(visible, index, n, values);
   }
 
-  /// Stores the result of an update. `first` is the index in the tensor of this array's element 0.
+  /// Stores the result of an update. `noise` starts at this array's element 0.
   template <class Walk, class Real>
-  KOKKOS_FORCEINLINE_FUNCTION void store_update(std::int64_t index, int n, const Real* values,
-                                                const Noise& noise, std::int64_t first) const {
+  KOKKOS_FORCEINLINE_FUNCTION void store_update(int index, int n, const Real* values,
+                                                const Noise& noise) const {
     if constexpr (std::is_same_v<Real, float>) {
       if (master == Master::stochastic_rounding) {
         alignas(64) std::uint32_t nudges[Walk::strip];
-        noise.draw<Walk>(first + index, n, nudges);
+        noise.draw<Walk>(index, n, nudges);
         store_upper_halves<Walk>(visible.at<std::uint16_t>(index), n, values, nudges);
         return;
       }
@@ -63,6 +85,9 @@ struct Weights {
     store<Walk>(index, n, values);
   }
 
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers most_precise() const {
+    return master == Master::float32 ? Numbers{behind, DataType::float32} : visible;
+  }
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION float* masters() const {
     return static_cast<float*>(behind);
   }

@@ -17,6 +17,8 @@ endif()
 
 if(FUSESTEP_BUILD_PYTHON AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERNELS
    AND FUSESTEP_ENABLE_HDF5)
+  add_library(fusestep-test-tool MODULE kokkos_tool.c)
+  fusestep_check_plain_languages(fusestep-test-tool)
   set(pytest -m pytest -q --tb=short -p no:cacheprovider)
   fusestep_add_test(bindings.python PROGRAM ${Python_EXECUTABLE}
                     ARGUMENTS ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/python)
@@ -26,5 +28,6 @@ if(FUSESTEP_BUILD_PYTHON AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERN
   fusestep_add_test(bindings.python PROGRAM fusestep_interpreter RANKS 2
                     ARGUMENTS -m mpi4py ${pytest} -x ${CMAKE_CURRENT_SOURCE_DIR}/python_ranks)
   set_property(TEST bindings.python bindings.python.2_ranks APPEND PROPERTY ENVIRONMENT
-               PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+               PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+               FUSESTEP_TEST_TOOL=$<TARGET_FILE:fusestep-test-tool>)
 endif()

@@ -145,6 +145,33 @@ static void test_a_struct_of_an_older_header(void) {
   NEAR(w[0], 0.9);
 }
 
+/* The first release's options ended with the seed. */
+static void test_options_of_the_first_release(void) {
+  const fusestep_adam adam = fusestep_default_adam();
+  fusestep_options options = fusestep_default_options();
+  options.header.size = offsetof(fusestep_options, device_id);
+  options.device_id = 99;
+  options.stream = 1;
+  fusestep_optimizer* optimizer = create(&adam, &options);
+  OK(fusestep_step(optimizer, NULL));
+  NEAR(w[0], 0.999);
+  fusestep_destroy(optimizer);
+}
+
+/* Last, as nothing works after it. */
+static void test_finalising(void) {
+  const fusestep_adam adam = fusestep_default_adam();
+  fusestep_optimizer* optimizer = create(&adam, NULL);
+  REFUSED(fusestep_finalize(), "live optimizers is 1");
+  OK(fusestep_step(optimizer, NULL));
+  OK(fusestep_wait(optimizer));
+  NEAR(w[0], 0.999);
+  fusestep_destroy(optimizer);
+  OK(fusestep_finalize());
+  OK(fusestep_finalize());
+  REFUSED(try_create(&optimizer, &adam, NULL, NULL), "finalised");
+}
+
 static void test_refusals(void) {
   fusestep_optimizer* optimizer = NULL;
   fusestep_adam adam = fusestep_default_adam();
@@ -239,7 +266,9 @@ int main(void) {
   test_clipping_scaling_and_accumulation();
   test_changes_between_steps();
   test_a_struct_of_an_older_header();
+  test_options_of_the_first_release();
   test_refusals();
   test_checkpoints();
+  test_finalising();
   return failures == 0 ? 0 : 1;
 }

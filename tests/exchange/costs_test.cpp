@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/data_parallel.hpp"
 #include "exchange/traffic.hpp"
+#include "support/graphs.hpp"
 #include "support/tools.hpp"
 #include "support/tuned.hpp"
 
@@ -146,6 +147,7 @@ TEST_CASE("MPI sees only staging buffers, unless it takes device memory", "[exch
   if (aware && mpi_must_stage()) SKIP("MPI may not touch device memory in this build");
   const Tuned tuned({.block = block, .bucket = bucket});
   for (const Transport transport : {Transport::pairwise, Transport::collectives}) {
+    if (aware && mpi_must_stage(transport)) continue;
     Rig rig(even_problem(Adam{}, Type::fp32),
             Sharding{.transport = transport, .gpu_aware_mpi = aware});
     const Traffic traffic = one_step(rig);
@@ -178,6 +180,17 @@ TEST_CASE("Flat storage is sent, and its weights received, without packing", "[e
   CHECK(std::ranges::none_of(activity.kernels, [](const std::string& label) {
     return label.find("pack") != std::string::npos;
   }));
+}
+
+TEST_CASE("A sharded step is refused before it enters a graph", "[exchange]") {
+  Graphs graphs;
+  Rig rig(one_group(Sgd{.lr = 1}, {{"w", {1}}}), Sharding{});
+  rig.load({{"w", {1}}});
+  const Replay replay =
+      graphs.capture([&] { CHECK(refused([&] { rig.optimizer.step(); }, {"graph", "sharded"})); });
+  replay();
+  rig.optimizer.step();
+  CHECK(rig.weights("w") == Values{0});
 }
 
 TEST_CASE("A rank holds its share of the state and gradient, and bounded buffers", "[exchange]") {

@@ -4,12 +4,13 @@
 namespace fusestep::test {
 
 std::vector<Sharding> all_layouts(Reduction reduction) {
-  std::vector<Sharding> layouts{{},
-                                {.gpu_aware_mpi = false},
-                                {.transport = Transport::collectives},
-                                {.ranks_per_node = Sharding::from_machine,
-                                 .transport = Transport::collectives,
-                                 .gpu_aware_mpi = false}};
+  // One by one: GCC 12 crashes on what nvcc makes of a braced list of them.
+  std::vector<Sharding> layouts(1);
+  layouts.push_back({.gpu_aware_mpi = false});
+  layouts.push_back({.transport = Transport::collectives});
+  layouts.push_back({.ranks_per_node = Sharding::from_machine,
+                     .transport = Transport::collectives,
+                     .gpu_aware_mpi = false});
   for (int node = 1; node < world_size(); ++node) {
     if (world_size() % node != 0) continue;
     layouts.push_back({.ranks_per_node = node});

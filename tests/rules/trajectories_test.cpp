@@ -6,6 +6,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include <cstdlib>
 #include <fstream>
 #include <iterator>
 #include <sstream>
@@ -15,7 +16,9 @@ namespace {
 
 /// The lines that record_trajectories.py wrote, by name.
 Snapshot recorded() {
-  std::ifstream file(FUSESTEP_TRAJECTORIES);
+  // The variable serves a program that was carried to another machine.
+  const char* moved = std::getenv("FUSESTEP_TRAJECTORIES");
+  std::ifstream file(moved != nullptr ? moved : FUSESTEP_TRAJECTORIES);
   Snapshot lines;
   for (std::string name, rest; file >> name && std::getline(file, rest);) {
     std::istringstream numbers(rest);

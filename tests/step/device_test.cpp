@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "support/graphs.hpp"
 #include "support/rig.hpp"
 #include "support/tools.hpp"
 #include "support/tuned.hpp"
@@ -19,9 +20,9 @@ namespace {
 using Labels = std::vector<std::string>;
 
 /// Every stage of a step switched on.
-const Options everything{.clip_norm = 1,
-                         .loss_scaling = LossScaling{.initial = 8, .interval = 2},
-                         .accumulation = {.calls = 3, .mean = true}};
+const Options every_stage{.clip_norm = 1,
+                          .loss_scaling = LossScaling{.initial = 8, .interval = 2},
+                          .accumulation = {.calls = 3, .mean = true}};
 
 struct Launch {
   std::string label;
@@ -51,40 +52,8 @@ class Recorder {
   std::vector<Launch> launches_;
 };
 
-/// All that a caller may do between steps, short of adding groups. Includes an overflow.
-void change_things(Rig& rig, const Problem& problem, int call) {
-  Random random(call);
-  const GroupSpec& group = problem.groups[random.below(problem.groups.size())];
-  rig.optimizer.set_learning_rate(group.name, random.uniform(0, 0.1));
-  GroupOptions options = group.options;
-  options.schedule.warmup_steps = call;
-  options.upper_bound = 0.5;
-  rig.optimizer.set_group_options(group.name, options);
-  if (call == 2) rig.optimizer.set_rule(problem.groups[0].name, all_rules()[1]);
-  if (call == 3) rig.optimizer.set_steps(1);
-  if (call == 5) rig.optimizer.set_step_count(group.tensors[0].name, 100);
-  if (problem.options.clip_norm) rig.optimizer.set_clip_norm(random.uniform(0.5, 2));
-  if (problem.options.loss_scaling && call == 7) {  // the call before closed a window
-    rig.optimizer.set_loss_scale(3);
-  }
-  if (call % 5 == 1) {
-    rig.optimizer.set_next_step({.gradient_multiplier = 0.25, .last_in_window = true});
-  }
-
-  const std::string& name = group.tensors[0].name;
-  Model::Tensor& tensor = rig.tensors.at(name);
-  tensor.weight = Array(tensor.weight.type(), tensor.weight.read(), call % 3);
-  tensor.gradient = Array(tensor.gradient.type(), tensor.gradient.read());
-  tensor.has_gradient = true;
-  rig.optimizer.rebind(name, tensor.weight.view(), tensor.gradient.view());
-
-  Gradients gradients = random_gradients(random, problem, 8, 0.3);
-  if (call == 4 && problem.options.clip_norm) gradients.begin()->second[0] = infinity;
-  rig.load(gradients);
-}
-
 TEST_CASE("Launches do not grow with the number of tensors or groups", "[step]") {
-  const Options options = GENERATE(Options{}, everything);
+  const Options options = GENERATE(Options{}, every_stage);
   const auto kernels_of = [&](std::size_t groups, std::size_t tensors) {
     Random random(17);
     Problem problem{{}, options};
@@ -105,7 +74,7 @@ TEST_CASE("Launches do not grow with the number of tensors or groups", "[step]")
 
 TEST_CASE("A steady step allocates nothing, copies nothing and does not wait", "[step]") {
   Random random(18);
-  const Problem problem = every_kind(random, {40}, GENERATE(Options{}, everything));
+  const Problem problem = every_kind(random, {40}, GENERATE(Options{}, every_stage));
   Rig rig(problem);
   rig.optimizer.step();
   const Array scale(Type::fp32, {2});
@@ -131,7 +100,7 @@ TEST_CASE("A steady step allocates nothing, copies nothing and does not wait", "
 }
 
 TEST_CASE("Setters that run at every step allocate nothing and do not wait", "[step]") {
-  Rig rig(one_group(Adam{}, {{"a", {1}}, {"b", {1}}}, everything));
+  Rig rig(one_group(Adam{}, {{"a", {1}}, {"b", {1}}}, every_stage));
   const Array weight(Type::fp32, {1});
   const Array gradient(Type::fp32, {1});
   const auto set = [&] {
@@ -152,7 +121,7 @@ TEST_CASE("Successive steps launch the same kernels with the same arguments", "[
   Recorder recorder;
   const Tuned tuned(recorder.tuning());
   Random random(19);
-  const Problem problem = every_kind(random, {20}, GENERATE(Options{}, everything));
+  const Problem problem = every_kind(random, {20}, GENERATE(Options{}, every_stage));
   Rig rig(problem);
   std::vector<Launch> first;
   const Activity activity = watch([&] { first = recorder.record([&] { rig.optimizer.step(); }); });
@@ -174,42 +143,29 @@ TEST_CASE("Successive steps launch the same kernels with the same arguments", "[
   CHECK(std::ranges::all_of(first, [](const Launch& each) { return each.arguments.size() < 400; }));
 }
 
-TEST_CASE("One recorded step replays across setters, windows and skips", "[step]") {
-  Random random(20);
-  const Problem problem =
-      every_kind(random, {20}, GENERATE(Options{}, Options{.clip_norm = 1}, everything));
-  Recorder recorder;
-  const Tuned tuned(recorder.tuning());
-  Rig stepped(problem);
-  Rig replayed(problem);
-  stepped.optimizer.step();
-  const std::vector<Launch> graph = recorder.record([&] { replayed.optimizer.step(); });
-
-  for (int call = 0; call < 10; ++call) {
-    change_things(stepped, problem, call);
-    change_things(replayed, problem, call);
-    stepped.optimizer.step();
-    for (const Launch& launch : graph) launch.replay();
-    CHECK(replayed.optimizer.report().outcome == stepped.optimizer.report().outcome);
+TEST_CASE("Rebinding many tensors at every step neither waits nor mixes the steps up", "[step]") {
+  constexpr int tensors = 150;
+  constexpr int steps = 20;
+  Problem problem = one_group(Sgd{.lr = 1}, {});
+  for (int k = 0; k < tensors; ++k) problem.groups[0].tensors.push_back({std::to_string(k), {0}});
+  Rig rig(problem);
+  std::vector<std::vector<Binding>> bindings(steps);
+  for (int step = 0; step < steps; ++step) {
+    const Array gradient(Type::fp32, {static_cast<double>(1 << step)});
+    for (const auto& entry : rig.tensors) {
+      bindings[step].push_back({.tensor = entry.first, .gradient = gradient.view()});
+    }
   }
-  CHECK(stepped.optimizer.report().skips == (problem.options.clip_norm ? 1 : 0));
-  CHECK(same_bits(replayed.snapshot_with_report(), stepped.snapshot_with_report()));
-}
-
-TEST_CASE("A replayed step reads the caller's present scale and flag", "[step]") {
-  Recorder recorder;
-  const Tuned tuned(recorder.tuning());
-  Rig rig(one_group(Adam{.beta1 = 0}, {{"w", {1}}}));
-  const Array scale(Type::fp32, {2});
-  const Array flag(Type::fp32, {1});
-  rig.load({{"w", {8}}});
-  const std::vector<Launch> graph = recorder.record(
-      [&] { rig.optimizer.step({.loss_scale = scale.view(), .overflow = flag.view()}); });
-  CHECK(rig.optimizer.report().outcome == Outcome::skipped);
-  scale.write({4});
-  flag.write({0});
-  for (const Launch& launch : graph) launch.replay();
-  CHECK(rig.first_moment("w") == Values{2});
+  const Activity activity = watch([&] {
+    for (const std::vector<Binding>& of_step : bindings) {
+      rig.optimizer.rebind(of_step);
+      rig.optimizer.step();
+    }
+  });
+  CHECK(activity.allocations.empty());
+  CHECK(activity.copies.empty());
+  CHECK(activity.fences.empty());
+  for (const auto& entry : rig.tensors) CHECK(rig.weights(entry.first) == Values{1 - (1 << steps)});
 }
 
 TEST_CASE("Memory is the state plus at most 1% and 512 bytes a tensor", "[step]") {
@@ -232,6 +188,7 @@ TEST_CASE("Memory is the state plus at most 1% and 512 bytes a tensor", "[step]"
       {random_group(random, "w", rule, precision, std::vector<std::size_t>(count, size))},
       {.clip_norm = 1, .loss_scaling = LossScaling{}, .accumulation = accumulation}};
   const Model model(problem);
+  const std::size_t allocations_before = library_allocations().size();
   const Activity activity = watch([&] {
     Optimizer optimizer(Kokkos::DefaultExecutionSpace(), model.groups, problem.options);
     optimizer.step();
@@ -244,7 +201,7 @@ TEST_CASE("Memory is the state plus at most 1% and 512 bytes a tensor", "[step]"
   CHECK(std::ranges::all_of(activity.allocations, [](const std::string& label) {
     return label.starts_with("FuseStep::") || label.starts_with("Kokkos::");
   }));
-  CHECK(library_allocations().empty());
+  CHECK(library_allocations().size() == allocations_before);
 }
 
 // ctest runs this alone and expects AddressSanitizer to stop it.

@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "support/graphs.hpp"
+#include "support/tools.hpp"
 #include "support/tuned.hpp"
 #include "support/twin.hpp"
 
@@ -157,6 +159,84 @@ TEST_CASE("The stateless entries take vectors of Views, and empty ones", "[step]
                     1e-8, 1, 1, 1, 0);
   CHECK(near(Array(weights[0]).read(), {0.9}));
   CHECK_NOTHROW(multi_tensor_lion(Device(), 1, {}, {Views(), Views(), Views()}, 1, 0, 0, 1, 0));
+}
+
+/// Weights of 0 with gradients of 1, so that each step of Lion takes off its rate.
+Lists unit_gradients(const std::vector<std::size_t>& sizes, std::size_t moments) {
+  GroupSpec group{"group", Lion{}};
+  Gradients gradients;
+  for (const std::size_t size : sizes) {
+    group.tensors.push_back({std::to_string(gradients.size()), Values(size)});
+    gradients[group.tensors.back().name] = Values(size, 1);
+  }
+  return {group, gradients, Type::fp32, moments};
+}
+
+Verdict all_weights_are(const Lists& lists, double expected) {
+  Verdict verdict;
+  for (const Array& weight : lists.arrays[1]) {
+    verdict.require(near(weight.read(), Values(weight.size(), expected)), "a weight");
+  }
+  return verdict;
+}
+
+TEST_CASE("After one call with each list, the stateless entries allocate nothing", "[step]") {
+  const Lists many = unit_gradients(std::vector<std::size_t>(100, 3), 2);
+  const Lists large = unit_gradients({0, 20000, 0, 0, 5, 0}, 1);
+  const auto step_both = [&](std::int64_t step) {
+    step_with(Adam{.lr = 0.5}, many, step, 64, {});
+    step_with(Lion{.lr = 0.5}, large, step, 64, {});
+  };
+  step_both(1);
+  const Activity activity = watch([&] {
+    CHECK(refused([&] { step_both(0); }, {"step"}));
+    step_both(2);
+  });
+  CHECK(activity.allocations.empty());
+  CHECK(activity.fences == std::vector<std::string>(2, "FuseStep::multi_tensor::step"));
+  CHECK(all_weights_are(many, -1));
+  CHECK(all_weights_are(large, -1));
+}
+
+TEST_CASE("The forms that only enqueue do not wait, and can share a workspace", "[step]") {
+  const Lists of_adam = unit_gradients(std::vector<std::size_t>(100, 3), 2);
+  const Lists of_lion = unit_gradients({20000, 5}, 1);
+  MultiTensorWorkspace workspace{Device()};
+  const auto step_both = [&](std::int64_t step) {
+    enqueue_multi_tensor_lion(workspace, 64, {}, of_lion.views(), 0.25, 0.9, 0.99, step, 0);
+    enqueue_multi_tensor_adam(workspace, 64, {}, of_adam.views(), 0.5, 0.9, 0.999, 1e-8, step, 1, 1,
+                              0);
+  };
+  step_both(1);
+  const Activity activity = watch([&] {
+    for (std::int64_t step = 2; step <= 4; ++step) step_both(step);
+  });
+  CHECK(activity.allocations.empty());
+  CHECK(activity.copies.empty());
+  CHECK(activity.fences.empty());
+  CHECK(all_weights_are(of_adam, -2));
+  CHECK(all_weights_are(of_lion, -1));
+}
+
+TEST_CASE("A graph replays an enqueued stateless step, whatever came after it", "[step][graph]") {
+  Graphs graphs;
+  const Lists captured = unit_gradients({3, 9000}, 1);
+  const Lists larger = unit_gradients(std::vector<std::size_t>(50, 2), 1);
+  MultiTensorWorkspace workspace{Device()};
+  const auto step = [&](const Lists& lists) {
+    enqueue_multi_tensor_lion(workspace, 64, {}, lists.views(), 1, 0.9, 0.99, 1, 0);
+  };
+  step(captured);
+  const Replay replay = graphs.capture([&] {
+    step(captured);
+    CHECK(refused([&] { step(larger); }, {"graph", "allocates"}));
+    CHECK(refused([&] { step_with(Lion{}, captured, 1, 64, {}); }, {"graph", "enqueue_multi"}));
+  });
+  step(larger);
+  replay();
+  replay();
+  CHECK(all_weights_are(captured, -3));
+  CHECK(all_weights_are(larger, -1));
 }
 
 TEST_CASE("The stateless entries refuse bad arguments and change nothing", "[step]") {

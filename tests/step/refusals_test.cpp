@@ -11,8 +11,8 @@ namespace {
 
 using Device = Kokkos::DefaultExecutionSpace;
 using Vector = Kokkos::View<float*>;
-using Left = Kokkos::View<float**, Kokkos::LayoutLeft>;
-using Right = Kokkos::View<float**, Kokkos::LayoutRight>;
+using LeftMatrix = Kokkos::View<float**, Kokkos::LayoutLeft>;
+using RightMatrix = Kokkos::View<float**, Kokkos::LayoutRight>;
 using Words = std::vector<std::string>;
 
 AnyView zeros(std::size_t count, Type type = Type::fp32) {
@@ -70,17 +70,17 @@ class Running {
 
 TEST_CASE_METHOD(Running, "Views that do not fit are refused by name", "[step]") {
   CHECK(refuses(zeros(31), zeros(47), {"31", "47"}));
-  CHECK(refuses(Right("w", 2, 3), Right("g", 3, 2)));
-  CHECK(refuses(Right("w", 2, 3), zeros(6)));
-  CHECK(refuses(Right("w", 2, 3), Left("g", 2, 3), {"order"}));
+  CHECK(refuses(RightMatrix("w", 2, 3), RightMatrix("g", 3, 2)));
+  CHECK(refuses(RightMatrix("w", 2, 3), zeros(6)));
+  CHECK(refuses(RightMatrix("w", 2, 3), LeftMatrix("g", 2, 3), {"order"}));
 
   const Vector buffer("buffer", 16);
   const Kokkos::View<float*, Kokkos::LayoutStride> every_other(buffer.data(),
                                                                Kokkos::LayoutStride(4, 2));
   CHECK(refuses(every_other, zeros(4), {"contiguous"}));
   CHECK(refuses(zeros(4), every_other, {"contiguous"}));
-  const auto columns = Kokkos::subview(Right("wide", 2, 5), Kokkos::ALL, std::pair(0, 3));
-  CHECK(refuses(columns, Right("g", 2, 3), {"contiguous"}));
+  const auto columns = Kokkos::subview(RightMatrix("wide", 2, 5), Kokkos::ALL, std::pair(0, 3));
+  CHECK(refuses(columns, RightMatrix("g", 2, 3), {"contiguous"}));
 
   CHECK(refuses(unreachable(zeros(3)), zeros(3), {"FarAway"}));
   CHECK(refuses(zeros(3), unreachable(zeros(3)), {"FarAway"}));
@@ -225,7 +225,8 @@ TEST_CASE_METHOD(Running, "Unknown names are refused", "[step]") {
 }
 
 TEST_CASE_METHOD(Running, "Bad Views for rebinding or for state are refused", "[step]") {
-  for (const AnyView& bad : {zeros(4), zeros(3, Type::fp64), AnyView(Right("matrix", 3, 1))}) {
+  for (const AnyView& bad :
+       {zeros(4), zeros(3, Type::fp64), AnyView(RightMatrix("matrix", 3, 1))}) {
     CHECK(refuses([&](Optimizer& o) { o.rebind("second", bad, zeros(3)); }, {"second"}));
     CHECK(refuses([&](Optimizer& o) { o.rebind("second", zeros(3), bad); }, {"second"}));
     // The good binding ahead of it must not take effect either.
@@ -242,9 +243,10 @@ TEST_CASE_METHOD(Running, "Bad Views for rebinding or for state are refused", "[
   const Kokkos::View<const float*> constant = Vector("constant", 3);
   CHECK(refuses([&](Optimizer& o) { o.read_state("first", State::master, constant); }, {"first"}));
 
-  Optimizer unbound(Device(), {Group("group", Adam{}).add("matrix", Right("w", 2, 3), {})});
+  Optimizer unbound(Device(), {Group("group", Adam{}).add("matrix", RightMatrix("w", 2, 3), {})});
   CHECK(refused([&] { unbound.set_has_gradient("matrix", true); }, {"matrix"}));
-  CHECK(refused([&] { unbound.rebind("matrix", Left("w", 2, 3), Left("g", 2, 3)); }, {"order"}));
+  CHECK(refused([&] { unbound.rebind("matrix", LeftMatrix("w", 2, 3), LeftMatrix("g", 2, 3)); },
+                {"order"}));
 }
 
 TEST_CASE_METHOD(Running, "Bad options of a step are refused", "[step]") {

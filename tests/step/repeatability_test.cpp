@@ -2,8 +2,12 @@
 #include "support/tuned.hpp"
 #include "support/twin.hpp"
 
+#include <fusestep/config.hpp>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+
+#include <cmath>
 
 namespace fusestep::test {
 namespace {
@@ -86,6 +90,81 @@ TEST_CASE("The GPU walk gives the same bits in teams of any size", "[step]") {
   const Snapshot expected = run.with({.gpu_walk_team = 1}, 1);
   CHECK(same_bits(run.with({.gpu_walk_team = 2}, 4), expected));
   CHECK(same_bits(run.with({.gpu_walk_team = 3}, 3), expected));
+}
+
+TEST_CASE("A tree of any width adds the blocks' sums to the same bits", "[step]") {
+  Random random(22);
+  const Precision fp32{"fp32", Type::fp32};
+  Problem problem{{random_group(random, "lamb", Lamb{.lr = 0.1}, fp32, {7, 1300, 0, 64, 2100}),
+                   random_group(random, "adam", Adam{}, {"fp64", Type::fp64}, {500})},
+                  {.clip_norm = 1}};
+  if (FUSESTEP_HAS_KOKKOS_KERNELS) {
+    problem.groups.push_back(random_matrices(random, "muon", Muon{}, fp32, {{9, 40}}));
+  }
+  const Gradients gradients = random_gradients(random, problem);
+  Gradients overflowing = gradients;
+  overflowing.at("lamb.4")[1000] = infinity;
+  // A team, as one thread would take these small tensors through LAMB without the tree.
+  const auto run = [&](std::int64_t fan_in) {
+    const Tuned tuned({.block = 16, .gpu_walk_team = 1, .fan_in = fan_in});
+    Twin twin(problem);
+    CHECK(twin.step_both(gradients));
+    const Snapshot snapshot = twin.snapshot_with_report();
+    twin.step(overflowing);
+    CHECK(twin.optimizer.report().non_finite_tensor == "lamb.4");
+    return snapshot;
+  };
+  const Snapshot expected = run(1024);
+  for (const std::int64_t fan_in : {2, 3, 16}) CHECK(same_bits(run(fan_in), expected));
+}
+
+/// Tensors that fill whole turns of a team and end in a tail, `offset` elements off alignment.
+Problem long_tensors(std::size_t offset, const Options& options) {
+  Random random(23);
+  Problem problem = every_precision(random, {4096 + 1029}, options);
+  for (GroupSpec& group : every_coded_kind(random).groups) problem.groups.push_back(group);
+  for (GroupSpec& group : problem.groups) {
+    for (TensorSpec& tensor : group.tensors) tensor.offset = offset;
+  }
+  return problem;
+}
+
+TEST_CASE("The GPU walk gives aligned and misaligned tensors the reference's result", "[step]") {
+  const Tuned tuned({.gpu_walk_team = 1});
+  const auto run = [](std::size_t offset) {
+    const Problem problem = long_tensors(offset, {.clip_norm = 1});
+    Random random(24);
+    Twin twin(problem);
+    for (int step = 0; step < 2; ++step) CHECK(twin.step_both(random_gradients(random, problem)));
+    return twin.snapshot_with_report();
+  };
+  CHECK(same_bits(run(1), run(0)));
+}
+
+/// Three steps of Lion in Space, with random rounding of both the weights and an 8-bit moment.
+template <class Space>
+Snapshot rounded_at_random(int gpu_walk_team) {
+  const Tuned tuned({.gpu_walk_team = gpu_walk_team});
+  constexpr std::size_t size = 8192 + 4096 + 37;
+  const Kokkos::View<BFloat16*, Space> weight("weight", size);
+  const Kokkos::View<float*, Space> gradient("gradient", size);
+  const GroupOptions options{.master = Master::stochastic_rounding, .moments = Moments::int8};
+  Optimizer optimizer(Space(), {Group("g", Lion{.lr = 1e-3}, options).add("w", weight, gradient)});
+  Random random(25);
+  for (int step = 0; step < 3; ++step) {
+    Values values(size);
+    for (double& value : values)
+      value = std::ldexp(random.uniform(-1, 1), -static_cast<int>(random.below(20)));
+    Array(gradient).write(values);
+    optimizer.step();
+  }
+  optimizer.read_state("w", State::first_moment, gradient);
+  return {{"weight", Array(weight).read()}, {"moment", Array(gradient).read()}};
+}
+
+TEST_CASE("A team rounds weights and 8-bit moments as one CPU thread does", "[step]") {
+  CHECK(same_bits(rounded_at_random<Kokkos::DefaultExecutionSpace>(1),
+                  rounded_at_random<Kokkos::DefaultHostExecutionSpace>(0)));
 }
 
 }  // namespace

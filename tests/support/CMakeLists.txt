@@ -2,15 +2,15 @@
 # The fixtures, the reference, and the functions that declare test programs and ctest entries.
 
 add_library(fusestep_test_support STATIC
-  array.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp tools.cpp twin.cpp
+  array.cpp graphs.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp tools.cpp twin.cpp
   verdict.cpp)
 target_include_directories(fusestep_test_support PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fusestep_test_support PUBLIC
   FuseStep::fusestep fusestep_warnings Catch2::Catch2)
 # Optimising test code takes longer than running it.
-target_compile_options(fusestep_test_support PUBLIC "$<$<CXX_COMPILER_ID:GNU,Clang>:-O0>")
-if(NOT Kokkos_ENABLE_CUDA AND NOT Kokkos_ENABLE_HIP)
+fusestep_add_cxx_options(fusestep_test_support PUBLIC -O0)
+if(fusestep_backend STREQUAL host)
   target_precompile_headers(fusestep_test_support PRIVATE
     <Kokkos_Core.hpp> <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp>
     <map> <random> <variant>)

@@ -5,7 +5,7 @@
 #include <catch2/catch_session.hpp>
 
 int main(int argc, char** argv) {
-  const Kokkos::ScopeGuard kokkos(argc, argv);
   fusestep::test::install_tools();
+  const Kokkos::ScopeGuard kokkos(argc, argv);
   return Catch::Session().run(argc, argv);
 }

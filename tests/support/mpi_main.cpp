@@ -36,8 +36,8 @@ int main(int argc, char** argv) {
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &thread_support);
   int status = 0;
   {
-    const Kokkos::ScopeGuard kokkos(argc, argv);
     fusestep::test::install_tools();
+    const Kokkos::ScopeGuard kokkos(argc, argv);
     Catch::Session session;
     // All ranks must run the same cases in the same order.
     session.configData().runOrder = Catch::TestRunOrder::LexicographicallySorted;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "support/ranks.hpp"
 
+#include "backend/runtime.hpp"
+#include "exchange/gpu_support.hpp"
 #include "support/rig.hpp"
 #include "support/tools.hpp"
 
@@ -32,14 +34,20 @@ int world_size() {
   return size;
 }
 
-bool mpi_must_stage() {
-  return device_memory_is_poisoned() ||
-         !std::is_same_v<Kokkos::DefaultExecutionSpace, Kokkos::DefaultHostExecutionSpace>;
+bool mpi_must_stage(Transport transport) {
+  if (detail::backend::runs_on_cpu(Kokkos::DefaultExecutionSpace())) {
+    return device_memory_is_poisoned();
+  }
+  return !detail::mpi_takes_gpu_memory(detail::backend::kind, transport);
 }
 
 Sharding on_world(Sharding sharding) {
   if (sharding.comm == MPI_COMM_NULL) sharding.comm = MPI_COMM_WORLD;
-  if (mpi_must_stage()) sharding.gpu_aware_mpi = false;
+  if (mpi_must_stage(sharding.transport)) {
+    sharding.gpu_aware_mpi = false;
+  } else if (detail::backend::has_device && !sharding.gpu_aware_mpi) {
+    sharding.gpu_aware_mpi = true;  // the library does not know that a device on a CPU allows it
+  }
   return sharding;
 }
 

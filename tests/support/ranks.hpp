@@ -16,9 +16,10 @@ namespace fusestep::test {
 int world_rank();
 int world_size();
 
-/// Whether device memory is poisoned or on a GPU, so that no test may hand it to MPI.
-bool mpi_must_stage();
-/// `sharding` over all ranks, unless it has a communicator, and staged if it must be. Rig and Twin
+/// Whether device memory is poisoned or beyond this MPI's reach, so that no test may hand it over.
+bool mpi_must_stage(Transport transport = Transport::pairwise);
+/// `sharding` over all ranks, unless it has a communicator, and with device pointers unless it says
+/// otherwise or they must be staged. Rig and Twin
 /// apply this themselves.
 Sharding on_world(Sharding sharding = {});
 

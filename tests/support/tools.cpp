@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <string_view>
 #include <utility>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -65,9 +64,7 @@ void begin_copy(Kokkos_Profiling_SpaceHandle /*space*/, const char* destination,
 }
 
 void begin_fence(const char* label, std::uint32_t /*device*/, std::uint64_t* /*id*/) {
-  if (watched && !std::string_view(label).starts_with("Kokkos::Tools::")) {
-    watched->fences.emplace_back(label);
-  }
+  if (watched) watched->fences.emplace_back(label);
 }
 
 /// Kokkos reports the address of the header that precedes a View's data.
@@ -77,10 +74,11 @@ const char* data_after(const void* header) {
 
 void allocate(Kokkos_Profiling_SpaceHandle /*space*/, const char* label, const void* header,
               std::uint64_t bytes) {
+  if (bytes == 0) return;  // as Kokkos reports at each launch of teams on CUDA
   const Allocation allocation{label, static_cast<std::int64_t>(bytes)};
   if (watched) watched->allocations.push_back(allocation.label);
   if (!allocation.label.starts_with("FuseStep::") ||
-      allocation.label.starts_with("FuseStep::FlatStorage") || bytes == 0) {
+      allocation.label.starts_with("FuseStep::FlatStorage")) {
     return;
   }
   live.emplace(data_after(header), allocation);
@@ -98,11 +96,18 @@ void deallocate(Kokkos_Profiling_SpaceHandle /*space*/, const char* /*label*/, c
   live.erase(found);
 }
 
+/// By default Kokkos fences around each kernel for a tool, which would hide a fence that we forgot.
+void ask_for_no_fences(std::uint32_t /*count*/,
+                       Kokkos::Tools::Experimental::ToolSettings* settings) {
+  settings->requires_global_fencing = false;
+}
+
 }  // namespace
 
 void install_tools() {
   detail::default_tuning().memory_is_remote = device_memory_is_poisoned();
   namespace tools = Kokkos::Tools::Experimental;
+  tools::set_request_tool_settings_callback(ask_for_no_fences);
   tools::set_begin_parallel_for_callback(begin_kernel);
   tools::set_end_parallel_for_callback(end_kernel);
   tools::set_begin_parallel_reduce_callback(begin_kernel);

@@ -14,7 +14,7 @@
 
 namespace fusestep::test {
 
-/// Called by main, once Kokkos is initialised.
+/// Called by main, before Kokkos is initialised.
 void install_tools();
 bool device_memory_is_poisoned();
 
@@ -22,7 +22,7 @@ bool device_memory_is_poisoned();
 struct Activity {
   std::vector<std::string> kernels{};
   std::vector<std::string> allocations{};
-  std::vector<std::string> fences{};  ///< without those that Kokkos adds for a tool's sake
+  std::vector<std::string> fences{};
   std::vector<std::string> copies{};  ///< "destination <- source"
   /// The most that the library held at once, above what it held at the start.
   std::int64_t peak_bytes = 0;

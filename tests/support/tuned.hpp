@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "backend/runtime.hpp"
 #include "device/tuning.hpp"
 
 #include <fusestep/execution.hpp>
 
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -36,18 +36,7 @@ inline std::vector<detail::InstructionSet> instruction_sets() {
   return sets;
 }
 
-#ifdef KOKKOS_ENABLE_OPENMP
-inline constexpr bool has_threads = std::is_same_v<Kokkos::DefaultExecutionSpace, Kokkos::OpenMP>;
-#else
-inline constexpr bool has_threads = false;
-#endif
-
-/// An instance of the default execution space; of so many threads if `has_threads`.
-inline Execution with_threads([[maybe_unused]] int count) {
-#ifdef KOKKOS_ENABLE_OPENMP
-  if (has_threads) return Kokkos::OpenMP(count);
-#endif
-  return Kokkos::DefaultExecutionSpace();
-}
+using detail::backend::has_threads;
+using detail::backend::with_threads;
 
 }  // namespace fusestep::test

@@ -2,9 +2,11 @@
 // The functions of fusestep.h.
 
 #include "bindings/c/settings.hpp"
+#include "bindings/placed_optimizer.hpp"
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <exception>
 #include <limits>
 #include <map>
@@ -21,7 +23,7 @@ struct fusestep_group {
 };
 
 struct fusestep_optimizer {
-  Optimizer optimizer;
+  PlacedOptimizer optimizer;
   std::map<std::string, AnyView> attached{};
 };
 // NOLINTEND(readability-identifier-naming)
@@ -58,8 +60,12 @@ T* given(T* pointer, const char* name) {
   return pointer;
 }
 
-Optimizer& optimizer_of(fusestep_optimizer* handle) {
-  return given(handle, "the optimizer")->optimizer;
+std::atomic<std::int64_t> live_optimizers = 0;
+
+/// Runs `body(optimizer)`.
+template <class Body>
+fusestep_status guarded(fusestep_optimizer* handle, const Body& body) noexcept {
+  return guarded([&] { given(handle, "the optimizer")->optimizer.call(body); });
 }
 
 /// The Fortran module describes an array that is not contiguous by this rank.
@@ -85,6 +91,7 @@ AnyView view_of(const fusestep_array* array, const char* tensor, const char* rol
   }
   ViewRecord record = record_in(array->on_device);
   record.data = array->data;
+  if (record.on_device) record.gpu = backend::gpu_holding(array->data).value_or(-1);
   record.type = types[array->type];
   record.rank = array->rank;
   constexpr std::int64_t most_elements = std::numeric_limits<std::int64_t>::max() / 16;
@@ -102,18 +109,30 @@ AnyView view_of(const fusestep_array* array, const char* tensor, const char* rol
   return AnyView(std::move(record));
 }
 
-Optimizer make_optimizer(const std::vector<Group>& groups, const fusestep_options* given_options,
-                         const fusestep_sharding* given_sharding) {
+Target target_of(const CallerOptions& caller) {
+  check_number("", "device_id", caller.device_id, {-1, 1 << 20, "-1 or the number of a GPU"});
+  Target target{.on_device = caller.on_device};
+  if (caller.device_id >= 0) target.gpu = static_cast<int>(caller.device_id);
+  if (caller.stream != 0) target.stream = static_cast<backend::Stream>(caller.stream);
+  return target;
+}
+
+PlacedOptimizer make_optimizer(const std::vector<Group>& groups,
+                               const fusestep_options* given_options,
+                               const fusestep_sharding* given_sharding) {
   CallerOptions caller = COptions::read(given_options);
   if (caller.clip_norm != 0) caller.options.clip_norm = caller.clip_norm;
   if (caller.scales_loss) caller.options.loss_scaling = caller.scaling;
-  start_kokkos();
-  const Execution execution = execution_of(caller.on_device);
-  if (given_sharding == nullptr) return {execution, groups, caller.options};
+  if (given_sharding == nullptr) return {target_of(caller), groups, caller.options};
 #if FUSESTEP_HAS_MPI
   CallerSharding sharding = CSharding::read(given_sharding);
   sharding.comm = communicator_of(sharding.handle);
-  return {execution, groups, caller.options, sharding};
+  check_number("sharding: ", "gpu_aware_mpi", sharding.mpi_takes_device_memory,
+               {-1, 1, "-1, 0 or 1"});
+  if (sharding.mpi_takes_device_memory >= 0) {
+    sharding.gpu_aware_mpi = sharding.mpi_takes_device_memory == 1;
+  }
+  return {target_of(caller), groups, caller.options, sharding};
 #else
   throw Unsupported("sharding", "MPI");
 #endif
@@ -130,6 +149,16 @@ Location location_of(const char* path, const CallerCheckpointOptions& options) {
 
 const char* fusestep_last_error() { return last_error.data(); }
 const char* fusestep_version() { return version(); }
+
+fusestep_status fusestep_finalize() {
+  return guarded([] {
+    if (const std::int64_t live = live_optimizers; live > 0) {
+      throw Error("fusestep_finalize: the number of live optimizers is " + std::to_string(live) +
+                  ", expected 0; destroy them first");
+    }
+    finalise_kokkos();
+  });
+}
 
 fusestep_status fusestep_fill_defaults(void* settings) {
   return guarded([&] { fill_defaults(given(settings, "the struct")); });
@@ -175,86 +204,97 @@ fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* 
       list.push_back(given(given(groups, "the list of groups")[index], "a group")->group);
     }
     result = new fusestep_optimizer{make_optimizer(list, options, sharding)};
+    ++live_optimizers;
   });
 }
 
-void fusestep_destroy(fusestep_optimizer* optimizer) { delete optimizer; }
+void fusestep_destroy(fusestep_optimizer* optimizer) {
+  if (optimizer != nullptr) --live_optimizers;
+  delete optimizer;
+}
 
 fusestep_status fusestep_step(fusestep_optimizer* optimizer, const fusestep_step_options* options) {
-  return guarded([&] { optimizer_of(optimizer).step(CStepOptions::read(options)); });
+  return guarded(optimizer, [&](Optimizer& self) { self.step(CStepOptions::read(options)); });
 }
 
 fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer) {
-  return guarded([&] { optimizer_of(optimizer).zero_grad(); });
+  return guarded(optimizer, [&](Optimizer& self) { self.zero_grad(); });
+}
+
+fusestep_status fusestep_wait(fusestep_optimizer* optimizer) {
+  return guarded(optimizer,
+                 [](Optimizer& self) { self.impl_engine().device().wait("FuseStep::wait"); });
 }
 
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report) {
-  return guarded(
-      [&] { CReport::write(optimizer_of(optimizer).report(), given(report, "the report")); });
+  return guarded(optimizer, [&](Optimizer& self) {
+    CReport::write(self.report(), given(report, "the report"));
+  });
 }
 
 fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group) {
-  return guarded([&] { optimizer_of(optimizer).add_group(given(group, "the group")->group); });
+  return guarded(optimizer,
+                 [&](Optimizer& self) { self.add_group(given(group, "the group")->group); });
 }
 
 fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const char* tensor,
                                           bool has_gradient) {
-  return guarded([&] {
-    optimizer_of(optimizer).set_has_gradient(given(tensor, "the tensor's name"), has_gradient);
+  return guarded(optimizer, [&](Optimizer& self) {
+    self.set_has_gradient(given(tensor, "the tensor's name"), has_gradient);
   });
 }
 
 fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tensor,
                                 const fusestep_array* weight, const fusestep_array* gradient) {
-  return guarded([&] {
+  return guarded(optimizer, [&](Optimizer& self) {
     given(tensor, "the tensor's name");
-    optimizer_of(optimizer).rebind(tensor, view_of(weight, tensor, "the weight"),
-                                   view_of(gradient, tensor, "the gradient"));
+    self.rebind(tensor, view_of(weight, tensor, "the weight"),
+                view_of(gradient, tensor, "the gradient"));
   });
 }
 
 fusestep_status fusestep_set_rule(fusestep_optimizer* optimizer, const char* group,
                                   const void* rule) {
-  return guarded([&] {
-    optimizer_of(optimizer).set_rule(given(group, "the group's name"),
-                                     rule_from_c(given(rule, "the rule")));
+  return guarded(optimizer, [&](Optimizer& self) {
+    self.set_rule(given(group, "the group's name"), rule_from_c(given(rule, "the rule")));
   });
 }
 
 fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const char* group,
                                            double lr) {
-  return guarded(
-      [&] { optimizer_of(optimizer).set_learning_rate(given(group, "the group's name"), lr); });
+  return guarded(optimizer, [&](Optimizer& self) {
+    self.set_learning_rate(given(group, "the group's name"), lr);
+  });
 }
 
 fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm) {
-  return guarded([&] { optimizer_of(optimizer).set_clip_norm(clip_norm); });
+  return guarded(optimizer, [&](Optimizer& self) { self.set_clip_norm(clip_norm); });
 }
 
 fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale) {
-  return guarded([&] { optimizer_of(optimizer).set_loss_scale(scale); });
+  return guarded(optimizer, [&](Optimizer& self) { self.set_loss_scale(scale); });
 }
 
 fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                     const fusestep_array* destination) {
-  return guarded([&] {
+  return guarded(optimizer, [&](Optimizer& self) {
     given(tensor, "the tensor's name");
-    optimizer_of(optimizer).read_state(tensor, enumerator_from<State>(state, "state"),
-                                       view_of(destination, tensor, "the destination"));
+    self.read_state(tensor, enumerator_from<State>(state, "state"),
+                    view_of(destination, tensor, "the destination"));
   });
 }
 
 fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                      const fusestep_array* source) {
-  return guarded([&] {
+  return guarded(optimizer, [&](Optimizer& self) {
     given(tensor, "the tensor's name");
-    optimizer_of(optimizer).write_state(tensor, enumerator_from<State>(state, "state"),
-                                        view_of(source, tensor, "the source"));
+    self.write_state(tensor, enumerator_from<State>(state, "state"),
+                     view_of(source, tensor, "the source"));
   });
 }
 
 fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer) {
-  return guarded([&] { optimizer_of(optimizer).refresh_masters(); });
+  return guarded(optimizer, [&](Optimizer& self) { self.refresh_masters(); });
 }
 
 fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
@@ -273,9 +313,8 @@ fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
 #if FUSESTEP_HAS_HDF5
 fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options) {
-  return guarded([&] {
-    Optimizer& saved = optimizer_of(optimizer);
-    save(saved, location_of(path, CCheckpointOptions::read(options)),
+  return guarded(optimizer, [&](Optimizer& self) {
+    save(self, location_of(path, CCheckpointOptions::read(options)),
          {.views = optimizer->attached});
   });
 }
@@ -283,12 +322,11 @@ fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
 fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options,
                               fusestep_load_result* result) {
-  return guarded([&] {
-    Optimizer& target = optimizer_of(optimizer);
+  return guarded(optimizer, [&](Optimizer& self) {
     CallerCheckpointOptions caller = CCheckpointOptions::read(options);
     if (caller.restore != Restore::weights) caller.views = optimizer->attached;
     if (result != nullptr) CLoadResult::write_defaults(result);  // refuses a bad struct in time
-    const LoadResult loaded = load(target, location_of(path, caller), caller);
+    const LoadResult loaded = load(self, location_of(path, caller), caller);
     if (result != nullptr) CLoadResult::write(loaded, result);
   });
 }

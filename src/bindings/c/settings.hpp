@@ -33,6 +33,8 @@ struct CallerOptions {
   bool on_device = false;
   bool scales_loss = false;
   LossScaling scaling{};
+  std::int64_t device_id = -1;
+  std::intptr_t stream = 0;
 };
 
 struct CallerTensorOptions {
@@ -85,6 +87,8 @@ void pair_fields(fusestep_options& c, CallerOptions& cpp, const auto& pair) {
   pair("accumulation_mean", c.accumulation_mean, window.mean);
   pair("accumulation_in_gradient_type", c.accumulation_in_gradient_type, window.in_gradient_type);
   pair("seed", c.seed, cpp.options.seed);
+  FUSESTEP_PAIR(device_id)
+  FUSESTEP_PAIR(stream)
 }
 
 void pair_fields(fusestep_step_options& c, StepOptions& cpp, const auto& pair) {
@@ -110,6 +114,7 @@ static_assert(FUSESTEP_REDUCTION_ALREADY_REDUCED == static_cast<int>(Reduction::
 
 struct CallerSharding : Sharding {
   std::int64_t handle = -1;
+  std::int64_t mpi_takes_device_memory = -1;
 };
 
 void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
@@ -120,6 +125,7 @@ void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
   FUSESTEP_PAIR(clip_before_reduction)
   FUSESTEP_PAIR(hierarchical)
   FUSESTEP_PAIR(broadcast_weights)
+  pair("gpu_aware_mpi", c.gpu_aware_mpi, cpp.mpi_takes_device_memory);
 }
 #endif
 

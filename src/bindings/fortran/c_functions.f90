@@ -59,6 +59,15 @@ module fusestep_c_functions
       type(c_ptr), value :: optimizer
     end function
 
+    integer(c_int) function c_wait(optimizer) bind(c, name='fusestep_wait')
+      import
+      type(c_ptr), value :: optimizer
+    end function
+
+    integer(c_int) function c_finalize() bind(c, name='fusestep_finalize')
+      import
+    end function
+
     integer(c_int) function c_get_report(optimizer, report) bind(c, name='fusestep_get_report')
       import
       type(c_ptr), value :: optimizer, report

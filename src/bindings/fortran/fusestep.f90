@@ -9,7 +9,7 @@ module fusestep_handles
   use fusestep_settings
   implicit none
   private
-  public :: fusestep_last_error
+  public :: fusestep_finalize, fusestep_last_error
 
   !> Named arrays that share one rule. An optimizer copies it in; it can then be destroyed.
   type, public :: fusestep_group
@@ -24,7 +24,7 @@ module fusestep_handles
     type(c_ptr) :: handle = c_null_ptr
   contains
     procedure :: create, destroy, step, zero_grad, report, add_group, set_has_gradient, rebind
-    procedure :: set_rule, set_learning_rate, set_clip_norm, attach, save, load
+    procedure :: set_rule, set_learning_rate, set_clip_norm, attach, save, load, wait
   end type
 
   !> A copy of any struct of settings, with its size filled in.
@@ -52,6 +52,12 @@ contains
       write (error_unit, '(2a)') 'fusestep: ', fusestep_last_error()
       error stop 1
     end if
+  end subroutine
+
+  !> Finalises Kokkos if FuseStep started it. Every optimizer must have been destroyed.
+  subroutine fusestep_finalize(stat)
+    integer, intent(out), optional :: stat
+    call finish(c_finalize(), stat)
   end subroutine
 
   function terminated(text)
@@ -151,6 +157,13 @@ contains
     class(fusestep_optimizer), intent(inout) :: self
     integer, intent(out), optional :: stat
     call finish(c_zero_grad(self%handle), stat)
+  end subroutine
+
+  !> Returns once the optimizer's work on the device has ended.
+  subroutine wait(self, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_wait(self%handle), stat)
   end subroutine
 
   type(fusestep_report) function report(self, stat)

@@ -2,9 +2,9 @@
 ! The structs and constants of fusestep.h. A constructor names only what differs from the
 ! defaults, as in fusestep_adam(lr=0.01d0).
 module fusestep_settings
-  use, intrinsic :: iso_c_binding, only: c_bool, c_double, c_int, c_int64_t, c_size_t
+  use, intrinsic :: iso_c_binding, only: c_bool, c_double, c_int, c_int64_t, c_intptr_t, c_size_t
   implicit none
-  private :: c_bool, c_double, c_int, c_int64_t, c_size_t
+  private :: c_bool, c_double, c_int, c_int64_t, c_intptr_t, c_size_t
 
   enum, bind(c)
     enumerator :: fusestep_ok = 0, fusestep_error, fusestep_unsupported, fusestep_internal_error
@@ -74,6 +74,8 @@ module fusestep_settings
     integer(c_int64_t) :: accumulation_calls = 1
     logical(c_bool) :: accumulation_mean = .false., accumulation_in_gradient_type = .false.
     integer(c_int64_t) :: seed = 0
+    integer(c_int64_t) :: device_id = -1
+    integer(c_intptr_t) :: stream = 0
   end type
 
   type, bind(c) :: fusestep_group_options
@@ -106,6 +108,7 @@ module fusestep_settings
     integer(c_int) :: ranks_per_node = 0
     logical(c_bool) :: clip_before_reduction = .false., hierarchical = .false.
     logical(c_bool) :: broadcast_weights = .true.
+    integer(c_int64_t) :: gpu_aware_mpi = -1
   end type
 
   type, bind(c) :: fusestep_checkpoint_options

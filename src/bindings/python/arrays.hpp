@@ -16,13 +16,13 @@ namespace fusestep::detail {
 
 namespace nb = nanobind;
 
-#if defined(KOKKOS_ENABLE_CUDA)
-inline constexpr int served_gpu = nb::device::cuda::value;
-#elif defined(KOKKOS_ENABLE_HIP)
-inline constexpr int served_gpu = nb::device::rocm::value;
-#else
-inline constexpr int served_gpu = -1;
-#endif
+/// DLPack's device types for the memory of this build's device. Managed memory names no GPU.
+inline constexpr int served_gpu = backend::kind == backend::Kind::cuda   ? nb::device::cuda::value
+                                  : backend::kind == backend::Kind::hip  ? nb::device::rocm::value
+                                  : backend::kind == backend::Kind::sycl ? nb::device::oneapi::value
+                                                                         : -1;
+inline constexpr int served_managed_memory =
+    backend::kind == backend::Kind::cuda ? nb::device::cuda_managed::value : -1;
 
 /// Names an array in an error, without building a string until there is one.
 struct ArrayName {
@@ -64,15 +64,10 @@ inline bool is_on_gpu(nb::dlpack::device device, const ArrayName& name) {
       device.device_type == nb::device::rocm_host::value) {
     return false;
   }
-  if (device.device_type != served_gpu) {
+  if (device.device_type != served_gpu && device.device_type != served_managed_memory) {
     name.refuse("is on DLPack device type " + std::to_string(device.device_type) +
                 ", which this build does not serve; move it to the CPU, or build FuseStep with a "
                 "Kokkos for that device");
-  }
-  start_kokkos(device.device_id);
-  if (device.device_id != Kokkos::device_id()) {
-    name.refuse("is on GPU " + std::to_string(device.device_id) + ", expected GPU " +
-                std::to_string(Kokkos::device_id()) + ": a process serves one GPU");
   }
   return true;
 }
@@ -83,6 +78,7 @@ inline ViewRecord record_from(const nb::dlpack::dltensor& tensor, const ArrayNam
                 std::to_string(max_rank));
   }
   ViewRecord record = record_in(is_on_gpu(tensor.device, name));
+  if (tensor.device.device_type == served_gpu) record.gpu = tensor.device.device_id;
   if (tensor.data != nullptr) record.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   record.type = data_type_from(tensor.dtype, name);
   record.rank = tensor.ndim;

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 // fusestep._native. The package's Python files are its only callers; _native.pyi has the types.
 
+#include "bindings/placed_optimizer.hpp"
 #include "bindings/python/settings.hpp"
+#include "step/settings.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>
 
-#include <algorithm>
+#include <array>
 #include <deque>
 #include <functional>
 #include <map>
@@ -28,17 +30,15 @@ class Handle {
     std::vector<Group> list;
     for (const nb::handle group : groups) list.push_back(group_from(group));
     const Options settings = options_from(options);
-    start_kokkos(gpu);
-    const bool on_gpu = gpu || std::ranges::any_of(list, has_gpu_weight);
-    const Execution execution = stream ? execution_of_stream(*stream) : execution_of(on_gpu);
+    const Target target{.gpu = gpu, .stream = stream};
     if (sharding.is_none()) {
       const nb::gil_scoped_release release;
-      optimizer_.emplace(execution, list, settings);
+      optimizer_.emplace(target, list, settings);
     } else {
 #if FUSESTEP_HAS_MPI
       const Sharding ranks = sharding_from(sharding);
       const nb::gil_scoped_release release;
-      optimizer_.emplace(execution, list, settings, ranks);
+      optimizer_.emplace(target, list, settings, ranks);
 #else
       throw Unsupported("sharding", "MPI");
 #endif
@@ -51,7 +51,16 @@ class Handle {
   auto call(Function function, const Arguments&... arguments) {
     const nb::gil_scoped_release release;
     const std::scoped_lock lock(mutex_);
-    return std::invoke(function, *optimizer_, arguments...);
+    return optimizer_->call(function, arguments...);
+  }
+
+  /// The same on a stream, or without one on the constructor's. Later calls stay there.
+  template <class Function, class... Arguments>
+  void call_on(Stream stream, Function function, const Arguments&... arguments) {
+    const nb::gil_scoped_release release;
+    const std::scoped_lock lock(mutex_);
+    optimizer_->use_stream(stream);
+    optimizer_->call(function, arguments...);
   }
 
   void add_group(nb::handle object) {
@@ -89,12 +98,6 @@ class Handle {
   }
 
  private:
-  static bool has_gpu_weight(const Group& group) {
-    return std::ranges::any_of(group.impl_description().tensors, [](const auto& tensor) {
-      return !tensor.weight.impl_record().host_reaches;
-    });
-  }
-
   void note_names(const Group& group) {
     for (const auto& tensor : group.impl_description().tensors) names_.push_back(tensor.name);
   }
@@ -103,7 +106,7 @@ class Handle {
     call([&](Optimizer& optimizer) { optimizer.rebind(bindings); });
   }
 
-  std::optional<Optimizer> optimizer_;
+  std::optional<PlacedOptimizer> optimizer_;
   std::deque<std::string> names_;
   std::mutex mutex_;
 };
@@ -117,12 +120,11 @@ auto forward(Handle& self, Arguments... arguments) {
 template <void (Optimizer::*method)(const StepOptions&)>
 void stepping(Handle& self, double gradient_multiplier, bool last_in_window, nb::handle loss_scale,
               nb::handle overflow, Stream stream) {
-  StepOptions options{.gradient_multiplier = gradient_multiplier,
-                      .last_in_window = last_in_window,
-                      .loss_scale = view_from(loss_scale, {"loss_scale"}),
-                      .overflow = view_from(overflow, {"overflow"})};
-  if (stream) options.execution = execution_of_stream(*stream);
-  self.call(method, options);
+  const StepOptions options{.gradient_multiplier = gradient_multiplier,
+                            .last_in_window = last_in_window,
+                            .loss_scale = view_from(loss_scale, {"loss_scale"}),
+                            .overflow = view_from(overflow, {"overflow"})};
+  self.call_on(stream, method, options);
 }
 
 template <auto method>
@@ -151,6 +153,8 @@ void bind_optimizer(nb::module_& module) {
                       ApplyOptions{.gradient_norm = gradient_norm, .veto = veto});
           },
           any, nb::arg())
+      .def("use_stream",
+           [](Handle& self, std::uintptr_t stream) { self.call_on(stream, [](Optimizer&) {}); })
       .def("zero_grad", &forward<&Optimizer::zero_grad>)
       .def("report", [](Handle& self) { return fields_of(self.call(&Optimizer::report)); });
 
@@ -177,6 +181,15 @@ void bind_optimizer(nb::module_& module) {
            })
       .def("scheduled_learning_rate", &forward<&Optimizer::scheduled_learning_rate, Name>)
       .def("set_learning_rate", &forward<&Optimizer::set_learning_rate, Name, double>)
+      .def(
+          "bind_learning_rate",
+          [](Handle& self, Name group, nb::handle array) {
+            const AnyView lr = view_from(array, {"lr"});
+            self.call([&](Optimizer& optimizer) {
+              optimizer.impl_engine().bind_learning_rate(group, lr);
+            });
+          },
+          nb::arg(), any)
       .def("set_clip_norm", &forward<&Optimizer::set_clip_norm, double>)
       .def("set_loss_scale", &forward<&Optimizer::set_loss_scale, double>)
       .def("set_steps", &forward<&Optimizer::set_steps, std::int64_t>);
@@ -269,33 +282,47 @@ void bind_checkpoints(nb::module_& module) {
 }
 #endif
 
-/// Binds a multi_tensor function, with the stream in place of the execution space.
+/// Binds an enqueue_multi_tensor function. `reserve(bytes)` returns the address of its workspace.
 template <auto function, class... Scalars>
-void stateless(Stream stream, std::int64_t chunk_size, nb::handle noop_flag, nb::handle objects,
-               Scalars... scalars) {
+void stateless(Stream stream, nb::handle reserve, std::int64_t chunk_size, nb::handle noop_flag,
+               nb::handle objects, Scalars... scalars) {
+  Target target{.stream = stream};
   std::vector<ViewList> lists;
   for (const nb::handle list : objects) {
     std::vector<AnyView> views;
-    for (const nb::handle array : list) views.push_back(view_from(array, {"a listed tensor"}));
+    for (const nb::handle array : list) {
+      target.follow(views.emplace_back(view_from(array, {"a listed tensor"})));
+    }
     lists.emplace_back(views);
   }
   const AnyView flag = view_from(noop_flag, {"noop_flag"});
-  start_kokkos();
-  const Execution execution = stream ? execution_of_stream(*stream) : execution_of(false);
   const nb::gil_scoped_release release;
-  function(execution, chunk_size, flag, lists, scalars...);
+  const CallScope scope(target);
+  MultiTensorWorkspace workspace(scope.execution(), [&](std::int64_t bytes) {
+    const nb::gil_scoped_acquire acquire;
+    return reinterpret_cast<std::byte*>(nb::cast<std::uintptr_t>(reserve(bytes)));
+  });
+  function(workspace, chunk_size, flag, lists, scalars...);
 }
 
 void bind_multi_tensor(nb::module_& module) {
   const nb::arg some;
   const auto any = nb::arg().none();
   module.def("multi_tensor_adam",
-             &stateless<&multi_tensor_adam, double, double, double, double, std::int64_t, int, int,
-                        double>,
-             any, some, any, some, some, some, some, some, some, some, some, some);
+             &stateless<&enqueue_multi_tensor_adam, double, double, double, double, std::int64_t,
+                        int, int, double>,
+             any, some, some, any, some, some, some, some, some, some, some, some, some);
   module.def("multi_tensor_lion",
-             &stateless<&multi_tensor_lion, double, double, double, std::int64_t, double>, any,
-             some, any, some, some, some, some, some, some);
+             &stateless<&enqueue_multi_tensor_lion, double, double, double, std::int64_t, double>,
+             any, some, some, any, some, some, some, some, some, some);
+}
+
+/// Does not start Kokkos, which would choose a GPU before any weight has said which.
+void check_settings(nb::handle group, nb::handle options) {
+  check_step_settings(step_settings_of(options_from(options)));
+  const Group converted = group_from(group);
+  const GroupDescription& given = converted.impl_description();
+  GroupEntry{.name = given.name, .rule = given.rule, .options = given.options}.check();
 }
 
 }  // namespace
@@ -307,9 +334,16 @@ NB_MODULE(_native, module) {
   const nb::exception<fusestep::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "fusestep";
   module.attr("version") = fusestep::version();
-  module.attr("gpu") = served_gpu == nb::device::cuda::value   ? "cuda"
-                       : served_gpu == nb::device::rocm::value ? "hip"
-                                                               : "";
+  constexpr std::array backends{"", "cuda", "hip", "sycl"};
+  module.attr("gpu") = backends[static_cast<std::size_t>(backend::kind)];
+  // Later than Python's own atexit, whose handlers may still use an optimizer.
+  Py_AtExit([] {
+    try {
+      finalise_kokkos();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
+    }
+  });
+  module.def("check_settings", &check_settings);
   bind_optimizer(module);
   bind_checkpoints(module);
   bind_multi_tensor(module);

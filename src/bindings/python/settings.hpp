@@ -6,6 +6,10 @@
 #include "bindings/fields.hpp"
 #include "bindings/python/arrays.hpp"
 
+#if FUSESTEP_HAS_MPI
+#include "exchange/communicator.hpp"
+#endif
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>

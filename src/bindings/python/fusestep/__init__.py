@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """Fused optimizers for NumPy arrays and other DLPack tensors. `fusestep.torch` has PyTorch's."""
 
+from . import _rocm  # noqa: F401  # before the extension is loaded
+
+# isort: split
 from . import _native
 from ._checkpoint import Folder, LoadResult, SaveResult, load, save
 from ._native import Error

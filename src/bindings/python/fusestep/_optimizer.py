@@ -45,11 +45,27 @@ class Report:
     trust_ratios: dict[str, TrustRatio]
 
 
+def options_of(
+    clip_norm: float | None = None,
+    loss_scaling: LossScaling | None = None,
+    skip_non_finite: bool = False,
+    accumulation: Accumulation | None = None,
+    seed: int = 0,
+) -> object:
+    return SimpleNamespace(
+        clip_norm=clip_norm,
+        loss_scaling=loss_scaling,
+        skip_non_finite=skip_non_finite,
+        accumulation=accumulation or Accumulation(),
+        seed=seed,
+    )
+
+
 class Optimizer:
     """Updates the groups' arrays in place, and keeps them alive.
 
     Methods mean what they do in C++, and with `sharding` they are collective as they are there.
-    A `stream` is the handle of a CUDA or HIP stream to enqueue on.
+    A `stream` is the handle of a CUDA or HIP stream, or the address of an in-order SYCL queue.
     """
 
     def __init__(
@@ -66,13 +82,7 @@ class Optimizer:
         _gpu: int | None = None,
     ) -> None:
         """It runs where the weights are."""
-        options = SimpleNamespace(
-            clip_norm=clip_norm,
-            loss_scaling=loss_scaling,
-            skip_non_finite=skip_non_finite,
-            accumulation=accumulation or Accumulation(),
-            seed=seed,
-        )
+        options = options_of(clip_norm, loss_scaling, skip_non_finite, accumulation, seed)
         self._handle = _native.Handle(groups, options, sharding, _gpu, stream)
 
     def step(

@@ -18,10 +18,10 @@ from torch.optim.optimizer import (
     _global_optimizer_pre_hooks,
 )
 
-from .. import Error, Group, LoadResult, Report, Rule, SaveResult, Sharding, _checkpoint
-from .. import Optimizer as Library
+from .. import Error, Group, LoadResult, Report, Rule, SaveResult, Sharding, _checkpoint, _native
+from .._optimizer import options_of
 from .._settings import Communicator, Master, Moments, State
-from . import _scaler, _state, _tensors
+from . import _graphs, _scaler, _state, _tensors
 from ._engine import Engine, Member
 from ._state import Entry, LentState, ParamGroup
 
@@ -38,6 +38,9 @@ class FusedOptimizer(Optimizer):
     _rule_type: ClassVar[type[Rule]]
     _attributes: ClassVar[tuple[str, ...]] = ()
     """A subclass's own, which are pickled."""
+    capturable = False
+    """Whether the kernels read a tensor `lr` on a GPU at every step, and not only in a graph."""
+    _own_loss_scale: Tensor | None = None
 
     def __init__(
         self,
@@ -94,9 +97,11 @@ class FusedOptimizer(Optimizer):
         self._known_ids: list[list[int]] = []
         self._known_settings: list[tuple[Any, ...]] = []
         self._known_clip = self.max_grad_norm
+        self._bound_rates: dict[int, Tensor] = {}
         self._frozen: list[Tensor] = []
 
-    def _current_engine(self) -> Engine:
+    def _current_engine(self, binds_rates: bool = False) -> Engine:
+        """With `binds_rates`, a tensor `lr` on the device is left for the kernels to read."""
         engine = self._engine
         ids = [list(map(id, group["params"])) for group in self.param_groups]
         if engine is not None and not self._follow(engine, ids):
@@ -110,8 +115,9 @@ class FusedOptimizer(Optimizer):
             self._add_next_group(engine)
         if self._lent is not None:
             self._notes, self._lent = self._lent.give_back(engine), None
-        settings = list(map(self._settings, self.param_groups))
-        if settings != self._known_settings:
+        if binds_rates or self._bound_rates or engine.was_captured:
+            self._send_settings_and_rates(engine, binds_rates)
+        elif (settings := list(map(self._settings, self.param_groups))) != self._known_settings:
             self._send_settings(engine, settings)
         return engine
 
@@ -195,11 +201,28 @@ class FusedOptimizer(Optimizer):
 
     def _send_settings(self, engine: Engine, settings: list[tuple[Any, ...]]) -> None:
         for index, (new, known) in enumerate(zip(settings, self._known_settings, strict=True)):
-            if new[1:] != known[1:]:
+            if new[1:] != known[1:] or engine.was_captured:
                 engine.library.set_rule(f"group{index}", self._rule(new))
             elif new[0] != known[0]:
                 engine.library.set_learning_rate(f"group{index}", new[0])
             self._known_settings[index] = new
+
+    def _send_settings_and_rates(self, engine: Engine, binds_rates: bool) -> None:
+        """A graph repeats the settings that it captured, so after one everything is sent anew."""
+        groups = list(self.param_groups)
+        for index, group in enumerate(groups):
+            rate = group["lr"]
+            if binds_rates and _graphs.is_device_rate(rate, engine.device):
+                groups[index] = group | {"lr": self._known_settings[index][0]}
+                known = self._bound_rates.get(index)
+                if known is None or known.data_ptr() != rate.data_ptr():
+                    engine.library._handle.bind_learning_rate(f"group{index}", rate.detach())
+                    self._bound_rates[index] = rate.detach()
+            elif self._bound_rates.pop(index, None) is not None:
+                engine.library._handle.bind_learning_rate(f"group{index}", None)
+        if engine.was_captured and self.max_grad_norm is not None:
+            engine.library.set_clip_norm(self.max_grad_norm)
+        self._send_settings(engine, list(map(self._settings, groups)))
 
     def _check_whole(self, name: str, param: Tensor, need: str) -> None:
         if self._comm is None and _tensors.is_sharded(param):
@@ -227,12 +250,10 @@ class FusedOptimizer(Optimizer):
 
     def _check_group(self, index: int, group: ParamGroup) -> None:
         """Has the library check the settings at once, and raises as PyTorch does."""
-        device = group["params"][0].device if group["params"] else self._device()
-        gpu = device.index if device.type == "cuda" and _tensors.is_served(device) else None
-        options: dict[str, Any] = self._options()
-        options["sharding"] = None
+        options = self._options()
+        del options["sharding"]
         try:
-            Library([self._describe(index, group)], _gpu=gpu, **options)
+            _native.check_settings(self._describe(index, group), options_of(**options))
         except Error as error:
             raise ValueError(str(error)) from None
 
@@ -301,14 +322,34 @@ class FusedOptimizer(Optimizer):
         if closure is not None:
             with torch.set_grad_enabled(True):
                 loss = closure()
-        engine = self._current_engine()
         if grad_scaler is not None and not grad_scaler.is_enabled():
             grad_scaler = None
+        device = self._engine.device if self._engine else self._device()
+        if _tensors.is_capturing(device):
+            engine = self._engine_for_capture(grad_scaler)
+        else:
+            on_gpu = device.type != "cpu"
+            engine = self._current_engine(self.capturable and on_gpu and self._comm is None)
         if grad_scaler is None and self._loss_scale is None and "found_inf" not in self.__dict__:
             engine.step(None, None)
         else:
             self._scaled_step(engine, grad_scaler)
         return loss
+
+    def _engine_for_capture(self, scaler: GradScaler | None) -> Engine:
+        """Refuses what a graph cannot hold, before anything has gone into it."""
+        engine = self._engine
+        ids = [list(map(id, group["params"])) for group in self.param_groups]
+        if engine is None or ids != self._known_ids:
+            _graphs.refuse("a first step, which allocates the state", "take one before the capture")
+        if self._comm is not None:
+            _graphs.refuse("a step with comm, which waits for MPI", "step outside the graph")
+        scales = self._loss_scale, self.__dict__.get("grad_scale"), self.__dict__.get("found_inf")
+        _graphs.check_scaling(engine, scales, scaler is not None)
+        for index, group in enumerate(self.param_groups):
+            _graphs.check_group(index, group, engine.device)
+        engine.was_captured = True
+        return self._current_engine(binds_rates=True)
 
     def _scaled_step(self, engine: Engine, scaler: GradScaler | None) -> None:
         scale, overflow = self.__dict__.get("grad_scale"), self.__dict__.get("found_inf")
@@ -331,6 +372,8 @@ class FusedOptimizer(Optimizer):
     @property
     def state(self) -> defaultdict[Tensor, Any]:
         """A copy that lasts until the next step, which takes up edits. Collective with `comm`."""
+        if self._lent is not None and self._engine and self._lent.is_behind(self._engine):
+            self._notes, self._lent = self._lent.give_back(self._engine), None
         if self._lent is None:
             lent = LentState({param: dict(notes) for param, notes in self._notes.items()})
             if self._engine is not None:
@@ -414,7 +457,9 @@ class FusedOptimizer(Optimizer):
     def report(self) -> Report:
         """What the latest step did. Waits for it."""
         # Stays local: building the engine is collective.
-        report = (self._engine.library if self._engine else Library([])).report()
+        report = Report("none", False, 0, 0, 0, 0.0, 1.0, False, None, {})
+        if self._engine is not None:
+            report = self._engine.library.report()
         report = dataclasses.replace(report, steps=self._steps())
         if self._loss_scale is None:
             return report
@@ -432,7 +477,12 @@ class FusedOptimizer(Optimizer):
         if scale is None or isinstance(scale, Tensor):
             self._loss_scale = scale
         elif 0 < scale < math.inf:
-            self._loss_scale = torch.tensor(scale, dtype=torch.float64, device=self._device())
+            # Always the same tensor, since a graph goes on reading the one that it captured.
+            device, own = self._device(), self._own_loss_scale
+            if own is None or own.device != device:
+                with torch.inference_mode(False):
+                    own = torch.empty((), dtype=torch.float64, device=device)
+            self._loss_scale = self._own_loss_scale = own.fill_(scale)
         else:
             raise ValueError(f"the loss scale is {scale}, expected a finite number above 0")
 
@@ -440,7 +490,6 @@ class FusedOptimizer(Optimizer):
         engine = self._current_engine()
         for member in engine.members:
             self._check_whole(member.name, member.param, call)
-        _tensors.wait_for(engine.device)
         return engine
 
     def save(self, path: _checkpoint.Location) -> SaveResult:

@@ -71,7 +71,10 @@ class Engine:
     def __init__(self, device: torch.device, options: dict[str, Any]) -> None:
         gpu = device.index if device.type == "cuda" else None
         self.device = device
-        self.library = Optimizer([], _gpu=gpu, stream=_tensors.stream_of(device), **options)
+        self._stream = _tensors.stream_of(device)
+        self._library = Optimizer([], _gpu=gpu, stream=self._stream, **options)
+        self.was_captured = False
+        """A graph holds its step, and so changes its state and its settings unseen."""
         self.members: list[Member] = []
         self.accumulates = "accumulation" in options and options["accumulation"].calls > 1
         self.window_scale: float | None = None
@@ -85,11 +88,17 @@ class Engine:
         self._params_with_masters: list[Tensor] = []
         self._versions: list[int] = []
 
+    @property
+    def library(self) -> Optimizer:
+        """On PyTorch's current stream, so that each call follows the work that came before it."""
+        if self._stream is not None and (stream := _tensors.stream_of(self.device)) is not None:
+            self._library._handle.use_stream(stream)
+        return self._library
+
     def add_group(self, group: Group, members: Sequence[Member]) -> None:
         for member in members:
             member.add_to(group)
         self._forget_gradients()
-        _tensors.wait_for(self.device)
         self.library.add_group(group)
         self.members += members
         self._params += [member.param for member in members]
@@ -141,7 +150,6 @@ class Engine:
         return True
 
     def _refresh_master(self, member: Member) -> None:
-        _tensors.wait_for(self.device)
         if self._is_sharded:  # reading is collective, and an edit may be one rank's alone
             self.library.refresh_masters(member.name)
         else:
@@ -163,7 +171,6 @@ class Engine:
 
     def _write(self, member: Member, state: State, values: Tensor) -> None:
         array = member.new_array().copy_(values)
-        _tensors.wait_for(self.device)
         self.library.write_state(member.name, state, array)
 
     def step(self, loss_scale: Tensor | None, overflow: Tensor | None) -> None:
@@ -228,7 +235,6 @@ class Engine:
 
     def read_state(self, member: Member) -> dict[str, Tensor]:
         """A copy in PyTorch's form. As there, it is empty before the parameter's first step."""
-        _tensors.wait_for(self.device)
         count = self.library.step_count(member.name)
         arrays = {key: self._read(member, state) for key, state in member.moments.items()}
         if count == 0 and member.piece is None and not any(map(Tensor.any, arrays.values())):

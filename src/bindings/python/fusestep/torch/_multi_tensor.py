@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """DeepSpeed's stateless kernels, for callers that own their moments."""
 
+import threading
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
@@ -8,8 +9,27 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from .. import _native
+from .. import Error, _native
 from . import _tensors
+
+
+class _Workspaces(threading.local):
+    """The memory for a step's tables, one for each stream. PyTorch's allocator provides it, since
+    that knows when a stream has done with it, and keeps it for a graph."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[tuple[torch.device, int | None], Tensor] = {}
+
+    def reserve(self, device: torch.device, stream: int | None, size: int) -> Tensor:
+        if _tensors.is_capturing(device):  # the graph's own, as it may run on any stream
+            return torch.empty(size, dtype=torch.uint8, device=device)
+        key = device, stream
+        if key not in self.tensors or len(self.tensors[key]) < size:
+            self.tensors[key] = torch.empty(size, dtype=torch.uint8, device=device)
+        return self.tensors[key]
+
+
+_workspaces = _Workspaces()
 
 
 def _call(
@@ -25,8 +45,19 @@ def _call(
     ]
     device = next((tensor.device for tensors in lists for tensor in tensors), torch.device("cpu"))
     # DeepSpeed's own callers may pass an empty tensor for "no flag".
-    flag = noop_flag.to(device) if noop_flag is not None and noop_flag.numel() else None
-    function(_tensors.stream_of(device), chunk_size, flag, lists, *settings)
+    flag = noop_flag if noop_flag is not None and noop_flag.numel() else None
+    if flag is not None and flag.device != device:
+        if _tensors.is_capturing(device):
+            raise Error(f"noop_flag is on {flag.device}, expected it on {device} for a graph")
+        flag = flag.to(device)
+    stream = _tensors.stream_of(device)
+    held = []
+
+    def reserve(size: int) -> int:
+        held.append(_workspaces.reserve(device, stream, size))
+        return held[-1].data_ptr()
+
+    function(stream, reserve, chunk_size, flag, lists, *settings)
     increment_version([tensor for tensors in tensor_lists[1:] for tensor in tensors])
 
 

@@ -26,8 +26,14 @@ class LentState:
     def __init__(self, entries: Mapping[Tensor, Entry]) -> None:
         self.entries: defaultdict[Tensor, Entry] = defaultdict(dict, entries)
         self._as_lent: dict[Tensor, list[tuple[str, Any, int]]] | None = None
+        self._steps: int | None = None
+
+    def is_behind(self, engine: Engine) -> bool:
+        """The replay of a graph steps without a call to the optimizer."""
+        return engine.was_captured and self._steps not in (None, engine.library.report().steps)
 
     def fill_from(self, engine: Engine) -> None:
+        self._steps = engine.library.report().steps
         for member in engine.members:
             if entry := engine.read_state(member):
                 self.entries[member.param].update(entry)

@@ -83,9 +83,12 @@ def piece_of(name: str, param: Any, comm: Communicator) -> Piece:
     return Piece(tuple(param.shape), min(rows, mesh.get_local_rank() * rows_per_rank))
 
 
+_GPU_TYPE = "xpu" if _native.gpu == "sycl" else "cuda"
+_TORCH_GPU = "sycl" if _GPU_TYPE == "xpu" else "hip" if torch.version.hip else "cuda"
+
+
 def is_served(device: torch.device) -> bool:
-    torch_gpu = "hip" if torch.version.hip else "cuda"
-    return device.type == "cpu" or (device.type == "cuda" and _native.gpu == torch_gpu)
+    return device.type == "cpu" or (device.type == _GPU_TYPE and _native.gpu == _TORCH_GPU)
 
 
 def exported(name: str, tensor: Tensor) -> Tensor:
@@ -106,13 +109,21 @@ def exported(name: str, tensor: Tensor) -> Tensor:
 
 
 def stream_of(device: torch.device) -> int | None:
-    return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
+    """PyTorch's current one there."""
+    if device.type == "cpu":
+        return None
+    if device.type == "xpu":
+        return int(torch.xpu.current_stream(device).sycl_queue)
+    return int(torch.cuda.current_stream(device).cuda_stream)
 
 
-def wait_for(device: torch.device) -> None:
-    """Calls other than a step run on the stream of the latest step, which need not be current."""
-    if device.type == "cuda":
-        torch.cuda.current_stream(device).synchronize()
+def is_capturing(device: torch.device) -> bool:
+    """Whether that stream's work goes into a graph."""
+    if device.type == "cpu":
+        return False
+    module = torch.get_device_module(device)
+    with module.device(device):
+        return bool(getattr(module, "is_current_stream_capturing", bool)())
 
 
 def conformed_gradient(name: str, param: Tensor, dtype: torch.dtype) -> Tensor | None:

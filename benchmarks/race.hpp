@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "model.hpp"
+#include "results.hpp"
+
+#include <functional>
+#include <vector>
+
+namespace bench {
+
+using Work = std::function<void()>;
+
+/// A step of an optimizer of its own.
+Work stepper(const fusestep::Group& group, const fusestep::Options& options = {},
+             const Space& space = {});
+
+/// For work too short to time once.
+Work repeated(const Work& work, int times);
+
+/// Times the contenders of one process in turn. On a device each timing covers many runs, as the
+/// first after a wait finds the queue empty and the clocks low.
+std::vector<Series> race(const std::vector<Work>& contenders, int rounds);
+
+/// Keeps a device busy until its clocks have risen. Does nothing on the host.
+void warm_up_device();
+
+}  // namespace bench

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: Apache-2.0
+# Which backend, language and compiler our C++ goes through. A Kokkos that was built with CUDA or HIP
+# as a CMake language gives its flags only to sources of that language.
+
+set(fusestep_backend host)
+foreach(backend CUDA HIP SYCL)
+  if(Kokkos_ENABLE_${backend})
+    string(TOLOWER ${backend} fusestep_backend)
+  endif()
+endforeach()
+
+set(fusestep_language CXX)
+if(Kokkos_COMPILE_LANGUAGE MATCHES "^(CUDA|HIP)$")
+  set(fusestep_language ${Kokkos_COMPILE_LANGUAGE})
+  if(NOT DEFINED CMAKE_${fusestep_language}_ARCHITECTURES AND Kokkos_${fusestep_language}_ARCHITECTURES)
+    set(CMAKE_${fusestep_language}_ARCHITECTURES ${Kokkos_${fusestep_language}_ARCHITECTURES})
+  endif()
+  enable_language(${fusestep_language})
+  set(CMAKE_${fusestep_language}_STANDARD ${CMAKE_CXX_STANDARD})
+  set(CMAKE_${fusestep_language}_STANDARD_REQUIRED ON)
+  set(CMAKE_${fusestep_language}_EXTENSIONS OFF)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared) # the one that Kokkos links
+endif()
+
+# Behind nvcc, the host's compiler is the one that reads our flags.
+set(fusestep_compiler ${CMAKE_${fusestep_language}_COMPILER_ID})
+set(fusestep_uses_nvcc OFF)
+if(fusestep_compiler STREQUAL NVIDIA)
+  set(fusestep_uses_nvcc ON)
+  set(fusestep_compiler ${CMAKE_CXX_COMPILER_ID})
+elseif(fusestep_backend STREQUAL cuda
+       AND (Kokkos_CXX_COMPILER_ID STREQUAL NVIDIA OR CMAKE_CXX_COMPILER MATCHES nvcc_wrapper))
+  set(fusestep_uses_nvcc ON)
+endif()
+
+# fusestep_add_cxx_options(<target> <PRIVATE|PUBLIC|INTERFACE> <flag>...)
+# Flags in GCC's spelling, for our own build only.
+function(fusestep_add_cxx_options target scope)
+  if(NOT fusestep_compiler MATCHES "GNU|Clang|IntelLLVM")
+    return()
+  endif()
+  set(flags ${ARGN})
+  if(fusestep_uses_nvcc AND fusestep_language STREQUAL CUDA)
+    list(TRANSFORM flags PREPEND -Xcompiler= REGEX "^-[Wf]")
+  endif()
+  target_compile_options(${target} ${scope}
+    "$<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:${fusestep_language}>:${flags}>>")
+endfunction()
+
+# Gives that language to the .cpp files of every target in `folder` and below it.
+function(fusestep_set_language folder)
+  if(fusestep_language STREQUAL CXX)
+    return()
+  endif()
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  list(FILTER targets EXCLUDE REGEX "^nanobind")
+  foreach(target IN LISTS targets)
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "\\.cpp$")
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder} NORMALIZE)
+      set_source_files_properties(${source} TARGET_DIRECTORY ${target}
+                                  PROPERTIES LANGUAGE ${fusestep_language})
+    endforeach()
+  endforeach()
+  get_directory_property(children DIRECTORY ${folder} SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    fusestep_set_language(${child})
+  endforeach()
+endfunction()

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// The one header that knows which backend is compiling. All other code asks here.
+
+#include <Kokkos_Macros.hpp>
+
+#include <cstdint>
+
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__) || defined(__SYCL_DEVICE_ONLY__)
+/// A device compiler reads each file once for the host and once for the device.
+#define FUSESTEP_DEVICE_PASS 1
+#else
+#define FUSESTEP_DEVICE_PASS 0
+#endif
+
+#if defined(__x86_64__) && defined(__GNUC__) && !FUSESTEP_DEVICE_PASS
+#define FUSESTEP_X86 1
+#else
+#define FUSESTEP_X86 0
+#endif
+
+// FUSESTEP_UNROLL keeps a GPU thread's arrays in registers, and FUSESTEP_NO_UNROLL keeps a long
+// body from taking twice the registers. FUSESTEP_VECTORISE marks a CPU's loop
+// as having independent iterations. FUSESTEP_VECTORISE_SHORT does so for a short loop of fixed
+// length, which Clang would unroll first, and then no longer know to be independent.
+#if FUSESTEP_DEVICE_PASS
+#define FUSESTEP_UNROLL _Pragma("unroll")
+#define FUSESTEP_NO_UNROLL _Pragma("unroll 1")
+#define FUSESTEP_VECTORISE
+#define FUSESTEP_VECTORISE_SHORT
+#elif defined(__clang__) && !defined(__NVCC__)
+#define FUSESTEP_UNROLL
+#define FUSESTEP_NO_UNROLL
+#define FUSESTEP_VECTORISE _Pragma("clang loop vectorize(assume_safety)")
+#define FUSESTEP_VECTORISE_SHORT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
+#else
+#define FUSESTEP_UNROLL
+#define FUSESTEP_NO_UNROLL
+#define FUSESTEP_VECTORISE _Pragma("omp simd")
+#define FUSESTEP_VECTORISE_SHORT FUSESTEP_VECTORISE
+#endif
+
+// CUDA and HIP differ by the prefix of each name in their runtimes.
+#if defined(KOKKOS_ENABLE_CUDA)
+#define FUSESTEP_BACKEND cuda
+#define FUSESTEP_GPU(name) cuda##name
+#define FUSESTEP_GPU_MEMBER(name) cuda_##name
+#define FUSESTEP_GPU_POINTER_ATTRIBUTES cudaPointerAttributes
+#elif defined(KOKKOS_ENABLE_HIP)
+#define FUSESTEP_BACKEND hip
+#define FUSESTEP_GPU(name) hip##name
+#define FUSESTEP_GPU_MEMBER(name) hip_##name
+#define FUSESTEP_GPU_POINTER_ATTRIBUTES hipPointerAttribute_t
+#elif defined(KOKKOS_ENABLE_SYCL)
+#define FUSESTEP_BACKEND sycl
+#else
+#define FUSESTEP_BACKEND host
+#endif
+
+namespace fusestep::detail::backend {
+
+enum class Kind : std::uint8_t { host, cuda, hip, sycl };
+
+/// That of Kokkos's default execution space.
+inline constexpr Kind kind = Kind::FUSESTEP_BACKEND;
+inline constexpr bool has_device = kind != Kind::host;
+/// Whether Kokkos can run on another GPU than the one that it was started on.
+inline constexpr bool serves_several_gpus = kind != Kind::hip || KOKKOS_VERSION >= 40600;
+
+/// Keeps the compiler from moving work on loaded values ahead of the last load. All threads of a
+/// warp must call it.
+KOKKOS_FORCEINLINE_FUNCTION void end_loads() {
+#if defined(__CUDA_ARCH__)
+  __syncwarp();
+#endif
+}
+
+#if defined(__CUDA_ARCH__)
+__device__ inline float widen_float16(std::uint16_t bits) {
+  float value = 0;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+__device__ inline std::uint16_t round_to_float16(float value) {
+  std::uint16_t bits = 0;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+#elif FUSESTEP_DEVICE_PASS
+KOKKOS_FORCEINLINE_FUNCTION float widen_float16(std::uint16_t bits) {
+  return static_cast<float>(__builtin_bit_cast(_Float16, bits));
+}
+KOKKOS_FORCEINLINE_FUNCTION std::uint16_t round_to_float16(float value) {
+  return __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(value));
+}
+#endif
+
+}  // namespace fusestep::detail::backend

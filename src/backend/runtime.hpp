@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// What Kokkos does not offer of a device's runtime. CMake picks the runtime_*.cpp that defines it.
+// Only the functions that take or return a Space need Kokkos to be running.
+
+#include "backend/backend.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <type_traits>
+
+namespace fusestep::detail::backend {
+
+using Space = Kokkos::DefaultExecutionSpace;
+/// A cudaStream_t, a hipStream_t, or the address of an in-order sycl::queue.
+using Stream = std::uintptr_t;
+
+/// Whether the default space is OpenMP, whose instances each have a number of threads.
+inline constexpr bool has_threads = !has_device && std::is_constructible_v<Space, int>;
+
+/// An instance of the default space; of so many threads if `has_threads`.
+template <class Default = Space>
+Default with_threads([[maybe_unused]] int count) {
+  if constexpr (has_threads) {
+    return Default(count);
+  } else {
+    return {};
+  }
+}
+
+// GPUs are numbered as their runtime lists them.
+
+int gpu_count();
+/// The calling thread's. SYCL has no such thing.
+std::optional<int> current_gpu();
+void set_current_gpu(int gpu);
+/// Nothing for the host's memory, for managed memory, or where the runtime cannot tell.
+std::optional<int> gpu_holding(const void* address);
+
+int gpu_of(const Space& space);
+std::string device_name(const Space& space);
+/// True for a SYCL device on a CPU, whose memory the host and MPI can reach.
+bool runs_on_cpu(const Space& space);
+/// The memory space in which to allocate for the instance.
+Space::memory_space memory_of(const Space& space);
+/// Equal for instances that can use each other's allocations.
+std::size_t memory_id(const Space& space);
+
+/// A stream of the current GPU that is never destroyed. With `follows_null_stream` it takes turns
+/// with the null stream of CUDA or HIP, as Kokkos's own stream does.
+Stream new_stream(int gpu, bool follows_null_stream);
+/// The null stream is that of the current GPU.
+Space instance_on(Stream stream);
+bool runs_on(const Space& space, Stream stream);
+/// Later work on `follower` starts after the present work on `leader`. The host does not wait. If
+/// `leader` is being captured, `follower` joins the capture.
+void order_streams(Stream leader, Stream follower);
+
+/// Whether work that is enqueued now goes into a graph, and does not run.
+bool is_capturing(Stream stream);
+bool is_capturing(const Space& space);
+/// To be called after each launch of teams.
+void finish_team_launch(const Space& space);
+/// Captures what `enqueue` puts on the instance, and returns a function that replays it there.
+std::function<void()> capture(const Space& space, const std::function<void()>& enqueue);
+
+}  // namespace fusestep::detail::backend

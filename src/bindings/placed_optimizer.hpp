@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "bindings/runtime.hpp"
+#include "step/engine.hpp"
+
+#include <fusestep/fusestep.hpp>
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// An optimizer for a caller outside C++, with the GPU and the stream on which its calls run.
+class PlacedOptimizer {
+ public:
+  /// `more` is the constructor's Options and any Sharding.
+  template <class... More>
+  PlacedOptimizer(Target target, const std::vector<Group>& groups, const More&... more)
+      : home_(target.stream) {
+    target.follow_weights(groups);
+    const CallScope scope(target);
+    target.gpu =
+        optimizer_.emplace(scope.execution(), groups, more...).impl_engine().device().gpu();
+    target_ = target;
+  }
+  PlacedOptimizer(const PlacedOptimizer&) = delete;
+  PlacedOptimizer& operator=(const PlacedOptimizer&) = delete;
+  ~PlacedOptimizer() {
+    const CurrentGpuGuard guard;
+    optimizer_.reset();
+  }
+
+  /// Returns `function(optimizer, arguments...)`.
+  template <class Function, class... Arguments>
+  auto call(Function function, const Arguments&... arguments) {
+    const CallScope scope(target_);
+    optimizer_->impl_engine().move_home(scope.execution());
+    return std::invoke(function, *optimizer_, arguments...);
+  }
+
+  /// For the calls that follow. Without one, they return to the constructor's.
+  void use_stream(std::optional<backend::Stream> stream) {
+    const Target former = target_;
+    target_.stream = stream ? stream : home_;
+    if (target_.stream == former.stream) return;
+    try {
+      call([](Optimizer&) {});
+    } catch (...) {
+      target_ = former;
+      throw;
+    }
+  }
+
+ private:
+  std::optional<backend::Stream> home_;
+  Target target_;
+  std::optional<Optimizer> optimizer_;
+};
+
+}  // namespace fusestep::detail

@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "bindings/runtime.hpp"
+
+#if FUSESTEP_HAS_MPI
+#include "exchange/communicator.hpp"
+#endif
+
+#include <unistd.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <vector>
+
+namespace fusestep::detail {
+namespace {
+
+/// The instances on callers' streams and ours. They are costly to make, and are never destroyed: a
+/// caller's stream may be gone by then.
+class Instances {
+ public:
+  [[nodiscard]] const backend::Space* find(std::optional<int> gpu, backend::Stream stream) const {
+    if (!gpu && stream == 0) gpu = backend::current_gpu();
+    for (const auto& [known_gpu, space] : spaces_) {
+      if (known_gpu == gpu.value_or(known_gpu) && backend::runs_on(space, stream)) return &space;
+    }
+    return nullptr;
+  }
+
+  backend::Space on_callers_stream(std::optional<int> gpu, backend::Stream stream) {
+    if (const backend::Space* known = find(gpu, stream)) return *known;
+    const backend::Space space = add(stream);
+    const int found = backend::gpu_of(space);
+    if (found != gpu.value_or(found)) {
+      throw Error("the stream belongs to GPU " + std::to_string(found) + ", expected one of GPU " +
+                  std::to_string(gpu.value_or(0)));
+    }
+    own_stream(for_capture_, found, false);
+    return space;
+  }
+
+  backend::Space on_gpu(std::optional<int> gpu) {
+    const backend::Space default_instance;
+    if (!gpu || *gpu == backend::gpu_of(default_instance)) return default_instance;
+    return *find(gpu, own_stream(for_other_gpus_, *gpu, true));
+  }
+
+  [[nodiscard]] std::optional<backend::Stream> stream_for_capture(std::optional<int> gpu) const {
+    const auto found = gpu ? for_capture_.find(*gpu) : for_capture_.end();
+    return found == for_capture_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+ private:
+  using Streams = std::map<int, backend::Stream>;
+
+  backend::Space add(backend::Stream stream) {
+    const backend::Space space = backend::instance_on(stream);
+    spaces_.emplace_back(backend::gpu_of(space), space);
+    return space;
+  }
+
+  backend::Stream own_stream(Streams& streams, int gpu, bool follows_null_stream) {
+    if (!streams.contains(gpu)) {
+      backend::set_current_gpu(gpu);
+      const backend::Stream stream = backend::new_stream(gpu, follows_null_stream);
+      add(stream);
+      streams[gpu] = stream;
+    }
+    return streams[gpu];
+  }
+
+  std::vector<std::pair<int, backend::Space>> spaces_;
+  Streams for_other_gpus_;
+  Streams for_capture_;
+};
+
+/// What the calls from other languages share. It outlasts the destructors that run at exit.
+struct SharedRuntime {
+  std::mutex mutex;
+  Instances instances;
+  std::optional<pid_t> started_kokkos;  // a forked child must not finalise its parent's
+  std::atomic<int> calls = 0;
+
+  static SharedRuntime& get() {
+    static auto* const shared = new SharedRuntime;
+    return *shared;
+  }
+};
+
+/// No thread count is given: that would also change PyTorch's, through the shared OpenMP.
+void start_kokkos(std::optional<int> gpu) {
+  if (Kokkos::is_finalized()) throw Error("Kokkos has been finalised, expected it running");
+  if (Kokkos::is_initialized()) return;
+  Kokkos::InitializationSettings settings;
+  settings.set_disable_warnings(true);
+  // GPU 0 is current until somebody chooses, and then Kokkos's own choice by rank is better.
+  if (!gpu && backend::current_gpu() > 0) gpu = backend::current_gpu();
+  // Kokkos numbers SYCL devices in its own way, and starting on the wrong one costs little.
+  if (gpu && backend::kind != backend::Kind::sycl) settings.set_device_id(*gpu);
+  Kokkos::initialize(settings);
+  SharedRuntime::get().started_kokkos = getpid();
+}
+
+void check_gpu_exists(int gpu) {
+  if (gpu < 0 || gpu >= backend::gpu_count()) {
+    throw Error("there is no GPU " + std::to_string(gpu) + ", expected a number below " +
+                std::to_string(backend::gpu_count()));
+  }
+}
+
+void check_gpu_is_served(int gpu) {
+  if (!backend::serves_several_gpus && gpu != Kokkos::device_id()) {
+    throw Error("the work is for GPU " + std::to_string(gpu) + ", expected GPU " +
+                std::to_string(Kokkos::device_id()) +
+                ", on which Kokkos was started; for HIP, only Kokkos 4.6 and later serve another");
+  }
+}
+
+}  // namespace
+
+void Target::follow(const AnyView& array) {
+  const ViewRecord& record = array.impl_record();
+  on_device = on_device || record.on_device;
+  if (!gpu && record.gpu >= 0) gpu = record.gpu;
+}
+
+void Target::follow_weights(std::span<const Group> groups) {
+  for (const Group& group : groups) {
+    for (const auto& tensor : group.impl_description().tensors) follow(tensor.weight);
+  }
+}
+
+CurrentGpuGuard::~CurrentGpuGuard() {
+  try {
+    if (former_ && backend::current_gpu() != former_) backend::set_current_gpu(*former_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the runtime's next call fails alike
+  }
+}
+
+CallScope::CallScope(const Target& target) : execution_(enter(target)) {
+  ++SharedRuntime::get().calls;
+}
+
+Execution CallScope::enter(const Target& target) {
+  const auto& [on_device, gpu, stream] = target;
+  if (!backend::has_device && (gpu || stream)) {
+    throw Unsupported(stream ? "a stream" : "a GPU", "a CUDA, HIP or SYCL Kokkos");
+  }
+  SharedRuntime& shared = SharedRuntime::get();
+  const std::scoped_lock lock(shared.mutex);
+  if (gpu) {
+    check_gpu_exists(*gpu);
+    backend::set_current_gpu(*gpu);  // which also gives the null stream its meaning
+  }
+  if (stream && backend::is_capturing(*stream) && !Kokkos::is_finalized() &&
+      shared.instances.find(gpu, *stream) == nullptr) {
+    const std::optional<backend::Stream> own = shared.instances.stream_for_capture(gpu);
+    if (!own) {
+      throw Error(
+          "a graph is being captured, and cannot hold the first call on a GPU, which allocates "
+          "memory; make one call on a stream before the capture");
+    }
+    backend::order_streams(*stream, *own);
+    captured_ = stream;
+    joined_ = *own;
+    return *shared.instances.find(gpu, *own);
+  }
+
+  start_kokkos(stream && !gpu ? backend::current_gpu() : gpu);
+  if (!on_device && !gpu && !stream) return Kokkos::DefaultHostExecutionSpace();
+  if (gpu) check_gpu_is_served(*gpu);
+  if (!stream) return shared.instances.on_gpu(gpu);
+  return shared.instances.on_callers_stream(gpu, *stream);
+}
+
+CallScope::~CallScope() {
+  try {
+    if (captured_) backend::order_streams(joined_, *captured_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): ending the capture reports it
+  }
+  --SharedRuntime::get().calls;
+}
+
+void finalise_kokkos() {
+  SharedRuntime& shared = SharedRuntime::get();
+  if (shared.started_kokkos != getpid() || shared.calls > 0 || Kokkos::is_finalized()) return;
+  const CurrentGpuGuard guard;
+  Kokkos::finalize();
+}
+
+ViewRecord record_in(bool device_memory) {
+  const auto in = []<class Memory>(Memory* /*type*/, bool on_device) {
+    return ViewRecord{
+        .given = true,
+        // A host that can reach the device's memory would not wait for the work on it.
+        .host_reaches = !on_device,
+        .device_reaches = Kokkos::SpaceAccessibility<backend::Space, Memory>::accessible,
+        .space = Memory::name(),
+        .on_device = on_device};
+  };
+  if (device_memory && backend::has_device) {
+    return in(static_cast<backend::Space::memory_space*>(nullptr), true);
+  }
+  return in(static_cast<Kokkos::HostSpace*>(nullptr), false);
+}
+
+#if FUSESTEP_HAS_MPI
+MPI_Comm communicator_of(std::int64_t handle) {
+  check_mpi_is_running();
+  const auto narrow = static_cast<MPI_Fint>(handle);
+  MPI_Comm comm = handle == -1 || narrow != handle ? MPI_Comm{} : MPI_Comm_f2c(narrow);
+  if (comm == MPI_Comm{}) {
+    throw Error("sharding: comm is " + std::to_string(handle) +
+                ", expected the Fortran handle of a communicator");
+  }
+  return comm;
+}
+#endif
+
+}  // namespace fusestep::detail

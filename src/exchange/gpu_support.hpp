@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "backend/backend.hpp"
+
+#include <fusestep/sharding.hpp>
+
+namespace fusestep::detail {
+
+/// Asks the running MPI library. One that cannot be asked is taken to need host memory.
+bool mpi_takes_gpu_memory(backend::Kind gpu, Transport transport);
+
+}  // namespace fusestep::detail
