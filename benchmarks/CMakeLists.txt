@@ -8,7 +8,7 @@ fusestep_add_cxx_options(fusestep_bench_support PUBLIC ${FUSESTEP_KERNEL_FLAGS})
 
 add_executable(fusestep-bench copy.cpp formats.cpp limit.cpp main.cpp one_process.cpp race.cpp)
 target_link_libraries(fusestep-bench PRIVATE fusestep_bench_support CLI11::CLI11)
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0) # times nothing, builds slowly
+fusestep_skip_optimising(main.cpp) # times nothing, builds slowly
 if(FUSESTEP_ENABLE_MPI)
   target_sources(fusestep-bench PRIVATE sharded.cpp)
 endif()

@@ -47,6 +47,12 @@ function(fusestep_add_cxx_options target scope)
     "$<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:${fusestep_language}>:${flags}>>")
 endfunction()
 
+function(fusestep_skip_optimising source)
+  if(fusestep_compiler MATCHES "GNU|Clang|IntelLLVM" AND NOT fusestep_uses_nvcc) # which takes one -O
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -O0)
+  endif()
+endfunction()
+
 # Gives that language to the .cpp files of every target in `folder` and below it.
 function(fusestep_set_language folder)
   if(fusestep_language STREQUAL CXX)

@@ -29,8 +29,7 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   target_link_libraries(fusestep-fashion-mnist PRIVATE
     fusestep_example_common fusestep_example_dataset fusestep_kokkos_kernels CLI11::CLI11)
   # Optimising CLI11 takes longer than any other file here, to parse one command line.
-  set_source_files_properties(fashion_mnist/main.cpp PROPERTIES
-                              COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU,Clang>:-O0>")
+  fusestep_skip_optimising(fashion_mnist/main.cpp)
 
   # No test runs it there. Ask for the target by name.
   if(CMAKE_BUILD_TYPE STREQUAL "Debug")

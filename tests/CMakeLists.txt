@@ -1,4 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
+
+# Optimising test code takes longer than running it. nvcc objects to a second -O.
+string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+string(REGEX REPLACE "-O[^ ]*" "-O0" CMAKE_${fusestep_language}_FLAGS_${build_type}
+       "${CMAKE_${fusestep_language}_FLAGS_${build_type}}")
+
 add_subdirectory(support)
 
 fusestep_add_test_program(fusestep-tests SOURCES

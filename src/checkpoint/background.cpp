@@ -22,10 +22,12 @@ namespace {
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::size_t done = 0;
 #ifdef __SSE2__
-#pragma GCC unroll 4
-  for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  constexpr std::size_t line = 64;
+  for (; done + line <= bytes; done += line) {
+    for (std::size_t at = 0; at < line; at += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + done + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done + at)));
+    }
   }
   _mm_sfence();
 #endif

@@ -98,12 +98,15 @@ void StateAccess::visit_coded(Array array, Range range, const Body& body) const 
     const auto count = static_cast<int>(part.size());
     device.download(host.codes, held.codes, count);
     device.download(host.bases, held.bases, CodedMoment::groups_of(count));
-    HostWalk{}.strips(count, [&](int at, int n) { host.decode<HostWalk>(at, n, &values[at]); });
+    for (int at = 0; at < count; at += HostWalk::strip) {
+      host.decode<HostWalk>(at, std::min(count - at, HostWalk::strip), &values[at]);
+    }
     const Range wanted = part.within(range);
     if (!body(wanted, &values[wanted.begin - part.begin])) return;
-    HostWalk{}.strips(count, [&](int at, int n) {
-      host.encode<HostWalk>(at, n, &values[at], CodedMoment::noise_at(0, part.begin + at));
-    });
+    for (int at = 0; at < count; at += HostWalk::strip) {
+      host.encode<HostWalk>(at, std::min(count - at, HostWalk::strip), &values[at],
+                            CodedMoment::noise_at(0, part.begin + at));
+    }
     device.upload(held.codes, host.codes, count);
     device.upload(held.bases, host.bases, CodedMoment::groups_of(count));
   });

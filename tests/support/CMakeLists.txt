@@ -8,8 +8,6 @@ target_include_directories(fusestep_test_support PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fusestep_test_support PUBLIC
   FuseStep::fusestep fusestep_warnings Catch2::Catch2)
-# Optimising test code takes longer than running it.
-fusestep_add_cxx_options(fusestep_test_support PUBLIC -O0)
 if(fusestep_backend STREQUAL host)
   target_precompile_headers(fusestep_test_support PRIVATE
     <Kokkos_Core.hpp> <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp>

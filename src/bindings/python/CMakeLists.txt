@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 nanobind_add_module(fusestep_python NB_SUPPRESS_WARNINGS NOMINSIZE module.cpp)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF) # its files clash
 target_include_directories(fusestep_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fusestep_python PRIVATE fusestep fusestep_warnings)
 
