@@ -14,6 +14,7 @@ add_library(fusestep
   ${rule_sources}
   backend/runtime_${runtime}.cpp
   device/device.cpp
+  device/first_launch.cpp
   device/store.cpp
   device/tuning.cpp
   plan/owners.cpp

@@ -19,7 +19,7 @@ extern "C" {
 typedef enum fusestep_status {
   FUSESTEP_OK = 0,
   FUSESTEP_ERROR = 1,         /* the call was refused, or could not be carried out */
-  FUSESTEP_UNSUPPORTED = 2,   /* this build lacks MPI or HDF5 */
+  FUSESTEP_UNSUPPORTED = 2,   /* this build lacks MPI, HDF5 or a device */
   FUSESTEP_INTERNAL_ERROR = 3 /* anything else that the library or Kokkos raised */
 } fusestep_status;
 

@@ -64,8 +64,14 @@ void order_streams(Stream leader, Stream follower);
 /// Whether work that is enqueued now goes into a graph, and does not run.
 bool is_capturing(Stream stream);
 bool is_capturing(const Space& space);
-/// To be called after each launch of teams.
-void finish_team_launch(const Space& space);
+/// Runs `launch`, which launches teams on the instance. Kokkos manages their scratch memory in ways
+/// that a capture would not survive, although we ask for none that it has to allocate.
+void launch_teams(const Space& space, const std::function<void()>& launch);
+/// A host space beside a device needs no such care.
+template <class HostSpace>
+void launch_teams(const HostSpace& /*space*/, const std::function<void()>& launch) {
+  launch();
+}
 /// Captures what `enqueue` puts on the instance, and returns a function that replays it there.
 std::function<void()> capture(const Space& space, const std::function<void()>& enqueue);
 

@@ -106,7 +106,16 @@ bool is_capturing(Stream stream) {
 
 bool is_capturing(const Space& space) { return is_capturing(stream_of(space)); }
 
-void finish_team_launch(const Space& /*space*/) {}
+// Kokkos allocates 0 bytes at each such launch, and only the relaxed mode allows any allocation.
+void launch_teams(const Space& /*space*/, const std::function<void()>& launch) {
+  auto mode = FUSESTEP_GPU(StreamCaptureModeRelaxed);
+  FUSESTEP_CALL_GPU(ThreadExchangeStreamCaptureMode, &mode);
+  const auto restore = [](auto* former) {
+    has_failed(FUSESTEP_GPU(ThreadExchangeStreamCaptureMode)(former));
+  };
+  const std::unique_ptr<decltype(mode), decltype(restore)> guard(&mode, restore);
+  launch();
+}
 
 std::function<void()> capture(const Space& space, const std::function<void()>& enqueue) {
   const NativeStream stream = native(stream_of(space));

@@ -32,7 +32,7 @@ void order_streams(Stream /*leader*/, Stream /*follower*/) { refuse_without_devi
 
 bool is_capturing(Stream /*stream*/) { return false; }
 bool is_capturing(const Space& /*space*/) { return false; }
-void finish_team_launch(const Space& /*space*/) {}
+void launch_teams(const Space& /*space*/, const std::function<void()>& launch) { launch(); }
 std::function<void()> capture(const Space& /*space*/, const std::function<void()>& /*enqueue*/) {
   refuse_without_device("a graph");
 }

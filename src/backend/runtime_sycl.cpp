@@ -82,7 +82,8 @@ bool is_capturing(const Space& space) { return is_recording(space.sycl_queue());
 // Kokkos keeps the events of its latest launches of teams, and waits for each before it uses that
 // launch's scratch memory again. Waiting for an event in a graph throws, and the queue's order
 // protects the memory anyway.
-void finish_team_launch(const Space& space) {
+void launch_teams(const Space& space, const std::function<void()>& launch) {
+  launch();
   if (!is_capturing(space)) return;
   auto& instance = *space.impl_internal_space_instance();
   for (int slot = 0; slot < instance.m_n_team_scratch; ++slot) {

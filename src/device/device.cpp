@@ -44,6 +44,11 @@ Buffer allocate_in(const std::string& label, std::int64_t bytes, const Memory& m
   }
 }
 
+/// When it frees memory, Kokkos may wait only for the GPU that it was started on.
+Buffer fenced_before_freeing(const Buffer& buffer) {
+  return {buffer.get(), [buffer](std::byte*) { Kokkos::fence("FuseStep::Device::free"); }};
+}
+
 /// For a device that is not the host.
 const backend::Space& space_of(const Execution& execution) {
   return std::get<backend::Space>(execution.impl_instance());
@@ -155,6 +160,7 @@ Buffer Device::allocate(const std::string& label, std::int64_t bytes) const {
   } else {
     const backend::Space& space = space_of(execution_);
     buffer = allocate_in(label, bytes, backend::memory_of(space), space);
+    if (buffer && gpu_ != backend::gpu_of(backend::Space())) buffer = fenced_before_freeing(buffer);
   }
   zero(buffer.get(), bytes);
   return buffer;

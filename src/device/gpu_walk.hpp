@@ -246,8 +246,13 @@ class GpuWalk {
 
   template <class T>
   KOKKOS_FORCEINLINE_FUNCTION static bool is_whole_pack(T* address, int n) {
-    return is_aligned ||
-           (n == strip && reinterpret_cast<std::uintptr_t>(address) % Pack<T>::alignment == 0);
+    const bool allows_pack =
+        n == strip && reinterpret_cast<std::uintptr_t>(address) % Pack<T>::alignment == 0;
+    // The host runs this walk only in tests, and would not fault as a GPU does.
+    if (!FUSESTEP_DEVICE_PASS && is_aligned && !allows_pack) {
+      Kokkos::abort("FuseStep: a kernel touches an array that is not among its streams");
+    }
+    return is_aligned || allows_pack;
   }
 
   /// CUDA moves a pack in one instruction only if it is accessed by its type. Other compilers would

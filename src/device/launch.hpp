@@ -4,6 +4,7 @@
 #include "backend/runtime.hpp"
 #include "device/cpu_walk.hpp"
 #include "device/device.hpp"
+#include "device/first_launch.hpp"
 #include "device/gpu_walk.hpp"
 #include "plan/chunks.hpp"
 
@@ -11,6 +12,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -83,6 +85,21 @@ struct TeamWalker {
   }
 };
 
+// NOLINTNEXTLINE(cert-dcl59-cpp,misc-anonymous-namespace-in-header): one for each source file
+namespace {
+
+struct FirstKernel {
+  KOKKOS_FUNCTION void operator()(std::int64_t /*only*/) const {}
+};
+
+[[maybe_unused]] const bool has_first_launch =
+    backend::has_device && add_first_launch([](const backend::Space& space) {
+      Kokkos::parallel_for("FuseStep::Device::first_launch",
+                           IndexPolicy<backend::Space>(space, 0, 1), FirstKernel{});
+    });
+
+}  // namespace
+
 /// Calls `enqueue(space, label)` for the device's execution space.
 template <class Kernel, class Enqueue>
 void submit(const Device& device, const Kernel& kernel, const Enqueue& enqueue) {
@@ -92,6 +109,7 @@ void submit(const Device& device, const Kernel& kernel, const Enqueue& enqueue) 
   const auto run = [enqueue](const Execution& execution) {
     std::visit([&](const auto& space) { enqueue(space, label); }, execution.impl_instance());
   };
+  if (!device.is_host()) make_first_launches(device);
   const Tuning& tuning = device.tuning();
   if (tuning.observer) {
     tuning.observer(label, std::as_bytes(std::span(&kernel, 1)),
@@ -135,8 +153,10 @@ void launch_teams(const Space& space, const std::string& label, std::int64_t ite
   Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<gpu_lanes, Shape::resident_teams>> teams(
       space, static_cast<int>(items), team_size / sharing, sharing);
   teams.set_scratch_size(0, Kokkos::PerTeam(gpu_scratch_bytes));
-  Kokkos::parallel_for(label, teams, TeamWalker<Kernel, Shape::span / sharing, sharing>{kernel});
-  if constexpr (!is_host) backend::finish_team_launch(space);
+  const auto launch = [&] {
+    Kokkos::parallel_for(label, teams, TeamWalker<Kernel, Shape::span / sharing, sharing>{kernel});
+  };
+  backend::launch_teams(space, std::cref(launch));
 }
 
 /// Runs `kernel(walk, item)` for each item below `items`: by a team on a GPU, by a thread on a CPU.

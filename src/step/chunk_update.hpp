@@ -105,10 +105,9 @@ struct ChunkUpdate {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Streams<3 + moment_count> streams(
       bool reads_gradient = true) const {
     const Stream visible = weights.visible.stream();
-    Streams<3 + moment_count> all{
-        {visible, reads_gradient ? gradient_or_weights().stream() : visible,
-         weights.behind != nullptr ? Stream{weights.behind, bytes_behind_weight(weights.master)}
-                                   : visible}};
+    Streams<3 + moment_count> all{{visible,
+                                   reads_gradient ? gradient_or_weights().stream() : visible,
+                                   weights.behind_stream()}};
     for (int k = 0; k < moment_count; ++k) all.arrays[3 + k] = moments[k].stream();
     return all;
   }

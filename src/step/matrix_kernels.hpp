@@ -93,14 +93,16 @@ struct MatrixUpdateKernel : BatchKernel<Real> {
     const auto rate = Real(work.settings.lr * Rule::rate_factor(work.settings, rows, columns));
     const auto decay = Real(work.settings.lr * work.settings.weight_decay);
 
-    chunk_walk.strips(
-        chunk.count, work.streams(false), [&]<class Walk>(const Walk&, int offset, int n) {
-          alignas(64) Real scratch[Walk::strip];
-          const auto directions = Walk::read(matrix + chunk.begin + offset, n);
-          Real* weights = work.weights.template load<Walk>(offset, n, scratch);
-          Walk::each(n, [&](int i) { weights[i] -= rate * directions[i] + decay * weights[i]; });
-          work.template store_weights<Walk>(offset, n, weights);
-        });
+    const Streams<3> streams{{work.weights.visible.stream(),
+                              work.weights.behind_stream(),
+                              {matrix + chunk.begin, sizeof(Real)}}};
+    chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
+      alignas(64) Real scratch[Walk::strip];
+      const auto directions = Walk::read(matrix + chunk.begin + offset, n);
+      Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+      Walk::each(n, [&](int i) { weights[i] -= rate * directions[i] + decay * weights[i]; });
+      work.template store_weights<Walk>(offset, n, weights);
+    });
   }
 };
 

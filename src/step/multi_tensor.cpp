@@ -196,6 +196,11 @@ void enqueue_multi_tensor_adam(MultiTensorWorkspace& workspace, std::int64_t chu
   detail::check_number(context, "mode", std::int64_t{mode}, detail::limits::flag);
   detail::check_number(context, "bias_correction", std::int64_t{bias_correction},
                        detail::limits::flag);
+  if (bias_correction == 1 && detail::Device(workspace.impl_execution()).is_capturing()) {
+    throw Error(context +
+                "a graph is being captured, and each replay would repeat the bias correction of "
+                "this step; use an optimizer, which counts its steps on the device");
+  }
   const Adam adam{.lr = lr,
                   .beta1 = beta1,
                   .beta2 = beta2,

@@ -46,8 +46,10 @@ void multiply(const Device& device, const char* a_mode, Operand<Real> a, const c
           return Kokkos::View<Real**, Kokkos::LayoutLeft, Space, Kokkos::MemoryUnmanaged>(
               matrix.data, matrix.rows, matrix.columns);
         };
-        KokkosBlas::gemm(space, a_mode, b_mode, Real(1), view(a), view(b), Real(0), view(product));
-        if constexpr (std::is_same_v<Space, backend::Space>) backend::finish_team_launch(space);
+        backend::launch_teams(space, [&] {
+          KokkosBlas::gemm(space, a_mode, b_mode, Real(1), view(a), view(b), Real(0),
+                           view(product));
+        });
       },
       device.execution().impl_instance());
 }

@@ -85,6 +85,10 @@ struct Weights {
     store<Walk>(index, n, values);
   }
 
+  /// The visible weights stand in if there is nothing behind them.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream behind_stream() const {
+    return behind != nullptr ? Stream{behind, bytes_behind_weight(master)} : visible.stream();
+  }
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers most_precise() const {
     return master == Master::float32 ? Numbers{behind, DataType::float32} : visible;
   }

@@ -33,6 +33,7 @@ struct Node {
   std::map<const void*, int> allocations;
   std::set<cudaStream_t> captured;
   bool has_launched = false;
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
   CudaLog log;
 };
 
@@ -59,6 +60,8 @@ cudaError_t enqueue(const char* call, cudaStream_t stream) {
 }
 
 cudaError_t allocate_on(int gpu, void** address, std::size_t bytes) {
+  if (bytes == 0 && node().mode == cudaStreamCaptureModeRelaxed)
+    return *address = nullptr, cudaSuccess;
   *address = std::calloc(bytes / 256 + 1, 256);
   if (gpu >= 0) {
     node().allocations[*address] = gpu;
@@ -184,6 +187,9 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
   stream->is_captured = true;
   node().captured.insert(stream);
   return cudaSuccess;
+}
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return std::swap(*mode, node().mode), cudaSuccess;
 }
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   *status =

@@ -105,7 +105,7 @@ void capture_from_python(int gpu) {
     optimizer.step();
   };
   detail::PlacedOptimizer placed({.stream = 0}, {group}, Options{.clip_norm = 1});
-  placed.call(step);
+  placed.call([](Optimizer& optimizer) { optimizer.step(); });
   check_only_used(gpu);
 
   auto* const native = reinterpret_cast<cudaStream_t>(captured);

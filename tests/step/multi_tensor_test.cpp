@@ -76,7 +76,7 @@ Verdict follows(const Array& array, Values& expected) {
     distance = spacing(type, distance) / 2 + largest * (type == Type::fp64 ? 1e-12 : 1e-5);
   }
   Verdict verdict = within(array.read(), expected, distances);
-  if (!array.guards_intact()) verdict = {"a write beside the array"};
+  if (!array.guards_intact()) verdict.difference = "a write beside the array";
   expected = array.read();
   return verdict;
 }
@@ -229,6 +229,8 @@ TEST_CASE("A graph replays an enqueued stateless step, whatever came after it", 
   step(captured);
   const Replay replay = graphs.capture([&] {
     step(captured);
+    CHECK(refused([&] { enqueue_multi_tensor_adam(workspace, 64, {}, {}, 1, 0, 0, 1, 1, 1, 1, 0); },
+                  {"graph", "bias correction"}));
     CHECK(refused([&] { step(larger); }, {"graph", "allocates"}));
     CHECK(refused([&] { step_with(Lion{}, captured, 1, 64, {}); }, {"graph", "enqueue_multi"}));
   });

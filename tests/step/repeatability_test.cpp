@@ -123,6 +123,10 @@ Problem long_tensors(std::size_t offset, const Options& options) {
   Random random(23);
   Problem problem = every_precision(random, {4096 + 1029}, options);
   for (GroupSpec& group : every_coded_kind(random).groups) problem.groups.push_back(group);
+  if (FUSESTEP_HAS_KOKKOS_KERNELS) {  // whose odd size leaves its result misaligned
+    problem.groups.push_back(
+        random_matrices(random, "muon", Muon{}, {"fp32", Type::fp32}, {{33, 35}}));
+  }
   for (GroupSpec& group : problem.groups) {
     for (TensorSpec& tensor : group.tensors) tensor.offset = offset;
   }

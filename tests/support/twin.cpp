@@ -137,8 +137,8 @@ Verdict Twin::compare_tensor(ReferenceTensor& expected) {
       bytes_of(type) == 2 && (master == Master::none || master == Master::stochastic_rounding);
   const double tolerance = is_all_double(reference, expected) ? fp64_tolerance : fp32_tolerance;
   Verdict verdict;
-  if (optimizer.step_count(name) != expected.steps) verdict = {"wrong step count"};
-  if (!tensors.at(name).weight.guards_intact()) verdict = {"a write beside the weights"};
+  if (optimizer.step_count(name) != expected.steps) verdict.difference = "wrong step count";
+  if (!tensors.at(name).weight.guards_intact()) verdict.difference = "a write beside the weights";
 
   for (auto& [kind, wanted] : expected.state) {
     double& largest = largest_[name + " " + name_of(kind)];

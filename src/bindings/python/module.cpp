@@ -133,9 +133,9 @@ void copy_state(Handle& self, Name tensor, nb::handle state, nb::handle array) {
             view_from(array, {"the array", tensor}));
 }
 
-void bind_optimizer(nb::module_& module) {
+void bind_optimizer(nb::module_& native) {
   const auto any = nb::arg().none();
-  nb::class_<Handle> handle(module, "Handle");
+  nb::class_<Handle> handle(native, "Handle");
   handle.def(nb::init<nb::handle, nb::handle, nb::handle, std::optional<int>, Stream>(), any, any,
              any, any, any);
 
@@ -268,16 +268,16 @@ nb::dict load_from_python(Handle& self, Name path, std::optional<std::int64_t> k
   return object;
 }
 
-void bind_checkpoints(nb::module_& module) {
+void bind_checkpoints(nb::module_& native) {
   const nb::arg some;
   const auto any = nb::arg().none();
-  module.def("save", &save_from_python, some, some, any, some, some);
-  module.def("load", &load_from_python, some, some, any, some, some, some, some, some);
+  native.def("save", &save_from_python, some, some, any, some, some);
+  native.def("load", &load_from_python, some, some, any, some, some, some, some, some);
 }
 #else
-void bind_checkpoints(nb::module_& module) {
+void bind_checkpoints(nb::module_& native) {
   for (const char* name : {"save", "load"}) {
-    module.def(name, [name](const nb::args&) { throw Unsupported(name, "HDF5"); });
+    native.def(name, [name](const nb::args&) { throw Unsupported(name, "HDF5"); });
   }
 }
 #endif
@@ -305,14 +305,14 @@ void stateless(Stream stream, nb::handle reserve, std::int64_t chunk_size, nb::h
   function(workspace, chunk_size, flag, lists, scalars...);
 }
 
-void bind_multi_tensor(nb::module_& module) {
+void bind_multi_tensor(nb::module_& native) {
   const nb::arg some;
   const auto any = nb::arg().none();
-  module.def("multi_tensor_adam",
+  native.def("multi_tensor_adam",
              &stateless<&enqueue_multi_tensor_adam, double, double, double, double, std::int64_t,
                         int, int, double>,
              any, some, some, any, some, some, some, some, some, some, some, some, some);
-  module.def("multi_tensor_lion",
+  native.def("multi_tensor_lion",
              &stateless<&enqueue_multi_tensor_lion, double, double, double, std::int64_t, double>,
              any, some, some, any, some, some, some, some, some, some);
 }
@@ -328,14 +328,14 @@ void check_settings(nb::handle group, nb::handle options) {
 }  // namespace
 }  // namespace fusestep::detail
 
-NB_MODULE(_native, module) {
+NB_MODULE(_native, native) {
   using namespace fusestep::detail;
   nb::set_leak_warnings(false);  // an optimizer may well outlive the interpreter's last collection
-  const nb::exception<fusestep::Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<fusestep::Error> error(native, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "fusestep";
-  module.attr("version") = fusestep::version();
+  native.attr("version") = fusestep::version();
   constexpr std::array backends{"", "cuda", "hip", "sycl"};
-  module.attr("gpu") = backends[static_cast<std::size_t>(backend::kind)];
+  native.attr("gpu") = backends[static_cast<std::size_t>(backend::kind)];
   // Later than Python's own atexit, whose handlers may still use an optimizer.
   Py_AtExit([] {
     try {
@@ -343,8 +343,8 @@ NB_MODULE(_native, module) {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
     }
   });
-  module.def("check_settings", &check_settings);
-  bind_optimizer(module);
-  bind_checkpoints(module);
-  bind_multi_tensor(module);
+  native.def("check_settings", &check_settings);
+  bind_optimizer(native);
+  bind_checkpoints(native);
+  bind_multi_tensor(native);
 }

@@ -167,6 +167,28 @@ def test_a_step_that_would_allocate_state_is_refused():
         optimizer.add_param_group({"params": [parameter()]})
 
 
+def test_an_edit_of_the_state_is_taken_up_before_a_capture_or_refused():
+    param = parameter()
+    optimizer = FusedLion([param], betas=(0.5, 0.5))
+    optimizer.step()
+    optimizer.state[param]["exp_avg"].fill_(5)
+    with capture(optimizer), pytest.raises(fusestep.Error, match="edit"):
+        optimizer.step()
+    gradient, param.grad = param.grad, None
+    optimizer.step()
+    param.grad = gradient
+    with capture(optimizer) as graph:
+        optimizer.step()
+    graph.replay()
+    assert optimizer.state[param]["exp_avg"].tolist() == [3, 3]
+
+    optimizer.state[param]["exp_avg"].zero_()
+    graph.replay()
+    with pytest.raises(fusestep.Error, match="undo those replays"):
+        optimizer.state_dict()
+    assert optimizer.state[param]["exp_avg"].tolist() == [2, 2]
+
+
 def test_the_stateless_functions_allocate_only_for_their_first_call(monkeypatch):
     lists = [[tensor([1.0] * size) for size in (3, 9000)] for _ in range(3)]
     multi_tensor_lion(64, None, lists, 0.25, 0.9, 0.99, 1, 0.0)

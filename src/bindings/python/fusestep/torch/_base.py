@@ -341,7 +341,9 @@ class FusedOptimizer(Optimizer):
         engine = self._engine
         ids = [list(map(id, group["params"])) for group in self.param_groups]
         if engine is None or ids != self._known_ids:
-            _graphs.refuse("a first step, which allocates the state", "take one before the capture")
+            _graphs.refuse("a first step, which allocates the state", _graphs.STEP_FIRST)
+        if self._lent is not None and self._lent.has_edits(engine):
+            _graphs.refuse("an edit of optimizer.state", _graphs.STEP_FIRST)
         if self._comm is not None:
             _graphs.refuse("a step with comm, which waits for MPI", "step outside the graph")
         scales = self._loss_scale, self.__dict__.get("grad_scale"), self.__dict__.get("found_inf")
@@ -349,6 +351,7 @@ class FusedOptimizer(Optimizer):
         for index, group in enumerate(self.param_groups):
             _graphs.check_group(index, group, engine.device)
         engine.was_captured = True
+        engine.read_by_graphs += [self._loss_scale, *(group["lr"] for group in self.param_groups)]
         return self._current_engine(binds_rates=True)
 
     def _scaled_step(self, engine: Engine, scaler: GradScaler | None) -> None:

@@ -75,6 +75,8 @@ class Engine:
         self._library = Optimizer([], _gpu=gpu, stream=self._stream, **options)
         self.was_captured = False
         """A graph holds its step, and so changes its state and its settings unseen."""
+        self.read_by_graphs: list[object] = []
+        """Kept alive, as a replay reads them even after the caller has replaced them."""
         self.members: list[Member] = []
         self.accumulates = "accumulation" in options and options["accumulation"].calls > 1
         self.window_scale: float | None = None

@@ -11,6 +11,8 @@ from .. import Error
 from ._engine import Engine
 from ._state import ParamGroup
 
+STEP_FIRST = "call step() before the capture; without gradients it moves no weight"
+
 
 def refuse(what: str, remedy: str) -> NoReturn:
     raise Error(f"a graph is being captured, and cannot hold {what}; {remedy}")

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from .. import Error, _native
-from . import _tensors
+from .. import _native
+from . import _graphs, _tensors
 
 
 class _Workspaces(threading.local):
@@ -48,7 +48,7 @@ def _call(
     flag = noop_flag if noop_flag is not None and noop_flag.numel() else None
     if flag is not None and flag.device != device:
         if _tensors.is_capturing(device):
-            raise Error(f"noop_flag is on {flag.device}, expected it on {device} for a graph")
+            _graphs.refuse(f"a noop_flag on {flag.device}", f"keep it on {device}")
         flag = flag.to(device)
     stream = _tensors.stream_of(device)
     held = []
@@ -59,6 +59,13 @@ def _call(
 
     function(stream, reserve, chunk_size, flag, lists, *settings)
     increment_version([tensor for tensors in tensor_lists[1:] for tensor in tensors])
+
+
+def _check_numbers(*settings: object) -> None:
+    """The host reads them, which for a tensor on a GPU waits."""
+    for setting in settings:
+        if isinstance(setting, Tensor) and _tensors.is_capturing(setting.device):
+            _graphs.refuse("a tensor as a setting", "give a number, which the graph keeps")
 
 
 def multi_tensor_adam(
@@ -75,6 +82,7 @@ def multi_tensor_adam(
     weight_decay: float,
 ) -> None:
     """One step on [gradients, weights, first moments, second moments]. `mode` 1 is AdamW."""
+    _check_numbers(lr, beta1, beta2, epsilon, step, weight_decay)
     numbers = map(float, (lr, beta1, beta2, epsilon))
     counts = map(int, (step, mode, bias_correction))
     arguments = chunk_size, noop_flag, tensor_lists
@@ -92,6 +100,7 @@ def multi_tensor_lion(
     weight_decay: float,
 ) -> None:
     """One step on [gradients, weights, moments]."""
+    _check_numbers(lr, beta1, beta2, step, weight_decay)
     numbers = map(float, (lr, beta1, beta2))
     arguments = chunk_size, noop_flag, tensor_lists
     _call(_native.multi_tensor_lion, *arguments, *numbers, int(step), float(weight_decay))

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from .. import Error
 from . import _tensors
 from ._engine import MASTER_KEY, Engine
 
@@ -51,10 +52,19 @@ class LentState:
         before, now = self._as_lent.get(param, []), self._marks(self.entries.get(param, {}))
         return [(k, id(v), n) for k, v, n in before] != [(k, id(v), n) for k, v, n in now]
 
+    def has_edits(self, engine: Engine) -> bool:
+        return any(self._is_edited(member.param) for member in engine.members)
+
     def give_back(self, engine: Engine) -> dict[Tensor, Entry]:
         """Writes the edited entries. Returns what the engine does not hold: others' own keys, and
         the state of parameters that have left the groups."""
         edited = [member for member in engine.members if self._is_edited(member.param)]
+        if edited and self.is_behind(engine):
+            self.fill_from(engine)
+            raise Error(
+                "optimizer.state was edited, and a graph was replayed before a call to step() had "
+                "taken the edit up; the edit is dropped, since it would undo those replays"
+            )
         for member in edited:
             check_entry(f'tensor "{member.name}"', member.param, self.entries[member.param], ())
         for member in edited:

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "backend/runtime.hpp"
+#include "device/device.hpp"
+
+// At the first launch from each source file, Kokkos copies to the device and waits, which would end
+// the capture of a graph. So the process's first launch brings about those of all files.
+
+namespace fusestep::detail {
+
+/// For a file's static initialiser. Returns true.
+bool add_first_launch(void (*launch)(const backend::Space&));
+void make_first_launches(const Device& device);
+
+}  // namespace fusestep::detail
