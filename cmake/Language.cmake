@@ -33,6 +33,12 @@ elseif(fusestep_backend STREQUAL cuda
   set(fusestep_uses_nvcc ON)
 endif()
 
+# Intel's default, fast-math, removes the tests for NaN. This model turns contraction back on, so it
+# is an option of the folder, which comes before the kernels' own.
+if(fusestep_compiler STREQUAL IntelLLVM)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fp-model=precise;-Wno-overriding-option>")
+endif()
+
 # fusestep_add_cxx_options(<target> <PRIVATE|PUBLIC|INTERFACE> <flag>...)
 # Flags in GCC's spelling, for our own build only.
 function(fusestep_add_cxx_options target scope)
@@ -45,6 +51,13 @@ function(fusestep_add_cxx_options target scope)
   endif()
   target_compile_options(${target} ${scope}
     "$<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:${fusestep_language}>:${flags}>>")
+endfunction()
+
+# For a library that does not use Kokkos. nvcc_wrapper would warn of its default architecture.
+function(fusestep_set_architecture target)
+  if(CMAKE_CXX_COMPILER MATCHES nvcc_wrapper)
+    target_link_libraries(${target} PUBLIC Kokkos::kokkos)
+  endif()
 endfunction()
 
 function(fusestep_skip_optimising source)

@@ -12,9 +12,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_G
 endif()
 # Settings are designated initialisers that leave most fields at their defaults.
 list(APPEND fusestep_flags -Wno-missing-field-initializers)
-if(fusestep_compiler STREQUAL IntelLLVM) # whose default, fast-math, removes the tests for NaN
-  list(APPEND fusestep_flags -fp-model=precise -Wno-overriding-option)
-endif()
 if(FUSESTEP_WERROR)
   list(APPEND fusestep_flags -Werror)
 endif()

@@ -23,6 +23,7 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   add_library(fusestep_example_dataset STATIC fashion_mnist/dataset.cpp)
   target_include_directories(fusestep_example_dataset PUBLIC .)
   target_link_libraries(fusestep_example_dataset PUBLIC fusestep_warnings PRIVATE ZLIB::ZLIB)
+  fusestep_set_architecture(fusestep_example_dataset)
 
   add_executable(fusestep-fashion-mnist fashion_mnist/checkpoints.cpp
                  fashion_mnist/main.cpp fashion_mnist/network.cpp fashion_mnist/training.cpp)

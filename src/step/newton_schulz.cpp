@@ -38,6 +38,26 @@ struct Operand {
 };
 
 template <class Real>
+struct TransposeKernel {
+  static constexpr const char* label = "FuseStep::Muon::transpose";
+  Operand<Real> source;
+  Real* target;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t i) const {
+    target[i] = source.data[i / source.columns + i % source.columns * source.rows];
+  }
+};
+
+/// Afterwards `matrix` is its transpose, and `spare` is room for another of that shape.
+template <class Real>
+void transpose(const Device& device, Operand<Real>& matrix, Operand<Real>& spare) {
+  launch_each(device, matrix.rows * matrix.columns, TransposeKernel<Real>{matrix, spare.data});
+  std::swap(matrix.data, spare.data);
+  std::swap(matrix.rows, matrix.columns);
+  std::swap(spare.rows, spare.columns);
+}
+
+template <class Real>
 void multiply(const Device& device, const char* a_mode, Operand<Real> a, const char* b_mode,
               Operand<Real> b, Operand<Real> product) {
   std::visit(
@@ -67,7 +87,11 @@ Real* orthogonalise(const Device& device, const MatrixShape& shape, Real* worksp
   Operand<Real> next{matrix.data + shape.size(), rows, columns};
   const Operand<Real> gram{next.data + shape.size(), side, side};
   const Operand<Real> polynomial{gram.data + side * side, side, side};
-  const bool is_wide = rows <= columns;
+  // On a device, Kokkos Kernels sums the Gram matrix of a tall, thin one with atomic additions,
+  // whose order changes from run to run.
+  const bool transposes = rows > columns && !device.is_host();
+  if (transposes) transpose(device, matrix, next);
+  const bool is_wide = matrix.rows <= matrix.columns;
 
   for (std::int64_t step = 0; step < steps; ++step) {
     multiply(device, is_wide ? "N" : "T", matrix, is_wide ? "T" : "N", matrix, gram);
@@ -82,6 +106,7 @@ Real* orthogonalise(const Device& device, const MatrixShape& shape, Real* worksp
     }
     std::swap(matrix, next);
   }
+  if (transposes) transpose(device, matrix, next);
   return matrix.data;
 }
 

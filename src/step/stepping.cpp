@@ -2,6 +2,7 @@
 // The stages of a step, in order: open, accumulate, exchange, measure, decide, update, share. For
 // one process the same kernels are enqueued at every call, and the host learns nothing from them.
 
+#include "backend/backend.hpp"
 #include "step/engine.hpp"
 
 #include <fusestep/error.hpp>
@@ -32,10 +33,14 @@ void Engine::accept_step(const StepOptions& options) {
     throw Error("loss_scale is given to the step, expected none beside Options::loss_scaling");
   }
   device_.use(options.execution ? *options.execution : home_);
-  if (has_windows_ && tables_.has_matrices() && device_.is_capturing()) {
-    throw Error(
-        "a graph is being captured, and cannot hold Muon's step with accumulation, which waits for "
-        "the device; step outside the graph");
+  // With accumulation, the host asks whether the window has closed. On SYCL, Kokkos may copy gemm's
+  // arguments to the device, and wait before it uses that buffer again.
+  const bool muon_waits =
+      has_windows_ || (backend::kind == backend::Kind::sycl && !device_.is_host());
+  if (muon_waits && tables_.has_matrices() && device_.is_capturing()) {
+    throw Error(std::string("a graph is being captured, and cannot hold Muon's step ") +
+                (has_windows_ ? "with accumulation" : "on SYCL") +
+                ", which waits for the device; step outside the graph");
   }
 }
 

@@ -97,6 +97,15 @@ TEST_CASE("Muon gives element (i, j, k) the same update in either layout", "[rul
   CHECK(near(stepped_in<Kokkos::LayoutRight>(gradient, rows, middle, last), expected, 1e-9));
 }
 
+TEST_CASE("Muon repeats to the bit on a long, thin matrix in either layout", "[rules]") {
+  constexpr int length = 40'000;
+  const Values gradient = Random(4).values(std::size_t{2} * length);
+  const auto left = [&] { return stepped_in<Kokkos::LayoutLeft>(gradient, 2, length, 1); };
+  const auto right = [&] { return stepped_in<Kokkos::LayoutRight>(gradient, 2, length, 1); };
+  CHECK(same_bits(left(), left()));
+  CHECK(same_bits(right(), right()));
+}
+
 TEST_CASE("Muon refuses vectors, pieces and bad settings by name", "[rules]") {
   const auto build = [](const Muon& rule, const TensorSpec& tensor) {
     return [=] { const Rig rig(one_group(rule, {tensor})); };

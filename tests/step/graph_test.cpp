@@ -124,7 +124,7 @@ TEST_CASE("Muon is refused in a graph if it accumulates", "[step][graph]") {
   CHECK(rig.optimizer.report().window_calls == 0);
 }
 
-TEST_CASE("A replayed step of Muon is an ordinary one", "[step][graph]") {
+TEST_CASE("A replayed step of Muon is an ordinary one, and SYCL refuses it", "[step][graph]") {
   if (!detail::backend::has_device) SKIP("the host's stand-in does not see Kokkos Kernels");
   Graphs graphs;
   Random random(26);
@@ -134,7 +134,13 @@ TEST_CASE("A replayed step of Muon is an ordinary one", "[step][graph]") {
   Rig replayed(problem);
   stepped.optimizer.step();
   replayed.optimizer.step();
-  const Replay replay = graphs.capture([&] { replayed.optimizer.step(); });
+  const auto step = [&] { replayed.optimizer.step(); };
+  if (detail::backend::kind == detail::backend::Kind::sycl) {
+    graphs.capture([&] { CHECK(refused(step, {"graph", "Muon", "SYCL"})); })();
+    CHECK(same_bits(replayed.snapshot(), stepped.snapshot()));
+    return;
+  }
+  const Replay replay = graphs.capture(step);
   const Gradients gradients = random_gradients(random, problem);
   stepped.step(gradients);
   replayed.load(gradients);

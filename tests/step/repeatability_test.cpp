@@ -36,6 +36,18 @@ const Options everything{.clip_norm = 1,
                          .loss_scaling = LossScaling{.initial = 3},
                          .accumulation = {.calls = 2, .mean = true}};
 
+TEST_CASE("No compiler fuses a product with a sum", "[step]") {
+  // Each weight is its step, rounded. A fused step would leave the error of that rounding.
+  const Type type = GENERATE(Type::fp32, Type::fp64);
+  const double lr = round_to(type, Values{0.3})[0];
+  const Values gradients = round_to(type, Random(16).values(2000));
+  Values weights = gradients;
+  for (double& weight : weights) weight *= lr;
+  Rig rig(one_group(Sgd{.lr = lr}, {{"w", round_to(type, weights), type}}));
+  rig.step({{"w", gradients}});
+  CHECK(rig.weights("w") == Values(gradients.size()));
+}
+
 TEST_CASE("The same bits come on 1, 2 and 3 threads and on every instruction set", "[step]") {
   const Run run(GENERATE(Options{.clip_norm = 1}, everything));
   const Snapshot expected = run.with({}, 1);

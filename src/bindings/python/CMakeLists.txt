@@ -1,9 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 nanobind_add_module(fusestep_python NB_SUPPRESS_WARNINGS NOMINSIZE module.cpp)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF) # its files clash
-if(CMAKE_CXX_COMPILER MATCHES nvcc_wrapper) # which warns of its default architecture
-  target_link_libraries(nanobind-static PRIVATE Kokkos::kokkos)
-endif()
+fusestep_set_architecture(nanobind-static)
 target_include_directories(fusestep_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fusestep_python PRIVATE fusestep fusestep_warnings)
 
