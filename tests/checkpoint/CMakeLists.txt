@@ -25,7 +25,7 @@ fusestep_add_test(checkpoint PROGRAM checkpoint_tests WITHOUT_MPI)
 
 if(FUSESTEP_ENABLE_MPI)
   fusestep_add_test_program(checkpoint_sharded_tests MPI
-    SOURCES random_runs_test.cpp sharded_test.cpp
+    SOURCES random_runs_test.cpp record_bits.cpp sharded_test.cpp
     LIBRARIES checkpoint_fixtures fusestep_test_data_parallel)
   fusestep_add_test(checkpoint.sharded PROGRAM checkpoint_sharded_tests RANKS 4)
 endif()
