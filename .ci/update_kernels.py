@@ -18,7 +18,7 @@ WIDE = r"\.(v4\.[busf]32|v2\.[busf]64)\s"
 MOST_REGISTERS = 128
 # With 64 registers, half of a multiprocessor's 2,048 threads can be resident.
 LEAN_KERNELS = {
-    "UpdateKernel<AdamRule<false>, float>, 4, 1": 64,
+    "UpdateKernel<AdamRule, float>, 4, 1": 64,
     "UpdateKernel<LionRule, float>, 4, 1": 64,
 }
 

@@ -3,14 +3,14 @@
 
 #include "model.hpp"
 
-#include "storage/weights.hpp"
+#include "formats/weights.hpp"
 
 namespace bench {
 
 std::int64_t weight_traffic(std::int64_t bytes, fusestep::Master master) {
   // A weight that has an fp32 master is only written.
   return (master == fusestep::Master::float32 ? 1 : 2) * bytes +
-         2 * fusestep::detail::bytes_behind_weight(master);
+         2 * fusestep::detail::master_bytes(master);
 }
 
 Copy::Copy(std::int64_t most_traffic)

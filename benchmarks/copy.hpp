@@ -9,7 +9,7 @@
 
 namespace bench {
 
-/// The bytes that an update reads and writes for a weight of `bytes` and what stands behind it.
+/// The bytes that an update reads and writes for a weight of `bytes` and its master.
 std::int64_t weight_traffic(std::int64_t bytes, fusestep::Master master);
 
 /// The runtime's own copy within the device's memory, such as cudaMemcpyAsync.

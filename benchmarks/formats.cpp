@@ -5,7 +5,7 @@
 #include "race.hpp"
 #include "sections.hpp"
 
-#include "storage/coded_moments.hpp"
+#include "formats/coded_moments.hpp"
 
 #include <array>
 #include <optional>

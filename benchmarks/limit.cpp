@@ -2,7 +2,7 @@
 #include "limit.hpp"
 
 #include "device/launch.hpp"
-#include "storage/weights.hpp"
+#include "formats/weights.hpp"
 
 #include <type_traits>
 
@@ -16,7 +16,7 @@ using fusestep::Master;
 template <Pass pass, class Bits, Master master = Master::none>
 struct BareKernel {
   static constexpr const char* label = "bench::limit";
-  using Behind = std::conditional_t<master == Master::float32, std::uint32_t, std::uint16_t>;
+  using MasterWord = std::conditional_t<master == Master::float32, std::uint32_t, std::uint16_t>;
 
   const Limit::Arrays* arrays;
   const Chunk* chunks;
@@ -58,7 +58,7 @@ struct BareKernel {
                                         std::uint32_t mask) const {
     Bits narrow[2][Walk::strip];
     std::uint32_t wide[2][Walk::strip];
-    Behind spare[Walk::strip];
+    MasterWord spare[Walk::strip];
     constexpr int moments = pass == Pass::one_moment ? 1 : 2;
     constexpr bool reads_gradient = pass != Pass::lamb_update;
     Streams<(reads_gradient ? 2 : 1) + (master == Master::none ? 0 : 1) + moments> streams{};
@@ -74,7 +74,7 @@ struct BareKernel {
     };
     Bits* gradient = take(tensor.gradient, reads_gradient, narrow[0]);
     Bits* weight = take(tensor.weight, true, narrow[1]);
-    Behind* behind = take(tensor.behind_weight, master != Master::none, spare);
+    MasterWord* masters = take(tensor.master_data, master != Master::none, spare);
     std::uint32_t* first = take(tensor.moments[0], true, wide[0]);
     std::uint32_t* second = take(tensor.moments[1], moments == 2, wide[1]);
 
@@ -86,7 +86,7 @@ struct BareKernel {
       all &= mask;
       if (pass != Pass::lamb_update) first[i] ^= all;
       if (pass != Pass::lamb_update && moments == 2) second[i] ^= all;
-      if (master != Master::none) behind[i] ^= static_cast<Behind>(all);
+      if (master != Master::none) masters[i] ^= static_cast<MasterWord>(all);
       if (master == Master::float32) {
         weight[i] = static_cast<Bits>(all);
       } else if (pass != Pass::lamb_direction) {
@@ -96,7 +96,7 @@ struct BareKernel {
 
     if (pass != Pass::lamb_update) give(tensor.moments[0], first);
     if (pass != Pass::lamb_update && moments == 2) give(tensor.moments[1], second);
-    if (master != Master::none) give(tensor.behind_weight, behind);
+    if (master != Master::none) give(tensor.master_data, masters);
     if (pass != Pass::lamb_direction) give(tensor.weight, weight);
   }
 };
@@ -114,7 +114,7 @@ Limit::Limit(const Model& model, Master master)
   }
   std::int64_t extent = 0;
   for (const std::int64_t size : model.sizes) extent += round_up(size, 16);
-  for (const std::int64_t bytes : {bytes_behind_weight(master), std::int64_t{4}, std::int64_t{4}}) {
+  for (const std::int64_t bytes : {master_bytes(master), std::int64_t{4}, std::int64_t{4}}) {
     state_.push_back(device_.allocate("bench::limit", extent * bytes));
   }
   std::vector<Arrays> arrays;
@@ -123,7 +123,7 @@ Limit::Limit(const Model& model, Master master)
   for (std::size_t k = 0; k < model.sizes.size(); ++k) {
     arrays.push_back({.gradient = model.gradients[k].impl_record().data,
                       .weight = model.weights[k].impl_record().data,
-                      .behind_weight = state_[0].get() + at * bytes_behind_weight(master),
+                      .master_data = state_[0].get() + at * master_bytes(master),
                       .moments = {state_[1].get() + at * 4, state_[2].get() + at * 4}});
     append_chunks(chunks, static_cast<std::int32_t>(k), {.end = model.sizes[k]},
                   device_.tuning().block);

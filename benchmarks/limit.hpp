@@ -35,7 +35,7 @@ class Limit {
   struct Arrays {
     void* gradient;
     void* weight;
-    void* behind_weight;
+    void* master_data;
     void* moments[2];
   };
 

@@ -3,8 +3,8 @@
 
 #include "device/cpu_walk.hpp"
 #include "device/device.hpp"
+#include "formats/numbers.hpp"
 #include "plan/range.hpp"
-#include "storage/numbers.hpp"
 
 #include <algorithm>
 #include <numeric>

@@ -6,7 +6,7 @@
 #include "sections.hpp"
 
 #include "backend/runtime.hpp"
-#include "storage/weights.hpp"
+#include "formats/weights.hpp"
 
 #include <fusestep/fusestep.hpp>
 
@@ -82,8 +82,7 @@ void time_small_tensors(Results& results, const Effort& effort) {
 
 void time_precision(Results& results, const Effort& effort) {
   const auto time_mode = [&](const Model& model, Master master, const std::string& name) {
-    const Limit limit(model,
-                      fusestep::detail::bytes_behind_weight(master) > 0 ? master : Master::none);
+    const Limit limit(model, fusestep::detail::master_bytes(master) > 0 ? master : Master::none);
     const fusestep::Options options{.clip_norm = 1.0,
                                     .loss_scaling = fusestep::LossScaling{.initial = 8}};
     against_limit(results, effort, "GPT-2 small, scaled, clipped, " + name,

@@ -54,6 +54,17 @@ if(FUSESTEP_ENABLE_HDF5)
   endif()
 endif()
 
+# A project that has FuseStep as a subproject gets the tool only if it has what that needs.
+find_package(nlohmann_json 3 CONFIG QUIET)
+set(can_have_tools OFF)
+if(PROJECT_IS_TOP_LEVEL OR nlohmann_json_FOUND)
+  set(can_have_tools ON)
+endif()
+option(FUSESTEP_BUILD_TOOLS "Build fusestep-inspect" ${can_have_tools})
+if(FUSESTEP_BUILD_TOOLS AND FUSESTEP_ENABLE_HDF5 AND NOT nlohmann_json_FOUND)
+  fusestep_missing("nlohmann's JSON library" nlohmann-json nlohmann-json3-dev FUSESTEP_BUILD_TOOLS)
+endif()
+
 if(FUSESTEP_BUILD_TESTS)
   find_package(Catch2 3 CONFIG QUIET)
   if(NOT Catch2_FOUND)

@@ -35,22 +35,30 @@ endif()
 
 # Intel's default, fast-math, removes the tests for NaN. This model turns contraction back on, so it
 # is an option of the folder, which comes before the kernels' own.
+set(fusestep_precise_math "")
 if(fusestep_compiler STREQUAL IntelLLVM)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fp-model=precise;-Wno-overriding-option>")
+  set(fusestep_precise_math -fp-model=precise -Wno-overriding-option)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${fusestep_precise_math}>")
 endif()
 
-# fusestep_add_cxx_options(<target> <PRIVATE|PUBLIC|INTERFACE> <flag>...)
-# Flags in GCC's spelling, for our own build only.
-function(fusestep_add_cxx_options target scope)
-  if(NOT fusestep_compiler MATCHES "GNU|Clang|IntelLLVM")
-    return()
+# fusestep_spell_cxx_options(<variable> <flag>...)
+# Turns flags in GCC's spelling into options for the sources of our language.
+function(fusestep_spell_cxx_options variable)
+  set(flags "")
+  if(fusestep_compiler MATCHES "GNU|Clang|IntelLLVM")
+    set(flags ${ARGN})
   endif()
-  set(flags ${ARGN})
   if(fusestep_uses_nvcc AND fusestep_language STREQUAL CUDA)
     list(TRANSFORM flags PREPEND -Xcompiler= REGEX "^-[Wf]")
   endif()
-  target_compile_options(${target} ${scope}
-    "$<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:${fusestep_language}>:${flags}>>")
+  set(${variable} "$<$<COMPILE_LANGUAGE:${fusestep_language}>:${flags}>" PARENT_SCOPE)
+endfunction()
+
+# fusestep_add_cxx_options(<target> <PRIVATE|PUBLIC|INTERFACE> <flag>...)
+# Such flags for our own build only.
+function(fusestep_add_cxx_options target scope)
+  fusestep_spell_cxx_options(options ${ARGN})
+  target_compile_options(${target} ${scope} "$<BUILD_INTERFACE:${options}>")
 endfunction()
 
 # For a library that does not use Kokkos. nvcc_wrapper would warn of its default architecture.

@@ -5,42 +5,20 @@ set(FUSESTEP_HAS_HDF5 ${FUSESTEP_ENABLE_HDF5})
 set(FUSESTEP_HAS_KOKKOS_KERNELS ${FUSESTEP_ENABLE_KOKKOS_KERNELS})
 configure_file(config.hpp.in ${PROJECT_BINARY_DIR}/include/fusestep/config.hpp)
 
-# A new rule's file is picked up without being listed.
-file(GLOB rule_sources CONFIGURE_DEPENDS rules/*.cpp)
-
 string(REGEX REPLACE "cuda|hip" cuda_hip runtime ${fusestep_backend})
 
 add_library(fusestep
-  ${rule_sources}
   backend/runtime_${runtime}.cpp
-  device/device.cpp
-  device/first_launch.cpp
-  device/store.cpp
-  device/tuning.cpp
-  plan/owners.cpp
-  plan/partition.cpp
-  storage/avx2.cpp
-  storage/avx512.cpp
-  storage/strided.cpp
-  step/array_kernels.cpp
-  step/catalog.cpp
-  step/control_kernels.cpp
-  step/engine.cpp
-  step/flat_buffers.cpp
-  step/multi_tensor.cpp
-  step/optimizer.cpp
-  step/optimizer_state.cpp
-  step/restoring.cpp
-  step/settings.cpp
-  step/shape.cpp
-  step/sharded_step.cpp
-  step/state_access.cpp
-  step/stateless_step.cpp
-  step/stepping.cpp
-  step/store.cpp
-  step/sum_tree.cpp
-  step/table_set.cpp
-  step/view_checks.cpp)
+  plan/batches.cpp plan/layout.cpp plan/owners.cpp plan/partition.cpp
+  rules/fields.cpp
+  formats/avx2.cpp formats/avx512.cpp formats/strided.cpp
+  device/device.cpp device/first_launch.cpp device/store.cpp device/tuning.cpp
+  comm/channel.cpp
+  state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp state/optimizer_state.cpp
+  state/settings.cpp state/sharing.cpp state/state_access.cpp state/state_buffers.cpp
+  state/tensor_list.cpp state/view_checks.cpp state/window.cpp
+  step/adding_groups.cpp step/multi_tensor.cpp step/optimizer.cpp step/optimizer_arrays.cpp
+  step/reduction.cpp step/report.cpp step/stateless_step.cpp step/stepper.cpp step/updater.cpp)
 add_library(FuseStep::fusestep ALIAS fusestep)
 
 set_target_properties(fusestep PROPERTIES POSITION_INDEPENDENT_CODE ON
@@ -63,25 +41,49 @@ else()
   list(APPEND FUSESTEP_KERNEL_FLAGS -fopenmp-simd) # with Clang, it would break HIP's device code
 endif()
 set(FUSESTEP_KERNEL_FLAGS ${FUSESTEP_KERNEL_FLAGS} PARENT_SCOPE)
-fusestep_add_cxx_options(fusestep PRIVATE ${FUSESTEP_KERNEL_FLAGS})
+set(nvcc_flags "")
 if(fusestep_uses_nvcc)
-  target_compile_options(fusestep PRIVATE $<$<COMPILE_LANGUAGE:${fusestep_language}>:--fmad=false>)
+  set(nvcc_flags --fmad=false)
 endif()
+fusestep_add_cxx_options(fusestep PRIVATE ${FUSESTEP_KERNEL_FLAGS} ${nvcc_flags})
 
+# For a program's own rule, whose kernels are compiled from the headers of these folders.
+add_library(fusestep_rules INTERFACE)
+add_library(FuseStep::rules ALIAS fusestep_rules)
+set_target_properties(fusestep_rules PROPERTIES EXPORT_NAME rules)
+target_link_libraries(fusestep_rules INTERFACE fusestep)
+target_compile_definitions(fusestep_rules INTERFACE FUSESTEP_KERNEL_FLAGS)
+fusestep_spell_cxx_options(rule_flags ${fusestep_precise_math} ${FUSESTEP_KERNEL_FLAGS} ${nvcc_flags})
+target_compile_options(fusestep_rules INTERFACE "${rule_flags}")
+install(DIRECTORY backend plan rules formats device kernels
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fusestep/detail FILES_MATCHING PATTERN *.hpp)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/fusestep/detail/kernels/update_kernels.hpp
+     CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/kernels/update_kernels.hpp\"\n")
+
+add_subdirectory(kernels)
 if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
-  target_sources(fusestep PRIVATE step/newton_schulz.cpp)
   target_link_libraries(fusestep PRIVATE fusestep_kokkos_kernels)
 endif()
 
 if(FUSESTEP_ENABLE_MPI)
-  target_sources(fusestep PRIVATE exchange/communicator.cpp exchange/courier.cpp
-                                  exchange/gpu_support.cpp
-                                  exchange/mpi_exchange.cpp exchange/parcel_kernels.cpp)
+  target_sources(fusestep PRIVATE
+    comm/gpu_support.cpp comm/mpi_channel.cpp
+    exchange/bucket_pipeline.cpp exchange/mpi_exchange.cpp exchange/packing_kernels.cpp)
   target_link_libraries(fusestep PUBLIC MPI::MPI_C)
 endif()
 
 if(FUSESTEP_ENABLE_HDF5)
-  add_subdirectory(checkpoint)
+  find_package(Threads REQUIRED)
+  target_sources(fusestep PRIVATE
+    hdf5/background.cpp hdf5/catalog.cpp hdf5/checksum.cpp hdf5/disk.cpp hdf5/file_image.cpp
+    hdf5/folder.cpp hdf5/hdf5.cpp hdf5/memory_driver.cpp hdf5/metadata.cpp hdf5/reader.cpp
+    hdf5/slice.cpp hdf5/writer.cpp
+    checkpoint/load_plan.cpp checkpoint/loading.cpp checkpoint/parts.cpp checkpoint/saving.cpp
+    checkpoint/scalars.cpp)
+  target_link_libraries(fusestep PRIVATE fusestep_hdf5 ${CMAKE_THREAD_LIBS_INIT})
+  if(FUSESTEP_BUILD_TOOLS)
+    add_subdirectory(tools)
+  endif()
 endif()
 
 add_subdirectory(bindings)

@@ -8,26 +8,16 @@ string(REGEX REPLACE "-O[^ ]*" "-O0" CMAKE_${fusestep_language}_FLAGS_${build_ty
 add_subdirectory(support)
 
 fusestep_add_test_program(fusestep-tests SOURCES
-  bindings/device_arrays_test.cpp
-  rules/formulas_test.cpp
-  rules/muon_test.cpp
-  rules/trajectories_test.cpp
-  storage/coded_moments_test.cpp
-  storage/conversions_test.cpp
-  storage/masters_test.cpp
-  step/accumulation_test.cpp
-  step/control_test.cpp
-  step/device_test.cpp
-  step/endurance_test.cpp
-  step/graph_test.cpp
-  step/management_test.cpp
-  step/multi_tensor_test.cpp
-  step/refusals_test.cpp
-  step/repeatability_test.cpp
-  step/views_test.cpp)
+  rules/formulas_test.cpp rules/muon_test.cpp rules/trajectories_test.cpp
+  formats/coded_moments_test.cpp formats/conversions_test.cpp formats/masters_test.cpp
+  device/device_test.cpp
+  kernels/control_test.cpp kernels/endurance_test.cpp kernels/repeatability_test.cpp
+  state/accumulation_test.cpp state/management_test.cpp state/refusals_test.cpp state/views_test.cpp
+  step/graph_test.cpp step/multi_tensor_test.cpp
+  bindings/device_arrays_test.cpp)
 set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS
   FUSESTEP_TRAJECTORIES="${CMAKE_CURRENT_SOURCE_DIR}/rules/trajectories.txt")
-foreach(topic rules storage step device_arrays)
+foreach(topic rules formats device kernels state step device_arrays)
   fusestep_add_test(${topic} PROGRAM fusestep-tests ARGUMENTS "[${topic}]" WITHOUT_MPI)
 endforeach()
 
@@ -39,7 +29,7 @@ if(FUSESTEP_ENABLE_MPI)
   add_library(fusestep_test_data_parallel OBJECT exchange/data_parallel.cpp)
   fusestep_use_test_support(fusestep_test_data_parallel)
   fusestep_add_test_program(fusestep-mpi-tests MPI LIBRARIES fusestep_test_data_parallel SOURCES
-    exchange/agreement_test.cpp
+    comm/agreement_test.cpp
     exchange/costs_test.cpp
     exchange/data_parallel_test.cpp
     exchange/flat_storage_test.cpp

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include <fusestep/data_type.hpp>
 #include <fusestep/float16.hpp>
 
 #include <Kokkos_Core.hpp>
@@ -13,21 +14,6 @@
 
 namespace fusestep {
 namespace detail {
-
-enum class DataType : std::uint8_t {
-  float32,
-  float64,
-  float16,
-  bfloat16,
-  int8,
-  uint8,
-  int16,
-  uint16,
-  int32,
-  uint32,
-  int64,
-  uint64
-};
 
 template <class T>
 constexpr DataType data_type_of() {
@@ -51,8 +37,6 @@ constexpr DataType data_type_of() {
     return is_signed ? DataType::int64 : DataType::uint64;
   }
 }
-
-inline constexpr int max_rank = 8;
 
 /// A View with its type turned into data.
 struct ViewRecord {

@@ -65,12 +65,7 @@ enum {
   FUSESTEP_SHARDING,
   FUSESTEP_CHECKPOINT_OPTIONS,
   FUSESTEP_REPORT,
-  FUSESTEP_LOAD_RESULT,
-  FUSESTEP_ADAM = 100,
-  FUSESTEP_LION,
-  FUSESTEP_LAMB,
-  FUSESTEP_SGD,
-  FUSESTEP_MUON
+  FUSESTEP_LOAD_RESULT
 };
 
 typedef struct fusestep_header {
@@ -91,33 +86,6 @@ fusestep_status fusestep_fill_defaults(void* settings);
     return settings;                                            \
   }
 
-typedef struct fusestep_adam {
-  fusestep_header header;
-  double lr, beta1, beta2, eps, weight_decay;
-  bool decoupled_decay, bias_correction, amsgrad;
-} fusestep_adam;
-FUSESTEP_DEFAULTS(adam, FUSESTEP_ADAM)
-
-typedef struct fusestep_lion {
-  fusestep_header header;
-  double lr, beta1, beta2, weight_decay;
-} fusestep_lion;
-FUSESTEP_DEFAULTS(lion, FUSESTEP_LION)
-
-typedef struct fusestep_lamb {
-  fusestep_header header;
-  double lr, beta1, beta2, eps, weight_decay;
-  bool bias_correction, norm_of_master;
-} fusestep_lamb;
-FUSESTEP_DEFAULTS(lamb, FUSESTEP_LAMB)
-
-typedef struct fusestep_sgd {
-  fusestep_header header;
-  double lr, momentum, dampening, weight_decay;
-  bool nesterov;
-} fusestep_sgd;
-FUSESTEP_DEFAULTS(sgd, FUSESTEP_SGD)
-
 enum {
   FUSESTEP_ADJUST_ORIGINAL,
   FUSESTEP_ADJUST_MATCH_RMS_ADAMW,
@@ -125,15 +93,72 @@ enum {
   FUSESTEP_ADJUST_NONE
 };
 
+/* begin generated rules: cmake/RuleBindings.cmake writes them from rules.hpp */
+enum { FUSESTEP_ADAM = 100 };
+typedef struct fusestep_adam {
+  fusestep_header header;
+  double lr;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  bool decoupled_decay;
+  bool bias_correction;
+  bool amsgrad;
+} fusestep_adam;
+FUSESTEP_DEFAULTS(adam, FUSESTEP_ADAM)
+
+enum { FUSESTEP_LION = 101 };
+typedef struct fusestep_lion {
+  fusestep_header header;
+  double lr;
+  double beta1;
+  double beta2;
+  double weight_decay;
+} fusestep_lion;
+FUSESTEP_DEFAULTS(lion, FUSESTEP_LION)
+
+enum { FUSESTEP_LAMB = 102 };
+typedef struct fusestep_lamb {
+  fusestep_header header;
+  double lr;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  bool bias_correction;
+  bool norm_of_master;
+} fusestep_lamb;
+FUSESTEP_DEFAULTS(lamb, FUSESTEP_LAMB)
+
+enum { FUSESTEP_SGD = 103 };
+typedef struct fusestep_sgd {
+  fusestep_header header;
+  double lr;
+  double momentum;
+  double dampening;
+  double weight_decay;
+  bool nesterov;
+} fusestep_sgd;
+FUSESTEP_DEFAULTS(sgd, FUSESTEP_SGD)
+
+enum { FUSESTEP_MUON = 104 };
 typedef struct fusestep_muon {
   fusestep_header header;
-  double lr, weight_decay, momentum;
+  double lr;
+  double weight_decay;
+  double momentum;
   bool nesterov;
-  double ns_a, ns_b, ns_c, eps;
+  double ns_a;
+  double ns_b;
+  double ns_c;
+  double eps;
   int64_t ns_steps;
   int adjust_lr;
 } fusestep_muon;
 FUSESTEP_DEFAULTS(muon, FUSESTEP_MUON)
+
+/* end generated */
 
 enum {
   FUSESTEP_DECAY_CONSTANT,

@@ -18,7 +18,7 @@ namespace fusestep {
 
 struct Sharding;
 namespace detail {
-class Engine;
+struct Engine;
 }
 
 /// The arrays kept for a tensor. Adam and LAMB have two moments, AMSGrad three, the others one.
@@ -107,10 +107,14 @@ class Optimizer {
   void read_state(std::string_view tensor, State state, const AnyView& destination) const;
   /// Writing the master also sets the weight.
   void write_state(std::string_view tensor, State state, const AnyView& source);
+  /// The same two for an array that the rule declares, by its name; see docs/custom-rules.md.
+  void read_rule_state(std::string_view tensor, std::string_view array,
+                       const AnyView& destination) const;
+  void write_rule_state(std::string_view tensor, std::string_view array, const AnyView& source);
   /// The number of updates that the tensor has had. Local.
   [[nodiscard]] std::int64_t step_count(std::string_view tensor) const;
   void set_step_count(std::string_view tensor, std::int64_t count);
-  /// Zeroes the tensor's moments and step count.
+  /// Starts the tensor's state afresh, with a step count of 0. Its master stays.
   void reset_state(std::string_view tensor);
   /// Derives masters from the 16-bit weights again, after the caller has overwritten those. Local.
   void refresh_masters();

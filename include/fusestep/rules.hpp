@@ -10,9 +10,13 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <typeinfo>
 
 // docs/rules.md gives the arithmetic. Rates, eps and decay are finite and at least 0; betas lie in
 // [0, 1).
+//
+// cmake/RuleBindings.cmake writes the settings of C, Fortran and Python from these structs.
+// A new rule goes after the others, and a new setting last in its struct.
 
 namespace fusestep {
 
@@ -81,20 +85,38 @@ struct Muon {
 };
 
 namespace detail {
+
 /// Room for the settings of any rule.
 struct alignas(double) SettingsBytes {
-  std::array<std::byte, 96> bytes{};
+  std::array<std::byte, 128> bytes{};
 };
+
+struct RuleKind;
+
+/// Any one of these members marks a rule of the caller's own, so that a misspelt one is reported.
+template <class Settings>
+concept BringsItsOwnRule = requires { Settings::state; } || requires { Settings::settings(); } ||
+                           requires { typename Settings::template Step<float>; };
+
+/// Defined in <fusestep/custom_rule.hpp>.
+template <class Settings>
+struct CustomRule;
+
 }  // namespace detail
 
-/// The settings of any one rule: a parameter type that each struct above converts to.
+/// The settings of any one rule: a parameter type that each struct above converts to, and so does a
+/// rule of your own (see <fusestep/custom_rule.hpp>).
 class Rule {
  public:
   template <class Settings>
     requires std::is_convertible_v<decltype(Settings::rule_name), std::string_view>
-  Rule(const Settings& settings) : name_(Settings::rule_name) {
-    static_assert(sizeof(Settings) <= sizeof(settings_) && std::is_trivially_copyable_v<Settings>);
+  Rule(const Settings& settings) : name_(Settings::rule_name), custom_type_(type_of<Settings>()) {
+    static_assert(sizeof(Settings) <= sizeof(settings_) && std::is_trivially_copyable_v<Settings>,
+                  "FuseStep: a rule's settings must be plain numbers, of at most 128 bytes in all");
     std::memcpy(settings_.bytes.data(), &settings, sizeof(Settings));
+    if constexpr (detail::BringsItsOwnRule<Settings>) {
+      custom_kind_ = detail::CustomRule<Settings>::kind();
+    }
   }
 
   [[nodiscard]] std::string_view name() const { return name_; }
@@ -102,21 +124,43 @@ class Rule {
   /// The settings as their own struct. Throws if they belong to another rule.
   template <class Settings>
   [[nodiscard]] Settings as() const {
-    if (name_ != Settings::rule_name) {
+    if (!is(Settings::rule_name, type_of<Settings>())) {
       throw Error("the rule is " + std::string(name_) + ", expected " +
-                  std::string(Settings::rule_name));
+                  (name_ == Settings::rule_name ? "the other struct that has this name"
+                                                : std::string(Settings::rule_name)));
     }
     Settings settings;
     std::memcpy(static_cast<void*>(&settings), settings_.bytes.data(), sizeof(Settings));
     return settings;
   }
 
-  // The two members below serve the library and are not part of the interface.
+  // The members below serve the library and are not part of the interface.
   [[nodiscard]] const detail::SettingsBytes& impl_settings() const { return settings_; }
   [[nodiscard]] detail::SettingsBytes& impl_settings() { return settings_; }
+  /// Null for a built-in rule.
+  [[nodiscard]] const detail::RuleKind* impl_custom_kind() const { return custom_kind_; }
+  [[nodiscard]] bool impl_is_same_rule(const Rule& other) const {
+    return is(other.name_, other.custom_type_);
+  }
 
  private:
+  template <class Settings>
+  static const std::type_info* type_of() {
+    if constexpr (detail::BringsItsOwnRule<Settings>) {
+      return &typeid(Settings);
+    } else {
+      return nullptr;
+    }
+  }
+
+  [[nodiscard]] bool is(std::string_view name, const std::type_info* type) const {
+    if (type == nullptr || custom_type_ == nullptr) return type == custom_type_ && name == name_;
+    return *type == *custom_type_;
+  }
+
   std::string_view name_;
+  const std::type_info* custom_type_;
+  const detail::RuleKind* custom_kind_ = nullptr;
   detail::SettingsBytes settings_;
 };
 

@@ -20,6 +20,10 @@
 #define FUSESTEP_X86 0
 #endif
 
+// For `__attribute__((target(...)))`. device/tuning.cpp asks the processor for the same features.
+#define FUSESTEP_AVX2_FEATURES "avx2,f16c"
+#define FUSESTEP_AVX512_FEATURES "avx512f,avx512bw,avx512dq,avx512vl,f16c"
+
 // FUSESTEP_UNROLL keeps a GPU thread's arrays in registers, and FUSESTEP_NO_UNROLL keeps a long
 // body from taking twice the registers. FUSESTEP_VECTORISE marks a CPU's loop
 // as having independent iterations. FUSESTEP_VECTORISE_SHORT does so for a short loop of fixed
@@ -39,6 +43,14 @@
 #define FUSESTEP_NO_UNROLL
 #define FUSESTEP_VECTORISE _Pragma("omp simd")
 #define FUSESTEP_VECTORISE_SHORT FUSESTEP_VECTORISE
+#endif
+
+// For a loop over a rule's state arrays. Below -O3 GCC would leave it rolled, and then not
+// vectorise the loop around it.
+#if FUSESTEP_DEVICE_PASS || defined(__clang__) || defined(__NVCC__)
+#define FUSESTEP_UNROLL_STATE FUSESTEP_UNROLL
+#else
+#define FUSESTEP_UNROLL_STATE _Pragma("GCC unroll 16")
 #endif
 
 // CUDA and HIP differ by the prefix of each name in their runtimes.

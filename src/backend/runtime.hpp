@@ -4,7 +4,7 @@
 // What Kokkos does not offer of a device's runtime. CMake picks the runtime_*.cpp that defines it.
 // Only the functions that take or return a Space need Kokkos to be running.
 
-#include "backend/backend.hpp"
+#include "backend.hpp"
 
 #include <Kokkos_Core.hpp>
 

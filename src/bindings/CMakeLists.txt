@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+include(${PROJECT_SOURCE_DIR}/cmake/RuleBindings.cmake)
 target_sources(fusestep PRIVATE c/interface.cpp runtime.cpp)
 
 if(FUSESTEP_BUILD_FORTRAN)

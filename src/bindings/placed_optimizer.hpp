@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bindings/runtime.hpp"
+#include "state/changes.hpp"
 #include "step/engine.hpp"
 
 #include <fusestep/fusestep.hpp>
@@ -22,7 +23,7 @@ class PlacedOptimizer {
     target.follow_weights(groups);
     const CallScope scope(target);
     target.gpu =
-        optimizer_.emplace(scope.execution(), groups, more...).impl_engine().device().gpu();
+        optimizer_.emplace(scope.execution(), groups, more...).impl_engine().state.device.gpu();
     target_ = target;
   }
   PlacedOptimizer(const PlacedOptimizer&) = delete;
@@ -36,7 +37,7 @@ class PlacedOptimizer {
   template <class Function, class... Arguments>
   auto call(Function function, const Arguments&... arguments) {
     const CallScope scope(target_);
-    optimizer_->impl_engine().move_home(scope.execution());
+    move_home(optimizer_->impl_engine().state, scope.execution());
     return std::invoke(function, *optimizer_, arguments...);
   }
 

@@ -2,7 +2,7 @@
 #include "bindings/runtime.hpp"
 
 #if FUSESTEP_HAS_MPI
-#include "exchange/communicator.hpp"
+#include "comm/mpi_channel.hpp"
 #endif
 
 #include <unistd.h>

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "checkpoint/catalog.hpp"
+#include "hdf5/catalog.hpp"
 
 #include <string>
 #include <string_view>
@@ -9,7 +9,7 @@
 
 // Where things lie in a file.
 
-namespace fusestep::detail::checkpoint {
+namespace fusestep::detail::hdf5 {
 
 inline constexpr const char* entries_path = "/entries";
 inline constexpr const char* optimizers_path = "/optimizers";
@@ -33,4 +33,4 @@ struct OptimizerPaths {
   std::string root;
 };
 
-}  // namespace fusestep::detail::checkpoint
+}  // namespace fusestep::detail::hdf5

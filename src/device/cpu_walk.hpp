@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "backend/backend.hpp"
-#include "device/streams.hpp"
-#include "device/tuning.hpp"
-#include "storage/avx2.hpp"
+#include "../backend/backend.hpp"
+#include "../formats/avx2.hpp"
+#include "../formats/streams.hpp"
+#include "tuning.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -29,7 +29,7 @@ struct CpuWalk {
   static constexpr bool is_one_thread = true;
   static constexpr bool is_avx2 = instruction_set == InstructionSet::avx2;
   static constexpr bool is_avx512 = instruction_set == InstructionSet::avx512;
-  static constexpr int strip = is_avx512 ? 512 : 256;
+  static constexpr int strip = is_avx512 ? longest_strip : 256;
   /// Consecutive elements that one thread, or a few together, hold at once.
   static constexpr int span = strip;
   // Processors with AVX-512 keep more requests in flight for their second-level cache.
@@ -37,6 +37,8 @@ struct CpuWalk {
   static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use
   static constexpr int measured_ahead = 1536;           // where there is only one array to read
   static constexpr int row_length = 16;                 // floats in a cache line
+
+  int thread = 0;  ///< among those of the launch
 
   /// Sums squares in double. Element i always goes to lane i % 16, whatever the vector width.
   class Squares {
@@ -95,7 +97,7 @@ struct CpuWalk {
   /// The walk whose strips suit arrays of T.
   template <class T>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION CpuWalk of() const {
-    return {};
+    return *this;
   }
 
   /// Calls `body(offset, n)` for strips that cover `count` elements.

@@ -2,6 +2,7 @@
 #include "device/device.hpp"
 
 #include "backend/runtime.hpp"
+#include "device/huge_pages.hpp"
 #include "plan/range.hpp"
 
 #include <fusestep/error.hpp>
@@ -11,10 +12,6 @@
 #include <cstring>
 #include <exception>
 #include <variant>
-
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 namespace fusestep::detail {
 namespace {
@@ -52,17 +49,6 @@ Buffer fenced_before_freeing(const Buffer& buffer) {
 /// For a device that is not the host.
 const backend::Space& space_of(const Execution& execution) {
   return std::get<backend::Space>(execution.impl_instance());
-}
-
-/// A step streams through gigabytes, and misses the TLB at every small page.
-void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr std::size_t huge_page = std::size_t{1} << 21U;
-  auto space = static_cast<std::size_t>(bytes);
-  if (std::align(huge_page, huge_page, memory, space) != nullptr) {
-    madvise(memory, space / huge_page * huge_page, MADV_HUGEPAGE);  // advice: failure is harmless
-  }
-#endif
 }
 
 /// Copies, or zeroes if `source` is null. On a host space Kokkos::deep_copy would fence, and would

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "device/tuning.hpp"
+#include "tuning.hpp"
 
 #include <fusestep/any_view.hpp>
 #include <fusestep/execution.hpp>

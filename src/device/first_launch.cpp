@@ -8,25 +8,33 @@
 namespace fusestep::detail {
 namespace {
 
-std::vector<void (*)(const backend::Space&)>& first_launches() {
-  static std::vector<void (*)(const backend::Space&)> launches;
-  return launches;
+/// A library with a rule of its own may be loaded after the first launch.
+struct PendingLaunches {
+  std::mutex mutex;
+  std::vector<void (*)(const backend::Space&)> launches;
+};
+
+PendingLaunches& pending_launches() {
+  static PendingLaunches pending;
+  return pending;
 }
 
 }  // namespace
 
 bool add_first_launch(void (*launch)(const backend::Space&)) {
-  first_launches().push_back(launch);
+  const std::scoped_lock lock(pending_launches().mutex);
+  pending_launches().launches.push_back(launch);
   return true;
 }
 
 void make_first_launches(const Device& device) {
-  static std::once_flag once;
-  std::call_once(once, [&] {
-    for (const auto launch : first_launches()) {
-      launch(std::get<backend::Space>(device.execution().impl_instance()));
-    }
-  });
+  auto& [mutex, launches] = pending_launches();
+  const std::scoped_lock lock(mutex);
+  if (launches.empty() || device.is_capturing()) return;
+  for (const auto launch : launches) {
+    launch(std::get<backend::Space>(device.execution().impl_instance()));
+  }
+  launches.clear();
 }
 
 }  // namespace fusestep::detail

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "backend/runtime.hpp"
-#include "device/device.hpp"
+#include "../backend/runtime.hpp"
+#include "device.hpp"
 
 // At the first launch from each source file, Kokkos copies to the device and waits, which would end
 // the capture of a graph. So the process's first launch brings about those of all files.

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "backend/backend.hpp"
-#include "device/streams.hpp"
+#include "../backend/backend.hpp"
+#include "../formats/streams.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -43,7 +43,7 @@ struct GpuPack {
   static constexpr int bytes = length * sizeof(T);
   static constexpr int alignment = bytes < gpu_access_bytes ? bytes : gpu_access_bytes;
   static constexpr int per_word = sizeof(Word) / sizeof(T);
-  static constexpr int word_count = length / per_word;
+  static constexpr int word_count = (length + per_word - 1) / per_word;
 
   alignas(alignment) Word words[word_count];
 

@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "backend/runtime.hpp"
-#include "device/cpu_walk.hpp"
-#include "device/device.hpp"
-#include "device/first_launch.hpp"
-#include "device/gpu_walk.hpp"
-#include "plan/chunks.hpp"
+#include "../backend/runtime.hpp"
+#include "../plan/chunks.hpp"
+#include "cpu_walk.hpp"
+#include "device.hpp"
+#include "first_launch.hpp"
+#include "gpu_walk.hpp"
+#include "walk.hpp"
 
 #include <Kokkos_Core.hpp>
 
 #include <algorithm>
+#include <climits>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -26,31 +28,32 @@ template <class Space>
 using IndexPolicy = Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>>;
 
 template <InstructionSet instruction_set, class Kernel>
-KOKKOS_FORCEINLINE_FUNCTION void walk_items(const Kernel& shared, Range items) {
+KOKKOS_FORCEINLINE_FUNCTION void walk_items(const Kernel& shared, Range items, int thread) {
+  static_assert(IsWalk<CpuWalk<instruction_set>>);
   const Kernel kernel = shared;  // a local copy cannot alias the arrays
   for (std::int64_t item = items.begin; item < items.end; ++item) {
-    kernel(CpuWalk<instruction_set>{}, item);
+    kernel(CpuWalk<instruction_set>{thread}, item);
   }
 }
 
 // `flatten` compiles the whole kernel again inside each of these, for its instruction set.
 
 template <class Kernel>
-__attribute__((flatten)) void walk_with_baseline(const Kernel& kernel, Range items) {
-  walk_items<InstructionSet::baseline>(kernel, items);
+__attribute__((flatten)) void walk_with_baseline(const Kernel& kernel, Range items, int thread) {
+  walk_items<InstructionSet::baseline>(kernel, items, thread);
 }
 
 #if FUSESTEP_X86
 template <class Kernel>
-__attribute__((target("avx2,f16c"), flatten)) void walk_with_avx2(const Kernel& kernel,
-                                                                  Range items) {
-  walk_items<InstructionSet::avx2>(kernel, items);
+__attribute__((target(FUSESTEP_AVX2_FEATURES),
+               flatten)) void walk_with_avx2(const Kernel& kernel, Range items, int thread) {
+  walk_items<InstructionSet::avx2>(kernel, items, thread);
 }
 
 template <class Kernel>
-__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c"), flatten)) void walk_with_avx512(
-    const Kernel& kernel, Range items) {
-  walk_items<InstructionSet::avx512>(kernel, items);
+__attribute__((target(FUSESTEP_AVX512_FEATURES), flatten)) void walk_with_avx512(
+    const Kernel& kernel, Range items, int thread) {
+  walk_items<InstructionSet::avx512>(kernel, items, thread);
 }
 #endif
 
@@ -63,15 +66,15 @@ struct ThreadWalker {
   int threads;
   InstructionSet instruction_set;
 
-  void operator()(std::int64_t thread) const {
-    const Range share = chunks == nullptr
-                            ? Range{.end = items}.part(thread, threads)
-                            : share_of_chunks(chunks, items, static_cast<int>(thread), threads);
+  void operator()(std::int64_t index) const {
+    const auto thread = static_cast<int>(index);
+    const Range share = chunks == nullptr ? Range{.end = items}.part(thread, threads)
+                                          : share_of_chunks(chunks, items, thread, threads);
 #if FUSESTEP_X86
-    if (instruction_set == InstructionSet::avx512) return walk_with_avx512(kernel, share);
-    if (instruction_set == InstructionSet::avx2) return walk_with_avx2(kernel, share);
+    if (instruction_set == InstructionSet::avx512) return walk_with_avx512(kernel, share, thread);
+    if (instruction_set == InstructionSet::avx2) return walk_with_avx2(kernel, share, thread);
 #endif
-    walk_with_baseline(kernel, share);
+    walk_with_baseline(kernel, share, thread);
   }
 };
 
@@ -81,6 +84,7 @@ struct TeamWalker {
 
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Team& team) const {
+    static_assert(IsWalk<GpuWalk<Team, strip, sharing>>);
     kernel(GpuWalk<Team, strip, sharing>(team), team.league_rank());
   }
 };
@@ -162,14 +166,15 @@ void launch_teams(const Space& space, const std::string& label, std::int64_t ite
 /// Runs `kernel(walk, item)` for each item below `items`: by a team on a GPU, by a thread on a CPU.
 template <class Shape = TeamShape<>, class Kernel>
 void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
-                 const Chunk* chunks = nullptr) {
+                 const Chunk* chunks = nullptr, std::int64_t most_threads = INT_MAX) {
   if (items == 0) return;
   const int team_size = device.is_host() ? device.tuning().gpu_walk_team : gpu_lanes;
   const InstructionSet instruction_set = device.tuning().instruction_set;
   submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
     if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>) {
       if (team_size == 0) {
-        const auto threads = static_cast<int>(std::min<std::int64_t>(space.concurrency(), items));
+        const auto threads =
+            static_cast<int>(std::min<std::int64_t>({space.concurrency(), items, most_threads}));
         Kokkos::parallel_for(label, IndexPolicy<Space>(space, 0, threads),
                              ThreadWalker<Kernel>{kernel, chunks, items, threads, instruction_set});
         return;

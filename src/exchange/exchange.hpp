@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "comm/channel.hpp"
 #include "device/device.hpp"
 #include "plan/partition.hpp"
-#include "storage/binned_sum.hpp"
 
 #include <fusestep/flat_storage.hpp>
 
@@ -11,9 +11,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
-#include <string>
-#include <string_view>
 #include <vector>
 
 namespace fusestep {
@@ -22,11 +19,9 @@ struct Sharding;
 
 namespace fusestep::detail {
 
-class Communicator;
-
-/// A rank's part in the work. The defaults are those of one process.
-struct Role {
-  int rank = 0;
+/// How the work is divided, and this rank's part in it. The defaults are those of one process.
+struct Distribution {
+  bool is_sharded = false;  ///< even over one rank; a step then asks the host what to do
   int ranks = 1;
   int shard = 0;
   int shards = 1;
@@ -59,8 +54,8 @@ struct Contribution {
   bool onto_earlier_sum = false;
 };
 
-/// All that an optimizer says to other ranks. Every function but the getters is collective, and
-/// waits. It names no type of MPI's, so that the optimizer builds without it.
+/// Moves an optimizer's arrays between its ranks. As it stands it serves one process, which has
+/// nothing to move. Every function but the getters is collective, and waits.
 class Exchange {
  public:
   Exchange() = default;
@@ -68,33 +63,29 @@ class Exchange {
   Exchange& operator=(const Exchange&) = delete;
   virtual ~Exchange() = default;
 
-  [[nodiscard]] virtual const Role& role() const = 0;
-  [[nodiscard]] virtual const Communicator& communicator() const = 0;
+  [[nodiscard]] const Distribution& distribution() const { return distribution_; }
+  [[nodiscard]] virtual const Channel& channel() const { return one_process_; }
 
   /// Makes room for FlatArrays of so many segments. Not collective.
-  virtual void reserve(const Device& device, std::size_t segments) = 0;
+  virtual void reserve(const Device& /*device*/, std::size_t /*segments*/) {}
 
-  /// See Communicator::agree.
-  virtual void agree(std::string_view call, const std::optional<std::string>& failure,
-                     const std::string& facts) const = 0;
-
-  // Small arrays on the host.
-
-  virtual void merge_bits(std::span<std::uint8_t> bytes) const = 0;
-  virtual void add(std::span<Tally> tallies) const = 0;
-  [[nodiscard]] virtual std::vector<Range> gather(Range own) const = 0;
-
-  // Arrays on the device.
-
-  /// Leaves in `sum`, which holds this rank's shard in fp32 or fp64, the sum over all ranks.
-  virtual void reduce(const Device& device, const Partition& partition, const FlatArray& gradients,
-                      const Contribution& contribution, void* sum) = 0;
+  /// Leaves in `sum`, which holds this rank's shard in fp32 or fp64, the sum over all ranks. Only
+  /// for a Distribution that reduces gradients.
+  virtual void reduce(const Device& /*device*/, const Partition& /*partition*/,
+                      const FlatArray& /*gradients*/, const Contribution& /*contribution*/,
+                      void* /*sum*/) {}
   /// Gives every rank the shards of the others.
-  virtual void share(const Device& device, const Partition& partition,
-                     const FlatArray& weights) = 0;
+  virtual void share(const Device& /*device*/, const Partition& /*partition*/,
+                     const FlatArray& /*weights*/) {}
   /// Gives every rank the whole of rank 0's.
-  virtual void broadcast(const Device& device, const Partition& partition,
-                         const FlatArray& weights) = 0;
+  virtual void broadcast(const Device& /*device*/, const Partition& /*partition*/,
+                         const FlatArray& /*weights*/) {}
+
+ protected:
+  Distribution distribution_;
+
+ private:
+  Channel one_process_;
 };
 
 /// Collective. Exists only in a build with MPI.

@@ -1,17 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "exchange/communicator.hpp"
-#include "exchange/courier.hpp"
+#include "comm/gpu_support.hpp"
+#include "comm/mpi_channel.hpp"
+#include "exchange/bucket_pipeline.hpp"
 #include "exchange/exchange.hpp"
-#include "exchange/gpu_support.hpp"
-#include "storage/numbers.hpp"
+#include "formats/numbers.hpp"
 
 #include <fusestep/error.hpp>
 #include <fusestep/sharding.hpp>
-
-#include <mpi.h>
-
-#include <cstring>
-#include <exception>
 
 namespace fusestep::detail {
 namespace {
@@ -47,156 +42,104 @@ std::string describe(const Sharding& sharding, const Tuning& tuning) {
          line("block", tuning.block) + line("bucket", tuning.bucket);
 }
 
-// MPI fixes this signature. Its buffers need not be aligned.
-// NOLINTNEXTLINE(readability-non-const-parameter)
-void add_tallies(void* terms, void* sums, int* count, MPI_Datatype* /*type*/) {
-  for (std::size_t at = 0; at < static_cast<std::size_t>(*count) * sizeof(Tally);
-       at += sizeof(Tally)) {
-    Tally term;
-    Tally sum;
-    std::memcpy(&term, static_cast<std::byte*>(terms) + at, sizeof(Tally));
-    std::memcpy(&sum, static_cast<std::byte*>(sums) + at, sizeof(Tally));
-    sum += term;
-    std::memcpy(static_cast<std::byte*>(sums) + at, &sum, sizeof(Tally));
-  }
-}
-
-/// MPI's view of a Tally and its sum.
-struct TallyHandles {
-  MPI_Datatype type = MPI_DATATYPE_NULL;
-  MPI_Op sum = MPI_OP_NULL;
-
-  TallyHandles() {
-    check_mpi(MPI_Type_contiguous(sizeof(Tally), MPI_BYTE, &type), "MPI_Type_contiguous");
-    check_mpi(MPI_Type_commit(&type), "MPI_Type_commit");
-    check_mpi(MPI_Op_create(&add_tallies, 1, &sum), "MPI_Op_create");
-  }
-  TallyHandles(const TallyHandles&) = delete;
-  TallyHandles& operator=(const TallyHandles&) = delete;
-  ~TallyHandles() {
-    int ended = 0;
-    MPI_Finalized(&ended);
-    if (ended != 0) return;
-    MPI_Op_free(&sum);
-    MPI_Type_free(&type);
-  }
-};
-
 /// The ranks form a grid: a node is a row, and holds each shard once; a column holds the replicas
 /// of one shard. Every sum is formed on one rank and copied, so replicas agree to the bit.
 class MpiExchange final : public Exchange {
  public:
   MpiExchange(const Device& device, const Sharding& sharding)
-      : world_(Communicator::duplicate(sharding.comm)),
-        hierarchical_(sharding.hierarchical),
-        bucket_(device.tuning().bucket) {
-    std::optional<std::string> failure;
-    try {
-      check_sharding(sharding, world_.size());
+      : world_(MpiChannel::over(sharding.comm, device.tuning().bucket)),
+        hierarchical_(sharding.hierarchical) {
+    const auto prepare = [&] {
+      check_sharding(sharding, world_->size());
       const bool mpi_reaches_memory = sharding.gpu_aware_mpi.value_or(
           device.is_host() ? device.host_reaches_memory()
                            : mpi_takes_gpu_memory(backend::kind, sharding.transport));
-      courier_ = Courier(device, {.ranks = world_.size(),
+      pipeline_ =
+          BucketPipeline(device, {.ranks = world_->size(),
                                   .uses_collectives = sharding.transport == Transport::collectives,
                                   .stages_on_host = !mpi_reaches_memory});
-    } catch (const std::exception& error) {
-      failure = error.what();
-    }
-    world_.agree("Optimizer", failure, describe(sharding, device.tuning()));
+    };
+    world_->agree("Optimizer", prepare, [&] { return describe(sharding, device.tuning()); });
     form_grid(sharding.ranks_per_node);
 
-    const bool has_terms = world_.size() > 1 || sharding.clip_before_reduction;
-    role_ = {.rank = world_.rank(),
-             .ranks = world_.size(),
-             .shard = node_.rank(),
-             .shards = node_.size(),
-             .replica = column_.rank(),
-             .reduces_gradients = has_terms && sharding.reduction != Reduction::already_reduced,
-             .averages_gradients = sharding.reduction == Reduction::mean,
-             .clips_before_reduction = sharding.clip_before_reduction,
-             .broadcasts_weights = sharding.broadcast_weights,
-             .storage = sharding.storage};
+    const bool has_terms = world_->size() > 1 || sharding.clip_before_reduction;
+    distribution_ = {
+        .is_sharded = true,
+        .ranks = world_->size(),
+        .shard = node_->rank(),
+        .shards = node_->size(),
+        .replica = column_->rank(),
+        .reduces_gradients = has_terms && sharding.reduction != Reduction::already_reduced,
+        .averages_gradients = sharding.reduction == Reduction::mean,
+        .clips_before_reduction = sharding.clip_before_reduction,
+        .broadcasts_weights = sharding.broadcast_weights,
+        .storage = sharding.storage};
   }
 
-  [[nodiscard]] const Role& role() const override { return role_; }
-  [[nodiscard]] const Communicator& communicator() const override { return world_; }
+  [[nodiscard]] const Channel& channel() const override { return *world_; }
 
   void reserve(const Device& device, std::size_t segments) override {
-    courier_.reserve(device, segments);
-  }
-
-  void agree(std::string_view call, const std::optional<std::string>& failure,
-             const std::string& facts) const override {
-    world_.agree(call, failure, facts);
-  }
-
-  void merge_bits(std::span<std::uint8_t> bytes) const override {
-    combine(bytes, MPI_UINT8_T, MPI_BOR);
-  }
-
-  void add(std::span<Tally> tallies) const override { combine(tallies, tally_.type, tally_.sum); }
-
-  [[nodiscard]] std::vector<Range> gather(Range own) const override {
-    std::vector<Range> all(static_cast<std::size_t>(world_.size()));
-    check_mpi(MPI_Allgather(&own, sizeof(Range), MPI_BYTE, all.data(), sizeof(Range), MPI_BYTE,
-                            world_.handle()),
-              "MPI_Allgather");
-    return all;
+    pipeline_.reserve(device, segments);
   }
 
   void reduce(const Device& device, const Partition& partition, const FlatArray& gradients,
               const Contribution& contribution, void* sum) override {
-    const Range shard = partition.shard(role_.shard);
+    const Range shard = partition.shard(distribution_.shard);
     const Numbers sums{sum, arithmetic_type(gradients.type)};
     FlatArray sum_array{.type = sums.type, .segments = {}};
     if (!shard.empty())
       sum_array.segments.push_back({sum, shard.begin, shard.size(), shard.size()});
-    const Shipment among_replicas{device, column_, sum_array, slices_of({shard})};
+    const DividedArray among_replicas{device, *column_, sum_array, slices_of({shard})};
     const Range slice = among_replicas.own_part();
     void* slice_sum = sums.from(slice.begin - shard.begin).data;
 
-    if (hierarchical_ && column_.size() > 1) {
+    if (hierarchical_ && column_->size() > 1) {
       if (contribution.onto_earlier_sum) {  // every replica holds it, and one is to count it
         device.zero(sum, (slice.begin - shard.begin) * size_of(sums.type));
         device.zero(sums.from(slice.end - shard.begin).data,
                     (shard.end - slice.end) * size_of(sums.type));
       }
-      courier_.sum_parts({device, node_, gradients, shards_of(partition)}, contribution, sum);
-      courier_.sum_parts(among_replicas, {}, slice_sum);
+      pipeline_.sum_parts({device, *node_, gradients, shards_of(partition)}, contribution, sum);
+      pipeline_.sum_parts(among_replicas, {}, slice_sum);
     } else {
-      courier_.sum_parts({device, by_slice_, gradients, slices_of(shards_of(partition))},
-                         contribution, slice_sum);
+      pipeline_.sum_parts({device, *by_slice_, gradients, slices_of(shards_of(partition))},
+                          contribution, slice_sum);
     }
-    courier_.share_parts(among_replicas);
+    pipeline_.share_parts(among_replicas);
   }
 
   void share(const Device& device, const Partition& partition, const FlatArray& weights) override {
-    courier_.share_parts({device, node_, weights, shards_of(partition)});
+    pipeline_.share_parts({device, *node_, weights, shards_of(partition)});
   }
 
   void broadcast(const Device& device, const Partition& partition,
                  const FlatArray& weights) override {
-    courier_.broadcast({device, world_, weights, {Range{.end = partition.extent()}}});
+    pipeline_.broadcast({device, *world_, weights, {Range{.end = partition.extent()}}});
   }
 
  private:
   void form_grid(int ranks_per_node) {
     if (ranks_per_node == Sharding::from_machine) {
-      node_ = world_.split_by_machine();
-      world_.agree(
-          "Optimizer", std::nullopt,
-          "sharding: ranks_per_node, as found on its machine, is " + std::to_string(node_.size()));
+      node_ = world_->split_by_machine();
+      world_->agree(
+          "Optimizer", [] {},
+          [&] {
+            return "sharding: ranks_per_node, as found on its machine, is " +
+                   std::to_string(node_->size());
+          });
     } else {
-      node_ = world_.split(ranks_per_node == 0 ? 0 : world_.rank() / ranks_per_node, world_.rank());
+      node_ =
+          world_->split(ranks_per_node == 0 ? 0 : world_->rank() / ranks_per_node, world_->rank());
     }
-    column_ = world_.split(node_.rank(), node_.lowest(world_.rank()));
-    by_slice_ = world_.split(0, node_.rank() * column_.size() + column_.rank());
+    column_ = world_->split(node_->rank(), node_->lowest(world_->rank()));
+    by_slice_ = world_->split(0, node_->rank() * column_->size() + column_->rank());
   }
 
   [[nodiscard]] std::vector<Range> shards_of(const Partition& partition) const {
     std::vector<Range> shards;
-    shards.reserve(static_cast<std::size_t>(role_.shards));
-    for (int shard = 0; shard < role_.shards; ++shard) shards.push_back(partition.shard(shard));
+    shards.reserve(static_cast<std::size_t>(distribution_.shards));
+    for (int shard = 0; shard < distribution_.shards; ++shard)
+      shards.push_back(partition.shard(shard));
     return shards;
   }
 
@@ -204,33 +147,19 @@ class MpiExchange final : public Exchange {
   [[nodiscard]] std::vector<Range> slices_of(const std::vector<Range>& shards) const {
     std::vector<Range> slices;
     for (const Range& shard : shards) {
-      for (int replica = 0; replica < column_.size(); ++replica) {
-        slices.push_back(shard.part(replica, column_.size()));
+      for (int replica = 0; replica < column_->size(); ++replica) {
+        slices.push_back(shard.part(replica, column_->size()));
       }
     }
     return slices;
   }
 
-  template <class T>
-  void combine(std::span<T> values, MPI_Datatype type, MPI_Op operation) const {
-    const Range all{.end = std::ssize(values)};
-    for (std::int64_t index = 0; index < divide_up(all.size(), bucket_); ++index) {
-      const Range part = all.slice(index, bucket_);
-      check_mpi(MPI_Allreduce(MPI_IN_PLACE, values.data() + part.begin,
-                              static_cast<int>(part.size()), type, operation, world_.handle()),
-                "MPI_Allreduce");
-    }
-  }
-
-  Communicator world_;
-  Communicator node_;
-  Communicator column_;
-  Communicator by_slice_;  // all ranks, in the order of their slices
-  TallyHandles tally_;
-  Courier courier_;
-  Role role_;
+  MpiChannel::Owner world_;
+  MpiChannel::Owner node_;
+  MpiChannel::Owner column_;
+  MpiChannel::Owner by_slice_;  // all ranks, in the order of their slices
+  BucketPipeline pipeline_;
   bool hierarchical_;
-  std::int64_t bucket_;
 };
 
 }  // namespace

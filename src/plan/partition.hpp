@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "plan/range.hpp"
+#include "range.hpp"
 
 #include <cstddef>
 #include <cstdint>

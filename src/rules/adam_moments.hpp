@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "step/tables.hpp"
-
 #include <Kokkos_Core.hpp>
 
 #include <cstdint>
@@ -11,14 +9,19 @@
 
 namespace fusestep::detail {
 
-/// sqrt(c2) / c1 and sqrt(c2), for c = 1 - beta^t.
-template <class Settings>
-KOKKOS_INLINE_FUNCTION Corrections bias_corrections(const Settings& settings, std::int64_t step) {
-  if (!settings.bias_correction) return {};
-  const auto t = static_cast<double>(step);
-  const double root = Kokkos::sqrt(1 - Kokkos::pow(settings.beta2, t));
-  return {.first = root / (1 - Kokkos::pow(settings.beta1, t)), .second = root};
-}
+/// With c = 1 - beta^t.
+struct BiasCorrections {
+  double of_step = 1;  ///< sqrt(c2) / c1
+  double of_eps = 1;   ///< sqrt(c2)
+
+  template <class Settings>
+  KOKKOS_INLINE_FUNCTION BiasCorrections(const Settings& settings, std::int64_t step) {
+    if (!settings.bias_correction) return;
+    const auto t = static_cast<double>(step);
+    of_eps = Kokkos::sqrt(1 - Kokkos::pow(settings.beta2, t));
+    of_step = of_eps / (1 - Kokkos::pow(settings.beta1, t));
+  }
+};
 
 template <class Real>
 struct AdamMoments {
@@ -26,19 +29,19 @@ struct AdamMoments {
   Real beta1, rest1, beta2, rest2, eps;
 
   template <class Settings>
-  KOKKOS_FORCEINLINE_FUNCTION AdamMoments(const Settings& settings, Corrections corrections)
+  KOKKOS_INLINE_FUNCTION AdamMoments(const Settings& settings, BiasCorrections corrections)
       : beta1(Real(settings.beta1)),
         rest1(Real(1 - settings.beta1)),
         beta2(Real(settings.beta2)),
         rest2(Real(1 - settings.beta2)),
-        eps(Real(settings.eps * corrections.second)) {}
+        eps(Real(settings.eps * corrections.of_eps)) {}
 
   KOKKOS_FORCEINLINE_FUNCTION void advance(Real gradient, Real& first, Real& second) const {
     first = beta1 * first + rest1 * gradient;
     second = beta2 * second + rest2 * gradient * gradient;
   }
 
-  /// With m times Corrections::first, this is (m / c1) / (sqrt(v / c2) + eps), as in PyTorch.
+  /// With m times BiasCorrections::of_step, this is (m / c1) / (sqrt(v / c2) + eps), as in PyTorch.
   /// Taking c2 out of the root shortens the chain of operations that bounds a CPU's speed.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real quotient(Real first, Real second) const {
     return first / (Kokkos::sqrt(second) + eps);

@@ -38,6 +38,8 @@ std::string statement(std::string_view context, std::string_view name, Number va
 
 }  // namespace
 
+std::string quote(std::string_view name) { return std::string(1, '"').append(name) + '"'; }
+
 std::string to_text(Number number) {
   std::array<char, 32> text{};
   char* end = std::visit(

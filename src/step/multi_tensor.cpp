@@ -2,9 +2,9 @@
 // The stateless entries: their arguments, and the memory for their tables.
 
 #include "backend/runtime.hpp"
-#include "step/settings.hpp"
+#include "state/settings.hpp"
+#include "state/view_checks.hpp"
 #include "step/stateless_step.hpp"
-#include "step/view_checks.hpp"
 
 #include <fusestep/multi_tensor.hpp>
 
@@ -63,7 +63,7 @@ std::vector<StatelessTensor> checked_tensors(const Device& device, const std::st
 
   for (std::size_t tensor = 0; tensor < count; ++tensor) {
     const ViewRecord& weight = view_at(1, tensor);
-    const Shape shape = check_weight(device, weight, context + name_at(1, tensor));
+    const Layout shape = check_weight(device, weight, context + name_at(1, tensor));
     StatelessTensor& record =
         tensors.emplace_back(StatelessTensor{.weight = weight.data,
                                              .gradient = view_at(0, tensor).data,
@@ -96,7 +96,7 @@ void enqueue(const std::string& context, MultiTensorWorkspace& workspace, std::i
   check_number(context, "step", step, limits::positive_count);
   check_fields(context, group.kind().fields, &rule.impl_settings());
   check_scalar(device, noop_flag.impl_record(), true, context + "noop_flag");
-  check_lists(context, lists, 2 + static_cast<std::size_t>(group.kind().moment_count));
+  check_lists(context, lists, 2 + group.kind().state.size());
 
   StatelessStep plan(device, group, checked_tensors(device, context, lists));
   plan.enqueue(workspace.impl_reserve(plan.bytes()), step, DeviceScalar::of(noop_flag));
@@ -193,9 +193,8 @@ void enqueue_multi_tensor_adam(MultiTensorWorkspace& workspace, std::int64_t chu
                                double lr, double beta1, double beta2, double eps, std::int64_t step,
                                int mode, int bias_correction, double weight_decay) {
   const std::string context = "multi_tensor_adam: ";
-  detail::check_number(context, "mode", std::int64_t{mode}, detail::limits::flag);
-  detail::check_number(context, "bias_correction", std::int64_t{bias_correction},
-                       detail::limits::flag);
+  detail::check_number(context, "mode", std::int64_t{mode}, limits::flag);
+  detail::check_number(context, "bias_correction", std::int64_t{bias_correction}, limits::flag);
   if (bias_correction == 1 && detail::Device(workspace.impl_execution()).is_capturing()) {
     throw Error(context +
                 "a graph is being captured, and each replay would repeat the bias correction of "

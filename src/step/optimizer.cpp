@@ -1,30 +1,52 @@
 // SPDX-License-Identifier: Apache-2.0
-// Optimizer's steps and settings. optimizer_state.cpp has its state.
+// Optimizer's steps and settings. optimizer_arrays.cpp has its state.
 
+#include "kernels/kernels.hpp"
 #include "rules/schedule.hpp"
+#include "state/changes.hpp"
 #include "step/engine.hpp"
 
 #include <fusestep/config.hpp>
 #include <fusestep/optimizer.hpp>
 
 #include <cstring>
+#include <utility>
 
 namespace fusestep {
 
 using detail::Engine;
 using detail::GroupEntry;
+using detail::OptimizerState;
+
+namespace {
+
+std::unique_ptr<Engine> make_engine(const detail::Device& device,
+                                    std::unique_ptr<detail::Exchange> exchange,
+                                    const std::vector<Group>& groups, const Options& options) {
+  auto engine =
+      std::make_unique<Engine>(make_optimizer_state(device, std::move(exchange), options));
+  add_groups(*engine, "Optimizer", groups);
+  return engine;
+}
+
+const GroupEntry& group_named(const OptimizerState& state, std::string_view name) {
+  return state.list.groups()[state.list.find_group(name)];
+}
+
+}  // namespace
 
 const char* version() { return FUSESTEP_VERSION; }
 
 Optimizer::Optimizer(const Execution& execution, const std::vector<Group>& groups,
                      const Options& options)
-    : engine_(std::make_unique<Engine>(detail::Device(execution), nullptr, groups, options)) {}
+    : engine_(make_engine(detail::Device(execution), std::make_unique<detail::Exchange>(), groups,
+                          options)) {}
 
 #if FUSESTEP_HAS_MPI
 Optimizer::Optimizer(const Execution& execution, const std::vector<Group>& groups,
                      const Options& options, const Sharding& sharding) {
   const detail::Device device(execution);
-  engine_ = std::make_unique<Engine>(device, detail::connect(device, sharding), groups, options);
+  engine_ = make_engine(device, detail::connect(device, sharding), groups, options);
 }
 #endif
 
@@ -37,106 +59,96 @@ Engine& Optimizer::impl_engine() const {
   return *engine_;
 }
 
-void Optimizer::step(const StepOptions& options) { impl_engine().step(options, true); }
-void Optimizer::measure(const StepOptions& options) { impl_engine().measure(options); }
-void Optimizer::apply(const ApplyOptions& options) { impl_engine().apply(options); }
-void Optimizer::close_window(const StepOptions& options) { impl_engine().step(options, false); }
-void Optimizer::set_next_step(const NextStepOptions& options) {
-  impl_engine().set_next_step(options);
+void Optimizer::step(const StepOptions& options) { impl_engine().stepper.step(options, true); }
+void Optimizer::measure(const StepOptions& options) { impl_engine().stepper.measure(options); }
+void Optimizer::apply(const ApplyOptions& options) { impl_engine().stepper.apply(options); }
+void Optimizer::close_window(const StepOptions& options) {
+  impl_engine().stepper.step(options, false);
 }
-void Optimizer::zero_grad() { impl_engine().zero_grad(); }
-Report Optimizer::report() const { return impl_engine().report(); }
+
+void Optimizer::set_next_step(const NextStepOptions& options) {
+  const OptimizerState& state = impl_engine().state;
+  detail::check_number("", "gradient_multiplier", options.gradient_multiplier, limits::finite);
+  store_on_device(state.device, &state.tables.control.data()->next,
+                  detail::NextStep{.gradient_multiplier = options.gradient_multiplier,
+                                   .last_in_window = options.last_in_window ? 1 : 0});
+}
+
+void Optimizer::zero_grad() {
+  const OptimizerState& state = impl_engine().state;
+  state.check_between_steps("zero_grad");
+  for (const detail::TensorEntry& tensor : state.list.tensors()) {
+    if (!tensor.gradient_is_writable) {
+      throw Error(tensor.context() +
+                  "the gradient is const, expected one that zero_grad can write");
+    }
+  }
+  launch_zero_gradients(state.device, state.tables.whole(), state.tables.whole_chunks());
+}
 
 void Optimizer::add_group(const Group& group) {
-  impl_engine().add_groups("add_group", {&group, 1});
+  add_groups(impl_engine(), "add_group", {&group, 1});
 }
 
 void Optimizer::set_has_gradient(std::string_view tensor, bool has_gradient) {
-  impl_engine().set_has_gradient(tensor, has_gradient);
+  detail::set_has_gradient(impl_engine().state, tensor, has_gradient);
 }
 
 void Optimizer::rebind(std::string_view tensor, const AnyView& weight, const AnyView& gradient) {
   const Binding binding{.tensor = std::string(tensor), .weight = weight, .gradient = gradient};
-  impl_engine().rebind({&binding, 1});
+  detail::rebind(impl_engine().state, {&binding, 1});
 }
 
-void Optimizer::rebind(const std::vector<Binding>& bindings) { impl_engine().rebind(bindings); }
-
-namespace {
-
-const GroupEntry& group_named(const Engine& engine, std::string_view name) {
-  return engine.catalog().groups()[engine.catalog().find_group(name)];
+void Optimizer::rebind(const std::vector<Binding>& bindings) {
+  detail::rebind(impl_engine().state, bindings);
 }
-
-}  // namespace
 
 Rule Optimizer::rule(std::string_view group) const {
-  return group_named(impl_engine(), group).rule;
+  return group_named(impl_engine().state, group).rule;
 }
 
 void Optimizer::set_rule(std::string_view group, const Rule& rule) {
-  impl_engine().change_group("set_rule", group, [&](GroupEntry& entry) { entry.rule = rule; });
+  change_group(impl_engine().state, "set_rule", group,
+               [&](GroupEntry& entry) { entry.rule = rule; });
 }
 
 GroupOptions Optimizer::group_options(std::string_view group) const {
-  return group_named(impl_engine(), group).options;
+  return group_named(impl_engine().state, group).options;
 }
 
 void Optimizer::set_group_options(std::string_view group, const GroupOptions& options) {
-  impl_engine().change_group("set_group_options", group,
-                             [&](GroupEntry& entry) { entry.options = options; });
+  change_group(impl_engine().state, "set_group_options", group,
+               [&](GroupEntry& entry) { entry.options = options; });
 }
 
 double Optimizer::scheduled_learning_rate(std::string_view group) const {
-  const GroupEntry& entry = group_named(impl_engine(), group);
+  const OptimizerState& state = impl_engine().state;
+  const GroupEntry& entry = group_named(state, group);
   double lr = 0;
   std::memcpy(&lr, &entry.rule.impl_settings().bytes[entry.kind().lr_offset], sizeof(lr));
-  return lr * detail::schedule_factor(entry.options.schedule,
-                                      impl_engine().read_control().counters.steps);
+  return lr * detail::schedule_factor(entry.options.schedule, state.read_control().counters.steps);
 }
 
 void Optimizer::set_learning_rate(std::string_view group, double lr) {
-  impl_engine().change_group("set_learning_rate", group, [&](GroupEntry& entry) {
+  change_group(impl_engine().state, "set_learning_rate", group, [&](GroupEntry& entry) {
     std::memcpy(&entry.rule.impl_settings().bytes[entry.kind().lr_offset], &lr, sizeof(lr));
   });
 }
 
-void Optimizer::set_clip_norm(double clip_norm) { impl_engine().set_clip_norm(clip_norm); }
-
-void Optimizer::set_loss_scale(double scale) {
-  const Engine& engine = impl_engine();
-  const auto check = [&] {
-    engine.check_between_steps("set_loss_scale");
-    detail::check_number("", "loss_scale", scale, detail::limits::scale);
-    if (!engine.settings().scales_loss) {
-      throw Error("set_loss_scale: this optimizer has no scale, expected one with loss_scaling");
-    }
-    if (engine.has_windows() && engine.read_control().counters.window_calls > 0) {
-      throw Error(
-          "set_loss_scale: an accumulation window is open, expected none: its sums hold the "
-          "present scale");
-    }
-  };
-  engine.agree("set_loss_scale", check, [&] { return "loss_scale is " + detail::to_text(scale); });
-  store_on_device(engine.device(), &engine.tables().control.data()->counters.loss_scale, scale);
+void Optimizer::set_clip_norm(double clip_norm) {
+  detail::set_clip_norm(impl_engine().state, clip_norm);
 }
+void Optimizer::set_loss_scale(double scale) { detail::set_loss_scale(impl_engine().state, scale); }
+void Optimizer::set_steps(std::int64_t steps) { detail::set_steps(impl_engine().state, steps); }
 
 void Optimizer::copy_loss_scale(const AnyView& destination) const {
-  const Engine& engine = impl_engine();
+  const OptimizerState& state = impl_engine().state;
   const char* what = "copy_loss_scale: the destination";
   if (!destination.impl_record().given) throw Error(std::string(what) + " is missing");
-  check_scalar(engine.device(), destination.impl_record(), false, what);
+  check_scalar(state.device, destination.impl_record(), false, what);
   check_writable(destination.impl_record(), what);
-  launch_copy_loss_scale(engine.device(), engine.tables().control.data(),
+  launch_copy_loss_scale(state.device, state.tables.control.data(),
                          detail::DeviceScalar::of(destination));
-}
-
-void Optimizer::set_steps(std::int64_t steps) {
-  const Engine& engine = impl_engine();
-  engine.agree(
-      "set_steps", [&] { detail::check_number("", "steps", steps, detail::limits::count); },
-      [&] { return "steps is " + detail::to_text(steps); });
-  store_on_device(engine.device(), &engine.tables().control.data()->counters.steps, steps);
 }
 
 }  // namespace fusestep

@@ -2,7 +2,7 @@
 #include "step/stateless_step.hpp"
 
 #include "device/launch.hpp"
-#include "step/kernels.hpp"
+#include "kernels/kernels.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -39,8 +39,8 @@ struct ExpandKernel {
   KOKKOS_FUNCTION void write_records(std::int64_t index) const {
     const StatelessTensor& tensor = given[index];
     TensorRecord record;
-    record.moments[0] = tensor.moments[0];
-    record.moments[1] = tensor.moments[1];
+    record.state[0] = tensor.moments[0];
+    record.state[1] = tensor.moments[1];
     record.weight_type = tensor.weight_type;
     record.gradient_type = tensor.gradient_type;
     record.moment_type = tensor.moment_type;
@@ -85,7 +85,8 @@ StatelessStep::StatelessStep(const Device& device, const GroupEntry& group,
   std::int64_t work = 0;
   for (std::int64_t index = 0; StatelessTensor& tensor : tensors_) {
     if (batches_.empty() || batches_.back().arithmetic != arithmetic_of(tensor)) {
-      batches_.push_back({.arithmetic = arithmetic_of(tensor),
+      batches_.push_back({.kind = &group.kind(),
+                          .arithmetic = arithmetic_of(tensor),
                           .members = {.begin = index},
                           .chunks = {.begin = chunks_}});
     }
@@ -103,7 +104,9 @@ std::int64_t StatelessStep::bytes() const {
   constexpr std::size_t per_tensor = sizeof(StatelessTensor) + sizeof(TensorRecord) +
                                      sizeof(BindingRecord) + sizeof(Progress) +
                                      sizeof(std::int32_t);
-  return static_cast<std::int64_t>(sizeof(StatelessHeader) + tensors_.size() * per_tensor +
+  const auto step_bytes = static_cast<std::size_t>(group_.kind().step_bytes);
+  return static_cast<std::int64_t>(sizeof(StatelessHeader) +
+                                   tensors_.size() * (per_tensor + step_bytes) +
                                    static_cast<std::size_t>(chunks_) * sizeof(Chunk));
 }
 
@@ -117,6 +120,9 @@ void StatelessStep::enqueue(std::byte* memory, std::int64_t step, DeviceScalar n
   device_.store(memory, sent.data(), std::ssize(sent));
 
   auto* on_device = take_records<StatelessHeader>(memory, 1);
+  const std::int64_t step_bytes = group_.kind().step_bytes;
+  auto* step_constants =
+      take_records<std::byte>(memory, count * static_cast<std::size_t>(step_bytes));
   const ExpandKernel expand{
       .given = take_records<StatelessTensor>(memory, count),
       .tensors = take_records<TensorRecord>(memory, count),
@@ -136,11 +142,13 @@ void StatelessStep::enqueue(std::byte* memory, std::int64_t step, DeviceScalar n
                       .bindings = expand.bindings,
                       .progress = expand.progress,
                       .members = expand.members,
-                      .chunks = expand.chunks};
+                      .chunks = expand.chunks,
+                      .step_constants = step_constants,
+                      .step_stride = step_bytes};
   launch_open_and_decide(device_, tables.control, {.overflow = noop_flag});
   for (const Batch& batch : batches_) {
-    group_.kind().prepare(device_, tables, batch);
-    group_.kind().update(device_, tables, batch);
+    batch.kind->prepare(device_, tables, batch);
+    batch.kind->update(device_, tables, batch);
   }
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "device/device.hpp"
-#include "step/settings.hpp"
-#include "step/tables.hpp"
+#include "kernels/tables.hpp"
+#include "state/settings.hpp"
 
 #include <cstddef>
 #include <cstdint>

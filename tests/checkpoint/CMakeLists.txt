@@ -1,19 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
 if(NOT FUSESTEP_ENABLE_HDF5)
   return()
+elseif(NOT FUSESTEP_BUILD_TOOLS)
+  message(FATAL_ERROR "The tests run fusestep-inspect, so they need FUSESTEP_BUILD_TOOLS.")
 endif()
 
 # Objects, not an archive: faults.cpp must be linked although only other libraries call it.
-add_library(checkpoint_fixtures OBJECT faults.cpp fixtures.cpp)
+add_library(checkpoint_fixtures OBJECT ../hdf5/faults.cpp fixtures.cpp)
 fusestep_use_test_support(checkpoint_fixtures)
 
-add_executable(checkpoint_victim victim.cpp)
+add_executable(checkpoint_victim ../hdf5/victim.cpp)
 target_include_directories(checkpoint_victim PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(checkpoint_victim PRIVATE FuseStep::fusestep fusestep_warnings)
 
 fusestep_add_test_program(checkpoint_tests
-  SOURCES disk_test.cpp format_test.cpp kill_test.cpp restart_test.cpp
-  LIBRARIES checkpoint_fixtures fusestep_hdf5)
+  SOURCES ../hdf5/disk_test.cpp ../hdf5/kill_test.cpp format_test.cpp restart_test.cpp
+  LIBRARIES checkpoint_fixtures fusestep_hdf5 nlohmann_json::nlohmann_json)
 add_dependencies(checkpoint_tests checkpoint_victim fusestep-inspect)
 target_compile_definitions(checkpoint_tests PRIVATE
   FUSESTEP_INSPECT="$<TARGET_FILE:fusestep-inspect>"

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "checkpoint/tuning.hpp"
+#include "hdf5/io_tuning.hpp"
 #include "support/rig.hpp"
 
 #include <fusestep/checkpoint.hpp>
@@ -45,12 +45,12 @@ Run run(const std::string& command);
 /// Sets how files are read and written during its life.
 class TunedFiles {
  public:
-  explicit TunedFiles(detail::checkpoint::Tuning tuning) {
-    detail::checkpoint::tuning() = std::move(tuning);
+  explicit TunedFiles(detail::hdf5::IoTuning tuning) {
+    detail::hdf5::io_tuning() = std::move(tuning);
   }
   TunedFiles(const TunedFiles&) = delete;
   TunedFiles& operator=(const TunedFiles&) = delete;
-  ~TunedFiles() { detail::checkpoint::tuning() = {}; }
+  ~TunedFiles() { detail::hdf5::io_tuning() = {}; }
 };
 
 /// During its life this process cannot write past so many bytes of a file, as on a full disk.

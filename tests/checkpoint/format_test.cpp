@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/fixtures.hpp"
-#include "checkpoint/hdf5.hpp"
+#include "hdf5/hdf5.hpp"
 #include "support/twin.hpp"
 
 #include <fusestep/config.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <nlohmann/json.hpp>
 
 #include <sys/stat.h>
 
@@ -17,8 +18,8 @@
 namespace fusestep::test {
 namespace {
 
-using detail::checkpoint::Handle;
-using detail::checkpoint::make_space;
+using detail::hdf5::Handle;
+using detail::hdf5::make_space;
 
 constexpr const char* moment_path = "/optimizers/optimizer/tensors/first_moment/adam.0";
 
@@ -347,7 +348,8 @@ TEST_CASE("fusestep-inspect prints, verifies and sets its exit status") {
   const Run json = inspect("--json");
   CHECK(json.status == 0);
   CHECK(mentions(json.output, {R"("version": 1)", R"("steps": 41)", R"("a\"b": {)", R"("norm": 13)",
-                               R"("upper_bound": "inf")", R"("note": "é\u000a\ufffd")"}));
+                               R"("upper_bound": "inf")"}));
+  CHECK(nlohmann::json::parse(json.output)["entries"]["note"] == "é\n\uFFFD");
   CHECK(inspect("--verify").status == 0);
   CHECK(inspect("--wrong").status == 2);
 

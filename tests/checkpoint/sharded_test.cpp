@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "checkpoint/faults.hpp"
 #include "checkpoint/fixtures.hpp"
+#include "hdf5/faults.hpp"
 #include "support/ranks.hpp"
 #include "support/tuned.hpp"
 

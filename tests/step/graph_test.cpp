@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "state/changes.hpp"
 #include "step/engine.hpp"
 #include "support/graphs.hpp"
 #include "support/rig.hpp"
@@ -58,7 +59,7 @@ TEST_CASE("A replayed step reads a bound rate, and moves nothing by a bad one", 
   const Array rate(GENERATE(Type::fp32, Type::fp64), {0});
   rig.step({{"w", {1}}});
   const Replay replay = graphs.capture([&] {
-    rig.optimizer.impl_engine().bind_learning_rate("group", rate.view());
+    bind_learning_rate(rig.optimizer.impl_engine().state, "group", rate.view());
     rig.optimizer.step();
   });
   for (const double value : {0.5, not_a_number, -1.0, infinity, 0.25}) {
@@ -67,7 +68,7 @@ TEST_CASE("A replayed step reads a bound rate, and moves nothing by a bad one", 
   }
   CHECK(rig.weights("w") == Values{-1.75});
   CHECK(rig.optimizer.step_count("w") == 3);
-  rig.optimizer.impl_engine().bind_learning_rate("group", {});
+  bind_learning_rate(rig.optimizer.impl_engine().state, "group", {});
   rig.optimizer.step();
   CHECK(rig.weights("w") == Values{-2.75});
 }

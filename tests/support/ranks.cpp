@@ -2,7 +2,7 @@
 #include "support/ranks.hpp"
 
 #include "backend/runtime.hpp"
-#include "exchange/gpu_support.hpp"
+#include "comm/gpu_support.hpp"
 #include "support/rig.hpp"
 #include "support/tools.hpp"
 

@@ -223,7 +223,7 @@ fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer) {
 
 fusestep_status fusestep_wait(fusestep_optimizer* optimizer) {
   return guarded(optimizer,
-                 [](Optimizer& self) { self.impl_engine().device().wait("FuseStep::wait"); });
+                 [](Optimizer& self) { self.impl_engine().state.device.wait("FuseStep::wait"); });
 }
 
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report) {

@@ -31,37 +31,62 @@ module fusestep_settings
     integer(c_int64_t) :: kind = 0
   end type
 
+  ! begin generated rules: cmake/RuleBindings.cmake writes them from rules.hpp
   type, bind(c) :: fusestep_adam
     type(struct_header), private :: header = struct_header(kind=100)
-    real(c_double) :: lr = 1d-3, beta1 = 0.9d0, beta2 = 0.999d0, eps = 1d-8, weight_decay = 0
-    logical(c_bool) :: decoupled_decay = .true., bias_correction = .true., amsgrad = .false.
+    real(c_double) :: lr = 1d-3
+    real(c_double) :: beta1 = 0.9d0
+    real(c_double) :: beta2 = 0.999d0
+    real(c_double) :: eps = 1d-8
+    real(c_double) :: weight_decay = 0d0
+    logical(c_bool) :: decoupled_decay = .true.
+    logical(c_bool) :: bias_correction = .true.
+    logical(c_bool) :: amsgrad = .false.
   end type
 
   type, bind(c) :: fusestep_lion
     type(struct_header), private :: header = struct_header(kind=101)
-    real(c_double) :: lr = 1d-4, beta1 = 0.9d0, beta2 = 0.99d0, weight_decay = 0
+    real(c_double) :: lr = 1d-4
+    real(c_double) :: beta1 = 0.9d0
+    real(c_double) :: beta2 = 0.99d0
+    real(c_double) :: weight_decay = 0d0
   end type
 
   type, bind(c) :: fusestep_lamb
     type(struct_header), private :: header = struct_header(kind=102)
-    real(c_double) :: lr = 1d-3, beta1 = 0.9d0, beta2 = 0.999d0, eps = 1d-6, weight_decay = 0
-    logical(c_bool) :: bias_correction = .true., norm_of_master = .true.
+    real(c_double) :: lr = 1d-3
+    real(c_double) :: beta1 = 0.9d0
+    real(c_double) :: beta2 = 0.999d0
+    real(c_double) :: eps = 1d-6
+    real(c_double) :: weight_decay = 0d0
+    logical(c_bool) :: bias_correction = .true.
+    logical(c_bool) :: norm_of_master = .true.
   end type
 
   type, bind(c) :: fusestep_sgd
     type(struct_header), private :: header = struct_header(kind=103)
-    real(c_double) :: lr = 1d-3, momentum = 0, dampening = 0, weight_decay = 0
+    real(c_double) :: lr = 1d-3
+    real(c_double) :: momentum = 0d0
+    real(c_double) :: dampening = 0d0
+    real(c_double) :: weight_decay = 0d0
     logical(c_bool) :: nesterov = .false.
   end type
 
   type, bind(c) :: fusestep_muon
     type(struct_header), private :: header = struct_header(kind=104)
-    real(c_double) :: lr = 1d-3, weight_decay = 0, momentum = 0.95d0
+    real(c_double) :: lr = 1d-3
+    real(c_double) :: weight_decay = 0d0
+    real(c_double) :: momentum = 0.95d0
     logical(c_bool) :: nesterov = .true.
-    real(c_double) :: ns_a = 3.4445d0, ns_b = -4.775d0, ns_c = 2.0315d0, eps = 1d-7
+    real(c_double) :: ns_a = 3.4445d0
+    real(c_double) :: ns_b = -4.775d0
+    real(c_double) :: ns_c = 2.0315d0
+    real(c_double) :: eps = 1d-7
     integer(c_int64_t) :: ns_steps = 5
-    integer(c_int) :: adjust_lr = fusestep_adjust_original
+    integer(c_int) :: adjust_lr = 0
   end type
+
+  ! end generated
 
   type, bind(c) :: fusestep_options
     type(struct_header), private :: header = struct_header(kind=1)

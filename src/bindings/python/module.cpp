@@ -3,7 +3,7 @@
 
 #include "bindings/placed_optimizer.hpp"
 #include "bindings/python/settings.hpp"
-#include "step/settings.hpp"
+#include "state/settings.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>
@@ -186,7 +186,7 @@ void bind_optimizer(nb::module_& native) {
           [](Handle& self, Name group, nb::handle array) {
             const AnyView lr = view_from(array, {"lr"});
             self.call([&](Optimizer& optimizer) {
-              optimizer.impl_engine().bind_learning_rate(group, lr);
+              bind_learning_rate(optimizer.impl_engine().state, group, lr);
             });
           },
           nb::arg(), any)

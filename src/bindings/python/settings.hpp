@@ -7,7 +7,7 @@
 #include "bindings/python/arrays.hpp"
 
 #if FUSESTEP_HAS_MPI
-#include "exchange/communicator.hpp"
+#include "comm/mpi_channel.hpp"
 #endif
 
 #include <nanobind/stl/optional.h>

@@ -4,22 +4,18 @@
 from . import _rocm  # noqa: F401  # before the extension is loaded
 
 # isort: split
-from . import _native
+from . import _native, _rules
 from ._checkpoint import Folder, LoadResult, SaveResult, load, save
 from ._native import Error
 from ._optimizer import Binding, Optimizer, Report, TrustRatio
+from ._rules import *  # noqa: F403  # so that a new rule needs no line here
 from ._settings import (
     Accumulation,
-    Adam,
     Group,
-    Lamb,
-    Lion,
     LossScaling,
-    Muon,
     Piece,
     Rule,
     Schedule,
-    Sgd,
     Sharding,
 )
 
@@ -27,28 +23,24 @@ __version__ = _native.version
 
 __all__ = [
     "Accumulation",
-    "Adam",
     "Binding",
     "Error",
     "Folder",
     "Group",
-    "Lamb",
-    "Lion",
     "LoadResult",
     "LossScaling",
-    "Muon",
     "Optimizer",
     "Piece",
     "Report",
     "Rule",
     "SaveResult",
     "Schedule",
-    "Sgd",
     "Sharding",
     "TrustRatio",
     "load",
     "save",
 ]
+__all__ += _rules.__all__
 
 # Pickles name a class by its module, which must outlast any rearranging of the private ones.
 for _name in __all__:

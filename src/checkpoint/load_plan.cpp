@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "checkpoint/load_plan.hpp"
+
+#include "checkpoint/parts.hpp"
+#include "state/sharing.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace fusestep::detail {
+namespace {
+
+NamedNumbers numbers_of(const hdf5::Attributes& attributes) {
+  NamedNumbers numbers;
+  for (const auto& [name, value] : attributes) {
+    if (const auto* integer = std::get_if<std::int64_t>(&value)) numbers[name] = *integer;
+    if (const auto* real = std::get_if<double>(&value)) numbers[name] = *real;
+  }
+  return numbers;
+}
+
+std::string text_of(const Value& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) return quote(*text);
+  const auto* integer = std::get_if<std::int64_t>(&value);
+  return integer != nullptr ? to_text(*integer) : to_text(std::get<double>(value));
+}
+
+/// The first few.
+std::string list_of(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 5;
+  std::string text;
+  for (std::size_t index = 0; index < std::min(most, names.size()); ++index) {
+    text.append(index > 0 ? ", " : "").append(quote(names[index]));
+  }
+  if (names.size() > most) text += " and " + std::to_string(names.size() - most) + " more";
+  return names.empty() ? "none" : text;
+}
+
+/// Replaces each master that does not round to the present weight by that weight.
+void fit_masters(const StateAccess& access, Master held_as, Range range, float* masters) {
+  std::vector<std::uint16_t> weights(static_cast<std::size_t>(range.size()));
+  access.read(TensorArray::weight, range, weights.data());
+  const bool is_fp16 = access.type_of(TensorArray::weight) == DataType::float16;
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    const std::uint16_t rounded = is_fp16                        ? round_to_float16(masters[i])
+                                  : held_as == Master::remainder ? rounded_half(masters[i])
+                                                                 : round_to_bfloat16(masters[i]);
+    if (rounded == weights[i]) continue;
+    masters[i] = is_fp16 ? widen_float16(weights[i]) : widen_bfloat16(weights[i]);
+  }
+}
+
+}  // namespace
+
+LoadPlan::LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named,
+                   const LoadOptions& options, LoadResult& result)
+    : file_(file),
+      options_(options),
+      name_(named.name),
+      state_(named.optimizer.get().impl_engine().state),
+      paths_(named.name),
+      rule_kinds_(children(file, paths_.kinds())) {
+  for (const std::string_view name : names_beside_state) std::erase(rule_kinds_, name);
+  if (find(paths_.root) == nullptr) {
+    throw Error("the file has no optimizer " + quote(name_) + "; it has " +
+                list_of(children(file, hdf5::optimizers_path)));
+  }
+  const bool takes_state = options.restore != Restore::weights;
+  if (takes_state && find(paths_.settings()) == nullptr) {
+    throw Error("the file holds exported weights and no state, so it needs Restore::weights");
+  }
+  if (options.restore != Restore::everything) {
+    state_.check_undamaged("a load of less than Restore::everything");
+  }
+  match_tensors(result);
+
+  Scalars scalars;
+  for (const Progress& progress : state_.tables.progress.read(state_.device)) {
+    scalars.step_counts.push_back(progress.steps);  // missing tensors keep theirs
+  }
+  scalars.in_window.resize(scalars.step_counts.size());
+  for (std::size_t tensor = 0; tensor < state_.list.tensors().size(); ++tensor) {
+    const StateAccess access(state_, tensor);
+    if (find(hdf5::weight_kind, access.entry()) == nullptr) continue;
+    if (takes_state) {
+      route_state(tensor, access, scalars);
+      if (must_encode_again(access)) result.encoded_again.push_back({name_, access.entry().name});
+    } else {
+      route_weights(tensor, access);
+      // State that starts as the weight would otherwise keep one that was never trained.
+      if (scalars.step_counts[tensor] == 0) states_to_start_.push_back(tensor);
+    }
+  }
+  if (!takes_state) return;
+  scalars.counters = numbers_of(find(paths_.root)->attributes);
+  if (!options.keep_settings) read_settings(scalars);
+  restoration_ = prepare_restoration(state_, scalars);
+  const bool has_sums = std::ranges::count(scalars.in_window, 1) > 0;
+  if (has_sums && restoration_->control.counters.window_calls == 0) {
+    throw Error("the file has a window's sums, but no open window");
+  }
+}
+
+void LoadPlan::match_tensors(LoadResult& result) {
+  std::set<std::string_view> ours;
+  std::vector<std::string> missing;
+  for (const TensorEntry& tensor : state_.list.tensors()) {
+    ours.insert(tensor.name);
+    if (find(hdf5::weight_kind, tensor) == nullptr) missing.push_back(tensor.name);
+  }
+  std::vector<std::string> extra = children(file_, paths_.kind(hdf5::weight_kind));
+  std::erase_if(extra, [&](const std::string& name) { return ours.contains(name); });
+
+  std::string faults;
+  if (!missing.empty() && !options_.allow_missing) {
+    faults += "; the file lacks " + list_of(missing) + " (allow_missing accepts that)";
+  }
+  if (!extra.empty() && !options_.allow_extra) {
+    faults += "; only the file has " + list_of(extra) + " (allow_extra accepts that)";
+  }
+  if (!faults.empty()) throw Error("the tensors of optimizer " + quote(name_) + " differ" + faults);
+  if (!missing.empty()) state_.check_undamaged("a load that leaves tensors out");
+  for (const std::string& name : missing) result.missing.push_back({name_, name});
+  for (const std::string& name : extra) result.extra.push_back({name_, name});
+}
+
+void LoadPlan::route_weights(std::size_t tensor, const StateAccess& access) {
+  const TensorEntry& entry = access.entry();
+  const auto stored = find(hdf5::weight_kind, entry)->array->element;
+  const bool converts = stored != entry.weight_type && stored <= DataType::bfloat16;
+  std::ignore = has(hdf5::weight_kind, entry, converts ? stored : entry.weight_type);
+  if (converts) {
+    const TensorArray source = has(access.name_of(TensorArray::master), entry, DataType::float32)
+                                   ? TensorArray::master
+                                   : TensorArray::weight;
+    routes_.push_back({tensor, source, Route::Way::into_master});
+    return;
+  }
+  routes_.push_back({tensor, TensorArray::weight, Route::Way::as_is});
+  if (access.keeps_master()) masters_to_derive_.push_back(tensor);
+}
+
+void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalars& scalars) {
+  const TensorEntry& entry = access.entry();
+  const auto in_file = [&](TensorArray array) {
+    return has(access.name_of(array), entry, access.type_of(array));
+  };
+  const auto take = [&](TensorArray array, Route::Way way = Route::Way::as_is) {
+    routes_.push_back({tensor, array, way});
+  };
+  std::ignore = in_file(TensorArray::weight);
+  check_group(entry);
+  const std::string weight_path = paths_.array(hdf5::weight_kind, entry.name);
+  const Value steps = attribute(weight_path, steps_attribute);
+  if (!std::holds_alternative<std::int64_t>(steps)) {
+    throw Error(entry.context() + "its step count in the file is not an integer");
+  }
+  scalars.step_counts[tensor] = std::get<std::int64_t>(steps);
+
+  check_rule_arrays(access);
+  for (const TensorArray array : access.rule_arrays()) take(array);
+  if (in_file(TensorArray::window)) {
+    take(TensorArray::window);
+    scalars.in_window[tensor] = 1;
+  }
+
+  const bool takes_weights = options_.restore == Restore::everything;
+  if (!access.keeps_master() || !in_file(TensorArray::master)) {
+    if (takes_weights) take(TensorArray::weight);
+    if (access.keeps_master()) masters_to_derive_.push_back(tensor);
+    return;
+  }
+  const Value plain_master = static_cast<std::int64_t>(Master::float32);
+  const std::string group = std::get<std::string>(attribute(weight_path, group_attribute));
+  if (!takes_weights) {
+    take(TensorArray::master, Route::Way::fitting_master);
+  } else if (state_.list.group_of(entry).options.master == Master::float32 &&
+             attribute(paths_.group(group), "master") == plain_master) {
+    take(TensorArray::master);
+    take(TensorArray::weight);
+  } else {
+    take(TensorArray::master, Route::Way::into_master);
+  }
+}
+
+void LoadPlan::check_rule_arrays(const StateAccess& access) const {
+  const TensorEntry& entry = access.entry();
+  const auto refuse = [&](const char* whose, std::string_view name) {
+    throw Error(entry.context() + "the rule differs: only the " + whose + " keeps a " +
+                std::string(name));
+  };
+  for (const TensorArray array : access.rule_arrays()) {
+    const std::string_view name = access.name_of(array);
+    if (!has(name, entry, access.type_of(array))) refuse("program's", name);
+  }
+  for (const std::string& name : rule_kinds_) {
+    if (find(name, entry) != nullptr && !access.find(name)) refuse("file's", name);
+  }
+}
+
+bool LoadPlan::must_encode_again(const StateAccess& access) const {
+  if (!access.has_coded_moments()) return false;
+  const hdf5::Attributes& stored = find(hdf5::weight_kind, access.entry())->attributes;
+  const auto order = stored.find(coded_attribute);
+  return access.entry().piece || order == stored.end() ||
+         order->second != Value(code_order_of(access.entry()));
+}
+
+void LoadPlan::check_group(const TensorEntry& tensor) const {
+  const std::string path = paths_.array(hdf5::weight_kind, tensor.name);
+  const auto require = [&](const std::string& name, const Value& found, const Value& ours,
+                           const char* remedy) {
+    if (found == ours) return;
+    throw Error(tensor.context() + "its " + name + " is " + text_of(found) + " in the file, but " +
+                text_of(ours) + " in the program" + remedy);
+  };
+  const Value group = attribute(path, group_attribute);
+  if (!std::holds_alternative<std::string>(group)) {
+    throw Error(tensor.context() + "its group in the file is not a name");
+  }
+  require(rule_attribute, attribute(paths_.group(std::get<std::string>(group)), rule_attribute),
+          std::string(state_.list.group_of(tensor).rule.name()), "");
+  if (options_.keep_settings) return;
+  for (const auto& [name, ours] : membership_of(state_, tensor)) {
+    require(name, attribute(path, name), ours, " (keep_settings accepts that)");
+  }
+}
+
+void LoadPlan::read_settings(Scalars& scalars) const {
+  scalars.settings = numbers_of(find(paths_.settings())->attributes);
+  for (const GroupEntry& group : state_.list.groups()) {
+    // A group that is new, or that shares only its name with the file's, keeps its settings.
+    const std::string path = paths_.group(group.name);
+    const bool is_stored = find(path) != nullptr &&
+                           attribute(path, rule_attribute) == Value(std::string(group.rule.name()));
+    scalars.groups.push_back(is_stored ? numbers_of(find(path)->attributes) : NamedNumbers{});
+  }
+}
+
+void LoadPlan::start(std::vector<hdf5::Slice>& slices) {
+  state_.is_damaged = true;
+  if (restoration_) restore(state_, std::move(*restoration_));
+  state_.device.wait("FuseStep::load");
+  Access access;  // made only now, as a restoration may allocate the windows
+  for (const Route& route : routes_) {
+    if (!access || &access->entry() != &state_.list.tensors()[route.tensor]) {
+      access = std::make_shared<const StateAccess>(state_, route.tensor);
+    }
+    if (access->is_coded(route.source)) access->zero(route.source);
+    if (!access->owned().empty()) slices.push_back(slice_for(route, access));
+  }
+}
+
+hdf5::Slice LoadPlan::slice_for(const Route& route, const Access& access) const {
+  const TensorEntry& entry = access->entry();
+  hdf5::Slice slice = slice_of(*access, paths_.array(access->name_of(route.source), entry.name));
+  const auto stored = find(access->name_of(route.source), entry)->array->element;
+  const TensorArray target = route.way == Route::Way::as_is ? route.source : TensorArray::master;
+  if (route.way == Route::Way::as_is) {
+    slice.data = static_cast<std::byte*>(access->host_pointer(target, access->owned()));
+  }
+  slice.copy = [access, target, stored, fits = route.way == Route::Way::fitting_master,
+                held_as = state_.list.group_of(entry).options.master](
+                   std::int64_t first, std::int64_t count, std::byte* host) {
+    const Range range{first, first + count};
+    const DataType wanted = access->type_of(target);
+    std::vector<std::byte> converted;
+    if (stored != wanted) {
+      converted.resize(static_cast<std::size_t>(count * size_of(wanted)));
+      convert({converted.data(), wanted}, {host, stored}, count);
+      host = converted.data();
+    }
+    if (fits) fit_masters(*access, held_as, range, reinterpret_cast<float*>(host));
+    access->write(target, range, host);
+  };
+  return slice;
+}
+
+void LoadPlan::finish() {
+  for (const std::size_t tensor : masters_to_derive_) StateAccess(state_, tensor).refresh_master();
+  for (const std::size_t tensor : states_to_start_) StateAccess(state_, tensor).start_from_weight();
+  if (options_.restore != Restore::state) share_weights(state_);
+  state_.device.wait("FuseStep::load");
+  state_.is_damaged = false;
+}
+
+const hdf5::Node* LoadPlan::find(const std::string& path) const {
+  const auto found = file_.find(path);
+  return found == file_.end() ? nullptr : &found->second;
+}
+
+const hdf5::Node* LoadPlan::find(std::string_view kind, const TensorEntry& tensor) const {
+  const hdf5::Node* node = find(paths_.array(kind, tensor.name));
+  return node != nullptr && node->array ? node : nullptr;
+}
+
+bool LoadPlan::has(std::string_view kind, const TensorEntry& tensor, DataType type) const {
+  const hdf5::Node* node = find(kind, tensor);
+  if (node == nullptr) return false;
+  if (const hdf5::Array expected = array_of(tensor, type); *node->array != expected) {
+    throw Error(tensor.context() + "its " + std::string(kind) + " is " +
+                hdf5::describe(*node->array) + " in the file, expected " +
+                hdf5::describe(expected));
+  }
+  return true;
+}
+
+Value LoadPlan::attribute(const std::string& path, const std::string& name) const {
+  const hdf5::Node* node = find(path);
+  if (node == nullptr || !node->attributes.contains(name)) {
+    throw Error(path + " has no attribute " + quote(name));
+  }
+  return node->attributes.at(name);
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "checkpoint/paths.hpp"
+#include "checkpoint/scalars.hpp"
+#include "hdf5/catalog.hpp"
+#include "hdf5/slice.hpp"
+#include "state/state_access.hpp"
+
+#include <fusestep/checkpoint.hpp>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// How one optimizer takes its part of a file.
+class LoadPlan {
+ public:
+  /// Throws if they do not match. Changes nothing. `result` gains the missing and extra tensors.
+  LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named, const LoadOptions& options,
+           LoadResult& result);
+
+  /// Sets the counts and settings, and adds the slices that take the arrays. The optimizer counts
+  /// as damaged until `finish`.
+  void start(std::vector<hdf5::Slice>& slices);
+  /// After the slices are filled. Collective.
+  void finish();
+
+ private:
+  using Access = std::shared_ptr<const StateAccess>;
+
+  /// One dataset's way into one array.
+  struct Route {
+    enum class Way : std::uint8_t {
+      as_is,
+      into_master,     ///< converted if need be; the weight is derived
+      fitting_master,  ///< only where it rounds to the present weight
+    };
+    std::size_t tensor;
+    TensorArray source;
+    Way way;
+  };
+
+  void match_tensors(LoadResult& result);
+  void route_weights(std::size_t tensor, const StateAccess& access);
+  void route_state(std::size_t tensor, const StateAccess& access, Scalars& scalars);
+  void check_rule_arrays(const StateAccess& access) const;
+  [[nodiscard]] bool must_encode_again(const StateAccess& access) const;
+  void check_group(const TensorEntry& tensor) const;
+  void read_settings(Scalars& scalars) const;
+  [[nodiscard]] hdf5::Slice slice_for(const Route& route, const Access& access) const;
+
+  [[nodiscard]] const hdf5::Node* find(const std::string& path) const;
+  [[nodiscard]] const hdf5::Node* find(std::string_view kind, const TensorEntry& tensor) const;
+  /// Whether the file has the array. Throws if it has another type or shape.
+  [[nodiscard]] bool has(std::string_view kind, const TensorEntry& tensor, DataType type) const;
+  [[nodiscard]] Value attribute(const std::string& path, const std::string& name) const;
+
+  const hdf5::Catalog& file_;
+  const LoadOptions& options_;
+  std::string name_;
+  OptimizerState& state_;
+  hdf5::OptimizerPaths paths_;
+  std::vector<std::string> rule_kinds_;  // the names of all rules' arrays in the file
+  std::vector<Route> routes_;
+  std::vector<std::size_t> masters_to_derive_;
+  std::vector<std::size_t> states_to_start_;
+  std::optional<Restoration> restoration_;
+};
+
+}  // namespace fusestep::detail

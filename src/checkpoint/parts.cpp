@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "checkpoint/parts.hpp"
+
+#include "checkpoint/paths.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace fusestep::detail {
+namespace {
+
+hdf5::Slice block_of(const Layout& shape, std::string path) {
+  return {.path = std::move(path),
+          .shape = shape.extents,
+          .order = {shape.order.begin(), shape.order.begin() + std::ssize(shape.extents)}};
+}
+
+std::string describe_location(const Location& location) {
+  const std::string& path = location.impl_path();
+  const auto keep = location.impl_keep();
+  if (path.empty()) throw Error("the checkpoint's path is empty");
+  if (path.find('\0') != std::string::npos) throw Error("the checkpoint's path holds a zero byte");
+  if (!keep) return "the file is " + path + '\n';
+  check_number("Folder::", "keep", *keep, limits::positive_count);
+  return "the folder is " + path + ", keeping " + std::to_string(*keep) + '\n';
+}
+
+template <class From>
+void convert_from(Numbers to, const From* from, std::int64_t count) {
+  if (to.type == DataType::float64) {
+    std::copy_n(from, count, to.at<double>(0));
+  } else {
+    std::transform(from, from + count, to.at<float>(0),
+                   [](From x) { return static_cast<float>(x); });
+  }
+}
+
+}  // namespace
+
+std::string code_order_of(const TensorEntry& tensor) {
+  if (tensor.piece) return "pieces";
+  std::string text = "strides";
+  const auto strides = tensor.layout.strides();
+  for (std::size_t axis = 0; axis < tensor.layout.extents.size(); ++axis) {
+    text.append(" ").append(std::to_string(tensor.layout.extents[axis] == 1 ? 0 : strides[axis]));
+  }
+  return text;
+}
+
+hdf5::Attributes membership_of(const OptimizerState& state, const TensorEntry& tensor) {
+  return {{group_attribute, state.list.group_of(tensor).name},
+          {"weight_decay", std::int64_t{tensor.decays}},
+          {"trust_ratio", std::int64_t{tensor.uses_trust_ratio}}};
+}
+
+std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Optimizers& optimizers,
+                                                const Location& location,
+                                                const std::function<std::string()>& describe) {
+  const auto& list = optimizers.impl_list();
+  if (list.empty()) throw Error(std::string(call) + " was given no optimizer");
+  const OptimizerState* leader = &list[0].optimizer.get().impl_engine().state;
+  for (const auto& [name, optimizer] : list) {
+    if (!leader->distribution().is_sharded) leader = &optimizer.get().impl_engine().state;
+  }
+
+  std::string facts;
+  const auto check = [&] {
+    facts = describe_location(location);
+    std::set<std::string> names;
+    std::set<const OptimizerState*> states;
+    for (const auto& [name, optimizer] : list) {
+      const OptimizerState& state = optimizer.get().impl_engine().state;
+      check_name_length("optimizer", name);
+      const std::string what = "optimizer " + quote(name);
+      if (!names.insert(name).second || !states.insert(&state).second) {
+        throw Error(what + " is listed twice");
+      }
+      if (!state.channel().has_ranks_of(leader->channel())) {
+        throw Error(what + " is not sharded over the same ranks as the others in its file");
+      }
+      state.check_between_steps(call);
+      state.device.wait("FuseStep::checkpoint");
+      facts += what + " is listed\n";
+    }
+    facts += describe();
+  };
+  leader->channel().agree(call, check, [&] { return facts; });
+  return leader->channel().duplicate();
+}
+
+hdf5::Array array_of(const TensorEntry& tensor, DataType type) {
+  return {.element = type,
+          .shape = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents};
+}
+
+hdf5::Slice slice_of(const StateAccess& access, std::string path) {
+  const TensorEntry& tensor = access.entry();
+  hdf5::Slice slice = block_of(tensor.layout, std::move(path));
+  slice.row_offset = tensor.piece ? tensor.piece->offset : 0;
+  slice.begin = access.owned().begin;
+  slice.end = access.owned().end;
+  return slice;
+}
+
+void convert(Numbers to, Numbers from, std::int64_t count) {
+  switch (from.type) {
+    case DataType::float64: return convert_from(to, from.at<double>(0), count);
+    case DataType::float16: return convert_from(to, from.at<Float16>(0), count);
+    case DataType::bfloat16: return convert_from(to, from.at<BFloat16>(0), count);
+    default: return convert_from(to, from.at<float>(0), count);
+  }
+}
+
+EntryView::EntryView(const Optimizers& optimizers, const std::string& name, const AnyView& view,
+                     bool is_loaded)
+    : context_("entry " + quote(name) + ": ") {
+  const ViewRecord& record = view.impl_record();
+  const Layout shape = layout_of(record, context_ + "the View");
+  const Device device =
+      device_for(record, optimizers.impl_list().front().optimizer.get().impl_engine().state.device);
+  check_reachable(device, record, context_ + "the View");
+  if (is_loaded) check_writable(record, context_ + "the View");
+  array_ = {.element = record.type, .shape = shape.extents};
+  slice_ = block_of(shape, hdf5::child_path(hdf5::entries_path, name));
+  slice_.end = shape.size();
+  slice_.copy = [device, is_loaded, all = Numbers{record.data, record.type}](
+                    std::int64_t first, std::int64_t count, std::byte* host) {
+    if (!is_loaded) return device.download(host, all.from(first).data, count * size_of(all.type));
+    device.upload(all.from(first).data, host, count * size_of(all.type));
+    device.wait("FuseStep::load");
+  };
+}
+
+std::string describe_views(const Optimizers& optimizers,
+                           const std::map<std::string, AnyView>& views, bool are_loaded) {
+  std::string lines;
+  for (const auto& [name, view] : views) {
+    const EntryView entry(optimizers, name, view, are_loaded);
+    lines += entry.context() + "the View is " + hdf5::describe(entry.array()) + '\n';
+  }
+  if (!views.empty()) Kokkos::fence("FuseStep::checkpoint::entries");
+  return lines;
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "state/optimizer_state.hpp"
+
+#include <cstdint>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// All that lasts between steps but the arrays, under the names of the lists of fields.
+struct Scalars {
+  NamedNumbers settings{};
+  NamedNumbers counters{};
+  std::vector<NamedNumbers> groups{};       ///< rule and options of each
+  std::vector<std::int64_t> step_counts{};  ///< of each tensor
+  std::vector<std::uint8_t> in_window{};    ///< of each tensor
+};
+
+/// Scalars that were checked, with the memory that they need.
+struct Restoration {
+  Control control{};
+  std::vector<GroupEntry> groups{};
+  std::vector<Progress> progress{};
+  std::vector<std::uint8_t> in_window{};
+  std::vector<Buffer> new_windows{};
+  std::vector<TensorRecord> records{};
+};
+
+/// Collective, as it folds an open window.
+Scalars export_scalars(OptimizerState& state);
+/// Throws if they are out of range. Changes nothing. Numbers that are left out keep their values.
+Restoration prepare_restoration(const OptimizerState& state, const Scalars& scalars);
+/// Leaves the window's sums zero, for StateAccess to fill. Not collective.
+void restore(OptimizerState& state, Restoration restoration);
+
+}  // namespace fusestep::detail

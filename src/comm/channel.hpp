@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "formats/binned_sum.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// A file is at fault, not the program that asks for it, so an older one may serve. It is the one
+/// kind of error that keeps its type when ranks agree on it.
+class Damaged : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Ranks that work together. As it stands it is one process; MpiChannel joins several. Every
+/// function but the getters is collective, and works on the host's memory.
+class Channel {
+ public:
+  Channel() = default;
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  virtual ~Channel() = default;
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] bool is_root() const { return rank_ == 0; }
+  /// Whether a second thread of this process may use a duplicate.
+  [[nodiscard]] virtual bool allows_threads() const { return true; }
+  [[nodiscard]] virtual bool has_ranks_of(const Channel& other) const;
+
+  /// The same ranks, with messages of their own.
+  [[nodiscard]] virtual std::unique_ptr<const Channel> duplicate() const;
+
+  virtual void minimum(std::span<std::int64_t> /*values*/) const {}
+  virtual void merge_bits(std::span<std::uint8_t> /*bytes*/) const {}
+  /// Modulo 2^64.
+  virtual void sum(std::span<std::uint64_t> /*values*/) const {}
+  virtual void add(std::span<SquareSums> /*sums*/) const {}
+  [[nodiscard]] virtual std::string text_of(int /*root*/, std::string text) const { return text; }
+
+  [[nodiscard]] int lowest(int value) const;
+
+  /// Each rank's value, by rank.
+  template <class T>
+  [[nodiscard]] std::vector<T> gather(const T& own) const {
+    std::vector<T> all(static_cast<std::size_t>(size_), own);
+    gather_in_place(all.data(), sizeof(T));
+    return all;
+  }
+
+  /// Runs local `work`. If it throws on any rank, all raise the error of the lowest such rank. They
+  /// also raise one if they differ in `call`, or in the lines that `describe` returns. Whatever
+  /// ranks do together starts here, so those that part ways do not hang.
+  template <class Work, class Describe>
+  void agree(std::string_view call, const Work& work, const Describe& describe) const {
+    std::optional<Failure> failure;
+    std::string facts;
+    try {
+      work();
+      if (size_ > 1) facts = describe();
+    } catch (const std::exception& error) {
+      failure = failure_of(error);
+    }
+    compare(call, failure, facts);
+  }
+
+  /// For a later stage of a call on which the ranks have agreed.
+  template <class Work>
+  void agree(const Work& work) const {
+    agree({}, work, [] { return ""; });
+  }
+
+  /// The same for work that rank 0 does on behalf of all; every rank gets its result.
+  std::string from_root(const std::function<std::string()>& work) const;
+
+ protected:
+  Channel(int rank, int size) : rank_(rank), size_(size) {}
+
+  virtual void gather_in_place(void* /*all*/, int /*bytes_of_each*/) const {}
+  /// How a message about this rank's failure begins.
+  [[nodiscard]] virtual std::string name() const { return {}; }
+
+ private:
+  struct Failure {
+    std::string text;
+    bool is_damage;
+  };
+
+  [[nodiscard]] Failure failure_of(const std::exception& error, bool names_rank = true) const;
+  void compare(std::string_view call, const std::optional<Failure>& failure,
+               const std::string& facts) const;
+
+  int rank_ = 0;
+  int size_ = 1;
+};
+
+}  // namespace fusestep::detail

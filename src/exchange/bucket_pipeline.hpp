@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "comm/mpi_channel.hpp"
+#include "device/device.hpp"
+#include "exchange/exchange.hpp"
+#include "exchange/packing_kernels.hpp"
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// An array that ranks hold alike, and the part of it that belongs to each.
+struct DividedArray {
+  const Device& device;
+  const MpiChannel& ranks;
+  const FlatArray& array;
+  std::vector<Range> parts;
+
+  [[nodiscard]] Range own_part() const { return parts[static_cast<std::size_t>(ranks.rank())]; }
+};
+
+/// Moves FlatArrays between ranks a bucket at a time, through buffers of a fixed size. Two buckets
+/// are under way at once: one travels while the other is packed, summed or unpacked.
+class BucketPipeline {
+ public:
+  struct Options {
+    int ranks;
+    bool uses_collectives;
+    bool stages_on_host;
+  };
+
+  BucketPipeline() = default;
+  BucketPipeline(const Device& device, const Options& options);
+
+  void reserve(const Device& device, std::size_t segments);
+
+  /// Sums each rank's part over all ranks, into `sum`, which starts at its own part's start.
+  void sum_parts(const DividedArray& divided, const Contribution& contribution, void* sum);
+  /// Gives every rank the parts of the others.
+  void share_parts(const DividedArray& divided);
+  /// Gives every rank rank 0's part.
+  void broadcast(const DividedArray& divided);
+
+ private:
+  /// The buffers of one bucket under way.
+  struct Buffers {
+    Buffer outgoing{};
+    Buffer incoming{};
+    Buffer staged_outgoing{};
+    Buffer staged_incoming{};
+    Transfer transfer{};
+    void* destination = nullptr;  // on the device, of what is being received
+    std::int64_t incoming_bytes = 0;
+  };
+
+  DeviceSegments upload(const DividedArray& divided);
+  /// The elements that each rank has in one collective call.
+  [[nodiscard]] std::int64_t slot_of(const DividedArray& divided) const;
+  /// What MPI is to send for these bytes on the device, once the kernels that write them have
+  /// ended.
+  const void* hand_over(const Device& device, Buffers& buffers, const void* data,
+                        std::int64_t bytes) const;
+  /// Where MPI is to receive bytes that belong at `destination` on the device.
+  void* expect(Buffers& buffers, void* destination, std::int64_t bytes) const;
+  void await(const Device& device, Buffers& buffers) const;
+
+  /// Runs `start(index, buffers)` one index ahead of `finish(index, buffers)`.
+  template <class Start, class Finish>
+  void overlap(const Device& device, std::int64_t count, const Start& start, const Finish& finish);
+
+  /// Starts sending `outgoing` to one rank and receiving `incoming` from another.
+  void start_hop(const DividedArray& divided, DeviceSegments segments, Buffers& buffers,
+                 int distance, Range outgoing, Range incoming, void* destination);
+
+  void sum_pairwise(const DividedArray& divided, std::span<const double> factors, bool adds,
+                    void* sum);
+  void sum_collectively(const DividedArray& divided, std::span<const double> factors,
+                        const Contribution& contribution, void* sum);
+  void share_pairwise(const DividedArray& divided);
+  void share_collectively(const DividedArray& divided);
+
+  Options options_{};
+  std::int64_t bucket_ = 0;    // elements in a message
+  std::int64_t capacity_ = 0;  // elements in a buffer
+  std::array<Buffers, 2> buffers_;
+  DeviceArray<Segment> segments_;
+  DeviceArray<Range> parts_;
+  DeviceArray<double> factors_;
+};
+
+}  // namespace fusestep::detail

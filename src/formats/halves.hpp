@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "../backend/backend.hpp"
+#include "avx2.hpp"
+#include "avx512.hpp"
+
+#include <fusestep/float16.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+
+// Strips of floats to and from 16 bits. `Walk` is one of device/*_walk.hpp.
+
+/// Where the walk uses the instruction `set`, leaves the function's work to its twin for that.
+#if FUSESTEP_X86
+#define FUSESTEP_PREFER(set, ...) \
+  if constexpr (Walk::is_##set) return set::__VA_ARGS__
+#else
+#define FUSESTEP_PREFER(set, ...) static_assert(true)
+#endif
+
+namespace fusestep::detail {
+
+template <class Walk, class T>
+using Pack = typename Walk::template Pack<T>;
+
+// A float as a bf16 weight and a remainder. Ties round away from zero, so that the remainder always
+// fits a signed 16-bit integer.
+
+KOKKOS_FORCEINLINE_FUNCTION std::uint16_t rounded_half(float value) {
+  return upper_half(value, 0x8000U);
+}
+
+KOKKOS_FORCEINLINE_FUNCTION std::int16_t remainder_half(float value) {
+  return static_cast<std::int16_t>(bits_of(value));
+}
+
+KOKKOS_FORCEINLINE_FUNCTION float joined(std::uint16_t upper, std::int16_t lower) {
+  return float_of((static_cast<std::uint32_t>(upper) << 16U) +
+                  static_cast<std::uint32_t>(static_cast<std::int32_t>(lower)));
+}
+
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void load_float16(const Pack<Walk, std::uint16_t>& bits, int n,
+                                              float* values) {
+  FUSESTEP_PREFER(avx512, load_float16(bits, n, values));
+  FUSESTEP_PREFER(avx2, load_float16(bits, n, values));
+#if FUSESTEP_DEVICE_PASS
+  using backend::widen_float16;
+#endif
+  Walk::each(n, [&](int i) { values[i] = widen_float16(bits[i]); });
+}
+
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void store_float16(std::uint16_t* target, int n, const float* values) {
+  FUSESTEP_PREFER(avx512, store_float16(target, n, values));
+  FUSESTEP_PREFER(avx2, store_float16(target, n, values));
+#if FUSESTEP_DEVICE_PASS
+  using backend::round_to_float16;
+#endif
+  Walk::write(target, n, [&](int i) { return round_to_float16(values[i]); });
+}
+
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void load_bfloat16(const Pack<Walk, std::uint16_t>& bits, int n,
+                                               float* values) {
+  FUSESTEP_PREFER(avx2, load_bfloat16(bits, n, values));
+  Walk::each(n, [&](int i) { values[i] = widen_bfloat16(bits[i]); });
+}
+
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void store_bfloat16(std::uint16_t* target, int n, const float* values) {
+  FUSESTEP_PREFER(avx2, store_bfloat16(target, n, values));
+  Walk::write(target, n, [&](int i) { return round_to_bfloat16(values[i]); });
+}
+
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void store_upper_halves(std::uint16_t* target, int n,
+                                                    const float* values,
+                                                    const std::uint32_t* nudges) {
+  FUSESTEP_PREFER(avx2, store_upper_halves(target, n, values, nudges));
+  Walk::write(target, n, [&](int i) { return upper_half(values[i], nudges[i]); });
+}
+
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void join_halves(const Pack<Walk, std::uint16_t>& upper,
+                                             const Pack<Walk, std::int16_t>& lower, int n,
+                                             float* values) {
+  FUSESTEP_PREFER(avx2, join_halves(upper, lower, n, values));
+  Walk::each(n, [&](int i) { values[i] = joined(upper[i], lower[i]); });
+}
+
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void split_halves(std::uint16_t* upper, std::int16_t* lower, int n,
+                                              const float* values) {
+  FUSESTEP_PREFER(avx2, split_halves(upper, lower, n, values));
+  Walk::write(upper, n, [&](int i) { return rounded_half(values[i]); });
+  Walk::write(lower, n, [&](int i) { return remainder_half(values[i]); });
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "formats/data_type.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+// All that a file holds but the elements of its arrays. docs/checkpoint-format.md is the
+// specification.
+
+namespace fusestep::detail::hdf5 {
+
+/// The machine is at fault, so the file may well be whole.
+class SystemFault : public Error {
+ public:
+  using Error::Error;
+};
+
+inline constexpr std::size_t element_types = static_cast<std::size_t>(DataType::uint64) + 1;
+
+/// As NumPy has it.
+std::string name_of(DataType element);
+
+inline constexpr std::size_t max_axes = max_rank;
+using Shape = std::vector<std::int64_t>;
+
+std::int64_t volume(const Shape& shape);
+
+struct Array {
+  DataType element = DataType::float32;
+  Shape shape{};
+
+  [[nodiscard]] std::int64_t bytes() const { return volume(shape) * size_of(element); }
+  bool operator==(const Array&) const = default;
+};
+
+/// As in "float32 [3, 4]".
+std::string describe(const Array& array);
+
+using Value = std::variant<std::int64_t, double, std::string>;
+using Attributes = std::map<std::string, Value>;
+
+/// A group, or with `array` a dataset.
+struct Node {
+  Attributes attributes{};
+  std::optional<Array> array{};
+};
+
+/// Nodes by path. The root's path is empty.
+using Catalog = std::map<std::string, Node>;
+
+/// Turns any name into one that HDF5 takes for a link or an attribute, and back.
+std::string escape(std::string_view name);
+std::string unescape(std::string_view link);
+
+inline std::string child_path(const std::string& parent, std::string_view name) {
+  return parent + '/' + escape(name);
+}
+
+/// The node at `path`, made with the groups above it if it is new.
+Node& add_node(Catalog& catalog, const std::string& path);
+
+/// The unescaped names of the nodes just below `parent`.
+std::vector<std::string> children(const Catalog& catalog, const std::string& parent);
+
+/// The catalog as bytes, for its checksum and for other ranks.
+std::string encode(const Catalog& catalog);
+/// Takes only what `encode` gave, never bytes from a file.
+Catalog decode(std::string_view bytes);
+
+// What every file has beside its catalog.
+inline constexpr const char* format_name = "FuseStep checkpoint";
+inline constexpr std::int64_t format_version = 1;
+inline constexpr const char* checksums_path = "/checksums";
+
+/// An array and its place in the table of checksums.
+struct ListedArray : Array {
+  std::size_t index = 0;
+};
+using ArrayList = std::map<std::string, ListedArray>;
+ArrayList list_arrays(const Catalog& catalog);
+
+inline Array checksum_table(std::size_t arrays) {
+  return {.element = DataType::uint64, .shape = {static_cast<std::int64_t>(arrays)}};
+}
+
+}  // namespace fusestep::detail::hdf5

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "hdf5/file_image.hpp"
+
+#include "hdf5/checksum.hpp"
+#include "hdf5/hdf5.hpp"
+#include "hdf5/memory_driver.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace fusestep::detail::hdf5 {
+namespace {
+
+/// A longer string of a group is a dataset: h5repack cannot copy large attributes.
+constexpr std::size_t longest_attribute = 4096;
+
+class Builder {
+ public:
+  Builder(SparseImage& image, std::size_t nodes) : driver_(image) {
+    // The format of 1.8 is the first with checksums on all metadata, and every reader takes it.
+    check(H5Pset_libver_bounds(driver_.access(), H5F_LIBVER_V18, H5F_LIBVER_V18), set_up);
+    // Keeps the metadata together, in a few blocks.
+    check(H5Pset_meta_block_size(driver_.access(), std::max<std::size_t>(2048, 32 * nodes)),
+          set_up);
+    check(H5Pset_char_encoding(*link_, H5T_CSET_UTF8), set_up);
+    check(H5Pset_char_encoding(*attribute_, H5T_CSET_UTF8), set_up);
+    // Without times, the same state gives the same file.
+    const Handle root(H5Pcreate(H5P_FILE_CREATE), set_up);
+    for (const hid_t list : {*root, *group_, *dataset_}) {
+      check(H5Pset_obj_track_times(list, false), set_up);
+    }
+    check(H5Pset_alloc_time(*dataset_, H5D_ALLOC_TIME_EARLY), set_up);
+    check(H5Pset_fill_time(*dataset_, H5D_FILL_TIME_NEVER), set_up);
+    file_ = Handle(H5Fcreate("file", H5F_ACC_EXCL, *root, driver_.access()), "lay out the file");
+  }
+
+  void add_group(const std::string& path, const Attributes& attributes) {
+    const Handle group(path.empty()
+                           ? H5Gopen2(*file_, "/", H5P_DEFAULT)
+                           : H5Gcreate2(*file_, path.c_str(), *link_, *group_, H5P_DEFAULT),
+                       "create the group " + path);
+    for (const auto& [name, value] : attributes) {
+      const auto* text = std::get_if<std::string>(&value);
+      if (text != nullptr && text->size() > longest_attribute) {
+        const Handle type = string_type(*text);
+        const Handle dataset = create_dataset(child_path(path, name), *type, {});
+        check(H5Dwrite(*dataset, *type, H5S_ALL, H5S_ALL, H5P_DEFAULT, text->c_str()),
+              "write the string " + name);
+      } else {
+        add_attribute(*group, name, value);
+      }
+    }
+  }
+
+  /// Returns its address.
+  std::uint64_t add_array(const std::string& path, const Array& array,
+                          const Attributes& attributes) {
+    const Handle dataset = create_dataset(path, types_[array.element], array.shape);
+    for (const auto& [name, value] : attributes) add_attribute(*dataset, name, value);
+    if (array.bytes() == 0) return 0;
+    const haddr_t address = H5Dget_offset(*dataset);
+    if (address == HADDR_UNDEF) fail("place the dataset " + path);
+    return address;
+  }
+
+  void finish() {
+    parent_.close(set_up);
+    file_.close("lay out the file");
+  }
+
+ private:
+  /// With its terminator, as HDF5 has no empty strings.
+  static Handle string_type(const std::string& text) {
+    Handle type(H5Tcopy(H5T_C_S1), set_up);
+    check(H5Tset_size(*type, text.size() + 1), "store a string of this length");
+    check(H5Tset_cset(*type, H5T_CSET_UTF8), set_up);
+    return type;
+  }
+
+  Handle create_dataset(const std::string& path, hid_t type, const Shape& shape) {
+    const Handle space = make_space(shape);
+    // Neighbours share a group, which is then looked up once.
+    const std::size_t link = path.rfind('/') + 1;
+    if (std::string_view(path).substr(0, link) != parent_path_) {
+      parent_path_ = path.substr(0, link);
+      parent_ = Handle(H5Gopen2(*file_, parent_path_.c_str(), H5P_DEFAULT), set_up);
+    }
+    return {H5Dcreate2(*parent_, &path[link], type, *space, *link_, *dataset_, H5P_DEFAULT),
+            "create the dataset " + path};
+  }
+
+  void add_attribute(hid_t object, const std::string& name, const Value& value) {
+    const auto add = [&](hid_t type, const void* data) {
+      const std::string action = "write the attribute " + name;
+      const Handle attribute(
+          H5Acreate2(object, escape(name).c_str(), type, *scalar_, *attribute_, H5P_DEFAULT),
+          action);
+      check(H5Awrite(*attribute, type, data), action);
+    };
+    if (const auto* integer = std::get_if<std::int64_t>(&value)) {
+      add(types_[DataType::int64], integer);
+    } else if (const auto* real = std::get_if<double>(&value)) {
+      add(types_[DataType::float64], real);
+    } else {
+      const auto& text = std::get<std::string>(value);
+      add(*string_type(text), text.c_str());
+    }
+  }
+
+  MemoryDriver driver_;
+  Types types_;
+  Handle scalar_ = make_space({});
+  Handle link_{H5Pcreate(H5P_LINK_CREATE), set_up};
+  Handle attribute_{H5Pcreate(H5P_ATTRIBUTE_CREATE), set_up};
+  Handle group_{H5Pcreate(H5P_GROUP_CREATE), set_up};
+  Handle dataset_{H5Pcreate(H5P_DATASET_CREATE), set_up};
+  Handle file_;
+  std::string parent_path_;
+  Handle parent_;
+};
+
+}  // namespace
+
+FileImage build_file_image(const Catalog& catalog) {
+  const Silence silence;
+  FileImage file{.catalog_checksum = checksum(encode(catalog))};
+  Builder builder(file.bytes, catalog.size());
+  builder.add_group("", {{"format", format_name},
+                         {"version", format_version},
+                         {"checksum", std::bit_cast<std::int64_t>(file.catalog_checksum)}});
+  // A path sorts before those below it, so groups come before their members.
+  for (const auto& [path, node] : catalog) {
+    if (node.array) {
+      file.addresses.push_back(builder.add_array(path, *node.array, node.attributes));
+    } else {
+      builder.add_group(path, node.attributes);
+    }
+  }
+  file.addresses.push_back(
+      builder.add_array(checksums_path, checksum_table(file.addresses.size()), {}));
+  builder.finish();
+  return file;
+}
+
+}  // namespace fusestep::detail::hdf5

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "../device/gpu_walk.hpp"
+#include "../formats/coded_moments.hpp"
+#include "tables.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace fusestep::detail {
+
+/// A strip of each of a rule's state arrays.
+template <class Walk, class Real, class Rule>
+struct StateStrips {
+  static constexpr int count = state_count<Rule>;
+  /// One element of each array.
+  using Element = Real[state_room<Rule>];
+
+  Real* loaded[state_room<Rule>];  // where a CPU has it: in `scratch`, or in the array itself
+  alignas(64) Real scratch[state_room<Rule>][Walk::strip];
+
+  // A struct that holds its own address would not stay in a GPU's registers.
+  KOKKOS_FORCEINLINE_FUNCTION Real* values(int k) {
+    return Walk::is_one_thread ? loaded[k] : scratch[k];
+  }
+  KOKKOS_FORCEINLINE_FUNCTION void found_at(int k, Real* address) {
+    if (Walk::is_one_thread) loaded[k] = address;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void get(int i, Element& state) {
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) state[k] = values(k)[i];
+  }
+  /// Leaves in `state` what it has stored.
+  KOKKOS_FORCEINLINE_FUNCTION void set(int i, Element& state) {
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) values(k)[i] = state[k] = flush_subnormal(state[k]);
+  }
+};
+
+/// All that a rule's kernels need for one chunk, read from the tables once.
+template <class Rule, class Real>
+struct ChunkUpdate {
+  static constexpr int count = state_count<Rule>;
+  static constexpr int room = state_room<Rule>;
+  template <class Walk>
+  using Strips = StateStrips<Walk, Real, Rule>;
+
+  StepOf<Rule, Real> step;
+  Numbers gradient;
+  Weights weights;
+  Numbers state[room];             ///< from the chunk's start
+  std::uint8_t* code_bases[room];  ///< likewise, of 8-bit moments
+  std::uint32_t code_noise[room];
+  Noise noise;
+  Real coarse_factor, fine_factor, lower_bound, upper_bound;
+  bool is_bounded;
+  DataType moment_type;
+
+  KOKKOS_FORCEINLINE_FUNCTION ChunkUpdate(const Tables& tables, const Chunk& chunk)
+      : step(*tables.step_of<StepOf<Rule, Real>>(chunk.tensor)), weights(tables.weights(chunk)) {
+    const TensorRecord& tensor = tables.tensors[chunk.tensor];
+    const Progress& progress = tables.progress[chunk.tensor];
+    const GroupRecord& group = tables.groups[tensor.group];
+    const Control& control = *tables.control;
+
+    gradient = tables.gradient(chunk, progress.had_own_gradient);
+    const std::uint64_t seed = scramble(control.settings.seed ^ tensor.name_hash) +
+                               static_cast<std::uint64_t>(progress.steps);
+    const std::uint64_t key = scramble(seed);
+    noise = Noise(key, tensor.placement, chunk.begin);
+    moment_type = tensor.moment_type;
+    const std::int64_t in_shard = chunk.begin - tensor.owned_begin;
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) {
+      const DataType type = is_moment(k) ? moment_type : data_type_of_real;
+      state[k] = Numbers{tensor.state[k], type}.from(in_shard);
+      code_bases[k] =
+          CodedMoment::at(tensor.state[k], tensor.code_groups, in_shard, is_signed(k)).bases;
+      // 64 bits hold three windows of 32 that start 16 apart.
+      const std::uint64_t bits = scramble(key + k / 3) >> (16U * (k % 3));
+      code_noise[k] = CodedMoment::noise_at(static_cast<std::uint32_t>(bits), chunk.begin);
+    }
+    coarse_factor = Real(control.call.coarse_factor);
+    fine_factor = Real(control.call.fine_factor);
+    lower_bound = Real(group.options.lower_bound);
+    upper_bound = Real(group.options.upper_bound);
+    is_bounded =
+        Kokkos::isfinite(group.options.lower_bound) || Kokkos::isfinite(group.options.upper_bound);
+  }
+
+  static constexpr DataType data_type_of_real = data_type_of<Real>();
+  static constexpr unsigned weight_like = weight_like_arrays<Rule>;
+  static constexpr unsigned with_sign = signed_arrays<Rule>;
+
+  /// Only the arrays that start at zero are ever narrow.
+  KOKKOS_FORCEINLINE_FUNCTION static constexpr bool is_moment(int k) {
+    return !has_bit(weight_like, k);
+  }
+  KOKKOS_FORCEINLINE_FUNCTION static constexpr bool is_signed(int k) {
+    return has_bit(with_sign, k);
+  }
+
+  /// On a GPU, only a batch with 8-bit moments is launched with spans of whole groups.
+  template <class Walk>
+  static constexpr bool can_code = std::is_same_v<Real, float> && Walk::span % code_group == 0;
+
+  template <class Walk>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_coded_moments() const {
+    return can_code<Walk> && (!Walk::is_one_thread || moment_type == DataType::int8);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION CodedMoment coded(int k) const {
+    return {state[k].template at<std::uint8_t>(0), code_bases[k], is_signed(k)};
+  }
+
+  /// The chunk's arrays. One that is missing or not wanted is stood in for by the weights.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Streams<3 + count> streams(
+      bool reads_gradient = true) const {
+    const Stream visible = weights.visible.stream();
+    Streams<3 + count> all{{visible, reads_gradient ? gradient_or_weights().stream() : visible,
+                            weights.master_stream()}};
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) all.arrays[3 + k] = state[k].stream();
+    return all;
+  }
+
+  /// Reading the weights in place of a missing gradient saves a GPU a branch between its loads.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers gradient_or_weights() const {
+    return gradient.data != nullptr ? gradient : weights.visible;
+  }
+
+  /// A strip of each array, on its way from memory.
+  template <class Walk>
+  struct Fetched {
+    // A GPU gives registers only to the one of each pair that is used.
+    CodedMoment::Fetched<Walk> codes[room];
+    Pack<Walk, Real> state[room];
+    Weights::Fetched<Walk, Real> weights;
+    Pack<Walk, Real> gradient;
+  };
+
+  /// Starts every load of a strip. A GPU would otherwise wait for each before it asks for the next.
+  template <class Walk>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Fetched<Walk> fetch(int offset, int n,
+                                                                bool reads_gradient = true) const {
+    Fetched<Walk> fetched{};
+    if (reads_gradient)
+      fetched.gradient = detail::fetch<Walk, Real>(gradient_or_weights(), offset, n);
+    fetched.weights = weights.fetch<Walk, Real>(offset, n);
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) {
+      if (!is_moment(k) || !has_coded_moments<Walk>()) {
+        fetched.state[k] = detail::fetch<Walk, Real>(state[k], offset, n);
+      } else if constexpr (can_code<Walk> && !Walk::is_one_thread) {
+        fetched.codes[k] = coded(k).template fetch<Walk>(offset, n);
+      }
+    }
+    if constexpr (Walk::span > Walk::strip) backend::end_loads();
+    return fetched;
+  }
+
+  /// `true_gradient` finishes these.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(const Fetched<Walk>& fetched, int n,
+                                                         Real* scratch) const {
+    const bool is_present = gradient.data != nullptr;
+    const Real* stored = widen<Walk>(gradient_or_weights().type, fetched.gradient, n, scratch);
+    if (Walk::is_one_thread && is_present && coarse_factor == 1) return stored;
+    Walk::each(n, [&](int i) { scratch[i] = is_present ? stored[i] * coarse_factor : Real(0); });
+    return scratch;
+  }
+
+  /// Unscaled and clipped.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real true_gradient(Real loaded) const {
+    return loaded * fine_factor;
+  }
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void load_state(const Fetched<Walk>& fetched,
+                                              [[maybe_unused]] int offset, [[maybe_unused]] int n,
+                                              Strips<Walk>& strips) const {
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) {
+      if (!is_moment(k) || !has_coded_moments<Walk>()) {
+        strips.found_at(k, widen<Walk>(state[k].type, fetched.state[k], n, strips.scratch[k]));
+      } else if constexpr (can_code<Walk> && Walk::is_one_thread) {
+        coded(k).template decode<Walk>(offset, n, strips.scratch[k]);
+        strips.found_at(k, strips.scratch[k]);
+      } else if constexpr (can_code<Walk>) {
+        coded(k).decode_part(fetched.codes[k], strips.scratch[k]);
+      }
+    }
+  }
+
+  /// With 8-bit moments, `load_state` can then give their rounded values.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void store_state([[maybe_unused]] const Walk& walk,
+                                               [[maybe_unused]] Fetched<Walk>& fetched, int offset,
+                                               int n, Strips<Walk>& strips) const {
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) {
+      [[maybe_unused]] const std::uint32_t first_noise =
+          CodedMoment::noise_at(code_noise[k], offset);
+      if (!is_moment(k) || !has_coded_moments<Walk>()) {
+        store<Walk>(state[k], offset, n, strips.values(k));
+      } else if constexpr (can_code<Walk> && Walk::is_one_thread) {
+        coded(k).template encode<Walk>(offset, n, strips.values(k), first_noise);
+      } else if constexpr (can_code<Walk>) {
+        fetched.codes[k] = coded(k).encode_part(walk, offset, n, strips.values(k), first_noise);
+      }
+    }
+  }
+
+  /// Clamps them first. NaN passes through.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void store_weights(int offset, int n, Real* values) const {
+    if (is_bounded) {
+      Walk::each(n, [&](int i) {
+        const Real raised = values[i] < lower_bound ? lower_bound : values[i];
+        values[i] = raised > upper_bound ? upper_bound : raised;
+      });
+    }
+    weights.store_update<Walk>(offset, n, values, noise);
+  }
+};
+
+}  // namespace fusestep::detail

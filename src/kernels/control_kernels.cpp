@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "device/launch.hpp"
+#include "kernels/kernels.hpp"
+#include "kernels/sum_tree.hpp"
+#include "kernels/trust_ratio.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cfloat>
+
+namespace fusestep::detail {
+namespace {
+
+struct OpenKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::open";
+  Control* control;
+  CallArguments arguments;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t /*only*/) const {
+    Counters& counters = control->counters;
+    Call& call = control->call;
+    const Accumulation& accumulation = control->settings.accumulation;
+    call.takes_gradients = arguments.takes_gradients != 0;
+    call.closes_window = false;
+    if (call.takes_gradients) ++counters.window_calls;
+    if (counters.window_calls == 0) return;
+
+    const NextStep next = control->next;
+    control->next = {};
+    if (arguments.overflow.address != nullptr && arguments.overflow.value() != 0) {
+      counters.window_overflow = true;
+    }
+    call.closes_window = counters.window_calls >= accumulation.calls ||
+                         arguments.last_in_window != 0 || next.last_in_window != 0;
+    call.outcome = call.closes_window ? Outcome::measured : Outcome::accumulating;
+    if (!call.closes_window) return;
+
+    const double scale = arguments.loss_scale.address != nullptr ? arguments.loss_scale.value()
+                                                                 : counters.loss_scale;
+    if (!Kokkos::isfinite(scale) || scale <= 0) counters.window_overflow = true;
+    const double calls = accumulation.mean ? static_cast<double>(counters.window_calls) : 1;
+    call.unscale = arguments.gradient_multiplier * next.gradient_multiplier / (scale * calls);
+    call.gradient = {};
+  }
+};
+
+struct TotalKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::total";
+  Tables tables;
+  SumTree tree;
+  std::int64_t chunks;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t /*only*/) const {
+    if (!tables.control->call.closes_window) return;
+    tree.add_up(walk, tables, {.end = chunks},
+                [&](const SquareSums& total) { tables.control->call.gradient = total; });
+  }
+};
+
+/// docs/precision.md gives the rule.
+KOKKOS_INLINE_FUNCTION void move_loss_scale(const LossScaling& rule, bool overflow,
+                                            Counters& counters) {
+  if (overflow) {
+    counters.clean_steps = 0;
+    if (counters.overflows_left > 0) --counters.overflows_left;
+    if (counters.overflows_left == 0 && counters.loss_scale > rule.floor) {
+      counters.loss_scale = Kokkos::fmax(counters.loss_scale * rule.backoff, rule.floor);
+    }
+  } else if (++counters.clean_steps >= rule.interval) {
+    counters.clean_steps = 0;
+    counters.overflows_left = rule.hysteresis;
+    if (counters.loss_scale * rule.growth <= FLT_MAX) counters.loss_scale *= rule.growth;
+  }
+}
+
+struct DecideKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::decide";
+  Control* control;
+  DecisionArguments arguments;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t /*only*/) const {
+    const StepSettings& settings = control->settings;
+    Counters& counters = control->counters;
+    Call& call = control->call;
+    call.updates = false;
+    if (!call.closes_window) return;
+
+    call.gradient_norm =
+        arguments.replaces_norm != 0 ? arguments.gradient_norm : call.measured_norm();
+    const bool overflow = counters.window_overflow || !Kokkos::isfinite(call.gradient_norm) ||
+                          call.gradient.non_finite_tensor != SquareSums::no_tensor;
+    counters.window_calls = 0;
+    counters.window_overflow = false;
+    call.updates = !overflow && arguments.veto == 0;
+    call.outcome = call.updates ? Outcome::applied : Outcome::skipped;
+    ++(call.updates ? counters.steps : counters.skips);
+    if (settings.scales_loss && settings.loss_scaling.dynamic && (overflow || call.updates)) {
+      move_loss_scale(settings.loss_scaling, overflow, counters);
+    }
+
+    double factor = call.unscale;
+    if (arguments.clips != 0) {
+      factor *= Kokkos::fmin(1.0, settings.clip_norm / (call.gradient_norm + 1e-6));
+    }
+    call.coarse_factor = Kokkos::fabs(factor) < 0x1p-100 ? 0x1p-64 : 1;
+    call.fine_factor = factor / call.coarse_factor;
+  }
+};
+
+struct OpenAndDecideKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::open_and_decide";
+  OpenKernel open;
+  DecideKernel decide;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t only) const {
+    open(only);
+    decide(only);
+  }
+};
+
+struct SumNormsKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::sum_norms";
+  Tables tables;
+  SumTree tree;
+  std::int64_t first_member;
+  SquareSums* shares;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const std::int32_t index = tables.members[first_member + item];
+    const TensorRecord& tensor = tables.tensors[index];
+    if (!tables.progress[index].updates || tensor.fits_in_cache) return;
+    tree.add_up(walk, tables, tensor.counts_in_norms ? tensor.chunks() : Range{},
+                [&](const SquareSums& squares) {
+                  if (shares == nullptr) {
+                    set_trust_ratio(tables, index, squares);
+                  } else {
+                    shares[item] = squares;
+                  }
+                });
+  }
+};
+
+struct TrustRatioKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::trust_ratio";
+  Tables tables;
+  std::int64_t first_member;
+  const SquareSums* totals;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const std::int32_t tensor = tables.members[first_member + item];
+    if (tables.progress[tensor].updates) set_trust_ratio(tables, tensor, totals[item]);
+  }
+};
+
+struct CopyLossScaleKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::copy_loss_scale";
+  const Control* control;
+  DeviceScalar target;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t /*only*/) const {
+    const double scale = control->counters.loss_scale;
+    if (static_cast<DataType>(target.type) == DataType::float64) {
+      *static_cast<double*>(target.address) = scale;
+    } else {
+      *static_cast<float*>(target.address) = static_cast<float>(scale);
+    }
+  }
+};
+
+}  // namespace
+
+void launch_open(const Device& device, Control* control, const CallArguments& arguments) {
+  launch_each(device, 1, OpenKernel{control, arguments});
+}
+
+void launch_total(const Device& device, const Tables& tables, std::int64_t chunks,
+                  bool own_gradients) {
+  const SumTree tree = build_sum_tree(
+      device, tables, own_gradients ? Sums::of_own_gradient : Sums::of_gradient, {.end = chunks});
+  launch_walk(device, 1, TotalKernel{tables, tree, chunks});
+}
+
+void launch_decide(const Device& device, Control* control, const DecisionArguments& arguments) {
+  launch_each(device, 1, DecideKernel{control, arguments});
+}
+
+void launch_open_and_decide(const Device& device, Control* control,
+                            const CallArguments& arguments) {
+  launch_each(device, 1, OpenAndDecideKernel{{control, arguments}, {control, {}}});
+}
+
+void launch_sum_norms(const Device& device, const Tables& tables, const Batch& batch,
+                      SquareSums* shares) {
+  const SumTree tree =
+      build_sum_tree(device, tables, Sums::of_rule, batch.chunks, batch.most_chunks);
+  launch_walk(device, batch.members.size(),
+              SumNormsKernel{tables, tree, batch.members.begin, shares});
+}
+
+void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,
+                             const SquareSums* totals) {
+  launch_each(device, members.size(), TrustRatioKernel{tables, members.begin, totals});
+}
+
+void launch_copy_loss_scale(const Device& device, const Control* control, DeviceScalar target) {
+  launch_each(device, 1, CopyLossScaleKernel{control, target});
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "../device/device.hpp"
+#include "tables.hpp"
+
+#include <cstddef>
+#include <cstdint>
+
+// The kernels that know no rule. Each is enqueued, and exits at once if the call has no use for it.
+
+namespace fusestep::detail {
+
+struct CallArguments {
+  DeviceScalar loss_scale{};
+  DeviceScalar overflow{};
+  double gradient_multiplier = 1;
+  std::int32_t takes_gradients = 1;
+  std::int32_t last_in_window = 0;
+};
+
+struct DecisionArguments {
+  double gradient_norm = 0;
+  std::int16_t replaces_norm = 0;
+  std::int16_t veto = 0;
+  std::int32_t clips = 1;
+};
+
+// control_kernels.cpp
+
+/// Moves the window, and works out what the call is to do.
+void launch_open(const Device& device, Control* control, const CallArguments& arguments);
+/// Adds up the sums of `launch_measure` into Call::gradient.
+void launch_total(const Device& device, const Tables& tables, std::int64_t chunks,
+                  bool own_gradients);
+/// Skips or clips; moves the counts and the loss scale.
+void launch_decide(const Device& device, Control* control, const DecisionArguments& arguments);
+/// Both in one launch, for a call with no stage between them.
+void launch_open_and_decide(const Device& device, Control* control, const CallArguments& arguments);
+/// Adds up each tensor's block sums: into `shares`, one per member, or if null into its ratio.
+void launch_sum_norms(const Device& device, const Tables& tables, const Batch& batch,
+                      SquareSums* shares);
+void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,
+                             const SquareSums* totals);
+void launch_copy_loss_scale(const Device& device, const Control* control, DeviceScalar target);
+
+// array_kernels.cpp
+
+void launch_accumulate(const Device& device, const Tables& tables, std::int64_t chunks);
+/// Sums the squares of each block of the gradient that is applied, or of this rank's own.
+void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
+                    bool own_gradients);
+void launch_zero_gradients(const Device& device, const Tables& tables, std::int64_t chunks);
+/// For those of `chunks` that belong to `first_tensor` or a later one.
+void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
+                            std::int64_t first_tensor = 0);
+/// Likewise: sets the arrays that start as the weights. The masters must be current.
+void launch_start_state(const Device& device, const Tables& tables, Range chunks,
+                        std::int64_t first_tensor = 0);
+
+}  // namespace fusestep::detail

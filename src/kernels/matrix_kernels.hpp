@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "newton_schulz.hpp"
+#include "rule_kernels.hpp"
+#include "sum_tree.hpp"
+
+// The update of a rule that orthogonalises, one matrix at a time, through a workspace.
+
+namespace fusestep::detail {
+
+template <class Rule, class Real>
+concept Orthogonalises = requires(const Rule rule, const StepOf<Rule, Real> step, Real x,
+                                  Real (&state)[state_room<Rule>]) {
+  { rule.iteration_count() } -> std::same_as<std::int64_t>;
+  { step.direction(x, state) } -> std::same_as<Real>;
+  { step.polynomial } -> std::convertible_to<Polynomial<Real>>;
+  { step.least_norm } -> std::convertible_to<double>;
+  { step.rate(1.0, 1.0) } -> std::same_as<double>;
+  { step.decay } -> std::convertible_to<Real>;
+};
+
+/// Advances the momentum, and leaves the direction in the workspace and its squares in the
+/// partials.
+template <class Rule, class Real>
+struct MatrixDirectionKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Muon::direction";
+  Real* matrix;
+
+  template <class ChunkWalk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const ChunkWalk& chunk_walk,
+                                              std::int64_t item) const {
+    const std::int64_t index = this->first_chunk + item;
+    const Chunk chunk = this->tables.chunks[index];
+    if (!this->tables.progress[chunk.tensor].updates) return;
+    const ChunkUpdate<Rule, Real> work(this->tables, chunk);
+    const StepOf<Rule, Real> step = work.step;
+
+    const auto pass = [&]<class Walk>(const Walk& walk, int offset, int n, auto* squares) {
+      auto fetched = work.template fetch<Walk>(offset, n);
+      StateStrips<Walk, Real, Rule> strips;
+      alignas(64) Real scratch[2][Walk::strip];
+      work.load_state(fetched, offset, n, strips);
+      const Real* gradients = work.load_gradients(fetched, n, scratch[0]);
+      Real* directions = scratch[1];
+      Walk::each(n, [&](int i) {
+        Real state[state_room<Rule>];
+        strips.get(i, state);
+        directions[i] = step.direction(work.true_gradient(gradients[i]), state);
+        strips.set(i, state);
+      });
+      work.store_state(walk, fetched, offset, n, strips);
+      Walk::put(matrix + chunk.begin + offset, n, directions);
+      squares->add(directions, n);
+    };
+    // The workspace's chunks are aligned as its start is.
+    chunk_walk.template sum_strips<1>(chunk.count, work.streams(),
+                                      this->tables.partials + 2 * index + 1, pass);
+  }
+};
+
+struct MatrixNormKernel {
+  static constexpr const char* label = "FuseStep::Muon::norm";
+  Tables tables;
+  SumTree tree;
+  std::int64_t tensor;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t /*only*/) const {
+    tree.add_up(walk, tables, tables.tensors[tensor].chunks(), [&](const SquareSums& squares) {
+      tables.progress[tensor].update_norm = Kokkos::sqrt(squares.second.value());
+    });
+  }
+};
+
+/// Brings the singular values to at most 1, where the iteration converges.
+template <class Rule, class Real>
+struct NormaliseKernel {
+  static constexpr const char* label = "FuseStep::Muon::normalise";
+  const StepOf<Rule, Real>* step;
+  const Progress* progress;
+  Real* matrix;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t i) const {
+    const double norm = Kokkos::fmax(progress->update_norm, step->least_norm);
+    matrix[i] = progress->updates ? Real(matrix[i] / norm) : Real(0);
+  }
+};
+
+template <class Rule, class Real>
+struct MatrixUpdateKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Muon::update";
+  const Real* matrix;
+  double rows;
+  double columns;
+
+  template <class ChunkWalk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const ChunkWalk& chunk_walk,
+                                              std::int64_t item) const {
+    const Chunk chunk = this->tables.chunks[this->first_chunk + item];
+    if (!this->tables.progress[chunk.tensor].updates) return;
+    const ChunkUpdate<Rule, Real> work(this->tables, chunk);
+    const auto rate = Real(work.step.rate(rows, columns));
+    const Real decay = work.step.decay;
+
+    const Streams<3> streams{{work.weights.visible.stream(),
+                              work.weights.master_stream(),
+                              {matrix + chunk.begin, sizeof(Real)}}};
+    chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
+      alignas(64) Real scratch[Walk::strip];
+      const auto directions = Walk::read(matrix + chunk.begin + offset, n);
+      Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+      Walk::each(n, [&](int i) { weights[i] -= rate * directions[i] + decay * weights[i]; });
+      work.template store_weights<Walk>(offset, n, weights);
+    });
+  }
+};
+
+template <class Rule, class Real>
+void update_matrix(const Device& device, const Tables& tables, const Matrix& matrix,
+                   std::int64_t iterations, Real* workspace) {
+  const BatchKernel<Real> over{tables, matrix.chunks.begin};
+  const auto* step = tables.step_of<StepOf<Rule, Real>>(matrix.tensor);
+  launch_with_state<Rule>(device, matrix.chunks.size(), matrix.has_coded_moments,
+                          MatrixDirectionKernel<Rule, Real>{over, workspace}, nullptr);
+  launch_walk(device, 1,
+              MatrixNormKernel{tables, build_sum_tree(device, tables, Sums::of_rule, matrix.chunks),
+                               matrix.tensor});
+  launch_each(device, matrix.shape.size(),
+              NormaliseKernel<Rule, Real>{step, tables.progress + matrix.tensor, workspace});
+  const Real* result =
+      orthogonalise(device, matrix.shape, workspace, &step->polynomial, iterations);
+  launch_walk<TeamShape<gpu_access_bytes / sizeof(Real)>>(
+      device, matrix.chunks.size(),
+      MatrixUpdateKernel<Rule, Real>{over, result, static_cast<double>(matrix.shape.rows),
+                                     static_cast<double>(matrix.shape.columns)});
+}
+
+template <class Rule>
+void launch_matrix_update(const Device& device, const Tables& tables, const Matrix& matrix,
+                          const fusestep::Rule& rule, void* workspace) {
+  Rule settings;
+  std::memcpy(static_cast<void*>(&settings), &rule.impl_settings(), sizeof(Rule));
+  with_arithmetic(matrix.arithmetic, [&](auto real) {
+    update_matrix<Rule>(device, tables, matrix, settings.iteration_count(),
+                        static_cast<decltype(real)*>(workspace));
+  });
+}
+
+template <class Rule>
+const RuleKind* matrix_kind() {
+  static_assert(is_well_declared<Rule>() && Orthogonalises<Rule, float> &&
+                Orthogonalises<Rule, double>);
+  static const RuleKind kind =
+      with_declaration<Rule>({.update_matrix = &launch_matrix_update<Rule>});
+  return &kind;
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "../device/launch.hpp"
+#include "../rules/declaration.hpp"
+#include "../rules/schedule.hpp"
+#include "chunk_update.hpp"
+#include "rule_kind.hpp"
+#include "tables.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+
+// What the kernels of all families of rules share.
+
+namespace fusestep::detail {
+
+/// After the decision: moves each tensor's place in the window and its count, and forms its Step.
+template <class Rule, class Real>
+struct PrepareKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::prepare";
+  using Step = StepOf<Rule, Real>;
+  Tables tables;
+  Range members;
+  std::int64_t members_per_item;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
+    const Call& call = tables.control->call;
+    const std::int64_t first = members.begin + item * members_per_item;
+    const std::int64_t last = Kokkos::min(first + members_per_item, members.end);
+    // Neighbours mostly share a group and a count, and powers cost more than a small tensor does.
+    std::int32_t latest[2] = {-1, -1};  // the tensors without and with decay
+    for (std::int64_t member = first; member < last; ++member) {
+      const std::int32_t tensor = tables.members[member];
+      const TensorRecord& record = tables.tensors[tensor];
+      Progress& progress = tables.progress[tensor];
+      progress.updates = call.updates && tables.has_gradient(tensor) &&
+                         tables.groups[record.group].has_valid_rate();
+      progress.had_own_gradient = tables.has_own_gradient(tensor);
+      progress.in_window = progress.had_own_gradient && !call.closes_window;
+      if (!progress.updates) continue;
+
+      ++progress.steps;
+      std::int32_t& alike = record.decays ? latest[1] : latest[0];
+      if (alike >= 0 && tables.tensors[alike].group == record.group &&
+          tables.progress[alike].steps == progress.steps) {
+        new (tables.step_of<Step>(tensor)) Step(*tables.step_of<Step>(alike));
+      } else {
+        new (tables.step_of<Step>(tensor)) Step(settings_for(record), progress.steps);
+        alike = tensor;
+      }
+    }
+  }
+
+  /// With this step's rate and this tensor's decay.
+  [[nodiscard]] KOKKOS_FUNCTION Rule settings_for(const TensorRecord& tensor) const {
+    const GroupRecord& group = tables.groups[tensor.group];
+    // The bytes are a copy of such a struct. A GPU's memcpy would read them one at a time.
+    Rule settings = *reinterpret_cast<const Rule*>(&group.settings);
+    if (group.lr.address != nullptr) settings.lr = group.lr.value();
+    settings.lr *= schedule_factor(group.options.schedule, tables.control->counters.steps - 1);
+    if (!tensor.decays) settings.weight_decay = 0;
+    return settings;
+  }
+};
+
+/// Calls `body(Real{})` with the type of that arithmetic.
+template <class Body>
+void with_arithmetic(DataType arithmetic, const Body& body) {
+  if (arithmetic == DataType::float64) {
+    body(double{});
+  } else {
+    body(float{});
+  }
+}
+
+template <class Rule>
+void launch_prepare(const Device& device, const Tables& tables, const Batch& batch) {
+  const std::int64_t per_item = device.walks_as_cpu() ? 256 : 1;
+  with_arithmetic(batch.arithmetic, [&](auto real) {
+    launch_each(device, divide_up(batch.members.size(), per_item),
+                PrepareKernel<Rule, decltype(real)>{tables, batch.members, per_item});
+  });
+}
+
+/// The base of the kernels that take one chunk of a batch per item.
+template <class Real>
+struct BatchKernel {
+  using Arithmetic = Real;
+  static constexpr int resident_teams = 3;
+  Tables tables;
+  std::int64_t first_chunk;
+};
+
+/// As launch_walk, for a kernel that touches state. The more teams are resident, the more loads
+/// are in flight; but 8-bit codes and doubles need the 128 registers that only two teams leave, and
+/// more than three arrays of them need all 255.
+template <class Rule, class Kernel>
+void launch_with_state(const Device& device, std::int64_t items, bool coded, const Kernel& kernel,
+                       const Chunk* chunks, std::int64_t most_threads = INT_MAX) {
+  using Real = typename Kernel::Arithmetic;
+  constexpr int strip = gpu_access_bytes / sizeof(Real);
+  constexpr int few_teams = state_count<Rule> <= 3 ? 2 : 1;
+  if constexpr (std::is_same_v<Real, double>) {
+    launch_walk<TeamShape<strip, strip, few_teams>>(device, items, kernel, chunks, most_threads);
+  } else if (coded) {
+    launch_walk<TeamShape<strip, code_group, few_teams>>(device, items, kernel, chunks,
+                                                         most_threads);
+  } else {
+    launch_walk<TeamShape<strip, strip, Kernel::resident_teams>>(device, items, kernel, chunks,
+                                                                 most_threads);
+  }
+}
+
+template <template <class, class> class Kernel, class Rule>
+void launch_over_batch(const Device& device, const Tables& tables, const Batch& batch) {
+  with_arithmetic(batch.arithmetic, [&](auto real) {
+    launch_with_state<Rule>(device, batch.chunks.size(), batch.has_coded_moments,
+                            Kernel<Rule, decltype(real)>{{tables, batch.chunks.begin}},
+                            tables.chunks + batch.chunks.begin);
+  });
+}
+
+/// `kernels` with all else of the rule's kind filled in.
+template <class Rule>
+RuleKind with_declaration(RuleKind kernels) {
+  static constexpr auto fields = Rule::settings();
+  constexpr std::size_t step_bytes =
+      std::max(sizeof(StepOf<Rule, float>), sizeof(StepOf<Rule, double>));
+  kernels.name = Rule::rule_name;
+  kernels.fields = fields;
+  kernels.state = Rule::state;
+  kernels.lr_offset = offsetof(Rule, lr);
+  kernels.step_bytes = round_up(step_bytes, alignof(double));
+  kernels.prepare = &launch_prepare<Rule>;
+  return kernels;
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "../formats/binned_sum.hpp"
+#include "../formats/weights.hpp"
+#include "../plan/chunks.hpp"
+#include "../plan/matrix.hpp"
+#include "../rules/declaration.hpp"
+
+#include <fusestep/group.hpp>
+#include <fusestep/options.hpp>
+#include <fusestep/report.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+// The records in device memory. Kernels take only their addresses, so a recorded step follows
+// every later change to them.
+
+namespace fusestep::detail {
+
+struct RuleKind;
+
+/// Options, flattened.
+struct StepSettings {
+  double clip_norm = std::numeric_limits<double>::infinity();
+  bool measures = false;
+  bool scales_loss = false;
+  LossScaling loss_scaling{};
+  Accumulation accumulation{};
+  std::uint64_t seed = 0;
+};
+
+/// What lasts from one step to the next.
+struct Counters {
+  std::int64_t steps = 0;
+  std::int64_t skips = 0;
+  double loss_scale = 1;
+  std::int64_t clean_steps = 0;
+  std::int64_t overflows_left = 1;  ///< before the scale backs off
+  std::int64_t window_calls = 0;
+  bool window_overflow = false;  ///< the caller raised its flag in the open window
+};
+
+/// What `set_next_step` leaves for the next call.
+struct NextStep {
+  double gradient_multiplier = 1;
+  std::int64_t last_in_window = 0;
+};
+
+/// The present call, as its stages find out about it.
+struct Call {
+  bool takes_gradients = false;
+  bool closes_window = false;
+  bool updates = false;
+  Outcome outcome = Outcome::none;
+  double unscale = 1;  ///< turns the summed gradient into the true one
+  double gradient_norm = 0;
+  /// Their product is the whole factor on the gradient, which alone may underflow a float.
+  double coarse_factor = 1;
+  double fine_factor = 1;
+  SquareSums gradient{};
+
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION double measured_norm() const {
+    return Kokkos::sqrt(gradient.first.value()) * Kokkos::fabs(unscale);
+  }
+};
+
+struct Control {
+  StepSettings settings{};
+  Counters counters{};
+  NextStep next{};
+  Call call{};
+};
+
+/// One number of the caller's in device memory, or none.
+struct DeviceScalar {
+  void* address = nullptr;
+  std::int64_t type = 0;  // a DataType, widened so that kernels have no padding
+
+  static DeviceScalar of(const AnyView& view) {
+    return {view.impl_record().data, static_cast<std::int64_t>(view.impl_record().type)};
+  }
+
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION double value() const {
+    const auto held = static_cast<DataType>(type);
+    if (held == DataType::float32) return *static_cast<const float*>(address);
+    if (held == DataType::float64) return *static_cast<const double*>(address);
+    return *static_cast<const std::int32_t*>(address);
+  }
+};
+
+struct GroupRecord {
+  SettingsBytes settings;
+  GroupOptions options;
+  DeviceScalar lr{};  ///< if given, each step reads it in place of the rule's `lr`
+
+  /// The host checks the rule's own rate, but never sees this one.
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_valid_rate() const {
+    return lr.address == nullptr || (lr.value() >= 0 && Kokkos::isfinite(lr.value()));
+  }
+};
+
+/// The caller's arrays, which may change at every step.
+struct BindingRecord {
+  void* weight = nullptr;
+  void* gradient = nullptr;
+  std::int64_t has_gradient = 0;
+
+  bool operator==(const BindingRecord&) const = default;
+};
+
+KOKKOS_FORCEINLINE_FUNCTION constexpr bool has_bit(unsigned mask, int bit) {
+  return (mask >> static_cast<unsigned>(bit) & 1U) != 0;
+}
+
+/// What is fixed about a tensor. State starts at element `owned_begin`, the first of this shard.
+struct TensorRecord {
+  void* master_data = nullptr;
+  void* reduced = nullptr;  ///< the sum over ranks, if the gradient is exchanged
+  void* window = nullptr;   ///< the sum over calls, from element 0, if accumulating
+  std::int64_t owned_begin = 0;
+  std::int64_t code_groups = 0;  ///< in each 8-bit moment
+  std::uint64_t name_hash = 0;
+  Placement placement{};
+  std::int32_t group = 0;
+  std::int32_t first_chunk = 0;
+  std::int32_t chunk_count = 0;
+  DataType weight_type{};
+  DataType gradient_type{};
+  DataType window_type{};
+  DataType moment_type{};  ///< of the arrays that start at zero; int8 means a CodedMoment
+  Master master = Master::none;
+  bool decays = true;
+  bool uses_trust_ratio = true;
+  bool counts_in_norms = true;  ///< false where another replica's equal copy is counted
+  bool fits_in_cache = false;   ///< one thread does both of LAMB's passes
+  // The rule's declaration, for the kernels that know no rule. See `mask_of`.
+  std::uint8_t state_count = 0;
+  std::uint8_t signed_arrays = 0;
+  std::uint8_t weight_like_arrays = 0;
+  void* state[max_state_arrays] = {};
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION DataType type_of_state(int k) const {
+    return has_bit(weight_like_arrays, k) ? arithmetic_type(weight_type) : moment_type;
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Range chunks() const {
+    return {.begin = first_chunk, .end = first_chunk + chunk_count};
+  }
+};
+
+/// What the kernels write about a tensor.
+struct Progress {
+  std::int64_t steps = 0;
+  double weight_norm = 0;
+  double update_norm = 0;
+  double trust_ratio = 1;
+  bool in_window = false;  ///< the window holds a sum from earlier calls
+  bool updates = false;
+  bool had_own_gradient = false;
+};
+
+/// The tensors that one launch serves: those of one rule, arithmetic type and kind of moments.
+struct Batch {
+  const RuleKind* kind = nullptr;
+  DataType arithmetic{};
+  bool has_coded_moments = false;
+  Range members{};               ///< in Tables::members
+  Range chunks{};                ///< in Tables::chunks
+  std::int64_t most_chunks = 0;  ///< of any one tensor
+  /// Where each of so many CPU threads keeps the direction of a tensor that fits in cache.
+  struct DirectionCache {
+    void* data = nullptr;
+    std::int64_t threads = 0;
+    std::int64_t elements = 0;  ///< for each thread
+  } cache{};
+};
+
+/// A tensor of this rank's that is updated as a whole.
+struct Matrix {
+  MatrixShape shape{};
+  Range chunks{};
+  std::int32_t tensor = 0;
+  std::int32_t group = 0;
+  DataType arithmetic{};
+  bool has_coded_moments = false;
+};
+
+struct Tables {
+  Control* control;
+  const GroupRecord* groups;
+  const TensorRecord* tensors;
+  const BindingRecord* bindings;
+  Progress* progress;
+  const std::uint8_t* present_elsewhere;  ///< per tensor, or null: another rank has a gradient
+  const std::int32_t* members;            ///< tensors, batch by batch
+  const Chunk* chunks;
+  double* partials;           ///< two sums per chunk
+  SquareSums* sum_nodes;      ///< see SumTree
+  std::byte* step_constants;  ///< per tensor, its rule's Step for the present update
+  std::int64_t step_stride;
+
+  template <class Step>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Step* step_of(std::int32_t tensor) const {
+    return reinterpret_cast<Step*>(step_constants + tensor * step_stride);
+  }
+
+  /// Whether this rank has a gradient for the tensor, from this call or earlier in the window.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_own_gradient(std::int32_t tensor) const {
+    return progress[tensor].in_window ||
+           (control->call.takes_gradients && bindings[tensor].has_gradient != 0);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_gradient(std::int32_t tensor) const {
+    return has_own_gradient(tensor) ||
+           (present_elsewhere != nullptr && present_elsewhere[tensor] != 0);
+  }
+
+  /// This rank's gradient, summed over the window, from the chunk's start; without data if absent.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers own_gradient(const Chunk& chunk,
+                                                                 bool present) const {
+    const TensorRecord& tensor = tensors[chunk.tensor];
+    if (!present) return {nullptr, tensor.gradient_type};
+    if (tensor.window != nullptr)
+      return Numbers{tensor.window, tensor.window_type}.from(chunk.begin);
+    return Numbers{bindings[chunk.tensor].gradient, tensor.gradient_type}.from(chunk.begin);
+  }
+
+  /// The gradient that the update applies.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers gradient(const Chunk& chunk,
+                                                             bool has_own) const {
+    const TensorRecord& tensor = tensors[chunk.tensor];
+    if (tensor.reduced == nullptr) return own_gradient(chunk, has_own);
+    return Numbers{tensor.reduced, arithmetic_type(tensor.weight_type)}.from(chunk.begin -
+                                                                             tensor.owned_begin);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Weights weights(const Chunk& chunk) const {
+    const TensorRecord& tensor = tensors[chunk.tensor];
+    const std::int64_t bytes = (chunk.begin - tensor.owned_begin) * master_bytes(tensor.master);
+    return {.visible = Numbers{bindings[chunk.tensor].weight, tensor.weight_type}.from(chunk.begin),
+            .master = tensor.master,
+            .master_data = static_cast<std::byte*>(tensor.master_data) + bytes};
+  }
+};
+
+}  // namespace fusestep::detail

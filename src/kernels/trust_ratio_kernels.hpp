@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "rule_kernels.hpp"
+#include "sum_tree.hpp"
+#include "trust_ratio.hpp"
+
+// The two passes of a rule with trust ratios. The second forms the direction again from the stored
+// moments, which moves fewer bytes than keeping it would, and needs no memory.
+
+namespace fusestep::detail {
+
+template <class Rule, class Real>
+concept HasDirection =
+    requires(const StepOf<Rule, Real> step, Real x, Real (&state)[state_room<Rule>]) {
+      step.advance(x, state);
+      { step.direction(x, state) } -> std::same_as<Real>;
+      { step.lr } -> std::convertible_to<double>;
+      { step.takes_norm_of_master } -> std::convertible_to<bool>;
+    };
+
+/// Advances the moments of one chunk, and sums the squares of its weights and direction. Unless
+/// null, `kept` takes the direction of the whole tensor.
+template <class Rule, class Real, class ChunkWalk>
+KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, const Tables& tables,
+                                                std::int64_t index, Real* kept) {
+  const Chunk chunk = tables.chunks[index];
+  const ChunkUpdate<Rule, Real> work(tables, chunk);
+  const StepOf<Rule, Real> step = work.step;
+  const auto streams = work.streams();
+  const bool norm_of_visible = !step.takes_norm_of_master && work.weights.master_data != nullptr;
+
+  const auto pass = [&]<class Walk>(const Walk& walk, int offset, int n, auto* squares) {
+    Pack<Walk, Real> visible{};
+    if (norm_of_visible) visible = fetch<Walk, Real>(work.weights.visible, offset, n);
+    auto fetched = work.template fetch<Walk>(offset, n);
+    StateStrips<Walk, Real, Rule> strips;
+    alignas(64) Real scratch[3][Walk::strip];
+    work.load_state(fetched, offset, n, strips);
+    const Real* weights = work.weights.widen(fetched.weights, n, scratch[0]);
+    const Real* gradients = work.load_gradients(fetched, n, scratch[1]);
+    Real* directions = kept != nullptr ? kept + chunk.begin + offset : scratch[2];
+    Walk::each(n, streams, offset, [&](int i) {
+      Real state[state_room<Rule>];
+      strips.get(i, state);
+      step.advance(work.true_gradient(gradients[i]), state);
+      strips.set(i, state);
+      directions[i] = step.direction(weights[i], state);
+    });
+    work.store_state(walk, fetched, offset, n, strips);
+    if (work.template has_coded_moments<Walk>()) {
+      // The second pass sees the rounded moments, and the norm must be that of its direction.
+      work.load_state(fetched, offset, n, strips);
+      Walk::each(n, [&](int i) {
+        Real state[state_room<Rule>];
+        strips.get(i, state);
+        directions[i] = step.direction(weights[i], state);
+      });
+    }
+    if (norm_of_visible) weights = widen<Walk>(work.weights.visible.type, visible, n, scratch[0]);
+    squares[0].add(weights, n);
+    squares[1].add(directions, n);
+  };
+  chunk_walk.template sum_strips<2>(chunk.count, streams, tables.partials + 2 * index, pass);
+}
+
+/// Moves the weights of one chunk along the direction.
+template <class Rule, class Real, class ChunkWalk>
+KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const ChunkWalk& chunk_walk, const Tables& tables,
+                                                  std::int64_t index) {
+  const Chunk chunk = tables.chunks[index];
+  const ChunkUpdate<Rule, Real> work(tables, chunk);
+  const StepOf<Rule, Real> step = work.step;
+  const auto streams = work.streams(false);
+  const auto rate = Real(work.step.lr * tables.progress[chunk.tensor].trust_ratio);
+
+  chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
+    const auto fetched = work.template fetch<Walk>(offset, n, false);
+    StateStrips<Walk, Real, Rule> strips;
+    alignas(64) Real scratch[Walk::strip];
+    work.load_state(fetched, offset, n, strips);
+    Real* weights = work.weights.widen(fetched.weights, n, scratch);
+    Walk::each(n, streams, offset, [&](int i) {
+      Real state[state_room<Rule>];
+      strips.get(i, state);
+      weights[i] -= rate * step.direction(weights[i], state);
+    });
+    work.template store_weights<Walk>(offset, n, weights);
+  });
+}
+
+/// The same along a direction that was kept, which spares a CPU the second root and division.
+/// Memory would idle meanwhile, so it fetches a moment of the next tensor, `size` elements on.
+template <class Rule, class Real, class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void follow_kept(const Walk& walk, const Tables& tables,
+                                             std::int64_t index, const Real* kept,
+                                             std::int64_t size) {
+  const Chunk chunk = tables.chunks[index];
+  const ChunkUpdate<Rule, Real> work(tables, chunk);
+  const auto rate = Real(work.step.lr * tables.progress[chunk.tensor].trust_ratio);
+  const Stream own = work.state[0].stream();
+  const Streams<1> next{{{beyond(own.start, size * own.element_bytes), own.element_bytes}}};
+
+  walk.strips(chunk.count, [&](int offset, int n) {
+    alignas(64) Real scratch[Walk::strip];
+    Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+    const Real* directions = kept + chunk.begin + offset;
+    Walk::each(n, next, offset, [&](int i) { weights[i] -= rate * directions[i]; });
+    work.template store_weights<Walk>(offset, n, weights);
+  });
+}
+
+/// The first pass. A tensor that fits in cache gets both, from the thread that has its first chunk.
+template <class Rule, class Real>
+struct DirectionKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Optimizer::direction";
+  Batch::DirectionCache cache;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const Tables& all = this->tables;
+    const std::int64_t first = this->first_chunk + item;
+    const std::int32_t index = all.chunks[first].tensor;
+    if (!all.progress[index].updates) return;
+    if constexpr (Walk::is_one_thread) {
+      const TensorRecord& tensor = all.tensors[index];
+      const bool both_passes = tensor.fits_in_cache;
+      if (both_passes && first != tensor.first_chunk) return;
+
+      Real* kept = static_cast<Real*>(cache.data) + walk.thread * cache.elements;
+      const std::int64_t end = first + (both_passes ? tensor.chunk_count : 1);
+      for (std::int64_t chunk = first; chunk < end; ++chunk) {
+        find_direction<Rule, Real>(walk, all, chunk, both_passes ? kept : nullptr);
+      }
+      if (!both_passes) return;
+      SquareSums squares;
+      for (std::int64_t chunk = first; chunk < end; ++chunk)
+        squares += squares_of_chunk(all, chunk);
+      set_trust_ratio(all, index, squares);
+      const std::int64_t size = all.chunks[end - 1].begin + all.chunks[end - 1].count;
+      for (std::int64_t chunk = first; chunk < end; ++chunk) {
+        follow_kept<Rule, Real>(walk, all, chunk, kept, size);
+      }
+    } else {
+      find_direction<Rule, Real>(walk, all, first, nullptr);
+    }
+  }
+};
+
+/// The second pass.
+template <class Rule, class Real>
+struct TrustedUpdateKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Optimizer::update";
+  static constexpr int resident_teams = 4;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const Tables& all = this->tables;
+    const std::int32_t tensor = all.chunks[this->first_chunk + item].tensor;
+    if (!all.progress[tensor].updates || all.tensors[tensor].fits_in_cache) return;
+    follow_direction<Rule, Real>(walk, all, this->first_chunk + item);
+  }
+};
+
+template <class Rule>
+void launch_directions(const Device& device, const Tables& tables, const Batch& batch) {
+  with_arithmetic(batch.arithmetic, [&](auto real) {
+    launch_with_state<Rule>(
+        device, batch.chunks.size(), batch.has_coded_moments,
+        DirectionKernel<Rule, decltype(real)>{{tables, batch.chunks.begin}, batch.cache},
+        tables.chunks + batch.chunks.begin,
+        batch.cache.elements > 0 ? batch.cache.threads : INT_MAX);
+  });
+}
+
+template <class Rule>
+const RuleKind* trust_ratio_kind() {
+  static_assert(is_well_declared<Rule>() && HasDirection<Rule, float> &&
+                HasDirection<Rule, double>);
+  static const RuleKind kind =
+      with_declaration<Rule>({.find_directions = &launch_directions<Rule>,
+                              .update = &launch_over_batch<TrustedUpdateKernel, Rule>});
+  return &kind;
+}
+
+}  // namespace fusestep::detail

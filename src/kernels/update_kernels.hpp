@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "rule_kernels.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace fusestep::detail {
+
+/// The whole update of an element-wise rule, in one pass.
+template <class Rule, class Real>
+struct UpdateKernel : BatchKernel<Real> {
+  static constexpr const char* label = "FuseStep::Optimizer::update";
+  static constexpr int resident_teams = state_count<Rule> <= 2 ? 4 : state_count<Rule> == 3 ? 3 : 2;
+
+  template <class ChunkWalk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const ChunkWalk& chunk_walk,
+                                              std::int64_t item) const {
+    const Chunk chunk = this->tables.chunks[this->first_chunk + item];
+    if (!this->tables.progress[chunk.tensor].updates) return;
+    const ChunkUpdate<Rule, Real> work(this->tables, chunk);
+    const StepOf<Rule, Real> step = work.step;
+    const auto streams = work.streams();
+
+    chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk& walk, int offset, int n) {
+      auto fetched = work.template fetch<Walk>(offset, n);
+      StateStrips<Walk, Real, Rule> strips;
+      alignas(64) Real scratch[2][Walk::strip];
+      work.load_state(fetched, offset, n, strips);
+      Real* weights = work.weights.widen(fetched.weights, n, scratch[0]);
+      const Real* gradients = work.load_gradients(fetched, n, scratch[1]);
+      Real factor = work.fine_factor;
+      // A loop of its own, so that a rule without such a decay has a shorter chain of operations.
+      if (const Real decay = gradient_decay_of(step); decay != 0) {
+        Walk::each(n, [&](int i) { scratch[1][i] = gradients[i] * factor + decay * weights[i]; });
+        gradients = scratch[1];
+        factor = 1;
+      }
+      Walk::each(n, streams, offset, [&](int i) {
+        Real state[state_room<Rule>];
+        strips.get(i, state);
+        weights[i] = step.update(gradients[i] * factor, weights[i], state);
+        strips.set(i, state);
+      });
+      work.store_state(walk, fetched, offset, n, strips);
+      work.template store_weights<Walk>(offset, n, weights);
+    });
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION static Real gradient_decay_of(
+      [[maybe_unused]] const StepOf<Rule, Real>& step) {
+    if constexpr (std::is_base_of_v<GradientDecay<Real>, StepOf<Rule, Real>>) {
+      return step.gradient_decay;
+    } else {
+      return 0;
+    }
+  }
+};
+
+template <class Rule>
+const RuleKind* element_wise_kind() {
+  if constexpr (is_element_wise_rule<Rule>()) {
+    static const RuleKind kind =
+        with_declaration<Rule>({.update = &launch_over_batch<UpdateKernel, Rule>});
+    return &kind;
+  } else {
+    return nullptr;  // the compiler has named the mistake
+  }
+}
+
+}  // namespace fusestep::detail

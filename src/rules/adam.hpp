@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// Adam (Kingma and Ba, arXiv 1412.6980), with decoupled decay (Loshchilov and Hutter, arXiv
+// 1711.05101) or L2, and AMSGrad in PyTorch's form: the maximum is taken before bias correction.
+
+#include "adam_moments.hpp"
+#include "declaration.hpp"
+
+#include <fusestep/rules.hpp>
+
+#include <Kokkos_Core.hpp>
+
+namespace fusestep::detail {
+
+struct AdamRule : Adam {
+  static constexpr auto settings() {
+    return std::array{FUSESTEP_SETTING(Adam, lr, limits::non_negative),
+                      FUSESTEP_SETTING(Adam, beta1, limits::below_one),
+                      FUSESTEP_SETTING(Adam, beta2, limits::below_one),
+                      FUSESTEP_SETTING(Adam, eps, limits::non_negative),
+                      FUSESTEP_SETTING(Adam, weight_decay, limits::non_negative),
+                      FUSESTEP_SETTING(Adam, decoupled_decay, limits::flag),
+                      FUSESTEP_SETTING(Adam, bias_correction, limits::flag),
+                      FUSESTEP_SETTING(Adam, amsgrad, limits::flag, true)};
+  }
+  static constexpr StateArray state[] = {{.name = "first_moment"},
+                                         {.name = "second_moment", .can_be_negative = false}};
+
+  template <class Real>
+  struct Step : GradientDecay<Real> {
+    AdamMoments<Real> adam;
+    Real rate, decay;
+
+    KOKKOS_INLINE_FUNCTION Step(const Adam& rule, std::int64_t step)
+        : Step(rule, BiasCorrections(rule, step)) {}
+
+    KOKKOS_INLINE_FUNCTION Step(const Adam& rule, BiasCorrections corrections)
+        : GradientDecay<Real>{Real(rule.decoupled_decay ? 0 : rule.weight_decay)},
+          adam(rule, corrections),
+          rate(Real(rule.lr * corrections.of_step)),
+          decay(Real(rule.decoupled_decay ? rule.lr * rule.weight_decay : 0)) {}
+
+    /// AMSGrad has a third moment.
+    template <int count>
+    KOKKOS_FORCEINLINE_FUNCTION Real update(Real gradient, Real weight,
+                                            Real (&moments)[count]) const {
+      adam.advance(gradient, moments[0], moments[1]);
+      if constexpr (count == 3) moments[2] = moments[2] > moments[1] ? moments[2] : moments[1];
+      return (weight - decay * weight) - adam.quotient(rate * moments[0], moments[count - 1]);
+    }
+  };
+};
+
+struct AmsgradRule : AdamRule {
+  static constexpr StateArray state[] = {AdamRule::state[0],
+                                         AdamRule::state[1],
+                                         {.name = "max_second_moment", .can_be_negative = false}};
+};
+
+}  // namespace fusestep::detail

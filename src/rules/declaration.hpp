@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/rule_declaration.hpp>
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+// What a rule must declare. Nothing is optional, so a misspelt member cannot go unnoticed.
+
+namespace fusestep::detail {
+
+inline constexpr int max_state_arrays = 8;
+
+template <class Rule>
+inline constexpr int state_count = static_cast<int>(std::size(Rule::state));
+/// The length of a C array with an element for each, which cannot be 0.
+template <class Rule>
+inline constexpr int state_room = state_count<Rule> == 0 ? 1 : state_count<Rule>;
+
+/// Bit k says whether array k has the property.
+template <class Arrays>
+constexpr unsigned mask_of(const Arrays& arrays, bool StateArray::* property) {
+  unsigned mask = 0;
+  for (unsigned k = 0; k < std::size(arrays); ++k) mask |= arrays[k].*property ? 1U << k : 0;
+  return mask;
+}
+
+template <class Rule>
+inline constexpr unsigned signed_arrays = mask_of(Rule::state, &StateArray::can_be_negative);
+template <class Rule>
+inline constexpr unsigned weight_like_arrays = mask_of(Rule::state, &StateArray::starts_as_weight);
+
+template <class Rule, class Real>
+using StepOf = typename Rule::template Step<Real>;
+
+template <class Rule>
+concept HasRateAndDecay =
+    std::same_as<decltype(Rule::lr), double> && std::same_as<decltype(Rule::weight_decay), double>;
+
+template <class Rule>
+concept ListsSettings = requires {
+  { *Rule::settings().data() } -> std::convertible_to<Field>;
+};
+
+template <class Rule>
+concept ListsState = requires {
+  { *std::data(Rule::state) } -> std::convertible_to<StateArray>;
+};
+
+/// A step's constants are formed once for a tensor, and kept as bytes.
+template <class Rule, class Real>
+concept HasStep = std::is_trivially_copyable_v<StepOf<Rule, Real>> &&
+                  std::is_constructible_v<StepOf<Rule, Real>, const Rule&, std::int64_t> &&
+                  alignof(StepOf<Rule, Real>) <= alignof(double);
+
+template <class Rule, class Real>
+concept UpdatesElements =
+    requires(const StepOf<Rule, Real> step, Real x, Real (&state)[state_room<Rule>]) {
+      { step.update(x, x, state) } -> std::same_as<Real>;
+    };
+
+/// Initialises one member of a struct of numbers, and never a base class.
+struct AnyNumber {
+  template <class T>
+    requires std::is_arithmetic_v<T> || std::is_enum_v<T>
+  operator T() const;
+};
+
+template <class Struct, std::size_t... indices>
+constexpr bool has_members(std::index_sequence<indices...> /*one for each*/) {
+  return requires { Struct{(static_cast<void>(indices), AnyNumber{})...}; };
+}
+
+template <class Struct, std::size_t count>
+inline constexpr bool has_exactly = has_members<Struct>(std::make_index_sequence<count>()) &&
+                                    !has_members<Struct>(std::make_index_sequence<count + 1>());
+
+template <class Rule>
+constexpr bool lists_each_setting_once() {
+  constexpr auto list = Rule::settings();
+  for (const Field& field : list) {
+    if (std::ranges::count(list, field.offset, &Field::offset) != 1) return false;
+  }
+  return has_exactly<Rule, list.size()>;
+}
+
+/// A checkpoint keeps each of these beside others of fixed names.
+template <class Entries, std::size_t count>
+constexpr bool has_own_names(const Entries& entries,
+                             const std::array<std::string_view, count>& taken) {
+  for (const auto& entry : entries) {
+    int equals = entry.name.empty() ? 1 : 0;
+    for (const auto& other : entries) equals += other.name == entry.name ? 1 : 0;
+    for (const std::string_view name : taken) equals += name == entry.name ? 1 : 0;
+    if (equals != 1) return false;
+  }
+  return true;
+}
+
+inline constexpr std::array<std::string_view, 4> names_beside_state{"weight", "master", "average",
+                                                                    "window"};
+inline constexpr std::array<std::string_view, 6> names_beside_settings{
+    "rule", "master", "moments", "average", "lower_bound", "upper_bound"};
+
+/// Stops at the first mistake, so that the compiler prints one error and not its consequences.
+#define FUSESTEP_REQUIRE(condition, message)        \
+  if constexpr (!(condition)) {                     \
+    static_assert(condition, "FuseStep: " message); \
+    return false;                                   \
+  } else
+
+/// What every family of rules needs.
+template <class Rule>
+constexpr bool is_well_declared() {
+  // clang-format off
+  FUSESTEP_REQUIRE(HasRateAndDecay<Rule>,
+                   "a rule needs the settings `double lr` and `double weight_decay`")
+  FUSESTEP_REQUIRE(ListsSettings<Rule>,
+                   "a rule needs `static constexpr auto settings()`, which returns a std::array "
+                   "of FUSESTEP_SETTING")
+  FUSESTEP_REQUIRE(lists_each_setting_once<Rule>(),
+                   "`settings()` must list each data member once, and the rule must have no "
+                   "constructor")
+  FUSESTEP_REQUIRE(has_own_names(Rule::settings(), names_beside_settings),
+                   "no setting may be called rule, master, moments, average, lower_bound or "
+                   "upper_bound")
+  FUSESTEP_REQUIRE(ListsState<Rule>, "a rule needs `static constexpr StateArray state[]`")
+  FUSESTEP_REQUIRE(state_count<Rule> <= max_state_arrays, "a rule may keep at most 8 state arrays")
+  FUSESTEP_REQUIRE(has_own_names(Rule::state, names_beside_state),
+                   "each state array needs a name of its own, other than weight, master, average "
+                   "and window")
+  FUSESTEP_REQUIRE((HasStep<Rule, float> && HasStep<Rule, double>),
+                   "a rule needs `template <class Real> struct Step`, a struct of plain numbers "
+                   "with the constructor `Step(const YourRule&, std::int64_t step)`")
+  return true;
+  // clang-format on
+}
+
+template <class Rule>
+constexpr bool is_element_wise_rule() {
+  if constexpr (!is_well_declared<Rule>()) {
+    return false;
+  } else {
+    // clang-format off
+    FUSESTEP_REQUIRE((UpdatesElements<Rule, float> && UpdatesElements<Rule, double>),
+                     "Step needs `Real update(Real gradient, Real weight, Real (&state)[N]) const`,"
+                     " where N is the number of state arrays")
+    return true;
+    // clang-format on
+  }
+}
+
+#undef FUSESTEP_REQUIRE
+
+/// A base of a built-in Step: so much of the weight is added to the gradient before `update`.
+template <class Real>
+struct GradientDecay {
+  Real gradient_decay;
+};
+
+}  // namespace fusestep::detail

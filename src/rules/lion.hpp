@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// Lion (Chen et al., arXiv 2302.06675). The sign of 0 is 0, and NaN propagates.
+
+#include "declaration.hpp"
+
+#include <fusestep/rules.hpp>
+
+#include <Kokkos_Core.hpp>
+
+namespace fusestep::detail {
+
+struct LionRule : Lion {
+  static constexpr auto settings() {
+    return std::array{FUSESTEP_SETTING(Lion, lr, limits::non_negative),
+                      FUSESTEP_SETTING(Lion, beta1, limits::below_one),
+                      FUSESTEP_SETTING(Lion, beta2, limits::below_one),
+                      FUSESTEP_SETTING(Lion, weight_decay, limits::non_negative)};
+  }
+  static constexpr StateArray state[] = {{.name = "first_moment"}};
+
+  template <class Real>
+  struct Step {
+    Real lr, beta1, rest1, beta2, rest2, decay;
+
+    KOKKOS_INLINE_FUNCTION Step(const Lion& rule, std::int64_t /*step*/)
+        : lr(Real(rule.lr)),
+          beta1(Real(rule.beta1)),
+          rest1(Real(1 - rule.beta1)),
+          beta2(Real(rule.beta2)),
+          rest2(Real(1 - rule.beta2)),
+          decay(Real(rule.weight_decay)) {}
+
+    KOKKOS_FORCEINLINE_FUNCTION Real update(Real gradient, Real weight, Real (&moments)[1]) const {
+      const Real blend = beta1 * moments[0] + rest1 * gradient;
+      const Real sign = Kokkos::fabs(blend) > 0 ? Kokkos::copysign(Real(1), blend) : blend;
+      moments[0] = beta2 * moments[0] + rest2 * gradient;
+      return weight - lr * (sign + decay * weight);
+    }
+  };
+};
+
+}  // namespace fusestep::detail

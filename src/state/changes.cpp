@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "state/changes.hpp"
+
+#include <fusestep/error.hpp>
+
+namespace fusestep::detail {
+namespace {
+
+void upload_bindings(const OptimizerState& state, Range changed) {
+  if (changed.empty()) return;
+  const auto first = static_cast<std::size_t>(changed.begin);
+  state.device.store(state.tables.bindings.data() + first, &state.list.bindings()[first],
+                     changed.size() * std::int64_t{sizeof(BindingRecord)});
+}
+
+/// A graph that holds a change of bindings makes it again at each replay, unseen by the host.
+bool knows_device_bindings(OptimizerState& state) {
+  state.bindings_were_captured = state.bindings_were_captured || state.device.is_capturing();
+  return !state.bindings_were_captured;
+}
+
+}  // namespace
+
+void set_has_gradient(OptimizerState& state, std::string_view tensor, bool has_gradient) {
+  state.check_between_steps("set_has_gradient");
+  upload_bindings(state,
+                  state.list.set_has_gradient(tensor, has_gradient, knows_device_bindings(state)));
+}
+
+void rebind(OptimizerState& state, std::span<const Binding> bindings) {
+  state.check_between_steps("rebind");
+  upload_bindings(state, state.list.rebind(state.device, bindings, knows_device_bindings(state)));
+}
+
+void move_home(OptimizerState& state, const Execution& execution) {
+  if (execution.impl_instance() == state.home.impl_instance()) return;
+  state.device.use(execution);
+  state.home = execution;
+}
+
+void change_group(OptimizerState& state, std::string_view call, std::string_view name,
+                  const std::function<void(GroupEntry&)>& change) {
+  std::size_t index = 0;
+  GroupEntry group{.name = {}, .rule = Adam{}, .options = {}};
+  const auto check = [&] {
+    index = state.list.find_group(name);
+    group = state.list.groups()[index];
+    change(group);
+    group.check_change_from(state.list.groups()[index]);
+  };
+  state.channel().agree(call, check, [&] { return group.describe(); });
+  state.list.replace_group(index, group);
+  store_on_device(state.device, state.tables.groups.data() + index, group.record());
+}
+
+void bind_learning_rate(OptimizerState& state, std::string_view group, const AnyView& lr) {
+  change_group(state, "bind_learning_rate", group, [&](GroupEntry& entry) {
+    check_scalar(state.device, lr.impl_record(), false, "lr");
+    entry.lr = DeviceScalar::of(lr);
+  });
+}
+
+void set_clip_norm(OptimizerState& state, double clip_norm) {
+  const auto check = [&] {
+    check_number("", "clip_norm", clip_norm, clip_norm_limits);
+    if (!state.settings.measures) {
+      throw Error(
+          "set_clip_norm: this optimizer does not measure its gradients, expected one built with "
+          "clip_norm, loss_scaling or skip_non_finite");
+    }
+  };
+  state.channel().agree("set_clip_norm", check,
+                        [&] { return "clip_norm is " + to_text(clip_norm); });
+  state.settings.clip_norm = clip_norm;
+  store_on_device(state.device, &state.tables.control.data()->settings.clip_norm, clip_norm);
+}
+
+void set_loss_scale(const OptimizerState& state, double scale) {
+  const auto check = [&] {
+    state.check_between_steps("set_loss_scale");
+    check_number("", "loss_scale", scale, normal_float);
+    if (!state.settings.scales_loss) {
+      throw Error("set_loss_scale: this optimizer has no scale, expected one with loss_scaling");
+    }
+    if (state.window.exists && state.read_control().counters.window_calls > 0) {
+      throw Error(
+          "set_loss_scale: an accumulation window is open, expected none: its sums hold the "
+          "present scale");
+    }
+  };
+  state.channel().agree("set_loss_scale", check, [&] { return "loss_scale is " + to_text(scale); });
+  store_on_device(state.device, &state.tables.control.data()->counters.loss_scale, scale);
+}
+
+void set_steps(const OptimizerState& state, std::int64_t steps) {
+  state.channel().agree(
+      "set_steps", [&] { check_number("", "steps", steps, limits::count); },
+      [&] { return "steps is " + to_text(steps); });
+  store_on_device(state.device, &state.tables.control.data()->counters.steps, steps);
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "device/device.hpp"
+#include "kernels/tables.hpp"
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// The records, on the host, that DeviceTables are built from.
+struct TableContents {
+  Control control{};
+  std::vector<GroupRecord> groups{};
+  std::vector<TensorRecord> tensors{};
+  std::vector<BindingRecord> bindings{};
+  std::vector<Progress> progress{};
+  std::vector<std::int32_t> members{};
+  std::vector<Chunk> owned_chunks{};
+  std::vector<Chunk> whole_chunks{};  ///< only when sharded
+  std::int64_t step_stride = 0;
+  bool is_sharded = false;
+};
+
+/// Owns the tables in device memory.
+class DeviceTables {
+ public:
+  DeviceTables() = default;
+  DeviceTables(const Device& device, const TableContents& contents);
+
+  /// With the chunks of this rank's shard.
+  [[nodiscard]] Tables owned() const;
+  /// With chunks that cover every tensor whole.
+  [[nodiscard]] Tables whole() const;
+  [[nodiscard]] std::int64_t owned_chunks() const;
+  [[nodiscard]] std::int64_t whole_chunks() const;
+
+  DeviceArray<Control> control;
+  DeviceArray<GroupRecord> groups;
+  DeviceArray<TensorRecord> tensors;
+  DeviceArray<BindingRecord> bindings;
+  DeviceArray<Progress> progress;
+  DeviceArray<std::uint8_t> present_elsewhere;
+
+ private:
+  bool is_sharded_ = false;
+  std::int64_t step_stride_ = 0;
+  DeviceArray<std::int32_t> members_;
+  DeviceArray<Chunk> owned_chunks_;
+  DeviceArray<Chunk> whole_chunks_;
+  DeviceArray<double> partials_;
+  DeviceArray<SquareSums> sum_nodes_;
+  Buffer step_constants_{};
+};
+
+}  // namespace fusestep::detail

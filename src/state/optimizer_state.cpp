@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "state/optimizer_state.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <string>
+#include <utility>
+
+namespace fusestep::detail {
+
+void OptimizerState::check_between_steps(std::string_view call) const {
+  if (awaits_apply) throw Error(std::string(call) + " was called after measure, expected apply");
+}
+
+void OptimizerState::check_undamaged(std::string_view call) const {
+  if (is_damaged) {
+    throw Error(std::string(call) +
+                " is refused: a load failed half-way, so the state is mixed; load again first");
+  }
+}
+
+OptimizerState make_optimizer_state(const Device& device, std::unique_ptr<Exchange> exchange,
+                                    const Options& options) {
+  const StepSettings settings = step_settings_of(options);
+  OptimizerState state{.device = device,
+                       .home = device.execution(),
+                       .exchange = std::move(exchange),
+                       .settings = settings,
+                       .window = {.exists = options.accumulation.calls > 1}};
+  const auto prepare = [&] {
+    check_step_settings(settings);
+    if (state.distribution().clips_before_reduction && !options.clip_norm) {
+      throw Error("sharding: clip_before_reduction is set, expected Options::clip_norm with it");
+    }
+    Control control{.settings = settings};
+    if (settings.scales_loss) control.counters.loss_scale = settings.loss_scaling.initial;
+    control.counters.overflows_left = settings.loss_scaling.hysteresis;
+    state.tables = DeviceTables(device, {.control = control});
+  };
+  state.channel().agree("Optimizer", prepare, [&] {
+    return describe_fields("option ", step_settings_fields(), &settings);
+  });
+  return state;
+}
+
+}  // namespace fusestep::detail

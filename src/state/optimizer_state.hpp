@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "comm/channel.hpp"
+#include "device/device.hpp"
+#include "exchange/exchange.hpp"
+#include "state/device_tables.hpp"
+#include "state/state_buffers.hpp"
+#include "state/tensor_list.hpp"
+#include "state/window.hpp"
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// All that an optimizer keeps from one call to the next.
+struct OptimizerState {
+  Device device;
+  Execution home;  ///< the instance on which a step runs unless it is given another
+  std::unique_ptr<Exchange> exchange;
+  StepSettings settings;
+  TensorList list{};
+  std::vector<StateBuffers> buffers{};
+  std::vector<double> matrix_loads{};  ///< the cost of the matrices that each shard owns
+  DeviceTables tables{};
+  Window window{};
+  bool awaits_apply = false;
+  bool is_damaged = false;  ///< a load failed half-way
+  bool bindings_were_captured = false;
+
+  [[nodiscard]] const Channel& channel() const { return exchange->channel(); }
+  [[nodiscard]] const Distribution& distribution() const { return exchange->distribution(); }
+  /// Whether the gradients of these tensors are summed over the ranks.
+  [[nodiscard]] bool reduces(const StateBuffers& some) const {
+    return some.replicated && distribution().reduces_gradients;
+  }
+  /// Waits.
+  [[nodiscard]] Control read_control() const { return tables.control.read(device, 0); }
+
+  /// Throws between `measure` and `apply`.
+  void check_between_steps(std::string_view call) const;
+  void check_undamaged(std::string_view call) const;
+};
+
+/// Without tensors. Collective.
+OptimizerState make_optimizer_state(const Device& device, std::unique_ptr<Exchange> exchange,
+                                    const Options& options);
+
+}  // namespace fusestep::detail

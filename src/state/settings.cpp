@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "state/settings.hpp"
+
+#include "plan/layout.hpp"
+
+#include <fusestep/error.hpp>
+
+namespace fusestep::detail {
+
+Fields step_settings_fields() {
+  constexpr Limits growth{1, FLT_MAX, "a finite number of at least 1"};
+  constexpr Limits any{-infinity, infinity, "a number"};
+  constexpr Limits backoff{DBL_MIN, 1, "a number in (0, 1]"};
+  static constexpr Field fields[] = {
+      FUSESTEP_SETTING(StepSettings, clip_norm, clip_norm_limits),
+      FUSESTEP_SETTING(StepSettings, measures, limits::flag),
+      FUSESTEP_SETTING(StepSettings, scales_loss, limits::flag),
+      FUSESTEP_SETTING(StepSettings, loss_scaling.initial, normal_float),
+      FUSESTEP_SETTING(StepSettings, loss_scaling.dynamic, limits::flag),
+      FUSESTEP_SETTING(StepSettings, loss_scaling.growth, growth),
+      FUSESTEP_SETTING(StepSettings, loss_scaling.backoff, backoff),
+      FUSESTEP_SETTING(StepSettings, loss_scaling.interval, limits::positive_count),
+      FUSESTEP_SETTING(StepSettings, loss_scaling.hysteresis, limits::positive_count),
+      FUSESTEP_SETTING(StepSettings, loss_scaling.floor, normal_float),
+      FUSESTEP_SETTING(StepSettings, accumulation.calls, limits::positive_count),
+      FUSESTEP_SETTING(StepSettings, accumulation.mean, limits::flag),
+      FUSESTEP_SETTING(StepSettings, accumulation.in_gradient_type, limits::flag, true),
+      FUSESTEP_SETTING(StepSettings, seed, any)};
+  return fields;
+}
+
+Fields group_options_fields() {
+  constexpr Limits decay{0, 3, "a value of fusestep::Decay"};
+  constexpr Limits master{0, 3, "a value of fusestep::Master"};
+  constexpr Limits lower{-infinity, DBL_MAX, "a number below infinity"};
+  constexpr Limits upper{-DBL_MAX, infinity, "a number above -infinity"};
+  static constexpr Field fields[] = {
+      FUSESTEP_SETTING(GroupOptions, schedule.decay, decay),
+      FUSESTEP_SETTING(GroupOptions, schedule.warmup_steps, limits::count),
+      FUSESTEP_SETTING(GroupOptions, schedule.total_steps, limits::count),
+      FUSESTEP_SETTING(GroupOptions, schedule.final_factor, limits::up_to_one),
+      FUSESTEP_SETTING(GroupOptions, schedule.power, limits::positive),
+      FUSESTEP_SETTING(GroupOptions, lower_bound, lower),
+      FUSESTEP_SETTING(GroupOptions, upper_bound, upper),
+      FUSESTEP_SETTING(GroupOptions, master, master, true),
+      FUSESTEP_SETTING(GroupOptions, moments, limits::flag, true)};
+  return fields;
+}
+
+Fields counters_fields() {
+  static constexpr Field fields[] = {FUSESTEP_SETTING(Counters, steps, limits::count),
+                                     FUSESTEP_SETTING(Counters, skips, limits::count),
+                                     FUSESTEP_SETTING(Counters, window_calls, limits::count),
+                                     FUSESTEP_SETTING(Counters, window_overflow, limits::flag)};
+  return fields;
+}
+
+Fields scaler_counters_fields() {
+  static constexpr Field fields[] = {FUSESTEP_SETTING(Counters, loss_scale, normal_float),
+                                     FUSESTEP_SETTING(Counters, clean_steps, limits::count),
+                                     FUSESTEP_SETTING(Counters, overflows_left, limits::count)};
+  return fields;
+}
+
+StepSettings step_settings_of(const Options& options) {
+  return {.clip_norm = options.clip_norm.value_or(infinity),
+          .measures = options.clip_norm || options.loss_scaling || options.skip_non_finite,
+          .scales_loss = options.loss_scaling.has_value(),
+          .loss_scaling = options.loss_scaling.value_or(LossScaling{}),
+          .accumulation = options.accumulation,
+          .seed = options.seed};
+}
+
+void check_step_settings(const StepSettings& settings) {
+  check_fields("option ", step_settings_fields(), &settings);
+  const LossScaling& scaling = settings.loss_scaling;
+  if (scaling.dynamic && scaling.initial < scaling.floor) {
+    throw Error("option loss_scaling.initial is " + to_text(scaling.initial) +
+                ", expected at least loss_scaling.floor, " + to_text(scaling.floor));
+  }
+}
+
+std::string GroupEntry::context() const { return "group " + quote(name) + ": "; }
+
+std::string GroupEntry::describe() const {
+  return context() + "the rule is " + std::string(rule.name()) + '\n' +
+         describe_fields(context(), kind().fields, &rule.impl_settings()) +
+         describe_fields(context(), group_options_fields(), &options);
+}
+
+void GroupEntry::check() const {
+  const std::string start = context();
+  check_fields(start, kind().fields, &rule.impl_settings());
+  check_fields(start, group_options_fields(), &options);
+  if (options.lower_bound > options.upper_bound) {
+    throw Error(start + "lower_bound is " + to_text(options.lower_bound) +
+                ", expected at most upper_bound, " + to_text(options.upper_bound));
+  }
+  const Schedule& schedule = options.schedule;
+  if (schedule.decay != Decay::constant && schedule.total_steps <= schedule.warmup_steps) {
+    throw Error(start + "schedule.total_steps is " + to_text(schedule.total_steps) +
+                ", expected more than schedule.warmup_steps, " + to_text(schedule.warmup_steps));
+  }
+}
+
+void GroupEntry::check_change_from(const GroupEntry& before) const {
+  if (!rule.impl_is_same_rule(before.rule)) {
+    const bool shares_name = rule.name() == before.rule.name();
+    throw Error(
+        context() + "the rule is " + std::string(rule.name()) + ", expected " +
+        (shares_name ? "the struct that it was given as" : std::string(before.rule.name())) +
+        ": it cannot change in a live optimizer");
+  }
+  check();
+  check_fixed_fields_kept(context(), kind().fields, &before.rule.impl_settings(),
+                          &rule.impl_settings());
+  check_fixed_fields_kept(context(), group_options_fields(), &before.options, &options);
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "kernels/rule_kind.hpp"
+#include "kernels/tables.hpp"
+#include "rules/fields.hpp"
+
+#include <fusestep/group.hpp>
+#include <fusestep/options.hpp>
+
+#include <limits>
+#include <string>
+
+namespace fusestep::detail {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+inline constexpr Limits clip_norm_limits{DBL_MIN, infinity, "a number above 0"};
+
+Fields step_settings_fields();
+Fields group_options_fields();
+Fields counters_fields();
+/// The counters that exist only with loss scaling.
+Fields scaler_counters_fields();
+
+StepSettings step_settings_of(const Options& options);
+void check_step_settings(const StepSettings& settings);
+
+/// A group without its tensors.
+struct GroupEntry {
+  std::string name;
+  Rule rule;
+  GroupOptions options;
+  DeviceScalar lr{};  ///< see GroupRecord
+
+  [[nodiscard]] const RuleKind& kind() const { return kind_of(rule); }
+  [[nodiscard]] GroupRecord record() const { return {rule.impl_settings(), options, lr}; }
+  /// How a message about the group begins.
+  [[nodiscard]] std::string context() const;
+  [[nodiscard]] std::string describe() const;
+
+  void check() const;
+  /// As `check`, and throws unless a live group `before` can become this one.
+  void check_change_from(const GroupEntry& before) const;
+};
+
+}  // namespace fusestep::detail

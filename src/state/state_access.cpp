@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "state/state_access.hpp"
+
+#include "device/cpu_walk.hpp"
+#include "formats/coded_moments.hpp"
+#include "kernels/kernels.hpp"
+
+#include <algorithm>
+#include <vector>
+
+namespace fusestep::detail {
+namespace {
+
+/// Conversions go through host buffers of so many elements.
+constexpr std::int64_t host_batch = 1 << 16;
+
+template <class Body>
+void for_each_batch(Range range, const Body& body) {
+  for (std::int64_t index = 0; index < divide_up(range.size(), host_batch); ++index) {
+    body(range.slice(index, host_batch));
+  }
+}
+
+/// Host room for a batch of 16-bit numbers and for what stands behind them.
+struct HostBatch {
+  std::vector<std::uint16_t> visible;
+  std::vector<std::int16_t> remainders;
+
+  explicit HostBatch(Range range)
+      : visible(static_cast<std::size_t>(std::min(host_batch, range.size()))),
+        remainders(visible.size()) {}
+
+  Weights as(DataType type, bool has_remainders) {
+    return {.visible = {visible.data(), type},
+            .master = has_remainders ? Master::remainder : Master::none,
+            .master_data = remainders.data()};
+  }
+};
+
+}  // namespace
+
+StateAccess::StateAccess(const OptimizerState& state, std::size_t tensor)
+    : state_(state),
+      entry_(state.list.tensors()[tensor]),
+      weight_(state.list.bindings()[tensor].weight),
+      record_(state.tables.tensors.read(state.device, tensor)),
+      owned_{.begin = record_.owned_begin,
+             .end = std::min(
+                 entry_.layout.size(),
+                 record_.owned_begin + record_.chunk_count * state.device.tuning().block)} {}
+
+std::vector<TensorArray> StateAccess::rule_arrays() const {
+  std::vector<TensorArray> arrays(record_.state_count);
+  for (std::size_t k = 0; k < arrays.size(); ++k) arrays[k] = static_cast<TensorArray>(k);
+  return arrays;
+}
+
+std::string_view StateAccess::name_of(TensorArray array) const {
+  if (array == TensorArray::master) return "master";
+  if (array == TensorArray::weight) return "weight";
+  if (array == TensorArray::window) return "window";
+  return state_.list.group_of(entry_).kind().state[static_cast<std::size_t>(array)].name;
+}
+
+std::optional<TensorArray> StateAccess::find(std::string_view name) const {
+  std::vector<TensorArray> arrays = rule_arrays();
+  arrays.push_back(TensorArray::master);
+  for (const TensorArray array : arrays) {
+    if (name_of(array) == name) return array;
+  }
+  return std::nullopt;
+}
+
+DataType StateAccess::type_of(TensorArray array) const {
+  return array == TensorArray::weight ? record_.weight_type : arithmetic_type(record_.weight_type);
+}
+
+Numbers StateAccess::locate(TensorArray array, std::int64_t first) const {
+  const std::int64_t in_shard = first - owned_.begin;
+  if (array == TensorArray::master && record_.master == Master::float32) {
+    return Numbers{record_.master_data, DataType::float32}.from(in_shard);
+  }
+  if (array == TensorArray::master || array == TensorArray::weight) {
+    return Numbers{weight_, record_.weight_type}.from(first);
+  }
+  if (array != TensorArray::window) {
+    const auto k = static_cast<int>(array);
+    return Numbers{record_.state[k], record_.type_of_state(k)}.from(in_shard);
+  }
+  if (record_.reduced != nullptr) return Numbers{record_.reduced, type_of(array)}.from(in_shard);
+  return Numbers{record_.window, record_.window_type}.from(first);
+}
+
+void* StateAccess::host_pointer(TensorArray array, Range range) const {
+  const Numbers numbers = locate(array, range.begin);
+  const bool is_plain = state_.device.host_reaches_memory() && numbers.type == type_of(array);
+  return is_plain ? numbers.data : nullptr;
+}
+
+template <class Body>
+void StateAccess::visit_coded(TensorArray array, Range range, const Body& body) const {
+  const Device& device = state_.device;
+  const bool is_signed = has_bit(record_.signed_arrays, static_cast<int>(array));
+  const Range touched{.begin = range.begin / code_group * code_group,
+                      .end = std::min(owned_.end, round_up(range.end, code_group))};
+  const std::int64_t most = std::min(host_batch, touched.size());
+  std::vector<float> values(static_cast<std::size_t>(most));
+  std::vector<std::uint8_t> bytes(static_cast<std::size_t>(moment_bytes(DataType::int8, most)));
+  const CodedMoment host =
+      CodedMoment::at(bytes.data(), CodedMoment::groups_of(most), 0, is_signed);
+
+  for_each_batch(touched, [&](Range part) {
+    const CodedMoment held =
+        CodedMoment::at(record_.state[static_cast<int>(array)], record_.code_groups,
+                        part.begin - owned_.begin, is_signed);
+    const auto count = static_cast<int>(part.size());
+    device.download(host.codes, held.codes, count);
+    device.download(host.bases, held.bases, CodedMoment::groups_of(count));
+    for (int at = 0; at < count; at += HostWalk::strip) {
+      host.decode<HostWalk>(at, std::min(count - at, HostWalk::strip), &values[at]);
+    }
+    const Range wanted = part.within(range);
+    if (!body(wanted, &values[wanted.begin - part.begin])) return;
+    for (int at = 0; at < count; at += HostWalk::strip) {
+      host.encode<HostWalk>(at, std::min(count - at, HostWalk::strip), &values[at],
+                            CodedMoment::noise_at(0, part.begin + at));
+    }
+    device.upload(held.codes, host.codes, count);
+    device.upload(held.bases, host.bases, CodedMoment::groups_of(count));
+  });
+}
+
+void StateAccess::read(TensorArray array, Range range, void* target) const {
+  if (range.empty()) return;
+  if (is_coded(array)) {
+    return visit_coded(array, range, [&](Range part, const float* values) {
+      std::copy_n(values, part.size(), static_cast<float*>(target) + (part.begin - range.begin));
+      return false;
+    });
+  }
+  const Numbers numbers = locate(array, range.begin);
+  if (numbers.type == type_of(array)) {
+    state_.device.download(target, numbers.data, range.size() * size_of(numbers.type));
+  } else {
+    read_converted(array, range, static_cast<float*>(target));
+  }
+}
+
+void StateAccess::read_converted(TensorArray array, Range range, float* target) const {
+  const bool has_remainders = array == TensorArray::master && record_.master == Master::remainder;
+  const Numbers remainders{record_.master_data, DataType::int16};
+  HostBatch host(range);
+  for_each_batch(range, [&](Range part) {
+    const Numbers numbers = locate(array, part.begin);
+    state_.device.download(host.visible.data(), numbers.data, 2 * part.size());
+    if (has_remainders) {
+      state_.device.download(host.remainders.data(),
+                             remainders.from(part.begin - owned_.begin).data, 2 * part.size());
+    }
+    host.as(numbers.type, has_remainders)
+        .load<HostWalk>(0, static_cast<int>(part.size()), target + (part.begin - range.begin));
+  });
+}
+
+void StateAccess::write(TensorArray array, Range range, const void* source) const {
+  if (range.empty()) return;
+  const Device& device = state_.device;
+  if (is_coded(array)) {
+    visit_coded(array, range, [&](Range part, float* values) {
+      const float* first = static_cast<const float*>(source) + (part.begin - range.begin);
+      std::transform(first, first + part.size(), values,
+                     [](float x) { return flush_subnormal(x); });
+      return true;
+    });
+  } else if (array == TensorArray::master && record_.master == Master::float32) {
+    const Range kept = range.within(owned_);
+    if (!kept.empty()) {
+      device.upload(locate(array, kept.begin).data,
+                    static_cast<const float*>(source) + (kept.begin - range.begin),
+                    kept.size() * size_of(DataType::float32));
+    }
+    write_converted(array, range, static_cast<const float*>(source));
+  } else if (const Numbers numbers = locate(array, range.begin); numbers.type == type_of(array)) {
+    device.upload(numbers.data, source, range.size() * size_of(numbers.type));
+  } else {
+    write_converted(array, range, static_cast<const float*>(source));
+  }
+  device.wait("FuseStep::Optimizer::write_state");
+}
+
+void StateAccess::write_converted(TensorArray array, Range range, const float* source) const {
+  const bool has_remainders = array == TensorArray::master && record_.master == Master::remainder;
+  const Numbers remainders{record_.master_data, DataType::int16};
+  HostBatch host(range);
+  for_each_batch(range, [&](Range part) {
+    const Numbers numbers =
+        locate(array == TensorArray::master ? TensorArray::weight : array, part.begin);
+    host.as(numbers.type, has_remainders)
+        .store<HostWalk>(0, static_cast<int>(part.size()), source + (part.begin - range.begin));
+    state_.device.upload(numbers.data, host.visible.data(), 2 * part.size());
+    if (const Range kept = part.within(owned_); has_remainders && !kept.empty()) {
+      state_.device.upload(remainders.from(kept.begin - owned_.begin).data,
+                           host.remainders.data() + (kept.begin - part.begin), 2 * kept.size());
+    }
+  });
+}
+
+void StateAccess::zero(TensorArray array) const {
+  const Numbers numbers = locate(array, owned_.begin);
+  if (numbers.data == nullptr) return;
+  state_.device.zero(numbers.data, moment_bytes(numbers.type, owned_.size()));
+}
+
+void StateAccess::start_from_weight() const {
+  if (record_.weight_like_arrays == 0) return;
+  launch_start_state(state_.device, state_.tables.owned(), record_.chunks());
+}
+
+void StateAccess::refresh_master() const {
+  launch_refresh_masters(state_.device, state_.tables.owned(), record_.chunks());
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "plan/range.hpp"
+#include "state/optimizer_state.hpp"
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// An array of a tensor. The numbers below `master` are those that its rule declares.
+enum class TensorArray : std::uint8_t {
+  master = max_state_arrays,  ///< the weight in full precision, however it is held
+  weight,                     ///< the caller's View, in its own type
+  window                      ///< the sum of an open window, after `fold_window` or `reopen_window`
+};
+
+/// Copies one tensor's arrays to and from host memory, whatever their format. Ranges count elements
+/// in the memory order of this rank's View, and lie within `owned()`. Nothing here is collective.
+class StateAccess {
+ public:
+  StateAccess(const OptimizerState& state, std::size_t tensor);
+
+  [[nodiscard]] const TensorEntry& entry() const { return entry_; }
+  /// The elements whose state this rank holds.
+  [[nodiscard]] Range owned() const { return owned_; }
+  /// Of the replicas that hold `owned()`, exactly one is the first.
+  [[nodiscard]] bool is_first_replica() const { return record_.counts_in_norms; }
+
+  [[nodiscard]] std::vector<TensorArray> rule_arrays() const;
+  /// As in checkpoints.
+  [[nodiscard]] std::string_view name_of(TensorArray array) const;
+  /// Among those that the caller may read and write.
+  [[nodiscard]] std::optional<TensorArray> find(std::string_view name) const;
+
+  /// `master` can always be read and written, but is kept only where it says more than `weight`.
+  [[nodiscard]] bool keeps_master() const { return master_bytes(record_.master) > 0; }
+  [[nodiscard]] bool has_coded_moments() const { return record_.moment_type == DataType::int8; }
+  /// Whether the array is held in 8 bits. Writing then rounds, except values that were read from
+  /// such an array in the same element order. To write all of it in parts, `zero` it first.
+  [[nodiscard]] bool is_coded(TensorArray array) const {
+    return array < TensorArray::master &&
+           record_.type_of_state(static_cast<int>(array)) == DataType::int8;
+  }
+  /// The type on the host side: the weight's own for `weight`, otherwise fp32 or fp64.
+  [[nodiscard]] DataType type_of(TensorArray array) const;
+
+  /// The elements themselves, if host code may touch them and they need no conversion; or null.
+  [[nodiscard]] void* host_pointer(TensorArray array, Range range) const;
+  void read(TensorArray array, Range range, void* target) const;
+  /// Writing `master` sets `weight` too. Both may reach beyond `owned()`, where only the weight is
+  /// set. Writing `weight` leaves a master as it is.
+  void write(TensorArray array, Range range, const void* source) const;
+
+  /// For one of the rule's arrays.
+  void zero(TensorArray array) const;
+  /// Sets the arrays that start as the weight to the present one.
+  void start_from_weight() const;
+  void refresh_master() const;
+
+ private:
+  /// The array from element `first` on.
+  [[nodiscard]] Numbers locate(TensorArray array, std::int64_t first) const;
+  void read_converted(TensorArray array, Range range, float* target) const;
+  void write_converted(TensorArray array, Range range, const float* source) const;
+  /// Decodes the groups that `range` touches, a batch at a time, for `body(part, values)`; if it
+  /// returns true, encodes them again.
+  template <class Body>
+  void visit_coded(TensorArray array, Range range, const Body& body) const;
+
+  const OptimizerState& state_;
+  const TensorEntry& entry_;
+  void* weight_;
+  TensorRecord record_;
+  Range owned_;
+};
+
+}  // namespace fusestep::detail

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "state/state_buffers.hpp"
+
+#include "formats/coded_moments.hpp"
+#include "formats/hash.hpp"
+#include "plan/owners.hpp"
+#include "state/flat_buffers.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <tuple>
+#include <utility>
+
+namespace fusestep::detail {
+namespace {
+
+/// Positions in the window and the reduced gradient start on whole 16-byte packs of any type.
+constexpr std::int64_t pack_alignment = 8;
+
+Placement placement_of(const TensorEntry& tensor) {
+  if (!tensor.piece || tensor.layout.size() == 0) return {};
+  const std::int64_t row = tensor.layout.strides()[0];
+  const std::int64_t run = row * tensor.layout.extents[0];
+  const std::int64_t others = tensor.piece->global_shape[0] - tensor.layout.extents[0];
+  return {.start = row * tensor.piece->offset,
+          .run = run,
+          .gap = run == tensor.layout.size() ? 0 : row * others};
+}
+
+/// Small tensors, such as biases and norms, weigh little and bear rounding worst.
+bool has_coded_moments(const TensorEntry& tensor, const GroupOptions& options) {
+  const Layout whole{.extents = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents};
+  return options.moments == Moments::int8 && tensor.weight_type != DataType::float64 &&
+         whole.size() >= 4096;
+}
+
+TensorRecord record_without_state(const TensorList& list, const TensorEntry& tensor,
+                                  const Distribution& distribution, const StepSettings& settings) {
+  const DataType arithmetic = arithmetic_type(tensor.weight_type);
+  const GroupOptions& options = list.group_of(tensor).options;
+  const std::span<const StateArray> state = list.group_of(tensor).kind().state;
+  return {.name_hash = hash_text(tensor.name),
+          .placement = placement_of(tensor),
+          .group = tensor.group,
+          .weight_type = tensor.weight_type,
+          .gradient_type = tensor.gradient_type,
+          .window_type = settings.accumulation.in_gradient_type ? tensor.gradient_type : arithmetic,
+          .moment_type = has_coded_moments(tensor, options) ? DataType::int8 : arithmetic,
+          .master = is_16_bit_float(tensor.weight_type) ? options.master : Master::none,
+          .decays = tensor.decays,
+          .uses_trust_ratio = tensor.uses_trust_ratio,
+          .counts_in_norms = tensor.piece != nullptr || distribution.replica == 0,
+          .state_count = static_cast<std::uint8_t>(state.size()),
+          .signed_arrays = static_cast<std::uint8_t>(mask_of(state, &StateArray::can_be_negative)),
+          .weight_like_arrays =
+              static_cast<std::uint8_t>(mask_of(state, &StateArray::starts_as_weight))};
+}
+
+/// The arrays that are allocated for a tensor: its rule's, and then these.
+enum : std::uint8_t { master_array = max_state_arrays, array_kinds };
+
+std::int64_t bytes_of(const TensorRecord& record, int array, std::int64_t count) {
+  if (array == master_array) return count * master_bytes(record.master);
+  return array < record.state_count ? moment_bytes(record.type_of_state(array), count) : 0;
+}
+
+void*& address_of(TensorRecord& record, int array) {
+  return array == master_array ? record.master_data : record.state[array];
+}
+
+/// Each kind of array gets a region of its own, so that a run of small tensors reads as one stream.
+void allocate_state(const Device& device, StateBuffers& buffers, std::span<TensorRecord> records) {
+  const auto lay_out = [&](std::byte* base) {
+    std::int64_t offset = 0;
+    for (int array = 0; array < array_kinds; ++array) {
+      for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
+        TensorRecord& record = records[buffers.tensors[k]];
+        const std::int64_t bytes =
+            bytes_of(record, array, buffers.partition.owned(k, buffers.shard).size());
+        if (bytes == 0) continue;
+        offset = round_up(offset, bytes < 4096 ? 16 : 64);
+        if (base != nullptr) address_of(record, array) = base + offset;
+        offset += bytes;
+      }
+    }
+    return offset;
+  };
+  buffers.state = device.allocate("FuseStep::State::arrays", lay_out(nullptr));
+  lay_out(buffers.state.get());
+}
+
+std::vector<std::int64_t> sizes_of(const TensorList& list,
+                                   const std::vector<std::size_t>& tensors) {
+  std::vector<std::int64_t> sizes;
+  sizes.reserve(tensors.size());
+  for (const std::size_t tensor : tensors) sizes.push_back(list.tensors()[tensor].layout.size());
+  return sizes;
+}
+
+/// Gives each matrix to one shard, and puts `tensors` in the order of their shards.
+Partition partition_matrices(const TensorList& list, const Distribution& distribution,
+                             std::vector<double>& loads, std::vector<std::size_t>& tensors) {
+  // Replicas would repeat the products, and drift apart wherever those round differently.
+  if (distribution.shards != distribution.ranks) {
+    throw Error(list.tensors()[tensors.front()].context() + "ranks_per_node makes " +
+                std::to_string(distribution.ranks / distribution.shards) +
+                " replicas of its state, expected one owner for a matrix of Muon; leave it 0");
+  }
+  loads.resize(static_cast<std::size_t>(distribution.shards));
+  std::vector<double> costs;
+  costs.reserve(tensors.size());
+  for (const std::size_t tensor : tensors) {
+    costs.push_back(list.tensors()[tensor].matrix_shape().cost());
+  }
+  std::vector<int> owners = assign_owners(costs, loads);
+  std::multimap<int, std::size_t> by_owner;
+  for (std::size_t k = 0; k < tensors.size(); ++k) by_owner.emplace(owners[k], tensors[k]);
+  for (std::size_t k = 0; const auto& entry : by_owner) {
+    std::tie(owners[k], tensors[k]) = entry;
+    ++k;
+  }
+  return {sizes_of(list, tensors), pack_alignment, distribution.shards, owners};
+}
+
+/// With flat storage, puts `tensors` in its order and pads them as it does, so that its memory can
+/// be sent as it is.
+Partition partition_blocks(const Device& device, const TensorList& list,
+                           const Distribution& distribution, int shards,
+                           std::vector<std::size_t>& tensors) {
+  std::int64_t alignment = pack_alignment;
+  if (distribution.storage) {
+    const FlatBuffers& storage = distribution.storage->impl_buffers();
+    const DataType type = list.tensors()[tensors.front()].weight_type;
+    alignment = storage.alignment_of(type);
+    const auto place = [&](std::size_t tensor) {
+      const auto* slot = storage.slot_at(list.bindings()[tensor].weight,
+                                         list.tensors()[tensor].layout.size(), type);
+      return slot == nullptr ? std::numeric_limits<std::size_t>::max() : slot->index;
+    };
+    std::stable_sort(tensors.begin(), tensors.end(),
+                     [&](std::size_t a, std::size_t b) { return place(a) < place(b); });
+  }
+  return {sizes_of(list, tensors), alignment, shards, device.tuning().block};
+}
+
+StateBuffers make_buffers(const Device& device, const TensorList& list,
+                          const Distribution& distribution, std::vector<std::size_t> tensors,
+                          std::span<TensorRecord> records, std::vector<double>& matrix_loads) {
+  const TensorEntry& first = list.tensors()[tensors.front()];
+  const TensorRecord& like = records[tensors.front()];
+  const bool replicated = !first.piece;
+  const int shards = replicated ? distribution.shards : 1;
+  Partition partition = list.is_matrix(first)
+                            ? partition_matrices(list, distribution, matrix_loads, tensors)
+                            : partition_blocks(device, list, distribution, shards, tensors);
+  StateBuffers buffers{.tensors = std::move(tensors),
+                       .partition = std::move(partition),
+                       .replicated = replicated,
+                       .shard = replicated ? distribution.shard : 0,
+                       .weight_type = like.weight_type,
+                       .gradient_type = like.gradient_type,
+                       .window_type = like.window_type};
+  allocate_state(device, buffers, records);
+  if (replicated && distribution.reduces_gradients) {
+    buffers.reduced = device.allocate("FuseStep::State::reduced_gradient", buffers.reduced_bytes());
+  }
+  const Numbers reduced{buffers.reduced.get(), arithmetic_type(buffers.weight_type)};
+  for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
+    TensorRecord& record = records[buffers.tensors[k]];
+    const Range owned = buffers.partition.owned(k, buffers.shard);
+    record.owned_begin = owned.begin;
+    record.code_groups = CodedMoment::groups_of(owned.size());
+    if (record.moment_type == DataType::int8 && device.tuning().block % code_group != 0) {
+      throw Error("8-bit moments need a block that is a multiple of " + std::to_string(code_group));
+    }
+    if (owned.empty()) continue;
+    const std::int64_t position = buffers.partition.position(k) + owned.begin;
+    record.reduced = reduced.from(position - buffers.partition.shard(buffers.shard).begin).data;
+  }
+  return buffers;
+}
+
+}  // namespace
+
+std::int64_t StateBuffers::reduced_bytes() const {
+  return partition.shard(shard).size() * size_of(arithmetic_type(weight_type));
+}
+
+std::int64_t StateBuffers::window_bytes() const {
+  return partition.extent() * size_of(window_type);
+}
+
+std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorList& list,
+                                             const Distribution& distribution,
+                                             const StepSettings& settings,
+                                             std::vector<TensorRecord>& records,
+                                             std::vector<double>& matrix_loads) {
+  std::map<std::tuple<bool, bool, DataType, DataType, std::int64_t>, std::vector<std::size_t>>
+      alike;
+  for (std::size_t index = records.size(); index < list.tensors().size(); ++index) {
+    const TensorEntry& tensor = list.tensors()[index];
+    records.push_back(record_without_state(list, tensor, distribution, settings));
+    // Flat storage keeps tensors of one type together, whatever their state weighs.
+    std::int64_t bytes_per_group = 0;
+    for (int array = 0; array < array_kinds && !distribution.storage; ++array) {
+      bytes_per_group += bytes_of(records.back(), array, code_group);
+    }
+    alike[{tensor.piece != nullptr, list.is_matrix(tensor), tensor.weight_type,
+           tensor.gradient_type, bytes_per_group}]
+        .push_back(index);
+  }
+  std::vector<StateBuffers> all;
+  all.reserve(alike.size());
+  for (auto& [key, tensors] : alike) {
+    all.push_back(
+        make_buffers(device, list, distribution, std::move(tensors), records, matrix_loads));
+  }
+  return all;
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: Apache-2.0
+// Optimizer's state, by tensor name.
+
+#include "formats/strided.hpp"
+#include "kernels/kernels.hpp"
+#include "state/state_access.hpp"
+#include "step/engine.hpp"
+
+#include <fusestep/optimizer.hpp>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+namespace fusestep {
+
+using namespace detail;
+
+namespace {
+
+using HostBytes = std::vector<std::uint8_t>;
+
+std::string name_of(State state) {
+  constexpr std::array names{"first_moment", "second_moment", "max_second_moment", "master"};
+  const auto index = static_cast<std::size_t>(state);
+  return index < names.size() ? names[index] : "state " + std::to_string(index);
+}
+
+/// A checked request to copy one of a tensor's arrays to or from a View.
+struct StateCopy {
+  std::size_t tensor = 0;
+  TensorArray array{};
+  Layout view_layout{};
+  HostBytes values{};  ///< the whole array, in the tensor's order
+
+  StateCopy(const OptimizerState& state, std::string_view call, std::string_view name,
+            const std::string& array_name, const ViewRecord& view, bool writes_state) {
+    const auto check = [&] {
+      if (writes_state) state.check_between_steps(call);
+      tensor = state.list.find_tensor(name);
+      const StateAccess access(state, tensor);
+      const TensorEntry& entry = access.entry();
+      const std::optional<TensorArray> found = access.find(array_name);
+      if (!found) {
+        throw Error(entry.context() + "its rule, " +
+                    std::string(state.list.group_of(entry).rule.name()) + ", keeps no " +
+                    array_name);
+      }
+      array = *found;
+      const std::string what = entry.context() + "the View for its " + array_name;
+      view_layout = layout_of(view, what);
+      check_extents(view_layout, entry.layout, what);
+      check_type(view, arithmetic_type(entry.weight_type), what);
+      if (!writes_state) check_writable(view, what);
+      check_reachable(device_for(view, state.device), view, what);
+      values.resize(static_cast<std::size_t>(view_layout.size() * size_of(view.type)));
+    };
+    state.channel().agree(call, check, [&] { return "the " + array_name + " of " + quote(name); });
+  }
+};
+
+HostBytes reordered(HostBytes values, const Layout& from, const Layout& to, DataType type) {
+  if (to.is_ordered_as(from.strides())) return values;
+  HostBytes result(values.size());
+  PerAxis count{};
+  std::ranges::copy(to.extents, count.begin());
+  copy_strided(size_of(type), {reinterpret_cast<std::byte*>(result.data()), to.strides()},
+               {reinterpret_cast<std::byte*>(values.data()), from.strides()}, count);
+  return result;
+}
+
+/// Finds the tensor on all ranks at once.
+std::size_t agree_on_tensor(const OptimizerState& state, std::string_view call,
+                            std::string_view name, std::int64_t count) {
+  std::size_t tensor = 0;
+  const auto check = [&] {
+    state.check_between_steps(call);
+    tensor = state.list.find_tensor(name);
+    check_number(state.list.tensors()[tensor].context(), "the step count", count, limits::count);
+  };
+  state.channel().agree(
+      call, check, [&] { return "the step count of " + quote(name) + " is " + to_text(count); });
+  return tensor;
+}
+
+void store_step_count(const OptimizerState& state, std::size_t tensor, std::int64_t count) {
+  store_on_device(state.device, &state.tables.progress.data()[tensor].steps, count);
+}
+
+}  // namespace
+
+void Optimizer::read_state(std::string_view tensor, State state, const AnyView& destination) const {
+  read_rule_state(tensor, name_of(state), destination);
+}
+
+void Optimizer::write_state(std::string_view tensor, State state, const AnyView& source) {
+  write_rule_state(tensor, name_of(state), source);
+}
+
+void Optimizer::read_rule_state(std::string_view tensor, std::string_view array,
+                                const AnyView& destination) const {
+  const OptimizerState& state = impl_engine().state;
+  const ViewRecord& view = destination.impl_record();
+  StateCopy copy(state, "read_state", tensor, std::string(array), view, false);
+  const StateAccess access(state, copy.tensor);
+  access.read(copy.array, access.owned(),
+              copy.values.data() + access.owned().begin * size_of(view.type));
+  // What a rank does not own is zero, and replicas are equal, so merging bits gathers the whole.
+  if (!access.entry().piece) state.channel().merge_bits(copy.values);
+  const HostBytes values =
+      reordered(std::move(copy.values), access.entry().layout, copy.view_layout, view.type);
+  const Device copier = device_for(view, state.device);
+  copier.upload(view.data, values.data(), std::ssize(values));
+  copier.wait("FuseStep::Optimizer::read_state");
+}
+
+void Optimizer::write_rule_state(std::string_view tensor, std::string_view array,
+                                 const AnyView& source) {
+  const OptimizerState& state = impl_engine().state;
+  const ViewRecord& view = source.impl_record();
+  StateCopy copy(state, "write_state", tensor, std::string(array), view, true);
+  const StateAccess access(state, copy.tensor);
+  device_for(view, state.device).download(copy.values.data(), view.data, std::ssize(copy.values));
+  const HostBytes values =
+      reordered(std::move(copy.values), copy.view_layout, access.entry().layout, view.type);
+  const Range range =
+      copy.array == TensorArray::master ? Range{.end = copy.view_layout.size()} : access.owned();
+  access.write(copy.array, range, values.data() + range.begin * size_of(view.type));
+}
+
+std::int64_t Optimizer::step_count(std::string_view tensor) const {
+  const OptimizerState& state = impl_engine().state;
+  return state.tables.progress.read(state.device, state.list.find_tensor(tensor)).steps;
+}
+
+void Optimizer::set_step_count(std::string_view tensor, std::int64_t count) {
+  const OptimizerState& state = impl_engine().state;
+  store_step_count(state, agree_on_tensor(state, "set_step_count", tensor, count), count);
+}
+
+void Optimizer::reset_state(std::string_view tensor) {
+  const OptimizerState& state = impl_engine().state;
+  const std::size_t index = agree_on_tensor(state, "reset_state", tensor, 0);
+  const StateAccess access(state, index);
+  for (const TensorArray array : access.rule_arrays()) access.zero(array);
+  access.start_from_weight();
+  store_step_count(state, index, 0);
+}
+
+void Optimizer::refresh_masters() {
+  const OptimizerState& state = impl_engine().state;
+  state.check_between_steps("refresh_masters");
+  launch_refresh_masters(state.device, state.tables.owned(), {.end = state.tables.owned_chunks()});
+}
+
+void Optimizer::refresh_master(std::string_view tensor) {
+  const OptimizerState& state = impl_engine().state;
+  state.check_between_steps("refresh_master");
+  StateAccess(state, state.list.find_tensor(tensor)).refresh_master();
+}
+
+}  // namespace fusestep

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "step/engine.hpp"
+
+#include <fusestep/report.hpp>
+
+#include <algorithm>
+
+namespace fusestep {
+namespace detail {
+namespace {
+
+std::vector<TrustRatio> trust_ratios_of(const OptimizerState& state) {
+  std::vector<bool> has_ratios;
+  for (const GroupEntry& group : state.list.groups()) {
+    has_ratios.push_back(group.kind().find_directions != nullptr);
+  }
+  std::vector<TrustRatio> ratios;
+  if (std::find(has_ratios.begin(), has_ratios.end(), true) == has_ratios.end()) return ratios;
+  const std::vector<Progress> progress = state.tables.progress.read(state.device);
+  for (std::size_t index = 0; index < progress.size(); ++index) {
+    const TensorEntry& tensor = state.list.tensors()[index];
+    if (!has_ratios[tensor.group]) continue;
+    ratios.push_back({.tensor = tensor.name,
+                      .weight_norm = progress[index].weight_norm,
+                      .update_norm = progress[index].update_norm,
+                      .ratio = progress[index].trust_ratio});
+  }
+  return ratios;
+}
+
+}  // namespace
+}  // namespace detail
+
+Report Optimizer::report() const {
+  const detail::OptimizerState& state = impl_engine().state;
+  const detail::Control control = state.read_control();
+  const detail::Counters& counters = control.counters;
+  const detail::Call& call = control.call;
+  const LossScaling& scaling = control.settings.loss_scaling;
+  const bool is_open = call.outcome == Outcome::measured;
+  Report report{.outcome = call.outcome,
+                .applied = call.outcome == Outcome::applied,
+                .steps = counters.steps,
+                .skips = counters.skips,
+                .window_calls = counters.window_calls,
+                .gradient_norm = is_open ? call.measured_norm() : call.gradient_norm,
+                .loss_scale = counters.loss_scale,
+                .loss_scale_at_floor = control.settings.scales_loss && scaling.dynamic &&
+                                       counters.loss_scale <= scaling.floor,
+                .trust_ratios = trust_ratios_of(state)};
+  if (call.gradient.non_finite_tensor != detail::SquareSums::no_tensor) {
+    report.non_finite_tensor = state.list.tensors()[call.gradient.non_finite_tensor].name;
+  }
+  return report;
+}
+
+}  // namespace fusestep

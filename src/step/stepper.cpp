@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "step/stepper.hpp"
+
+#include "backend/backend.hpp"
+#include "device/region.hpp"
+#include "kernels/kernels.hpp"
+#include "state/sharing.hpp"
+#include "step/reduction.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <cmath>
+
+namespace fusestep::detail {
+namespace {
+
+CallArguments arguments_of(const StepOptions& options, bool takes_gradients) {
+  return {.loss_scale = DeviceScalar::of(options.loss_scale),
+          .overflow = DeviceScalar::of(options.overflow),
+          .gradient_multiplier = options.gradient_multiplier,
+          .takes_gradients = takes_gradients ? 1 : 0,
+          .last_in_window = options.last_in_window || !takes_gradients ? 1 : 0};
+}
+
+}  // namespace
+
+void Stepper::accept(const StepOptions& options) {
+  state_.check_between_steps("step");
+  state_.check_undamaged("step");
+  check_number("", "gradient_multiplier", options.gradient_multiplier, limits::finite);
+  check_scalar(state_.device, options.loss_scale.impl_record(), false, "loss_scale");
+  check_scalar(state_.device, options.overflow.impl_record(), true, "overflow");
+  if (options.loss_scale.impl_record().given && state_.settings.scales_loss) {
+    throw Error("loss_scale is given to the step, expected none beside Options::loss_scaling");
+  }
+  state_.device.use(options.execution ? *options.execution : state_.home);
+  // With accumulation, the host asks whether the window has closed. On SYCL, Kokkos may copy gemm's
+  // arguments to the device, and wait before it uses that buffer again.
+  const bool muon_waits =
+      state_.window.exists || (backend::kind == backend::Kind::sycl && !state_.device.is_host());
+  if (muon_waits && updater_.has_matrices() && state_.device.is_capturing()) {
+    throw Error(std::string("a graph is being captured, and cannot hold Muon's step ") +
+                (state_.window.exists ? "with accumulation" : "on SYCL") +
+                ", which waits for the device; step outside the graph");
+  }
+}
+
+void Stepper::start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
+                         bool measures) {
+  const bool is_sharded = state_.distribution().is_sharded;
+  if (is_sharded &&
+      Device(options.execution.value_or(state_.home), state_.device.tuning()).is_capturing()) {
+    throw Error(
+        "a graph is being captured, and cannot hold a sharded step, which waits for the device and "
+        "the other ranks; step outside the graph");
+  }
+  const bool collective = is_sharded && is_collective_call(state_, options, takes_gradients);
+  const auto check = [&] { accept(options); };
+  if (collective) {
+    state_.channel().agree(call, check, [&] {
+      return describe_step(state_, options, takes_gradients) + (measures ? "it measures\n" : "");
+    });
+  } else {
+    check();
+  }
+  call_is_collective_ = collective;
+
+  launch_open(state_.device, state_.tables.control.data(), arguments_of(options, takes_gradients));
+  if (state_.window.exists) {
+    FUSESTEP_REGION("step::accumulate");
+    launch_accumulate(state_.device, state_.tables.whole(), state_.tables.whole_chunks());
+  }
+  if (is_sharded && !(collective && reduce_gradients(state_))) return;
+  if (measures) measure_gradients(state_);
+}
+
+void Stepper::finish_call(const ApplyOptions& options) {
+  {
+    FUSESTEP_REGION("step::decide");
+    launch_decide(state_.device, state_.tables.control.data(),
+                  {.gradient_norm = options.gradient_norm.value_or(0),
+                   .replaces_norm = options.gradient_norm.has_value(),
+                   .veto = options.veto,
+                   .clips = !state_.distribution().clips_before_reduction});
+  }
+  update();
+}
+
+void Stepper::update() const {
+  {
+    FUSESTEP_REGION("step::update");
+    updater_.prepare(state_);
+    const bool is_sharded = state_.distribution().is_sharded;
+    if (is_sharded && !(call_is_collective_ && state_.read_control().call.updates)) return;
+    updater_.update(state_);
+  }
+  share_weights(state_);
+}
+
+void Stepper::step(const StepOptions& options, bool takes_gradients) {
+  FUSESTEP_REGION("step");
+  const bool measures = state_.settings.measures || options.loss_scale.impl_record().given;
+  if (measures || state_.window.exists || state_.distribution().is_sharded) {
+    start_call("step", options, takes_gradients, measures);
+    finish_call({});
+  } else {
+    accept(options);
+    launch_open_and_decide(state_.device, state_.tables.control.data(),
+                           arguments_of(options, takes_gradients));
+    update();
+  }
+}
+
+void Stepper::measure(const StepOptions& options) {
+  FUSESTEP_REGION("step");
+  start_call("measure", options, true, true);
+  state_.awaits_apply = true;
+}
+
+void Stepper::apply(const ApplyOptions& options) {
+  FUSESTEP_REGION("step");
+  const auto check = [&] {
+    if (!state_.awaits_apply) throw Error("apply was called by itself, expected measure before it");
+    if (options.gradient_norm && *options.gradient_norm < 0) {
+      throw Error("gradient_norm is " + to_text(*options.gradient_norm) + ", expected at least 0");
+    }
+  };
+  ApplyOptions agreed = options;
+  if (call_is_collective_) {
+    state_.channel().agree("apply", check, [&] {
+      return "gradient_norm is " +
+             (options.gradient_norm ? to_text(std::abs(*options.gradient_norm)) : "not given");
+    });
+    std::uint8_t veto = options.veto ? 1 : 0;
+    state_.channel().merge_bits({&veto, 1});
+    agreed.veto = veto != 0;
+  } else {
+    check();
+  }
+  state_.awaits_apply = false;
+  finish_call(agreed);
+}
+
+}  // namespace fusestep::detail

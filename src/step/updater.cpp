@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "step/updater.hpp"
+
+#include "kernels/kernels.hpp"
+#include "plan/batches.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+namespace fusestep::detail {
+namespace {
+
+/// The largest tensor that one thread takes through both of LAMB's passes. Its arrays must stay in
+/// a core's share of the cache, it must be a small part of a thread's work, and all threads' room
+/// for a direction must weigh little beside the state.
+std::int64_t largest_cached_tensor(const Batch& batch, std::int64_t elements,
+                                   std::int64_t threads) {
+  constexpr std::int64_t cache_bytes = std::int64_t{256} << 10U;
+  const std::int64_t light = std::max<std::int64_t>(4096, elements / (128 * threads));
+  const std::int64_t largest = std::min(cache_bytes / size_of(batch.arithmetic), light);
+  return threads == 1 ? largest : std::min(largest, elements / (16 * threads));
+}
+
+}  // namespace
+
+Updater::Updater(const Device& device, const TensorList& list, std::span<const Range> owned,
+                 TableContents& contents) {
+  // Batches are numbered as they first appear, so that every rank has them in the same order.
+  std::map<std::tuple<std::uintptr_t, DataType, bool>, int> numbers;
+  std::vector<const RuleKind*> kinds;
+  for (const GroupEntry& group : list.groups()) kinds.push_back(&group.kind());
+  std::vector<BatchPlan::Tensor> tensors;
+  for (const TensorRecord& tensor : contents.tensors) {
+    const Batch batch{.kind = kinds[tensor.group],
+                      .arithmetic = arithmetic_type(tensor.weight_type),
+                      .has_coded_moments = tensor.moment_type == DataType::int8};
+    const auto [entry, is_new] = numbers.try_emplace(
+        {reinterpret_cast<std::uintptr_t>(batch.kind), batch.arithmetic, batch.has_coded_moments},
+        static_cast<int>(batches_.size()));
+    if (is_new) batches_.push_back(batch);
+    tensors.push_back({.batch = entry->second, .owned = owned[tensors.size()]});
+  }
+
+  BatchPlan plan(tensors, device.tuning().block);
+  for (std::size_t index = 0; TensorRecord& tensor : contents.tensors) {
+    const Range chunks = plan.chunks_of_tensor[index++];
+    tensor.first_chunk = static_cast<std::int32_t>(chunks.begin);
+    tensor.chunk_count = static_cast<std::int32_t>(chunks.size());
+  }
+  std::int64_t most_norms = 0;
+  for (std::size_t index = 0; Batch& batch : batches_) {
+    const BatchPlan::Extent& extent = plan.batches[index++];
+    batch.members = extent.members;
+    batch.chunks = extent.chunks;
+    batch.most_chunks = extent.most_chunks;
+    contents.step_stride = std::max(contents.step_stride, batch.kind->step_bytes);
+    if (contents.is_sharded && batch.kind->find_directions != nullptr) {
+      most_norms = std::max(most_norms, batch.members.size());
+    }
+  }
+  contents.members = std::move(plan.members);
+  contents.owned_chunks = std::move(plan.chunks);
+  norm_shares_ = {device, "FuseStep::Lamb::norm_shares", static_cast<std::size_t>(most_norms)};
+  if (device.walks_as_cpu() && !contents.is_sharded) plan_direction_cache(device, owned, contents);
+  plan_matrices(device, list, contents);
+}
+
+void Updater::plan_direction_cache(const Device& device, std::span<const Range> owned,
+                                   TableContents& contents) {
+  const std::int64_t threads = device.concurrency();
+  std::int64_t bytes = 0;
+  for (Batch& batch : batches_) {
+    if (batch.kind->find_directions == nullptr) continue;
+    const auto members = std::span(contents.members)
+                             .subspan(static_cast<std::size_t>(batch.members.begin),
+                                      static_cast<std::size_t>(batch.members.size()));
+    std::int64_t elements = 0;
+    for (const std::int32_t tensor : members) elements += owned[tensor].size();
+    const std::int64_t largest = largest_cached_tensor(batch, elements, threads);
+    for (const std::int32_t tensor : members) {
+      const std::int64_t size = owned[tensor].size();
+      const bool fits = size > 0 && size <= largest;
+      contents.tensors[tensor].fits_in_cache = fits;
+      // Whole cache lines, so that threads share none.
+      if (fits) batch.cache.elements = std::max(batch.cache.elements, round_up(size, 16));
+    }
+    batch.cache.threads = threads;
+    bytes = std::max(bytes, threads * batch.cache.elements * size_of(batch.arithmetic));
+  }
+  direction_cache_ = device.allocate("FuseStep::Lamb::directions", bytes);
+  for (Batch& batch : batches_) batch.cache.data = direction_cache_.get();
+}
+
+void Updater::plan_matrices(const Device& device, const TensorList& list,
+                            const TableContents& contents) {
+  std::int64_t bytes = 0;
+  for (std::size_t index = 0; index < contents.tensors.size(); ++index) {
+    const TensorRecord& tensor = contents.tensors[index];
+    const TensorEntry& entry = list.tensors()[index];
+    if (tensor.chunk_count == 0 || !list.is_matrix(entry)) continue;
+    const Matrix matrix{.shape = entry.matrix_shape(),
+                        .chunks = tensor.chunks(),
+                        .tensor = static_cast<std::int32_t>(index),
+                        .group = tensor.group,
+                        .arithmetic = arithmetic_type(tensor.weight_type),
+                        .has_coded_moments = tensor.moment_type == DataType::int8};
+    matrices_.push_back(matrix);
+    bytes = std::max(bytes, matrix.shape.workspace() * size_of(matrix.arithmetic));
+  }
+  matrix_workspace_ = device.allocate("FuseStep::Muon::workspace", bytes);
+}
+
+void Updater::prepare(const OptimizerState& state) const {
+  for (const Batch& batch : batches_)
+    batch.kind->prepare(state.device, state.tables.owned(), batch);
+}
+
+void Updater::find_trust_ratios(const OptimizerState& state, const Batch& batch) const {
+  const Device& device = state.device;
+  const Tables tables = state.tables.owned();
+  batch.kind->find_directions(device, tables, batch);
+  launch_sum_norms(device, tables, batch, norm_shares_.data());
+  if (!state.distribution().is_sharded) return;
+  std::vector<SquareSums> norms = norm_shares_.read(device);
+  state.channel().add(std::span(norms).first(static_cast<std::size_t>(batch.members.size())));
+  norm_shares_.write(device, 0, norms);
+  launch_set_trust_ratios(device, tables, batch.members, norm_shares_.data());
+}
+
+void Updater::update_matrices(const OptimizerState& state) const {
+  if (matrices_.empty()) return;
+  // Where most calls update nothing, or the step waits anyway, asking costs less than multiplying.
+  std::vector<Progress> known;
+  if (state.window.exists || state.distribution().is_sharded) {
+    known = state.tables.progress.read(state.device);
+  }
+  for (const Matrix& matrix : matrices_) {
+    if (!known.empty() && !known[matrix.tensor].updates) continue;
+    const GroupEntry& group = state.list.groups()[matrix.group];
+    group.kind().update_matrix(state.device, state.tables.owned(), matrix, group.rule,
+                               matrix_workspace_.get());
+  }
+}
+
+void Updater::update(const OptimizerState& state) const {
+  for (const Batch& batch : batches_) {
+    if (batch.kind->find_directions != nullptr) find_trust_ratios(state, batch);
+    if (batch.kind->update != nullptr)
+      batch.kind->update(state.device, state.tables.owned(), batch);
+  }
+  update_matrices(state);
+}
+
+}  // namespace fusestep::detail

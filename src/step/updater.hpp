@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "state/optimizer_state.hpp"
+
+#include <span>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// Knows which of the rules' kernels cover an optimizer's tensors, and holds their workspaces.
+class Updater {
+ public:
+  Updater() = default;
+  /// `owned` is this rank's part of each tensor. Enters the batches and chunks in `contents`.
+  Updater(const Device& device, const TensorList& list, std::span<const Range> owned,
+          TableContents& contents);
+
+  [[nodiscard]] bool has_matrices() const { return !matrices_.empty(); }
+
+  /// Always follows the decision.
+  void prepare(const OptimizerState& state) const;
+  /// Collective.
+  void update(const OptimizerState& state) const;
+
+ private:
+  void plan_direction_cache(const Device& device, std::span<const Range> owned,
+                            TableContents& contents);
+  void plan_matrices(const Device& device, const TensorList& list, const TableContents& contents);
+  void find_trust_ratios(const OptimizerState& state, const Batch& batch) const;
+  void update_matrices(const OptimizerState& state) const;
+
+  std::vector<Batch> batches_;
+  std::vector<Matrix> matrices_;
+  DeviceArray<SquareSums> norm_shares_;
+  Buffer direction_cache_{};
+  Buffer matrix_workspace_{};
+};
+
+}  // namespace fusestep::detail
