@@ -14,11 +14,12 @@ add_library(fusestep
   formats/avx2.cpp formats/avx512.cpp formats/strided.cpp
   device/device.cpp device/first_launch.cpp device/store.cpp device/tuning.cpp
   comm/channel.cpp
-  state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp state/optimizer_state.cpp
-  state/settings.cpp state/sharing.cpp state/state_access.cpp state/state_buffers.cpp
-  state/tensor_list.cpp state/view_checks.cpp state/window.cpp
-  step/adding_groups.cpp step/multi_tensor.cpp step/optimizer.cpp step/optimizer_arrays.cpp
-  step/reduction.cpp step/report.cpp step/stateless_step.cpp step/stepper.cpp step/updater.cpp)
+  state/averages.cpp state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp
+  state/optimizer_state.cpp state/settings.cpp state/sharing.cpp state/state_access.cpp
+  state/state_buffers.cpp state/tensor_list.cpp state/view_checks.cpp state/window.cpp
+  step/adding_groups.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/optimizer.cpp
+  step/optimizer_arrays.cpp step/reduction.cpp step/report.cpp step/stateless_step.cpp
+  step/stepper.cpp step/updater.cpp)
 add_library(FuseStep::fusestep ALIAS fusestep)
 
 set_target_properties(fusestep PROPERTIES POSITION_INDEPENDENT_CODE ON

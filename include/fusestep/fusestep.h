@@ -65,7 +65,8 @@ enum {
   FUSESTEP_SHARDING,
   FUSESTEP_CHECKPOINT_OPTIONS,
   FUSESTEP_REPORT,
-  FUSESTEP_LOAD_RESULT
+  FUSESTEP_LOAD_RESULT,
+  FUSESTEP_TENSOR_NORMS
 };
 
 typedef struct fusestep_header {
@@ -181,6 +182,10 @@ typedef struct fusestep_group_options {
   double schedule_final_factor, schedule_power;
   double lower_bound, upper_bound;
   int master, moments;
+  int64_t schedule_stable_steps;
+  double average_decay;
+  bool average; /* keep an average of each weight */
+  bool average_warmup;
 } fusestep_group_options;
 FUSESTEP_DEFAULTS(group_options, FUSESTEP_GROUP_OPTIONS)
 
@@ -210,6 +215,7 @@ typedef struct fusestep_options {
   /* A cudaStream_t, a hipStream_t or the address of an in-order sycl::queue, which must outlive the
    * optimizer. 0 means a stream of the library's. */
   intptr_t stream;
+  double clip_eps;
 } fusestep_options;
 FUSESTEP_DEFAULTS(options, FUSESTEP_OPTIONS)
 
@@ -231,6 +237,8 @@ typedef struct fusestep_step_options {
   fusestep_header header;
   double gradient_multiplier;
   bool last_in_window;
+  bool padding[7]; /* where the first release's struct ends */
+  bool tensor_norms;
 } fusestep_step_options;
 FUSESTEP_DEFAULTS(step_options, FUSESTEP_STEP_OPTIONS)
 
@@ -260,6 +268,13 @@ typedef struct fusestep_report {
   double gradient_norm, loss_scale;
 } fusestep_report;
 FUSESTEP_DEFAULTS(report, FUSESTEP_REPORT)
+
+typedef struct fusestep_tensor_norms {
+  fusestep_header header;
+  double gradient, weight, update;
+  int64_t lost_elements;
+} fusestep_tensor_norms;
+FUSESTEP_DEFAULTS(tensor_norms, FUSESTEP_TENSOR_NORMS)
 
 typedef struct fusestep_load_result {
   fusestep_header header;
@@ -300,6 +315,9 @@ fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer);
 fusestep_status fusestep_wait(fusestep_optimizer* optimizer);
 /* Waits for the step. `report` comes from fusestep_default_report(). */
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report);
+/* Likewise, after a step with `tensor_norms`. `norms` comes from fusestep_default_tensor_norms(). */
+fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const char* tensor,
+                                          fusestep_tensor_norms* norms);
 
 fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group);
 fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const char* tensor,
@@ -319,7 +337,8 @@ enum {
   FUSESTEP_STATE_FIRST_MOMENT,
   FUSESTEP_STATE_SECOND_MOMENT,
   FUSESTEP_STATE_MAX_SECOND_MOMENT,
-  FUSESTEP_STATE_MASTER
+  FUSESTEP_STATE_MASTER,
+  FUSESTEP_STATE_AVERAGE
 };
 
 fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* tensor, int state,
@@ -327,6 +346,9 @@ fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* t
 fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                      const fusestep_array* source);
 fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer);
+
+fusestep_status fusestep_swap_in_averages(fusestep_optimizer* optimizer);
+fusestep_status fusestep_swap_out_averages(fusestep_optimizer* optimizer);
 
 /* Checkpoints */
 

@@ -18,15 +18,16 @@ namespace fusestep {
 enum class Decay : std::uint8_t { constant = 0, linear = 1, cosine = 2, polynomial = 3 };
 
 /// A factor on a rule's `lr`, from n, the number of steps the optimizer has applied before this
-/// one: (n + 1) / warmup_steps during warm-up; after it final_factor + (1 - final_factor) * d,
-/// where x = min(1, (n - warmup_steps) / (total_steps - warmup_steps)) and d is 1, 1 - x, (1 +
-/// cos(pi x)) / 2 or (1 - x)^power.
+/// one. It is (n + 1) / warmup_steps during warm-up, and 1 for the next `stable_steps`. Then x goes
+/// from 0 to 1 until `total_steps`, and the factor is final_factor + (1 - final_factor) * d, where d
+/// is 1, 1 - x, (1 + cos(pi x)) / 2 or (1 - x)^power.
 struct Schedule {
   Decay decay = Decay::constant;
   std::int64_t warmup_steps = 0;
-  std::int64_t total_steps = 0;  ///< warm-up included; above warmup_steps unless constant
+  std::int64_t total_steps = 0;  ///< of all three phases; above the first two unless constant
   double final_factor = 0;       ///< in [0, 1]
   double power = 1;              ///< above 0
+  std::int64_t stable_steps = 0;
 };
 
 /// What stands behind 16-bit weights. fp32 and fp64 weights ignore it.
@@ -43,6 +44,13 @@ enum class Moments : std::uint8_t {
   int8 = 1   ///< 8-bit codes; tensors under 4,096 elements and fp64 tensors keep full moments
 };
 
+/// An exponential moving average e of each weight p. It starts as the weight, and after a tensor's
+/// n-th update it becomes d * e + (1 - d) * p.
+struct Average {
+  double decay = 0.999;  ///< d, in [0, 1]
+  bool warmup = false;   ///< d is at most (1 + n) / (10 + n)
+};
+
 struct GroupOptions {
   Schedule schedule{};
   /// An updated weight is clamped to these before any rounding to 16 bits.
@@ -50,6 +58,7 @@ struct GroupOptions {
   double upper_bound = std::numeric_limits<double>::infinity();
   Master master = Master::float32;  ///< fixed once the group is in an optimizer
   Moments moments = Moments::full;  ///< likewise
+  std::optional<Average> average{};  ///< whether there is one is fixed too
 };
 
 /// This rank's rows of a tensor that the caller has divided among ranks along its first axis.

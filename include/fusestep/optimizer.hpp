@@ -22,8 +22,8 @@ struct Engine;
 }
 
 /// The arrays kept for a tensor. Adam and LAMB have two moments, AMSGrad three, the others one.
-/// `master` is the weight in full precision, however it is held.
-enum class State : std::uint8_t { first_moment, second_moment, max_second_moment, master };
+/// `master` is the weight in full precision, however it is held. `average` needs GroupOptions::average.
+enum class State : std::uint8_t { first_moment, second_moment, max_second_moment, master, average };
 
 /// Other Views for a tensor, of its shape, element order and types.
 struct Binding {
@@ -114,11 +114,19 @@ class Optimizer {
   /// The number of updates that the tensor has had. Local.
   [[nodiscard]] std::int64_t step_count(std::string_view tensor) const;
   void set_step_count(std::string_view tensor, std::int64_t count);
-  /// Starts the tensor's state afresh, with a step count of 0. Its master stays.
+  /// Starts the tensor's state afresh, with a step count of 0. Its master stays, and its average starts again from it.
   void reset_state(std::string_view tensor);
   /// Derives masters from the 16-bit weights again, after the caller has overwritten those. Local.
   void refresh_masters();
   void refresh_master(std::string_view tensor);
+
+  // Averaged weights
+
+  /// Puts each average in its weight's place, for evaluation. Until `swap_out_averages`, calls that
+  /// step, save, load, add a group or touch state are refused.
+  void swap_in_averages();
+  /// Brings back the weights and their masters, to the bit.
+  void swap_out_averages();
 
   // Serves the library and is not part of the interface.
   [[nodiscard]] detail::Engine& impl_engine() const;

@@ -35,6 +35,8 @@ struct Options {
   bool skip_non_finite = false;
   Accumulation accumulation{};
   std::uint64_t seed = 0;  ///< for stochastic rounding
+  /// Clipping multiplies by clip_norm / (norm + clip_eps). 0 suits gradients in physical units.
+  double clip_eps = 1e-6;
 };
 
 struct StepOptions {
@@ -50,6 +52,8 @@ struct StepOptions {
   AnyView loss_scale{};
   /// The caller's own overflow flag: one float, double or int32 there. Not 0 skips the step.
   AnyView overflow{};
+  /// Fills Report::tensor_norms, if this call closes a window. The first such call allocates.
+  bool tensor_norms = false;
 };
 
 /// These act on the next call alone, beside its own StepOptions.

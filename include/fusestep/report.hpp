@@ -25,6 +25,16 @@ struct TrustRatio {
   double ratio = 1;
 };
 
+/// The 2-norms of one whole tensor in one step.
+struct TensorNorms {
+  std::string tensor{};
+  double gradient = 0;  ///< unscaled, before clipping
+  double weight = 0;    ///< before the update; of the master if there is one
+  double update = 0;    ///< of the change in that weight
+  /// Elements that have a gradient, but an 8-bit moment below the range that its neighbours set.
+  std::int64_t lost_elements = 0;
+};
+
 struct Report {
   Outcome outcome = Outcome::none;
   bool applied = false;           ///< outcome == Outcome::applied
@@ -39,6 +49,8 @@ struct Report {
   /// Of the latest closed window: the first tensor, in the order added, that was not finite.
   std::optional<std::string> non_finite_tensor{};
   std::vector<TrustRatio> trust_ratios{};
+  /// For every tensor, in the order added, if the latest step was asked for them.
+  std::vector<TensorNorms> tensor_norms{};
 };
 
 }  // namespace fusestep

@@ -61,6 +61,7 @@ LoadPlan::LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named,
       paths_(named.name),
       rule_kinds_(children(file, paths_.kinds())) {
   for (const std::string_view name : names_beside_state) std::erase(rule_kinds_, name);
+  state_.check_averages_are_out("load");
   if (find(paths_.root) == nullptr) {
     throw Error("the file has no optimizer " + quote(name_) + "; it has " +
                 list_of(children(file, hdf5::optimizers_path)));
@@ -159,6 +160,14 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalar
 
   check_rule_arrays(access);
   for (const TensorArray array : access.rule_arrays()) take(array);
+  const bool file_has_average = in_file(TensorArray::average);
+  if (access.keeps_average() && file_has_average) {
+    take(TensorArray::average);
+  } else if (access.keeps_average()) {
+    averages_to_start_.push_back(tensor);
+  } else if (file_has_average && !options_.allow_extra) {
+    throw Error(entry.context() + "only the file has an average of it (allow_extra accepts that)");
+  }
   if (in_file(TensorArray::window)) {
     take(TensorArray::window);
     scalars.in_window[tensor] = 1;
@@ -279,6 +288,7 @@ hdf5::Slice LoadPlan::slice_for(const Route& route, const Access& access) const 
 void LoadPlan::finish() {
   for (const std::size_t tensor : masters_to_derive_) StateAccess(state_, tensor).refresh_master();
   for (const std::size_t tensor : states_to_start_) StateAccess(state_, tensor).start_from_weight();
+  for (const std::size_t tensor : averages_to_start_) StateAccess(state_, tensor).start_from_weight(true);
   if (options_.restore != Restore::state) share_weights(state_);
   state_.device.wait("FuseStep::load");
   state_.is_damaged = false;

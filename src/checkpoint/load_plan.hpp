@@ -68,6 +68,7 @@ class LoadPlan {
   std::vector<Route> routes_;
   std::vector<std::size_t> masters_to_derive_;
   std::vector<std::size_t> states_to_start_;
+  std::vector<std::size_t> averages_to_start_;
   std::optional<Restoration> restoration_;
 };
 

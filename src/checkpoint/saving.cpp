@@ -32,9 +32,11 @@ class Contents {
  public:
   hdf5::Catalog catalog{{"", {}}};
   std::vector<hdf5::Slice> slices;
+  std::int64_t version = 1;
 
   void add_optimizer(const OptimizerPaths& paths, const OptimizerState& state,
                      const Scalars& scalars) {
+    if (scalars.needs_format_2) version = 2;
     add_node(catalog, paths.root).attributes = attributes_of(scalars.counters);
     add_node(catalog, paths.settings()).attributes = attributes_of(scalars.settings);
     for (std::size_t index = 0; index < scalars.groups.size(); ++index) {
@@ -55,6 +57,7 @@ class Contents {
         attributes[coded_attribute] = code_order_of(access->entry());
       }
       if (access->keeps_master()) add(TensorArray::master);
+      if (access->keeps_average()) add(TensorArray::average);
       for (const TensorArray array : access->rule_arrays()) add(array);
       if (scalars.in_window[tensor] != 0) add(TensorArray::window);
     }
@@ -147,6 +150,7 @@ Plan plan_save(std::string_view call, const Optimizers& optimizers, const Locati
     for (const auto& [name, optimizer] : optimizers.impl_list()) {
       const OptimizerState& state = optimizer.get().impl_engine().state;
       state.check_undamaged(call);
+      state.check_averages_are_out(call);
       facts += "the number of calls in the window is " +
                to_text(state.read_control().counters.window_calls) + '\n';
     }
@@ -161,7 +165,7 @@ Plan plan_save(std::string_view call, const Optimizers& optimizers, const Locati
     ranks->agree([&] { contents.add_optimizer(OptimizerPaths(named.name), state, scalars); });
   }
   ranks->agree([&] { contents.add_entries(optimizers, options, ranks->is_root()); });
-  return {{ranks, contents.catalog, {.path = location.impl_path(), .keep = location.impl_keep()}},
+  return {{ranks, contents.catalog, contents.version, {.path = location.impl_path(), .keep = location.impl_keep()}},
           std::move(contents.slices)};
 }
 
@@ -191,7 +195,7 @@ void export_weights(const Optimizers& optimizers, const std::string& path) {
       contents.add_fp32_weights(detail::OptimizerPaths(name), state);
     }
   });
-  detail::hdf5::Writer(ranks, contents.catalog, {.path = path}).write(contents.slices);
+  detail::hdf5::Writer(ranks, contents.catalog, contents.version, {.path = path}).write(contents.slices);
 }
 
 BackgroundSaver::BackgroundSaver() = default;

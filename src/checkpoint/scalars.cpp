@@ -7,11 +7,33 @@
 #include <utility>
 
 namespace fusestep::detail {
+namespace {
+
+// Format 1 lacks these settings, and its runs had these values. A file leaves them out while they
+// still do, so that the first release can load it.
+NamedNumbers implied_options() { return {{"clip_eps", 1e-6}}; }
+NamedNumbers implied_group_options() { return {{"schedule.stable_steps", std::int64_t{0}}}; }
+
+/// Returns whether one of them had to stay.
+bool leave_out(const NamedNumbers& implied, NamedNumbers& numbers) {
+  return std::erase_if(numbers, [&](const auto& entry) {
+           return std::ranges::count(implied, entry) > 0;
+         }) < implied.size();
+}
+
+/// No numbers at all mean that the program keeps its own.
+NamedNumbers completed(NamedNumbers numbers, NamedNumbers implied) {
+  if (!numbers.empty()) numbers.merge(implied);
+  return numbers;
+}
+
+}  // namespace
 
 Scalars export_scalars(OptimizerState& state) {
   Scalars scalars{.in_window = fold_window(state)};
   const Counters counters = state.read_control().counters;
   export_fields(step_settings_fields(), &state.settings, scalars.settings);
+  scalars.needs_format_2 = leave_out(implied_options(), scalars.settings);
   export_fields(counters_fields(), &counters, scalars.counters);
   if (state.settings.scales_loss)
     export_fields(scaler_counters_fields(), &counters, scalars.counters);
@@ -19,6 +41,11 @@ Scalars export_scalars(OptimizerState& state) {
     NamedNumbers& numbers = scalars.groups.emplace_back();
     export_fields(group.kind().fields, &group.rule.impl_settings(), numbers);
     export_fields(group_options_fields(), &group.options, numbers);
+    if (group.options.has_average) export_fields(average_fields(), &group.options, numbers);
+    if (leave_out(implied_group_options(), numbers) || group.options.has_average ||
+        group.rule.impl_custom_kind() != nullptr) {
+      scalars.needs_format_2 = true;
+    }
   }
   for (const Progress& progress : state.tables.progress.read(state.device)) {
     scalars.step_counts.push_back(progress.steps);
@@ -33,7 +60,7 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
       .in_window = scalars.in_window};
   StepSettings& settings = restoration.control.settings;
   Counters& counters = restoration.control.counters;
-  import_fields("option ", step_settings_fields(), scalars.settings, &settings);
+  import_fields("option ", step_settings_fields(), completed(scalars.settings, implied_options()), &settings);
   check_step_settings(settings);
   // The program multiplies its loss by the scale or it does not, and no file can change that.
   if (settings.scales_loss != state.settings.scales_loss) {
@@ -60,9 +87,10 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
 
   for (std::size_t index = 0; index < scalars.groups.size(); ++index) {
     GroupEntry& group = restoration.groups.at(index);
-    const NamedNumbers& numbers = scalars.groups[index];
+    const NamedNumbers numbers = completed(scalars.groups[index], implied_group_options());
     import_fields(group.context(), group.kind().fields, numbers, &group.rule.impl_settings());
     import_fields(group.context(), group_options_fields(), numbers, &group.options);
+    import_fields(group.context(), average_fields(), numbers, &group.options);
     group.check();
   }
 

@@ -15,6 +15,7 @@ struct Scalars {
   std::vector<NamedNumbers> groups{};       ///< rule and options of each
   std::vector<std::int64_t> step_counts{};  ///< of each tensor
   std::vector<std::uint8_t> in_window{};    ///< of each tensor
+  bool needs_format_2 = false;
 };
 
 /// Scalars that were checked, with the memory that they need.

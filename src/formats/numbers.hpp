@@ -42,6 +42,12 @@ KOKKOS_FORCEINLINE_FUNCTION Real flush_subnormal(Real value) {
   return Kokkos::fabs(value) < smallest ? Real(0) : value;
 }
 
+/// `after - before`, but 0 for an infinite weight that has stayed.
+template <class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real change_between(Real before, Real after) {
+  return after == before ? Real(0) : after - before;
+}
+
 // Loading has two halves, so that a GPU thread can start all its loads before it waits for one.
 
 /// Starts to load `n` numbers from `index` on.

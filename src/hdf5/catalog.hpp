@@ -79,7 +79,7 @@ Catalog decode(std::string_view bytes);
 
 // What every file has beside its catalog.
 inline constexpr const char* format_name = "FuseStep checkpoint";
-inline constexpr std::int64_t format_version = 1;
+inline constexpr std::int64_t newest_format_version = 2;
 inline constexpr const char* checksums_path = "/checksums";
 
 /// An array and its place in the table of checksums.

@@ -121,12 +121,12 @@ class Builder {
 
 }  // namespace
 
-FileImage build_file_image(const Catalog& catalog) {
+FileImage build_file_image(const Catalog& catalog, std::int64_t version) {
   const Silence silence;
   FileImage file{.catalog_checksum = checksum(encode(catalog))};
   Builder builder(file.bytes, catalog.size());
   builder.add_group("", {{"format", format_name},
-                         {"version", format_version},
+                         {"version", version},
                          {"checksum", std::bit_cast<std::int64_t>(file.catalog_checksum)}});
   // A path sorts before those below it, so groups come before their members.
   for (const auto& [path, node] : catalog) {

@@ -28,6 +28,6 @@ struct FileImage {
 
 /// Has HDF5 lay the file out in memory. It thus never meets a full disk while it has metadata to
 /// write, after which it can neither close the file nor exit.
-FileImage build_file_image(const Catalog& catalog);
+FileImage build_file_image(const Catalog& catalog, std::int64_t version);
 
 }  // namespace fusestep::detail::hdf5

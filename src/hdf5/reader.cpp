@@ -49,9 +49,9 @@ Reader::Reader(const Channel& ranks, const std::string& path)
     require_readable(path);
     version_ = blaming_file(
         "", [&] { return read_version(file.emplace(path, H5F_ACC_RDONLY, Channel())); });
-    if (version_ > format_version) {
+    if (version_ > newest_format_version) {
       throw Error("its format has version " + std::to_string(version_) +
-                  ", newer than this FuseStep's, which is " + std::to_string(format_version));
+                  ", newer than this FuseStep's, which is " + std::to_string(newest_format_version));
     }
     Metadata found = blaming_file("", [&] { return read_metadata(*file); });
     catalog_ = std::move(found.catalog);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "device/launch.hpp"
+#include "kernels/chunk_kernel.hpp"
 #include "kernels/kernels.hpp"
 
 #include <Kokkos_Core.hpp>
@@ -7,31 +7,11 @@
 namespace fusestep::detail {
 namespace {
 
-/// Runs `Pass::run<Real>(walk, tables, chunk index)` in each chunk's arithmetic type.
-template <class Pass>
-struct ChunkKernel {
-  static constexpr const char* label = Pass::label;
-  Tables tables;
-  std::int64_t own_gradients = 0;
-
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t index) const {
-    if (tables.tensors[tables.chunks[index].tensor].weight_type == DataType::float64) {
-      Pass::template run<double>(walk.template of<double>(), *this, index);
-    } else {
-      Pass::template run<float>(walk, *this, index);
-    }
-  }
-};
-
 struct Accumulate {
   static constexpr const char* label = "FuseStep::Optimizer::accumulate";
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION static void run(const Walk& walk,
-                                              const ChunkKernel<Accumulate>& kernel,
-                                              std::int64_t index) {
-    const Tables& tables = kernel.tables;
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
     const BindingRecord& binding = tables.bindings[chunk.tensor];
     if (!tables.control->call.takes_gradients || binding.has_gradient == 0) return;
@@ -60,15 +40,14 @@ struct Accumulate {
 /// element that is not, and no separate test is needed.
 struct Measure {
   static constexpr const char* label = "FuseStep::Optimizer::measure";
+  std::int64_t own_gradients;
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION static void run(const Walk& walk, const ChunkKernel<Measure>& kernel,
-                                              std::int64_t index) {
-    const Tables& tables = kernel.tables;
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     const bool has_own = tables.has_own_gradient(chunk.tensor);
-    const Numbers gradient = kernel.own_gradients != 0 ? tables.own_gradient(chunk, has_own)
+    const Numbers gradient = own_gradients != 0 ? tables.own_gradient(chunk, has_own)
                                                        : tables.gradient(chunk, has_own);
     const bool present = gradient.data != nullptr && tables.has_gradient(chunk.tensor);
     const int count = present ? chunk.count : 0;
@@ -97,12 +76,10 @@ struct ZeroGradients {
   static constexpr const char* label = "FuseStep::Optimizer::zero_grad";
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION static void run(const Walk& walk,
-                                              const ChunkKernel<ZeroGradients>& kernel,
-                                              std::int64_t index) {
-    const Chunk chunk = kernel.tables.chunks[index];
-    const Numbers gradient{kernel.tables.bindings[chunk.tensor].gradient,
-                           kernel.tables.tensors[chunk.tensor].gradient_type};
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+    const Chunk chunk = tables.chunks[index];
+    const Numbers gradient{tables.bindings[chunk.tensor].gradient,
+                           tables.tensors[chunk.tensor].gradient_type};
     if (gradient.data == nullptr) return;
     walk.strips(chunk.count, [&](int offset, int n) {
       if (is_16_bit_float(gradient.type)) {
@@ -137,50 +114,71 @@ struct RefreshMastersKernel {
   }
 };
 
-/// Copies the weights into each state array that starts as them.
-struct StartStateKernel {
+/// Copies the weights into each array that starts as them.
+struct StartState {
   static constexpr const char* label = "FuseStep::Optimizer::start_state";
-  Tables tables;
-  std::int64_t first_chunk;
   std::int64_t first_tensor;
+  std::int64_t only_average;
 
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
-    const Chunk chunk = tables.chunks[first_chunk + item];
+  template <class Real, class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+    const Chunk chunk = tables.chunks[index];
     if (chunk.tensor < first_tensor) return;
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
-    for (int k = 0; k < tensor.state_count; ++k) {
-      if (has_bit(tensor.weight_like_arrays, k)) copy_weights(walk, tables, chunk, tensor.state[k]);
+    for (int k = -1; k < (only_average != 0 ? 0 : tensor.state_count); ++k) {
+      void* array = k < 0 ? tensor.average : tensor.state[k];
+      if (array == nullptr || (k >= 0 && !has_bit(tensor.weight_like_arrays, k))) continue;
+      tables.weights(chunk).copy_to(walk, chunk.count, tables.part_of<Real>(array, chunk));
     }
   }
+};
 
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION static void copy_weights(const Walk& walk, const Tables& tables,
-                                                       const Chunk& chunk, void* array) {
+/// Weights of full precision trade places with their averages. 16-bit weights without a master
+/// would round them, so those wait in an array of their own.
+struct SwapAverages {
+  static constexpr const char* label = "FuseStep::Optimizer::swap_averages";
+  std::int64_t swaps_in;
+
+  template <class Real, class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+    const Chunk chunk = tables.chunks[index];
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
-    const std::int64_t in_shard = chunk.begin - tensor.owned_begin;
-    if (tensor.weight_type == DataType::float64) {
-      tables.weights(chunk).copy_to(walk.template of<double>(), chunk.count,
-                                    static_cast<double*>(array) + in_shard);
-    } else {
-      tables.weights(chunk).copy_to(walk, chunk.count, static_cast<float*>(array) + in_shard);
-    }
+    if (tensor.average == nullptr) return;
+    const Weights weights = tables.weights(chunk);
+    Real* average = tables.part_of<Real>(tensor.average, chunk);
+
+    walk.strips(chunk.count, [&](int offset, int n) {
+      alignas(64) Real scratch[2][Walk::strip];
+      const auto fetched = Walk::read(average + offset, n);
+      Real* incoming = scratch[0];
+      Walk::each(n, [&](int i) { incoming[i] = fetched[i]; });
+      if (tensor.swapped_out == nullptr) {
+        Walk::put(average + offset, n, weights.load<Walk>(offset, n, scratch[1]));
+      } else if constexpr (std::is_same_v<Real, float>) {
+        auto* visible = weights.visible.at<std::uint16_t>(offset);
+        auto* aside = tables.part_of<std::uint16_t>(tensor.swapped_out, chunk) + offset;
+        const auto bits = Walk::read(swaps_in != 0 ? visible : aside, n);
+        Walk::write(swaps_in != 0 ? aside : visible, n, [&](int i) { return bits[i]; });
+        if (swaps_in == 0) return;
+      }
+      weights.store<Walk>(offset, n, incoming);
+    });
   }
 };
 
 }  // namespace
 
 void launch_accumulate(const Device& device, const Tables& tables, std::int64_t chunks) {
-  launch_walk(device, chunks, ChunkKernel<Accumulate>{tables}, tables.chunks);
+  launch_over_chunks(device, tables, {.end = chunks}, Accumulate{});
 }
 
 void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
                     bool own_gradients) {
-  launch_walk(device, chunks, ChunkKernel<Measure>{tables, own_gradients ? 1 : 0}, tables.chunks);
+  launch_over_chunks(device, tables, {.end = chunks}, Measure{own_gradients ? 1 : 0});
 }
 
 void launch_zero_gradients(const Device& device, const Tables& tables, std::int64_t chunks) {
-  launch_walk(device, chunks, ChunkKernel<ZeroGradients>{tables}, tables.chunks);
+  launch_over_chunks(device, tables, {.end = chunks}, ZeroGradients{});
 }
 
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
@@ -190,9 +188,12 @@ void launch_refresh_masters(const Device& device, const Tables& tables, Range ch
 }
 
 void launch_start_state(const Device& device, const Tables& tables, Range chunks,
-                        std::int64_t first_tensor) {
-  launch_walk(device, chunks.size(), StartStateKernel{tables, chunks.begin, first_tensor},
-              tables.chunks + chunks.begin);
+                        std::int64_t first_tensor, bool only_average) {
+  launch_over_chunks(device, tables, chunks, StartState{first_tensor, only_average ? 1 : 0});
+}
+
+void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks, bool swaps_in) {
+  launch_over_chunks(device, tables, {.end = chunks}, SwapAverages{swaps_in ? 1 : 0});
 }
 
 }  // namespace fusestep::detail

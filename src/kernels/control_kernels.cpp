@@ -20,6 +20,10 @@ struct OpenKernel {
     Counters& counters = control->counters;
     Call& call = control->call;
     const Accumulation& accumulation = control->settings.accumulation;
+    if (control->averages_are_swapped_in) {
+      call = {.outcome = Outcome::skipped};
+      return;
+    }
     call.takes_gradients = arguments.takes_gradients != 0;
     call.closes_window = false;
     if (call.takes_gradients) ++counters.window_calls;
@@ -33,6 +37,7 @@ struct OpenKernel {
     call.closes_window = counters.window_calls >= accumulation.calls ||
                          arguments.last_in_window != 0 || next.last_in_window != 0;
     call.outcome = call.closes_window ? Outcome::measured : Outcome::accumulating;
+    call.takes_tensor_norms = call.closes_window && arguments.takes_tensor_norms != 0;
     if (!call.closes_window) return;
 
     const double scale = arguments.loss_scale.address != nullptr ? arguments.loss_scale.value()
@@ -101,7 +106,7 @@ struct DecideKernel {
 
     double factor = call.unscale;
     if (arguments.clips != 0) {
-      factor *= Kokkos::fmin(1.0, settings.clip_norm / (call.gradient_norm + 1e-6));
+      factor *= Kokkos::fmin(1.0, settings.clip_norm / (call.gradient_norm + settings.clip_eps));
     }
     call.coarse_factor = Kokkos::fabs(factor) < 0x1p-100 ? 0x1p-64 : 1;
     call.fine_factor = factor / call.coarse_factor;
@@ -130,7 +135,7 @@ struct SumNormsKernel {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const std::int32_t index = tables.members[first_member + item];
     const TensorRecord& tensor = tables.tensors[index];
-    if (!tables.progress[index].updates || tensor.fits_in_cache) return;
+    if (!tables.progress[index].updates || tables.updates_in_cache(index)) return;
     tree.add_up(walk, tables, tensor.counts_in_norms ? tensor.chunks() : Range{},
                 [&](const SquareSums& squares) {
                   if (shares == nullptr) {

@@ -16,7 +16,8 @@ struct CallArguments {
   DeviceScalar overflow{};
   double gradient_multiplier = 1;
   std::int32_t takes_gradients = 1;
-  std::int32_t last_in_window = 0;
+  std::int16_t last_in_window = 0;
+  std::int16_t takes_tensor_norms = 0;
 };
 
 struct DecisionArguments {
@@ -54,8 +55,27 @@ void launch_zero_gradients(const Device& device, const Tables& tables, std::int6
 /// For those of `chunks` that belong to `first_tensor` or a later one.
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
                             std::int64_t first_tensor = 0);
-/// Likewise: sets the arrays that start as the weights. The masters must be current.
+/// Likewise: sets the average, and unless `only_average` the rule's arrays that start as the
+/// weights. The masters must be current.
 void launch_start_state(const Device& device, const Tables& tables, Range chunks,
-                        std::int64_t first_tensor = 0);
+                        std::int64_t first_tensor = 0, bool only_average = false);
+void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks, bool swaps_in);
+
+// norm_kernels.cpp
+
+/// Room for the weights of a run of chunks, in the type of their arithmetic.
+struct WeightCopies {
+  std::byte* data;
+  std::int64_t chunk_bytes;
+};
+
+void launch_copy_weights(const Device& device, const Tables& tables, Range chunks, WeightCopies copies);
+/// Sums the squares of the copies, and of what the weights have moved since.
+void launch_measure_change(const Device& device, const Tables& tables, Range chunks, WeightCopies copies);
+/// After the update: sums the squares of the gradient, and counts its lost elements.
+void launch_measure_applied_gradient(const Device& device, const Tables& tables, std::int64_t chunks);
+/// Adds up the sums of either for each tensor.
+void launch_sum_tensors(const Device& device, const Tables& tables, std::int64_t chunks,
+                        std::int64_t tensors, SquareSums* sums);
 
 }  // namespace fusestep::detail

@@ -113,6 +113,7 @@ struct MatrixUpdateKernel : BatchKernel<Real> {
       Walk::each(n, [&](int i) { weights[i] -= rate * directions[i] + decay * weights[i]; });
       work.template store_weights<Walk>(offset, n, weights);
     });
+    update_average<Real>(chunk_walk, this->tables, this->first_chunk + item);
   }
 };
 

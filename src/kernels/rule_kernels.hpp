@@ -4,6 +4,7 @@
 #include "../device/launch.hpp"
 #include "../rules/declaration.hpp"
 #include "../rules/schedule.hpp"
+#include "average.hpp"
 #include "chunk_update.hpp"
 #include "rule_kind.hpp"
 #include "tables.hpp"

@@ -32,6 +32,33 @@ struct StepSettings {
   LossScaling loss_scaling{};
   Accumulation accumulation{};
   std::uint64_t seed = 0;
+  double clip_eps = 0;
+};
+
+/// GroupOptions, flattened.
+struct GroupSettings {
+  Schedule schedule;
+  double lower_bound;
+  double upper_bound;
+  Master master;
+  Moments moments;
+  bool has_average;
+  Average average;
+
+  GroupSettings(const GroupOptions& options = {})
+      : schedule(options.schedule),
+        lower_bound(options.lower_bound),
+        upper_bound(options.upper_bound),
+        master(options.master),
+        moments(options.moments),
+        has_average(options.average.has_value()),
+        average(options.average.value_or(Average{})) {}
+
+  [[nodiscard]] GroupOptions as_options() const {
+    GroupOptions options{schedule, lower_bound, upper_bound, master, moments};
+    if (has_average) options.average = average;
+    return options;
+  }
 };
 
 /// What lasts from one step to the next.
@@ -56,6 +83,7 @@ struct Call {
   bool takes_gradients = false;
   bool closes_window = false;
   bool updates = false;
+  bool takes_tensor_norms = false;
   Outcome outcome = Outcome::none;
   double unscale = 1;  ///< turns the summed gradient into the true one
   double gradient_norm = 0;
@@ -74,6 +102,7 @@ struct Control {
   Counters counters{};
   NextStep next{};
   Call call{};
+  bool averages_are_swapped_in = false;  ///< a replayed step must not train them
 };
 
 /// One number of the caller's in device memory, or none.
@@ -95,7 +124,7 @@ struct DeviceScalar {
 
 struct GroupRecord {
   SettingsBytes settings;
-  GroupOptions options;
+  GroupSettings options;
   DeviceScalar lr{};  ///< if given, each step reads it in place of the rule's `lr`
 
   /// The host checks the rule's own rate, but never sees this one.
@@ -122,6 +151,7 @@ struct TensorRecord {
   void* master_data = nullptr;
   void* reduced = nullptr;  ///< the sum over ranks, if the gradient is exchanged
   void* window = nullptr;   ///< the sum over calls, from element 0, if accumulating
+  void* average = nullptr;  ///< in the type of the arithmetic
   std::int64_t owned_begin = 0;
   std::int64_t code_groups = 0;  ///< in each 8-bit moment
   std::uint64_t name_hash = 0;
@@ -143,6 +173,7 @@ struct TensorRecord {
   std::uint8_t signed_arrays = 0;
   std::uint8_t weight_like_arrays = 0;
   void* state[max_state_arrays] = {};
+  void* swapped_out = nullptr;  ///< for 16-bit weights that have an average and no master
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION DataType type_of_state(int k) const {
     return has_bit(weight_like_arrays, k) ? arithmetic_type(weight_type) : moment_type;
@@ -209,6 +240,11 @@ struct Tables {
     return reinterpret_cast<Step*>(step_constants + tensor * step_stride);
   }
 
+  /// Norms need all weights to stay as they are until the second pass.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool updates_in_cache(std::int32_t tensor) const {
+    return tensors[tensor].fits_in_cache && !control->call.takes_tensor_norms;
+  }
+
   /// Whether this rank has a gradient for the tensor, from this call or earlier in the window.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_own_gradient(std::int32_t tensor) const {
     return progress[tensor].in_window ||
@@ -237,6 +273,12 @@ struct Tables {
     if (tensor.reduced == nullptr) return own_gradient(chunk, has_own);
     return Numbers{tensor.reduced, arithmetic_type(tensor.weight_type)}.from(chunk.begin -
                                                                              tensor.owned_begin);
+  }
+
+  /// Where the chunk starts in one of its tensor's state arrays.
+  template <class T>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION T* part_of(void* array, const Chunk& chunk) const {
+    return static_cast<T*>(array) + (chunk.begin - tensors[chunk.tensor].owned_begin);
   }
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Weights weights(const Chunk& chunk) const {

@@ -87,6 +87,7 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const ChunkWalk& chunk_walk, c
     });
     work.template store_weights<Walk>(offset, n, weights);
   });
+  update_average<Real>(chunk_walk, tables, index);
 }
 
 /// The same along a direction that was kept, which spares a CPU the second root and division.
@@ -108,6 +109,7 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_kept(const Walk& walk, const Tables& tab
     Walk::each(n, next, offset, [&](int i) { weights[i] -= rate * directions[i]; });
     work.template store_weights<Walk>(offset, n, weights);
   });
+  update_average<Real>(walk, tables, index);
 }
 
 /// The first pass. A tensor that fits in cache gets both, from the thread that has its first chunk.
@@ -124,7 +126,7 @@ struct DirectionKernel : BatchKernel<Real> {
     if (!all.progress[index].updates) return;
     if constexpr (Walk::is_one_thread) {
       const TensorRecord& tensor = all.tensors[index];
-      const bool both_passes = tensor.fits_in_cache;
+      const bool both_passes = all.updates_in_cache(index);
       if (both_passes && first != tensor.first_chunk) return;
 
       Real* kept = static_cast<Real*>(cache.data) + walk.thread * cache.elements;
@@ -157,7 +159,7 @@ struct TrustedUpdateKernel : BatchKernel<Real> {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const Tables& all = this->tables;
     const std::int32_t tensor = all.chunks[this->first_chunk + item].tensor;
-    if (!all.progress[tensor].updates || all.tensors[tensor].fits_in_cache) return;
+    if (!all.progress[tensor].updates || all.updates_in_cache(tensor)) return;
     follow_direction<Rule, Real>(walk, all, this->first_chunk + item);
   }
 };

@@ -48,6 +48,7 @@ struct UpdateKernel : BatchKernel<Real> {
       work.store_state(walk, fetched, offset, n, strips);
       work.template store_weights<Walk>(offset, n, weights);
     });
+    update_average<Real>(chunk_walk, this->tables, this->first_chunk + item);
   }
 
   KOKKOS_FORCEINLINE_FUNCTION static Real gradient_decay_of(

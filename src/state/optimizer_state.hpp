@@ -28,6 +28,7 @@ struct OptimizerState {
   Window window{};
   bool awaits_apply = false;
   bool is_damaged = false;  ///< a load failed half-way
+  bool averages_are_swapped_in = false;
   bool bindings_were_captured = false;
 
   [[nodiscard]] const Channel& channel() const { return exchange->channel(); }
@@ -42,6 +43,7 @@ struct OptimizerState {
   /// Throws between `measure` and `apply`.
   void check_between_steps(std::string_view call) const;
   void check_undamaged(std::string_view call) const;
+  void check_averages_are_out(std::string_view call) const;
 };
 
 /// Without tensors. Collective.

@@ -25,7 +25,8 @@ Fields step_settings_fields() {
       FUSESTEP_SETTING(StepSettings, accumulation.calls, limits::positive_count),
       FUSESTEP_SETTING(StepSettings, accumulation.mean, limits::flag),
       FUSESTEP_SETTING(StepSettings, accumulation.in_gradient_type, limits::flag, true),
-      FUSESTEP_SETTING(StepSettings, seed, any)};
+      FUSESTEP_SETTING(StepSettings, seed, any),
+ FUSESTEP_SETTING(StepSettings, clip_eps, limits::non_negative)};
   return fields;
 }
 
@@ -35,15 +36,22 @@ Fields group_options_fields() {
   constexpr Limits lower{-infinity, DBL_MAX, "a number below infinity"};
   constexpr Limits upper{-DBL_MAX, infinity, "a number above -infinity"};
   static constexpr Field fields[] = {
-      FUSESTEP_SETTING(GroupOptions, schedule.decay, decay),
-      FUSESTEP_SETTING(GroupOptions, schedule.warmup_steps, limits::count),
-      FUSESTEP_SETTING(GroupOptions, schedule.total_steps, limits::count),
-      FUSESTEP_SETTING(GroupOptions, schedule.final_factor, limits::up_to_one),
-      FUSESTEP_SETTING(GroupOptions, schedule.power, limits::positive),
-      FUSESTEP_SETTING(GroupOptions, lower_bound, lower),
-      FUSESTEP_SETTING(GroupOptions, upper_bound, upper),
-      FUSESTEP_SETTING(GroupOptions, master, master, true),
-      FUSESTEP_SETTING(GroupOptions, moments, limits::flag, true)};
+      FUSESTEP_SETTING(GroupSettings, schedule.decay, decay),
+      FUSESTEP_SETTING(GroupSettings, schedule.warmup_steps, limits::count),
+      FUSESTEP_SETTING(GroupSettings, schedule.total_steps, limits::count),
+      FUSESTEP_SETTING(GroupSettings, schedule.final_factor, limits::up_to_one),
+      FUSESTEP_SETTING(GroupSettings, schedule.power, limits::positive),
+      FUSESTEP_SETTING(GroupSettings, schedule.stable_steps, limits::count),
+      FUSESTEP_SETTING(GroupSettings, lower_bound, lower),
+      FUSESTEP_SETTING(GroupSettings, upper_bound, upper),
+      FUSESTEP_SETTING(GroupSettings, master, master, true),
+      FUSESTEP_SETTING(GroupSettings, moments, limits::flag, true)};
+  return fields;
+}
+
+Fields average_fields() {
+  static constexpr Field fields[] = {FUSESTEP_SETTING(GroupSettings, average.decay, limits::up_to_one),
+                                     FUSESTEP_SETTING(GroupSettings, average.warmup, limits::flag)};
   return fields;
 }
 
@@ -68,7 +76,8 @@ StepSettings step_settings_of(const Options& options) {
           .scales_loss = options.loss_scaling.has_value(),
           .loss_scaling = options.loss_scaling.value_or(LossScaling{}),
           .accumulation = options.accumulation,
-          .seed = options.seed};
+          .seed = options.seed,
+ .clip_eps = options.clip_eps};
 }
 
 void check_step_settings(const StepSettings& settings) {
@@ -85,21 +94,25 @@ std::string GroupEntry::context() const { return "group " + quote(name) + ": "; 
 std::string GroupEntry::describe() const {
   return context() + "the rule is " + std::string(rule.name()) + '\n' +
          describe_fields(context(), kind().fields, &rule.impl_settings()) +
-         describe_fields(context(), group_options_fields(), &options);
+         describe_fields(context(), group_options_fields(), &options) +
+ (options.has_average ? describe_fields(context(), average_fields(), &options) : context() + "there is no average\n");
 }
 
 void GroupEntry::check() const {
   const std::string start = context();
   check_fields(start, kind().fields, &rule.impl_settings());
   check_fields(start, group_options_fields(), &options);
+  check_fields(start, average_fields(), &options);
   if (options.lower_bound > options.upper_bound) {
     throw Error(start + "lower_bound is " + to_text(options.lower_bound) +
                 ", expected at most upper_bound, " + to_text(options.upper_bound));
   }
   const Schedule& schedule = options.schedule;
-  if (schedule.decay != Decay::constant && schedule.total_steps <= schedule.warmup_steps) {
+  if (schedule.decay != Decay::constant &&
+      schedule.total_steps - schedule.warmup_steps <= schedule.stable_steps) {
     throw Error(start + "schedule.total_steps is " + to_text(schedule.total_steps) +
-                ", expected more than schedule.warmup_steps, " + to_text(schedule.warmup_steps));
+                ", expected more than schedule.warmup_steps, " + to_text(schedule.warmup_steps) +
+                (schedule.stable_steps == 0 ? "" : ", plus schedule.stable_steps, " + to_text(schedule.stable_steps)));
   }
 }
 
@@ -115,6 +128,10 @@ void GroupEntry::check_change_from(const GroupEntry& before) const {
   check_fixed_fields_kept(context(), kind().fields, &before.rule.impl_settings(),
                           &rule.impl_settings());
   check_fixed_fields_kept(context(), group_options_fields(), &before.options, &options);
+  if (options.has_average != before.options.has_average) {
+    throw Error(context() + (options.has_average ? "an average is given, expected none" : "no average is given, expected one") +
+                ": that cannot change in a live optimizer");
+  }
 }
 
 }  // namespace fusestep::detail

@@ -18,6 +18,8 @@ inline constexpr Limits clip_norm_limits{DBL_MIN, infinity, "a number above 0"};
 
 Fields step_settings_fields();
 Fields group_options_fields();
+/// The options that count only with an average.
+Fields average_fields();
 Fields counters_fields();
 /// The counters that exist only with loss scaling.
 Fields scaler_counters_fields();
@@ -29,7 +31,7 @@ void check_step_settings(const StepSettings& settings);
 struct GroupEntry {
   std::string name;
   Rule rule;
-  GroupOptions options;
+  GroupSettings options;
   DeviceScalar lr{};  ///< see GroupRecord
 
   [[nodiscard]] const RuleKind& kind() const { return kind_of(rule); }

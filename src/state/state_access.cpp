@@ -57,6 +57,7 @@ std::vector<TensorArray> StateAccess::rule_arrays() const {
 
 std::string_view StateAccess::name_of(TensorArray array) const {
   if (array == TensorArray::master) return "master";
+  if (array == TensorArray::average) return "average";
   if (array == TensorArray::weight) return "weight";
   if (array == TensorArray::window) return "window";
   return state_.list.group_of(entry_).kind().state[static_cast<std::size_t>(array)].name;
@@ -65,6 +66,7 @@ std::string_view StateAccess::name_of(TensorArray array) const {
 std::optional<TensorArray> StateAccess::find(std::string_view name) const {
   std::vector<TensorArray> arrays = rule_arrays();
   arrays.push_back(TensorArray::master);
+  if (keeps_average()) arrays.push_back(TensorArray::average);
   for (const TensorArray array : arrays) {
     if (name_of(array) == name) return array;
   }
@@ -83,6 +85,7 @@ Numbers StateAccess::locate(TensorArray array, std::int64_t first) const {
   if (array == TensorArray::master || array == TensorArray::weight) {
     return Numbers{weight_, record_.weight_type}.from(first);
   }
+  if (array == TensorArray::average) return Numbers{record_.average, type_of(array)}.from(in_shard);
   if (array != TensorArray::window) {
     const auto k = static_cast<int>(array);
     return Numbers{record_.state[k], record_.type_of_state(k)}.from(in_shard);
@@ -211,9 +214,9 @@ void StateAccess::zero(TensorArray array) const {
   state_.device.zero(numbers.data, moment_bytes(numbers.type, owned_.size()));
 }
 
-void StateAccess::start_from_weight() const {
-  if (record_.weight_like_arrays == 0) return;
-  launch_start_state(state_.device, state_.tables.owned(), record_.chunks());
+void StateAccess::start_from_weight(bool only_average) const {
+  if (record_.weight_like_arrays == 0 && !keeps_average()) return;
+  launch_start_state(state_.device, state_.tables.owned(), record_.chunks(), 0, only_average);
 }
 
 void StateAccess::refresh_master() const {

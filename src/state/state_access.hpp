@@ -15,6 +15,7 @@ namespace fusestep::detail {
 /// An array of a tensor. The numbers below `master` are those that its rule declares.
 enum class TensorArray : std::uint8_t {
   master = max_state_arrays,  ///< the weight in full precision, however it is held
+  average,
   weight,                     ///< the caller's View, in its own type
   window                      ///< the sum of an open window, after `fold_window` or `reopen_window`
 };
@@ -39,6 +40,7 @@ class StateAccess {
 
   /// `master` can always be read and written, but is kept only where it says more than `weight`.
   [[nodiscard]] bool keeps_master() const { return master_bytes(record_.master) > 0; }
+  [[nodiscard]] bool keeps_average() const { return state_.list.group_of(entry_).options.has_average; }
   [[nodiscard]] bool has_coded_moments() const { return record_.moment_type == DataType::int8; }
   /// Whether the array is held in 8 bits. Writing then rounds, except values that were read from
   /// such an array in the same element order. To write all of it in parts, `zero` it first.
@@ -58,8 +60,8 @@ class StateAccess {
 
   /// For one of the rule's arrays.
   void zero(TensorArray array) const;
-  /// Sets the arrays that start as the weight to the present one.
-  void start_from_weight() const;
+  /// Sets the arrays that start as the weight, or of those only the average, to the present one.
+  void start_from_weight(bool only_average = false) const;
   void refresh_master() const;
 
  private:

@@ -31,7 +31,7 @@ Placement placement_of(const TensorEntry& tensor) {
 }
 
 /// Small tensors, such as biases and norms, weigh little and bear rounding worst.
-bool has_coded_moments(const TensorEntry& tensor, const GroupOptions& options) {
+bool has_coded_moments(const TensorEntry& tensor, const GroupSettings& options) {
   const Layout whole{.extents = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents};
   return options.moments == Moments::int8 && tensor.weight_type != DataType::float64 &&
          whole.size() >= 4096;
@@ -40,7 +40,7 @@ bool has_coded_moments(const TensorEntry& tensor, const GroupOptions& options) {
 TensorRecord record_without_state(const TensorList& list, const TensorEntry& tensor,
                                   const Distribution& distribution, const StepSettings& settings) {
   const DataType arithmetic = arithmetic_type(tensor.weight_type);
-  const GroupOptions& options = list.group_of(tensor).options;
+  const GroupSettings& options = list.group_of(tensor).options;
   const std::span<const StateArray> state = list.group_of(tensor).kind().state;
   return {.name_hash = hash_text(tensor.name),
           .placement = placement_of(tensor),
@@ -60,26 +60,37 @@ TensorRecord record_without_state(const TensorList& list, const TensorEntry& ten
 }
 
 /// The arrays that are allocated for a tensor: its rule's, and then these.
-enum : std::uint8_t { master_array = max_state_arrays, array_kinds };
+enum : std::uint8_t { master_array = max_state_arrays, average_array, swapped_out_array, array_kinds };
 
-std::int64_t bytes_of(const TensorRecord& record, int array, std::int64_t count) {
+std::int64_t bytes_of(const TensorList& list, const TensorRecord& record, int array, std::int64_t count) {
+  if (array < master_array) {
+    return array < record.state_count ? moment_bytes(record.type_of_state(array), count) : 0;
+  }
   if (array == master_array) return count * master_bytes(record.master);
-  return array < record.state_count ? moment_bytes(record.type_of_state(array), count) : 0;
+  if (!list.groups()[record.group].options.has_average) return 0;
+  if (array == average_array) return count * size_of(arithmetic_type(record.weight_type));
+  const bool rounds_average = is_16_bit_float(record.weight_type) && master_bytes(record.master) == 0;
+  return rounds_average ? count * size_of(record.weight_type) : 0;
 }
 
 void*& address_of(TensorRecord& record, int array) {
-  return array == master_array ? record.master_data : record.state[array];
+  switch (array) {
+    case master_array: return record.master_data;
+    case average_array: return record.average;
+    case swapped_out_array: return record.swapped_out;
+    default: return record.state[array];
+  }
 }
 
 /// Each kind of array gets a region of its own, so that a run of small tensors reads as one stream.
-void allocate_state(const Device& device, StateBuffers& buffers, std::span<TensorRecord> records) {
+void allocate_state(const Device& device, const TensorList& list, StateBuffers& buffers, std::span<TensorRecord> records) {
   const auto lay_out = [&](std::byte* base) {
     std::int64_t offset = 0;
     for (int array = 0; array < array_kinds; ++array) {
       for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
         TensorRecord& record = records[buffers.tensors[k]];
         const std::int64_t bytes =
-            bytes_of(record, array, buffers.partition.owned(k, buffers.shard).size());
+            bytes_of(list, record, array, buffers.partition.owned(k, buffers.shard).size());
         if (bytes == 0) continue;
         offset = round_up(offset, bytes < 4096 ? 16 : 64);
         if (base != nullptr) address_of(record, array) = base + offset;
@@ -163,7 +174,7 @@ StateBuffers make_buffers(const Device& device, const TensorList& list,
                        .weight_type = like.weight_type,
                        .gradient_type = like.gradient_type,
                        .window_type = like.window_type};
-  allocate_state(device, buffers, records);
+  allocate_state(device, list, buffers, records);
   if (replicated && distribution.reduces_gradients) {
     buffers.reduced = device.allocate("FuseStep::State::reduced_gradient", buffers.reduced_bytes());
   }
@@ -206,7 +217,7 @@ std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorL
     // Flat storage keeps tensors of one type together, whatever their state weighs.
     std::int64_t bytes_per_group = 0;
     for (int array = 0; array < array_kinds && !distribution.storage; ++array) {
-      bytes_per_group += bytes_of(records.back(), array, code_group);
+      bytes_per_group += bytes_of(list, records.back(), array, code_group);
     }
     alike[{tensor.piece != nullptr, list.is_matrix(tensor), tensor.weight_type,
            tensor.gradient_type, bytes_per_group}]

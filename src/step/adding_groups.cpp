@@ -35,6 +35,7 @@ Addition prepare_addition(const OptimizerState& state, std::span<const Group> gr
                          .progress = state.tables.progress.read(device),
                          .is_sharded = state.distribution().is_sharded};
   contents.progress.resize(count);
+  contents.control.call.takes_tensor_norms = false;  // they go with the old Updater
   for (const GroupEntry& group : list.groups()) contents.groups.push_back(group.record());
 
   addition.buffers = make_state_buffers(device, list, state.distribution(), state.settings,
@@ -116,6 +117,7 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
   Addition addition;
   const auto prepare = [&] {
     state.check_between_steps(call);
+    state.check_averages_are_out(call);
     addition = prepare_addition(state, groups);
     state.buffers.reserve(state.buffers.size() + addition.buffers.size());
   };

@@ -113,7 +113,7 @@ void Optimizer::set_rule(std::string_view group, const Rule& rule) {
 }
 
 GroupOptions Optimizer::group_options(std::string_view group) const {
-  return group_named(impl_engine().state, group).options;
+  return group_named(impl_engine().state, group).options.as_options();
 }
 
 void Optimizer::set_group_options(std::string_view group, const GroupOptions& options) {

@@ -3,6 +3,7 @@
 
 #include "formats/strided.hpp"
 #include "kernels/kernels.hpp"
+#include "state/averages.hpp"
 #include "state/state_access.hpp"
 #include "step/engine.hpp"
 
@@ -21,7 +22,7 @@ namespace {
 using HostBytes = std::vector<std::uint8_t>;
 
 std::string name_of(State state) {
-  constexpr std::array names{"first_moment", "second_moment", "max_second_moment", "master"};
+  constexpr std::array names{"first_moment", "second_moment", "max_second_moment", "master", "average"};
   const auto index = static_cast<std::size_t>(state);
   return index < names.size() ? names[index] : "state " + std::to_string(index);
 }
@@ -37,10 +38,14 @@ struct StateCopy {
             const std::string& array_name, const ViewRecord& view, bool writes_state) {
     const auto check = [&] {
       if (writes_state) state.check_between_steps(call);
+      state.check_averages_are_out(call);
       tensor = state.list.find_tensor(name);
       const StateAccess access(state, tensor);
       const TensorEntry& entry = access.entry();
       const std::optional<TensorArray> found = access.find(array_name);
+      if (!found && array_name == name_of(State::average)) {
+        throw Error(entry.context() + "it has no average, expected a group with that option");
+      }
       if (!found) {
         throw Error(entry.context() + "its rule, " +
                     std::string(state.list.group_of(entry).rule.name()) + ", keeps no " +
@@ -75,6 +80,7 @@ std::size_t agree_on_tensor(const OptimizerState& state, std::string_view call,
   std::size_t tensor = 0;
   const auto check = [&] {
     state.check_between_steps(call);
+    state.check_averages_are_out(call);
     tensor = state.list.find_tensor(name);
     check_number(state.list.tensors()[tensor].context(), "the step count", count, limits::count);
   };
@@ -150,13 +156,18 @@ void Optimizer::reset_state(std::string_view tensor) {
 void Optimizer::refresh_masters() {
   const OptimizerState& state = impl_engine().state;
   state.check_between_steps("refresh_masters");
+  state.check_averages_are_out("refresh_masters");
   launch_refresh_masters(state.device, state.tables.owned(), {.end = state.tables.owned_chunks()});
 }
 
 void Optimizer::refresh_master(std::string_view tensor) {
   const OptimizerState& state = impl_engine().state;
   state.check_between_steps("refresh_master");
+  state.check_averages_are_out("refresh_master");
   StateAccess(state, state.list.find_tensor(tensor)).refresh_master();
 }
+
+void Optimizer::swap_in_averages() { swap_averages(impl_engine().state, true); }
+void Optimizer::swap_out_averages() { swap_averages(impl_engine().state, false); }
 
 }  // namespace fusestep

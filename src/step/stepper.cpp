@@ -19,7 +19,8 @@ CallArguments arguments_of(const StepOptions& options, bool takes_gradients) {
           .overflow = DeviceScalar::of(options.overflow),
           .gradient_multiplier = options.gradient_multiplier,
           .takes_gradients = takes_gradients ? 1 : 0,
-          .last_in_window = options.last_in_window || !takes_gradients ? 1 : 0};
+          .last_in_window = options.last_in_window || !takes_gradients,
+ .takes_tensor_norms = options.tensor_norms};
 }
 
 }  // namespace
@@ -27,6 +28,7 @@ CallArguments arguments_of(const StepOptions& options, bool takes_gradients) {
 void Stepper::accept(const StepOptions& options) {
   state_.check_between_steps("step");
   state_.check_undamaged("step");
+  state_.check_averages_are_out("step");
   check_number("", "gradient_multiplier", options.gradient_multiplier, limits::finite);
   check_scalar(state_.device, options.loss_scale.impl_record(), false, "loss_scale");
   check_scalar(state_.device, options.overflow.impl_record(), true, "overflow");
@@ -43,6 +45,8 @@ void Stepper::accept(const StepOptions& options) {
                 (state_.window.exists ? "with accumulation" : "on SYCL") +
                 ", which waits for the device; step outside the graph");
   }
+  if (options.tensor_norms) updater_.reserve_norms(state_);
+  call_takes_norms_ = options.tensor_norms;
 }
 
 void Stepper::start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
@@ -90,9 +94,12 @@ void Stepper::update() const {
   {
     FUSESTEP_REGION("step::update");
     updater_.prepare(state_);
-    const bool is_sharded = state_.distribution().is_sharded;
-    if (is_sharded && !(call_is_collective_ && state_.read_control().call.updates)) return;
-    updater_.update(state_);
+    if (state_.distribution().is_sharded) {
+      if (!call_is_collective_) return;
+      const Call call = state_.read_control().call;
+      if (!call.updates && !(call.closes_window && call_takes_norms_)) return;
+    }
+    updater_.update(state_, call_takes_norms_);
   }
   share_weights(state_);
 }

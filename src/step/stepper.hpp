@@ -14,7 +14,7 @@ namespace fusestep::detail {
 /// one process the same kernels are enqueued at every call, and the host learns nothing from them.
 class Stepper {
  public:
-  Stepper(OptimizerState& state, const Updater& updater) : state_(state), updater_(updater) {}
+  Stepper(OptimizerState& state, Updater& updater) : state_(state), updater_(updater) {}
   Stepper(const Stepper&) = delete;
   Stepper& operator=(const Stepper&) = delete;
 
@@ -31,8 +31,9 @@ class Stepper {
   void update() const;
 
   OptimizerState& state_;
-  const Updater& updater_;
+  Updater& updater_;
   bool call_is_collective_ = false;
+  bool call_takes_norms_ = false;
 };
 
 }  // namespace fusestep::detail

@@ -128,7 +128,7 @@ void Updater::find_trust_ratios(const OptimizerState& state, const Batch& batch)
   launch_set_trust_ratios(device, tables, batch.members, norm_shares_.data());
 }
 
-void Updater::update_matrices(const OptimizerState& state) const {
+void Updater::update_matrices(const OptimizerState& state, const NormRecorder* norms) const {
   if (matrices_.empty()) return;
   // Where most calls update nothing, or the step waits anyway, asking costs less than multiplying.
   std::vector<Progress> known;
@@ -136,20 +136,52 @@ void Updater::update_matrices(const OptimizerState& state) const {
     known = state.tables.progress.read(state.device);
   }
   for (const Matrix& matrix : matrices_) {
-    if (!known.empty() && !known[matrix.tensor].updates) continue;
-    const GroupEntry& group = state.list.groups()[matrix.group];
-    group.kind().update_matrix(state.device, state.tables.owned(), matrix, group.rule,
-                               matrix_workspace_.get());
+    const auto update = [&] {
+      if (!known.empty() && !known[matrix.tensor].updates) return;
+      const GroupEntry& group = state.list.groups()[matrix.group];
+      group.kind().update_matrix(state.device, state.tables.owned(), matrix, group.rule,
+                                 matrix_workspace_.get());
+    };
+    if (norms == nullptr) {
+      update();
+    } else {
+      norms->around(state, matrix.chunks, update);
+    }
   }
 }
 
-void Updater::update(const OptimizerState& state) const {
+void Updater::update(const OptimizerState& state, bool takes_norms) const {
+  const NormRecorder* norms = takes_norms && norms_ ? &*norms_ : nullptr;
   for (const Batch& batch : batches_) {
     if (batch.kind->find_directions != nullptr) find_trust_ratios(state, batch);
-    if (batch.kind->update != nullptr)
-      batch.kind->update(state.device, state.tables.owned(), batch);
+    if (batch.kind->update == nullptr) continue;
+    Batch part = batch;
+    const auto update = [&] { batch.kind->update(state.device, state.tables.owned(), part); };
+    if (norms == nullptr) {
+      update();
+      continue;
+    }
+    for (std::int64_t index = 0; index * norms->slice() < batch.chunks.size(); ++index) {
+      part.chunks = batch.chunks.slice(index, norms->slice());
+      norms->around(state, part.chunks, update);
+    }
   }
-  update_matrices(state);
+  update_matrices(state, norms);
+  if (norms != nullptr) norms->finish(state);
+}
+
+void Updater::reserve_norms(const OptimizerState& state) {
+  if (norms_) return;
+  std::int64_t most_chunks = 1;
+  for (const Matrix& matrix : matrices_) most_chunks = std::max(most_chunks, matrix.chunks.size());
+  norms_.emplace(state, most_chunks);
+}
+
+std::vector<TensorNorms> Updater::read_norms(const OptimizerState& state, Range tensors) const {
+  if (!norms_) return {};
+  const Call call = state.read_control().call;
+  if (!call.takes_tensor_norms || call.outcome == Outcome::measured) return {};
+  return norms_->read(state, tensors);
 }
 
 }  // namespace fusestep::detail

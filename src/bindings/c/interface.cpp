@@ -170,7 +170,7 @@ fusestep_status fusestep_group_create(fusestep_group** group, const char* name, 
     fusestep_group*& result = *given(group, "the place for the group");
     result = new fusestep_group{Group(given(name, "the group's name"),
                                       rule_from_c(given(rule, "the rule")),
-                                      CGroupOptions::read(options))};
+                                      CGroupOptions::read(options).as_options())};
   });
 }
 
@@ -229,6 +229,19 @@ fusestep_status fusestep_wait(fusestep_optimizer* optimizer) {
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report) {
   return guarded(optimizer, [&](Optimizer& self) {
     CReport::write(self.report(), given(report, "the report"));
+  });
+}
+
+fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const char* tensor,
+                                          fusestep_tensor_norms* norms) {
+  return guarded(optimizer, [&](Optimizer& self) {
+    const Engine& engine = self.impl_engine();
+    const auto index = static_cast<std::int64_t>(engine.state.list.find_tensor(given(tensor, "the tensor's name")));
+    const auto found = engine.updater.read_norms(engine.state, {.begin = index, .end = index + 1});
+    if (found.empty()) {
+      throw Error("the latest step took no norms, expected one with tensor_norms that closed its window");
+    }
+    CTensorNorms::write(found.front(), given(norms, "the place for the norms"));
   });
 }
 
@@ -295,6 +308,14 @@ fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* 
 
 fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer) {
   return guarded(optimizer, [&](Optimizer& self) { self.refresh_masters(); });
+}
+
+fusestep_status fusestep_swap_in_averages(fusestep_optimizer* optimizer) {
+  return guarded(optimizer, [](Optimizer& self) { self.swap_in_averages(); });
+}
+
+fusestep_status fusestep_swap_out_averages(fusestep_optimizer* optimizer) {
+  return guarded(optimizer, [](Optimizer& self) { self.swap_out_averages(); });
 }
 
 fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,

@@ -8,6 +8,7 @@
 
 #include "bindings/fields.hpp"
 #include "bindings/runtime.hpp"
+#include "kernels/tables.hpp"
 
 #include <fusestep/fusestep.h>
 
@@ -23,7 +24,7 @@ static_assert(FUSESTEP_ADJUST_NONE == static_cast<int>(RateAdjustment::none) &&
               FUSESTEP_MASTER_NONE == static_cast<int>(Master::none) &&
               FUSESTEP_MOMENTS_INT8 == static_cast<int>(Moments::int8) &&
               FUSESTEP_OUTCOME_SKIPPED == static_cast<int>(Outcome::skipped) &&
-              FUSESTEP_STATE_MASTER == static_cast<int>(State::master));
+              FUSESTEP_STATE_AVERAGE == static_cast<int>(State::average));
 
 // What C++ says with optionals or in other arguments.
 
@@ -51,7 +52,7 @@ struct CallerTensorOptions {
 FUSESTEP_RULES(FUSESTEP_PAIR_RULE)
 // NOLINTEND(bugprone-macro-parentheses)
 
-void pair_fields(fusestep_group_options& c, GroupOptions& cpp, const auto& pair) {
+void pair_fields(fusestep_group_options& c, GroupSettings& cpp, const auto& pair) {
   pair("schedule_decay", c.schedule_decay, cpp.schedule.decay);
   pair("schedule_warmup_steps", c.schedule_warmup_steps, cpp.schedule.warmup_steps);
   pair("schedule_total_steps", c.schedule_total_steps, cpp.schedule.total_steps);
@@ -61,6 +62,10 @@ void pair_fields(fusestep_group_options& c, GroupOptions& cpp, const auto& pair)
   FUSESTEP_PAIR(upper_bound)
   FUSESTEP_PAIR(master)
   FUSESTEP_PAIR(moments)
+  pair("schedule_stable_steps", c.schedule_stable_steps, cpp.schedule.stable_steps);
+  pair("average", c.average, cpp.has_average);
+  pair("average_decay", c.average_decay, cpp.average.decay);
+  pair("average_warmup", c.average_warmup, cpp.average.warmup);
 }
 
 void pair_fields(fusestep_tensor_options& c, CallerTensorOptions& cpp, const auto& pair) {
@@ -89,11 +94,20 @@ void pair_fields(fusestep_options& c, CallerOptions& cpp, const auto& pair) {
   pair("seed", c.seed, cpp.options.seed);
   FUSESTEP_PAIR(device_id)
   FUSESTEP_PAIR(stream)
+  pair("clip_eps", c.clip_eps, cpp.options.clip_eps);
 }
 
 void pair_fields(fusestep_step_options& c, StepOptions& cpp, const auto& pair) {
   FUSESTEP_PAIR(gradient_multiplier)
   FUSESTEP_PAIR(last_in_window)
+  FUSESTEP_PAIR(tensor_norms)
+}
+
+void pair_fields(fusestep_tensor_norms& c, TensorNorms& cpp, const auto& pair) {
+  FUSESTEP_PAIR(gradient)
+  FUSESTEP_PAIR(weight)
+  FUSESTEP_PAIR(update)
+  FUSESTEP_PAIR(lost_elements)
 }
 
 void pair_fields(fusestep_report& c, Report& cpp, const auto& pair) {
@@ -213,10 +227,11 @@ class CallerStruct {
 };
 
 using COptions = CallerStruct<fusestep_options, CallerOptions, FUSESTEP_OPTIONS>;
-using CGroupOptions = CallerStruct<fusestep_group_options, GroupOptions, FUSESTEP_GROUP_OPTIONS>;
+using CGroupOptions = CallerStruct<fusestep_group_options, GroupSettings, FUSESTEP_GROUP_OPTIONS>;
 using CTensorOptions =
     CallerStruct<fusestep_tensor_options, CallerTensorOptions, FUSESTEP_TENSOR_OPTIONS>;
 using CStepOptions = CallerStruct<fusestep_step_options, StepOptions, FUSESTEP_STEP_OPTIONS>;
+using CTensorNorms = CallerStruct<fusestep_tensor_norms, TensorNorms, FUSESTEP_TENSOR_NORMS>;
 using CReport = CallerStruct<fusestep_report, Report, FUSESTEP_REPORT>;
 #if FUSESTEP_HAS_MPI
 using CSharding = CallerStruct<fusestep_sharding, CallerSharding, FUSESTEP_SHARDING>;
@@ -254,6 +269,7 @@ inline void fill_defaults(void* settings) {
     case FUSESTEP_GROUP_OPTIONS: return CGroupOptions::write_defaults(settings);
     case FUSESTEP_TENSOR_OPTIONS: return CTensorOptions::write_defaults(settings);
     case FUSESTEP_STEP_OPTIONS: return CStepOptions::write_defaults(settings);
+    case FUSESTEP_TENSOR_NORMS: return CTensorNorms::write_defaults(settings);
     case FUSESTEP_REPORT: return CReport::write_defaults(settings);
 #if FUSESTEP_HAS_MPI
     case FUSESTEP_SHARDING: return CSharding::write_defaults(settings);

@@ -73,6 +73,24 @@ module fusestep_c_functions
       type(c_ptr), value :: optimizer, report
     end function
 
+    integer(c_int) function c_get_tensor_norms(optimizer, tensor, norms) &
+      bind(c, name='fusestep_get_tensor_norms')
+      import
+      type(c_ptr), value :: optimizer, norms
+      character(kind=c_char), intent(in) :: tensor(*)
+    end function
+
+    integer(c_int) function c_swap_in_averages(optimizer) bind(c, name='fusestep_swap_in_averages')
+      import
+      type(c_ptr), value :: optimizer
+    end function
+
+    integer(c_int) function c_swap_out_averages(optimizer) &
+      bind(c, name='fusestep_swap_out_averages')
+      import
+      type(c_ptr), value :: optimizer
+    end function
+
     integer(c_int) function c_add_group(optimizer, group) bind(c, name='fusestep_add_group')
       import
       type(c_ptr), value :: optimizer, group

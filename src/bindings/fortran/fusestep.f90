@@ -25,6 +25,7 @@ module fusestep_handles
   contains
     procedure :: create, destroy, step, zero_grad, report, add_group, set_has_gradient, rebind
     procedure :: set_rule, set_learning_rate, set_clip_norm, attach, save, load, wait
+    procedure :: tensor_norms, swap_in_averages, swap_out_averages
   end type
 
   !> A copy of any struct of settings, with its size filled in.
@@ -173,6 +174,29 @@ contains
     call finish(c_get_report(self%handle, address_of_sized(fusestep_report(), copy)), stat)
     report = transfer(copy%words, report)
   end function
+
+  !> After a step with `tensor_norms`.
+  type(fusestep_tensor_norms) function tensor_norms(self, tensor, stat) result(norms)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: tensor
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    call finish(c_get_tensor_norms(self%handle, terminated(tensor), &
+                                   address_of_sized(fusestep_tensor_norms(), copy)), stat)
+    norms = transfer(copy%words, norms)
+  end function
+
+  subroutine swap_in_averages(self, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_swap_in_averages(self%handle), stat)
+  end subroutine
+
+  subroutine swap_out_averages(self, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_swap_out_averages(self%handle), stat)
+  end subroutine
 
   subroutine add_group(self, group, stat)
     class(fusestep_optimizer), intent(inout) :: self

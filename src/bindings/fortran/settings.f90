@@ -101,6 +101,7 @@ module fusestep_settings
     integer(c_int64_t) :: seed = 0
     integer(c_int64_t) :: device_id = -1
     integer(c_intptr_t) :: stream = 0
+    real(c_double) :: clip_eps = 1d-6
   end type
 
   type, bind(c) :: fusestep_group_options
@@ -111,6 +112,9 @@ module fusestep_settings
     real(c_double) :: lower_bound = -infinity, upper_bound = infinity
     integer(c_int), private :: master = 0 ! Fortran has no 16-bit weights
     integer(c_int) :: moments = fusestep_moments_full
+    integer(c_int64_t) :: schedule_stable_steps = 0
+    real(c_double) :: average_decay = 0.999d0
+    logical(c_bool) :: average = .false., average_warmup = .false.
   end type
 
   type, bind(c) :: fusestep_tensor_options
@@ -123,6 +127,8 @@ module fusestep_settings
     type(struct_header), private :: header = struct_header(kind=4)
     real(c_double) :: gradient_multiplier = 1
     logical(c_bool) :: last_in_window = .false.
+    logical(c_bool), private :: padding(7) = .false.
+    logical(c_bool) :: tensor_norms = .false.
   end type
 
   !> `comm` is a communicator of the module mpi, or the `mpi_val` of one of mpi_f08.
@@ -150,6 +156,12 @@ module fusestep_settings
     logical(c_bool) :: applied = .false., loss_scale_at_floor = .false.
     integer(c_int64_t) :: steps = 0, skips = 0, window_calls = 0
     real(c_double) :: gradient_norm = 0, loss_scale = 1
+  end type
+
+  type, bind(c) :: fusestep_tensor_norms
+    type(struct_header), private :: header = struct_header(kind=9)
+    real(c_double) :: gradient = 0, weight = 0, update = 0
+    integer(c_int64_t) :: lost_elements = 0
   end type
 
   type, bind(c) :: fusestep_load_result

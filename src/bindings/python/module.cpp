@@ -119,11 +119,12 @@ auto forward(Handle& self, Arguments... arguments) {
 
 template <void (Optimizer::*method)(const StepOptions&)>
 void stepping(Handle& self, double gradient_multiplier, bool last_in_window, nb::handle loss_scale,
-              nb::handle overflow, Stream stream) {
+              nb::handle overflow, bool tensor_norms, Stream stream) {
   const StepOptions options{.gradient_multiplier = gradient_multiplier,
                             .last_in_window = last_in_window,
                             .loss_scale = view_from(loss_scale, {"loss_scale"}),
-                            .overflow = view_from(overflow, {"overflow"})};
+                            .overflow = view_from(overflow, {"overflow"}),
+ .tensor_norms = tensor_norms};
   self.call_on(stream, method, options);
 }
 
@@ -140,7 +141,7 @@ void bind_optimizer(nb::module_& native) {
              any, any, any);
 
   const auto def_stepping = [&](const char* name, decltype(&stepping<&Optimizer::step>) function) {
-    handle.def(name, function, nb::arg(), nb::arg(), any, any, any);
+    handle.def(name, function, nb::arg(), nb::arg(), any, any, nb::arg(), any);
   };
   def_stepping("step", &stepping<&Optimizer::step>);
   def_stepping("measure", &stepping<&Optimizer::measure>);
@@ -199,6 +200,8 @@ void bind_optimizer(nb::module_& native) {
       .def("step_count", &forward<&Optimizer::step_count, Name>)
       .def("set_step_count", &forward<&Optimizer::set_step_count, Name, std::int64_t>)
       .def("reset_state", &forward<&Optimizer::reset_state, Name>)
+      .def("swap_in_averages", &forward<&Optimizer::swap_in_averages>)
+      .def("swap_out_averages", &forward<&Optimizer::swap_out_averages>)
       .def("refresh_masters", &forward<&Optimizer::refresh_masters>)
       .def("refresh_master", &forward<&Optimizer::refresh_master, Name>);
 }

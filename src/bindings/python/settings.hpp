@@ -30,7 +30,7 @@ constexpr auto names_of(RateAdjustment) {
   return std::array{"original", "match_rms_adamw", "spectral_unclamped", "none"};
 }
 constexpr auto names_of(State) {
-  return std::array{"first_moment", "second_moment", "max_second_moment", "master"};
+  return std::array{"first_moment", "second_moment", "max_second_moment", "master", "average"};
 }
 constexpr auto names_of(Outcome) {
   return std::array{"none", "applied", "accumulating", "skipped", "measured"};
@@ -127,6 +127,11 @@ inline nb::dict fields_of(const Report& settings) {
         nb::make_tuple(entry.weight_norm, entry.update_norm, entry.ratio);
   }
   object["trust_ratios"] = ratios;
+  nb::dict norms;
+  for (const TensorNorms& entry : settings.tensor_norms) {
+    norms[nb::cast(entry.tensor)] = nb::make_tuple(entry.gradient, entry.weight, entry.update, entry.lost_elements);
+  }
+  object["tensor_norms"] = norms;
   return object;
 }
 
@@ -137,6 +142,15 @@ inline Schedule schedule_from(nb::handle object) {
   FUSESTEP_READ(total_steps)
   FUSESTEP_READ(final_factor)
   FUSESTEP_READ(power)
+  FUSESTEP_READ(stable_steps)
+  return settings;
+}
+
+inline Average average_from(nb::handle object) {
+  if (!nb::hasattr(object, "warmup")) refuse_value("average", object, "a fusestep.Average or None");
+  Average settings;
+  FUSESTEP_READ(decay)
+  FUSESTEP_READ(warmup)
   return settings;
 }
 
@@ -163,6 +177,9 @@ inline Group group_from(nb::handle object) {
   FUSESTEP_READ(upper_bound)
   FUSESTEP_READ(master)
   FUSESTEP_READ(moments)
+  if (const nb::object average = object.attr("average"); !average.is_none()) {
+    settings.average = average_from(average);
+  }
   Group group(value_from<std::string>(object.attr("name"), "a group's name"),
               rule_from(object.attr("rule")), settings);
   for (const nb::handle tensor : object.attr("_tensors")) {
@@ -199,6 +216,7 @@ inline Options options_from(nb::handle object) {
   FUSESTEP_READ(clip_norm)
   FUSESTEP_READ(skip_non_finite)
   FUSESTEP_READ(seed)
+  FUSESTEP_READ(clip_eps)
   if (const nb::object scaling = object.attr("loss_scaling"); !scaling.is_none()) {
     settings.loss_scaling = loss_scaling_from(scaling);
   }

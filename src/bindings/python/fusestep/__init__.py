@@ -7,10 +7,11 @@ from . import _rocm  # noqa: F401  # before the extension is loaded
 from . import _native, _rules
 from ._checkpoint import Folder, LoadResult, SaveResult, load, save
 from ._native import Error
-from ._optimizer import Binding, Optimizer, Report, TrustRatio
+from ._optimizer import Binding, Optimizer, Report, TensorNorms, TrustRatio
 from ._rules import *  # noqa: F403  # so that a new rule needs no line here
 from ._settings import (
     Accumulation,
+    Average,
     Group,
     LossScaling,
     Piece,
@@ -23,6 +24,7 @@ __version__ = _native.version
 
 __all__ = [
     "Accumulation",
+    "Average",
     "Binding",
     "Error",
     "Folder",
@@ -36,6 +38,7 @@ __all__ = [
     "SaveResult",
     "Schedule",
     "Sharding",
+    "TensorNorms",
     "TrustRatio",
     "load",
     "save",

@@ -2,7 +2,7 @@
 """The C++ optimizer, with Python's keywords and types."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from types import SimpleNamespace
 from typing import Literal
 
@@ -30,6 +30,17 @@ class TrustRatio:
 
 
 @dataclass(frozen=True)
+class TensorNorms:
+    gradient: float
+    """Unscaled, before clipping."""
+    weight: float
+    """Before the update."""
+    update: float
+    lost_elements: int
+    """Those that have a gradient, but an 8-bit moment below the range of their neighbours."""
+
+
+@dataclass(frozen=True)
 class Report:
     """What the latest call did."""
 
@@ -43,6 +54,10 @@ class Report:
     loss_scale_at_floor: bool
     non_finite_tensor: str | None
     trust_ratios: dict[str, TrustRatio]
+    tensor_norms: dict[str, TensorNorms] = field(default_factory=dict)
+    """Empty unless the step was asked for them."""
+
+CLIP_EPS = 1e-6
 
 
 def options_of(
@@ -51,6 +66,7 @@ def options_of(
     skip_non_finite: bool = False,
     accumulation: Accumulation | None = None,
     seed: int = 0,
+    clip_eps: float = CLIP_EPS,
 ) -> object:
     return SimpleNamespace(
         clip_norm=clip_norm,
@@ -58,6 +74,7 @@ def options_of(
         skip_non_finite=skip_non_finite,
         accumulation=accumulation or Accumulation(),
         seed=seed,
+        clip_eps=clip_eps,
     )
 
 
@@ -77,12 +94,13 @@ class Optimizer:
         skip_non_finite: bool = False,
         accumulation: Accumulation | None = None,
         seed: int = 0,
+        clip_eps: float = CLIP_EPS,
         sharding: Sharding | None = None,
         stream: int | None = None,
         _gpu: int | None = None,
     ) -> None:
         """It runs where the weights are."""
-        options = options_of(clip_norm, loss_scaling, skip_non_finite, accumulation, seed)
+        options = options_of(clip_norm, loss_scaling, skip_non_finite, accumulation, seed, clip_eps)
         self._handle = _native.Handle(groups, options, sharding, _gpu, stream)
 
     def step(
@@ -92,10 +110,11 @@ class Optimizer:
         last_in_window: bool = False,
         loss_scale: Array | None = None,
         overflow: Array | None = None,
+        tensor_norms: bool = False,
         stream: int | None = None,
     ) -> None:
         """Takes the present gradients. `loss_scale` and `overflow` hold one number each."""
-        self._handle.step(gradient_multiplier, last_in_window, loss_scale, overflow, stream)
+        self._handle.step(gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream)
 
     def measure(
         self,
@@ -104,10 +123,11 @@ class Optimizer:
         last_in_window: bool = False,
         loss_scale: Array | None = None,
         overflow: Array | None = None,
+        tensor_norms: bool = False,
         stream: int | None = None,
     ) -> None:
         """The first half of `step`: `report` then gives the norm."""
-        self._handle.measure(gradient_multiplier, last_in_window, loss_scale, overflow, stream)
+        self._handle.measure(gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream)
 
     def apply(self, *, gradient_norm: float | None = None, veto: bool = False) -> None:
         """The second half of `step`, clipping by another norm or skipping if asked."""
@@ -118,10 +138,11 @@ class Optimizer:
         *,
         gradient_multiplier: float = 1.0,
         loss_scale: Array | None = None,
+        tensor_norms: bool = False,
         stream: int | None = None,
     ) -> None:
         """Applies an open accumulation window without taking gradients."""
-        self._handle.close_window(gradient_multiplier, False, loss_scale, None, stream)
+        self._handle.close_window(gradient_multiplier, False, loss_scale, None, tensor_norms, stream)
 
     def zero_grad(self) -> None:
         self._handle.zero_grad()
@@ -130,7 +151,8 @@ class Optimizer:
         """Waits for the step."""
         fields = self._handle.report()
         ratios = {name: TrustRatio(*row) for name, row in fields.pop("trust_ratios").items()}
-        return Report(**fields, trust_ratios=ratios)
+        norms = {name: TensorNorms(*row) for name, row in fields.pop("tensor_norms").items()}
+        return Report(**fields, trust_ratios=ratios, tensor_norms=norms)
 
     def add_group(self, group: Group) -> None:
         self._handle.add_group(group)
@@ -185,6 +207,13 @@ class Optimizer:
 
     def reset_state(self, tensor: str) -> None:
         self._handle.reset_state(tensor)
+
+    def swap_in_averages(self) -> None:
+        """Puts each average in its weight's place. Steps are refused until they are swapped out."""
+        self._handle.swap_in_averages()
+
+    def swap_out_averages(self) -> None:
+        self._handle.swap_out_averages()
 
     def refresh_masters(self, tensor: str | None = None) -> None:
         """Derives masters, or one, from 16-bit weights that the caller has overwritten."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 Master: TypeAlias = Literal["float32", "remainder", "stochastic_rounding", "none"]
 Moments: TypeAlias = Literal["full", "int8"]
-State: TypeAlias = Literal["first_moment", "second_moment", "max_second_moment", "master"]
+State: TypeAlias = Literal["first_moment", "second_moment", "max_second_moment", "master", "average"]
 
 
 class Array(Protocol):
@@ -42,6 +42,15 @@ class Schedule:
     total_steps: int = 0
     final_factor: float = 0.0
     power: float = 1.0
+    stable_steps: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Average:
+    """An exponential moving average of each weight."""
+
+    decay: float = 0.999
+    warmup: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +113,7 @@ class Group:
     upper_bound: float = math.inf
     master: Master = "float32"
     moments: Moments = "full"
+    average: Average | None = None
     _tensors: list[SimpleNamespace] = field(default_factory=list, init=False, repr=False)
 
     def add(

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "tables.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+
+namespace fusestep::detail {
+
+/// Moves one chunk's average, if it has one, towards the weights that this walk has just stored.
+/// They are still in the cache. A loop of its own costs the update's loop no registers on a GPU,
+/// where each thread reads only what it wrote itself.
+template <class Real, class ChunkWalk>
+KOKKOS_FORCEINLINE_FUNCTION void update_average(const ChunkWalk& chunk_walk, const Tables& tables,
+                                                std::int64_t index) {
+  const Chunk chunk = tables.chunks[index];
+  const TensorRecord& tensor = tables.tensors[chunk.tensor];
+  if (tensor.average == nullptr) return;
+  const Average& settings = tables.groups[tensor.group].options.average;
+  const auto updates = static_cast<double>(tables.progress[chunk.tensor].steps);
+  const auto rate = Real(Kokkos::fmax(1 - settings.decay, settings.warmup ? 9 / (10 + updates) : 0.0));
+  const Weights weights = tables.weights(chunk);
+  Real* average = tables.part_of<Real>(tensor.average, chunk);
+  const Streams<1> from_memory{{{average, sizeof(Real)}}};
+  const Streams<3> streams{{from_memory.arrays[0], weights.visible.stream(), weights.master_stream()}};
+
+  chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
+    alignas(64) Real scratch[2][Walk::strip];
+    const auto fetched = Walk::read(average + offset, n);
+    const Real* present = weights.load<Walk>(offset, n, scratch[0]);
+    Real* means = Walk::borrow(fetched, scratch[1]);
+    Walk::each(n, from_memory, offset,
+               [&](int i) { means[i] += rate * change_between(means[i], present[i]); });
+    Walk::put(average + offset, n, means);
+  });
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "state/averages.hpp"
+
+#include "device/region.hpp"
+#include "kernels/kernels.hpp"
+#include "state/sharing.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <algorithm>
+
+namespace fusestep::detail {
+
+void swap_averages(OptimizerState& state, bool swaps_in) {
+  FUSESTEP_REGION("swap_averages");
+  const std::string call = swaps_in ? "swap_in_averages" : "swap_out_averages";
+  const auto check = [&] {
+    state.check_between_steps(call);
+    state.check_undamaged(call);
+    if (state.device.is_capturing()) {
+      throw Error("a graph is being captured, and cannot hold " + call + "; call it outside the graph");
+    }
+    if (std::ranges::none_of(state.list.groups(), [](const GroupEntry& group) { return group.options.has_average; })) {
+      throw Error(call + ": no group has an average, expected one with that option");
+    }
+    if (state.averages_are_swapped_in == swaps_in) {
+      throw Error(call + ": the averages are " + (swaps_in ? "already" : "not") + " swapped in");
+    }
+  };
+  state.channel().agree(call, check, [] { return ""; });
+
+  launch_swap_averages(state.device, state.tables.owned(), state.tables.owned_chunks(), swaps_in);
+  store_on_device(state.device, &state.tables.control.data()->averages_are_swapped_in, swaps_in);
+  state.averages_are_swapped_in = swaps_in;
+  share_weights(state);
+}
+
+}  // namespace fusestep::detail
