@@ -31,14 +31,10 @@ int Channel::lowest(int value) const {
 }
 
 std::string Channel::from_root(const std::function<std::string()>& work) const {
-  std::optional<Failure> failure;
   std::string result;
-  try {
+  agree([&] {
     if (is_root()) result = work();
-  } catch (const std::exception& error) {
-    failure = failure_of(error, false);
-  }
-  compare({}, failure, {});
+  });
   return text_of(0, std::move(result));
 }
 
@@ -49,7 +45,6 @@ Channel::Failure Channel::failure_of(const std::exception& error, bool names_ran
 
 void Channel::compare(std::string_view call, const std::optional<Failure>& failure,
                       const std::string& facts) const {
-  if (size_ == 1 && !failure) return;
   const std::string own = std::string("the call is ").append(call) + '\n' + facts;
   const auto digest = static_cast<std::int64_t>(hash_text(own) >> 1U);
   // The lowest bit of the first carries the kind of that rank's error.

@@ -72,7 +72,7 @@ class Channel {
       work();
       if (size_ > 1) facts = describe();
     } catch (const std::exception& error) {
-      failure = failure_of(error);
+      failure = failure_of(error, !call.empty() || !is_root());
     }
     compare(call, failure, facts);
   }
@@ -99,7 +99,7 @@ class Channel {
     bool is_damage;
   };
 
-  [[nodiscard]] Failure failure_of(const std::exception& error, bool names_rank = true) const;
+  [[nodiscard]] Failure failure_of(const std::exception& error, bool names_rank) const;
   void compare(std::string_view call, const std::optional<Failure>& failure,
                const std::string& facts) const;
 

@@ -120,11 +120,12 @@ void StatelessStep::enqueue(std::byte* memory, std::int64_t step, DeviceScalar n
   device_.store(memory, sent.data(), std::ssize(sent));
 
   auto* on_device = take_records<StatelessHeader>(memory, 1);
+  const auto* given = take_records<StatelessTensor>(memory, count);
   const std::int64_t step_bytes = group_.kind().step_bytes;
   auto* step_constants =
       take_records<std::byte>(memory, count * static_cast<std::size_t>(step_bytes));
   const ExpandKernel expand{
-      .given = take_records<StatelessTensor>(memory, count),
+      .given = given,
       .tensors = take_records<TensorRecord>(memory, count),
       .bindings = take_records<BindingRecord>(memory, count),
       .progress = take_records<Progress>(memory, count),
