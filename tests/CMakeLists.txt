@@ -8,7 +8,7 @@ string(REGEX REPLACE "-O[^ ]*" "-O0" CMAKE_${fusestep_language}_FLAGS_${build_ty
 add_subdirectory(support)
 
 fusestep_add_test_program(fusestep-tests SOURCES
-  rules/formulas_test.cpp rules/muon_test.cpp rules/trajectories_test.cpp
+  rules/extremes_test.cpp rules/formulas_test.cpp rules/muon_test.cpp rules/trajectories_test.cpp
   formats/coded_moments_test.cpp formats/conversions_test.cpp formats/masters_test.cpp
   device/device_test.cpp
   kernels/control_test.cpp kernels/endurance_test.cpp kernels/repeatability_test.cpp

@@ -35,10 +35,11 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
     if (norm_of_visible) visible = fetch<Walk, Real>(work.weights.visible, offset, n);
     auto fetched = work.template fetch<Walk>(offset, n);
     StateStrips<Walk, Real, Rule> strips;
-    alignas(64) Real scratch[3][Walk::strip];
+    alignas(64) Real scratch[4][Walk::strip];
     work.load_state(fetched, offset, n, strips);
     const Real* weights = work.weights.widen(fetched.weights, n, scratch[0]);
     const Real* gradients = work.load_gradients(fetched, n, scratch[1]);
+    Real* counted = scratch[3];
     Real* directions = kept != nullptr ? kept + chunk.begin + offset : scratch[2];
     Walk::each(n, streams, offset, [&](int i) {
       Real state[state_room<Rule>];
@@ -46,6 +47,7 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
       step.advance(work.true_gradient(gradients[i]), state);
       strips.set(i, state);
       directions[i] = step.direction(weights[i], state);
+      counted[i] = finite_part(weights[i]);
     });
     work.store_state(walk, fetched, offset, n, strips);
     if (work.template has_coded_moments<Walk>()) {
@@ -57,8 +59,11 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
         directions[i] = step.direction(weights[i], state);
       });
     }
-    if (norm_of_visible) weights = widen<Walk>(work.weights.visible.type, visible, n, scratch[0]);
-    squares[0].add(weights, n);
+    if (norm_of_visible) {
+      weights = widen<Walk>(work.weights.visible.type, visible, n, scratch[0]);
+      Walk::each(n, [&](int i) { counted[i] = finite_part(weights[i]); });
+    }
+    squares[0].add(counted, n);
     squares[1].add(directions, n);
   };
   chunk_walk.template sum_strips<2>(chunk.count, streams, tables.partials + 2 * index, pass);

@@ -3,6 +3,8 @@
 
 #include <fusestep/rule_declaration.hpp>
 
+#include <Kokkos_Core.hpp>
+
 #include <algorithm>
 #include <array>
 #include <concepts>
@@ -159,6 +161,13 @@ constexpr bool is_element_wise_rule() {
 }
 
 #undef FUSESTEP_REQUIRE
+
+/// The weight as decay and trust ratios see it. An infinite one, such as a masked logit, counts as
+/// 0. It would otherwise become NaN, even by a decay of 0.
+template <class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real finite_part(Real weight) {
+  return Kokkos::fabs(weight) == Kokkos::Experimental::infinity_v<Real> ? Real(0) : weight;
+}
 
 /// A base of a built-in Step: so much of the weight is added to the gradient before `update`.
 template <class Real>

@@ -48,7 +48,7 @@ struct LambRule : Lamb {
     }
 
     KOKKOS_FORCEINLINE_FUNCTION Real direction(Real weight, const Real (&moments)[2]) const {
-      return adam.quotient(correction * moments[0], moments[1]) + decay * weight;
+      return adam.quotient(correction * moments[0], moments[1]) + decay * finite_part(weight);
     }
   };
 };

@@ -36,7 +36,7 @@ struct LionRule : Lion {
       const Real blend = beta1 * moments[0] + rest1 * gradient;
       const Real sign = Kokkos::fabs(blend) > 0 ? Kokkos::copysign(Real(1), blend) : blend;
       moments[0] = beta2 * moments[0] + rest2 * gradient;
-      return weight - lr * (sign + decay * weight);
+      return weight - lr * (sign + decay * finite_part(weight));
     }
   };
 };

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "support/rig.hpp"
+
+#include <fusestep/config.hpp>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+
+#include <cmath>
+
+namespace fusestep::test {
+namespace {
+
+TEST_CASE("A masked logit stays infinite", "[rules]") {
+  for (const Rule& rule : {Rule(Adam{.lr = 0.1}), Rule(Lion{.lr = 0.1})}) {
+    Rig rig(one_group(rule, {{"w", {-infinity, 1}}}));
+    rig.step({{"w", {0, 1}}});
+    CHECK(near(rig.weights("w"), Values{-infinity, 0.9}));
+  }
+}
+
+TEST_CASE("Beside an infinite weight, the others move as they do beside a zero", "[rules]") {
+  std::vector<Rule> rules = all_rules();
+  rules.emplace_back(Lamb{.lr = 0.1, .norm_of_master = false});
+  if (FUSESTEP_HAS_KOKKOS_KERNELS != 0) rules.emplace_back(Muon{.lr = 0.1, .weight_decay = 0.1});
+  for (const Rule& rule : rules) {
+    for (const Precision& precision : all_precisions()) {
+      CAPTURE(rule.name(), precision.name);
+      const auto trained = [&](double first) {
+        Problem problem = one_group(rule, {{"w", {first, 1, 2}, precision.type, false, {}, 0, {1, 3}}});
+        problem.groups[0].options = {.master = precision.master, .average = Average{}};
+        Rig rig(problem);
+        for (int step = 0; step < 3; ++step) rig.step({{"w", {0, 1, -0.5}}});
+        CHECK(rig.state("w", State::average)[0] == first);
+        return rig.weights("w");
+      };
+      Values expected = trained(0);
+      expected[0] = -infinity;
+      CHECK(same_bits(trained(-infinity), expected));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusestep::test
