@@ -28,6 +28,8 @@ struct AdamMoments {
   // 1 - beta is formed in double: in float, 1 - 0.999 is wrong by a part in 10^5.
   Real beta1, rest1, beta2, rest2, eps;
 
+  static constexpr Real least_normal = Kokkos::Experimental::norm_min_v<Real>;
+
   template <class Settings>
   KOKKOS_INLINE_FUNCTION AdamMoments(const Settings& settings, BiasCorrections corrections)
       : beta1(Real(settings.beta1)),
@@ -39,6 +41,10 @@ struct AdamMoments {
   KOKKOS_FORCEINLINE_FUNCTION void advance(Real gradient, Real& first, Real& second) const {
     first = beta1 * first + rest1 * gradient;
     second = beta2 * second + rest2 * gradient * gradient;
+    // Squares underflow first. A second moment that was stored as 0 under a live first one would
+    // make a huge step. Twice the least normal number decays without becoming subnormal.
+    const Real least = first != 0 ? 2 * least_normal : Real(0);
+    second = second < least ? least : second;
   }
 
   /// With m times BiasCorrections::of_step, this is (m / c1) / (sqrt(v / c2) + eps), as in PyTorch.

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "support/reference.hpp"
 #include "support/rig.hpp"
 
 #include <fusestep/config.hpp>
@@ -38,6 +39,28 @@ TEST_CASE("Beside an infinite weight, the others move as they do beside a zero",
       expected[0] = -infinity;
       CHECK(same_bits(trained(-infinity), expected));
     }
+  }
+}
+
+TEST_CASE("Where squares underflow, a step is no larger than in exact arithmetic", "[rules]") {
+  const Rule rule = GENERATE(Rule(Adam{.lr = 0.01, .eps = 1e-30}), Rule(Adam{.lr = 0.01, .eps = 1e-30, .amsgrad = true}),
+                             Rule(Lamb{.lr = 0.01, .eps = 1e-30}));
+  const double first_gradient = GENERATE(1e-18, 1e-24);
+  const double later_gradients = GENERATE(0.0, 1e-18);
+  const Problem problem = one_group(rule, {{"w", {1}, Type::fp32, false, {.use_trust_ratio = false}}});
+  Rig rig(problem);
+  Reference reference(problem);
+  const Values& exact = reference.tensor("w").state.at(State::master);
+  for (int step = 0; step < 200; ++step) {
+    const Gradients gradients{{"w", round_to(Type::fp32, Values{step == 0 ? first_gradient : later_gradients})}};
+    const double before = rig.weights("w")[0];
+    const double exact_before = exact[0];
+    rig.step(gradients);
+    reference.step(gradients);
+    CAPTURE(rule.name(), first_gradient, later_gradients, step);
+    const double moved = before - rig.weights("w")[0];
+    REQUIRE(moved >= 0);
+    REQUIRE(moved <= exact_before - exact[0] + spacing(Type::fp32, 1));
   }
 }
 
