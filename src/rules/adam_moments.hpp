@@ -36,7 +36,8 @@ struct AdamMoments {
         rest1(Real(1 - settings.beta1)),
         beta2(Real(settings.beta2)),
         rest2(Real(1 - settings.beta2)),
-        eps(Real(settings.eps * corrections.of_eps)) {}
+        // Never 0, so that a weight without a gradient is not moved by 0 over 0.
+ eps(Real(Kokkos::fmax(settings.eps * corrections.of_eps, double{least_normal}))) {}
 
   KOKKOS_FORCEINLINE_FUNCTION void advance(Real gradient, Real& first, Real& second) const {
     first = beta1 * first + rest1 * gradient;

@@ -64,5 +64,14 @@ TEST_CASE("Where squares underflow, a step is no larger than in exact arithmetic
   }
 }
 
+TEST_CASE("With eps 0, a weight that never had a gradient stays", "[rules]") {
+  const Rule rule = GENERATE(Rule(Adam{.lr = 0.25, .eps = 0}), Rule(Adam{.lr = 0.25, .eps = 0, .amsgrad = true}),
+                             Rule(Lamb{.lr = 0.25, .eps = 0}));
+  const Type type = GENERATE(Type::fp32, Type::fp64);
+  Rig rig(one_group(rule, {{"w", {1, 1}, type, false, {.use_trust_ratio = false}}}));
+  for (int step = 0; step < 2; ++step) rig.step({{"w", {0, 3}}});
+  CHECK(near(rig.weights("w"), Values{1, 0.5}));
+}
+
 }  // namespace
 }  // namespace fusestep::test
