@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "support/reference.hpp"
 #include "support/rig.hpp"
+#include "support/tools.hpp"
 
 #include <fusestep/config.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include <pthread.h>
+
+#include <algorithm>
 #include <cmath>
 
 namespace fusestep::test {
@@ -71,6 +75,64 @@ TEST_CASE("With eps 0, a weight that never had a gradient stays", "[rules]") {
   Rig rig(one_group(rule, {{"w", {1, 1}, type, false, {.use_trust_ratio = false}}}));
   for (int step = 0; step < 2; ++step) rig.step({{"w", {0, 3}}});
   CHECK(near(rig.weights("w"), Values{1, 0.5}));
+}
+
+TEST_CASE("With clip_eps 0, gradients in physical units are clipped to the norm", "[rules]") {
+  Rig rig(one_group(Sgd{.lr = 1}, {{"w", {0}, Type::fp64}}, {.clip_norm = 1e-9, .clip_eps = 0}));
+  rig.step({{"w", {0}}});
+  CHECK(rig.weights("w") == Values{0});
+  rig.step({{"w", {1e-8}}});
+  CHECK(near(rig.weights("w"), Values{-1e-9}, 1e-14));
+  CHECK(refused([] { Rig(one_group(Sgd{}, {}, {.clip_eps = -1})); }, {"clip_eps is -1"}));
+}
+
+TEST_CASE("The report counts the elements that 8 bits cannot hold", "[rules]") {
+  const Rule rule = GENERATE(Rule(Adam{}), Rule(Lamb{}));
+  // Just outside and well inside the range that docs/precision.md states.
+  const auto [small, lost] = GENERATE(table<double, std::int64_t>({{1e-5, 4096 - 256}, {1e-3, 0}, {0, 0}}));
+  Problem problem = one_group(rule, {{"w", Values(4096, 1)}});
+  problem.groups[0].options.moments = Moments::int8;
+  Values gradient(4096, small);
+  for (std::size_t i = 0; i < gradient.size(); i += 16) gradient[i] = 1;
+  Rig rig(problem);
+  rig.load({{"w", gradient}});
+  for (int step = 0; step < 100; ++step) rig.optimizer.step({.tensor_norms = true});
+  CHECK(rig.optimizer.report().tensor_norms.at(0).lost_elements == lost);
+  if (small != 1e-3) return;
+  const Values weights = rig.weights("w");
+  for (const double weight : weights) {
+    REQUIRE(std::abs(std::log2((1 - weight) / (1 - weights[0]))) < 1);
+  }
+}
+
+TEST_CASE("Every rule runs on a thread with a stack of 64 KiB", "[rules]") {
+  if (device_memory_is_poisoned()) SKIP("the sanitizer's frames are larger");
+  const Kokkos::View<double*, Kokkos::HostSpace> wide("wide", 100'000), wide_gradient("gradient", 100'000);
+  const Kokkos::View<float*, Kokkos::HostSpace> small("small", 1000), small_gradient("gradient", 1000);
+  Kokkos::deep_copy(wide_gradient, 1);
+  Kokkos::deep_copy(small_gradient, 1);
+  for (const Rule& rule : all_rules()) {
+    Kokkos::deep_copy(wide, 1);
+    Kokkos::deep_copy(small, 1);
+    Group group("group", rule, {.average = Average{}});
+    group.add("wide", wide, wide_gradient).add("small", small, small_gradient);
+    Optimizer optimizer(Kokkos::DefaultHostExecutionSpace(), {group});
+
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    REQUIRE(pthread_attr_setstacksize(&attributes, std::max<std::size_t>(65536, PTHREAD_STACK_MIN)) == 0);
+    const auto step = [](void* argument) -> void* {
+      static_cast<Optimizer*>(argument)->step();
+      static_cast<Optimizer*>(argument)->step({.tensor_norms = true});
+      return nullptr;
+    };
+    pthread_t thread{};
+    REQUIRE(pthread_create(&thread, &attributes, step, &optimizer) == 0);
+    pthread_join(thread, nullptr);
+    pthread_attr_destroy(&attributes);
+    CHECK(optimizer.report().steps == 2);
+    CHECK((wide(0) < 1 && small(0) < 1));
+  }
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ void Reference::close_window(const Call& call) {
     report.gradient_norm = std::abs(factor) * norm_of(norms);
   }
   const double norm = report.gradient_norm = call.gradient_norm.value_or(report.gradient_norm);
-  if (options.clip_norm) factor *= std::min(1.0, *options.clip_norm / (norm + 1e-6));
+  if (options.clip_norm) factor *= std::min(1.0, *options.clip_norm / (norm + options.clip_eps));
 
   const bool overflow = std::exchange(window_overflow_, false) || call.overflow ||
                         report.non_finite_tensor || !std::isfinite(norm);
