@@ -69,7 +69,7 @@ def compile_source(source: Source, inspect: bool) -> list[update_kernels.Finding
         print(f"FAILED {name}\n{log}", flush=True)
         return None
     print(f"compiled {name} in {time.monotonic() - start:.0f} s", flush=True)
-    return update_kernels.inspect(code, log)
+    return update_kernels.inspect(code, log) if source.is_of_product() else []
 
 
 def report(findings: list[update_kernels.Finding]) -> bool:

@@ -32,18 +32,23 @@ class Finding:
 
 
 def access_faults(text: str) -> list[str]:
-    """Checks the loop over aligned strips, which is the one with the fewest loads."""
+    """Checks the loops over aligned strips. Each has a twin for the rest, with far more loads."""
     kernel = ptx.Kernel(text)
     loops = {head: loop for head, loop in kernel.loops().items() if kernel.tensor_loads(loop)}
-    if not loops:
-        return ["has no loop over strips"]
-    head = min(loops, key=lambda head: len(kernel.tensor_loads(loops[head])))
-    body = "\n".join(kernel.statements[at] for at in loops[head])
-
-    found = []
+    if len(loops) < 2:
+        return ["has no loops over strips"]
+    heads = sorted(loops, key=lambda head: len(kernel.tensor_loads(loops[head])))
+    found = [fault for head in heads[: len(heads) // 2] for fault in loop_faults(kernel, head)]
     # An array that never got registers costs what a spill does, but ptxas does not call it one.
     if re.search(r"\b(ld|st)\.local", text):
         found.append("keeps data in local memory")
+    return found
+
+
+def loop_faults(kernel: ptx.Kernel, head: int) -> list[str]:
+    loop = kernel.loops()[head]
+    body = "\n".join(kernel.statements[at] for at in loop)
+    found = []
     for kind in "ld", "st":
         if not re.search(rf"\b{kind}(\.global)?{WIDE}", body):
             found.append(f"has no 16-byte `{kind}`")
@@ -51,7 +56,7 @@ def access_faults(text: str) -> list[str]:
         found.append(
             "gives a thread more than one access to an array, which leaves gaps in a warp's"
         )
-    if late := kernel.late_loads(head, loops[head]):
+    if late := kernel.late_loads(head, loop):
         found.append(f"starts {len(late)} loads only after it has used an earlier one")
     return found
 

@@ -57,9 +57,9 @@ struct BareKernel {
   KOKKOS_FORCEINLINE_FUNCTION void move(const Limit::Arrays& tensor, std::int64_t at, int n,
                                         std::uint32_t mask) const {
     Bits narrow[2][Walk::strip];
-    std::uint32_t wide[2][Walk::strip];
+    std::uint32_t wide[3][Walk::strip];
     MasterWord spare[Walk::strip];
-    constexpr int moments = pass == Pass::one_moment ? 1 : 2;
+    constexpr int moments = pass == Pass::one_moment ? 1 : pass == Pass::three_moments ? 3 : 2;
     constexpr bool reads_gradient = pass != Pass::lamb_update;
     Streams<(reads_gradient ? 2 : 1) + (master == Master::none ? 0 : 1) + moments> streams{};
     int taken = 0;
@@ -76,16 +76,19 @@ struct BareKernel {
     Bits* weight = take(tensor.weight, true, narrow[1]);
     MasterWord* masters = take(tensor.master_data, master != Master::none, spare);
     std::uint32_t* first = take(tensor.moments[0], true, wide[0]);
-    std::uint32_t* second = take(tensor.moments[1], moments == 2, wide[1]);
+    std::uint32_t* second = take(tensor.moments[1], moments >= 2, wide[1]);
+    std::uint32_t* third = take(tensor.moments[2], moments == 3, wide[2]);
 
     each<Walk>(n, streams, 0, [&](int i) {
       std::uint32_t all = first[i];
       if (reads_gradient) all ^= gradient[i];
-      if (moments == 2) all ^= second[i];
+      if (moments >= 2) all ^= second[i];
+      if (moments == 3) all ^= third[i];
       if (master != Master::float32) all ^= weight[i];
       all &= mask;
       if (pass != Pass::lamb_update) first[i] ^= all;
-      if (pass != Pass::lamb_update && moments == 2) second[i] ^= all;
+      if (pass != Pass::lamb_update && moments >= 2) second[i] ^= all;
+      if (moments == 3) third[i] ^= all;
       if (master != Master::none) masters[i] ^= static_cast<MasterWord>(all);
       if (master == Master::float32) {
         weight[i] = static_cast<Bits>(all);
@@ -95,7 +98,8 @@ struct BareKernel {
     });
 
     if (pass != Pass::lamb_update) give(tensor.moments[0], first);
-    if (pass != Pass::lamb_update && moments == 2) give(tensor.moments[1], second);
+    if (pass != Pass::lamb_update && moments >= 2) give(tensor.moments[1], second);
+    if (moments == 3) give(tensor.moments[2], third);
     if (master != Master::none) give(tensor.master_data, masters);
     if (pass != Pass::lamb_direction) give(tensor.weight, weight);
   }
@@ -103,18 +107,19 @@ struct BareKernel {
 
 }  // namespace
 
-Limit::Limit(const Model& model, Master master)
+Limit::Limit(const Model& model, Master master, Pass widest)
     : device_(Space{}),
       weights_(total(model.sizes)),
       is_16_bit_(model.type != DataType::float32),
       master_(master) {
   if (backend::has_device) {
-    copy_.emplace(weights_ * bytes_of(Pass::two_moments));
+    copy_.emplace(weights_ * bytes_of(widest));
     return;
   }
   std::int64_t extent = 0;
   for (const std::int64_t size : model.sizes) extent += round_up(size, 16);
-  for (const std::int64_t bytes : {master_bytes(master), std::int64_t{4}, std::int64_t{4}}) {
+  const std::int64_t third = widest == Pass::three_moments ? 4 : 0;
+  for (const std::int64_t bytes : {master_bytes(master), std::int64_t{4}, std::int64_t{4}, third}) {
     state_.push_back(device_.allocate("bench::limit", extent * bytes));
   }
   std::vector<Arrays> arrays;
@@ -124,7 +129,8 @@ Limit::Limit(const Model& model, Master master)
     arrays.push_back({.gradient = model.gradients[k].impl_record().data,
                       .weight = model.weights[k].impl_record().data,
                       .master_data = state_[0].get() + at * master_bytes(master),
-                      .moments = {state_[1].get() + at * 4, state_[2].get() + at * 4}});
+                      .moments = {state_[1].get() + at * 4, state_[2].get() + at * 4,
+                                  state_[3].get() + at * third}});
     append_chunks(chunks, static_cast<std::int32_t>(k), {.end = model.sizes[k]},
                   device_.tuning().block);
     at += round_up(model.sizes[k], 16);
@@ -149,6 +155,7 @@ std::int64_t Limit::bytes_of(Pass pass) const {
     case Pass::measure: return number;
     case Pass::one_moment: return number + weight_traffic(number, master_) + 2 * moment;
     case Pass::two_moments: return number + weight_traffic(number, master_) + 4 * moment;
+    case Pass::three_moments: return number + weight_traffic(number, master_) + 6 * moment;
     case Pass::lamb_direction: return 2 * number + 4 * moment;
     default: return 2 * number + 2 * moment;
   }
@@ -176,6 +183,7 @@ void Limit::run(Pass pass, bool prefetches) const {
     case Pass::measure: return launch(BareKernel<Pass::measure, Word>{});
     case Pass::one_moment: return launch(BareKernel<Pass::one_moment, Word>{});
     case Pass::two_moments: return launch(BareKernel<Pass::two_moments, Word>{});
+    case Pass::three_moments: return launch(BareKernel<Pass::three_moments, Word>{});
     case Pass::lamb_direction: return launch(BareKernel<Pass::lamb_direction, Word>{});
     case Pass::lamb_update: return launch(BareKernel<Pass::lamb_update, Word>{});
   }

@@ -20,6 +20,7 @@ enum class Pass : std::uint8_t {
   measure,         ///< reads the gradient
   one_moment,      ///< reads the gradient; reads and writes the weight and a moment
   two_moments,     ///< the same with two
+  three_moments,   ///< the same with three, as two moments and an average are
   lamb_direction,  ///< reads the gradient and the weight; reads and writes two moments
   lamb_update      ///< reads two moments; reads and writes the weight
 };
@@ -36,10 +37,11 @@ class Limit {
     void* gradient;
     void* weight;
     void* master_data;
-    void* moments[2];
+    void* moments[3];
   };
 
-  explicit Limit(const Model& model, fusestep::Master master = fusestep::Master::none);
+  explicit Limit(const Model& model, fusestep::Master master = fusestep::Master::none,
+                 Pass widest = Pass::two_moments);
 
   /// Each pass twice: without prefetching and with it, as either may be the faster. They leave the
   /// weights as they are, unless those have fp32 masters.

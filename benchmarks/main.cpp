@@ -35,6 +35,8 @@ constexpr std::array sections{Section{"rules", &bench::time_rules},
                               Section{"precision", &bench::time_precision},
                               Section{"8-bit", &bench::time_8_bit_state},
                               Section{"cached-lamb", &bench::time_cached_lamb},
+                              Section{"averages", &bench::time_averages_and_norms},
+                              Section{"own-rule", &bench::time_custom_rule},
                               Section{"formats", &bench::time_formats, backend::has_device}};
 
 struct Request {

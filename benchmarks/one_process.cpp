@@ -118,4 +118,18 @@ void time_cached_lamb(Results& results, const Effort& effort) {
   results.add("2,000 tensors of 32,768 elements, LAMB", times[0], "our AdamW", times[1]);
 }
 
+void time_averages_and_norms(Results& results, const Effort& effort) {
+  const Model model(gpt2_small(effort.shrink));
+  {
+    const Limit limit(model, Master::none, Pass::three_moments);
+    against_limit(results, effort, "GPT-2 small, AdamW, averaged",
+                  stepper(model.group(adamw, {.average = fusestep::Average{}})),
+                  limit.variants({Pass::three_moments}));
+  }
+  fusestep::Optimizer optimizer(Space{}, {model.group(adamw)});
+  const auto times = race(
+      {[&] { optimizer.step({.tensor_norms = true}); }, [&] { optimizer.step(); }}, effort.rounds);
+  results.add("GPT-2 small, AdamW, with tensor norms", times[0], "the same without", times[1]);
+}
+
 }  // namespace bench

@@ -23,6 +23,11 @@ void time_small_tensors(Results& results, const Effort& effort);
 void time_precision(Results& results, const Effort& effort);
 void time_8_bit_state(Results& results, const Effort& effort);
 void time_cached_lamb(Results& results, const Effort& effort);
+void time_averages_and_norms(Results& results, const Effort& effort);
+
+// custom_rule.cpp
+
+void time_custom_rule(Results& results, const Effort& effort);
 
 // formats.cpp
 

@@ -61,4 +61,10 @@ endif()
 
 if(FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_HDF5)
   include(bindings.cmake)
+  # The package test builds and runs this one, against an installed FuseStep.
+  add_executable(fusestep-ademamix ademamix/main.cpp)
+  target_link_libraries(fusestep-ademamix PRIVATE fusestep_example_common FuseStep::rules)
+  if(CMAKE_BUILD_TYPE STREQUAL "Debug")
+    set_target_properties(fusestep-ademamix PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endif()

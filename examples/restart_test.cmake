@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-# cmake -DLAUNCH=<mpiexec ... program> -DFOLDER=<scratch> -P restart_test.cmake
+# cmake -DLAUNCH=<mpiexec ... program> [-DRESUME=<another such>] -DFOLDER=<scratch> -P restart_test.cmake
 # A run that is stopped and resumed must end with the very loss of one that is not, and a small one.
 
 function(train name steps)
@@ -12,6 +12,9 @@ endfunction()
 file(REMOVE_RECURSE ${FOLDER})
 train(straight 200)
 train(stopped 30)
+if(RESUME)
+  set(LAUNCH ${RESUME})
+endif()
 train(stopped 200)
 file(REMOVE_RECURSE ${FOLDER})
 

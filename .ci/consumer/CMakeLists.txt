@@ -16,6 +16,10 @@ add_executable(minimal examples/minimal.cpp)
 target_link_libraries(minimal PRIVATE FuseStep::fusestep)
 
 if(EVERY_LANGUAGE)
+  add_executable(ademamix examples/ademamix/main.cpp examples/common/ranks.cpp)
+  target_include_directories(ademamix PRIVATE examples)
+  target_link_libraries(ademamix PRIVATE FuseStep::rules)
+
   enable_language(C Fortran)
   find_package(MPI REQUIRED COMPONENTS Fortran)
   add_executable(fourier examples/c/fourier.c)

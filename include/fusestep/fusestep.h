@@ -315,7 +315,8 @@ fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer);
 fusestep_status fusestep_wait(fusestep_optimizer* optimizer);
 /* Waits for the step. `report` comes from fusestep_default_report(). */
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report);
-/* Likewise, after a step with `tensor_norms`. `norms` comes from fusestep_default_tensor_norms(). */
+/* Likewise, after a step with `tensor_norms`. `norms` comes from fusestep_default_tensor_norms().
+ */
 fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const char* tensor,
                                           fusestep_tensor_norms* norms);
 

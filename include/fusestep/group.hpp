@@ -19,8 +19,8 @@ enum class Decay : std::uint8_t { constant = 0, linear = 1, cosine = 2, polynomi
 
 /// A factor on a rule's `lr`, from n, the number of steps the optimizer has applied before this
 /// one. It is (n + 1) / warmup_steps during warm-up, and 1 for the next `stable_steps`. Then x goes
-/// from 0 to 1 until `total_steps`, and the factor is final_factor + (1 - final_factor) * d, where d
-/// is 1, 1 - x, (1 + cos(pi x)) / 2 or (1 - x)^power.
+/// from 0 to 1 until `total_steps`, and the factor is final_factor + (1 - final_factor) * d, where
+/// d is 1, 1 - x, (1 + cos(pi x)) / 2 or (1 - x)^power.
 struct Schedule {
   Decay decay = Decay::constant;
   std::int64_t warmup_steps = 0;
@@ -56,8 +56,8 @@ struct GroupOptions {
   /// An updated weight is clamped to these before any rounding to 16 bits.
   double lower_bound = -std::numeric_limits<double>::infinity();
   double upper_bound = std::numeric_limits<double>::infinity();
-  Master master = Master::float32;  ///< fixed once the group is in an optimizer
-  Moments moments = Moments::full;  ///< likewise
+  Master master = Master::float32;   ///< fixed once the group is in an optimizer
+  Moments moments = Moments::full;   ///< likewise
   std::optional<Average> average{};  ///< whether there is one is fixed too
 };
 

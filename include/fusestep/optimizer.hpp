@@ -22,7 +22,8 @@ struct Engine;
 }
 
 /// The arrays kept for a tensor. Adam and LAMB have two moments, AMSGrad three, the others one.
-/// `master` is the weight in full precision, however it is held. `average` needs GroupOptions::average.
+/// `master` is the weight in full precision, however it is held. `average` needs
+/// GroupOptions::average.
 enum class State : std::uint8_t { first_moment, second_moment, max_second_moment, master, average };
 
 /// Other Views for a tensor, of its shape, element order and types.
@@ -114,7 +115,8 @@ class Optimizer {
   /// The number of updates that the tensor has had. Local.
   [[nodiscard]] std::int64_t step_count(std::string_view tensor) const;
   void set_step_count(std::string_view tensor, std::int64_t count);
-  /// Starts the tensor's state afresh, with a step count of 0. Its master stays, and its average starts again from it.
+  /// Starts the tensor's state afresh, with a step count of 0. Its master stays, and its average
+  /// starts again from it.
   void reset_state(std::string_view tensor);
   /// Derives masters from the 16-bit weights again, after the caller has overwritten those. Local.
   void refresh_masters();

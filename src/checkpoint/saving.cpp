@@ -165,7 +165,10 @@ Plan plan_save(std::string_view call, const Optimizers& optimizers, const Locati
     ranks->agree([&] { contents.add_optimizer(OptimizerPaths(named.name), state, scalars); });
   }
   ranks->agree([&] { contents.add_entries(optimizers, options, ranks->is_root()); });
-  return {{ranks, contents.catalog, contents.version, {.path = location.impl_path(), .keep = location.impl_keep()}},
+  return {{ranks,
+           contents.catalog,
+           contents.version,
+           {.path = location.impl_path(), .keep = location.impl_keep()}},
           std::move(contents.slices)};
 }
 
@@ -195,7 +198,8 @@ void export_weights(const Optimizers& optimizers, const std::string& path) {
       contents.add_fp32_weights(detail::OptimizerPaths(name), state);
     }
   });
-  detail::hdf5::Writer(ranks, contents.catalog, contents.version, {.path = path}).write(contents.slices);
+  detail::hdf5::Writer(ranks, contents.catalog, contents.version, {.path = path})
+      .write(contents.slices);
 }
 
 BackgroundSaver::BackgroundSaver() = default;

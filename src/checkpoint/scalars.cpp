@@ -60,7 +60,8 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
       .in_window = scalars.in_window};
   StepSettings& settings = restoration.control.settings;
   Counters& counters = restoration.control.counters;
-  import_fields("option ", step_settings_fields(), completed(scalars.settings, implied_options()), &settings);
+  import_fields("option ", step_settings_fields(), completed(scalars.settings, implied_options()),
+                &settings);
   check_step_settings(settings);
   // The program multiplies its loss by the scale or it does not, and no file can change that.
   if (settings.scales_loss != state.settings.scales_loss) {

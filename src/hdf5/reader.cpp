@@ -51,7 +51,8 @@ Reader::Reader(const Channel& ranks, const std::string& path)
         "", [&] { return read_version(file.emplace(path, H5F_ACC_RDONLY, Channel())); });
     if (version_ > newest_format_version) {
       throw Error("its format has version " + std::to_string(version_) +
-                  ", newer than this FuseStep's, which is " + std::to_string(newest_format_version));
+                  ", newer than this FuseStep's, which is " +
+                  std::to_string(newest_format_version));
     }
     Metadata found = blaming_file("", [&] { return read_metadata(*file); });
     catalog_ = std::move(found.catalog);

@@ -31,7 +31,8 @@ void write_image(const SparseImage& image, const DiskFile& file) {
 
 }  // namespace
 
-Writer::Writer(std::shared_ptr<const Channel> ranks, const Catalog& catalog, std::int64_t version, const Destination& destination)
+Writer::Writer(std::shared_ptr<const Channel> ranks, const Catalog& catalog, std::int64_t version,
+               const Destination& destination)
     : ranks_(std::move(ranks)), keep_(destination.keep) {
   path_ = ranks_->from_root([&] {
     std::string path = keep_ ? next_checkpoint(destination.path) : destination.path;

@@ -27,7 +27,8 @@ struct Destination {
 class Writer {
  public:
   /// Lays the file out in memory.
-  Writer(std::shared_ptr<const Channel> ranks, const Catalog& catalog, std::int64_t version, const Destination& destination);
+  Writer(std::shared_ptr<const Channel> ranks, const Catalog& catalog, std::int64_t version,
+         const Destination& destination);
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] const Channel& ranks() const { return *ranks_; }

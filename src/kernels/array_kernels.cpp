@@ -11,7 +11,8 @@ struct Accumulate {
   static constexpr const char* label = "FuseStep::Optimizer::accumulate";
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
+                                       std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
     const BindingRecord& binding = tables.bindings[chunk.tensor];
     if (!tables.control->call.takes_gradients || binding.has_gradient == 0) return;
@@ -43,12 +44,13 @@ struct Measure {
   std::int64_t own_gradients;
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
+                                       std::int64_t index) const {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     const bool has_own = tables.has_own_gradient(chunk.tensor);
-    const Numbers gradient = own_gradients != 0 ? tables.own_gradient(chunk, has_own)
-                                                       : tables.gradient(chunk, has_own);
+    const Numbers gradient =
+        own_gradients != 0 ? tables.own_gradient(chunk, has_own) : tables.gradient(chunk, has_own);
     const bool present = gradient.data != nullptr && tables.has_gradient(chunk.tensor);
     const int count = present ? chunk.count : 0;
     double* total = tables.partials + 2 * index;
@@ -76,7 +78,8 @@ struct ZeroGradients {
   static constexpr const char* label = "FuseStep::Optimizer::zero_grad";
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
+                                       std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
     const Numbers gradient{tables.bindings[chunk.tensor].gradient,
                            tables.tensors[chunk.tensor].gradient_type};
@@ -121,7 +124,8 @@ struct StartState {
   std::int64_t only_average;
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
+                                       std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
     if (chunk.tensor < first_tensor) return;
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
@@ -140,7 +144,8 @@ struct SwapAverages {
   std::int64_t swaps_in;
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
+                                       std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     if (tensor.average == nullptr) return;
@@ -192,7 +197,8 @@ void launch_start_state(const Device& device, const Tables& tables, Range chunks
   launch_over_chunks(device, tables, chunks, StartState{first_tensor, only_average ? 1 : 0});
 }
 
-void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks, bool swaps_in) {
+void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,
+                          bool swaps_in) {
   launch_over_chunks(device, tables, {.end = chunks}, SwapAverages{swaps_in ? 1 : 0});
 }
 

@@ -20,11 +20,13 @@ KOKKOS_FORCEINLINE_FUNCTION void update_average(const ChunkWalk& chunk_walk, con
   if (tensor.average == nullptr) return;
   const Average& settings = tables.groups[tensor.group].options.average;
   const auto updates = static_cast<double>(tables.progress[chunk.tensor].steps);
-  const auto rate = Real(Kokkos::fmax(1 - settings.decay, settings.warmup ? 9 / (10 + updates) : 0.0));
+  const auto rate =
+      Real(Kokkos::fmax(1 - settings.decay, settings.warmup ? 9 / (10 + updates) : 0.0));
   const Weights weights = tables.weights(chunk);
   Real* average = tables.part_of<Real>(tensor.average, chunk);
   const Streams<1> from_memory{{{average, sizeof(Real)}}};
-  const Streams<3> streams{{from_memory.arrays[0], weights.visible.stream(), weights.master_stream()}};
+  const Streams<3> streams{
+      {from_memory.arrays[0], weights.visible.stream(), weights.master_stream()}};
 
   chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
     alignas(64) Real scratch[2][Walk::strip];

@@ -28,7 +28,8 @@ struct ChunkKernel : Pass {
 };
 
 template <class Pass>
-void launch_over_chunks(const Device& device, const Tables& tables, Range chunks, const Pass& pass) {
+void launch_over_chunks(const Device& device, const Tables& tables, Range chunks,
+                        const Pass& pass) {
   launch_walk(device, chunks.size(), ChunkKernel<Pass>{pass, tables, chunks.begin},
               tables.chunks + chunks.begin);
 }

@@ -59,7 +59,8 @@ void launch_refresh_masters(const Device& device, const Tables& tables, Range ch
 /// weights. The masters must be current.
 void launch_start_state(const Device& device, const Tables& tables, Range chunks,
                         std::int64_t first_tensor = 0, bool only_average = false);
-void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks, bool swaps_in);
+void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,
+                          bool swaps_in);
 
 // norm_kernels.cpp
 
@@ -69,11 +70,14 @@ struct WeightCopies {
   std::int64_t chunk_bytes;
 };
 
-void launch_copy_weights(const Device& device, const Tables& tables, Range chunks, WeightCopies copies);
+void launch_copy_weights(const Device& device, const Tables& tables, Range chunks,
+                         WeightCopies copies);
 /// Sums the squares of the copies, and of what the weights have moved since.
-void launch_measure_change(const Device& device, const Tables& tables, Range chunks, WeightCopies copies);
+void launch_measure_change(const Device& device, const Tables& tables, Range chunks,
+                           WeightCopies copies);
 /// After the update: sums the squares of the gradient, and counts its lost elements.
-void launch_measure_applied_gradient(const Device& device, const Tables& tables, std::int64_t chunks);
+void launch_measure_applied_gradient(const Device& device, const Tables& tables,
+                                     std::int64_t chunks);
 /// Adds up the sums of either for each tensor.
 void launch_sum_tensors(const Device& device, const Tables& tables, std::int64_t chunks,
                         std::int64_t tensors, SquareSums* sums);

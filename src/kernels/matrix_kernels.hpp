@@ -110,7 +110,8 @@ struct MatrixUpdateKernel : BatchKernel<Real> {
       alignas(64) Real scratch[Walk::strip];
       const auto directions = Walk::read(matrix + chunk.begin + offset, n);
       Real* weights = work.weights.template load<Walk>(offset, n, scratch);
-      Walk::each(n, [&](int i) { weights[i] -= rate * directions[i] + decay * finite_part(weights[i]); });
+      Walk::each(
+          n, [&](int i) { weights[i] -= rate * directions[i] + decay * finite_part(weights[i]); });
       work.template store_weights<Walk>(offset, n, weights);
     });
     update_average<Real>(chunk_walk, this->tables, this->first_chunk + item);

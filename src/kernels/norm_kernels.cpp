@@ -25,7 +25,8 @@ struct CopyWeights : CopiedChunks {
   static constexpr const char* label = "FuseStep::TensorNorms::copy_weights";
 
   template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
+                                       std::int64_t index) const {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     tables.weights(chunk).copy_to(walk, chunk.count, copy_of<Real>(index));
@@ -36,7 +37,8 @@ struct MeasureChange : CopiedChunks {
   static constexpr const char* label = "FuseStep::TensorNorms::measure_change";
 
   template <class Real, class ChunkWalk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const ChunkWalk& chunk_walk, const Tables& tables, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void run(const ChunkWalk& chunk_walk, const Tables& tables,
+                                       std::int64_t index) const {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     const Weights weights = tables.weights(chunk);
@@ -50,7 +52,8 @@ struct MeasureChange : CopiedChunks {
       squares[0].add(before, n);
       squares[1].add(changes, n);
     };
-    const Streams<3> streams{{{copy, sizeof(Real)}, weights.visible.stream(), weights.master_stream()}};
+    const Streams<3> streams{
+        {{copy, sizeof(Real)}, weights.visible.stream(), weights.master_stream()}};
     chunk_walk.template sum_strips<2>(chunk.count, streams, tables.partials + 2 * index, add);
   }
 };
@@ -59,13 +62,15 @@ struct MeasureAppliedGradient {
   static constexpr const char* label = "FuseStep::TensorNorms::measure_gradient";
 
   template <class Real, class ChunkWalk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const ChunkWalk& chunk_walk, const Tables& tables, std::int64_t index) const {
+  KOKKOS_FORCEINLINE_FUNCTION void run(const ChunkWalk& chunk_walk, const Tables& tables,
+                                       std::int64_t index) const {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     const Progress& progress = tables.progress[chunk.tensor];
     const Numbers gradient = tables.gradient(chunk, progress.had_own_gradient);
-    const bool is_present = gradient.data != nullptr && (progress.had_own_gradient || tables.has_gradient(chunk.tensor));
+    const bool is_present = gradient.data != nullptr &&
+                            (progress.had_own_gradient || tables.has_gradient(chunk.tensor));
     const bool may_lose = progress.updates && tensor.moment_type == DataType::int8;
 
     const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
@@ -75,7 +80,9 @@ struct MeasureAppliedGradient {
       if (!may_lose) return;
       const std::int64_t first = chunk.begin - tensor.owned_begin + offset;
       Real* lost = scratch[1];  // 0 or 1, so that the sum of their squares counts them
-      Walk::each(n, [&](int i) { lost[i] = i < n && values[i] != 0 && is_lost(tensor, first + i) ? 1 : 0; });
+      Walk::each(n, [&](int i) {
+        lost[i] = i < n && values[i] != 0 && is_lost(tensor, first + i) ? 1 : 0;
+      });
       squares[1].add(lost, n);
     };
     chunk_walk.template sum_strips<2>(is_present ? chunk.count : 0, Streams<1>{{gradient.stream()}},
@@ -109,15 +116,18 @@ struct SumTensorsKernel {
 
 }  // namespace
 
-void launch_copy_weights(const Device& device, const Tables& tables, Range chunks, WeightCopies copies) {
+void launch_copy_weights(const Device& device, const Tables& tables, Range chunks,
+                         WeightCopies copies) {
   launch_over_chunks(device, tables, chunks, CopyWeights{{copies, chunks.begin}});
 }
 
-void launch_measure_change(const Device& device, const Tables& tables, Range chunks, WeightCopies copies) {
+void launch_measure_change(const Device& device, const Tables& tables, Range chunks,
+                           WeightCopies copies) {
   launch_over_chunks(device, tables, chunks, MeasureChange{{copies, chunks.begin}});
 }
 
-void launch_measure_applied_gradient(const Device& device, const Tables& tables, std::int64_t chunks) {
+void launch_measure_applied_gradient(const Device& device, const Tables& tables,
+                                     std::int64_t chunks) {
   launch_over_chunks(device, tables, {.end = chunks}, MeasureAppliedGradient{});
 }
 

@@ -35,7 +35,9 @@ struct UpdateKernel : BatchKernel<Real> {
       Real factor = work.fine_factor;
       // A loop of its own, so that a rule without such a decay has a shorter chain of operations.
       if (const Real decay = gradient_decay_of(step); decay != 0) {
-        Walk::each(n, [&](int i) { scratch[1][i] = gradients[i] * factor + decay * finite_part(weights[i]); });
+        Walk::each(n, [&](int i) {
+          scratch[1][i] = gradients[i] * factor + decay * finite_part(weights[i]);
+        });
         gradients = scratch[1];
         factor = 1;
       }

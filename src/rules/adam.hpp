@@ -47,7 +47,8 @@ struct AdamRule : Adam {
                                             Real (&moments)[count]) const {
       adam.advance(gradient, moments[0], moments[1]);
       if constexpr (count == 3) moments[2] = moments[2] > moments[1] ? moments[2] : moments[1];
-      return (weight - decay * finite_part(weight)) - adam.quotient(rate * moments[0], moments[count - 1]);
+      return (weight - decay * finite_part(weight)) -
+             adam.quotient(rate * moments[0], moments[count - 1]);
     }
   };
 };

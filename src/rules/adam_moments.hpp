@@ -37,7 +37,7 @@ struct AdamMoments {
         beta2(Real(settings.beta2)),
         rest2(Real(1 - settings.beta2)),
         // Never 0, so that a weight without a gradient is not moved by 0 over 0.
- eps(Real(Kokkos::fmax(settings.eps * corrections.of_eps, double{least_normal}))) {}
+        eps(Real(Kokkos::fmax(settings.eps * corrections.of_eps, double{least_normal}))) {}
 
   KOKKOS_FORCEINLINE_FUNCTION void advance(Real gradient, Real& first, Real& second) const {
     first = beta1 * first + rest1 * gradient;

@@ -18,8 +18,9 @@ KOKKOS_INLINE_FUNCTION double schedule_factor(const Schedule& schedule, std::int
   if (schedule.decay == Decay::constant || decayed < 0) return 1;
   if (applied >= schedule.total_steps) return schedule.final_factor;
 
-  const double done = static_cast<double>(decayed) /
-                      static_cast<double>(schedule.total_steps - schedule.warmup_steps - schedule.stable_steps);
+  const double done =
+      static_cast<double>(decayed) /
+      static_cast<double>(schedule.total_steps - schedule.warmup_steps - schedule.stable_steps);
   double left = 1 - done;
   if (schedule.decay == Decay::cosine) left = (1 + Kokkos::cos(Kokkos::numbers::pi * done)) / 2;
   if (schedule.decay == Decay::polynomial) left = Kokkos::pow(left, schedule.power);

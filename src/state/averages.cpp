@@ -18,9 +18,11 @@ void swap_averages(OptimizerState& state, bool swaps_in) {
     state.check_between_steps(call);
     state.check_undamaged(call);
     if (state.device.is_capturing()) {
-      throw Error("a graph is being captured, and cannot hold " + call + "; call it outside the graph");
+      throw Error("a graph is being captured, and cannot hold " + call +
+                  "; call it outside the graph");
     }
-    if (std::ranges::none_of(state.list.groups(), [](const GroupEntry& group) { return group.options.has_average; })) {
+    if (std::ranges::none_of(state.list.groups(),
+                             [](const GroupEntry& group) { return group.options.has_average; })) {
       throw Error(call + ": no group has an average, expected one with that option");
     }
     if (state.averages_are_swapped_in == swaps_in) {

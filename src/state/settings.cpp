@@ -26,7 +26,7 @@ Fields step_settings_fields() {
       FUSESTEP_SETTING(StepSettings, accumulation.mean, limits::flag),
       FUSESTEP_SETTING(StepSettings, accumulation.in_gradient_type, limits::flag, true),
       FUSESTEP_SETTING(StepSettings, seed, any),
- FUSESTEP_SETTING(StepSettings, clip_eps, limits::non_negative)};
+      FUSESTEP_SETTING(StepSettings, clip_eps, limits::non_negative)};
   return fields;
 }
 
@@ -50,8 +50,9 @@ Fields group_options_fields() {
 }
 
 Fields average_fields() {
-  static constexpr Field fields[] = {FUSESTEP_SETTING(GroupSettings, average.decay, limits::up_to_one),
-                                     FUSESTEP_SETTING(GroupSettings, average.warmup, limits::flag)};
+  static constexpr Field fields[] = {
+      FUSESTEP_SETTING(GroupSettings, average.decay, limits::up_to_one),
+      FUSESTEP_SETTING(GroupSettings, average.warmup, limits::flag)};
   return fields;
 }
 
@@ -77,7 +78,7 @@ StepSettings step_settings_of(const Options& options) {
           .loss_scaling = options.loss_scaling.value_or(LossScaling{}),
           .accumulation = options.accumulation,
           .seed = options.seed,
- .clip_eps = options.clip_eps};
+          .clip_eps = options.clip_eps};
 }
 
 void check_step_settings(const StepSettings& settings) {
@@ -95,7 +96,8 @@ std::string GroupEntry::describe() const {
   return context() + "the rule is " + std::string(rule.name()) + '\n' +
          describe_fields(context(), kind().fields, &rule.impl_settings()) +
          describe_fields(context(), group_options_fields(), &options) +
- (options.has_average ? describe_fields(context(), average_fields(), &options) : context() + "there is no average\n");
+         (options.has_average ? describe_fields(context(), average_fields(), &options)
+                              : context() + "there is no average\n");
 }
 
 void GroupEntry::check() const {
@@ -112,7 +114,9 @@ void GroupEntry::check() const {
       schedule.total_steps - schedule.warmup_steps <= schedule.stable_steps) {
     throw Error(start + "schedule.total_steps is " + to_text(schedule.total_steps) +
                 ", expected more than schedule.warmup_steps, " + to_text(schedule.warmup_steps) +
-                (schedule.stable_steps == 0 ? "" : ", plus schedule.stable_steps, " + to_text(schedule.stable_steps)));
+                (schedule.stable_steps == 0
+                     ? ""
+                     : ", plus schedule.stable_steps, " + to_text(schedule.stable_steps)));
   }
 }
 
@@ -129,7 +133,9 @@ void GroupEntry::check_change_from(const GroupEntry& before) const {
                           &rule.impl_settings());
   check_fixed_fields_kept(context(), group_options_fields(), &before.options, &options);
   if (options.has_average != before.options.has_average) {
-    throw Error(context() + (options.has_average ? "an average is given, expected none" : "no average is given, expected one") +
+    throw Error(context() +
+                (options.has_average ? "an average is given, expected none"
+                                     : "no average is given, expected one") +
                 ": that cannot change in a live optimizer");
   }
 }

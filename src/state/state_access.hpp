@@ -16,8 +16,8 @@ namespace fusestep::detail {
 enum class TensorArray : std::uint8_t {
   master = max_state_arrays,  ///< the weight in full precision, however it is held
   average,
-  weight,                     ///< the caller's View, in its own type
-  window                      ///< the sum of an open window, after `fold_window` or `reopen_window`
+  weight,  ///< the caller's View, in its own type
+  window   ///< the sum of an open window, after `fold_window` or `reopen_window`
 };
 
 /// Copies one tensor's arrays to and from host memory, whatever their format. Ranges count elements
@@ -40,7 +40,9 @@ class StateAccess {
 
   /// `master` can always be read and written, but is kept only where it says more than `weight`.
   [[nodiscard]] bool keeps_master() const { return master_bytes(record_.master) > 0; }
-  [[nodiscard]] bool keeps_average() const { return state_.list.group_of(entry_).options.has_average; }
+  [[nodiscard]] bool keeps_average() const {
+    return state_.list.group_of(entry_).options.has_average;
+  }
   [[nodiscard]] bool has_coded_moments() const { return record_.moment_type == DataType::int8; }
   /// Whether the array is held in 8 bits. Writing then rounds, except values that were read from
   /// such an array in the same element order. To write all of it in parts, `zero` it first.

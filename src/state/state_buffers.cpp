@@ -60,16 +60,23 @@ TensorRecord record_without_state(const TensorList& list, const TensorEntry& ten
 }
 
 /// The arrays that are allocated for a tensor: its rule's, and then these.
-enum : std::uint8_t { master_array = max_state_arrays, average_array, swapped_out_array, array_kinds };
+enum : std::uint8_t {
+  master_array = max_state_arrays,
+  average_array,
+  swapped_out_array,
+  array_kinds
+};
 
-std::int64_t bytes_of(const TensorList& list, const TensorRecord& record, int array, std::int64_t count) {
+std::int64_t bytes_of(const TensorList& list, const TensorRecord& record, int array,
+                      std::int64_t count) {
   if (array < master_array) {
     return array < record.state_count ? moment_bytes(record.type_of_state(array), count) : 0;
   }
   if (array == master_array) return count * master_bytes(record.master);
   if (!list.groups()[record.group].options.has_average) return 0;
   if (array == average_array) return count * size_of(arithmetic_type(record.weight_type));
-  const bool rounds_average = is_16_bit_float(record.weight_type) && master_bytes(record.master) == 0;
+  const bool rounds_average =
+      is_16_bit_float(record.weight_type) && master_bytes(record.master) == 0;
   return rounds_average ? count * size_of(record.weight_type) : 0;
 }
 
@@ -83,7 +90,8 @@ void*& address_of(TensorRecord& record, int array) {
 }
 
 /// Each kind of array gets a region of its own, so that a run of small tensors reads as one stream.
-void allocate_state(const Device& device, const TensorList& list, StateBuffers& buffers, std::span<TensorRecord> records) {
+void allocate_state(const Device& device, const TensorList& list, StateBuffers& buffers,
+                    std::span<TensorRecord> records) {
   const auto lay_out = [&](std::byte* base) {
     std::int64_t offset = 0;
     for (int array = 0; array < array_kinds; ++array) {

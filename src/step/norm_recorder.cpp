@@ -13,14 +13,16 @@ std::int64_t preferred_slice(const Device& device) {
 }
 
 std::int64_t widest_arithmetic(const TensorList& list) {
-  const bool has_doubles = std::ranges::count(list.tensors(), DataType::float64, &TensorEntry::weight_type) > 0;
+  const bool has_doubles =
+      std::ranges::count(list.tensors(), DataType::float64, &TensorEntry::weight_type) > 0;
   return size_of(has_doubles ? DataType::float64 : DataType::float32);
 }
 
 }  // namespace
 
 NormRecorder::NormRecorder(const OptimizerState& state, std::int64_t indivisible_chunks)
-    : slice_(std::max(indivisible_chunks, std::min(preferred_slice(state.device), state.tables.owned_chunks()))),
+    : slice_(std::max(indivisible_chunks,
+                      std::min(preferred_slice(state.device), state.tables.owned_chunks()))),
       chunk_bytes_(state.device.tuning().block * widest_arithmetic(state.list)),
       copies_(state.device.allocate("FuseStep::TensorNorms::weights", slice_ * chunk_bytes_)),
       of_weights_(state.device, "FuseStep::TensorNorms::sums", state.list.tensors().size()),
@@ -38,7 +40,8 @@ void NormRecorder::finish(const OptimizerState& state) const {
   const Device& device = state.device;
   const std::int64_t chunks = state.tables.owned_chunks();
   const auto add_up = [&](const DeviceArray<SquareSums>& sums) {
-    launch_sum_tensors(device, state.tables.owned(), chunks, std::ssize(state.list.tensors()), sums.data());
+    launch_sum_tensors(device, state.tables.owned(), chunks, std::ssize(state.list.tensors()),
+                       sums.data());
     if (!state.distribution().is_sharded) return;
     std::vector<SquareSums> shares = sums.read(device);
     state.channel().add(shares);
@@ -52,7 +55,8 @@ void NormRecorder::finish(const OptimizerState& state) const {
 std::vector<TensorNorms> NormRecorder::read(const OptimizerState& state, Range tensors) const {
   const auto download = [&](const DeviceArray<SquareSums>& sums) {
     std::vector<SquareSums> part(static_cast<std::size_t>(tensors.size()));
-    state.device.download(part.data(), sums.data() + tensors.begin, tensors.size() * std::int64_t{sizeof(SquareSums)});
+    state.device.download(part.data(), sums.data() + tensors.begin,
+                          tensors.size() * std::int64_t{sizeof(SquareSums)});
     return part;
   };
   const double unscale = std::abs(state.read_control().call.unscale);

@@ -22,7 +22,8 @@ namespace {
 using HostBytes = std::vector<std::uint8_t>;
 
 std::string name_of(State state) {
-  constexpr std::array names{"first_moment", "second_moment", "max_second_moment", "master", "average"};
+  constexpr std::array names{"first_moment", "second_moment", "max_second_moment", "master",
+                             "average"};
   const auto index = static_cast<std::size_t>(state);
   return index < names.size() ? names[index] : "state " + std::to_string(index);
 }

@@ -26,7 +26,8 @@ double own_clip_factor(const OptimizerState& state) {
   const double scaled_norm =
       std::sqrt(call.gradient.first.value()) *
       (state.distribution().averages_gradients ? 1 : state.distribution().ranks);
-  const double factor = state.settings.clip_norm / std::abs(call.unscale) / (scaled_norm + state.settings.clip_eps);
+  const double factor =
+      state.settings.clip_norm / std::abs(call.unscale) / (scaled_norm + state.settings.clip_eps);
   return std::isfinite(scaled_norm) && factor < 1 ? factor : 1;
 }
 
@@ -47,7 +48,8 @@ std::string describe_step(const OptimizerState& state, const StepOptions& option
          to_text(options.gradient_multiplier * control.next.gradient_multiplier) +
          "\nloss_scale is " + text_of_scalar(state.device, options.loss_scale.impl_record()) +
          "\nthe number of calls in the window is " +
-         to_text(control.counters.window_calls + (takes_gradients ? 1 : 0)) + "\ntensor_norms is " + (options.tensor_norms ? "1\n" : "0\n");
+         to_text(control.counters.window_calls + (takes_gradients ? 1 : 0)) + "\ntensor_norms is " +
+         (options.tensor_norms ? "1\n" : "0\n");
 }
 
 bool reduce_gradients(OptimizerState& state) {

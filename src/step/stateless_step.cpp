@@ -113,7 +113,8 @@ std::int64_t StatelessStep::bytes() const {
 void StatelessStep::enqueue(std::byte* memory, std::int64_t step, DeviceScalar noop_flag) const {
   const std::size_t count = tensors_.size();
   if (count == 0) return;
-  const StatelessHeader header{.control = {.settings = step_settings_of({})}, .group = group_.record()};
+  const StatelessHeader header{.control = {.settings = step_settings_of({})},
+                               .group = group_.record()};
   std::vector<std::byte> sent(sizeof(header) + count * sizeof(StatelessTensor));
   std::memcpy(sent.data(), &header, sizeof(header));
   std::memcpy(sent.data() + sizeof(header), tensors_.data(), count * sizeof(StatelessTensor));

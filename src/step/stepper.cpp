@@ -20,7 +20,7 @@ CallArguments arguments_of(const StepOptions& options, bool takes_gradients) {
           .gradient_multiplier = options.gradient_multiplier,
           .takes_gradients = takes_gradients ? 1 : 0,
           .last_in_window = options.last_in_window || !takes_gradients,
- .takes_tensor_norms = options.tensor_norms};
+          .takes_tensor_norms = options.tensor_norms};
 }
 
 }  // namespace

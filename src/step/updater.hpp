@@ -27,7 +27,8 @@ class Updater {
 
   void reserve_norms(const OptimizerState& state);
   /// Of the latest step; none unless it took them. Waits.
-  [[nodiscard]] std::vector<TensorNorms> read_norms(const OptimizerState& state, Range tensors) const;
+  [[nodiscard]] std::vector<TensorNorms> read_norms(const OptimizerState& state,
+                                                    Range tensors) const;
 
  private:
   void plan_direction_cache(const Device& device, std::span<const Range> owned,

@@ -158,6 +158,48 @@ static void test_options_of_the_first_release(void) {
   fusestep_destroy(optimizer);
 }
 
+static void test_averages_norms_and_a_stable_phase(void) {
+  fusestep_sgd sgd = fusestep_default_sgd();
+  sgd.lr = 1;
+  fusestep_group_options group = fusestep_default_group_options();
+  group.average = true;
+  group.average_decay = 0.75;
+  group.schedule_decay = FUSESTEP_DECAY_LINEAR;
+  group.schedule_stable_steps = 1;
+  group.schedule_total_steps = 2;
+  fusestep_options options = fusestep_default_options();
+  options.clip_norm = 5;
+  options.clip_eps = 5; /* halves the gradient */
+  fusestep_optimizer* optimizer = NULL;
+  OK(try_create(&optimizer, &sgd, &group, &options));
+
+  /* In the first release's struct, the bytes after last_in_window hold anything. */
+  fusestep_step_options step = fusestep_default_step_options();
+  memset(step.padding, 1, sizeof(step.padding));
+  step.tensor_norms = true;
+  step.header.size = offsetof(fusestep_step_options, tensor_norms);
+  OK(fusestep_step(optimizer, &step));
+  fusestep_tensor_norms norms = fusestep_default_tensor_norms();
+  REFUSED(fusestep_get_tensor_norms(optimizer, "w", &norms), "took no norms");
+  step.header.size = sizeof(step);
+  OK(fusestep_step(optimizer, &step));
+  OK(fusestep_get_tensor_norms(optimizer, "w", &norms));
+  NEAR(norms.gradient, 5);
+  NEAR(norms.weight * norms.weight, 1.25);
+  NEAR(norms.update, 2.5);
+
+  float average[2];
+  const fusestep_array array = row(average);
+  OK(fusestep_read_state(optimizer, "w", FUSESTEP_STATE_AVERAGE, &array));
+  NEAR(average[1], -0.375);
+  OK(fusestep_swap_in_averages(optimizer));
+  NEAR(w[1], -0.375);
+  REFUSED(fusestep_step(optimizer, NULL), "swapped in");
+  OK(fusestep_swap_out_averages(optimizer));
+  NEAR(w[1], -3);
+  fusestep_destroy(optimizer);
+}
+
 /* Last, as nothing works after it. */
 static void test_finalising(void) {
   const fusestep_adam adam = fusestep_default_adam();
@@ -267,6 +309,7 @@ int main(void) {
   test_changes_between_steps();
   test_a_struct_of_an_older_header();
   test_options_of_the_first_release();
+  test_averages_norms_and_a_stable_phase();
   test_refusals();
   test_checkpoints();
   test_finalising();

@@ -18,6 +18,7 @@ program fortran_test
   type(fusestep_optimizer) :: optimizer
   type(fusestep_report) :: report
   type(fusestep_load_result) :: result
+  type(fusestep_tensor_norms) :: norms
   type :: node
     real :: w, other
   end type
@@ -38,6 +39,7 @@ program fortran_test
   call expect_defaults(fusestep_checkpoint_options(), 'checkpoint options')
   call expect_defaults(fusestep_report(), 'report')
   call expect_defaults(fusestep_load_result(), 'load result')
+  call expect_defaults(fusestep_tensor_norms(), 'tensor norms')
 
   call expect_step(fusestep_adam(lr=0.1d0, weight_decay=0.5d0), 0.85, 'adam')
   call expect_step(fusestep_lion(lr=0.1d0), 0.9, 'lion')
@@ -64,6 +66,22 @@ program fortran_test
   call expect(abs(w(1, 1) + 0.3) < 1e-5, 'changed settings')
   call optimizer%zero_grad()
   call expect(maxval(abs(other)) < tiny(other), 'zero_grad')
+
+  w = 1
+  call group%create('g', fusestep_sgd(lr=1d0), &
+                    fusestep_group_options(average=.true., average_decay=0.75d0, &
+                                           schedule_decay=fusestep_decay_linear, &
+                                           schedule_stable_steps=1, schedule_total_steps=2))
+  call group%add('w', fusestep_array(w), fusestep_array(dw))
+  call optimizer%create([group], fusestep_options(clip_norm=5d0, clip_eps=5d0))
+  call optimizer%step()
+  call optimizer%step(fusestep_step_options(tensor_norms=.true.))
+  norms = optimizer%tensor_norms('w')
+  call expect(abs(norms%gradient - 5) + abs(norms%update - 2.5) < 1e-5, 'norms')
+  call optimizer%swap_in_averages()
+  call expect(abs(w(1, 2) + 0.375) < 1e-5, 'the average')
+  call optimizer%swap_out_averages()
+  call expect(abs(w(1, 2) + 3) < 1e-5, 'the weight behind the average')
 
   large = 1
   dlarge = 1

@@ -15,6 +15,7 @@ target_link_libraries(checkpoint_victim PRIVATE FuseStep::fusestep fusestep_warn
 
 fusestep_add_test_program(checkpoint_tests
   SOURCES ../hdf5/disk_test.cpp ../hdf5/kill_test.cpp format_test.cpp restart_test.cpp
+          version_2_test.cpp
   LIBRARIES checkpoint_fixtures fusestep_hdf5 nlohmann_json::nlohmann_json)
 add_dependencies(checkpoint_tests checkpoint_victim fusestep-inspect)
 target_compile_definitions(checkpoint_tests PRIVATE
@@ -22,7 +23,8 @@ target_compile_definitions(checkpoint_tests PRIVATE
   FUSESTEP_VICTIM="$<TARGET_FILE:checkpoint_victim>"
   FUSESTEP_MPIEXEC="${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG}"
   FUSESTEP_VERSION_1_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1.h5"
-  FUSESTEP_VERSION_1_RULES_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1_rules.h5")
+  FUSESTEP_VERSION_1_RULES_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_1_rules.h5"
+  FUSESTEP_VERSION_2_FILE="${CMAKE_CURRENT_SOURCE_DIR}/version_2.h5")
 fusestep_add_test(checkpoint PROGRAM checkpoint_tests WITHOUT_MPI)
 
 if(FUSESTEP_ENABLE_MPI)

@@ -98,7 +98,10 @@ Problem disguised(Problem problem) {
     if (group.rule.name() == Sgd::rule_name) group.rule = Sgd{.lr = 0.7, .nesterov = true};
     if (group.rule.name() == Muon::rule_name) group.rule = Muon{.lr = 0.7, .ns_steps = 1};
     group.options = {
-        .upper_bound = 0.125, .master = group.options.master, .moments = group.options.moments};
+        .upper_bound = 0.125,
+        .master = group.options.master,
+        .moments = group.options.moments,
+        .average = group.options.average ? std::optional(Average{.decay = 0.1}) : std::nullopt};
     for (TensorSpec& tensor : group.tensors) std::ranges::fill(tensor.weights, -3);
   }
   Options& options = problem.options;

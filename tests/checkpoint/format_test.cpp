@@ -210,7 +210,7 @@ TEST_CASE_METHOD(Saved, "a file that is not a whole checkpoint is refused, with 
   own(H5Fcreate(bad.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, H5P_DEFAULT));
   check({"not a FuseStep checkpoint"});
 
-  edited([](hid_t file) { set_attribute(file, "/", "version", 2); }, {"version 2", "newer"});
+  edited([](hid_t file) { set_attribute(file, "/", "version", 3); }, {"version 3", "newer"});
   edited([](hid_t file) { set_attribute(file, "/optimizers/optimizer/groups/adam", "lr", 2); },
          {"checksum", "settings"});
   edited([](hid_t file) { H5Ldelete(file, moment_path, H5P_DEFAULT); }, {"checksum", "names"});
@@ -360,7 +360,7 @@ TEST_CASE("fusestep-inspect prints, verifies and sets its exit status") {
   CHECK(verdict.status == 1);
   CHECK(mentions(verdict.output, {R"("valid": false)", "checksum"}));
 
-  set_attribute(*own(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)), "/", "version", 2);
+  set_attribute(*own(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)), "/", "version", 3);
   const Run newer = inspect("--verify --json");
   CHECK(newer.status == 3);
   CHECK(mentions(newer.output, {R"("valid": null)", "newer"}));

@@ -37,6 +37,12 @@ Problem draw_problem(Random& random) {
         random, "muon", Muon{.lr = 0.01, .weight_decay = 0.1, .nesterov = random.chance(0.5)},
         all_precisions()[random.below(all_precisions().size())], {{11, 3}, {2, 7}, {3, 2, 5}}));
   }
+  for (GroupSpec& group : problem.groups) {
+    if (random.chance(0.3))
+      group.options.average = Average{.decay = random.uniform(0, 1), .warmup = random.chance(0.5)};
+    if (random.chance(0.3) && group.options.schedule.total_steps > 0)
+      group.options.schedule.stable_steps = 2;
+  }
   return problem;
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/data_parallel.hpp"
+#include "support/custom_rules.hpp"
 #include "support/tools.hpp"
 #include "support/tuned.hpp"
 
@@ -25,6 +26,41 @@ Problem third_of(const Problem& problem, std::size_t turn) {
     third.groups.push_back(problem.groups[index]);
   }
   return third;
+}
+
+TEST_CASE("Averages, tensor norms and a program's own rule are sharded to the bit", "[exchange]") {
+  const Tuned tuned(tiny());
+  Random random(61);
+  Problem problem = third_of(every_precision(random, {23}, scaled_and_clipped), 1);
+  problem.groups.push_back(
+      random_group(random, "own", ademamix({.lr = 0.1}, 0.9, 5), all_precisions()[8], {30}));
+  for (GroupSpec& group : problem.groups) group.options.average = Average{.decay = 0.5};
+  const int ranks_per_node = world_size() == 4 ? 2 : 0;
+  Rig sharded(problem,
+              Sharding{.reduction = Reduction::already_reduced, .ranks_per_node = ranks_per_node});
+  Rig alone(problem);
+  for (const double size : {1.0, infinity, 1.0}) {
+    const Gradients gradients = random_gradients(random, problem, size, 0.2);
+    for (Rig* rig : {&sharded, &alone}) rig->step(gradients, {.tensor_norms = true});
+    CHECK(same_bits(sharded.snapshot_with_report(), alone.snapshot_with_report()));
+  }
+
+  for (Rig* rig : {&sharded, &alone}) rig->optimizer.swap_in_averages();
+  for (const auto& [name, tensor] : alone.tensors)
+    CHECK(same_bits(sharded.weights(name), alone.weights(name)));
+  CHECK(refused_on_all_ranks([&] { sharded.optimizer.step(); }, {"swapped in"}));
+  for (Rig* rig : {&sharded, &alone}) rig->optimizer.swap_out_averages();
+  CHECK(same_bits(sharded.snapshot(), alone.snapshot()));
+  if (world_size() == 1) return;
+  CHECK(refused_on_all_ranks([&] { sharded.optimizer.step({.tensor_norms = world_rank() == 0}); },
+                             {"tensor_norms"}));
+}
+
+TEST_CASE("The norms of a sharded step are those of the reduced gradient", "[exchange]") {
+  Rig rig(one_group(Sgd{.lr = 0.5}, {{"w", {6, 8}}}), Sharding{.reduction = Reduction::sum});
+  rig.step(world_rank() == world_size() - 1 ? Gradients{{"w", {3, 4}}} : Gradients{},
+           {.tensor_norms = true});
+  CHECK(rig.snapshot_with_report().at("w norms") == Values{5, 10, 2.5, 0});
 }
 
 TEST_CASE("With already reduced gradients, sharding gives the bits of no sharding", "[exchange]") {

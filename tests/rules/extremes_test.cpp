@@ -32,7 +32,8 @@ TEST_CASE("Beside an infinite weight, the others move as they do beside a zero",
     for (const Precision& precision : all_precisions()) {
       CAPTURE(rule.name(), precision.name);
       const auto trained = [&](double first) {
-        Problem problem = one_group(rule, {{"w", {first, 1, 2}, precision.type, false, {}, 0, {1, 3}}});
+        Problem problem =
+            one_group(rule, {{"w", {first, 1, 2}, precision.type, false, {}, 0, {1, 3}}});
         problem.groups[0].options = {.master = precision.master, .average = Average{}};
         Rig rig(problem);
         for (int step = 0; step < 3; ++step) rig.step({{"w", {0, 1, -0.5}}});
@@ -47,16 +48,19 @@ TEST_CASE("Beside an infinite weight, the others move as they do beside a zero",
 }
 
 TEST_CASE("Where squares underflow, a step is no larger than in exact arithmetic", "[rules]") {
-  const Rule rule = GENERATE(Rule(Adam{.lr = 0.01, .eps = 1e-30}), Rule(Adam{.lr = 0.01, .eps = 1e-30, .amsgrad = true}),
+  const Rule rule = GENERATE(Rule(Adam{.lr = 0.01, .eps = 1e-30}),
+                             Rule(Adam{.lr = 0.01, .eps = 1e-30, .amsgrad = true}),
                              Rule(Lamb{.lr = 0.01, .eps = 1e-30}));
   const double first_gradient = GENERATE(1e-18, 1e-24);
   const double later_gradients = GENERATE(0.0, 1e-18);
-  const Problem problem = one_group(rule, {{"w", {1}, Type::fp32, false, {.use_trust_ratio = false}}});
+  const Problem problem =
+      one_group(rule, {{"w", {1}, Type::fp32, false, {.use_trust_ratio = false}}});
   Rig rig(problem);
   Reference reference(problem);
   const Values& exact = reference.tensor("w").state.at(State::master);
   for (int step = 0; step < 200; ++step) {
-    const Gradients gradients{{"w", round_to(Type::fp32, Values{step == 0 ? first_gradient : later_gradients})}};
+    const Gradients gradients{
+        {"w", round_to(Type::fp32, Values{step == 0 ? first_gradient : later_gradients})}};
     const double before = rig.weights("w")[0];
     const double exact_before = exact[0];
     rig.step(gradients);
@@ -69,8 +73,9 @@ TEST_CASE("Where squares underflow, a step is no larger than in exact arithmetic
 }
 
 TEST_CASE("With eps 0, a weight that never had a gradient stays", "[rules]") {
-  const Rule rule = GENERATE(Rule(Adam{.lr = 0.25, .eps = 0}), Rule(Adam{.lr = 0.25, .eps = 0, .amsgrad = true}),
-                             Rule(Lamb{.lr = 0.25, .eps = 0}));
+  const Rule rule =
+      GENERATE(Rule(Adam{.lr = 0.25, .eps = 0}), Rule(Adam{.lr = 0.25, .eps = 0, .amsgrad = true}),
+               Rule(Lamb{.lr = 0.25, .eps = 0}));
   const Type type = GENERATE(Type::fp32, Type::fp64);
   Rig rig(one_group(rule, {{"w", {1, 1}, type, false, {.use_trust_ratio = false}}}));
   for (int step = 0; step < 2; ++step) rig.step({{"w", {0, 3}}});
@@ -89,7 +94,8 @@ TEST_CASE("With clip_eps 0, gradients in physical units are clipped to the norm"
 TEST_CASE("The report counts the elements that 8 bits cannot hold", "[rules]") {
   const Rule rule = GENERATE(Rule(Adam{}), Rule(Lamb{}));
   // Just outside and well inside the range that docs/precision.md states.
-  const auto [small, lost] = GENERATE(table<double, std::int64_t>({{1e-5, 4096 - 256}, {1e-3, 0}, {0, 0}}));
+  const auto [small, lost] =
+      GENERATE(table<double, std::int64_t>({{1e-5, 4096 - 256}, {1e-3, 0}, {0, 0}}));
   Problem problem = one_group(rule, {{"w", Values(4096, 1)}});
   problem.groups[0].options.moments = Moments::int8;
   Values gradient(4096, small);
@@ -107,8 +113,10 @@ TEST_CASE("The report counts the elements that 8 bits cannot hold", "[rules]") {
 
 TEST_CASE("Every rule runs on a thread with a stack of 64 KiB", "[rules]") {
   if (device_memory_is_poisoned()) SKIP("the sanitizer's frames are larger");
-  const Kokkos::View<double*, Kokkos::HostSpace> wide("wide", 100'000), wide_gradient("gradient", 100'000);
-  const Kokkos::View<float*, Kokkos::HostSpace> small("small", 1000), small_gradient("gradient", 1000);
+  const Kokkos::View<double*, Kokkos::HostSpace> wide("wide", 100'000),
+      wide_gradient("gradient", 100'000);
+  const Kokkos::View<float*, Kokkos::HostSpace> small("small", 1000),
+      small_gradient("gradient", 1000);
   Kokkos::deep_copy(wide_gradient, 1);
   Kokkos::deep_copy(small_gradient, 1);
   for (const Rule& rule : all_rules()) {
@@ -120,7 +128,8 @@ TEST_CASE("Every rule runs on a thread with a stack of 64 KiB", "[rules]") {
 
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    REQUIRE(pthread_attr_setstacksize(&attributes, std::max<std::size_t>(65536, PTHREAD_STACK_MIN)) == 0);
+    REQUIRE(pthread_attr_setstacksize(&attributes,
+                                      std::max<std::size_t>(65536, PTHREAD_STACK_MIN)) == 0);
     const auto step = [](void* argument) -> void* {
       static_cast<Optimizer*>(argument)->step();
       static_cast<Optimizer*>(argument)->step({.tensor_norms = true});

@@ -192,5 +192,21 @@ TEST_CASE("No stored moment is subnormal, and the floating-point mode is left al
   CHECK(std::fegetround() == FE_TONEAREST);
 }
 
+TEST_CASE("A schedule warms up, stays and decays", "[rules]") {
+  Problem problem = one_group(Sgd{.lr = 1}, {{"w", {0}}});
+  Schedule& schedule = problem.groups[0].options.schedule;
+  schedule = {.decay = Decay::linear, .warmup_steps = 2, .total_steps = 8, .stable_steps = 2};
+  Rig rig(problem);
+  double moved = 0;
+  for (const double rate : {0.5, 1.0, 1.0, 1.0, 1.0, 0.75, 0.5, 0.25, 0.0, 0.0}) {
+    CHECK(rig.optimizer.scheduled_learning_rate("group") == rate);
+    rig.step({{"w", {-1}}});
+    moved += rate;
+    CHECK(rig.weights("w") == Values{moved});
+  }
+  schedule.stable_steps = 6;
+  CHECK(refused([&] { Rig{problem}; }, {"total_steps is 8", "stable_steps, 6"}));
+}
+
 }  // namespace
 }  // namespace fusestep::test

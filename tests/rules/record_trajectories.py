@@ -76,6 +76,12 @@ def main() -> None:
     # Gradients that shrink make AMSGrad differ from Adam.
     gradients = [draw(generator, 2.0 ** -(step % 3)) for step in range(STEPS)]
     cosine = optax.cosine_decay_schedule(0.05, decay_steps=4, alpha=0.1)
+    phases = [
+        optax.linear_schedule(1 / 32, 1 / 16, 1),
+        optax.constant_schedule(1 / 16),
+        optax.linear_schedule(1 / 16, 1 / 64, 4),
+    ]
+    stable = optax.join_schedules(phases, [2, 3])
     adam = {"lr": 0.05, "betas": (0.8, 0.7), "eps": 1e-3}
     adamw = partial(torch.optim.AdamW, weight_decay=0.1, **adam)
     sgd = partial(torch.optim.SGD, lr=0.05, momentum=0.8, weight_decay=0.1)
@@ -98,6 +104,10 @@ def main() -> None:
         "lamb_masked": run_optax(
             start, gradients, optax.lamb(0.05, weight_decay=0.1, mask={"a": True, "b": False})
         ),
+        "ademamix": run_optax(
+            start, gradients, optax.contrib.ademamix(0.05, 0.8, 0.7, 0.9, 3, 1e-3, weight_decay=0.1)
+        ),
+        "lion_stable": run_optax(start, gradients, optax.lion(stable, weight_decay=0.1)),
     }
 
     lines = [

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "support/custom_rules.hpp"
 #include "support/twin.hpp"
 
 #include <fusestep/config.hpp>
@@ -54,6 +55,13 @@ std::vector<Case> cases() {
           {"lion_cosine",
            Lion{.lr = 0.05, .weight_decay = 0.1},
            {.decay = Decay::cosine, .total_steps = 4, .final_factor = 0.1}},
+          {"lion_stable",
+           Lion{.lr = 0.0625, .weight_decay = 0.1},
+           {.decay = Decay::linear,
+            .warmup_steps = 2,
+            .total_steps = 7,
+            .final_factor = 0.25,
+            .stable_steps = 1}},
           {"lamb", Lamb{.lr = 0.05, .beta1 = 0.8, .beta2 = 0.7, .eps = 1e-3, .weight_decay = 0.1}},
           {"lamb_masked", Lamb{.lr = 0.05, .weight_decay = 0.1}, {}, false}};
 }
@@ -85,6 +93,18 @@ TEST_CASE("The library and the reference retrace PyTorch and optax", "[rules]") 
       CHECK(near(twin.state(tensor, State::master), expected, type == Type::fp64 ? 1e-13 : 2e-6));
       CHECK(near(twin.reference.tensor(tensor).state.at(State::master), expected, 1e-13));
     });
+  }
+}
+
+TEST_CASE("The example's AdEMAMix retraces optax", "[rules]") {
+  const Type type = GENERATE(Type::fp64, Type::fp32, Type::fp16, Type::bf16);
+  const Snapshot lines = recorded();
+  const Adam settings{.lr = 0.05, .beta1 = 0.8, .beta2 = 0.7, .eps = 1e-3, .weight_decay = 0.1};
+  Rig rig(one_group(ademamix(settings, 0.9, 3), {{"a", lines.at("start.a"), type}}));
+  for (const std::string step : {"0", "1", "2", "3", "4", "5"}) {
+    rig.step({{"a", lines.at("gradient." + step + ".a")}});
+    CHECK(near(rig.state("a", State::master), lines.at("ademamix." + step + ".a"),
+               type == Type::fp64 ? 1e-13 : 2e-6));
   }
 }
 

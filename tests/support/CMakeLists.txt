@@ -1,13 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 # The fixtures, the reference, and the functions that declare test programs and ctest entries.
 
+add_library(fusestep_test_rules STATIC custom_rules.cpp)
+target_include_directories(fusestep_test_rules PRIVATE
+  ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(fusestep_test_rules PRIVATE FuseStep::rules fusestep_warnings)
+
 add_library(fusestep_test_support STATIC
-  array.cpp graphs.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp tools.cpp twin.cpp
-  verdict.cpp)
+  array.cpp graphs.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp tools.cpp
+  twin.cpp verdict.cpp)
 target_include_directories(fusestep_test_support PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fusestep_test_support PUBLIC
-  FuseStep::fusestep fusestep_warnings Catch2::Catch2)
+  FuseStep::fusestep fusestep_test_rules fusestep_warnings Catch2::Catch2)
 if(fusestep_backend STREQUAL host)
   target_precompile_headers(fusestep_test_support PRIVATE
     <Kokkos_Core.hpp> <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp>

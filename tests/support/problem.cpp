@@ -42,13 +42,21 @@ const std::vector<Rule>& all_rules() {
 }
 
 std::vector<State> states_of(const Rule& rule) {
-  std::vector states{State::master, State::first_moment};
-  if (rule.name() == Adam::rule_name || rule.name() == Lamb::rule_name) {
+  std::vector states{State::master};
+  if (!rule.name().ends_with("descent")) states.push_back(State::first_moment);
+  if (rule.name() == Adam::rule_name || rule.name() == Lamb::rule_name ||
+      rule.name() == "ademamix") {
     states.push_back(State::second_moment);
   }
   if (rule.name() == Adam::rule_name && rule.as<Adam>().amsgrad) {
     states.push_back(State::max_second_moment);
   }
+  return states;
+}
+
+std::vector<State> states_of(const GroupSpec& group) {
+  std::vector<State> states = states_of(group.rule);
+  if (group.options.average) states.push_back(State::average);
   return states;
 }
 

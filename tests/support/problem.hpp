@@ -56,6 +56,8 @@ const std::vector<Precision>& all_precisions();
 const std::vector<Rule>& all_rules();
 /// The arrays that `read_state` gives under this rule, the master included.
 std::vector<State> states_of(const Rule& rule);
+/// The same, and the average.
+std::vector<State> states_of(const GroupSpec& group);
 
 /// A group "group" of these tensors.
 Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Options& options = {});

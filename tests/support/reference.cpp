@@ -20,8 +20,9 @@ void Reference::add_group(const GroupSpec& spec) {
   for (const TensorSpec& tensor_spec : spec.tensors) {
     const Values zeros(tensor_spec.weights.size());
     ReferenceTensor added{.spec = tensor_spec, .group = spec.name, .doubt = zeros};
-    for (const State state : states_of(spec.rule)) added.state[state] = zeros;
+    for (const State state : states_of(spec)) added.state[state] = zeros;
     added.state[State::master] = round_to(tensor_spec.type, tensor_spec.weights);
+    if (spec.options.average) added.state[State::average] = added.state[State::master];
     tensors.push_back(added);
   }
 }
@@ -106,6 +107,14 @@ void Reference::update(ReferenceTensor& tensor, double gradient_factor) {
   apply_rule(spec.rule, schedule_factor(spec.options.schedule, report.steps), gradient, tensor);
   for (double& weight : tensor.state.at(State::master)) {
     weight = std::clamp(weight, spec.options.lower_bound, spec.options.upper_bound);
+  }
+  if (!spec.options.average) return;
+  const auto n = static_cast<double>(tensor.steps);
+  const double d =
+      std::min(spec.options.average->decay, spec.options.average->warmup ? (1 + n) / (10 + n) : 1);
+  Values& average = tensor.state.at(State::average);
+  for (std::size_t i = 0; i < average.size(); ++i) {
+    average[i] = d * average[i] + (1 - d) * tensor.state.at(State::master)[i];
   }
 }
 

@@ -155,8 +155,9 @@ double schedule_factor(const Schedule& schedule, std::int64_t steps) {
   const auto warmup = static_cast<double>(schedule.warmup_steps);
   if (n < warmup) return (n + 1) / warmup;
   if (schedule.decay == Decay::constant) return 1;
+  const double start = warmup + static_cast<double>(schedule.stable_steps);
   const double x =
-      std::min(1.0, (n - warmup) / (static_cast<double>(schedule.total_steps) - warmup));
+      std::clamp((n - start) / (static_cast<double>(schedule.total_steps) - start), 0.0, 1.0);
   double d = 1 - x;
   if (schedule.decay == Decay::cosine) d = (1 + std::cos(std::numbers::pi * x)) / 2;
   if (schedule.decay == Decay::polynomial) d = std::pow(1 - x, schedule.power);

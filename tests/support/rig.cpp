@@ -14,7 +14,7 @@ Group Model::add(const GroupSpec& spec) {
     const Array gradient(tensor.gradient_type(), Values(tensor.weights.size()), tensor.offset,
                          tensor.shape);
     group.add(tensor.name, weight.view(), gradient.view(), tensor.options);
-    tensors.emplace(tensor.name, Tensor{weight, gradient, states_of(spec.rule)});
+    tensors.emplace(tensor.name, Tensor{weight, gradient, states_of(spec)});
   }
   groups.push_back(group);
   return group;
@@ -55,6 +55,13 @@ Values Rig::state(const std::string& tensor, State kind) const {
   return copy.read();
 }
 
+Values Rig::rule_state(const std::string& tensor, const std::string& array) const {
+  const Array& weight = tensors.at(tensor).weight;
+  const Array copy(state_type(weight.type()), Values(weight.size(), -77), 0, weight.shape());
+  optimizer.read_rule_state(tensor, array, copy.view());
+  return copy.read();
+}
+
 Values Rig::first_moment(const std::string& tensor) const {
   return state(tensor, State::first_moment);
 }
@@ -86,6 +93,10 @@ Snapshot Rig::snapshot_with_report() const {
   for (const TrustRatio& trust : report.trust_ratios) {
     all[trust.tensor + " trust ratio"] = {trust.weight_norm, trust.update_norm, trust.ratio};
   }
+  for (const TensorNorms& norms : report.tensor_norms) {
+    all[norms.tensor + " norms"] = {norms.gradient, norms.weight, norms.update,
+                                    static_cast<double>(norms.lost_elements)};
+  }
   return all;
 }
 
@@ -94,6 +105,7 @@ std::string name_of(State state) {
     case State::first_moment: return "first moment";
     case State::second_moment: return "second moment";
     case State::max_second_moment: return "largest second moment";
+    case State::average: return "average";
     default: return "master";
   }
 }

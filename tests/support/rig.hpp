@@ -45,6 +45,7 @@ struct Rig : Model {
 
   [[nodiscard]] Values weights(const std::string& tensor) const;
   [[nodiscard]] Values state(const std::string& tensor, State kind) const;
+  [[nodiscard]] Values rule_state(const std::string& tensor, const std::string& array) const;
   [[nodiscard]] Values first_moment(const std::string& tensor) const;
   void write_state(const std::string& tensor, State kind, const Values& values);
 

@@ -67,6 +67,10 @@ void begin_fence(const char* label, std::uint32_t /*device*/, std::uint64_t* /*i
   if (watched) watched->fences.emplace_back(label);
 }
 
+void begin_region(const char* label) {
+  if (watched) watched->regions.emplace_back(label);
+}
+
 /// Kokkos reports the address of the header that precedes a View's data.
 const char* data_after(const void* header) {
   return static_cast<const char*>(header) + sizeof(Kokkos::Impl::SharedAllocationHeader);
@@ -117,6 +121,7 @@ void install_tools() {
   tools::set_begin_deep_copy_callback(begin_copy);
   tools::set_end_deep_copy_callback(end_device_work);
   tools::set_begin_fence_callback(begin_fence);
+  tools::set_push_region_callback(begin_region);
   tools::set_allocate_data_callback(allocate);
   tools::set_deallocate_data_callback(deallocate);
 }

@@ -23,6 +23,7 @@ struct Activity {
   std::vector<std::string> kernels{};
   std::vector<std::string> allocations{};
   std::vector<std::string> fences{};
+  std::vector<std::string> regions{};
   std::vector<std::string> copies{};  ///< "destination <- source"
   /// The most that the library held at once, above what it held at the start.
   std::int64_t peak_bytes = 0;

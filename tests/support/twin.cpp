@@ -145,19 +145,23 @@ Verdict Twin::compare_tensor(ReferenceTensor& expected) {
     for (const double value : wanted) largest = std::max(largest, std::abs(value));
     Values distances(wanted.size(), largest * tolerance);
     const Values found = state(name, kind);
-    if (kind == State::master) {
+    const bool follows_weight = kind == State::master || kind == State::average;
+    if (follows_weight) {
+      const Values& weight = expected.state.at(State::master);
       const double rounding = master == Master::none ? 0.5 : 1;
       for (std::size_t i = 0; i < wanted.size(); ++i) {
-        distances[i] += expected.doubt[i] + (masterless ? rounding * spacing(type, wanted[i]) : 0);
+        distances[i] += expected.doubt[i] + (masterless ? rounding * spacing(type, weight[i]) : 0);
       }
+    }
+    if (kind == State::master) {
       verdict.require(same_bits(weights(name), weights_of(found, type, master)), "weights");
     }
-    const bool coded = kind != State::master && is_coded(reference, expected);
+    const bool coded = !follows_weight && is_coded(reference, expected);
     for (std::size_t i = 0; coded && i < wanted.size(); ++i) {
       distances[i] += code_spacing(wanted, i, kind == State::first_moment);
     }
     verdict.require(within(found, wanted, distances), name_of(kind));
-    if (coded || (kind == State::master && masterless)) wanted = found;
+    if (coded || (follows_weight && masterless)) wanted = found;
   }
   return verdict;
 }

@@ -236,10 +236,12 @@ fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const c
                                           fusestep_tensor_norms* norms) {
   return guarded(optimizer, [&](Optimizer& self) {
     const Engine& engine = self.impl_engine();
-    const auto index = static_cast<std::int64_t>(engine.state.list.find_tensor(given(tensor, "the tensor's name")));
+    const auto index = static_cast<std::int64_t>(
+        engine.state.list.find_tensor(given(tensor, "the tensor's name")));
     const auto found = engine.updater.read_norms(engine.state, {.begin = index, .end = index + 1});
     if (found.empty()) {
-      throw Error("the latest step took no norms, expected one with tensor_norms that closed its window");
+      throw Error(
+          "the latest step took no norms, expected one with tensor_norms that closed its window");
     }
     CTensorNorms::write(found.front(), given(norms, "the place for the norms"));
   });

@@ -124,7 +124,7 @@ void stepping(Handle& self, double gradient_multiplier, bool last_in_window, nb:
                             .last_in_window = last_in_window,
                             .loss_scale = view_from(loss_scale, {"loss_scale"}),
                             .overflow = view_from(overflow, {"overflow"}),
- .tensor_norms = tensor_norms};
+                            .tensor_norms = tensor_norms};
   self.call_on(stream, method, options);
 }
 

@@ -129,7 +129,8 @@ inline nb::dict fields_of(const Report& settings) {
   object["trust_ratios"] = ratios;
   nb::dict norms;
   for (const TensorNorms& entry : settings.tensor_norms) {
-    norms[nb::cast(entry.tensor)] = nb::make_tuple(entry.gradient, entry.weight, entry.update, entry.lost_elements);
+    norms[nb::cast(entry.tensor)] =
+        nb::make_tuple(entry.gradient, entry.weight, entry.update, entry.lost_elements);
   }
   object["tensor_norms"] = norms;
   return object;

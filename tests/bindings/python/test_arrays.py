@@ -223,3 +223,27 @@ def test_it_leaves_the_thread_count_of_torch_alone():
         print(torch.get_num_threads(), w.unique().tolist())
     """
     assert run_python("-c", script) == (0, "3\n2 [-1.0]\n", "")
+
+
+def test_averages_norms_and_a_stable_phase():
+    w, dw = np.ones(2), np.array([3.0, 4.0])
+    schedule = fusestep.Schedule(decay="linear", stable_steps=1, total_steps=2)
+    average = fusestep.Average(decay=0.75)
+    group = fusestep.Group("g", fusestep.Sgd(lr=1), schedule=schedule, average=average)
+    optimizer = fusestep.Optimizer([group.add("w", w, dw)], clip_norm=5, clip_eps=5)
+    optimizer.step()
+    assert optimizer.report().tensor_norms == {}
+    optimizer.step(tensor_norms=True)
+    assert optimizer.report().tensor_norms == {"w": fusestep.TensorNorms(5, 1.25**0.5, 2.5, 0)}
+
+    averaged = np.empty(2)
+    optimizer.read_state("w", "average", averaged)
+    assert averaged[1] == -0.375
+    optimizer.swap_in_averages()
+    assert_array_equal(w, averaged)
+    with pytest.raises(fusestep.Error, match="swapped in"):
+        optimizer.step()
+    optimizer.swap_out_averages()
+    assert_array_equal(w, [-2, -3])
+    with pytest.raises(fusestep.Error, match=r"average is 0\.9, expected a fusestep\.Average"):
+        fusestep.Optimizer([fusestep.Group("g", fusestep.Sgd(), average=0.9)])

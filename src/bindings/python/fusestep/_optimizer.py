@@ -57,6 +57,7 @@ class Report:
     tensor_norms: dict[str, TensorNorms] = field(default_factory=dict)
     """Empty unless the step was asked for them."""
 
+
 CLIP_EPS = 1e-6
 
 
@@ -114,7 +115,9 @@ class Optimizer:
         stream: int | None = None,
     ) -> None:
         """Takes the present gradients. `loss_scale` and `overflow` hold one number each."""
-        self._handle.step(gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream)
+        self._handle.step(
+            gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream
+        )
 
     def measure(
         self,
@@ -127,7 +130,9 @@ class Optimizer:
         stream: int | None = None,
     ) -> None:
         """The first half of `step`: `report` then gives the norm."""
-        self._handle.measure(gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream)
+        self._handle.measure(
+            gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream
+        )
 
     def apply(self, *, gradient_norm: float | None = None, veto: bool = False) -> None:
         """The second half of `step`, clipping by another norm or skipping if asked."""
@@ -142,7 +147,9 @@ class Optimizer:
         stream: int | None = None,
     ) -> None:
         """Applies an open accumulation window without taking gradients."""
-        self._handle.close_window(gradient_multiplier, False, loss_scale, None, tensor_norms, stream)
+        self._handle.close_window(
+            gradient_multiplier, False, loss_scale, None, tensor_norms, stream
+        )
 
     def zero_grad(self) -> None:
         self._handle.zero_grad()

@@ -9,7 +9,9 @@ from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 Master: TypeAlias = Literal["float32", "remainder", "stochastic_rounding", "none"]
 Moments: TypeAlias = Literal["full", "int8"]
-State: TypeAlias = Literal["first_moment", "second_moment", "max_second_moment", "master", "average"]
+State: TypeAlias = Literal[
+    "first_moment", "second_moment", "max_second_moment", "master", "average"
+]
 
 
 class Array(Protocol):

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/rules.hpp>
+
+// Rules as a program would declare them. Their kernels are compiled once, in custom_rules.cpp.
+
+namespace fusestep::test {
+
+/// The example's rule. With an `alpha` of 0 it is AdamW.
+Rule ademamix(const Adam& adam, double beta3, double alpha);
+/// Keeps eight arrays: the last seven gradients, "past1" to "past7", and "start", the first weight.
+/// The weight becomes `start` minus `lr` times the gradient of seven steps ago.
+Rule delayed_descent(double lr);
+/// Keeps no state.
+Rule plain_descent(double lr);
+
+}  // namespace fusestep::test
