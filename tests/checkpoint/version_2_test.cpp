@@ -95,16 +95,6 @@ TEST_CASE("the kept file of version 2 loads") {
   Problem problem = averaged_descent(Average{});
   problem.groups.push_back({"own", ademamix({}, 0.9, 1), {{"x", {0, 0}}}});
   Rig rig(problem);
-  if (const char* path = std::getenv("WRITE_V2")) {
-    problem.options = {.clip_norm = 100, .clip_eps = 0};
-    problem.groups[0].options = {
-        .schedule = {.decay = Decay::linear, .total_steps = 5, .stable_steps = 3},
-        .average = Average{.decay = 0.75}};
-    problem.groups[1].rule = ademamix({}, 0.5, 1);
-    Rig source(problem);
-    source.step({{"w", {4}}, {"x", {6, 8}}});
-    save(source.optimizer, path);
-  }
   // It holds one step of SGD at rate 1 from 8 to 4, and one of AdEMAMix with a beta3 of 0.5.
   load(rig.optimizer, FUSESTEP_VERSION_2_FILE);
   CHECK(rig.weights("w") == Values{4});

@@ -187,7 +187,7 @@ class Engine:
             gradients = self._borrow_conformed_gradients()
         if self.accumulates:
             gradients, loss_scale = self._at_window_scale(gradients, loss_scale)
-        handle.step(1.0, False, loss_scale, overflow, _tensors.stream_of(self.device))
+        handle.step(1.0, False, loss_scale, overflow, False, _tensors.stream_of(self.device))
         if self._is_sharded or self.accumulates:  # another rank's or call's gradient counts too
             self.count_writes(self._params)
         else:
