@@ -58,10 +58,15 @@ def faults_in_text() -> list[str]:
 
 
 def main(build: Path) -> int:
-    functions = (f"void snippet_{k}() {{\n{code}}}\n" for k, code in enumerate(blocks("cpp")))
+    # A snippet that starts with an include is a file. Any other is the body of a function.
+    functions = (
+        code if code.startswith("#include") else f"void snippet_{k}() {{\n{code}}}\n"
+        for k, code in enumerate(blocks("cpp"))
+    )
+    cpp = [*compile_command(build), "-DFUSESTEP_KERNEL_FLAGS", "-w", "-fsyntax-only", "-xc++", "-"]
     python = ["env", f"PYTHONPATH={build.resolve() / 'python'}", sys.executable, "-"]
     checks = [
-        ([*compile_command(build), "-w", "-fsyntax-only", "-xc++", "-"], [CPP_NAMES, *functions]),
+        (cpp, [CPP_NAMES, *functions]),
         (python, [PYTHON_NAMES, *blocks("python")]),
         (["shellcheck", "--shell=bash", "--severity=warning", "-"], blocks("sh", "bash")),
     ]
