@@ -40,7 +40,7 @@ class Instances {
   }
 
   backend::Space on_gpu(std::optional<int> gpu) {
-    const backend::Space default_instance;
+    backend::Space default_instance;
     if (!gpu || *gpu == backend::gpu_of(default_instance)) return default_instance;
     return *find(gpu, own_stream(for_other_gpus_, *gpu, true));
   }

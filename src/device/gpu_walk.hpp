@@ -40,10 +40,11 @@ struct AddReducer {
 template <class T, int length>
 struct GpuPack {
   using Word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
-  static constexpr int bytes = length * sizeof(T);
-  static constexpr int alignment = bytes < gpu_access_bytes ? bytes : gpu_access_bytes;
-  static constexpr int per_word = sizeof(Word) / sizeof(T);
+  static constexpr int word_bytes = sizeof(Word);
+  static constexpr int per_word = word_bytes / sizeof(T);
   static constexpr int word_count = (length + per_word - 1) / per_word;
+  static constexpr int bytes = word_count * word_bytes;
+  static constexpr int alignment = bytes < gpu_access_bytes ? bytes : gpu_access_bytes;
 
   alignas(alignment) Word words[word_count];
 
@@ -209,10 +210,10 @@ class GpuWalk {
   template <class T, class Other>
   KOKKOS_FORCEINLINE_FUNCTION static Pack<T> as(const GpuPack<Other, strip>& other) {
     Pack<T> pack{};
+    constexpr int shared_words =
+        Kokkos::min(int{Pack<T>::word_count}, int{Pack<Other>::word_count});
     FUSESTEP_UNROLL
-    for (int k = 0; k < Pack<T>::word_count && k < Pack<Other>::word_count; ++k) {
-      pack.words[k] = other.words[k];
-    }
+    for (int k = 0; k < shared_words; ++k) pack.words[k] = other.words[k];
     return pack;
   }
 

@@ -31,7 +31,7 @@ std::string name_of(State state) {
 /// A checked request to copy one of a tensor's arrays to or from a View.
 struct StateCopy {
   std::size_t tensor = 0;
-  TensorArray array{};
+  TensorArray array = TensorArray::master;
   Layout view_layout{};
   HostBytes values{};  ///< the whole array, in the tensor's order
 

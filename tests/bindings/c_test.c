@@ -16,7 +16,7 @@ static void expect(bool holds, const char* text, int line) {
 
 #define EXPECT(condition) expect(condition, #condition, __LINE__)
 #define OK(call) EXPECT((call) == FUSESTEP_OK)
-#define NEAR(value, expected) EXPECT(fabs((value) - (expected)) < 1e-5)
+#define NEAR(value, expected) EXPECT(fabs((double)(value) - (expected)) < 1e-5)
 #define REFUSED(call, text) \
   EXPECT((call) == FUSESTEP_ERROR && strstr(fusestep_last_error(), text) != NULL)
 

@@ -64,7 +64,8 @@ inline bool is_on_gpu(nb::dlpack::device device, const ArrayName& name) {
       device.device_type == nb::device::rocm_host::value) {
     return false;
   }
-  if (device.device_type != served_gpu && device.device_type != served_managed_memory) {
+  constexpr std::array served{served_gpu, served_managed_memory};
+  if (std::ranges::count(served, device.device_type) == 0) {
     name.refuse("is on DLPack device type " + std::to_string(device.device_type) +
                 ", which this build does not serve; move it to the CPU, or build FuseStep with a "
                 "Kokkos for that device");

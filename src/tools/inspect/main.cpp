@@ -44,6 +44,7 @@ void inspect(const std::string& path, bool verify, bool json) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): `quote` replaces the bytes that it would throw for
 int main(int argc, char** argv) {
   bool verify = false;
   bool json = false;
