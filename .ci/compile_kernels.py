@@ -20,6 +20,7 @@ import update_kernels
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 LAUNCH = re.compile(r"\bparallel_(for|reduce|scan)\b|\bKokkosBlas::")
+STATISTICS = re.compile(r"^(ptxas info|\s+\d+ bytes stack frame).*\n", re.MULTILINE)
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 
 
@@ -66,7 +67,7 @@ def compile_source(source: Source, inspect: bool) -> list[update_kernels.Finding
         code = "".join(file.read_text() for file in Path(scratch).glob("*.ptx"))
     name, log = source.path.relative_to(CHECKOUT), result.stdout + result.stderr
     if result.returncode != 0:
-        print(f"FAILED {name}\n{log}", flush=True)
+        print(f"FAILED {name}\n{STATISTICS.sub('', log)}", flush=True)
         return None
     print(f"compiled {name} in {time.monotonic() - start:.0f} s", flush=True)
     return update_kernels.inspect(code, log) if source.is_of_product() else []

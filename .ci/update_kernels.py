@@ -15,6 +15,9 @@ RESOURCES = re.compile(
 )
 WIDE = r"\.(v4\.[busf]32|v2\.[busf]64)\s"
 
+# LAMB's first pass over 8-bit moments is excused, as it stores only their codes.
+NO_WIDE_STORE = "has no 16-byte `st`"
+
 MOST_REGISTERS = 128
 # With 64 registers, half of a multiprocessor's 2,048 threads can be resident.
 LEAN_KERNELS = {
@@ -70,6 +73,8 @@ def inspect(code: str, ptxas_log: str) -> list[Finding]:
             continue
         stores, loads, registers = resources[entry[1]]
         finding = Finding(demangled(entry[1]), registers, access_faults(entry[0]))
+        if finding.name.startswith("DirectionKernel") and not finding.name.endswith(", 1"):
+            finding.faults = [fault for fault in finding.faults if fault != NO_WIDE_STORE]
         if stores + loads > 0:
             finding.faults.append(f"spills registers ({stores + loads} bytes)")
         if registers > (most := LEAN_KERNELS.get(finding.name, MOST_REGISTERS)):

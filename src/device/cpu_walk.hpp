@@ -32,6 +32,8 @@ struct CpuWalk {
   static constexpr int strip = is_avx512 ? longest_strip : 256;
   /// Consecutive elements that one thread, or a few together, hold at once.
   static constexpr int span = strip;
+  /// Whether several threads all take every turn, and so may wait for each other.
+  static constexpr bool moves_in_step = false;
   // Processors with AVX-512 keep more requests in flight for their second-level cache.
   static constexpr Cache cache = is_avx512 ? Cache::second_level : Cache::first_level;
   static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use

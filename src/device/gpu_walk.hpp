@@ -103,6 +103,7 @@ class GpuWalk {
   static constexpr bool is_avx512 = false;
   static constexpr int strip = strip_length;
   static constexpr int span = strip * sharing;
+  static constexpr bool moves_in_step = is_aligned || sharing > 1;
   using Squares = GpuSquares<strip>;
 
   KOKKOS_FORCEINLINE_FUNCTION explicit GpuWalk(const Team& team) : team_(team) {}

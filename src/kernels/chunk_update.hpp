@@ -159,7 +159,9 @@ struct ChunkUpdate {
         fetched.codes[k] = coded(k).template fetch<Walk>(offset, n);
       }
     }
-    if constexpr (Walk::span > Walk::strip) backend::end_loads();
+    // In these the compiler would otherwise start on the first numbers between the loads.
+    if constexpr (Walk::moves_in_step && (Walk::span > Walk::strip || sizeof(Real) == 8))
+      backend::end_loads();
     return fetched;
   }
 

@@ -153,8 +153,7 @@ template <class Rule>
 const RuleKind* matrix_kind() {
   static_assert(is_well_declared<Rule>() && Orthogonalises<Rule, float> &&
                 Orthogonalises<Rule, double>);
-  static const RuleKind kind =
-      with_declaration<Rule>({.update_matrix = &launch_matrix_update<Rule>});
+  static const RuleKind kind = kind_with<Rule>(nullptr, nullptr, &launch_matrix_update<Rule>);
   return &kind;
 }
 

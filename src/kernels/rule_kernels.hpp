@@ -125,19 +125,22 @@ void launch_over_batch(const Device& device, const Tables& tables, const Batch& 
   });
 }
 
-/// `kernels` with all else of the rule's kind filled in.
+/// The rule's kind, with those of the kernels that its family has.
 template <class Rule>
-RuleKind with_declaration(RuleKind kernels) {
+RuleKind kind_with(RuleKind::Launch find_directions, RuleKind::Launch update,
+                   RuleKind::MatrixLaunch update_matrix = nullptr) {
   static constexpr auto fields = Rule::settings();
   constexpr std::size_t step_bytes =
       std::max(sizeof(StepOf<Rule, float>), sizeof(StepOf<Rule, double>));
-  kernels.name = Rule::rule_name;
-  kernels.fields = fields;
-  kernels.state = Rule::state;
-  kernels.lr_offset = offsetof(Rule, lr);
-  kernels.step_bytes = round_up(step_bytes, alignof(double));
-  kernels.prepare = &launch_prepare<Rule>;
-  return kernels;
+  return {Rule::rule_name,
+          fields,
+          Rule::state,
+          offsetof(Rule, lr),
+          round_up(step_bytes, alignof(double)),
+          &launch_prepare<Rule>,
+          find_directions,
+          update,
+          update_matrix};
 }
 
 }  // namespace fusestep::detail

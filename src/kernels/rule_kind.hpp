@@ -19,6 +19,8 @@ struct Tables;
 /// A rule as the rest of the library sees it: its settings, its state and its kernels.
 struct RuleKind {
   using Launch = void (*)(const Device&, const Tables&, const Batch&);
+  using MatrixLaunch = void (*)(const Device&, const Tables&, const Matrix&, const Rule&,
+                                void* workspace);
 
   std::string_view name{};
   Fields fields{};
@@ -29,8 +31,7 @@ struct RuleKind {
   Launch find_directions = nullptr;  ///< only for a rule with trust ratios
   Launch update = nullptr;
   /// In place of `update`, for a rule that works on whole matrices.
-  void (*update_matrix)(const Device&, const Tables&, const Matrix&, const Rule&,
-                        void* workspace) = nullptr;
+  MatrixLaunch update_matrix = nullptr;
 };
 
 /// The kind that runs these settings. Throws if this build has none.

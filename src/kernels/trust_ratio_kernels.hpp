@@ -185,8 +185,7 @@ const RuleKind* trust_ratio_kind() {
   static_assert(is_well_declared<Rule>() && HasDirection<Rule, float> &&
                 HasDirection<Rule, double>);
   static const RuleKind kind =
-      with_declaration<Rule>({.find_directions = &launch_directions<Rule>,
-                              .update = &launch_over_batch<TrustedUpdateKernel, Rule>});
+      kind_with<Rule>(&launch_directions<Rule>, &launch_over_batch<TrustedUpdateKernel, Rule>);
   return &kind;
 }
 

@@ -66,8 +66,7 @@ struct UpdateKernel : BatchKernel<Real> {
 template <class Rule>
 const RuleKind* element_wise_kind() {
   if constexpr (is_element_wise_rule<Rule>()) {
-    static const RuleKind kind =
-        with_declaration<Rule>({.update = &launch_over_batch<UpdateKernel, Rule>});
+    static const RuleKind kind = kind_with<Rule>(nullptr, &launch_over_batch<UpdateKernel, Rule>);
     return &kind;
   } else {
     return nullptr;  // the compiler has named the mistake

@@ -47,7 +47,7 @@ Report Optimizer::report() const {
                 .loss_scale = counters.loss_scale,
                 .loss_scale_at_floor = control.settings.scales_loss && scaling.dynamic &&
                                        counters.loss_scale <= scaling.floor,
-                .trust_ratios = trust_ratios_of(state),
+                .trust_ratios = detail::trust_ratios_of(state),
                 .tensor_norms = impl_engine().updater.read_norms(
                     state, {.end = std::ssize(state.list.tensors())})};
   if (call.gradient.non_finite_tensor != detail::SquareSums::no_tensor) {
