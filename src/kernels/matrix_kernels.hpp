@@ -138,14 +138,15 @@ void update_matrix(const Device& device, const Tables& tables, const Matrix& mat
                                      static_cast<double>(matrix.shape.columns)});
 }
 
-template <class Rule>
+// Not named Rule, because nvcc would then drop the qualifier of fusestep::Rule.
+template <class Settings>
 void launch_matrix_update(const Device& device, const Tables& tables, const Matrix& matrix,
                           const fusestep::Rule& rule, void* workspace) {
-  Rule settings;
-  std::memcpy(static_cast<void*>(&settings), &rule.impl_settings(), sizeof(Rule));
+  Settings settings;
+  std::memcpy(static_cast<void*>(&settings), &rule.impl_settings(), sizeof(Settings));
   with_arithmetic(matrix.arithmetic, [&](auto real) {
-    update_matrix<Rule>(device, tables, matrix, settings.iteration_count(),
-                        static_cast<decltype(real)*>(workspace));
+    update_matrix<Settings>(device, tables, matrix, settings.iteration_count(),
+                            static_cast<decltype(real)*>(workspace));
   });
 }
 
