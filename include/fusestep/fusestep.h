@@ -348,8 +348,7 @@ fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* 
                                      const fusestep_array* source);
 fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer);
 
-fusestep_status fusestep_swap_in_averages(fusestep_optimizer* optimizer);
-fusestep_status fusestep_swap_out_averages(fusestep_optimizer* optimizer);
+fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer);
 
 /* Checkpoints */
 

@@ -124,11 +124,10 @@ class Optimizer {
 
   // Averaged weights
 
-  /// Puts each average in its weight's place, for evaluation. Until `swap_out_averages`, calls that
-  /// step, save, load, add a group or touch state are refused.
-  void swap_in_averages();
-  /// Brings back the weights and their masters, to the bit.
-  void swap_out_averages();
+  /// Puts each average in its weight's place, for evaluation. The next call brings back the weights
+  /// and their masters, to the bit. Between the two, calls that step, save, load, add a group or
+  /// touch state are refused.
+  void swap_averages();
 
   // Serves the library and is not part of the interface.
   [[nodiscard]] detail::Engine& impl_engine() const;

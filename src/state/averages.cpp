@@ -11,9 +11,9 @@
 
 namespace fusestep::detail {
 
-void swap_averages(OptimizerState& state, bool swaps_in) {
+void swap_averages(OptimizerState& state) {
   FUSESTEP_REGION("swap_averages");
-  const std::string call = swaps_in ? "swap_in_averages" : "swap_out_averages";
+  const std::string call = "swap_averages";
   const auto check = [&] {
     state.check_between_steps(call);
     state.check_undamaged(call);
@@ -25,12 +25,10 @@ void swap_averages(OptimizerState& state, bool swaps_in) {
                              [](const GroupEntry& group) { return group.options.has_average; })) {
       throw Error(call + ": no group has an average, expected one with that option");
     }
-    if (state.averages_are_swapped_in == swaps_in) {
-      throw Error(call + ": the averages are " + (swaps_in ? "already" : "not") + " swapped in");
-    }
   };
   state.channel().agree(call, check, [] { return ""; });
 
+  const bool swaps_in = !state.averages_are_swapped_in;
   launch_swap_averages(state.device, state.tables.owned(), state.tables.owned_chunks(), swaps_in);
   store_on_device(state.device, &state.tables.control.data()->averages_are_swapped_in, swaps_in);
   state.averages_are_swapped_in = swaps_in;

@@ -6,6 +6,6 @@
 namespace fusestep::detail {
 
 /// Puts the averages in the weights' place, or takes them out again. Collective.
-void swap_averages(OptimizerState& state, bool swaps_in);
+void swap_averages(OptimizerState& state);
 
 }  // namespace fusestep::detail

@@ -22,7 +22,7 @@ void OptimizerState::check_undamaged(std::string_view call) const {
 void OptimizerState::check_averages_are_out(std::string_view call) const {
   if (averages_are_swapped_in) {
     throw Error(std::string(call) +
-                " is refused while the averages are swapped in; call swap_out_averages first");
+                " is refused while the averages are swapped in; call swap_averages again first");
   }
 }
 

@@ -168,7 +168,6 @@ void Optimizer::refresh_master(std::string_view tensor) {
   StateAccess(state, state.list.find_tensor(tensor)).refresh_master();
 }
 
-void Optimizer::swap_in_averages() { swap_averages(impl_engine().state, true); }
-void Optimizer::swap_out_averages() { swap_averages(impl_engine().state, false); }
+void Optimizer::swap_averages() { detail::swap_averages(impl_engine().state); }
 
 }  // namespace fusestep

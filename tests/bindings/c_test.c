@@ -192,10 +192,10 @@ static void test_averages_norms_and_a_stable_phase(void) {
   const fusestep_array array = row(average);
   OK(fusestep_read_state(optimizer, "w", FUSESTEP_STATE_AVERAGE, &array));
   NEAR(average[1], -0.375);
-  OK(fusestep_swap_in_averages(optimizer));
+  OK(fusestep_swap_averages(optimizer));
   NEAR(w[1], -0.375);
   REFUSED(fusestep_step(optimizer, NULL), "swapped in");
-  OK(fusestep_swap_out_averages(optimizer));
+  OK(fusestep_swap_averages(optimizer));
   NEAR(w[1], -3);
   fusestep_destroy(optimizer);
 }

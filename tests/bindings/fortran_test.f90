@@ -78,9 +78,9 @@ program fortran_test
   call optimizer%step(fusestep_step_options(tensor_norms=.true.))
   norms = optimizer%tensor_norms('w')
   call expect(abs(norms%gradient - 5) + abs(norms%update - 2.5) < 1e-5, 'norms')
-  call optimizer%swap_in_averages()
+  call optimizer%swap_averages()
   call expect(abs(w(1, 2) + 0.375) < 1e-5, 'the average')
-  call optimizer%swap_out_averages()
+  call optimizer%swap_averages()
   call expect(abs(w(1, 2) + 3) < 1e-5, 'the weight behind the average')
 
   large = 1

@@ -83,7 +83,7 @@ TEST_CASE("an average that a file lacks starts from its weights, and none is dro
   load(plain.optimizer, path, {.allow_extra = true});
   CHECK(plain.weights("w") == Values{0});
 
-  averaged.optimizer.swap_in_averages();
+  averaged.optimizer.swap_averages();
   CHECK(refused([&] { save(averaged.optimizer, path); }, {"swapped in"}));
   CHECK(refused([&] { load(averaged.optimizer, path); }, {"swapped in"}));
   export_weights(averaged.optimizer, path);

@@ -45,11 +45,11 @@ TEST_CASE("Averages, tensor norms and a program's own rule are sharded to the bi
     CHECK(same_bits(sharded.snapshot_with_report(), alone.snapshot_with_report()));
   }
 
-  for (Rig* rig : {&sharded, &alone}) rig->optimizer.swap_in_averages();
+  for (Rig* rig : {&sharded, &alone}) rig->optimizer.swap_averages();
   for (const auto& [name, tensor] : alone.tensors)
     CHECK(same_bits(sharded.weights(name), alone.weights(name)));
   CHECK(refused_on_all_ranks([&] { sharded.optimizer.step(); }, {"swapped in"}));
-  for (Rig* rig : {&sharded, &alone}) rig->optimizer.swap_out_averages();
+  for (Rig* rig : {&sharded, &alone}) rig->optimizer.swap_averages();
   CHECK(same_bits(sharded.snapshot(), alone.snapshot()));
   if (world_size() == 1) return;
   CHECK(refused_on_all_ranks([&] { sharded.optimizer.step({.tensor_norms = world_rank() == 0}); },

@@ -68,14 +68,14 @@ TEST_CASE("Averages are swapped in and out without the loss of a bit", "[state]"
   for (int step = 0; step < 3; ++step) rig.step(random_gradients(random, problem));
   const Snapshot before = rig.snapshot();
 
-  rig.optimizer.swap_in_averages();
+  rig.optimizer.swap_averages();
   for (const GroupSpec& group : problem.groups) {
     const TensorSpec& tensor = group.tensors[0];
     const Values& source =
         before.at(tensor.name + (group.options.average ? " average" : " weights"));
     CHECK(same_bits(rig.weights(tensor.name), round_to(tensor.type, source)));
   }
-  rig.optimizer.swap_out_averages();
+  rig.optimizer.swap_averages();
   CHECK(same_bits(rig.snapshot(), before));
 }
 
@@ -86,14 +86,12 @@ TEST_CASE("Nothing trains or changes the averages while they are swapped in", "[
   rig.step({{"w", {4}}});
   const Replay replay = graphs.capture([&] { optimizer.step(); });
   const Snapshot before = rig.snapshot();
-  CHECK(refused([&] { optimizer.swap_out_averages(); }, {"not swapped in"}));
 
-  optimizer.swap_in_averages();
+  optimizer.swap_averages();
   const std::vector<std::function<void()>> calls{
       [&] { optimizer.step(); },
       [&] { optimizer.measure(); },
       [&] { optimizer.close_window(); },
-      [&] { optimizer.swap_in_averages(); },
       [&] { optimizer.refresh_masters(); },
       [&] { optimizer.refresh_master("w"); },
       [&] { optimizer.reset_state("w"); },
@@ -105,7 +103,7 @@ TEST_CASE("Nothing trains or changes the averages while they are swapped in", "[
   CHECK(optimizer.report().outcome == Outcome::skipped);
   CHECK(rig.weights("w") == Values{7});
 
-  optimizer.swap_out_averages();
+  optimizer.swap_averages();
   CHECK(same_bits(rig.snapshot(), before));
   replay();
   CHECK(rig.weights("w") == Values{0});
@@ -126,7 +124,7 @@ TEST_CASE("An average's decay may change, but not whether there is one", "[state
   Rig without(one_group(Sgd{}, {{"w", {8}}}));
   CHECK(refused([&] { without.optimizer.set_group_options("group", options); },
                 {"an average is given"}));
-  CHECK(refused([&] { without.optimizer.swap_in_averages(); }, {"no group has an average"}));
+  CHECK(refused([&] { without.optimizer.swap_averages(); }, {"no group has an average"}));
   CHECK(
       refused([&] { std::ignore = without.state("w", State::average); }, {"\"w\"", "no average"}));
 }

@@ -312,12 +312,8 @@ fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer) {
   return guarded(optimizer, [&](Optimizer& self) { self.refresh_masters(); });
 }
 
-fusestep_status fusestep_swap_in_averages(fusestep_optimizer* optimizer) {
-  return guarded(optimizer, [](Optimizer& self) { self.swap_in_averages(); });
-}
-
-fusestep_status fusestep_swap_out_averages(fusestep_optimizer* optimizer) {
-  return guarded(optimizer, [](Optimizer& self) { self.swap_out_averages(); });
+fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer) {
+  return guarded(optimizer, [](Optimizer& self) { self.swap_averages(); });
 }
 
 fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,

@@ -80,13 +80,7 @@ module fusestep_c_functions
       character(kind=c_char), intent(in) :: tensor(*)
     end function
 
-    integer(c_int) function c_swap_in_averages(optimizer) bind(c, name='fusestep_swap_in_averages')
-      import
-      type(c_ptr), value :: optimizer
-    end function
-
-    integer(c_int) function c_swap_out_averages(optimizer) &
-      bind(c, name='fusestep_swap_out_averages')
+    integer(c_int) function c_swap_averages(optimizer) bind(c, name='fusestep_swap_averages')
       import
       type(c_ptr), value :: optimizer
     end function

@@ -25,7 +25,7 @@ module fusestep_handles
   contains
     procedure :: create, destroy, step, zero_grad, report, add_group, set_has_gradient, rebind
     procedure :: set_rule, set_learning_rate, set_clip_norm, attach, save, load, wait
-    procedure :: tensor_norms, swap_in_averages, swap_out_averages
+    procedure :: tensor_norms, swap_averages
   end type
 
   !> A copy of any struct of settings, with its size filled in.
@@ -186,16 +186,10 @@ contains
     norms = transfer(copy%words, norms)
   end function
 
-  subroutine swap_in_averages(self, stat)
+  subroutine swap_averages(self, stat)
     class(fusestep_optimizer), intent(inout) :: self
     integer, intent(out), optional :: stat
-    call finish(c_swap_in_averages(self%handle), stat)
-  end subroutine
-
-  subroutine swap_out_averages(self, stat)
-    class(fusestep_optimizer), intent(inout) :: self
-    integer, intent(out), optional :: stat
-    call finish(c_swap_out_averages(self%handle), stat)
+    call finish(c_swap_averages(self%handle), stat)
   end subroutine
 
   subroutine add_group(self, group, stat)

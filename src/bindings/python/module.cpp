@@ -200,8 +200,7 @@ void bind_optimizer(nb::module_& native) {
       .def("step_count", &forward<&Optimizer::step_count, Name>)
       .def("set_step_count", &forward<&Optimizer::set_step_count, Name, std::int64_t>)
       .def("reset_state", &forward<&Optimizer::reset_state, Name>)
-      .def("swap_in_averages", &forward<&Optimizer::swap_in_averages>)
-      .def("swap_out_averages", &forward<&Optimizer::swap_out_averages>)
+      .def("swap_averages", &forward<&Optimizer::swap_averages>)
       .def("refresh_masters", &forward<&Optimizer::refresh_masters>)
       .def("refresh_master", &forward<&Optimizer::refresh_master, Name>);
 }

@@ -239,11 +239,11 @@ def test_averages_norms_and_a_stable_phase():
     averaged = np.empty(2)
     optimizer.read_state("w", "average", averaged)
     assert averaged[1] == -0.375
-    optimizer.swap_in_averages()
+    optimizer.swap_averages()
     assert_array_equal(w, averaged)
     with pytest.raises(fusestep.Error, match="swapped in"):
         optimizer.step()
-    optimizer.swap_out_averages()
+    optimizer.swap_averages()
     assert_array_equal(w, [-2, -3])
     with pytest.raises(fusestep.Error, match=r"average is 0\.9, expected a fusestep\.Average"):
         fusestep.Optimizer([fusestep.Group("g", fusestep.Sgd(), average=0.9)])

@@ -215,12 +215,9 @@ class Optimizer:
     def reset_state(self, tensor: str) -> None:
         self._handle.reset_state(tensor)
 
-    def swap_in_averages(self) -> None:
-        """Puts each average in its weight's place. Steps are refused until they are swapped out."""
-        self._handle.swap_in_averages()
-
-    def swap_out_averages(self) -> None:
-        self._handle.swap_out_averages()
+    def swap_averages(self) -> None:
+        """Puts each average in its weight's place. Steps are refused until the next swap."""
+        self._handle.swap_averages()
 
     def refresh_masters(self, tensor: str | None = None) -> None:
         """Derives masters, or one, from 16-bit weights that the caller has overwritten."""
