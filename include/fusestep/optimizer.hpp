@@ -125,8 +125,8 @@ class Optimizer {
   // Averaged weights
 
   /// Puts each average in its weight's place, for evaluation. The next call brings back the weights
-  /// and their masters, to the bit. Between the two, calls that step, save, load, add a group or
-  /// touch state are refused.
+  /// and their masters, to the bit. Between the two, calls that step, save, load, add a group,
+  /// rebind a weight or touch state are refused.
   void swap_averages();
 
   // Serves the library and is not part of the interface.

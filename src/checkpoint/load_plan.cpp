@@ -88,8 +88,7 @@ LoadPlan::LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named,
       if (must_encode_again(access)) result.encoded_again.push_back({name_, access.entry().name});
     } else {
       route_weights(tensor, access);
-      // State that starts as the weight would otherwise keep one that was never trained.
-      if (scalars.step_counts[tensor] == 0) states_to_start_.push_back(tensor);
+      states_to_start_.push_back(tensor);
     }
   }
   if (!takes_state) return;
@@ -287,9 +286,9 @@ hdf5::Slice LoadPlan::slice_for(const Route& route, const Access& access) const 
 
 void LoadPlan::finish() {
   for (const std::size_t tensor : masters_to_derive_) StateAccess(state_, tensor).refresh_master();
-  for (const std::size_t tensor : states_to_start_) StateAccess(state_, tensor).start_from_weight();
+  for (const std::size_t tensor : states_to_start_) StateAccess(state_, tensor).start_from_weight(StartScope::untrained);
   for (const std::size_t tensor : averages_to_start_)
-    StateAccess(state_, tensor).start_from_weight(true);
+    StateAccess(state_, tensor).start_from_weight(StartScope::averages);
   if (options_.restore != Restore::state) share_weights(state_);
   state_.device.wait("FuseStep::load");
   state_.is_damaged = false;

@@ -121,15 +121,17 @@ struct RefreshMastersKernel {
 struct StartState {
   static constexpr const char* label = "FuseStep::Optimizer::start_state";
   std::int64_t first_tensor;
-  std::int64_t only_average;
+  std::int64_t scope;  ///< a StartScope
 
   template <class Real, class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
                                        std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
     if (chunk.tensor < first_tensor) return;
+    const auto what = static_cast<StartScope>(scope);
+    if (what == StartScope::untrained && tables.progress[chunk.tensor].steps > 0) return;
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
-    for (int k = -1; k < (only_average != 0 ? 0 : tensor.state_count); ++k) {
+    for (int k = -1; k < (what == StartScope::averages ? 0 : tensor.state_count); ++k) {
       void* array = k < 0 ? tensor.average : tensor.state[k];
       if (array == nullptr || (k >= 0 && !has_bit(tensor.weight_like_arrays, k))) continue;
       tables.weights(chunk).copy_to(walk, chunk.count, tables.part_of<Real>(array, chunk));
@@ -193,8 +195,8 @@ void launch_refresh_masters(const Device& device, const Tables& tables, Range ch
 }
 
 void launch_start_state(const Device& device, const Tables& tables, Range chunks,
-                        std::int64_t first_tensor, bool only_average) {
-  launch_over_chunks(device, tables, chunks, StartState{first_tensor, only_average ? 1 : 0});
+                        StartScope scope, std::int64_t first_tensor) {
+  launch_over_chunks(device, tables, chunks, StartState{first_tensor, static_cast<std::int64_t>(scope)});
 }
 
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "../rules/declaration.hpp"
 #include "tables.hpp"
 
 #include <Kokkos_Core.hpp>
@@ -22,6 +23,7 @@ KOKKOS_FORCEINLINE_FUNCTION void update_average(const ChunkWalk& chunk_walk, con
   const auto updates = static_cast<double>(tables.progress[chunk.tensor].steps);
   const auto rate =
       Real(Kokkos::fmax(1 - settings.decay, settings.warmup ? 9 / (10 + updates) : 0.0));
+  if (rate == 0) return;
   const Weights weights = tables.weights(chunk);
   Real* average = tables.part_of<Real>(tensor.average, chunk);
   const Streams<1> from_memory{{{average, sizeof(Real)}}};
@@ -34,7 +36,10 @@ KOKKOS_FORCEINLINE_FUNCTION void update_average(const ChunkWalk& chunk_walk, con
     const Real* present = weights.load<Walk>(offset, n, scratch[0]);
     Real* means = Walk::borrow(fetched, scratch[1]);
     Walk::each(n, from_memory, offset,
-               [&](int i) { means[i] += rate * change_between(means[i], present[i]); });
+               [&](int i) {
+                 // An infinite average stays so. Subtracting it would make it NaN.
+                 means[i] += rate * (present[i] - finite_part(means[i]));
+               });
     Walk::put(average + offset, n, means);
   });
 }

@@ -55,10 +55,17 @@ void launch_zero_gradients(const Device& device, const Tables& tables, std::int6
 /// For those of `chunks` that belong to `first_tensor` or a later one.
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
                             std::int64_t first_tensor = 0);
-/// Likewise: sets the average, and unless `only_average` the rule's arrays that start as the
-/// weights. The masters must be current.
-void launch_start_state(const Device& device, const Tables& tables, Range chunks,
-                        std::int64_t first_tensor = 0, bool only_average = false);
+
+enum class StartScope : std::uint8_t {
+  all,
+  averages,   ///< and none of the rule's arrays
+  untrained,  ///< of the tensors that have had no update
+};
+
+/// Likewise: copies the weights into the averages, and into the rule's arrays that start as them.
+/// The masters must be current.
+void launch_start_state(const Device& device, const Tables& tables, Range chunks, StartScope scope,
+                        std::int64_t first_tensor = 0);
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,
                           bool swaps_in);
 

@@ -49,8 +49,10 @@ struct MeasureChange : CopiedChunks {
       const Real* after = weights.load<Walk>(offset, n, scratch[1]);
       Real* changes = scratch[2];
       Walk::each(n, [&](int i) { changes[i] = change_between(before[i], after[i]); });
-      squares[0].add(before, n);
       squares[1].add(changes, n);
+      Real* finite = scratch[1];
+      Walk::each(n, [&](int i) { finite[i] = finite_part(before[i]); });
+      squares[0].add(finite, n);
     };
     const Streams<3> streams{
         {{copy, sizeof(Real)}, weights.visible.stream(), weights.master_stream()}};

@@ -214,9 +214,9 @@ void StateAccess::zero(TensorArray array) const {
   state_.device.zero(numbers.data, moment_bytes(numbers.type, owned_.size()));
 }
 
-void StateAccess::start_from_weight(bool only_average) const {
+void StateAccess::start_from_weight(StartScope scope) const {
   if (record_.weight_like_arrays == 0 && !keeps_average()) return;
-  launch_start_state(state_.device, state_.tables.owned(), record_.chunks(), 0, only_average);
+  launch_start_state(state_.device, state_.tables.owned(), record_.chunks(), scope);
 }
 
 void StateAccess::refresh_master() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/range.hpp"
+#include "kernels/kernels.hpp"
 #include "state/optimizer_state.hpp"
 
 #include <cstddef>
@@ -63,7 +64,7 @@ class StateAccess {
   /// For one of the rule's arrays.
   void zero(TensorArray array) const;
   /// Sets the arrays that start as the weight, or of those only the average, to the present one.
-  void start_from_weight(bool only_average = false) const;
+  void start_from_weight(StartScope scope) const;
   void refresh_master() const;
 
  private:

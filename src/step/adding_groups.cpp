@@ -139,7 +139,7 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
   }
   const Range chunks{.end = state.tables.owned_chunks()};
   launch_refresh_masters(state.device, state.tables.owned(), chunks, first_tensor);
-  launch_start_state(state.device, state.tables.owned(), chunks, first_tensor);
+  launch_start_state(state.device, state.tables.owned(), chunks, StartScope::all, first_tensor);
   state.device.wait("FuseStep::Optimizer::ready");
 }
 

@@ -150,7 +150,7 @@ void Optimizer::reset_state(std::string_view tensor) {
   const std::size_t index = agree_on_tensor(state, "reset_state", tensor, 0);
   const StateAccess access(state, index);
   for (const TensorArray array : access.rule_arrays()) access.zero(array);
-  access.start_from_weight();
+  access.start_from_weight(StartScope::all);
   store_step_count(state, index, 0);
 }
 
@@ -158,14 +158,18 @@ void Optimizer::refresh_masters() {
   const OptimizerState& state = impl_engine().state;
   state.check_between_steps("refresh_masters");
   state.check_averages_are_out("refresh_masters");
-  launch_refresh_masters(state.device, state.tables.owned(), {.end = state.tables.owned_chunks()});
+  const Range chunks{.end = state.tables.owned_chunks()};
+  launch_refresh_masters(state.device, state.tables.owned(), chunks);
+  launch_start_state(state.device, state.tables.owned(), chunks, StartScope::untrained);
 }
 
 void Optimizer::refresh_master(std::string_view tensor) {
   const OptimizerState& state = impl_engine().state;
   state.check_between_steps("refresh_master");
   state.check_averages_are_out("refresh_master");
-  StateAccess(state, state.list.find_tensor(tensor)).refresh_master();
+  const StateAccess access(state, state.list.find_tensor(tensor));
+  access.refresh_master();
+  access.start_from_weight(StartScope::untrained);
 }
 
 void Optimizer::swap_averages() { detail::swap_averages(impl_engine().state); }

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "support/custom_rules.hpp"
 #include "support/graphs.hpp"
 #include "support/tools.hpp"
 #include "support/twin.hpp"
@@ -33,6 +34,30 @@ TEST_CASE("An average follows its formula, and stands still when its weight does
   CHECK(rig.state("w", State::average) == Values{-3});
   rig.optimizer.reset_state("w");
   CHECK(rig.state("w", State::average) == rig.weights("w"));
+}
+
+TEST_CASE("Weights that are refreshed before their first update start the average again", "[state]") {
+  const Type type = GENERATE(Type::fp32, Type::bf16);
+  const bool by_name = GENERATE(false, true);
+  Rig rig(with_averages(one_group(delayed_descent(1), {{"new", {8}, type}, {"old", {8}, type}}), {}));
+  rig.step({{"old", {1}}});
+  for (const auto& [name, tensor] : rig.tensors) {
+    tensor.weight.write({2});
+    if (by_name) rig.optimizer.refresh_master(name);
+  }
+  if (!by_name) rig.optimizer.refresh_masters();
+  CHECK(rig.state("new", State::average) == Values{2});
+  CHECK(rig.rule_state("new", "start") == Values{2});
+  CHECK(rig.state("old", State::average) == Values{8});
+  CHECK(rig.rule_state("old", "start") == Values{8});
+}
+
+TEST_CASE("An infinite weight or average never makes the average NaN", "[state]") {
+  const double decay = GENERATE(0.5, 1.0);
+  Rig rig(with_averages(one_group(Sgd{}, {{"w", {-infinity, 1}}}), {.decay = decay}));
+  rig.tensors.at("w").weight.write({1, infinity});
+  rig.step({{"w", {0, 0}}});
+  CHECK(rig.state("w", State::average) == Values{-infinity, decay < 1 ? infinity : 1});
 }
 
 TEST_CASE("Every rule averages in every precision, in no further launch and with the same weights",
@@ -88,10 +113,12 @@ TEST_CASE("Nothing trains or changes the averages while they are swapped in", "[
   const Snapshot before = rig.snapshot();
 
   optimizer.swap_averages();
+  const Array elsewhere(Type::bf16, {0});
   const std::vector<std::function<void()>> calls{
       [&] { optimizer.step(); },
       [&] { optimizer.measure(); },
       [&] { optimizer.close_window(); },
+      [&] { optimizer.rebind("w", elsewhere.view(), rig.tensors.at("w").gradient.view()); },
       [&] { optimizer.refresh_masters(); },
       [&] { optimizer.refresh_master("w"); },
       [&] { optimizer.reset_state("w"); },

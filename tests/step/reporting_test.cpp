@@ -51,6 +51,12 @@ TEST_CASE("Each tensor's norms are reported under any rule, and change no result
   }
 }
 
+TEST_CASE("An infinite weight counts as 0 in its tensor's norms", "[step]") {
+  Rig rig(one_group(Sgd{.lr = 0.5}, {{"w", {6, -infinity, 8}}}));
+  rig.step({{"w", {3, 0, 4}}}, {.tensor_norms = true});
+  CHECK(rig.snapshot_with_report()["w norms"] == Values{5, 10, 2.5, 0});
+}
+
 TEST_CASE("Norms belong to the call that closes a window, skipped or not", "[step]") {
   Rig rig(one_group(Sgd{.lr = 0.5}, {{"w", {6, 8}}},
                     {.skip_non_finite = true, .accumulation = {.calls = 2, .mean = true}}));
