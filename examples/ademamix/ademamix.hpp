@@ -29,7 +29,7 @@ struct AdEMAMix {
                       FUSESTEP_SETTING(AdEMAMix, beta2, limits::below_one),
                       FUSESTEP_SETTING(AdEMAMix, beta3, limits::below_one),
                       FUSESTEP_SETTING(AdEMAMix, alpha, limits::non_negative),
-                      FUSESTEP_SETTING(AdEMAMix, eps, limits::positive),
+                      FUSESTEP_SETTING(AdEMAMix, eps, limits::non_negative),
                       FUSESTEP_SETTING(AdEMAMix, weight_decay, limits::non_negative)};
   }
 
@@ -41,11 +41,13 @@ struct AdEMAMix {
   /// What is the same for all elements of a tensor in one step.
   template <class Real>
   struct Step {
-    Real lr, rate1, rate2, rate3, correction1, correction2, alpha, eps, kept;
+    static constexpr Real least_square = 2 * Kokkos::Experimental::norm_min_v<Real>;
+    Real lr, rate1, beta2, rate2, rate3, correction1, correction2, alpha, eps, kept;
 
     KOKKOS_INLINE_FUNCTION Step(const AdEMAMix& rule, std::int64_t step)
         : lr(Real(rule.lr)),
           rate1(Real(1 - rule.beta1)),
+          beta2(Real(rule.beta2)),
           rate2(Real(1 - rule.beta2)),
           rate3(Real(1 - rule.beta3)),
           correction1(Real(1 / (1 - Kokkos::pow(rule.beta1, static_cast<double>(step))))),
@@ -57,7 +59,9 @@ struct AdEMAMix {
     KOKKOS_FORCEINLINE_FUNCTION Real update(Real gradient, Real weight, Real (&moments)[3]) const {
       auto& [fast, second, slow] = moments;
       fast += rate1 * (gradient - fast);
-      second += rate2 * (gradient * gradient - second);
+      second = beta2 * second + rate2 * gradient * gradient;
+      // Squares underflow first. With a tiny eps, a divisor of 0 would make a huge step or NaN.
+      second = second < least_square ? least_square : second;
       slow += rate3 * (gradient - slow);
       const Real mix = correction1 * fast + alpha * slow;
       return kept * weight - lr * mix / (Kokkos::sqrt(correction2 * second) + eps);

@@ -208,6 +208,9 @@ struct ChunkUpdate {
       [[maybe_unused]] const std::uint32_t first_noise =
           CodedMoment::noise_at(code_noise[k], offset);
       if (!is_moment(k) || !has_coded_moments<Walk>()) {
+        if (!is_signed(k) && state[k].type == DataType::float16) {
+          raise_to_least_half<Walk>(n, strips.values(k));
+        }
         store<Walk>(state[k], offset, n, strips.values(k));
       } else if constexpr (can_code<Walk> && Walk::is_one_thread) {
         coded(k).template encode<Walk>(offset, n, strips.values(k), first_noise);
@@ -215,6 +218,14 @@ struct ChunkUpdate {
         fetched.codes[k] = coded(k).encode_part(walk, offset, n, strips.values(k), first_noise);
       }
     }
+  }
+
+  /// Squares underflow first in fp16, and a second moment of 0 under a live first one would make a
+  /// huge step.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION static void raise_to_least_half(int n, Real* values) {
+    constexpr auto least = Real(0x1p-24);
+    Walk::each(n, [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
   }
 
   /// Clamps them first. NaN passes through.

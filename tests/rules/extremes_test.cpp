@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "support/custom_rules.hpp"
 #include "support/reference.hpp"
 #include "support/rig.hpp"
 #include "support/tools.hpp"
@@ -17,7 +18,7 @@ namespace fusestep::test {
 namespace {
 
 TEST_CASE("A masked logit stays infinite", "[rules]") {
-  for (const Rule& rule : {Rule(Adam{.lr = 0.1}), Rule(Lion{.lr = 0.1})}) {
+  for (const Rule& rule : {Rule(Adam{.lr = 0.1}), Rule(Lion{.lr = 0.1}), ademamix({.lr = 0.1}, 0.9, 0)}) {
     Rig rig(one_group(rule, {{"w", {-infinity, 1}}}));
     rig.step({{"w", {0, 1}}});
     CHECK(near(rig.weights("w"), Values{-infinity, 0.9}));
@@ -72,10 +73,17 @@ TEST_CASE("Where squares underflow, a step is no larger than in exact arithmetic
   }
 }
 
+TEST_CASE("The example's rule takes no huge step where squares underflow", "[rules]") {
+  Rig rig(one_group(ademamix({.lr = 0.01, .eps = 1e-30}, 0.9, 0), {{"w", {1}}}));
+  for (const double gradient : {1e-18, 0.0}) rig.step({{"w", {gradient}}});
+  // Exact arithmetic ends at 0.9833.
+  CHECK((rig.weights("w")[0] > 0.9833 && rig.weights("w")[0] < 1));
+}
+
 TEST_CASE("With eps 0, a weight that never had a gradient stays", "[rules]") {
   const Rule rule =
       GENERATE(Rule(Adam{.lr = 0.25, .eps = 0}), Rule(Adam{.lr = 0.25, .eps = 0, .amsgrad = true}),
-               Rule(Lamb{.lr = 0.25, .eps = 0}));
+               Rule(Lamb{.lr = 0.25, .eps = 0}), ademamix({.lr = 0.25, .eps = 0}, 0.9, 0));
   const Type type = GENERATE(Type::fp32, Type::fp64);
   Rig rig(one_group(rule, {{"w", {1, 1}, type, false, {.use_trust_ratio = false}}}));
   for (int step = 0; step < 2; ++step) rig.step({{"w", {0, 3}}});

@@ -83,6 +83,18 @@ Verdict follows(const Array& array, Values& expected) {
 
 std::vector<Rule> stateless_rules() { return {all_rules()[0], all_rules()[1], all_rules()[3]}; }
 
+TEST_CASE("A second moment in fp16 does not vanish under its first", "[step]") {
+  const Adam adam{.lr = 0.1};
+  const Lists lists({"group", adam, {{"w", {1}, Type::fp16}}}, {{"w", {0x1p-10}}}, Type::fp16, 2);
+  step_with(adam, lists, 1, 1, {});
+  CHECK(near(lists.arrays[1][0].read(), Values{0.9}, 1e-3));
+  lists.arrays[0][0].write({0});
+  step_with(adam, lists, 2, 1, {});
+  // Exact arithmetic takes off another 0.067.
+  const double weight = lists.arrays[1][0].read()[0];
+  CHECK((weight > 0.833 && weight < 0.9));
+}
+
 TEST_CASE("The stateless entries follow the reference in every mix of types", "[step]") {
   const Tuned tuned({.block = 64, .gpu_walk_team = GENERATE(0, 1)});
   const bool narrow_moments = GENERATE(false, true);
