@@ -12,6 +12,7 @@ MOST_LINES = 20
 
 # What is changed in the example, and what the compiler must then say.
 MISTAKES = [
+    ("rule_name", "name", "needs `static constexpr std::string_view rule_name`"),
     ("weight_decay", "decay", "needs the settings `double lr` and `double weight_decay`"),
     ("auto settings()", "auto setting()", "needs `static constexpr auto settings()`"),
     ("double alpha = 5;", "double alpha = 5, unlisted = 0;", "must list each data member once"),

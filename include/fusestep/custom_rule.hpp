@@ -8,6 +8,8 @@
 #include <fusestep/rule_declaration.hpp>
 #include <fusestep/rules.hpp>
 
+#include <typeinfo>
+
 namespace fusestep::detail {
 
 #ifdef FUSESTEP_KERNEL_FLAGS
@@ -20,6 +22,9 @@ inline constexpr bool has_kernel_flags = false;
 
 template <class Settings>
 struct CustomRule {
+  // Not in rules.hpp, so that a program with built-in rules needs no RTTI.
+  static const std::type_info* type() { return &typeid(Settings); }
+
   static const RuleKind* kind() {
     static_assert(has_kernel_flags<Settings>,
                   "FuseStep: link this file's target to FuseStep::rules. Without its compiler "

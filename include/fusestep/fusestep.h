@@ -237,7 +237,7 @@ typedef struct fusestep_step_options {
   fusestep_header header;
   double gradient_multiplier;
   bool last_in_window;
-  bool padding[7]; /* where the first release's struct ends */
+  bool impl_padding[7]; /* where the first release's struct ends */
   bool tensor_norms;
 } fusestep_step_options;
 FUSESTEP_DEFAULTS(step_options, FUSESTEP_STEP_OPTIONS)

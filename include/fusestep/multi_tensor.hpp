@@ -61,12 +61,16 @@ class MultiTensorWorkspace {
   ~MultiTensorWorkspace() = default;
 
   // The members below serve the library and are not part of the interface.
-  MultiTensorWorkspace(Execution execution, std::function<std::byte*(std::int64_t bytes)> reserve)
-      : execution_(std::move(execution)), reserve_(std::move(reserve)) {}
+  [[nodiscard]] static MultiTensorWorkspace impl_from(Execution execution, std::function<std::byte*(std::int64_t)> reserve) {
+    return {std::move(execution), std::move(reserve)};
+  }
   [[nodiscard]] const Execution& impl_execution() const { return execution_; }
   [[nodiscard]] std::byte* impl_reserve(std::int64_t bytes);
 
  private:
+  MultiTensorWorkspace(Execution execution, std::function<std::byte*(std::int64_t)> reserve)
+      : execution_(std::move(execution)), reserve_(std::move(reserve)) {}
+
   Execution execution_;
   std::function<std::byte*(std::int64_t bytes)> reserve_;
 };

@@ -93,6 +93,9 @@ struct alignas(double) SettingsBytes {
 
 struct RuleKind;
 
+template <class Settings>
+concept NamesItsRule = std::is_convertible_v<decltype(Settings::rule_name), std::string_view>;
+
 /// Any one of these members marks a rule of the caller's own, so that a misspelt one is reported.
 template <class Settings>
 concept BringsItsOwnRule = requires { Settings::state; } || requires { Settings::settings(); } ||
@@ -108,8 +111,7 @@ struct CustomRule;
 /// rule of your own (see <fusestep/custom_rule.hpp>).
 class Rule {
  public:
-  template <class Settings>
-    requires std::is_convertible_v<decltype(Settings::rule_name), std::string_view>
+  template <detail::NamesItsRule Settings>
   Rule(const Settings& settings) : name_(Settings::rule_name), custom_type_(type_of<Settings>()) {
     static_assert(sizeof(Settings) <= sizeof(settings_) && std::is_trivially_copyable_v<Settings>,
                   "FuseStep: a rule's settings must be plain numbers, of at most 128 bytes in all");
@@ -117,6 +119,14 @@ class Rule {
     if constexpr (detail::BringsItsOwnRule<Settings>) {
       custom_kind_ = detail::CustomRule<Settings>::kind();
     }
+  }
+
+  /// Reports a rule of your own that has no name.
+  template <class Settings>
+    requires(!detail::NamesItsRule<Settings>) && requires { typename Settings::template Step<float>; }
+  Rule(const Settings& /*settings*/) : custom_type_(nullptr) {
+    static_assert(detail::NamesItsRule<Settings>,
+                  "FuseStep: a rule needs `static constexpr std::string_view rule_name`");
   }
 
   [[nodiscard]] std::string_view name() const { return name_; }
@@ -147,7 +157,7 @@ class Rule {
   template <class Settings>
   static const std::type_info* type_of() {
     if constexpr (detail::BringsItsOwnRule<Settings>) {
-      return &typeid(Settings);
+      return detail::CustomRule<Settings>::type();
     } else {
       return nullptr;
     }

@@ -165,7 +165,7 @@ void run_and_wait(const Execution& execution, const Enqueue& enqueue_on) {
   }
   // Taken only once the arguments have passed, so that a refused call does not lose it.
   TableMemory memory;
-  MultiTensorWorkspace workspace(execution, [&](std::int64_t bytes) {
+  auto workspace = MultiTensorWorkspace::impl_from(execution, [&](std::int64_t bytes) {
     memory = IdleMemory::instance().take(place);
     return memory.reserve(execution, bytes);
   });

@@ -175,7 +175,7 @@ static void test_averages_norms_and_a_stable_phase(void) {
 
   /* In the first release's struct, the bytes after last_in_window hold anything. */
   fusestep_step_options step = fusestep_default_step_options();
-  memset(step.padding, 1, sizeof(step.padding));
+  memset(step.impl_padding, 1, sizeof(step.impl_padding));
   step.tensor_norms = true;
   step.header.size = offsetof(fusestep_step_options, tensor_norms);
   OK(fusestep_step(optimizer, &step));

@@ -127,7 +127,7 @@ module fusestep_settings
     type(struct_header), private :: header = struct_header(kind=4)
     real(c_double) :: gradient_multiplier = 1
     logical(c_bool) :: last_in_window = .false.
-    logical(c_bool), private :: padding(7) = .false.
+    logical(c_bool), private :: impl_padding(7) = .false.
     logical(c_bool) :: tensor_norms = .false.
   end type
 

@@ -300,7 +300,7 @@ void stateless(Stream stream, nb::handle reserve, std::int64_t chunk_size, nb::h
   const AnyView flag = view_from(noop_flag, {"noop_flag"});
   const nb::gil_scoped_release release;
   const CallScope scope(target);
-  MultiTensorWorkspace workspace(scope.execution(), [&](std::int64_t bytes) {
+  auto workspace = MultiTensorWorkspace::impl_from(scope.execution(), [&](std::int64_t bytes) {
     const nb::gil_scoped_acquire acquire;
     return reinterpret_cast<std::byte*>(nb::cast<std::uintptr_t>(reserve(bytes)));
   });
