@@ -77,8 +77,8 @@ if(FUSESTEP_ENABLE_HDF5)
   find_package(Threads REQUIRED)
   target_sources(fusestep PRIVATE
     hdf5/background.cpp hdf5/catalog.cpp hdf5/checksum.cpp hdf5/disk.cpp hdf5/file_image.cpp
-    hdf5/folder.cpp hdf5/hdf5.cpp hdf5/memory_driver.cpp hdf5/metadata.cpp hdf5/reader.cpp
-    hdf5/slice.cpp hdf5/writer.cpp
+    hdf5/folder.cpp hdf5/hdf5.cpp hdf5/io_tuning.cpp hdf5/memory_driver.cpp hdf5/metadata.cpp
+    hdf5/reader.cpp hdf5/slice.cpp hdf5/writer.cpp
     checkpoint/load_plan.cpp checkpoint/loading.cpp checkpoint/parts.cpp checkpoint/saving.cpp
     checkpoint/scalars.cpp)
   target_link_libraries(fusestep PRIVATE fusestep_hdf5 ${CMAKE_THREAD_LIBS_INIT})

@@ -14,6 +14,7 @@ endif()
 
 add_executable(minimal examples/minimal.cpp)
 target_link_libraries(minimal PRIVATE FuseStep::fusestep)
+target_compile_options(minimal PRIVATE -fno-rtti) # the headers must not need it
 
 if(EVERY_LANGUAGE)
   add_executable(ademamix examples/ademamix/main.cpp examples/common/ranks.cpp)

@@ -118,7 +118,8 @@ class Optimizer {
   /// Starts the tensor's state afresh, with a step count of 0. Its master stays, and its average
   /// starts again from it.
   void reset_state(std::string_view tensor);
-  /// Derives masters from the 16-bit weights again, after the caller has overwritten those. Local.
+  /// Derives masters from the 16-bit weights again, after the caller has overwritten those. A
+  /// tensor of any type that has had no update also starts its average again. Local.
   void refresh_masters();
   void refresh_master(std::string_view tensor);
 

@@ -78,7 +78,7 @@ enum class Kind : std::uint8_t { host, cuda, hip, sycl };
 inline constexpr Kind kind = Kind::FUSESTEP_BACKEND;
 inline constexpr bool has_device = kind != Kind::host;
 /// Whether Kokkos can run on another GPU than the one that it was started on.
-inline constexpr bool serves_several_gpus = kind != Kind::hip || KOKKOS_VERSION >= 40600;
+inline constexpr bool supports_several_gpus = kind != Kind::hip || KOKKOS_VERSION >= 40600;
 
 /// Keeps the compiler from moving work on loaded values ahead of the last load. All threads of a
 /// warp must call it.

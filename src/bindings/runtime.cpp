@@ -109,7 +109,7 @@ void check_gpu_exists(int gpu) {
 }
 
 void check_gpu_is_served(int gpu) {
-  if (!backend::serves_several_gpus && gpu != Kokkos::device_id()) {
+  if (!backend::supports_several_gpus && gpu != Kokkos::device_id()) {
     throw Error("the work is for GPU " + std::to_string(gpu) + ", expected GPU " +
                 std::to_string(Kokkos::device_id()) +
                 ", on which Kokkos was started; for HIP, only Kokkos 4.6 and later serve another");

@@ -307,7 +307,7 @@ const hdf5::Node* LoadPlan::find(std::string_view kind, const TensorEntry& tenso
 bool LoadPlan::has(std::string_view kind, const TensorEntry& tensor, DataType type) const {
   const hdf5::Node* node = find(kind, tensor);
   if (node == nullptr) return false;
-  if (const hdf5::Array expected = array_of(tensor, type); *node->array != expected) {
+  if (const hdf5::ArrayType expected = array_of(tensor, type); *node->array != expected) {
     throw Error(tensor.context() + "its " + std::string(kind) + " is " +
                 hdf5::describe(*node->array) + " in the file, expected " +
                 hdf5::describe(expected));

@@ -88,7 +88,7 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
   return leader->channel().duplicate();
 }
 
-hdf5::Array array_of(const TensorEntry& tensor, DataType type) {
+hdf5::ArrayType array_of(const TensorEntry& tensor, DataType type) {
   return {.element = type,
           .shape = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents};
 }

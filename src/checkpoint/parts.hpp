@@ -36,7 +36,7 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
                                                 const std::function<std::string()>& describe);
 
 /// The whole tensor, of which this rank may have a piece, with elements of `type`.
-hdf5::Array array_of(const TensorEntry& tensor, DataType type);
+hdf5::ArrayType array_of(const TensorEntry& tensor, DataType type);
 /// This rank's share of the tensor, without the means to reach it.
 hdf5::Slice slice_of(const StateAccess& access, std::string path);
 
@@ -51,13 +51,13 @@ class EntryView {
             bool is_loaded);
 
   [[nodiscard]] const std::string& context() const { return context_; }
-  [[nodiscard]] const hdf5::Array& array() const { return array_; }
+  [[nodiscard]] const hdf5::ArrayType& array() const { return array_; }
   /// All of it.
   [[nodiscard]] const hdf5::Slice& slice() const { return slice_; }
 
  private:
   std::string context_;
-  hdf5::Array array_;
+  hdf5::ArrayType array_;
   hdf5::Slice slice_;
 };
 

@@ -20,9 +20,6 @@ InstructionSet best_instruction_set() {
   return InstructionSet::baseline;
 }
 
-Tuning& default_tuning() {
-  static Tuning tuning;
-  return tuning;
-}
+[[gnu::weak]] Tuning default_tuning() { return {}; }
 
 }  // namespace fusestep::detail

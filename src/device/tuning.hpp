@@ -38,7 +38,7 @@ struct Tuning {
   std::int64_t fan_in = 1024;
 };
 
-/// What a new optimizer or a stateless call copies.
-Tuning& default_tuning();
+/// What a new optimizer or a stateless call uses. It is a weak symbol, which test programs replace.
+Tuning default_tuning();
 
 }  // namespace fusestep::detail

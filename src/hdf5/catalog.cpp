@@ -72,7 +72,7 @@ std::int64_t volume(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
 }
 
-std::string describe(const Array& array) {
+std::string describe(const ArrayType& array) {
   std::string text = name_of(array.element) + " [";
   for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
     if (axis > 0) text += ", ";
@@ -153,7 +153,7 @@ Catalog decode(std::string_view bytes) {
   for (Decoder in(bytes); !in.done();) {
     Node& node = catalog[in.text()];
     if (in.number() != 0) {
-      node.array = Array{.element = static_cast<DataType>(in.number())};
+      node.array = ArrayType{.element = static_cast<DataType>(in.number())};
       node.array->shape.resize(in.number());
       for (std::int64_t& extent : node.array->shape)
         extent = static_cast<std::int64_t>(in.number());

@@ -35,16 +35,16 @@ using Shape = std::vector<std::int64_t>;
 
 std::int64_t volume(const Shape& shape);
 
-struct Array {
+struct ArrayType {
   DataType element = DataType::float32;
   Shape shape{};
 
   [[nodiscard]] std::int64_t bytes() const { return volume(shape) * size_of(element); }
-  bool operator==(const Array&) const = default;
+  bool operator==(const ArrayType&) const = default;
 };
 
 /// As in "float32 [3, 4]".
-std::string describe(const Array& array);
+std::string describe(const ArrayType& array);
 
 using Value = std::variant<std::int64_t, double, std::string>;
 using Attributes = std::map<std::string, Value>;
@@ -52,7 +52,7 @@ using Attributes = std::map<std::string, Value>;
 /// A group, or with `array` a dataset.
 struct Node {
   Attributes attributes{};
-  std::optional<Array> array{};
+  std::optional<ArrayType> array{};
 };
 
 /// Nodes by path. The root's path is empty.
@@ -83,13 +83,13 @@ inline constexpr std::int64_t newest_format_version = 2;
 inline constexpr const char* checksums_path = "/checksums";
 
 /// An array and its place in the table of checksums.
-struct ListedArray : Array {
+struct ListedArray : ArrayType {
   std::size_t index = 0;
 };
 using ArrayList = std::map<std::string, ListedArray>;
 ArrayList list_arrays(const Catalog& catalog);
 
-inline Array checksum_table(std::size_t arrays) {
+inline ArrayType checksum_table(std::size_t arrays) {
   return {.element = DataType::uint64, .shape = {static_cast<std::int64_t>(arrays)}};
 }
 

@@ -53,7 +53,7 @@ class Builder {
   }
 
   /// Returns its address.
-  std::uint64_t add_array(const std::string& path, const Array& array,
+  std::uint64_t add_array(const std::string& path, const ArrayType& array,
                           const Attributes& attributes) {
     const Handle dataset = create_dataset(path, types_[array.element], array.shape);
     for (const auto& [name, value] : attributes) add_attribute(*dataset, name, value);

@@ -18,9 +18,7 @@ struct IoTuning {
   std::function<void()> after_verifying{};
 };
 
-inline IoTuning& io_tuning() {
-  static IoTuning instance;
-  return instance;
-}
+/// A weak symbol, which test programs replace.
+IoTuning io_tuning();
 
 }  // namespace fusestep::detail::hdf5

@@ -93,7 +93,7 @@ Shape stored_shape(const SharedFile& file, hid_t dataset, std::int64_t element_s
   return shape;
 }
 
-Array array_of(const SharedFile& file, hid_t dataset) {
+ArrayType array_of(const SharedFile& file, hid_t dataset) {
   const Handle type(H5Dget_type(dataset), reading_metadata);
   const DataType element = file.types().element_of(*type);
   return {.element = element, .shape = stored_shape(file, dataset, size_of(element))};
@@ -248,7 +248,7 @@ Metadata read_metadata(const SharedFile& file) {
 
   result.checksums.resize(std::ranges::count_if(
       result.catalog, [](const auto& entry) { return entry.second.array.has_value(); }));
-  const Array expected = checksum_table(result.checksums.size());
+  const ArrayType expected = checksum_table(result.checksums.size());
   if (table.empty() || table.mapped().array != expected) {
     throw Error("its table of checksums is missing or of the wrong size");
   }
@@ -260,7 +260,7 @@ Metadata read_metadata(const SharedFile& file) {
   return result;
 }
 
-void require_array(const SharedFile& file, hid_t dataset, const Array& expected) {
+void require_array(const SharedFile& file, hid_t dataset, const ArrayType& expected) {
   if (array_of(file, dataset) != expected) throw Error("the file changed while it was opened");
 }
 

@@ -23,6 +23,6 @@ std::int64_t read_version(const SharedFile& file);
 Metadata read_metadata(const SharedFile& file);
 
 /// Throws unless the elements of `dataset` lie in this file, and are those of `expected`.
-void require_array(const SharedFile& file, hid_t dataset, const Array& expected);
+void require_array(const SharedFile& file, hid_t dataset, const ArrayType& expected);
 
 }  // namespace fusestep::detail::hdf5

@@ -17,13 +17,13 @@ constexpr std::int64_t tile_bytes = std::int64_t{4} << 20;
 constexpr std::int64_t transposed_tile_bytes = std::int64_t{16} << 20;
 
 /// How a dense array lies in memory or in the file.
-struct Layout {
+struct BoxLayout {
   std::size_t axes = 0;
   Extents extents{};
   std::array<std::size_t, max_axes> order{};  // the slowest axis first
   Extents strides{};
 
-  Layout(const Box& box, const std::vector<int>& axis_order) : axes(box.axes), extents(box.count) {
+  BoxLayout(const Box& box, const std::vector<int>& axis_order) : axes(box.axes), extents(box.count) {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::copy(axis_order, order.begin());
     std::int64_t stride = 1;
@@ -85,7 +85,7 @@ std::pair<Box, Box> halves(const Box& box, std::size_t axis) {
 /// Covers a slice with boxes of bounded size.
 class Cutter {
  public:
-  Cutter(const Slice& slice, const Layout& memory, const Layout& file, std::int64_t limit)
+  Cutter(const Slice& slice, const BoxLayout& memory, const BoxLayout& file, std::int64_t limit)
       : memory_(memory), file_(file), limit_(limit), direct_(slice.is_direct()) {
     if (memory.axes == 0) {
       tiles_.emplace_back();
@@ -133,8 +133,8 @@ class Cutter {
     split(parts.second);
   }
 
-  const Layout& memory_;
-  const Layout& file_;
+  const BoxLayout& memory_;
+  const BoxLayout& file_;
   std::int64_t limit_;
   bool direct_;
   std::vector<Box> tiles_;
@@ -166,25 +166,25 @@ Box whole(const Shape& shape) {
 }
 
 void for_each_run(const Shape& shape, const Box& box, const RunVisitor& visit) {
-  Layout(whole(shape), {}).for_each_run(box, visit);
+  BoxLayout(whole(shape), {}).for_each_run(box, visit);
 }
 
-std::uint64_t Tiler::save(const Slice& slice, const Array& array, const Transfer& write) {
+std::uint64_t Tiler::save(const Slice& slice, const ArrayType& array, const Transfer& write) {
   return move(slice, array, write, true);
 }
 
-std::uint64_t Tiler::load(const Slice& slice, const Array& array, const Transfer& read) {
+std::uint64_t Tiler::load(const Slice& slice, const ArrayType& array, const Transfer& read) {
   return move(slice, array, read, false);
 }
 
-std::uint64_t Tiler::move(const Slice& slice, const Array& array, const Transfer& transfer,
+std::uint64_t Tiler::move(const Slice& slice, const ArrayType& array, const Transfer& transfer,
                           bool saving) {
   if (slice.begin >= slice.end) return 0;
   const std::int64_t size = size_of(array.element);
   const bool transposed = !is_row_major(slice);
   const bool direct = slice.is_direct();
-  const Layout memory(whole(slice.shape), slice.order);
-  const Layout file(whole(slice.shape), {});
+  const BoxLayout memory(whole(slice.shape), slice.order);
+  const BoxLayout file(whole(slice.shape), {});
   const Cutter cutter(
       slice, memory, file,
       std::min(io_tuning().tile, (transposed ? transposed_tile_bytes : tile_bytes) / size));
@@ -196,9 +196,9 @@ std::uint64_t Tiler::move(const Slice& slice, const Array& array, const Transfer
     const Strided near =
         direct
             ? Strided{slice.data + (memory.offset(tile.start) - slice.begin) * size, memory.strides}
-            : Strided{room(in_memory_order_, bytes), Layout(tile, slice.order).strides};
+            : Strided{room(in_memory_order_, bytes), BoxLayout(tile, slice.order).strides};
     const Strided far =
-        transposed ? Strided{room(in_file_order_, bytes), Layout(tile, {}).strides} : near;
+        transposed ? Strided{room(in_file_order_, bytes), BoxLayout(tile, {}).strides} : near;
     const auto stage = [&] {
       memory.for_each_run(tile, [&](std::int64_t first, std::int64_t count, std::int64_t done) {
         slice.copy(first, count, near.data + done * size);

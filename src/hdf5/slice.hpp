@@ -55,11 +55,11 @@ class Tiler {
   using Transfer = std::function<void(const Box& box, std::byte* elements)>;
 
   /// Both return the slice's share of the array's checksum.
-  std::uint64_t save(const Slice& slice, const Array& array, const Transfer& write);
-  std::uint64_t load(const Slice& slice, const Array& array, const Transfer& read);
+  std::uint64_t save(const Slice& slice, const ArrayType& array, const Transfer& write);
+  std::uint64_t load(const Slice& slice, const ArrayType& array, const Transfer& read);
 
  private:
-  std::uint64_t move(const Slice& slice, const Array& array, const Transfer& transfer, bool saving);
+  std::uint64_t move(const Slice& slice, const ArrayType& array, const Transfer& transfer, bool saving);
 
   std::vector<std::byte> in_file_order_;
   std::vector<std::byte> in_memory_order_;

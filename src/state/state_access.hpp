@@ -63,7 +63,7 @@ class StateAccess {
 
   /// For one of the rule's arrays.
   void zero(TensorArray array) const;
-  /// Sets the arrays that start as the weight, or of those only the average, to the present one.
+  /// Sets the arrays that start as the weight to the present one.
   void start_from_weight(StartScope scope) const;
   void refresh_master() const;
 

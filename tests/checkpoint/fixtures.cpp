@@ -12,9 +12,25 @@
 #include <iterator>
 #include <stdexcept>
 
+namespace {
+
+fusestep::detail::hdf5::IoTuning& current_io_tuning() {
+  static fusestep::detail::hdf5::IoTuning tuning;
+  return tuning;
+}
+
+}  // namespace
+
+/// Takes the place of the library's own.
+fusestep::detail::hdf5::IoTuning fusestep::detail::hdf5::io_tuning() { return current_io_tuning(); }
+
 namespace fusestep::test {
 
 namespace fs = std::filesystem;
+
+TunedFiles::TunedFiles(detail::hdf5::IoTuning tuning) { current_io_tuning() = std::move(tuning); }
+
+TunedFiles::~TunedFiles() { current_io_tuning() = {}; }
 
 Scratch::Scratch() : path_(fs::temp_directory_path() / "fusestep-test-XXXXXX") {
   if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);

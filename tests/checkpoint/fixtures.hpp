@@ -45,12 +45,10 @@ Run run(const std::string& command);
 /// Sets how files are read and written during its life.
 class TunedFiles {
  public:
-  explicit TunedFiles(detail::hdf5::IoTuning tuning) {
-    detail::hdf5::io_tuning() = std::move(tuning);
-  }
+  explicit TunedFiles(detail::hdf5::IoTuning tuning);
   TunedFiles(const TunedFiles&) = delete;
   TunedFiles& operator=(const TunedFiles&) = delete;
-  ~TunedFiles() { detail::hdf5::io_tuning() = {}; }
+  ~TunedFiles();
 };
 
 /// During its life this process cannot write past so many bytes of a file, as on a full disk.

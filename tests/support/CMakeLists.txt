@@ -8,7 +8,7 @@ target_link_libraries(fusestep_test_rules PRIVATE FuseStep::rules fusestep_warni
 
 add_library(fusestep_test_support STATIC
   array.cpp graphs.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp tools.cpp
-  twin.cpp verdict.cpp)
+  tuned.cpp twin.cpp verdict.cpp)
 target_include_directories(fusestep_test_support PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fusestep_test_support PUBLIC

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "support/tools.hpp"
 
-#include "device/tuning.hpp"
+#include "support/tuned.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -109,7 +109,7 @@ void ask_for_no_fences(std::uint32_t /*count*/,
 }  // namespace
 
 void install_tools() {
-  detail::default_tuning().memory_is_remote = device_memory_is_poisoned();
+  current_tuning().memory_is_remote = device_memory_is_poisoned();
   namespace tools = Kokkos::Tools::Experimental;
   tools::set_request_tool_settings_callback(ask_for_no_fences);
   tools::set_begin_parallel_for_callback(begin_kernel);

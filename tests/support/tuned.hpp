@@ -11,16 +11,19 @@
 
 namespace fusestep::test {
 
+/// Takes the place of the library's own in a test program.
+detail::Tuning& current_tuning();
+
 /// Sets the tuning of the optimizers that are built during its life.
 class Tuned {
  public:
   explicit Tuned(detail::Tuning tuning)
-      : former_(std::exchange(detail::default_tuning(), std::move(tuning))) {
-    detail::default_tuning().memory_is_remote |= former_.memory_is_remote;
+      : former_(std::exchange(current_tuning(), std::move(tuning))) {
+    current_tuning().memory_is_remote |= former_.memory_is_remote;
   }
   Tuned(const Tuned&) = delete;
   Tuned& operator=(const Tuned&) = delete;
-  ~Tuned() { detail::default_tuning() = std::move(former_); }
+  ~Tuned() { current_tuning() = std::move(former_); }
 
  private:
   detail::Tuning former_;

@@ -375,7 +375,7 @@ class FusedOptimizer(Optimizer):
     @property
     def state(self) -> defaultdict[Tensor, Any]:
         """A copy that lasts until the next step, which takes up edits. Collective with `comm`."""
-        if self._lent is not None and self._engine and self._lent.is_behind(self._engine):
+        if self._lent is not None and self._engine and self._lent.is_stale(self._engine):
             self._notes, self._lent = self._lent.give_back(self._engine), None
         if self._lent is None:
             lent = LentState({param: dict(notes) for param, notes in self._notes.items()})

@@ -29,7 +29,7 @@ class LentState:
         self._as_lent: dict[Tensor, list[tuple[str, Any, int]]] | None = None
         self._steps: int | None = None
 
-    def is_behind(self, engine: Engine) -> bool:
+    def is_stale(self, engine: Engine) -> bool:
         """The replay of a graph steps without a call to the optimizer."""
         return engine.was_captured and self._steps not in (None, engine.library.report().steps)
 
@@ -59,7 +59,7 @@ class LentState:
         """Writes the edited entries. Returns what the engine does not hold: others' own keys, and
         the state of parameters that have left the groups."""
         edited = [member for member in engine.members if self._is_edited(member.param)]
-        if edited and self.is_behind(engine):
+        if edited and self.is_stale(engine):
             self.fill_from(engine)
             raise Error(
                 "optimizer.state was edited, and a graph was replayed before a call to step() had "
