@@ -61,7 +61,8 @@ class MultiTensorWorkspace {
   ~MultiTensorWorkspace() = default;
 
   // The members below serve the library and are not part of the interface.
-  [[nodiscard]] static MultiTensorWorkspace impl_from(Execution execution, std::function<std::byte*(std::int64_t)> reserve) {
+  [[nodiscard]] static MultiTensorWorkspace impl_from(
+      Execution execution, std::function<std::byte*(std::int64_t)> reserve) {
     return {std::move(execution), std::move(reserve)};
   }
   [[nodiscard]] const Execution& impl_execution() const { return execution_; }

@@ -123,7 +123,8 @@ class Rule {
 
   /// Reports a rule of your own that has no name.
   template <class Settings>
-    requires(!detail::NamesItsRule<Settings>) && requires { typename Settings::template Step<float>; }
+    requires(!detail::NamesItsRule<Settings>) &&
+            requires { typename Settings::template Step<float>; }
   Rule(const Settings& /*settings*/) : custom_type_(nullptr) {
     static_assert(detail::NamesItsRule<Settings>,
                   "FuseStep: a rule needs `static constexpr std::string_view rule_name`");

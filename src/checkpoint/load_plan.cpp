@@ -286,7 +286,8 @@ hdf5::Slice LoadPlan::slice_for(const Route& route, const Access& access) const 
 
 void LoadPlan::finish() {
   for (const std::size_t tensor : masters_to_derive_) StateAccess(state_, tensor).refresh_master();
-  for (const std::size_t tensor : states_to_start_) StateAccess(state_, tensor).start_from_weight(StartScope::untrained);
+  for (const std::size_t tensor : states_to_start_)
+    StateAccess(state_, tensor).start_from_weight(StartScope::untrained);
   for (const std::size_t tensor : averages_to_start_)
     StateAccess(state_, tensor).start_from_weight(StartScope::averages);
   if (options_.restore != Restore::state) share_weights(state_);

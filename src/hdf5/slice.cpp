@@ -23,7 +23,8 @@ struct BoxLayout {
   std::array<std::size_t, max_axes> order{};  // the slowest axis first
   Extents strides{};
 
-  BoxLayout(const Box& box, const std::vector<int>& axis_order) : axes(box.axes), extents(box.count) {
+  BoxLayout(const Box& box, const std::vector<int>& axis_order)
+      : axes(box.axes), extents(box.count) {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::copy(axis_order, order.begin());
     std::int64_t stride = 1;

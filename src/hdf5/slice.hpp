@@ -59,7 +59,8 @@ class Tiler {
   std::uint64_t load(const Slice& slice, const ArrayType& array, const Transfer& read);
 
  private:
-  std::uint64_t move(const Slice& slice, const ArrayType& array, const Transfer& transfer, bool saving);
+  std::uint64_t move(const Slice& slice, const ArrayType& array, const Transfer& transfer,
+                     bool saving);
 
   std::vector<std::byte> in_file_order_;
   std::vector<std::byte> in_memory_order_;

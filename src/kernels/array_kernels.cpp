@@ -194,9 +194,10 @@ void launch_refresh_masters(const Device& device, const Tables& tables, Range ch
               tables.chunks + chunks.begin);
 }
 
-void launch_start_state(const Device& device, const Tables& tables, Range chunks,
-                        StartScope scope, std::int64_t first_tensor) {
-  launch_over_chunks(device, tables, chunks, StartState{first_tensor, static_cast<std::int64_t>(scope)});
+void launch_start_state(const Device& device, const Tables& tables, Range chunks, StartScope scope,
+                        std::int64_t first_tensor) {
+  launch_over_chunks(device, tables, chunks,
+                     StartState{first_tensor, static_cast<std::int64_t>(scope)});
 }
 
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,

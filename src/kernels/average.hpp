@@ -35,11 +35,10 @@ KOKKOS_FORCEINLINE_FUNCTION void update_average(const ChunkWalk& chunk_walk, con
     const auto fetched = Walk::read(average + offset, n);
     const Real* present = weights.load<Walk>(offset, n, scratch[0]);
     Real* means = Walk::borrow(fetched, scratch[1]);
-    Walk::each(n, from_memory, offset,
-               [&](int i) {
-                 // An infinite average stays so. Subtracting it would make it NaN.
-                 means[i] += rate * (present[i] - finite_part(means[i]));
-               });
+    Walk::each(n, from_memory, offset, [&](int i) {
+      // An infinite average stays so. Subtracting it would make it NaN.
+      means[i] += rate * (present[i] - finite_part(means[i]));
+    });
     Walk::put(average + offset, n, means);
   });
 }

@@ -225,7 +225,8 @@ struct ChunkUpdate {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION static void raise_to_least_half(int n, Real* values) {
     constexpr auto least = Real(0x1p-24);
-    Walk::each(n, [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
+    Walk::each(n,
+               [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
   }
 
   /// Clamps them first. NaN passes through.

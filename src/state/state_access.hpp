@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "plan/range.hpp"
 #include "kernels/kernels.hpp"
+#include "plan/range.hpp"
 #include "state/optimizer_state.hpp"
 
 #include <cstddef>

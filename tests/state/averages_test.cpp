@@ -36,10 +36,12 @@ TEST_CASE("An average follows its formula, and stands still when its weight does
   CHECK(rig.state("w", State::average) == rig.weights("w"));
 }
 
-TEST_CASE("Weights that are refreshed before their first update start the average again", "[state]") {
+TEST_CASE("Weights that are refreshed before their first update start the average again",
+          "[state]") {
   const Type type = GENERATE(Type::fp32, Type::bf16);
   const bool by_name = GENERATE(false, true);
-  Rig rig(with_averages(one_group(delayed_descent(1), {{"new", {8}, type}, {"old", {8}, type}}), {}));
+  Rig rig(
+      with_averages(one_group(delayed_descent(1), {{"new", {8}, type}, {"old", {8}, type}}), {}));
   rig.step({{"old", {1}}});
   for (const auto& [name, tensor] : rig.tensors) {
     tensor.weight.write({2});
