@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "../device/cpu_walk.hpp"
 #include "../device/gpu_walk.hpp"
 #include "../formats/coded_moments.hpp"
 #include "tables.hpp"
@@ -16,6 +17,8 @@ namespace fusestep::detail {
 template <class Walk, class Real, class Rule>
 struct StateStrips {
   static constexpr int count = state_count<Rule>;
+  static constexpr unsigned with_sign = signed_arrays<Rule>;
+  static constexpr Real least_normal = Kokkos::Experimental::norm_min_v<Real>;
   /// One element of each array.
   using Element = Real[state_room<Rule>];
 
@@ -37,9 +40,29 @@ struct StateStrips {
   /// Leaves in `state` what it has stored.
   KOKKOS_FORCEINLINE_FUNCTION void set(int i, Element& state) {
     FUSESTEP_UNROLL_STATE
-    for (int k = 0; k < count; ++k) values(k)[i] = state[k] = flush_subnormal(state[k]);
+    for (int k = 0; k < count; ++k) {
+      const Real raised = state[k] < least_normal ? Real(0) : state[k];
+      values(k)[i] = state[k] = has_bit(with_sign, k) ? flush_subnormal(state[k]) : raised;
+    }
   }
 };
+
+template <class Step>
+concept HasAdamMoments = requires(Step step) { step.adam.has_floor; };
+
+/// Calls `body(step)`. The floor under Adam's second moment is rarely needed, and would cost a CPU
+/// a tenth of its speed. So there the body is compiled both with it and without.
+template <class Walk, class Step, class Body>
+FUSESTEP_FLAT_FUNCTION void with_known_floor(Step step, const Body& body) {
+  if constexpr (Walk::is_one_thread && HasAdamMoments<Step>) {
+    if (!step.adam.has_floor) {
+      step.adam.has_floor = false;
+      return body(step);
+    }
+    step.adam.has_floor = true;
+  }
+  body(step);
+}
 
 /// All that a rule's kernels need for one chunk, read from the tables once.
 template <class Rule, class Real>

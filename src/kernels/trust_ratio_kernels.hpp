@@ -41,13 +41,15 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
     const Real* gradients = work.load_gradients(fetched, n, scratch[1]);
     Real* counted = scratch[3];
     Real* directions = kept != nullptr ? kept + chunk.begin + offset : scratch[2];
-    Walk::each(n, streams, offset, [&](int i) {
-      Real state[state_room<Rule>];
-      strips.get(i, state);
-      step.advance(work.true_gradient(gradients[i]), state);
-      strips.set(i, state);
-      directions[i] = step.direction(weights[i], state);
-      counted[i] = finite_part(weights[i]);
+    with_known_floor<Walk>(step, [&](const StepOf<Rule, Real>& known) {
+      Walk::each(n, streams, offset, [&](int i) {
+        Real state[state_room<Rule>];
+        strips.get(i, state);
+        known.advance(work.true_gradient(gradients[i]), state);
+        strips.set(i, state);
+        directions[i] = known.direction(weights[i], state);
+        counted[i] = finite_part(weights[i]);
+      });
     });
     work.store_state(walk, fetched, offset, n, strips);
     if (work.template has_coded_moments<Walk>()) {

@@ -41,11 +41,13 @@ struct UpdateKernel : BatchKernel<Real> {
         gradients = scratch[1];
         factor = 1;
       }
-      Walk::each(n, streams, offset, [&](int i) {
-        Real state[state_room<Rule>];
-        strips.get(i, state);
-        weights[i] = step.update(gradients[i] * factor, weights[i], state);
-        strips.set(i, state);
+      with_known_floor<Walk>(step, [&](const StepOf<Rule, Real>& known) {
+        Walk::each(n, streams, offset, [&](int i) {
+          Real state[state_room<Rule>];
+          strips.get(i, state);
+          weights[i] = known.update(gradients[i] * factor, weights[i], state);
+          strips.set(i, state);
+        });
       });
       work.store_state(walk, fetched, offset, n, strips);
       work.template store_weights<Walk>(offset, n, weights);

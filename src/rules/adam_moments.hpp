@@ -27,6 +27,8 @@ template <class Real>
 struct AdamMoments {
   // 1 - beta is formed in double: in float, 1 - 0.999 is wrong by a part in 10^5.
   Real beta1, rest1, beta2, rest2, eps;
+  /// Whether eps is too small to hide what the second moment loses by underflow.
+  bool has_floor;
 
   static constexpr Real least_normal = Kokkos::Experimental::norm_min_v<Real>;
 
@@ -37,11 +39,14 @@ struct AdamMoments {
         beta2(Real(settings.beta2)),
         rest2(Real(1 - settings.beta2)),
         // Never 0, so that a weight without a gradient is not moved by 0 over 0.
-        eps(Real(Kokkos::fmax(settings.eps * corrections.of_eps, double{least_normal}))) {}
+        eps(Real(Kokkos::fmax(settings.eps * corrections.of_eps, double{least_normal}))),
+        // Underflow takes at most this root off the divisor.
+        has_floor(settings.eps < 0x1p20 * Kokkos::sqrt(least_normal / (1 - settings.beta2))) {}
 
   KOKKOS_FORCEINLINE_FUNCTION void advance(Real gradient, Real& first, Real& second) const {
     first = beta1 * first + rest1 * gradient;
     second = beta2 * second + rest2 * gradient * gradient;
+    if (!has_floor) return;
     // Squares underflow first. A second moment that was stored as 0 under a live first one would
     // make a huge step. Twice the least normal number decays without becoming subnormal.
     const Real least = first != 0 ? 2 * least_normal : Real(0);

@@ -18,8 +18,8 @@ namespace fusestep::test {
 namespace {
 
 TEST_CASE("A masked logit stays infinite", "[rules]") {
-  for (const Rule& rule :
-       {Rule(Adam{.lr = 0.1}), Rule(Lion{.lr = 0.1}), ademamix({.lr = 0.1}, 0.9, 0)}) {
+  const std::vector<Rule> rules{Adam{.lr = 0.1}, Lion{.lr = 0.1}, ademamix({.lr = 0.1}, 0.9, 0)};
+  for (const Rule& rule : rules) {
     Rig rig(one_group(rule, {{"w", {-infinity, 1}}}));
     rig.step({{"w", {0, 1}}});
     CHECK(near(rig.weights("w"), Values{-infinity, 0.9}));
