@@ -94,7 +94,8 @@ struct alignas(double) SettingsBytes {
 struct RuleKind;
 
 template <class Settings>
-concept NamesItsRule = std::is_convertible_v<decltype(Settings::rule_name), std::string_view>;
+concept NamesItsRule =
+    requires { requires std::is_convertible_v<decltype(Settings::rule_name), std::string_view>; };
 
 /// Any one of these members marks a rule of the caller's own, so that a misspelt one is reported.
 template <class Settings>

@@ -59,9 +59,10 @@ concept ListsState = requires {
 
 /// A step's constants are formed once for a tensor, and kept as bytes.
 template <class Rule, class Real>
-concept HasStep = std::is_trivially_copyable_v<StepOf<Rule, Real>> &&
-                  std::is_constructible_v<StepOf<Rule, Real>, const Rule&, std::int64_t> &&
-                  alignof(StepOf<Rule, Real>) <= alignof(double);
+concept HasStep =
+    requires { typename StepOf<Rule, Real>; } && std::is_trivially_copyable_v<StepOf<Rule, Real>> &&
+    std::is_constructible_v<StepOf<Rule, Real>, const Rule&, std::int64_t> &&
+    alignof(StepOf<Rule, Real>) <= alignof(double);
 
 template <class Rule, class Real>
 concept UpdatesElements =
@@ -112,55 +113,61 @@ inline constexpr std::array<std::string_view, 4> names_beside_state{"weight", "m
 inline constexpr std::array<std::string_view, 6> names_beside_settings{
     "rule", "master", "moments", "average", "lower_bound", "upper_bound"};
 
-/// Stops at the first mistake, so that the compiler prints one error and not its consequences.
-#define FUSESTEP_REQUIRE(condition, message)        \
-  if constexpr (!(condition)) {                     \
-    static_assert(condition, "FuseStep: " message); \
-    return false;                                   \
-  } else
+/// Asserted in place of a concept, which the compiler would explain at length.
+template <class Rule>
+inline constexpr bool is_valid_rule = false;
 
-/// What every family of rules needs.
+/// What every family of rules needs. Stops at the first mistake, so that the compiler prints one
+/// error and not its consequences.
 template <class Rule>
 constexpr bool is_well_declared() {
-  // clang-format off
-  FUSESTEP_REQUIRE(HasRateAndDecay<Rule>,
-                   "a rule needs the settings `double lr` and `double weight_decay`")
-  FUSESTEP_REQUIRE(ListsSettings<Rule>,
-                   "a rule needs `static constexpr auto settings()`, which returns a std::array "
-                   "of FUSESTEP_SETTING")
-  FUSESTEP_REQUIRE(lists_each_setting_once<Rule>(),
-                   "`settings()` must list each data member once, and the rule must have no "
-                   "constructor")
-  FUSESTEP_REQUIRE(has_own_names(Rule::settings(), names_beside_settings),
-                   "no setting may be called rule, master, moments, average, lower_bound or "
-                   "upper_bound")
-  FUSESTEP_REQUIRE(ListsState<Rule>, "a rule needs `static constexpr StateArray state[]`")
-  FUSESTEP_REQUIRE(state_count<Rule> <= max_state_arrays, "a rule may keep at most 8 state arrays")
-  FUSESTEP_REQUIRE(has_own_names(Rule::state, names_beside_state),
-                   "each state array needs a name of its own, other than weight, master, average "
-                   "and window")
-  FUSESTEP_REQUIRE((HasStep<Rule, float> && HasStep<Rule, double>),
-                   "a rule needs `template <class Real> struct Step`, a struct of plain numbers "
-                   "with the constructor `Step(const YourRule&, std::int64_t step)`")
-  return true;
-  // clang-format on
+  bool valid = false;
+  if constexpr (!HasRateAndDecay<Rule>) {
+    static_assert(is_valid_rule<Rule>,
+                  "FuseStep: a rule needs the settings `double lr` and `double weight_decay`");
+  } else if constexpr (!ListsSettings<Rule>) {
+    static_assert(is_valid_rule<Rule>,
+                  "FuseStep: a rule needs `static constexpr auto settings()`, which returns a "
+                  "std::array of FUSESTEP_SETTING");
+  } else if constexpr (!lists_each_setting_once<Rule>()) {
+    static_assert(is_valid_rule<Rule>,
+                  "FuseStep: `settings()` must list each data member once, and the rule must have "
+                  "no constructor");
+  } else if constexpr (!has_own_names(Rule::settings(), names_beside_settings)) {
+    static_assert(is_valid_rule<Rule>,
+                  "FuseStep: no setting may be called rule, master, moments, average, lower_bound "
+                  "or upper_bound");
+  } else if constexpr (!ListsState<Rule>) {
+    static_assert(is_valid_rule<Rule>,
+                  "FuseStep: a rule needs `static constexpr StateArray state[]`");
+  } else if constexpr (state_count<Rule> > max_state_arrays) {
+    static_assert(is_valid_rule<Rule>, "FuseStep: a rule may keep at most 8 state arrays");
+  } else if constexpr (!has_own_names(Rule::state, names_beside_state)) {
+    static_assert(is_valid_rule<Rule>,
+                  "FuseStep: each state array needs a name of its own, other than weight, master, "
+                  "average and window");
+  } else if constexpr (!HasStep<Rule, float> || !HasStep<Rule, double>) {
+    static_assert(is_valid_rule<Rule>,
+                  "FuseStep: a rule needs `template <class Real> struct Step`, a struct of plain "
+                  "numbers with the constructor `Step(const YourRule&, std::int64_t step)`");
+  } else {
+    valid = true;
+  }
+  return valid;
 }
 
 template <class Rule>
 constexpr bool is_element_wise_rule() {
-  if constexpr (!is_well_declared<Rule>()) {
-    return false;
+  if constexpr (is_well_declared<Rule>()) {
+    constexpr bool updates = UpdatesElements<Rule, float> && UpdatesElements<Rule, double>;
+    static_assert(updates,
+                  "FuseStep: Step needs `Real update(Real gradient, Real weight, Real (&state)[N]) "
+                  "const`, where N is the number of state arrays");
+    return updates;
   } else {
-    // clang-format off
-    FUSESTEP_REQUIRE((UpdatesElements<Rule, float> && UpdatesElements<Rule, double>),
-                     "Step needs `Real update(Real gradient, Real weight, Real (&state)[N]) const`,"
-                     " where N is the number of state arrays")
-    return true;
-    // clang-format on
+    return false;
   }
 }
-
-#undef FUSESTEP_REQUIRE
 
 /// The weight as decay and trust ratios see it. An infinite one, such as a masked logit, counts as
 /// 0. It would otherwise become NaN, even by a decay of 0.
