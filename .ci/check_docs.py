@@ -63,7 +63,7 @@ def main(build: Path) -> int:
         code if code.startswith("#include") else f"void snippet_{k}() {{\n{code}}}\n"
         for k, code in enumerate(blocks("cpp"))
     )
-    cpp = [*compile_command(build), "-DFUSESTEP_KERNEL_FLAGS", "-w", "-fsyntax-only", "-xc++", "-"]
+    cpp = [*compile_command(build, "ademamix/main.cpp"), "-w", "-fsyntax-only", "-xc++", "-"]
     python = ["env", f"PYTHONPATH={build.resolve() / 'python'}", sys.executable, "-"]
     checks = [
         (cpp, [CPP_NAMES, *functions]),

@@ -33,7 +33,7 @@ def main(build: Path) -> int:
         f"fusestep::Rule rule_{k} = mistake_{k}::AdEMAMix{{}};\n"
         for k, (right, wrong, _) in enumerate(MISTAKES)
     )
-    command = [*compile_command(build), "-DFUSESTEP_KERNEL_FLAGS", "-fsyntax-only", "-xc++", "-"]
+    command = [*compile_command(build, "ademamix/main.cpp"), "-fsyntax-only", "-xc++", "-"]
     log = subprocess.run(command, input=source, text=True, capture_output=True).stderr.splitlines()
     errors = [line for line in log if "error:" in line]
     unreported = [text for _, _, text in MISTAKES if not any(text in error for error in errors)]

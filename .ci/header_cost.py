@@ -16,15 +16,24 @@ def processor_seconds(command: list[str], source: str) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def compile_command(build: Path) -> list[str]:
-    """The compiler and the flags that the minimal example gets."""
+def compile_command(build: Path, file: str) -> list[str]:
+    """The compiler and the flags that a source file gets."""
     entries = json.loads((build / "compile_commands.json").read_text())
-    words = next(shlex.split(e["command"]) for e in entries if e["file"].endswith("minimal.cpp"))
+    words = next(shlex.split(e["command"]) for e in entries if e["file"].endswith(file))
     return words[: words.index("-o")]
 
 
 def main(build: Path) -> None:
-    command = [*compile_command(build), "-O2", "-o", "/dev/null", "-c", "-x", "c++", "-"]
+    command = [
+        *compile_command(build, "minimal.cpp"),
+        "-O2",
+        "-o",
+        "/dev/null",
+        "-c",
+        "-x",
+        "c++",
+        "-",
+    ]
     kokkos = "#include <Kokkos_Core.hpp>\n"
     ours = kokkos + "#include <fusestep/fusestep.hpp>\n"
     runs = [(processor_seconds(command, kokkos), processor_seconds(command, ours)) for _ in "123"]
