@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "support/tools.hpp"
 #include "support/tuned.hpp"
 #include "support/twin.hpp"
 
@@ -98,7 +99,8 @@ TEST_CASE("Muon gives element (i, j, k) the same update in either layout", "[rul
 }
 
 TEST_CASE("Muon repeats to the bit on a long, thin matrix in either layout", "[rules]") {
-  constexpr int length = 40'000;
+  // Only a device splits so long a sum, and the sanitizer would take minutes over it.
+  const int length = device_memory_is_poisoned() ? 400 : 40'000;
   const Values gradient = Random(4).values(std::size_t{2} * length);
   const auto left = [&] { return stepped_in<Kokkos::LayoutLeft>(gradient, 2, length, 1); };
   const auto right = [&] { return stepped_in<Kokkos::LayoutRight>(gradient, 2, length, 1); };
