@@ -42,6 +42,10 @@ include(cmake/Install.cmake)
 
 if(FUSESTEP_BUILD_TESTS)
   enable_testing()
+  set(fusestep_test_timeout 300)
+  if(fusestep_backend STREQUAL "sycl") # each rank may first compile the kernels
+    set(fusestep_test_timeout 1200)
+  endif()
   add_subdirectory(tests)
 endif()
 if(FUSESTEP_BUILD_EXAMPLES)

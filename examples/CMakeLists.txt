@@ -54,7 +54,7 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
     endif()
     add_test(NAME example.resume COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist/resume_test.sh
                                          ${data} $<TARGET_FILE:fusestep-fashion-mnist> ${launcher})
-    set_tests_properties(example.resume PROPERTIES PROCESSORS 2 TIMEOUT 300
+    set_tests_properties(example.resume PROPERTIES PROCESSORS 2 TIMEOUT ${fusestep_test_timeout}
                          ENVIRONMENT "OMP_NUM_THREADS=1;OMPI_MCA_mpi_yield_when_idle=1")
   endif()
 endif()

@@ -47,7 +47,7 @@ extern "C" int __lsan_is_turned_off() { return 1; }  // NOLINT: LeakSanitizer's 
 
 int main(int argc, char** argv) try {
   if (argc != 4) return 2;
-  alarm(60);  // in case nobody kills it
+  alarm(300);  // in case nobody kills it; a SYCL device may first compile for a minute
 #if FUSESTEP_HAS_MPI
   if (const std::string threads = argv[3]; threads != "none") {
     int granted = 0;

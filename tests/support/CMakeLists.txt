@@ -47,17 +47,14 @@ function(fusestep_add_test_program target)
 endfunction()
 
 # fusestep_add_test(<name> PROGRAM <target> [ARGUMENTS <argument>...] [RANKS <count>...]
-#                   [TIMEOUT <seconds>] [WITHOUT_MPI])
+#                   [WITHOUT_MPI])
 # One ctest entry; with RANKS, one entry <name>.<count>_ranks for each count, run through mpiexec.
 #
 # Under AddressSanitizer, telling Open MPI's leaks from ours takes a slow walk of the stack at each
 # allocation. Programs WITHOUT_MPI are spared it, and so are runs on more than two ranks, which
 # leave leaks to those on fewer.
 function(fusestep_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "WITHOUT_MPI" "PROGRAM;TIMEOUT" "ARGUMENTS;RANKS")
-  if(NOT arg_TIMEOUT)
-    set(arg_TIMEOUT 300)
-  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "WITHOUT_MPI" "PROGRAM" "ARGUMENTS;RANKS")
   # Tests use more threads and ranks than a small machine has cores.
   set(environment OMP_NUM_THREADS=1 OMP_PROC_BIND=false OMP_WAIT_POLICY=passive
       KOKKOS_DISABLE_WARNINGS=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
@@ -80,5 +77,6 @@ function(fusestep_add_test name)
     endif()
     list(APPEND entries ${name}.${ranks}_ranks)
   endforeach()
-  set_tests_properties(${entries} PROPERTIES TIMEOUT ${arg_TIMEOUT} ENVIRONMENT "${environment}")
+  set_tests_properties(${entries} PROPERTIES TIMEOUT ${fusestep_test_timeout}
+                       ENVIRONMENT "${environment}")
 endfunction()
