@@ -14,7 +14,7 @@ add_library(fusestep
   formats/avx2.cpp formats/avx512.cpp formats/strided.cpp
   device/device.cpp device/first_launch.cpp device/store.cpp device/tuning.cpp
   comm/channel.cpp
-  state/averages.cpp state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp
+  state/averages.cpp state/callers_state.cpp state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp
   state/optimizer_state.cpp state/settings.cpp state/sharing.cpp state/state_access.cpp
   state/state_buffers.cpp state/tensor_list.cpp state/view_checks.cpp state/window.cpp
   step/adding_groups.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/optimizer.cpp

@@ -121,6 +121,9 @@ struct LoadResult {
   /// Tensors whose 8-bit moments were encoded again, and so may be rounded: those saved with full
   /// moments or in another layout, and all pieces, as the file does not say how they were cut.
   std::vector<Tensor> encoded_again{};
+
+  // Serves the library and is not part of the interface: the group of each tensor in the file.
+  std::map<std::string, std::string> impl_groups{};
 };
 
 /// Writes one HDF5 file, atomically and durably: whatever happens, its path holds the former file

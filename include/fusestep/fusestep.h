@@ -186,6 +186,7 @@ typedef struct fusestep_group_options {
   double average_decay;
   bool average; /* keep an average of each weight */
   bool average_warmup;
+  bool master_follows_weight; /* the caller may edit 16-bit weights between steps */
 } fusestep_group_options;
 FUSESTEP_DEFAULTS(group_options, FUSESTEP_GROUP_OPTIONS)
 

@@ -59,6 +59,9 @@ struct GroupOptions {
   Master master = Master::float32;   ///< fixed once the group is in an optimizer
   Moments moments = Moments::full;   ///< likewise
   std::optional<Average> average{};  ///< whether there is one is fixed too
+  /// Lets the caller edit 16-bit weights between steps. A master is then kept only where it still
+  /// rounds to its weight, and elsewhere starts again from the weight. Fixed too.
+  bool master_follows_weight = false;
 };
 
 /// This rank's rows of a tensor that the caller has divided among ranks along its first axis.
@@ -81,6 +84,7 @@ struct GroupDescription {
     AnyView weight;
     AnyView gradient;
     TensorOptions options;
+    std::uint8_t callers_arrays = 0;  ///< see src/state/callers_state.hpp
   };
   std::string name;
   Rule rule;
@@ -107,8 +111,9 @@ class Group {
     return *this;
   }
 
-  // Serves the library and is not part of the interface.
+  // These serve the library and are not part of the interface.
   [[nodiscard]] const detail::GroupDescription& impl_description() const { return description_; }
+  [[nodiscard]] detail::GroupDescription& impl_description() { return description_; }
 
  private:
   detail::GroupDescription description_;

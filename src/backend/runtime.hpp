@@ -8,6 +8,10 @@
 
 #include <Kokkos_Core.hpp>
 
+#if defined(KOKKOS_ENABLE_OPENMP)
+#include <omp.h>
+#endif
+
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -31,6 +35,21 @@ Default with_threads([[maybe_unused]] int count) {
   } else {
     return {};
   }
+}
+
+/// Whether a child process can go on with its parent's Kokkos, after `prepare_for_fork`.
+#if defined(KOKKOS_ENABLE_THREADS) || defined(KOKKOS_ENABLE_HPX)
+inline constexpr bool survives_fork = false;
+#else
+inline constexpr bool survives_fork = !has_device;
+#endif
+
+/// A child has none of its parent's threads, and GCC's OpenMP would wait for them for ever. After
+/// this, parent and child each start new ones.
+inline void prepare_for_fork() {
+#if defined(KOKKOS_ENABLE_OPENMP)
+  omp_pause_resource_all(omp_pause_soft);
+#endif
 }
 
 // GPUs are numbered as their runtime lists them.

@@ -4,8 +4,11 @@
 #include "bindings/runtime.hpp"
 #include "state/changes.hpp"
 #include "step/engine.hpp"
+#include "step/reduction.hpp"
 
 #include <fusestep/fusestep.hpp>
+
+#include <unistd.h>
 
 #include <functional>
 #include <optional>
@@ -37,8 +40,21 @@ class PlacedOptimizer {
   template <class Function, class... Arguments>
   auto call(Function function, const Arguments&... arguments) {
     const CallScope scope(target_);
+    check_is_own_process();
     move_home(optimizer_->impl_engine().state, scope.execution());
     return std::invoke(function, *optimizer_, arguments...);
+  }
+
+  /// See Channel::announce_error.
+  void announce_error(const std::string& text) const {
+    if (is_own_process()) optimizer_->impl_engine().state.channel().announce_error(text);
+  }
+
+  /// Whether other ranks take part in the next step.
+  [[nodiscard]] bool step_is_collective(bool last_in_window) const {
+    const OptimizerState& state = optimizer_->impl_engine().state;
+    return state.distribution().is_sharded &&
+           is_collective_call(state, {.last_in_window = last_in_window}, true);
   }
 
   /// For the calls that follow. Without one, they return to the constructor's.
@@ -55,6 +71,17 @@ class PlacedOptimizer {
   }
 
  private:
+  [[nodiscard]] bool is_own_process() const {
+    return optimizer_->impl_engine().state.channel().size() == 1 || getpid() == process_;
+  }
+
+  void check_is_own_process() const {
+    if (is_own_process()) return;
+    throw Error(
+        "the optimizer is sharded, and this process is a fork of its rank, expected the rank");
+  }
+
+  pid_t process_ = getpid();
   std::optional<backend::Stream> home_;
   Target target_;
   std::optional<Optimizer> optimizer_;

@@ -3,13 +3,16 @@
 
 #if FUSESTEP_HAS_MPI
 #include "comm/mpi_channel.hpp"
+#include "device/tuning.hpp"
 #endif
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 namespace fusestep::detail {
@@ -80,6 +83,7 @@ struct SharedRuntime {
   Instances instances;
   std::optional<pid_t> started_kokkos;  // a forked child must not finalise its parent's
   std::atomic<int> calls = 0;
+  const char* fault_of_fork = nullptr;  // why this process cannot use the library
 
   static SharedRuntime& get() {
     static auto* const shared = new SharedRuntime;
@@ -137,9 +141,32 @@ CurrentGpuGuard::~CurrentGpuGuard() {
   }
 }
 
-CallScope::CallScope(const Target& target) : execution_(enter(target)) {
-  ++SharedRuntime::get().calls;
+void watch_forks() {
+  const auto in_child = [] {
+    SharedRuntime& shared = SharedRuntime::get();
+    if (shared.calls > 0) {
+      shared.fault_of_fork = "while another thread was in a call to FuseStep";
+    } else if (!backend::survives_fork && Kokkos::is_initialized()) {
+      shared.fault_of_fork = "after Kokkos had been started on a backend that cannot survive that";
+    }
+  };
+  [[maybe_unused]] static const int once =
+      pthread_atfork(backend::prepare_for_fork, nullptr, in_child);
 }
+
+ActiveCall::ActiveCall() {
+  watch_forks();
+  SharedRuntime& shared = SharedRuntime::get();
+  if (shared.fault_of_fork != nullptr) {
+    throw Error(std::string("this process was forked ") + shared.fault_of_fork +
+                "; start it anew instead, as multiprocessing's \"spawn\" does");
+  }
+  ++shared.calls;
+}
+
+ActiveCall::~ActiveCall() { --SharedRuntime::get().calls; }
+
+CallScope::CallScope(const Target& target) : execution_(enter(target)) {}
 
 Execution CallScope::enter(const Target& target) {
   const auto& [on_device, gpu, stream] = target;
@@ -178,12 +205,15 @@ CallScope::~CallScope() {
     if (captured_) backend::order_streams(joined_, *captured_);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): ending the capture reports it
   }
-  --SharedRuntime::get().calls;
 }
 
-void finalise_kokkos() {
+void finalise_kokkos(std::chrono::milliseconds patience) {
   SharedRuntime& shared = SharedRuntime::get();
-  if (shared.started_kokkos != getpid() || shared.calls > 0 || Kokkos::is_finalized()) return;
+  if (shared.started_kokkos != getpid() || Kokkos::is_finalized()) return;
+  for (constexpr std::chrono::milliseconds pause{1}; shared.calls > 0; patience -= pause) {
+    if (patience < pause) return;
+    std::this_thread::sleep_for(pause);
+  }
   const CurrentGpuGuard guard;
   Kokkos::finalize();
 }
@@ -214,6 +244,18 @@ MPI_Comm communicator_of(std::int64_t handle) {
                 ", expected the Fortran handle of a communicator");
   }
   return comm;
+}
+
+void agree_without_optimizer(std::int64_t comm, const std::string& call,
+                             const std::optional<std::string>& error) {
+  const auto channel = MpiChannel::over(communicator_of(comm), default_tuning().bucket);
+  if (error) return channel->announce_error(*error);
+  channel->agree(call, [] {}, [] { return ""; });
+}
+#else
+void agree_without_optimizer(std::int64_t /*comm*/, const std::string& /*call*/,
+                             const std::optional<std::string>& /*error*/) {
+  throw Unsupported("sharding", "MPI");
 }
 #endif
 

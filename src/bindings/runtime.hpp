@@ -8,6 +8,7 @@
 
 #include <fusestep/fusestep.hpp>
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -45,6 +46,16 @@ class CurrentGpuGuard {
   std::optional<int> former_ = backend::current_gpu();
 };
 
+/// Counts a call as under way, for a fork or an exit. Throws in a child that cannot use the
+/// library.
+class ActiveCall {
+ public:
+  ActiveCall();
+  ActiveCall(const ActiveCall&) = delete;
+  ActiveCall& operator=(const ActiveCall&) = delete;
+  ~ActiveCall();
+};
+
 /// Surrounds each call from another language, and starts Kokkos if nobody has.
 ///
 /// Kokkos allocates and waits when it first meets a stream, which would end the capture of a graph
@@ -61,14 +72,20 @@ class CallScope {
  private:
   Execution enter(const Target& target);
 
+  ActiveCall active_;
   CurrentGpuGuard guard_;
   std::optional<backend::Stream> captured_;  // the caller's, while `joined_` stands in for it
   backend::Stream joined_ = 0;
   Execution execution_;
 };
 
-/// Finalises a Kokkos that this process's calls started. Does nothing while a call is under way.
-void finalise_kokkos();
+/// From now on a forked child can step, or gets an error that says why not. The first call does
+/// this by itself; do it earlier if other code may start OpenMP's threads.
+void watch_forks();
+
+/// Finalises a Kokkos that this process's calls started. Does nothing if another thread's call is
+/// still under way after `patience`.
+void finalise_kokkos(std::chrono::milliseconds patience = {});
 
 /// A record of an array whose owner says that it lives on the device, or on the host.
 ViewRecord record_in(bool device_memory);
@@ -77,5 +94,10 @@ ViewRecord record_in(bool device_memory);
 /// Every language names a communicator by its Fortran handle, which is a plain integer.
 MPI_Comm communicator_of(std::int64_t handle);
 #endif
+
+/// The agreement that starts an optimizer, for a rank that has none: `Channel::announce_error` if
+/// there is an error, and otherwise `Channel::agree`. `comm` is a Fortran handle.
+void agree_without_optimizer(std::int64_t comm, const std::string& call,
+                             const std::optional<std::string>& error);
 
 }  // namespace fusestep::detail

@@ -85,7 +85,10 @@ LoadPlan::LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named,
     if (find(hdf5::weight_kind, access.entry()) == nullptr) continue;
     if (takes_state) {
       route_state(tensor, access, scalars);
-      if (must_encode_again(access)) result.encoded_again.push_back({name_, access.entry().name});
+      const std::string& name = access.entry().name;
+      result.impl_groups[name] =
+          std::get<std::string>(attribute(paths_.array(hdf5::weight_kind, name), group_attribute));
+      if (must_encode_again(access)) result.encoded_again.push_back({name_, name});
     } else {
       route_weights(tensor, access);
       states_to_start_.push_back(tensor);

@@ -47,6 +47,7 @@ class Contents {
     }
     for (std::size_t tensor = 0; tensor < scalars.step_counts.size(); ++tensor) {
       const auto access = std::make_shared<const StateAccess>(state, tensor);
+      access->follow_weight();
       const auto add = [&](TensorArray array) -> hdf5::Node& {
         return add_array(paths.array(access->name_of(array), access->entry().name), access, array);
       };
@@ -67,6 +68,7 @@ class Contents {
     add_node(catalog, paths.root);
     for (std::size_t tensor = 0; tensor < state.list.tensors().size(); ++tensor) {
       const auto access = std::make_shared<const StateAccess>(state, tensor);
+      access->follow_weight();
       const std::string path = paths.array(hdf5::weight_kind, access->entry().name);
       if (access->type_of(TensorArray::master) == DataType::float32) {
         add_array(path, access, TensorArray::master);

@@ -11,6 +11,8 @@
 namespace fusestep::detail {
 namespace {
 
+thread_local std::int64_t failures_on_thread = 0;
+
 /// The line of `text` that holds position `at`.
 std::string line_at(const std::string& text, std::size_t at) {
   const std::size_t start = at == 0 ? 0 : text.rfind('\n', at - 1) + 1;
@@ -19,6 +21,15 @@ std::string line_at(const std::string& text, std::size_t at) {
 }
 
 }  // namespace
+
+std::int64_t failed_agreements() { return failures_on_thread; }
+
+void Channel::announce_error(const std::string& text) const {
+  try {
+    agree("an error", [&] { throw Error(text); }, [] { return ""; });
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller raises its own
+  }
+}
 
 bool Channel::has_ranks_of(const Channel& other) const { return typeid(other) == typeid(Channel); }
 
@@ -52,13 +63,14 @@ void Channel::compare(std::string_view call, const std::optional<Failure>& failu
   std::array<std::int64_t, 3> least{
       failure ? 2 * std::int64_t{rank_} + (failure->is_damage ? 1 : 0) : no_rank, digest, -digest};
   minimum(least);
+  if (least[0] == no_rank && least[1] == -least[2]) return;
+
+  ++failures_on_thread;
   if (least[0] < no_rank) {
     const std::string text = text_of(static_cast<int>(least[0] / 2), failure ? failure->text : "");
     if (least[0] % 2 == 1) throw Damaged(text);
     throw Error(text);
   }
-  if (least[1] == -least[2]) return;
-
   const std::string first = text_of(0, own);
   const auto at = static_cast<std::size_t>(std::ranges::mismatch(own, first).in1 - own.begin());
   const int other = lowest(own == first ? size_ : rank_);

@@ -25,6 +25,9 @@ class Damaged : public Error {
   using Error::Error;
 };
 
+/// How often this thread has raised an error that all ranks of a channel raised.
+std::int64_t failed_agreements();
+
 /// Ranks that work together. As it stands it is one process; MpiChannel joins several. Every
 /// function but the getters is collective, and works on the host's memory.
 class Channel {
@@ -83,7 +86,11 @@ class Channel {
     agree({}, work, [] { return ""; });
   }
 
-  /// The same for work that rank 0 does on behalf of all; every rank gets its result.
+  /// For an error that this rank found before it reached `agree`, where the others are waiting.
+  /// They raise it; this returns.
+  void announce_error(const std::string& text) const;
+
+  /// As `agree`, for work that rank 0 does on behalf of all; every rank gets its result.
   std::string from_root(const std::function<std::string()>& work) const;
 
  protected:

@@ -126,6 +126,7 @@ std::unique_ptr<const Channel> MpiChannel::duplicate() const {
 
 template <class T>
 void MpiChannel::all_reduce(std::span<T> values, MPI_Datatype type, MPI_Op operation) const {
+  check_mpi_is_running();
   const Range all{.end = std::ssize(values)};
   for (std::int64_t index = 0; index < divide_up(all.size(), message_elements_); ++index) {
     const Range part = all.slice(index, message_elements_);

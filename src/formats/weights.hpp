@@ -7,6 +7,7 @@
 #include <fusestep/group.hpp>
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 namespace fusestep::detail {
@@ -22,19 +23,22 @@ struct Weights {
   Numbers visible;
   Master master;      ///< `none` for fp32 and fp64
   void* master_data;  ///< fp32 masters or 16-bit remainders
+  /// A master that no longer rounds to its visible weight is loaded as that weight.
+  bool follows_visible = false;
 
   template <class Walk, class Real>
   struct Fetched {
-    Pack<Walk, Real> numbers;  ///< the masters, or else the visible weights
-    Pack<Walk, std::int16_t> remainders;
+    Pack<Walk, Real> numbers;         ///< the masters, or else the visible weights
+    Pack<Walk, std::int16_t> halves;  ///< the remainders, or the weights that masters follow
   };
 
   template <class Walk, class Real>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Fetched<Walk, Real> fetch(std::int64_t index,
                                                                       int n) const {
     Fetched<Walk, Real> fetched{detail::fetch<Walk, Real>(most_precise(), index, n), {}};
-    if (std::is_same_v<Real, float> && master == Master::remainder) {
-      fetched.remainders = Walk::read(remainders() + index, n);
+    if (std::is_same_v<Real, float> && (master == Master::remainder || follows_visible)) {
+      void* halves = master == Master::remainder ? master_data : visible.data;
+      fetched.halves = Walk::read(static_cast<std::int16_t*>(halves) + index, n);
     }
     return fetched;
   }
@@ -44,12 +48,55 @@ struct Weights {
                                           Real* scratch) const {
     if constexpr (std::is_same_v<Real, float>) {
       if (master == Master::remainder) {
-        join_halves<Walk>(Walk::template as<std::uint16_t>(fetched.numbers), fetched.remainders, n,
-                          scratch);
+        const auto upper = Walk::template as<std::uint16_t>(fetched.numbers);
+        join_halves<Walk>(upper, fetched.halves, n, scratch);
+        if (follows_visible) drop_stale_remainders<Walk>(upper, n, scratch);
         return scratch;
+      }
+      if (follows_visible) {
+        float* values = Walk::borrow(fetched.numbers, scratch);
+        restart_stale_masters<Walk>(Walk::template as<std::uint16_t>(fetched.halves), n, values);
+        return values;
       }
     }
     return detail::widen<Walk>(most_precise().type, fetched.numbers, n, scratch);
+  }
+
+  /// A weight and any remainder round to that weight, except where a negative remainder borrows
+  /// from a zero, which makes NaN, or the weight is infinite.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION static void drop_stale_remainders(
+      const Pack<Walk, std::uint16_t>& upper, int n, float* values) {
+    Walk::each(n, [&](int i) {
+      const float weight = widen_bfloat16(upper[i]);
+      values[i] = Kokkos::fabs(values[i] - weight) <= FLT_MAX ? values[i] : weight;
+    });
+  }
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void restart_stale_masters(const Pack<Walk, std::uint16_t>& bits,
+                                                         int n, float* values) const {
+    if constexpr (Walk::is_one_thread) {
+      // Edits are rare, and a CPU's `values` are the masters themselves, which a pass that only
+      // reads them should not write.
+      alignas(64) std::uint16_t rounded[Walk::strip];
+      detail::store<Walk>({rounded, visible.type}, 0, n, values);
+      if (std::memcmp(rounded, bits, sizeof(std::uint16_t) * static_cast<std::size_t>(n)) == 0)
+        return;
+    }
+#if FUSESTEP_DEVICE_PASS
+    using backend::round_to_float16;
+    using backend::widen_float16;
+#endif
+    if (visible.type == DataType::float16) {
+      Walk::each(n, [&](int i) {
+        values[i] = round_to_float16(values[i]) == bits[i] ? values[i] : widen_float16(bits[i]);
+      });
+    } else {
+      Walk::each(n, [&](int i) {
+        values[i] = round_to_bfloat16(values[i]) == bits[i] ? values[i] : widen_bfloat16(bits[i]);
+      });
+    }
   }
 
   template <class Walk, class Real>

@@ -117,6 +117,30 @@ struct RefreshMastersKernel {
   }
 };
 
+/// Stores the masters as a step would load them.
+struct FollowWeightsKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::follow_weights";
+  Tables tables;
+  std::int64_t first_chunk;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const Chunk chunk = tables.chunks[first_chunk + item];
+    const Weights weights = tables.weights(chunk);
+    if (!weights.follows_visible) return;
+    walk.strips(chunk.count, [&](int offset, int n) {
+      alignas(64) float scratch[Walk::strip];
+      const float* values = weights.load<Walk>(offset, n, scratch);
+      if (weights.master == Master::remainder) {
+        Walk::write(weights.remainders() + offset, n,
+                    [&](int i) { return remainder_half(values[i]); });
+      } else {
+        Walk::put(weights.masters() + offset, n, values);
+      }
+    });
+  }
+};
+
 /// Copies the weights into each array that starts as them.
 struct StartState {
   static constexpr const char* label = "FuseStep::Optimizer::start_state";
@@ -191,6 +215,11 @@ void launch_zero_gradients(const Device& device, const Tables& tables, std::int6
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
                             std::int64_t first_tensor) {
   launch_walk(device, chunks.size(), RefreshMastersKernel{tables, chunks.begin, first_tensor},
+              tables.chunks + chunks.begin);
+}
+
+void launch_follow_weights(const Device& device, const Tables& tables, Range chunks) {
+  launch_walk(device, chunks.size(), FollowWeightsKernel{tables, chunks.begin},
               tables.chunks + chunks.begin);
 }
 

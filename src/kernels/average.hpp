@@ -24,7 +24,8 @@ KOKKOS_FORCEINLINE_FUNCTION void update_average(const ChunkWalk& chunk_walk, con
   const auto rate =
       Real(Kokkos::fmax(1 - settings.decay, settings.warmup ? 9 / (10 + updates) : 0.0));
   if (rate == 0) return;
-  const Weights weights = tables.weights(chunk);
+  Weights weights = tables.weights(chunk);
+  weights.follows_visible = false;  // they have just been stored
   Real* average = tables.part_of<Real>(tensor.average, chunk);
   const Streams<1> from_memory{{{average, sizeof(Real)}}};
   const Streams<3> streams{

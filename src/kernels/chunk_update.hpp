@@ -108,7 +108,7 @@ struct ChunkUpdate {
       code_noise[k] = CodedMoment::noise_at(static_cast<std::uint32_t>(bits), chunk.begin);
     }
     coarse_factor = Real(control.call.coarse_factor);
-    fine_factor = Real(control.call.fine_factor);
+    fine_factor = Real(group.maximizes != 0 ? -control.call.fine_factor : control.call.fine_factor);
     lower_bound = Real(group.options.lower_bound);
     upper_bound = Real(group.options.upper_bound);
     is_bounded =

@@ -165,12 +165,7 @@ struct CopyLossScaleKernel {
   DeviceScalar target;
 
   KOKKOS_FUNCTION void operator()(std::int64_t /*only*/) const {
-    const double scale = control->counters.loss_scale;
-    if (static_cast<DataType>(target.type) == DataType::float64) {
-      *static_cast<double*>(target.address) = scale;
-    } else {
-      *static_cast<float*>(target.address) = static_cast<float>(scale);
-    }
+    target.set(control->counters.loss_scale);
   }
 };
 

@@ -55,6 +55,8 @@ void launch_zero_gradients(const Device& device, const Tables& tables, std::int6
 /// For those of `chunks` that belong to `first_tensor` or a later one.
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
                             std::int64_t first_tensor = 0);
+/// Restarts the masters that follow their weights, wherever they no longer round to them.
+void launch_follow_weights(const Device& device, const Tables& tables, Range chunks);
 
 enum class StartScope : std::uint8_t {
   all,
@@ -68,6 +70,19 @@ void launch_start_state(const Device& device, const Tables& tables, Range chunks
                         std::int64_t first_tensor = 0);
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,
                           bool swaps_in);
+
+// count_kernels.cpp
+
+/// Step counts that the caller keeps in device memory.
+struct ShownCounts {
+  const DeviceScalar* of_tensors;  ///< each a float, a double or none
+  GroupCount* of_groups;
+  std::int64_t groups;
+};
+
+/// Writes the library's counts there. With `takes_edits`, it first takes those that have changed.
+void launch_show_counts(const Device& device, Progress* progress, const ShownCounts& counts,
+                        bool takes_edits);
 
 // norm_kernels.cpp
 

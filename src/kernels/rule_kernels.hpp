@@ -38,7 +38,7 @@ struct PrepareKernel {
       const std::int32_t tensor = tables.members[member];
       const TensorRecord& record = tables.tensors[tensor];
       Progress& progress = tables.progress[tensor];
-      progress.updates = call.updates && tables.has_gradient(tensor) &&
+      progress.updates = call.updates && tables.has_gradient(tensor) && !record.awaits_state &&
                          tables.groups[record.group].has_valid_rate();
       progress.had_own_gradient = tables.has_own_gradient(tensor);
       progress.in_window = progress.had_own_gradient && !call.closes_window;

@@ -42,6 +42,7 @@ struct GroupSettings {
   double upper_bound;
   Master master;
   Moments moments;
+  bool master_follows_weight;
   bool has_average;
   Average average;
 
@@ -51,12 +52,14 @@ struct GroupSettings {
         upper_bound(options.upper_bound),
         master(options.master),
         moments(options.moments),
+        master_follows_weight(options.master_follows_weight),
         has_average(options.average.has_value()),
         average(options.average.value_or(Average{})) {}
 
   [[nodiscard]] GroupOptions as_options() const {
     GroupOptions options{schedule, lower_bound, upper_bound, master, moments};
     if (has_average) options.average = average;
+    options.master_follows_weight = master_follows_weight;
     return options;
   }
 };
@@ -120,12 +123,22 @@ struct DeviceScalar {
     if (held == DataType::float64) return *static_cast<const double*>(address);
     return *static_cast<const std::int32_t*>(address);
   }
+
+  /// For a float or a double.
+  KOKKOS_INLINE_FUNCTION void set(double number) const {
+    if (static_cast<DataType>(type) == DataType::float64) {
+      *static_cast<double*>(address) = number;
+    } else {
+      *static_cast<float*>(address) = static_cast<float>(number);
+    }
+  }
 };
 
 struct GroupRecord {
   SettingsBytes settings;
   GroupSettings options;
-  DeviceScalar lr{};  ///< if given, each step reads it in place of the rule's `lr`
+  DeviceScalar lr{};           ///< if given, each step reads it in place of the rule's `lr`
+  std::int64_t maximizes = 0;  ///< the rule sees the gradient with its sign changed
 
   /// The host checks the rule's own rate, but never sees this one.
   [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_valid_rate() const {
@@ -168,6 +181,9 @@ struct TensorRecord {
   bool uses_trust_ratio = true;
   bool counts_in_norms = true;  ///< false where another replica's equal copy is counted
   bool fits_in_cache = false;   ///< one thread does both of LAMB's passes
+  bool master_follows_weight = false;
+  std::uint8_t callers_arrays = 0;  ///< see state/callers_state.hpp
+  bool awaits_state = false;        ///< the caller keeps its state, and has bound none
   // The rule's declaration, for the kernels that know no rule. See `mask_of`.
   std::uint8_t state_count = 0;
   std::uint8_t signed_arrays = 0;
@@ -193,6 +209,13 @@ struct Progress {
   bool in_window = false;  ///< the window holds a sum from earlier calls
   bool updates = false;
   bool had_own_gradient = false;
+};
+
+/// A run of tensors whose largest step count the caller can see and set.
+struct GroupCount {
+  Range tensors{};
+  std::int64_t* shown = nullptr;  ///< the caller's number in device memory, if it has one
+  std::int64_t largest = 0;       ///< as it was last shown
 };
 
 /// The tensors that one launch serves: those of one rule, arithmetic type and kind of moments.
@@ -286,7 +309,8 @@ struct Tables {
     const std::int64_t bytes = (chunk.begin - tensor.owned_begin) * master_bytes(tensor.master);
     return {.visible = Numbers{bindings[chunk.tensor].weight, tensor.weight_type}.from(chunk.begin),
             .master = tensor.master,
-            .master_data = static_cast<std::byte*>(tensor.master_data) + bytes};
+            .master_data = static_cast<std::byte*>(tensor.master_data) + bytes,
+            .follows_visible = tensor.master_follows_weight && master_bytes(tensor.master) > 0};
   }
 };
 

@@ -30,13 +30,17 @@ void set_has_gradient(OptimizerState& state, std::string_view tensor, bool has_g
 }
 
 void rebind(OptimizerState& state, std::span<const Binding> bindings) {
-  state.check_between_steps("rebind");
   // During a swap, a weight's View may hold the only copy of its average.
   const auto moves_weight = [](const Binding& binding) {
     return binding.weight.impl_record().given;
   };
   if (std::ranges::any_of(bindings, moves_weight))
     state.check_averages_are_out("rebind of a weight");
+  rebind_moved(state, bindings);
+}
+
+void rebind_moved(OptimizerState& state, std::span<const Binding> bindings) {
+  state.check_between_steps("rebind");
   upload_bindings(state, state.list.rebind(state.device, bindings, knows_device_bindings(state)));
 }
 

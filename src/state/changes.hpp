@@ -16,6 +16,8 @@ namespace fusestep::detail {
 
 void set_has_gradient(OptimizerState& state, std::string_view tensor, bool has_gradient);
 void rebind(OptimizerState& state, std::span<const Binding> bindings);
+/// The same for weights that took their values along, so also while averages are swapped in.
+void rebind_moved(OptimizerState& state, std::span<const Binding> bindings);
 /// Takes this instance in place of the constructor's.
 void move_home(OptimizerState& state, const Execution& execution);
 

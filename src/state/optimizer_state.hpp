@@ -4,6 +4,7 @@
 #include "comm/channel.hpp"
 #include "device/device.hpp"
 #include "exchange/exchange.hpp"
+#include "state/callers_state.hpp"
 #include "state/device_tables.hpp"
 #include "state/state_buffers.hpp"
 #include "state/tensor_list.hpp"
@@ -26,6 +27,7 @@ struct OptimizerState {
   std::vector<double> matrix_loads{};  ///< the cost of the matrices that each shard owns
   DeviceTables tables{};
   Window window{};
+  CallersCounts callers_counts{};
   bool awaits_apply = false;
   bool is_damaged = false;  ///< a load failed half-way
   bool averages_are_swapped_in = false;

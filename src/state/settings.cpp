@@ -97,7 +97,9 @@ std::string GroupEntry::describe() const {
          describe_fields(context(), kind().fields, &rule.impl_settings()) +
          describe_fields(context(), group_options_fields(), &options) +
          (options.has_average ? describe_fields(context(), average_fields(), &options)
-                              : context() + "there is no average\n");
+                              : context() + "there is no average\n") +
+         (options.master_follows_weight ? context() + "master_follows_weight is set\n" : "") +
+         (maximizes ? context() + "maximize is set\n" : "");
 }
 
 void GroupEntry::check() const {
@@ -132,6 +134,9 @@ void GroupEntry::check_change_from(const GroupEntry& before) const {
   check_fixed_fields_kept(context(), kind().fields, &before.rule.impl_settings(),
                           &rule.impl_settings());
   check_fixed_fields_kept(context(), group_options_fields(), &before.options, &options);
+  if (options.master_follows_weight != before.options.master_follows_weight) {
+    throw Error(context() + "master_follows_weight cannot change in a live optimizer");
+  }
   if (options.has_average != before.options.has_average) {
     throw Error(context() +
                 (options.has_average ? "an average is given, expected none"

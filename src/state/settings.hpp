@@ -33,9 +33,12 @@ struct GroupEntry {
   Rule rule;
   GroupSettings options;
   DeviceScalar lr{};  ///< see GroupRecord
+  bool maximizes = false;
 
   [[nodiscard]] const RuleKind& kind() const { return kind_of(rule); }
-  [[nodiscard]] GroupRecord record() const { return {rule.impl_settings(), options, lr}; }
+  [[nodiscard]] GroupRecord record() const {
+    return {rule.impl_settings(), options, lr, maximizes ? 1 : 0};
+  }
   /// How a message about the group begins.
   [[nodiscard]] std::string context() const;
   [[nodiscard]] std::string describe() const;

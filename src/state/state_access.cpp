@@ -219,6 +219,12 @@ void StateAccess::start_from_weight(StartScope scope) const {
   launch_start_state(state_.device, state_.tables.owned(), record_.chunks(), scope);
 }
 
+void StateAccess::follow_weight() const {
+  if (!record_.master_follows_weight || !keeps_master()) return;
+  launch_follow_weights(state_.device, state_.tables.owned(), record_.chunks());
+  state_.device.wait("FuseStep::Optimizer::follow_weights");
+}
+
 void StateAccess::refresh_master() const {
   launch_refresh_masters(state_.device, state_.tables.owned(), record_.chunks());
 }

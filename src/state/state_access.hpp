@@ -66,6 +66,8 @@ class StateAccess {
   /// Sets the arrays that start as the weight to the present one.
   void start_from_weight(StartScope scope) const;
   void refresh_master() const;
+  /// Takes the caller's edits of the weight into a master that follows it, before that is read.
+  void follow_weight() const;
 
  private:
   /// The array from element `first` on.

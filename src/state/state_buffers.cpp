@@ -4,6 +4,7 @@
 #include "formats/coded_moments.hpp"
 #include "formats/hash.hpp"
 #include "plan/owners.hpp"
+#include "state/callers_state.hpp"
 #include "state/flat_buffers.hpp"
 
 #include <fusestep/error.hpp>
@@ -42,21 +43,26 @@ TensorRecord record_without_state(const TensorList& list, const TensorEntry& ten
   const DataType arithmetic = arithmetic_type(tensor.weight_type);
   const GroupSettings& options = list.group_of(tensor).options;
   const std::span<const StateArray> state = list.group_of(tensor).kind().state;
-  return {.name_hash = hash_text(tensor.name),
-          .placement = placement_of(tensor),
-          .group = tensor.group,
-          .weight_type = tensor.weight_type,
-          .gradient_type = tensor.gradient_type,
-          .window_type = settings.accumulation.in_gradient_type ? tensor.gradient_type : arithmetic,
-          .moment_type = has_coded_moments(tensor, options) ? DataType::int8 : arithmetic,
-          .master = is_16_bit_float(tensor.weight_type) ? options.master : Master::none,
-          .decays = tensor.decays,
-          .uses_trust_ratio = tensor.uses_trust_ratio,
-          .counts_in_norms = tensor.piece != nullptr || distribution.replica == 0,
-          .state_count = static_cast<std::uint8_t>(state.size()),
-          .signed_arrays = static_cast<std::uint8_t>(mask_of(state, &StateArray::can_be_negative)),
-          .weight_like_arrays =
-              static_cast<std::uint8_t>(mask_of(state, &StateArray::starts_as_weight))};
+  TensorRecord record{
+      .name_hash = hash_text(tensor.name),
+      .placement = placement_of(tensor),
+      .group = tensor.group,
+      .weight_type = tensor.weight_type,
+      .gradient_type = tensor.gradient_type,
+      .window_type = settings.accumulation.in_gradient_type ? tensor.gradient_type : arithmetic,
+      .moment_type = has_coded_moments(tensor, options) ? DataType::int8 : arithmetic,
+      .master = is_16_bit_float(tensor.weight_type) ? options.master : Master::none,
+      .decays = tensor.decays,
+      .uses_trust_ratio = tensor.uses_trust_ratio,
+      .counts_in_norms = tensor.piece != nullptr || distribution.replica == 0,
+      .master_follows_weight = options.master_follows_weight,
+      .awaits_state = has_bit(tensor.callers_arrays, step_count_bit),
+      .state_count = static_cast<std::uint8_t>(state.size()),
+      .signed_arrays = static_cast<std::uint8_t>(mask_of(state, &StateArray::can_be_negative)),
+      .weight_like_arrays =
+          static_cast<std::uint8_t>(mask_of(state, &StateArray::starts_as_weight))};
+  record.callers_arrays = callers_arrays_of(record, tensor.callers_arrays);
+  return record;
 }
 
 /// The arrays that are allocated for a tensor: its rule's, and then these.
@@ -67,8 +73,18 @@ enum : std::uint8_t {
   array_kinds
 };
 
+bool belongs_to_caller(const TensorRecord& record, int array) {
+  const auto has = [&](State state) {
+    return has_bit(record.callers_arrays, static_cast<int>(state));
+  };
+  if (array == master_array) return has(State::master);
+  if (array == average_array) return has(State::average);
+  return array < static_cast<int>(State::master) && has(static_cast<State>(array));
+}
+
 std::int64_t bytes_of(const TensorList& list, const TensorRecord& record, int array,
                       std::int64_t count) {
+  if (belongs_to_caller(record, array)) return 0;
   if (array < master_array) {
     return array < record.state_count ? moment_bytes(record.type_of_state(array), count) : 0;
   }
@@ -191,6 +207,7 @@ StateBuffers make_buffers(const Device& device, const TensorList& list,
     TensorRecord& record = records[buffers.tensors[k]];
     const Range owned = buffers.partition.owned(k, buffers.shard);
     record.owned_begin = owned.begin;
+    if (belongs_to_caller(record, master_array)) record.master = Master::none;  // until it is bound
     record.code_groups = CodedMoment::groups_of(owned.size());
     if (record.moment_type == DataType::int8 && device.tuning().block % code_group != 0) {
       throw Error("8-bit moments need a block that is a multiple of " + std::to_string(code_group));

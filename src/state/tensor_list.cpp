@@ -172,7 +172,8 @@ void TensorList::add_tensor(const Device& device, const GroupDescription::Tensor
                      .gradient_is_bound = gradient.given,
                      .gradient_is_writable = gradient.writable,
                      .decays = given.options.use_weight_decay,
-                     .uses_trust_ratio = given.options.use_trust_ratio};
+                     .uses_trust_ratio = given.options.use_trust_ratio,
+                     .callers_arrays = given.callers_arrays};
   tensor.layout = check_weight(device, weight, tensor.context() + "the weight");
   if (gradient.given) {
     const std::string what = tensor.context() + "the gradient";

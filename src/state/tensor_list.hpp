@@ -39,6 +39,7 @@ struct TensorEntry {
   bool gradient_is_writable = true;
   bool decays = true;
   bool uses_trust_ratio = true;
+  std::uint8_t callers_arrays = 0;  ///< those asked for; its TensorRecord has those granted
 
   /// How a message about the tensor begins.
   [[nodiscard]] std::string context() const { return "tensor " + quote(name) + ": "; }

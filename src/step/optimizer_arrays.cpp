@@ -110,6 +110,7 @@ void Optimizer::read_rule_state(std::string_view tensor, std::string_view array,
   const ViewRecord& view = destination.impl_record();
   StateCopy copy(state, "read_state", tensor, std::string(array), view, false);
   const StateAccess access(state, copy.tensor);
+  if (copy.array == TensorArray::master) access.follow_weight();
   access.read(copy.array, access.owned(),
               copy.values.data() + access.owned().begin * size_of(view.type));
   // What a rank does not own is zero, and replicas are equal, so merging bits gathers the whole.

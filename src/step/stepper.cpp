@@ -133,7 +133,8 @@ void Stepper::apply(const ApplyOptions& options) {
     }
   };
   ApplyOptions agreed = options;
-  if (call_is_collective_) {
+  // Without a `measure`, the other ranks may be waiting in another call.
+  if (call_is_collective_ || !state_.awaits_apply) {
     state_.channel().agree("apply", check, [&] {
       return "gradient_norm is " +
              (options.gradient_norm ? to_text(std::abs(*options.gradient_norm)) : "not given");

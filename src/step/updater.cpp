@@ -112,8 +112,10 @@ void Updater::plan_matrices(const Device& device, const TensorList& list,
 }
 
 void Updater::prepare(const OptimizerState& state) const {
+  take_counts(state);
   for (const Batch& batch : batches_)
     batch.kind->prepare(state.device, state.tables.owned(), batch);
+  show_counts(state);
 }
 
 void Updater::find_trust_ratios(const OptimizerState& state, const Batch& batch) const {

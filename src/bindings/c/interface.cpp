@@ -68,6 +68,29 @@ fusestep_status guarded(fusestep_optimizer* handle, const Body& body) noexcept {
   return guarded([&] { given(handle, "the optimizer")->optimizer.call(body); });
 }
 
+/// Runs `body`. Other ranks may be waiting in the same call, so `announce` gets the text of any
+/// error that they have not raised too.
+template <class Body, class Announce>
+void raising_on_all(const Body& body, const Announce& announce) {
+  const std::int64_t before = failed_agreements();
+  try {
+    body();
+  } catch (const std::exception& error) {
+    if (failed_agreements() == before) guarded([&] { announce(error.what()); });
+    throw;
+  }
+}
+
+/// As `guarded`, for a collective call.
+template <class Body>
+fusestep_status collective(fusestep_optimizer* handle, const Body& body) noexcept {
+  return guarded([&] {
+    PlacedOptimizer& optimizer = given(handle, "the optimizer")->optimizer;
+    raising_on_all([&] { optimizer.call(body); },
+                   [&](const char* text) { optimizer.announce_error(text); });
+  });
+}
+
 /// The Fortran module describes an array that is not contiguous by this rank.
 constexpr int not_contiguous = -1;
 
@@ -196,7 +219,7 @@ void fusestep_group_destroy(fusestep_group* group) { delete group; }
 fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* const* groups,
                                 size_t group_count, const fusestep_options* options,
                                 const fusestep_sharding* sharding) {
-  return guarded([&] {
+  const auto create = [&] {
     fusestep_optimizer*& result = *given(optimizer, "the place for the optimizer");
     std::vector<Group> list;
     list.reserve(group_count);
@@ -205,7 +228,12 @@ fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* 
     }
     result = new fusestep_optimizer{make_optimizer(list, options, sharding)};
     ++live_optimizers;
-  });
+  };
+  const auto announce = [&](const char* text) {
+    if (sharding == nullptr || kind_in(sharding) != FUSESTEP_SHARDING) return;
+    agree_without_optimizer(sharding->comm, "", text);
+  };
+  return guarded([&] { raising_on_all(create, announce); });
 }
 
 void fusestep_destroy(fusestep_optimizer* optimizer) {
@@ -214,7 +242,15 @@ void fusestep_destroy(fusestep_optimizer* optimizer) {
 }
 
 fusestep_status fusestep_step(fusestep_optimizer* optimizer, const fusestep_step_options* options) {
-  return guarded(optimizer, [&](Optimizer& self) { self.step(CStepOptions::read(options)); });
+  return guarded([&] {
+    PlacedOptimizer& placed = given(optimizer, "the optimizer")->optimizer;
+    StepOptions settings;
+    raising_on_all([&] { settings = CStepOptions::read(options); },
+                   [&](const char* text) {
+                     if (placed.step_is_collective(false)) placed.announce_error(text);
+                   });
+    placed.call(&Optimizer::step, settings);
+  });
 }
 
 fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer) {
@@ -248,8 +284,8 @@ fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const c
 }
 
 fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group) {
-  return guarded(optimizer,
-                 [&](Optimizer& self) { self.add_group(given(group, "the group")->group); });
+  return collective(optimizer,
+                    [&](Optimizer& self) { self.add_group(given(group, "the group")->group); });
 }
 
 fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const char* tensor,
@@ -270,29 +306,29 @@ fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tenso
 
 fusestep_status fusestep_set_rule(fusestep_optimizer* optimizer, const char* group,
                                   const void* rule) {
-  return guarded(optimizer, [&](Optimizer& self) {
+  return collective(optimizer, [&](Optimizer& self) {
     self.set_rule(given(group, "the group's name"), rule_from_c(given(rule, "the rule")));
   });
 }
 
 fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const char* group,
                                            double lr) {
-  return guarded(optimizer, [&](Optimizer& self) {
+  return collective(optimizer, [&](Optimizer& self) {
     self.set_learning_rate(given(group, "the group's name"), lr);
   });
 }
 
 fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm) {
-  return guarded(optimizer, [&](Optimizer& self) { self.set_clip_norm(clip_norm); });
+  return collective(optimizer, [&](Optimizer& self) { self.set_clip_norm(clip_norm); });
 }
 
 fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale) {
-  return guarded(optimizer, [&](Optimizer& self) { self.set_loss_scale(scale); });
+  return collective(optimizer, [&](Optimizer& self) { self.set_loss_scale(scale); });
 }
 
 fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                     const fusestep_array* destination) {
-  return guarded(optimizer, [&](Optimizer& self) {
+  return collective(optimizer, [&](Optimizer& self) {
     given(tensor, "the tensor's name");
     self.read_state(tensor, enumerator_from<State>(state, "state"),
                     view_of(destination, tensor, "the destination"));
@@ -301,7 +337,7 @@ fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* t
 
 fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                      const fusestep_array* source) {
-  return guarded(optimizer, [&](Optimizer& self) {
+  return collective(optimizer, [&](Optimizer& self) {
     given(tensor, "the tensor's name");
     self.write_state(tensor, enumerator_from<State>(state, "state"),
                      view_of(source, tensor, "the source"));
@@ -313,7 +349,7 @@ fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer) {
 }
 
 fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer) {
-  return guarded(optimizer, [](Optimizer& self) { self.swap_averages(); });
+  return collective(optimizer, [](Optimizer& self) { self.swap_averages(); });
 }
 
 fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
@@ -332,7 +368,7 @@ fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
 #if FUSESTEP_HAS_HDF5
 fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options) {
-  return guarded(optimizer, [&](Optimizer& self) {
+  return collective(optimizer, [&](Optimizer& self) {
     save(self, location_of(path, CCheckpointOptions::read(options)),
          {.views = optimizer->attached});
   });
@@ -341,7 +377,7 @@ fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
 fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options,
                               fusestep_load_result* result) {
-  return guarded(optimizer, [&](Optimizer& self) {
+  return collective(optimizer, [&](Optimizer& self) {
     CallerCheckpointOptions caller = CCheckpointOptions::read(options);
     if (caller.restore != Restore::weights) caller.views = optimizer->attached;
     if (result != nullptr) CLoadResult::write_defaults(result);  // refuses a bad struct in time

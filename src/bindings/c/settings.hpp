@@ -66,6 +66,7 @@ void pair_fields(fusestep_group_options& c, GroupSettings& cpp, const auto& pair
   pair("average", c.average, cpp.has_average);
   pair("average_decay", c.average_decay, cpp.average.decay);
   pair("average_warmup", c.average_warmup, cpp.average.warmup);
+  FUSESTEP_PAIR(master_follows_weight)
 }
 
 void pair_fields(fusestep_tensor_options& c, CallerTensorOptions& cpp, const auto& pair) {

@@ -115,6 +115,7 @@ module fusestep_settings
     integer(c_int64_t) :: schedule_stable_steps = 0
     real(c_double) :: average_decay = 0.999d0
     logical(c_bool) :: average = .false., average_warmup = .false.
+    logical(c_bool), private :: master_follows_weight = .false.
   end type
 
   type, bind(c) :: fusestep_tensor_options

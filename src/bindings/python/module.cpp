@@ -1,125 +1,28 @@
 // SPDX-License-Identifier: Apache-2.0
 // fusestep._native. The package's Python files are its only callers; _native.pyi has the types.
 
-#include "bindings/placed_optimizer.hpp"
-#include "bindings/python/settings.hpp"
+#include "bindings/python/callers_state.hpp"
+#include "bindings/python/handle.hpp"
 #include "state/settings.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>
 
 #include <array>
-#include <deque>
+#include <chrono>
 #include <functional>
 #include <map>
 #include <mutex>
+#include <random>
+#include <thread>
 #include <utility>
 
 namespace fusestep::detail {
 namespace {
 
-using Stream = std::optional<std::uintptr_t>;
-using Name = const std::string&;
-
-/// An optimizer that Python threads take turns with.
-class Handle {
- public:
-  /// `gpu` is the GPU to use even if no weight is there yet.
-  Handle(nb::handle groups, nb::handle options, nb::handle sharding, std::optional<int> gpu,
-         Stream stream) {
-    std::vector<Group> list;
-    for (const nb::handle group : groups) list.push_back(group_from(group));
-    const Options settings = options_from(options);
-    const Target target{.gpu = gpu, .stream = stream};
-    if (sharding.is_none()) {
-      const nb::gil_scoped_release release;
-      optimizer_.emplace(target, list, settings);
-    } else {
-#if FUSESTEP_HAS_MPI
-      const Sharding ranks = sharding_from(sharding);
-      const nb::gil_scoped_release release;
-      optimizer_.emplace(target, list, settings, ranks);
-#else
-      throw Unsupported("sharding", "MPI");
-#endif
-    }
-    for (const Group& group : list) note_names(group);
-  }
-
-  /// Calls `function(optimizer, arguments...)` while other Python threads run.
-  template <class Function, class... Arguments>
-  auto call(Function function, const Arguments&... arguments) {
-    const nb::gil_scoped_release release;
-    const std::scoped_lock lock(mutex_);
-    return optimizer_->call(function, arguments...);
-  }
-
-  /// The same on a stream, or without one on the constructor's. Later calls stay there.
-  template <class Function, class... Arguments>
-  void call_on(Stream stream, Function function, const Arguments&... arguments) {
-    const nb::gil_scoped_release release;
-    const std::scoped_lock lock(mutex_);
-    optimizer_->use_stream(stream);
-    optimizer_->call(function, arguments...);
-  }
-
-  void add_group(nb::handle object) {
-    const Group group = group_from(object);
-    call(&Optimizer::add_group, group);
-    note_names(group);
-  }
-
-  void rebind(nb::handle objects) {
-    std::vector<Binding> bindings;
-    for (const nb::handle object : objects) {
-      const auto name = value_from<std::string>(object.attr("tensor"), "a tensor's name");
-      bindings.push_back({.tensor = name,
-                          .weight = view_from(object.attr("weight"), {"the weight", name}),
-                          .gradient = view_from(object.attr("gradient"), {"the gradient", name})});
-    }
-    rebind_all(bindings);
-  }
-
-  /// Binds one gradient or None to each tensor, in the order added, without keeping them alive:
-  /// PyTorch frees gradients between steps, and counts on getting the memory back.
-  void borrow_gradients(const nb::list& gradients, nb::handle to_capsule) {
-    if (gradients.size() != names_.size()) throw Error("expected one gradient for each tensor");
-    std::vector<Binding> bindings;
-    bindings.reserve(names_.size());
-    for (const nb::handle gradient : gradients) {
-      Name name = names_[bindings.size()];
-      bindings.push_back(
-          {.tensor = name,
-           .gradient = gradient.is_none()
-                           ? AnyView()
-                           : view_borrowed_from(to_capsule(gradient), {"the gradient", name})});
-    }
-    rebind_all(bindings);
-  }
-
- private:
-  void note_names(const Group& group) {
-    for (const auto& tensor : group.impl_description().tensors) names_.push_back(tensor.name);
-  }
-
-  void rebind_all(const std::vector<Binding>& bindings) {
-    call([&](Optimizer& optimizer) { optimizer.rebind(bindings); });
-  }
-
-  std::optional<PlacedOptimizer> optimizer_;
-  std::deque<std::string> names_;
-  std::mutex mutex_;
-};
-
-/// Binds a method whose arguments need no conversion of ours.
-template <auto method, class... Arguments>
-auto forward(Handle& self, Arguments... arguments) {
-  return self.call(method, arguments...);
-}
-
 template <void (Optimizer::*method)(const StepOptions&)>
 void stepping(Handle& self, double gradient_multiplier, bool last_in_window, nb::handle loss_scale,
-              nb::handle overflow, bool tensor_norms, Stream stream) {
+              nb::handle overflow, bool tensor_norms, StreamHandle stream) {
   const StepOptions options{.gradient_multiplier = gradient_multiplier,
                             .last_in_window = last_in_window,
                             .loss_scale = view_from(loss_scale, {"loss_scale"}),
@@ -134,11 +37,45 @@ void copy_state(Handle& self, Name tensor, nb::handle state, nb::handle array) {
             view_from(array, {"the array", tensor}));
 }
 
+/// Changes one of a group's options.
+template <auto option, auto convert>
+void set_option(Handle& self, Name group, nb::handle object) {
+  const auto value = convert(object);
+  self.on_state([&](OptimizerState& state) {
+    change_group(state, "set_group_options", group,
+                 [&](GroupEntry& entry) { entry.options.*option = value; });
+  });
+}
+
+void bind_agreement(nb::module_& native, nb::class_<Handle>& handle) {
+  native.def("failed_agreements", &failed_agreements);
+  native.def(
+      "agree_without_optimizer",
+      [](nb::handle comm, Name call, const std::optional<std::string>& error) {
+        const std::int64_t number = fortran_handle_of(comm);
+        const ReleasedGil release;
+        agree_without_optimizer(number, call, error);
+      },
+      nb::arg(), nb::arg(), nb::arg().none());
+  handle.def("announce_error", &Handle::announce_error)
+      .def("step_is_collective", &Handle::step_is_collective)
+      .def("merge_bits", [](Handle& self, Name call, std::vector<std::uint8_t> bytes) {
+        self.on_state([&](const OptimizerState& state) {
+          state.channel().agree(
+              call, [] {}, [&] { return to_text(std::ssize(bytes)) + " entries"; });
+          state.channel().merge_bits(bytes);
+        });
+        return bytes;
+      });
+}
+
 void bind_optimizer(nb::module_& native) {
   const auto any = nb::arg().none();
   nb::class_<Handle> handle(native, "Handle");
-  handle.def(nb::init<nb::handle, nb::handle, nb::handle, std::optional<int>, Stream>(), any, any,
-             any, any, any);
+  handle.def(nb::init<nb::handle, nb::handle, nb::handle, std::optional<int>, StreamHandle>(), any,
+             any, any, any, any);
+  bind_agreement(native, handle);
+  bind_callers_state(handle);
 
   const auto def_stepping = [&](const char* name, decltype(&stepping<&Optimizer::step>) function) {
     handle.def(name, function, nb::arg(), nb::arg(), any, any, nb::arg(), any);
@@ -159,7 +96,7 @@ void bind_optimizer(nb::module_& native) {
       .def("zero_grad", &forward<&Optimizer::zero_grad>)
       .def("report", [](Handle& self) { return fields_of(self.call(&Optimizer::report)); });
 
-  handle.def("add_group", &Handle::add_group)
+  handle.def("add_groups", &Handle::add_groups)
       .def("rebind", &Handle::rebind)
       .def("borrow_gradients", &Handle::borrow_gradients)
       .def("set_has_gradient", &forward<&Optimizer::set_has_gradient, Name, bool>);
@@ -174,11 +111,14 @@ void bind_optimizer(nb::module_& native) {
            [](Handle& self, Name group, nb::handle rule) {
              self.call(&Optimizer::set_rule, group, rule_from(rule));
            })
-      .def("set_schedule",
-           [](Handle& self, Name group, nb::handle schedule) {
-             GroupOptions options = self.call(&Optimizer::group_options, group);
-             options.schedule = schedule_from(schedule);
-             self.call(&Optimizer::set_group_options, group, options);
+      .def("set_schedule", &set_option<&GroupSettings::schedule, &schedule_from>)
+      .def("set_average", &set_option<&GroupSettings::average, &average_from>)
+      .def("set_maximize",
+           [](Handle& self, Name group, bool maximizes) {
+             self.on_state([&](OptimizerState& state) {
+               change_group(state, "set_maximize", group,
+                            [&](GroupEntry& entry) { entry.maximizes = maximizes; });
+             });
            })
       .def("scheduled_learning_rate", &forward<&Optimizer::scheduled_learning_rate, Name>)
       .def("set_learning_rate", &forward<&Optimizer::set_learning_rate, Name, double>)
@@ -186,9 +126,7 @@ void bind_optimizer(nb::module_& native) {
           "bind_learning_rate",
           [](Handle& self, Name group, nb::handle array) {
             const AnyView lr = view_from(array, {"lr"});
-            self.call([&](Optimizer& optimizer) {
-              bind_learning_rate(optimizer.impl_engine().state, group, lr);
-            });
+            self.on_state([&](OptimizerState& state) { bind_learning_rate(state, group, lr); });
           },
           nb::arg(), any)
       .def("set_clip_norm", &forward<&Optimizer::set_clip_norm, double>)
@@ -206,8 +144,19 @@ void bind_optimizer(nb::module_& native) {
 }
 
 #if FUSESTEP_HAS_HDF5
-/// HDF5 is seldom built thread-safe, and calls release the GIL.
-std::mutex hdf5_mutex;
+/// HDF5 is seldom built thread-safe, and calls release the GIL. The lock is held across collective
+/// calls, so no rank may wait for it: all get it together, or all try again.
+std::unique_lock<std::mutex> lock_hdf5(const Optimizer& optimizer, std::string_view call) {
+  static std::mutex mutex;
+  const Channel& ranks = optimizer.impl_engine().state.channel();
+  ranks.agree(call, [] {}, [] { return ""; });
+  for (std::minstd_rand pauses(std::random_device{}());;) {
+    std::unique_lock lock(mutex, std::try_to_lock);
+    if (ranks.lowest(lock.owns_lock() ? 1 : 0) == 1) return lock;
+    lock = {};
+    std::this_thread::sleep_for(std::chrono::microseconds(pauses() % 10'000));
+  }
+}
 
 Location location_from(Name path, std::optional<std::int64_t> keep) {
   if (keep) return Folder{.path = path, .keep = *keep};
@@ -233,7 +182,7 @@ std::string save_from_python(Handle& self, Name path, std::optional<std::int64_t
   const Location location = location_from(path, keep);
   return self
       .call([&](Optimizer& optimizer) {
-        const std::scoped_lock lock(hdf5_mutex);
+        const auto lock = lock_hdf5(optimizer, "save");
         return save(optimizer, location, options);
       })
       .path;
@@ -249,7 +198,7 @@ nb::dict load_from_python(Handle& self, Name path, std::optional<std::int64_t> k
                             .views = views_from(arrays)};
   const Location location = location_from(path, keep);
   const LoadResult settings = self.call([&](Optimizer& optimizer) {
-    const std::scoped_lock lock(hdf5_mutex);
+    const auto lock = lock_hdf5(optimizer, "load");
     return load(optimizer, location, options);
   });
   const auto names = [](const std::vector<LoadResult::Tensor>& tensors) {
@@ -261,6 +210,7 @@ nb::dict load_from_python(Handle& self, Name path, std::optional<std::int64_t> k
   FUSESTEP_WRITE(loaded)
   FUSESTEP_WRITE(path)
   FUSESTEP_WRITE(values)
+  object["groups"] = nb::cast(settings.impl_groups);
   object["missing"] = names(settings.missing);
   object["extra"] = names(settings.extra);
   object["encoded_again"] = names(settings.encoded_again);
@@ -286,8 +236,8 @@ void bind_checkpoints(nb::module_& native) {
 
 /// Binds an enqueue_multi_tensor function. `reserve(bytes)` returns the address of its workspace.
 template <auto function, class... Scalars>
-void stateless(Stream stream, nb::handle reserve, std::int64_t chunk_size, nb::handle noop_flag,
-               nb::handle objects, Scalars... scalars) {
+void stateless(StreamHandle stream, nb::handle reserve, std::int64_t chunk_size,
+               nb::handle noop_flag, nb::handle objects, Scalars... scalars) {
   Target target{.stream = stream};
   std::vector<ViewList> lists;
   for (const nb::handle list : objects) {
@@ -298,11 +248,11 @@ void stateless(Stream stream, nb::handle reserve, std::int64_t chunk_size, nb::h
     lists.emplace_back(views);
   }
   const AnyView flag = view_from(noop_flag, {"noop_flag"});
-  const nb::gil_scoped_release release;
+  const ReleasedGil release;
   const CallScope scope(target);
   auto workspace = MultiTensorWorkspace::impl_from(scope.execution(), [&](std::int64_t bytes) {
-    const nb::gil_scoped_acquire acquire;
-    return reinterpret_cast<std::byte*>(nb::cast<std::uintptr_t>(reserve(bytes)));
+    return reinterpret_cast<std::byte*>(
+        release.with_gil([&] { return nb::cast<std::uintptr_t>(reserve(bytes)); }));
   });
   function(workspace, chunk_size, flag, lists, scalars...);
 }
@@ -338,10 +288,12 @@ NB_MODULE(_native, native) {
   native.attr("version") = fusestep::version();
   constexpr std::array backends{"", "cuda", "hip", "sycl"};
   native.attr("gpu") = backends[static_cast<std::size_t>(backend::kind)];
-  // Later than Python's own atexit, whose handlers may still use an optimizer.
+  watch_forks();
+  // Later than Python's own atexit, whose handlers may still use an optimizer. A daemon thread may
+  // still be in its last call.
   Py_AtExit([] {
     try {
-      finalise_kokkos();
+      finalise_kokkos(std::chrono::seconds(2));
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
     }
   });

@@ -178,6 +178,7 @@ inline Group group_from(nb::handle object) {
   FUSESTEP_READ(upper_bound)
   FUSESTEP_READ(master)
   FUSESTEP_READ(moments)
+  FUSESTEP_READ(master_follows_weight)
   if (const nb::object average = object.attr("average"); !average.is_none()) {
     settings.average = average_from(average);
   }
@@ -188,6 +189,8 @@ inline Group group_from(nb::handle object) {
     group.add(name, view_from(tensor.attr("weight"), {"the weight", name}),
               view_from(tensor.attr("gradient"), {"the gradient", name}),
               tensor_options_from(tensor));
+    group.impl_description().tensors.back().callers_arrays =
+        nb::cast<std::uint8_t>(nb::getattr(tensor, "callers_arrays", nb::int_(0)));
   }
   return group;
 }
@@ -224,12 +227,17 @@ inline Options options_from(nb::handle object) {
   return settings;
 }
 
+inline std::int64_t fortran_handle_of(nb::handle comm) {
+  if (!nb::hasattr(comm, "py2f")) refuse_value("comm", comm, "an mpi4py communicator");
+#if FUSESTEP_HAS_MPI
+  check_mpi_is_running();
+#endif
+  return nb::cast<std::int64_t>(comm.attr("py2f")());
+}
+
 #if FUSESTEP_HAS_MPI
 inline Sharding sharding_from(nb::handle object) {
-  const nb::object comm = object.attr("comm");
-  if (!nb::hasattr(comm, "py2f")) refuse_value("comm", comm, "an mpi4py communicator");
-  check_mpi_is_running();
-  Sharding settings{.comm = communicator_of(nb::cast<std::int64_t>(comm.attr("py2f")()))};
+  Sharding settings{.comm = communicator_of(fortran_handle_of(object.attr("comm")))};
   FUSESTEP_READ(reduction)
   FUSESTEP_READ(clip_before_reduction)
   FUSESTEP_READ(ranks_per_node)

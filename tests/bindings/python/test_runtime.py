@@ -134,3 +134,65 @@ def test_an_optimizer_serves_one_gpu(on_device):
         optimizer.rebind([fusestep.Binding("w", gradient=elsewhere)])
     with pytest.raises(fusestep.Error, match="no GPU 77"):
         fusestep.Optimizer([fusestep.Group("g", fusestep.Sgd()).add("w", elsewhere, None)])
+
+
+FORK_AND_STEP = """
+    import os, signal
+    if os.fork() == 0:
+        signal.alarm(60)
+        try:
+            optimizer.step()
+            print(w[0])
+        except fusestep.Error as error:
+            print(error)
+        os._exit(0)
+    print(os.wait()[1])
+    optimizer.step()
+    print(w[0])
+"""
+
+
+def test_a_forked_child_steps_or_is_told_why_not():
+    child, *parent = run(OPTIMIZER, FORK_AND_STEP, OMP_NUM_THREADS="2")
+    assert "was forked" in child if _native.gpu else child == "-2.0"
+    assert parent[:2] == ["0", "-2.0"]
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        OPTIMIZER,
+        """
+        import torch, fusestep.torch
+        w = torch.nn.Parameter(torch.ones(100_000))
+        w.grad = torch.ones_like(w)
+        optimizer = fusestep.torch.FusedAdam([w])
+        """,
+    ],
+    ids=["arrays", "torch"],
+)
+def test_python_exits_cleanly_while_a_daemon_thread_steps(setup):
+    daemon = """
+        import threading
+        has_stepped = threading.Event()
+        def work():
+            while True:
+                optimizer.step()
+                if optimizer.report().steps > 10:
+                    has_stepped.set()
+        threading.Thread(target=work, daemon=True).start()
+        has_stepped.wait()
+    """
+    assert run(setup, daemon) == ["the tool saw kernels"]
+
+
+def test_a_world_of_one_under_torchrun_is_refused():
+    shard = """
+        from mpi4py import MPI
+        for comm in MPI.COMM_WORLD, MPI.COMM_WORLD.Dup(), MPI.COMM_SELF:
+            try:
+                fusestep.Optimizer([], sharding=fusestep.Sharding(comm))
+            except fusestep.Error as error:
+                print("pass the process group" in str(error))
+    """
+    assert run(OPTIMIZER, shard, RANK="1", WORLD_SIZE="2")[:-1] == ["True", "True"]

@@ -18,7 +18,8 @@ DEVICE = torch.device("cuda", 0) if HAS_GPU else torch.device("cpu")
 class RecordedHandle:
     """Holds back the calls that only enqueue, as a graph does. Any other would end a capture."""
 
-    ENQUEUED = "step", "borrow_gradients", "set_rule", "set_clip_norm", "bind_learning_rate"
+    SETTERS = "set_rule", "set_maximize", "set_clip_norm", "bind_learning_rate"
+    ENQUEUED = "step", "borrow_gradients", *SETTERS
 
     def __init__(self, handle):
         self.handle, self.calls = handle, []
@@ -167,26 +168,37 @@ def test_a_step_that_would_allocate_state_is_refused():
         optimizer.add_param_group({"params": [parameter()]})
 
 
-def test_an_edit_of_the_state_is_taken_up_before_a_capture_or_refused():
+def test_replays_use_the_live_state_and_refuse_to_miss_another_tensor():
     param = parameter()
     optimizer = FusedLion([param], betas=(0.5, 0.5))
     optimizer.step()
-    optimizer.state[param]["exp_avg"].fill_(5)
+    optimizer.state[param]["exp_avg"] = moment = tensor([5.0, 5.0])
     with capture(optimizer), pytest.raises(fusestep.Error, match="edit"):
         optimizer.step()
-    gradient, param.grad = param.grad, None
     optimizer.step()
-    param.grad = gradient
     with capture(optimizer) as graph:
         optimizer.step()
     graph.replay()
-    assert optimizer.state[param]["exp_avg"].tolist() == [3, 3]
+    assert moment.tolist() == [2, 2]
+    moment.zero_()
+    graph.replay()
+    assert (moment.tolist(), optimizer.state[param]["step"]) == ([0.5, 0.5], 4)
 
+
+def test_an_edit_of_a_copy_that_would_undo_a_replay_is_refused():
+    param = Parameter(torch.ones(4096, device=DEVICE))
+    param.grad = torch.ones_like(param)
+    optimizer = FusedLion([param], betas=(0.5, 0.5), moments="int8")
+    optimizer.step()
+    with capture(optimizer) as graph:
+        optimizer.step()
+    graph.replay()
+    assert optimizer.state[param]["exp_avg"].unique().tolist() == [0.75]
     optimizer.state[param]["exp_avg"].zero_()
     graph.replay()
     with pytest.raises(fusestep.Error, match="undo those replays"):
         optimizer.state_dict()
-    assert optimizer.state[param]["exp_avg"].tolist() == [2, 2]
+    assert optimizer.state[param]["exp_avg"].unique().tolist() == [0.875]
 
 
 def test_the_stateless_functions_allocate_only_for_their_first_call(monkeypatch):

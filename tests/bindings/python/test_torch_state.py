@@ -9,12 +9,18 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 from torch.nn import Parameter
 from torch.optim import AdamW
-from twins import Lamb, assert_same, give_gradients, parameters, train
+from twins import Lamb, assert_same, give_gradients, holds, ones, parameters, train
 
 import fusestep
-from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion
+from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion, FusedMuon, FusedSGD
 
 KINDS = {
     "amsgrad": (partial(FusedAdam, amsgrad=True, capturable=True), torch.float32),
@@ -23,6 +29,9 @@ KINDS = {
     "stochastic": (partial(FusedAdam, master_weights="stochastic_rounding"), torch.bfloat16),
     "int8": (partial(FusedAdam, moments="int8"), torch.float32),
     "lion": (partial(FusedLion, max_grad_norm=1.0), torch.bfloat16),
+    "sgd": (partial(FusedSGD, momentum=0.9, dampening=0.5, moments="int8"), torch.float32),
+    "muon": (partial(FusedMuon, master_weights=True, maximize=True), torch.bfloat16),
+    "average": (partial(FusedAdam, average=fusestep.Average(warmup=True)), torch.bfloat16),
     "lamb": (
         partial(DistributedFusedLamb, exclude_from_weight_decay_fn=lambda p: p.ndim < 2),
         torch.bfloat16,
@@ -147,7 +156,7 @@ def test_edits_to_the_state_are_taken_up_as_in_pytorch():
         (lambda s: s["state"][3].update(exp_avg=torch.ones(5)), r"exp_avg of .*shape \(33, 5\)"),
         (lambda s: s["state"][3].pop("exp_avg_sq"), "lacks"),
         (lambda s: s["state"][3].update(step=-1), "expected a count"),
-        (lambda s: s["param_groups"][0].update(maximize=True), "negate the loss"),
+        (lambda s: s["param_groups"][0].update(differentiable=True), "differentiable"),
         (lambda s: s["param_groups"][0]["params"].pop(), "match the size"),
     ],
 )
@@ -221,3 +230,95 @@ def test_what_version_1_wrote_loads_for_good(form):
         fused.load(folder / "version_1.h5")
     train([fused, reference], [model, expected], range(3, 6))
     assert fused.report().steps == 6
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_partial_load_of_a_file_of_apexs_takes_the_groups_count(flatten, tmp_path):
+    model = torch.nn.Linear(1, 1, bias=False)
+    options = StateDictOptions(flatten_optimizer_state_dict=flatten)
+    moments = {"exp_avg": torch.ones(1, 1), "exp_avg_sq": torch.ones(1, 1)}
+    saved = {"state": {"weight": moments}, "param_groups": [{"step": 5000, "params": ["weight"]}]}
+    if flatten:
+        saved = {f"state.weight.{key}": value for key, value in moments.items()}
+        saved["param_groups.weight.step"] = 5000
+    dcp.save(saved, checkpoint_id=tmp_path)
+
+    optimizer = FusedAdam(model.parameters(), lr=1.0)
+    loaded = get_optimizer_state_dict(model, optimizer, options=options)
+    dcp.load(
+        loaded, checkpoint_id=tmp_path, planner=dcp.DefaultLoadPlanner(allow_partial_load=True)
+    )
+    set_optimizer_state_dict(model, optimizer, loaded, options=options)
+    model.weight.data.zero_()
+    model.weight.grad = torch.ones(1, 1)
+    optimizer.step()
+    assert holds(model.weight, -((1 - 0.999**5001) ** 0.5))
+    assert optimizer.param_groups[0]["step"] == optimizer.report().steps == 5001
+
+
+def test_a_groups_count_that_went_stale_in_pytorch_is_passed_over():
+    early, late = ones(1), ones(1)
+    fused = FusedAdam([early])
+    fused.step()
+    fused.add_param_group({"params": [late]})
+    fused.step()
+    peer = AdamW([{"params": [early]}, {"params": [late]}])
+    peer.load_state_dict(fused.state_dict())
+    peer.step()
+    fused.load_state_dict(peer.state_dict())
+    assert [fused.state[param]["step"] for param in (early, late)] == [3, 2]
+
+
+def test_a_state_dict_has_the_keys_of_version_1():
+    """torch.distributed.checkpoint refuses a file that lacks one."""
+    saved = torch.load(Path(__file__).parent / "version_1.pt", weights_only=False)
+    fused = DistributedFusedLamb(saved["model"], fused=True)
+    train([fused], [saved["model"]], [0])
+    old, new = saved["state_dict"], fused.state_dict()
+    assert new["param_groups"][0].keys() == old["param_groups"][0].keys()
+    assert new["state"][0].keys() == old["state"][0].keys()
+
+
+def test_a_file_gives_each_group_the_settings_of_its_tensors(tmp_path):
+    def groups(w, b):
+        return [{"params": [("w", w)], "lr": 0.1, "weight_decay": 0.5}, {"params": [("b", b)]}]
+
+    first = FusedAdam(groups(ones(1), ones(1)), lr=0.01)
+    first.step()
+    first.save(tmp_path / "run.h5")
+    w, b = ones(1), ones(1)
+    second = FusedAdam([{"params": group["params"]} for group in reversed(groups(w, b))])
+    second.load(tmp_path / "run.h5")
+    second.step()
+    assert holds(w, 0.7075) and holds(b, 0.98)
+    second.load_state_dict(first.state_dict())
+    assert [group["param_names"] for group in second.param_groups] == [["b"], ["w"]]
+
+
+def test_two_groups_that_share_a_tensor_rate_each_load_their_own(tmp_path):
+    def make():
+        return FusedAdam([{"params": [ones(1)]}, {"params": [ones(1)]}], lr=torch.tensor(0.5))
+
+    first, second = make(), make()
+    for group, rate in zip(first.param_groups, (0.03125, 0.0625), strict=True):
+        group["lr"] = torch.tensor(rate)
+    first.save(tmp_path / "run.h5")
+    second.load(tmp_path / "run.h5")
+    assert [group["lr"].item() for group in second.param_groups] == [0.03125, 0.0625]
+
+
+def test_a_rate_below_zero_is_refused_only_by_a_step(tmp_path):
+    optimizer = FusedAdam([ones(1)])
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 10, anneal_strategy="linear")
+    for _ in range(10):
+        optimizer.step()
+        schedule.step()
+    rate = optimizer.param_groups[0]["lr"]
+    assert rate < 0
+    optimizer.save(tmp_path / "run.h5")
+    optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.load(tmp_path / "run.h5")
+    assert optimizer.param_groups[0]["lr"] == rate
+    with pytest.raises(fusestep.Error, match="lr is -"):
+        optimizer.step()

@@ -13,6 +13,18 @@ def parameters(dtype=torch.float32, shapes=SHAPES):
     return [Parameter(torch.randn(shape, generator=source).to(dtype)) for shape in shapes]
 
 
+def ones(shape, dtype=torch.float32, value=1):
+    """A parameter whose gradient is 1."""
+    param = Parameter(torch.ones(shape, dtype=dtype) * value)
+    param.grad = torch.ones_like(param)
+    return param
+
+
+def holds(tensor, value, tolerance=1e-5):
+    expected = torch.full_like(tensor, value, dtype=torch.float64)
+    return torch.allclose(tensor.detach().double(), expected, rtol=tolerance, atol=0)
+
+
 def give_gradients(step, *models, absent=(), scale=1.0):
     """Newly allocated, and exact in every 16-bit type."""
     source = torch.Generator().manual_seed(1 + step)

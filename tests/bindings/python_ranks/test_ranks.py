@@ -1,40 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Run on two ranks: sharding with mpi4py, and DTensors over gloo."""
+"""Sharding with mpi4py."""
 
-import shutil
-import sys
-import tempfile
-from pathlib import Path
+import threading
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-import torch.distributed as dist
-from mpi4py import MPI
-from torch.distributed._functional_collectives import all_reduce
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from conftest import RANK, RANKS, WORLD
 from torch.nn import Parameter
 from torch.optim import AdamW
+from twins import SHAPES, Lamb, assert_same, give_gradients, holds, ones, parameters
 
 import fusestep
-from fusestep.torch import DistributedFusedLamb, FusedAdam
+from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion, FusedMuon, FusedSGD
 
-sys.path.append(str(Path(__file__).parents[1] / "python"))
-from twins import SHAPES, Lamb, assert_same, give_gradients, parameters
-
-WORLD = MPI.COMM_WORLD
-RANK, RANKS = WORLD.rank, WORLD.size
 CUT_SHAPES = [*SHAPES, (100_000,)]  # the last spans both ranks' shards
-
-
-@pytest.fixture(scope="module")
-def folder(request):
-    path = Path(WORLD.bcast(tempfile.mkdtemp() if RANK == 0 else None))
-    yield path
-    if not request.session.testsfailed:  # or the other rank may never come
-        WORLD.barrier()
-    if RANK == 0:
-        shutil.rmtree(path)
 
 
 def give_own_and_total(step, ours, theirs, factor=1.0):
@@ -156,70 +137,136 @@ def test_a_sharded_file_resumes_on_one_process(folder):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
-class TestWithTorchDistributed:
-    @pytest.fixture(scope="class")
-    def mesh(self, folder):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-            store = f"file://{folder}/store"
-            dist.init_process_group("gloo", init_method=store, rank=RANK, world_size=RANKS)
-            yield dist.device_mesh.init_device_mesh("cpu", (RANKS,))
-            dist.destroy_process_group()
+def on_rank_1(bad, good):
+    return bad if RANK == 1 else good
 
-    @staticmethod
-    def run(mesh, placement, make, make_peer, clip=float("inf")):
-        theirs = parameters(shapes=[(7, 5), (1, 3)])
-        ours = [Parameter(distribute_tensor(p.detach().clone(), mesh, [placement])) for p in theirs]
-        fused, peer = make(ours), make_peer(theirs)
-        for step in range(3):
-            give_gradients(step, theirs)
-            for a, b in zip(ours, theirs, strict=True):
-                a.grad = distribute_tensor(b.grad.clone(), mesh, [placement])
-            torch.nn.utils.clip_grad_norm_(theirs, clip)
-            fused.step()
-            peer.step()
-            assert_same([p.full_tensor() for p in ours], theirs)
-            fused.load_state_dict(fused.state_dict())
-        return fused.state[ours[0]], peer.state[theirs[0]]
 
-    @pytest.mark.parametrize("placement", [Shard(0), Shard(1), Replicate()])
-    def test_each_rank_updates_its_local_shard(self, mesh, placement):
-        ours, theirs = self.run(mesh, placement, lambda p: FusedAdam(p, weight_decay=0.01), AdamW)
-        assert_same([ours["exp_avg"].full_tensor()], [theirs["exp_avg"]])
+def sharded_arrays():
+    group = fusestep.Group("g", fusestep.Sgd(lr=1)).add("w", w := np.zeros(3), np.ones(3))
+    return fusestep.Optimizer([group], sharding=fusestep.Sharding(WORLD)), w
 
-    def test_with_comm_norms_are_of_whole_tensors(self, mesh):
-        def make(params):
-            return DistributedFusedLamb(params, lr=0.1, max_grad_norm=1.0, comm=WORLD)
 
-        ours, theirs = self.run(mesh, Shard(0), make, lambda p: Lamb(p, lr=0.1), clip=1.0)
-        assert_same([ours["exp_avg"].full_tensor()], [theirs["last"][1]])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda o, _: o.set_schedule(on_rank_1("other", "g"), fusestep.Schedule()),
+        lambda o, _: on_rank_1(o.apply, o.step)(),
+        lambda o, _: o.step(gradient_multiplier=on_rank_1("2", 2)),
+        lambda o, _: o.set_rule("g", on_rank_1(None, fusestep.Sgd())),
+        lambda o, _: o.read_state("w", on_rank_1("other", "master"), np.zeros(3)),
+        lambda o, _: o.add_group(fusestep.Group("h", fusestep.Sgd(), moments=on_rank_1(4, "full"))),
+        lambda o, path: fusestep.save(o, path, values={"loss": on_rank_1(None, 1.0)}),
+        lambda o, path: fusestep.load(o, on_rank_1(None, path)),
+        lambda *_: fusestep.Optimizer([], seed=on_rank_1(-1, 0), sharding=fusestep.Sharding(WORLD)),
+    ],
+)
+def test_an_argument_that_one_rank_refuses_raises_on_all(call, folder):
+    optimizer, w = sharded_arrays()
+    with pytest.raises((fusestep.Error, TypeError), match=on_rank_1(None, "rank 1")):
+        call(optimizer, folder / "never.h5")
+    optimizer.step()
+    assert set(w) == {-1}
 
-    def test_pending_and_partial_gradients_are_completed(self, mesh):
-        whole = [Parameter(distribute_tensor(torch.ones(4), mesh, [Replicate()])) for _ in "ab"]
-        plain = Parameter(torch.ones(4))
-        own = torch.full((4,), 1.0 + RANK)
-        plain.grad = all_reduce(own, "sum", mesh)
-        whole[0].grad = DTensor.from_local(own.clone(), mesh, [Partial()])
-        whole[1].grad = whole[0].grad.redistribute(placements=[Replicate()], async_op=True)
-        fused = FusedAdam([plain, *whole])
-        fused.step()
-        moments = [fused.state[p]["exp_avg"].to_local() for p in whole]
-        assert_same([fused.state[plain]["exp_avg"], *moments], [torch.full((4,), 0.3)] * 3)
 
-    def test_what_would_see_one_shard_is_refused(self, mesh, folder):
-        def sharded(axis):
-            return [Parameter(distribute_tensor(torch.ones(4, 4), mesh, [Shard(axis)]))]
+def with_bad_state(optimizer):
+    saved = optimizer.state_dict()
+    saved["state"][0] = saved["state"][0] | on_rank_1({"exp_avg": torch.ones(2)}, {})
+    optimizer.load_state_dict(saved)
 
-        with pytest.raises(fusestep.Error, match="max_grad_norm would see one shard"):
-            FusedAdam(sharded(0), max_grad_norm=1.0).step()
-        with pytest.raises(fusestep.Error, match="save would see one shard"):
-            FusedAdam(sharded(0)).save(folder / "shard.h5")
-        with pytest.raises(fusestep.Error, match=r"expected Shard\(0\) over the 1 ranks"):
-            DistributedFusedLamb(sharded(0), comm=MPI.COMM_SELF)
-        with pytest.raises(fusestep.Error, match=r"expected Shard\(0\) over the 2 ranks"):
-            DistributedFusedLamb(sharded(1), comm=WORLD)
-        replicated = Parameter(distribute_tensor(torch.ones(4), mesh, [Replicate()]))
-        with pytest.raises(fusestep.Error, match="would be summed again"):
-            DistributedFusedLamb([replicated], comm=WORLD)
-        with pytest.raises(fusestep.Error, match="pass an mpi4py communicator"):
-            DistributedFusedLamb(parameters())
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda _: FusedAdam([ones(1)], lr=on_rank_1(-1, 1), comm=WORLD),
+        lambda _: FusedAdam(on_rank_1([], [ones(1)]), comm=WORLD),
+        lambda _: FusedAdam(
+            [Parameter(torch.ones(1, device=on_rank_1("meta", "cpu")))], comm=WORLD
+        ),
+        lambda _: DistributedFusedLamb([ones(1)], alignment=on_rank_1(3, 4), comm=WORLD),
+        lambda o: o.add_param_group({"params": [on_rank_1(1.0, ones(1))]}),
+        lambda o: o.step(lambda: 1 / on_rank_1(0, 1)),
+        lambda o: o.step(grads=on_rank_1([], None)),
+        lambda o: o.set_step(on_rank_1(1.5, 1)),
+        lambda o: o.save(on_rank_1(None, "never.h5")),
+        with_bad_state,
+    ],
+)
+def test_an_error_in_a_pytorch_class_on_one_rank_raises_on_all(call):
+    param = ones(3)
+    optimizer = FusedAdam([param], lr=0.1, comm=WORLD)
+    optimizer.step()
+    with pytest.raises(on_rank_1(Exception, fusestep.Error), match=on_rank_1(None, "rank 1")):
+        call(optimizer)
+    optimizer.step()
+    assert holds(param, 0.8)
+
+
+def test_two_threads_save_in_opposite_orders(folder):
+    comms, paths = [WORLD.Dup(), WORLD.Dup()], []
+    optimizers = [FusedAdam([ones(3)], comm=comm) for comm in comms]
+
+    def save(index):
+        paths.append(optimizers[index].save(folder / f"thread{index}.h5").path)
+
+    first, second = (threading.Thread(target=save, args=[k]) for k in (RANK, 1 - RANK))
+    first.start()
+    first.join(0.2)  # by now it waits for the other rank's second thread
+    second.start()
+    for thread in first, second:
+        thread.join()
+    assert sorted(paths) == [str(folder / f"thread{index}.h5") for index in (0, 1)]
+
+
+@pytest.mark.parametrize("master", [True, "remainder"])
+def test_shards_keep_their_masters_unless_an_edit_changes_the_weight(master):
+    param = ones(20_000, dtype=torch.bfloat16)
+    optimizer = FusedAdam([param], lr=1e-3, master_weights=master, comm=WORLD)
+    for _ in range(125):
+        optimizer.step()
+        with torch.no_grad():
+            param.clamp_(-4, 4)
+    assert holds(param, 0.875)
+    param.data.clamp_(max=0.5)
+    optimizer.param_groups[0]["lr"] = 0.125
+    optimizer.step()
+    assert holds(param, 0.375)
+
+
+def test_a_shards_copy_stays_current_where_one_rank_keeps_it_and_takes_edits():
+    param = ones(20_000)
+    optimizer = FusedLion([param], betas=(0.5, 0.5), comm=WORLD)
+    optimizer.step()
+    kept = on_rank_1(optimizer.state[param]["exp_avg"], None)
+    optimizer.step()
+    assert kept is None or holds(kept, 0.75)
+    optimizer.state[param]["exp_avg"].data.fill_(3)
+    optimizer.param_groups[0]["step"] = 10
+    optimizer.step()
+    assert holds(optimizer.state[param]["exp_avg"], 2) and optimizer.state[param]["step"] == 11
+
+    optimizer.state[param]["exp_avg"].data.fill_(on_rank_1(0, 2))
+    with pytest.raises(fusestep.Error, match="on some ranks only"):
+        optimizer.step()
+    optimizer.state[param]["exp_avg"].zero_()
+    optimizer.step()
+    assert holds(optimizer.state[param]["exp_avg"], 0.5)
+
+
+@pytest.mark.parametrize("make", [FusedMuon, partial(FusedSGD, momentum=0.5, dampening=0.5)])
+def test_sharding_changes_no_bit_of_weights_masters_or_averages(make):
+    shapes = [(33, 5), (7,), (200, 100)]
+    ours, alone = parameters(torch.bfloat16, shapes), parameters(torch.bfloat16, shapes)
+    options = {"lr": 0.01, "master_weights": True, "average": fusestep.Average(decay=0.5)}
+    optimizers = [make(ours, comm=WORLD, **options), make(alone, **options)]
+    for param in *ours, *alone:  # as when the model is loaded after the optimizer is made
+        param.data.mul_(2)
+    for step in range(3):
+        give_gradients(step, ours, alone)
+        for optimizer in optimizers:
+            optimizer.step()
+    for read in lambda o: o.state_dict()["state"], lambda o: o.param_groups_master:
+        torch.testing.assert_close(*map(read, optimizers), rtol=0, atol=0)
+    for _ in "in", "out":
+        for optimizer in optimizers:
+            optimizer.swap_averages()
+        assert_same(ours, alone, 0)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._optimizer import Optimizer
+from ._optimizer import Optimizer, collective
 from ._settings import Array
 
 Value: TypeAlias = int | float | str
@@ -62,6 +62,7 @@ def _plain_value(name: str, value: Any) -> Value:
     )
 
 
+@collective
 def save(
     optimizer: Optimizer,
     location: Location,
@@ -75,6 +76,7 @@ def save(
     return SaveResult(_native.save(optimizer._handle, path, keep, plain, dict(arrays or {})))
 
 
+@collective
 def load(
     optimizer: Optimizer,
     location: Location,
@@ -86,7 +88,19 @@ def load(
     arrays: Mapping[str, Array] | None = None,
 ) -> LoadResult:
     """Verifies a file and reads it, on any number of ranks. `arrays` are filled in place."""
-    path, keep = _path_and_keep(location)
     flags = keep_settings, allow_missing, allow_extra
-    fields = _native.load(optimizer._handle, path, keep, restore, *flags, dict(arrays or {}))
-    return LoadResult(**fields)
+    return load_with_groups(optimizer, location, restore, flags, arrays or {})[0]
+
+
+def load_with_groups(
+    optimizer: Optimizer,
+    location: Location,
+    restore: str,
+    flags: tuple[bool, bool, bool],
+    arrays: Mapping[str, Array],
+) -> tuple[LoadResult, dict[str, str]]:
+    """Also returns the group that each tensor has in the file."""
+    path, keep = _path_and_keep(location)
+    fields = _native.load(optimizer._handle, path, keep, restore, *flags, dict(arrays))
+    groups = fields.pop("groups")
+    return LoadResult(**fields), groups

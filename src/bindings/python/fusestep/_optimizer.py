@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """The C++ optimizer, with Python's keywords and types."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
+from functools import wraps
 from types import SimpleNamespace
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
-from . import _native
+from . import _native, _ranks
 from ._settings import Accumulation, Array, Group, LossScaling, Rule, Schedule, Sharding, State
 
 
@@ -79,6 +80,36 @@ def options_of(
     )
 
 
+_Call = TypeVar("_Call", bound=Callable[..., Any])
+
+
+def _collective_if(involves_ranks: Callable[..., bool]) -> Callable[[_Call], _Call]:
+    """Marks a call on an optimizer, so that an error on one rank is raised on all."""
+
+    def mark(call: _Call) -> _Call:
+        @wraps(call)
+        def marked(*arguments: Any, **keywords: Any) -> Any:
+            failures = _native.failed_agreements()
+            try:
+                return call(*arguments, **keywords)
+            except Exception as error:
+                optimizer: Any = arguments[0] if arguments else keywords.get("optimizer")
+                is_sharded = isinstance(optimizer, Optimizer) and optimizer._is_sharded
+                if is_sharded and involves_ranks(optimizer, keywords):
+                    _ranks.announce(error, failures, optimizer._handle)
+                raise
+
+        return cast(_Call, marked)
+
+    return mark
+
+
+collective = _collective_if(lambda *_: True)
+_collective_unless_accumulating = _collective_if(
+    lambda self, keywords: self._handle.step_is_collective(keywords.get("last_in_window") is True)
+)
+
+
 class Optimizer:
     """Updates the groups' arrays in place, and keeps them alive.
 
@@ -102,8 +133,14 @@ class Optimizer:
     ) -> None:
         """It runs where the weights are."""
         options = options_of(clip_norm, loss_scaling, skip_non_finite, accumulation, seed, clip_eps)
-        self._handle = _native.Handle(groups, options, sharding, _gpu, stream)
+        comm = getattr(sharding, "comm", None)
+        with _ranks.raising_on_all(comm):
+            if comm is not None:
+                _ranks.check_launcher(comm)
+            self._handle = _native.Handle(groups, options, sharding, _gpu, stream)
+        self._is_sharded = sharding is not None
 
+    @_collective_unless_accumulating
     def step(
         self,
         *,
@@ -119,6 +156,7 @@ class Optimizer:
             gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream
         )
 
+    @_collective_unless_accumulating
     def measure(
         self,
         *,
@@ -134,10 +172,12 @@ class Optimizer:
             gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream
         )
 
+    @_collective_if(lambda self, _: self.report().outcome != "accumulating")
     def apply(self, *, gradient_norm: float | None = None, veto: bool = False) -> None:
         """The second half of `step`, clipping by another norm or skipping if asked."""
         self._handle.apply(gradient_norm, veto)
 
+    @collective
     def close_window(
         self,
         *,
@@ -161,12 +201,13 @@ class Optimizer:
         norms = {name: TensorNorms(*row) for name, row in fields.pop("tensor_norms").items()}
         return Report(**fields, trust_ratios=ratios, tensor_norms=norms)
 
+    @collective
     def add_group(self, group: Group) -> None:
-        self._handle.add_group(group)
+        self._handle.add_groups([group])
 
     def rebind(self, bindings: Iterable[Binding]) -> None:
         """Gives tensors other arrays of the same shape, order and types. Their state stays."""
-        self._handle.rebind(bindings)
+        self._handle.rebind(bindings, False)
 
     def set_has_gradient(self, tensor: str, has_gradient: bool) -> None:
         self._handle.set_has_gradient(tensor, has_gradient)
@@ -175,9 +216,11 @@ class Optimizer:
         name, fields = self._handle.rule(group)
         return next(rule for rule in Rule.__subclasses__() if rule.rule_name == name)(**fields)
 
+    @collective
     def set_rule(self, group: str, rule: Rule) -> None:
         self._handle.set_rule(group, rule)
 
+    @collective
     def set_schedule(self, group: str, schedule: Schedule) -> None:
         self._handle.set_schedule(group, schedule)
 
@@ -185,23 +228,29 @@ class Optimizer:
         """The rate of the next step: the rule's `lr` times the schedule's factor."""
         return self._handle.scheduled_learning_rate(group)
 
+    @collective
     def set_learning_rate(self, group: str, lr: float) -> None:
         self._handle.set_learning_rate(group, lr)
 
+    @collective
     def set_clip_norm(self, clip_norm: float) -> None:
         self._handle.set_clip_norm(clip_norm)
 
+    @collective
     def set_loss_scale(self, scale: float) -> None:
         self._handle.set_loss_scale(scale)
 
+    @collective
     def set_steps(self, steps: int) -> None:
         """Sets the count of applied steps, which drives the schedules."""
         self._handle.set_steps(steps)
 
+    @collective
     def read_state(self, tensor: str, state: State, destination: Array) -> None:
         """Copies to an array of the tensor's shape: float64 for fp64 weights, else float32."""
         self._handle.read_state(tensor, state, destination)
 
+    @collective
     def write_state(self, tensor: str, state: State, source: Array) -> None:
         """Writing the master also sets the weight."""
         self._handle.write_state(tensor, state, source)
@@ -209,12 +258,15 @@ class Optimizer:
     def step_count(self, tensor: str) -> int:
         return self._handle.step_count(tensor)
 
+    @collective
     def set_step_count(self, tensor: str, count: int) -> None:
         self._handle.set_step_count(tensor, count)
 
+    @collective
     def reset_state(self, tensor: str) -> None:
         self._handle.reset_state(tensor)
 
+    @collective
     def swap_averages(self) -> None:
         """Puts each average in its weight's place. Steps are refused until the next swap."""
         self._handle.swap_averages()

@@ -116,6 +116,7 @@ class Group:
     master: Master = "float32"
     moments: Moments = "full"
     average: Average | None = None
+    master_follows_weight: bool = False
     _tensors: list[SimpleNamespace] = field(default_factory=list, init=False, repr=False)
 
     def add(

@@ -1,70 +1,49 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A `fusestep.Optimizer` that follows PyTorch parameters as their memory and gradients change."""
+"""A `fusestep.Optimizer` that follows PyTorch's parameters, gradients and state as they change.
 
-import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import compress
-from operator import attrgetter
+Ctrl-C may arrive between any two lines. So each change first marks what it is about to outdate.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from .. import Binding, Error, Group, Optimizer, Piece
-from .._settings import Master, State
+from .. import Binding, Group, Optimizer
 from . import _tensors
-
-MASTER_KEY = "master_param"
-"""A master's name in a parameter's state, as in TransformerEngine."""
-
-_gradient_of = attrgetter("grad")
-_version_of = attrgetter("_version")
-_NARROW = (torch.float16, torch.bfloat16)
-
-
-def _form(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+from ._copied_state import CopiedState, Holder
+from ._gradients import Gradients
+from ._groups import Settings
+from ._live_state import LiveState
+from ._member import AVERAGE_KEY, Entries, Member, checked_count, count_tensor
 
 
 @dataclass(eq=False)
-class Member:
-    """A parameter as the library holds it."""
+class EngineGroup:
+    """A parameter group as the library has it."""
 
-    name: str
-    param: Tensor
-    moments: Mapping[str, State]
-    """By their keys in PyTorch's state."""
-    master: Master
-    decays: bool
-    piece: Piece | None
-    weight: Tensor = field(init=False)
-    has_master: bool = field(init=False)
-    gradient_type: torch.dtype = field(init=False)
+    params: list[Tensor]
+    """Holding them keeps their ids from being reused."""
+    members: list[Member]
+    frozen: list[Tensor]
+    settings: Settings
+    count: Tensor | None
+    """Its `step`, where that is a tensor."""
+    bound_rate: Tensor | None = None
 
-    def __post_init__(self) -> None:
-        _tensors.drop_padding(self.param)
-        _tensors.align(self.param)
-        self.weight = _tensors.exported(f'tensor "{self.name}"', self.param)
-        is_narrow = self.weight.dtype in _NARROW
-        self.has_master = is_narrow and self.master in ("float32", "remainder")
-        wide = is_narrow and getattr(self.param, "grad_dtype", self.weight.dtype) not in _NARROW
-        self.gradient_type = torch.float32 if wide else self.weight.dtype
 
-    def add_to(self, group: Group) -> None:
-        # The library learns of a gradient type other than the weight's from a first gradient.
-        is_wide = self.gradient_type != self.weight.dtype
-        gradient = self.new_array() if is_wide else None
-        group.add(self.name, self.weight, gradient, use_weight_decay=self.decays, piece=self.piece)
+def _never(_: Member) -> bool:
+    return False
 
-    def new_array(self) -> Tensor:
-        """Room for one of its arrays of state."""
-        dtype = torch.float32 if self.weight.dtype in _NARROW else self.weight.dtype
-        with torch.inference_mode(False):  # an inference tensor would not count its edits
-            return torch.empty_like(self.weight, dtype=dtype)
+
+def _gets_update(member: Member) -> bool:
+    """A piece may get one through another rank's gradient."""
+    return member.piece is not None or member.param.grad is not None
 
 
 class Engine:
@@ -73,22 +52,26 @@ class Engine:
         self.device = device
         self._stream = _tensors.stream_of(device)
         self._library = Optimizer([], _gpu=gpu, stream=self._stream, **options)
+        self._library._is_sharded = False  # its caller announces errors, and knows when to
+        self.is_sharded = options["sharding"] is not None
+        self.clip_norm: float | None = options["clip_norm"]
         self.was_captured = False
         """A graph holds its step, and so changes its state and its settings unseen."""
         self.read_by_graphs: list[object] = []
         """Kept alive, as a replay reads them even after the caller has replaced them."""
-        self.members: list[Member] = []
         self.accumulates = "accumulation" in options and options["accumulation"].calls > 1
-        self.window_scale: float | None = None
-        """The loss scale in the sums of the latest accumulation window."""
-        self._is_sharded = options["sharding"] is not None
-        # A step walks these lists with map(), which is several times as fast as a loop.
-        self._params: list[Tensor] = []
-        self._addresses: list[int] = []
-        self._all_plain = True
-        self._with_masters: list[Member] = []
-        self._params_with_masters: list[Tensor] = []
-        self._versions: list[int] = []
+        self.averages_are_in = False
+        self.groups: list[EngineGroup] = []
+        self.ids: list[list[int]] = []
+        self.frozen: list[Tensor] = []
+        self.members: list[Member] = []
+        self.gradients = Gradients([])
+        self.copies = CopiedState()
+        self.live = LiveState([], {}, _never)
+        self._is_bound = False
+        self._is_indexed = True
+        self._addresses: dict[Member, int] = {}
+        self._without_average: list[Member] = []
 
     @property
     def library(self) -> Optimizer:
@@ -97,164 +80,224 @@ class Engine:
             self._library._handle.use_stream(stream)
         return self._library
 
-    def add_group(self, group: Group, members: Sequence[Member]) -> None:
-        for member in members:
-            member.add_to(group)
-        self._forget_gradients()
-        self.library.add_group(group)
-        self.members += members
-        self._params += [member.param for member in members]
-        self._addresses += [member.weight.data_ptr() for member in members]
-        self._all_plain &= all(type(member.param) in _tensors.PLAIN_TYPES for member in members)
-        for member in members:
-            if member.has_master:
-                self._with_masters.append(member)
-                self._params_with_masters.append(member.param)
-                self._versions.append(member.param._version)
+    def window_calls(self) -> int:
+        return self.library.report().window_calls if self.accumulates else 0
 
-    def _forget_gradients(self) -> None:
-        """A freed gradient's memory may have become a weight, which the library would refuse."""
-        self.library._handle.borrow_gradients([None] * len(self._params), to_dlpack)
+    # Groups
 
-    def follow_weights(self) -> bool:
-        """Takes up weights that were moved or edited. False if one changed its form."""
-        weights = self._params if self._all_plain else list(map(_tensors.local, self._params))
-        addresses = list(map(Tensor.data_ptr, weights))
-        if addresses != self._addresses and not self._rebind_weights(weights):
-            return False
-        self._addresses = addresses
-        if self._with_masters:
-            versions = list(map(_version_of, self._params_with_masters))
-            if versions != self._versions:
-                edited = map(int.__ne__, versions, self._versions)
-                for member in compress(self._with_masters, edited):
-                    self._refresh_master(member)
-                self._versions = versions
-        return True
+    def add_groups(self, groups: Sequence[EngineGroup], described: Sequence[Group]) -> None:
+        self.gradients.forget(self.library)
+        self._is_indexed = self._is_bound = False
+        self.groups += groups
+        try:
+            self.library._handle.add_groups(described)
+        finally:
+            self.index_groups()
 
-    def _rebind_weights(self, weights: Sequence[Tensor]) -> bool:
-        moved = {
-            member: weight.detach()
-            for member, weight, address in zip(self.members, weights, self._addresses, strict=True)
-            if weight.data_ptr() != address
-        }
-        if any(_form(weight) != _form(member.weight) for member, weight in moved.items()):
-            return False
-        if not all(map(_tensors.is_aligned, moved.values())):
-            return False
-        self.library.rebind(
-            Binding(member.name, weight=weight, gradient=None) for member, weight in moved.items()
-        )
-        for member, weight in moved.items():
-            member.weight = weight
-            if member.has_master:
-                self._refresh_master(member)
-        return True
-
-    def _refresh_master(self, member: Member) -> None:
-        if self._is_sharded:  # reading is collective, and an edit may be one rank's alone
-            self.library.refresh_masters(member.name)
-        else:
-            self._write_master(member, self._read(member, "master"))
-
-    def _write_master(self, member: Member, master: Tensor) -> None:
-        """The weight has the last word: a master stands only where it still rounds to it."""
-        weight = member.weight
-        # Remainders round a tie away from zero, as PyTorch does once the lowest bit is set.
-        is_split = member.master == "remainder"
-        nudged = (master.view(torch.int32) | 1).view(torch.float32) if is_split else master
-        stands = nudged.to(weight.dtype) == weight
-        self._write(member, "master", torch.where(stands, master, weight))
-
-    def _read(self, member: Member, state: State) -> Tensor:
-        array = member.new_array()
-        self.library.read_state(member.name, state, array)
-        return array
-
-    def _write(self, member: Member, state: State, values: Tensor) -> None:
-        array = member.new_array().copy_(values)
-        self.library.write_state(member.name, state, array)
-
-    def step(self, loss_scale: Tensor | None, overflow: Tensor | None) -> None:
+    def index_groups(self) -> None:
+        """Keeps the groups that the library has taken."""
+        if self._is_indexed:
+            return
         handle = self.library._handle
-        gradients = list(map(_gradient_of, self._params))
-        try:
-            if not _tensors.PLAIN_TYPES.issuperset(map(type, gradients)):
-                raise TypeError
-            handle.borrow_gradients(gradients, to_dlpack)
-        except (BufferError, RuntimeError, TypeError):
-            # The slow way mends what can be mended, and has the words for the rest.
-            gradients = self._borrow_conformed_gradients()
-        if self.accumulates:
-            gradients, loss_scale = self._at_window_scale(gradients, loss_scale)
-        handle.step(1.0, False, loss_scale, overflow, False, _tensors.stream_of(self.device))
-        if self._is_sharded or self.accumulates:  # another rank's or call's gradient counts too
-            self.count_writes(self._params)
-        else:
-            pairs = zip(self._params, gradients, strict=False)
-            self.count_writes([param for param, gradient in pairs if gradient is not None])
+        total = handle.group_total()
+        ends = accumulate(len(group.settings.rules) for group in self.groups)
+        self.groups = [group for group, end in zip(self.groups, ends, strict=True) if end <= total]
+        self.ids = [list(map(id, group.params)) for group in self.groups]
+        self.frozen = [param for group in self.groups for param in group.frozen]
+        self.members = [member for group in self.groups for member in group.members]
+        for member, callers_arrays in zip(self.members, handle.callers_arrays(), strict=True):
+            if member in self._addresses:
+                continue
+            member.divide_keys(callers_arrays)
+            if member.is_cut and member.is_staged:  # it was broadcast
+                member.source.copy_(member.weight)
+            if AVERAGE_KEY in member.copied:
+                self._without_average.append(member)
+            self._addresses[member] = member.weight.data_ptr()
+        self.gradients = Gradients(self.members, self.gradients.window_scale)
+        self.copies.follow(self.members)
+        self._is_indexed = True
 
-    def _borrow_conformed_gradients(self) -> list[Tensor | None]:
-        try:
-            with torch.no_grad():
-                gradients = [
-                    _tensors.conformed_gradient(member.name, member.param, member.gradient_type)
-                    for member in self.members
-                ]
-            self.library._handle.borrow_gradients(gradients, to_dlpack)
-        except Exception:
-            if self._is_sharded and not self.accumulates:
-                with suppress(Error):  # the other ranks are waiting in their step: fail it too
-                    self.library.step(gradient_multiplier=math.nan)
-            raise
-        return gradients
+    def send_settings(self, index: int, new: Settings) -> None:
+        """A graph repeats the settings that it captured, so after one all are sent anew."""
+        group, library = self.groups[index], self.library
+        old = group.settings
+        group.settings = old._replace(maximize=None)  # type: ignore[arg-type]  # equals no others
+        sends_all = self.was_captured or old.maximize is None
+        for name, rule, former in zip(new.names(index), new.rules, old.rules, strict=True):
+            if sends_all or rule != former:
+                library.set_rule(name, rule)
+            if sends_all or new.maximize != old.maximize:
+                library._handle.set_maximize(name, new.maximize)
+            if new.average is not None and (sends_all or new.average != old.average):
+                library._handle.set_average(name, new.average)
+        group.settings = new
 
-    def _at_window_scale(
-        self, gradients: list[Tensor | None], loss_scale: Tensor | None
-    ) -> tuple[list[Tensor | None], Tensor | None]:
-        """Binds copies at the scale of the open window's first call, if this call's differs. A
-        GradScaler moves within a window when another optimizer overflows."""
-        scale = None if loss_scale is None else float(loss_scale)
-        if scale == self.window_scale or not self.library.report().window_calls:
-            self.window_scale = scale
-            return gradients, loss_scale
-        if loss_scale is None or self.window_scale is None:
-            raise Error(
-                "some gradients of this accumulation window are scaled and some are not; call "
-                "unscale_ before all of its steps or before none"
+    def bind_rate(self, index: int, rate: Tensor | None) -> None:
+        """Has the kernels read the group's rate there."""
+        group = self.groups[index]
+        addresses = {None if each is None else each.data_ptr() for each in (rate, group.bound_rate)}
+        if len(addresses) > 1:
+            rate = None if rate is None else rate.detach()
+            for name in group.settings.names(index):
+                self.library._handle.bind_learning_rate(name, rate)
+            group.bound_rate = rate
+
+    # Weights and state
+
+    def is_current(self, state: Entries) -> bool:
+        return self._is_bound and self.live.is_current(state)
+
+    def follow_weights(self, state: Entries) -> bool:
+        """Takes up weights that have moved. False if one has changed its form."""
+        if self.is_current(state) and self._library._handle.counts_can_rise():
+            return True
+        self._is_bound = False
+        sources = {member: member.moved_source() for member in self.members}
+        moved = {
+            member: source
+            for member, source in sources.items()
+            if not member.is_staged and source.data_ptr() != self._addresses[member]
+        }
+        if moved:
+            bindings = (
+                Binding(member.name, weight=_tensors.as_real(source), gradient=None)
+                for member, source in moved.items()
             )
-        kept = torch.full_like(loss_scale, self.window_scale)
-        factor = float(kept / loss_scale)
-        copies = [None if each is None else each.detach() * factor for each in gradients]
-        self.library._handle.borrow_gradients(copies, to_dlpack)
-        return copies, kept
+            self.library._handle.rebind(bindings, True)
+        for member, source in sources.items():
+            member.source = source
+            if not member.is_staged:
+                member.weight = source
+                self._addresses[member] = source.data_ptr()
+        return all(member.keeps_form() for member in self.members)
 
-    def count_writes(self, params: list[Tensor]) -> None:
-        """Tells autograd that the library wrote these weights, and notes that no caller did."""
-        increment_version(params)
-        if self._with_masters:
-            self._versions = list(map(_version_of, self._params_with_masters))
+    def take_state(self, holder: Holder, for_step: bool) -> None:
+        """After `follow_weights`: makes the library's state what the entries say."""
+        if self.copies.has_copies and not self.averages_are_in:
+            self._stage_weights()
+            self.copies.take_edits(self.library, holder, lambda: self.bind(holder.state))
+        needs_state = _gets_update if for_step else _never
+        if not self._is_bound or any(map(needs_state, self.live.without_state)):
+            self.bind(holder.state, needs_state)
 
-    def read_state(self, member: Member) -> dict[str, Tensor]:
-        """A copy in PyTorch's form. As there, it is empty before the parameter's first step."""
-        count = self.library.step_count(member.name)
-        arrays = {key: self._read(member, state) for key, state in member.moments.items()}
-        if count == 0 and member.piece is None and not any(map(Tensor.any, arrays.values())):
-            return {}
-        if member.has_master:
-            arrays[MASTER_KEY] = self._read(member, "master")
-        with torch.inference_mode(False):
-            step = torch.tensor(count, dtype=torch.float32 if count <= 2**24 else torch.float64)
-            whole = {key: _tensors.like_param(member.param, part) for key, part in arrays.items()}
-        return {"step": step, **whole}
+    def bind(self, state: Entries, needs_state: Callable[[Member], bool] = _never) -> None:
+        """Lets the kernels use the entries' tensors, after making those that are needed."""
+        self._is_bound = False
+        # An open window may hold a gradient for any tensor that had state.
+        waiting = set(self.live.without_state) if self.window_calls() else set(self.members)
+        live = LiveState(
+            self.members, state, lambda member: needs_state(member) or member not in waiting
+        )
+        counts = []
+        for index, group in enumerate(self.groups):
+            if group.count is not None and group.count.is_cpu:
+                checked_count(f"group {index}", group.count)
+            counts.append(
+                (len(group.members), 0 if group.count is None else group.count.data_ptr())
+            )
+        self.library._handle.bind_state(live.addresses, counts)
+        self.live = live
+        self._is_bound = True
 
-    def write_state(self, member: Member, entry: Mapping[str, Any]) -> None:
-        """What the entry lacks starts afresh."""
-        self.library.reset_state(member.name)
-        self.library.set_step_count(member.name, int(entry.get("step", 0)))
-        for key, state in member.moments.items():
-            if key in entry:
-                self._write(member, state, _tensors.local(entry[key]).detach())
-        if member.has_master and MASTER_KEY in entry:
-            master = _tensors.local(entry[MASTER_KEY]).detach()
-            self._write_master(member, master.to(self.device, torch.float32))
+    def show_state(self, state: Entries, even_fresh: bool = False) -> None:
+        """Puts copies of what the library holds into the entries."""
+        if not self.copies.are_complete() or even_fresh:
+            self.follow_weights(state)  # a remainder's master is read from its weight
+            self._stage_weights()
+            self.copies.read_all(self.library, state, even_fresh)
+            self.copies.may_be_stale = self.was_captured
+
+    def _stage_weights(self) -> None:
+        for member in self.members:
+            if member.is_staged:
+                member.weight.copy_(member.source)
+
+    def drop_unused_state(self, state: Entries, members: Sequence[Member]) -> None:
+        """Of entries that were just made, removes those that still hold what they started with."""
+        if not members or self.window_calls():
+            return
+        self._is_bound = False
+        for member in members:
+            entry = state[member.param]
+            arrays = ((_tensors.local(entry[key]), member.first_value(key)) for key in member.live)
+            if entry["step"] != 0:
+                continue
+            # The ranks of a piece must all keep it or all drop it.
+            if member.piece is None and not all(torch.equal(*pair) for pair in arrays):
+                continue
+            for key in "step", *member.keys:
+                entry.pop(key, None)
+            if not entry:
+                del state[member.param]
+        self.bind(state)
+
+    def start_averages(self) -> None:
+        """The library made those of shards with the optimizer, which may have been before the
+        model was loaded."""
+        for member in self._without_average:
+            if member not in self.copies.written and not self.library.step_count(member.name):
+                self.library.refresh_masters(member.name)
+        self._without_average = []
+
+    @contextmanager
+    def writing(self, state: Entries) -> Iterator[Optimizer]:
+        """Surrounds a call that may change any weight or state."""
+        self._stage_in()
+        self.start_averages()
+        self.library._handle.take_counts()
+        yield self.library
+        self.library._handle.show_counts()
+        self._stage_out()
+        if self.copies.has_copies and not self.averages_are_in:
+            self.copies.refresh(self.library, state)
+
+    def _stage_in(self) -> None:
+        for view, dense in self.live.staged:
+            dense.copy_(view)
+
+    def _stage_out(self) -> None:
+        for view, dense in self.live.staged:
+            view.data.copy_(dense)
+
+    def set_counts(self, state: Entries, counts: dict[Member, int]) -> None:
+        self.bind(state, counts.__contains__)
+        with self.writing(state) as library:
+            for member, count in counts.items():
+                library.set_step_count(member.name, count)
+            self.widen_counts(state)
+
+    def widen_counts(self, state: Entries) -> None:
+        """Within `writing`: makes room for the library's counts, where a float32 has none."""
+        for member, count in zip(self.members, self.library._handle.step_counts(), strict=True):
+            if count >= 2**24 and not member.is_cut:
+                self._is_bound = False
+                member.replace(state[member.param], "step", count_tensor(count, self.device))
+        if not self._is_bound:
+            self.bind(state)
+
+    def step(self, holder: Holder, loss_scale: Tensor | None, overflow: Tensor | None) -> None:
+        library = self.library
+        started, self.live.started = self.live.started, []
+        updated = self.gradients.lend(library)
+        if self.accumulates:
+            loss_scale = self.gradients.to_window_scale(library, loss_scale)
+        self._stage_in()
+        if self._without_average:
+            self.start_averages()
+        self.copies.may_be_stale = True
+        stream = _tensors.stream_of(self.device)
+        try:
+            library._handle.step(1.0, False, loss_scale, overflow, False, stream)
+        finally:
+            self.gradients.release()
+        self._stage_out()
+        # Another rank's or an earlier call's gradient counts too.
+        increment_version(self.gradients.params if self.is_sharded or self.accumulates else updated)
+        if _tensors.is_capturing(self.device):
+            return
+        if started and not self.accumulates and not library.report().applied:
+            self.drop_unused_state(holder.state, started)
+        if self.copies.has_copies:
+            self.copies.refresh(library, holder.state)
+        self.copies.may_be_stale = self.was_captured

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import Error
-from ._engine import Engine
-from ._state import ParamGroup
+from ._groups import ParamGroup
 
-STEP_FIRST = "call step() before the capture; without gradients it moves no weight"
+STEP_FIRST = "call step() before the capture, with the gradients that the graph will have"
+_NUMBERS = (
+    *("betas", "eps", "weight_decay", "momentum", "dampening"),
+    *("ns_coefficients", "adamw_betas", "adamw_eps"),
+)
 
 
 def refuse(what: str, remedy: str) -> NoReturn:
@@ -36,7 +39,7 @@ def check_group(index: int, group: ParamGroup, device: torch.device) -> None:
         refuse(
             f"the changing lr of group {index}", f"make it a float32 or float64 tensor on {device}"
         )
-    for key in "betas", "eps", "weight_decay":
+    for key in _NUMBERS:
         values = group.get(key)
         if any(map(torch.is_tensor, values if isinstance(values, tuple | list) else [values])):
             refuse(f"a tensor as {key} of group {index}", "give a number, which the graph keeps")
@@ -44,10 +47,12 @@ def check_group(index: int, group: ParamGroup, device: torch.device) -> None:
         refuse(f"the cycling momentum of group {index}", "pass cycle_momentum=False")
 
 
-def check_scaling(engine: Engine, scales: Iterable[object], has_scaler: bool) -> None:
+def check_scaling(
+    scales: Iterable[object], has_scaler: bool, accumulates: bool, device: torch.device
+) -> None:
     tensors = [scale for scale in scales if isinstance(scale, Tensor)]
-    if engine.accumulates and (tensors or has_scaler):
+    if accumulates and (tensors or has_scaler):
         refuse("accumulation with a loss scale, which the host reads", "step outside the graph")
     for tensor in tensors:
-        if tensor.device != engine.device:
-            refuse(f"a loss scale on {tensor.device}", f"keep it on {engine.device}")
+        if tensor.device != device:
+            refuse(f"a loss scale on {tensor.device}", f"keep it on {device}")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from .. import _native
+from .. import Error, _native
 from . import _graphs, _tensors
 
 
@@ -32,6 +32,17 @@ class _Workspaces(threading.local):
 _workspaces = _Workspaces()
 
 
+def _listed(row: int, index: int, tensor: Tensor) -> Tensor:
+    """Row 0 holds the gradients, which are only read."""
+    name = f"tensor_lists[{row}][{index}]"
+    plain = _tensors.exported(name, tensor)
+    if not _tensors.is_lazy(plain):
+        return plain
+    if row > 0:
+        raise Error(f"{name} is a lazy view, whose memory does not hold its values; pass a clone")
+    return torch.empty_like(plain).copy_(plain)
+
+
 def _call(
     function: Callable[..., None],
     chunk_size: int,
@@ -40,7 +51,7 @@ def _call(
     *settings: float,
 ) -> None:
     lists = [
-        [_tensors.exported(f"tensor_lists[{row}][{k}]", tensor) for k, tensor in enumerate(tensors)]
+        [_listed(row, k, tensor) for k, tensor in enumerate(tensors)]
         for row, tensors in enumerate(tensor_lists)
     ]
     device = next((tensor.device for tensors in lists for tensor in tensors), torch.device("cpu"))
@@ -106,13 +117,22 @@ def multi_tensor_lion(
     _call(_native.multi_tensor_lion, *arguments, *numbers, int(step), float(weight_decay))
 
 
-class FusedAdamBuilder:
+class _Builder:
     """DeepSpeed's op builder. There is nothing left to compile."""
-
-    NAME = "fused_adam"
 
     def is_compatible(self, verbose: bool = False) -> bool:
         return True
 
+
+class FusedAdamBuilder(_Builder):
+    NAME = "fused_adam"
+
     def load(self, verbose: bool = False) -> SimpleNamespace:
         return SimpleNamespace(multi_tensor_adam=multi_tensor_adam)
+
+
+class FusedLionBuilder(_Builder):
+    NAME = "fused_lion"
+
+    def load(self, verbose: bool = False) -> SimpleNamespace:
+        return SimpleNamespace(multi_tensor_lion=multi_tensor_lion)

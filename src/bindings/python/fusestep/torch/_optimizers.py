@@ -1,24 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The drop-ins: their upstream arguments, and how those map to the library's settings."""
+"""The drop-ins but LAMB: their upstream arguments, and how those map to the library's settings."""
 
-import pickle
-from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Literal
 
-import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .. import Accumulation, Adam, Error, Lamb, Lion, Sharding
-from .._settings import Communicator, Moments, State
+from .. import Adam, Average, Error, Lion, Muon, Rule, Sgd, _ranks
+from .._settings import Communicator, Moments
+from . import _groups
 from ._base import FusedOptimizer, MasterWeights
-from ._state import ParamGroup
+from ._groups import ParamGroup, Settings, flag
 
 
 class FusedAdam(FusedOptimizer):
     """Adam and AdamW, with the arguments of Apex's and NVIDIA Cosmos's class."""
 
-    _rule_type = Adam
     _attributes = ("adam_w_mode", "capturable")
 
     def __init__(
@@ -35,12 +32,22 @@ class FusedAdam(FusedOptimizer):
         master_weights: MasterWeights = False,
         set_grad_none: bool = True,
         *,
+        decoupled_weight_decay: bool | None = None,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        differentiable: bool = False,
         moments: Moments = "full",
+        average: Average | None = None,
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
     ) -> None:
-        self.adam_w_mode = adam_w_mode
-        self.capturable = capturable
+        with _ranks.raising_on_all(comm):
+            if decoupled_weight_decay and not adam_w_mode:
+                raise ValueError("decoupled_weight_decay=True contradicts adam_w_mode=False")
+            if foreach and not capturable:
+                _groups.check_foreach(lr, betas)
+        self.adam_w_mode = adam_w_mode if decoupled_weight_decay is None else decoupled_weight_decay
         defaults = {
             "lr": lr,
             "bias_correction": bias_correction,
@@ -53,41 +60,39 @@ class FusedAdam(FusedOptimizer):
             params,
             defaults,
             set_grad_none=set_grad_none,
+            maximize=maximize,
+            foreach=foreach,
+            fused=fused,
+            differentiable=differentiable,
             master_weights=master_weights,
             moments=moments,
+            average=average,
             max_grad_norm=max_grad_norm,
             comm=comm,
+            capturable=capturable,
         )
 
-    def _settings(self, group: ParamGroup) -> tuple[Any, ...]:
+    def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
+        bias_correction = flag("bias_correction", group["bias_correction"])
+        decoupled = group.get("decoupled_weight_decay")
+        if decoupled is None:
+            decoupled = group.get("adam_w_mode", self.adam_w_mode)
         beta1, beta2 = group["betas"]
-        return (
-            float(group["lr"]),
-            float(beta1),
-            float(beta2),
-            float(group["eps"]),
-            float(group["weight_decay"]),
-            bool(self.adam_w_mode),
-            bool(group["bias_correction"]),
-            bool(group["amsgrad"]),
+        rule = Adam(
+            lr=lr,
+            beta1=float(beta1),
+            beta2=float(beta2),
+            eps=float(group["eps"]),
+            weight_decay=float(group["weight_decay"]),
+            decoupled_decay=flag("adam_w_mode", decoupled),
+            bias_correction=bias_correction,
+            amsgrad=flag("amsgrad", group["amsgrad"]),
         )
-
-    def _moments(self, group: ParamGroup) -> Mapping[str, State]:
-        moments = super()._moments(group)
-        return {**moments, "max_exp_avg_sq": "max_second_moment"} if group["amsgrad"] else moments
-
-    def _complete(self, saved: dict[str, Any]) -> None:
-        super()._complete(saved)
-        if self.capturable:  # Apex's capturable kernels read the step from the device
-            device = self._device()
-            for group in saved["param_groups"]:
-                group["step"] = torch.tensor([group["step"]], device=device).int()
+        return (rule,)
 
 
 class FusedLion(FusedOptimizer):
     """Lion, with the arguments of DeepSpeed's class."""
-
-    _rule_type = Lion
 
     def __init__(
         self,
@@ -97,8 +102,13 @@ class FusedLion(FusedOptimizer):
         weight_decay: float = 0.0,
         set_grad_none: bool = True,
         *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        differentiable: bool = False,
         master_weights: MasterWeights = False,
         moments: Moments = "full",
+        average: Average | None = None,
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
     ) -> None:
@@ -106,137 +116,170 @@ class FusedLion(FusedOptimizer):
             params,
             {"lr": lr, "betas": betas, "weight_decay": weight_decay},
             set_grad_none=set_grad_none,
+            maximize=maximize,
+            foreach=foreach,
+            fused=fused,
+            differentiable=differentiable,
             master_weights=master_weights,
             moments=moments,
+            average=average,
             max_grad_norm=max_grad_norm,
             comm=comm,
         )
 
-    def _settings(self, group: ParamGroup) -> tuple[Any, ...]:
-        beta1, beta2 = group["betas"]
-        return float(group["lr"]), float(beta1), float(beta2), float(group["weight_decay"])
-
-    def _moments(self, group: ParamGroup) -> Mapping[str, State]:
-        return {"exp_avg": "first_moment"}
+    def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
+        _groups.require(group, "decoupled_weight_decay", True, "Lion")
+        beta1, beta2 = map(float, group["betas"])
+        return (Lion(lr=lr, beta1=beta1, beta2=beta2, weight_decay=float(group["weight_decay"])),)
 
 
-_LOST_IN_PICKLING = "lost in pickling"
-
-
-class DistributedFusedLamb(FusedOptimizer):
-    """Sharded LAMB, with the options of Paddle's class. A step that is not finite is skipped.
-
-    Its groups have PyTorch's keys (`lr`, `betas`, `eps`, `weight_decay`), which schedulers expect.
-    """
-
-    _rule_type = Lamb
-    _attributes = ("_excluded", "_norm_of_master", "_accumulation", "_sharding")
+class FusedSGD(FusedOptimizer):
+    """SGD, with the arguments of `torch.optim.SGD`."""
 
     def __init__(
         self,
         params: ParamsT,
         lr: float | Tensor = 1e-3,
-        lamb_weight_decay: float | None = 0.01,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-6,
-        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None,
-        clip_after_allreduce: bool = True,
-        is_grad_scaled_by_nranks: bool = True,
-        alignment: int | None = 128,
-        use_master_param_norm: bool = True,
-        gradient_accumulation_steps: int = 1,
-        use_master_acc_grad: bool = True,
-        nproc_per_node: int | None = None,
-        use_hierarchical_allreduce: bool = False,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float | Tensor = 0.0,
+        nesterov: bool = False,
         *,
         set_grad_none: bool = True,
-        master_weights: MasterWeights = True,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        differentiable: bool = False,
+        master_weights: MasterWeights = False,
         moments: Moments = "full",
+        average: Average | None = None,
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
     ) -> None:
-        if alignment is not None and alignment > 0 and alignment.bit_count() != 1:
-            raise ValueError(f"alignment is {alignment}, expected a power of two")
-        self.exclude_from_weight_decay_fn = exclude_from_weight_decay_fn
-        self._excluded: dict[Tensor, bool] = {}
-        self._norm_of_master = bool(use_master_param_norm)
-        self._accumulation = Accumulation(
-            calls=gradient_accumulation_steps, in_gradient_type=not use_master_acc_grad
-        )
-        self._sharding: dict[str, Any] = {
-            "reduction": "sum" if is_grad_scaled_by_nranks else "mean",
-            "clip_before_reduction": not clip_after_allreduce,
-            "ranks_per_node": nproc_per_node or 0,
-            "hierarchical": bool(use_hierarchical_allreduce and nproc_per_node),
-        }
+        with _ranks.raising_on_all(comm):
+            if nesterov and (momentum <= 0 or dampening != 0):
+                raise ValueError(
+                    f"Nesterov momentum requires a momentum and zero dampening, and they are "
+                    f"{momentum} and {dampening}"
+                )
         defaults = {
             "lr": lr,
-            "betas": (beta1, beta2),
-            "eps": epsilon,
-            "weight_decay": lamb_weight_decay or 0.0,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
         }
         super().__init__(
             params,
             defaults,
             set_grad_none=set_grad_none,
+            maximize=maximize,
+            foreach=foreach,
+            fused=fused,
+            differentiable=differentiable,
             master_weights=master_weights,
             moments=moments,
+            average=average,
+            max_grad_norm=max_grad_norm,
+            comm=comm,
+        )
+
+    def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
+        _groups.require(group, "decoupled_weight_decay", False, "SGD")
+        numbers = {key: float(group[key]) for key in ("momentum", "dampening", "weight_decay")}
+        return (Sgd(lr=lr, nesterov=flag("nesterov", group["nesterov"]), **numbers),)
+
+
+class FusedMuon(FusedOptimizer):
+    """Muon for real tensors of two or more axes, with the arguments of `torch.optim.Muon`, and
+    AdamW for the others. A group with `use_muon=False` gets AdamW throughout."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (Muon.ns_a, Muon.ns_b, Muon.ns_c),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: Literal["original", "match_rms_adamw", "spectral_unclamped"] | None = None,
+        *,
+        adamw_betas: tuple[float, float] = (0.9, 0.999),
+        adamw_eps: float = 1e-8,
+        set_grad_none: bool = True,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        differentiable: bool = False,
+        master_weights: MasterWeights = False,
+        moments: Moments = "full",
+        average: Average | None = None,
+        max_grad_norm: float | None = None,
+        comm: Communicator | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "nesterov": nesterov,
+            "ns_coefficients": ns_coefficients,
+            "eps": eps,
+            "ns_steps": ns_steps,
+            "adjust_lr_fn": adjust_lr_fn,
+            "adamw_betas": adamw_betas,
+            "adamw_eps": adamw_eps,
+        }
+        super().__init__(
+            params,
+            defaults,
+            set_grad_none=set_grad_none,
+            maximize=maximize,
+            foreach=foreach,
+            fused=fused,
+            differentiable=differentiable,
+            master_weights=master_weights,
+            moments=moments,
+            average=average,
             max_grad_norm=max_grad_norm,
             comm=comm,
         )
 
     def add_param_group(self, param_group: ParamGroup) -> None:
-        """A group may also give its settings under the constructor's names."""
-        for name, key in ("lamb_weight_decay", "weight_decay"), ("epsilon", "eps"):
-            if name in param_group:
-                param_group[key] = param_group.pop(name)
-        if "beta1" in param_group or "beta2" in param_group:
-            beta1, beta2 = self.defaults["betas"]
-            param_group["betas"] = param_group.pop("beta1", beta1), param_group.pop("beta2", beta2)
+        """A group without Muon may give AdamW's settings under PyTorch's names."""
+        is_adamw = isinstance(param_group, dict) and not param_group.get("use_muon", True)
+        if is_adamw and "eps" in param_group:
+            param_group.setdefault("adamw_eps", param_group["eps"])
         super().add_param_group(param_group)
-        for param in param_group["params"]:
-            self._decays(param)
 
-    def _settings(self, group: ParamGroup) -> tuple[Any, ...]:
-        beta1, beta2 = group["betas"]
-        numbers = group["lr"], beta1, beta2, group["eps"], group["weight_decay"]
-        return *map(float, numbers), True, self._norm_of_master
+    def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
+        _groups.require(group, "decoupled_weight_decay", True, "Muon")
+        decay = float(group["weight_decay"])
+        a, b, c = map(float, group["ns_coefficients"])
+        muon = Muon(
+            lr=lr,
+            weight_decay=decay,
+            momentum=float(group["momentum"]),
+            nesterov=flag("nesterov", group["nesterov"]),
+            ns_a=a,
+            ns_b=b,
+            ns_c=c,
+            eps=float(group["eps"]),
+            ns_steps=group["ns_steps"],
+            adjust_lr=group["adjust_lr_fn"] or "original",
+        )
+        beta1, beta2 = map(float, group.get("betas", group["adamw_betas"]))
+        eps, amsgrad = float(group["adamw_eps"]), bool(group.get("amsgrad"))
+        adamw = Adam(lr=lr, beta1=beta1, beta2=beta2, eps=eps, weight_decay=decay, amsgrad=amsgrad)
+        return muon, adamw
 
-    def _decays(self, param: Tensor) -> bool:
-        if param not in self._excluded:
-            exclude = self.exclude_from_weight_decay_fn
-            if isinstance(exclude, str):
-                raise Error(
-                    f"exclude_from_weight_decay_fn is {exclude!r}, expected a function; set that "
-                    "attribute before adding parameters"
-                )
-            self._excluded[param] = exclude is not None and bool(exclude(param))
-        return not self._excluded[param]
-
-    def _options(self) -> dict[str, Any]:
-        options = super()._options() | {"skip_non_finite": True, "accumulation": self._accumulation}
-        distributed = torch.distributed
-        is_started = distributed.is_available() and distributed.is_initialized()
-        if self._comm is not None:
-            sharding = dict(self._sharding)
-            sharding["clip_before_reduction"] &= self.max_grad_norm is not None
-            options["sharding"] = Sharding(self._comm, **sharding)
-        elif is_started and distributed.get_world_size() > 1:
-            raise Error(
-                f"torch.distributed has {distributed.get_world_size()} ranks, but comm=None means "
-                "one process; pass an mpi4py communicator over those ranks, or MPI.COMM_SELF if "
-                "the gradients are already reduced"
-            )
-        return options
+    def _rule_of(self, param: Tensor, settings: Settings) -> int:
+        if settings.use_muon and param.is_complex():
+            raise Error("a group with use_muon=True has a complex tensor, expected real ones")
+        if settings.use_muon is None:
+            return int(param.ndim < 2 or param.is_complex())
+        return int(not settings.use_muon)
 
     def _need_of_whole_tensors(self) -> str:
-        return "LAMB's trust ratio"
-
-    def __getstate__(self) -> dict[str, Any]:
-        exclude: object = self.exclude_from_weight_decay_fn
-        try:
-            pickle.dumps(exclude)
-        except (AttributeError, pickle.PicklingError):  # a lambda; its answers are kept
-            exclude = _LOST_IN_PICKLING
-        return super().__getstate__() | {"exclude_from_weight_decay_fn": exclude}
+        return "Muon"

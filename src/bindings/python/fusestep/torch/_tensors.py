@@ -2,10 +2,12 @@
 """From PyTorch's many kinds of tensor to plain memory on a device that this build serves."""
 
 import sys
-from typing import Any, TypeGuard
+from collections.abc import Sequence
+from typing import Any, TypeGuard, cast
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
 
 from .. import Error, Piece, _native
 from .._settings import Communicator
@@ -25,29 +27,78 @@ def is_dtensor(tensor: Tensor) -> TypeGuard[Any]:
 
 def local(tensor: Any) -> Tensor:
     """The tensor that holds this process's elements, once any pending collective has ended."""
+    if type(tensor) in PLAIN_TYPES:
+        return cast(Tensor, tensor)
     if is_dtensor(tensor):
         tensor = tensor._local_tensor
     if _is_instance(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
         tensor = tensor.wait()
-    plain: Tensor = tensor
-    return plain
+    return cast(Tensor, tensor)
 
 
 def like_param(param: Tensor, part: Tensor) -> Tensor:
     """The reverse of `local`, for an array of the parameter's local shape."""
     if not is_dtensor(param):
         return part
-    whole: Tensor = type(param).from_local(
+    whole: Any = type(param).from_local(
         part, param.device_mesh, param.placements, shape=param.shape, stride=param.stride()
     )
-    return whole
+    whole._local_tensor = part  # not a view of it, which would count as a second user of its memory
+    return cast(Tensor, whole)
+
+
+class Forms:
+    """Tensors' shapes, strides, types, devices and lazy flags. PyTorch's compiler compares these
+    several times as fast as Python could."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._count = len(tensors)
+        self._guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+
+    def match(self, tensors: Sequence[object]) -> bool:
+        return len(tensors) == self._count and bool(self._guards.check(*tensors))
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() or (
+        torch.empty_like(tensor, device="meta").stride() == tensor.stride()
+    )
+
+
+def is_lazy(tensor: Tensor) -> bool:
+    """Whether its memory holds something other than its values."""
+    return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+
+
+def can_take_memory(tensor: Any) -> TypeGuard[Tensor]:
+    """Whether assigning to its `data` would change nothing but where its values are."""
+    return type(tensor) is Tensor and not (
+        tensor.requires_grad or tensor.is_inference() or is_lazy(tensor)
+    )
+
+
+def repeats_elements(tensor: Tensor) -> bool:
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return any(size > 1 and stride == 0 for size, stride in axes)
+
+
+def can_stand_for(tensor: Tensor, like: Tensor, dtype: torch.dtype) -> bool:
+    """Whether the kernels can use it beside `like`, a dense tensor of its shape."""
+    if (tensor.dtype, tensor.device) != (dtype, like.device) or is_lazy(tensor):
+        return False
+    axes = zip(like.shape, like.stride(), tensor.stride(), strict=True)
+    return is_aligned(tensor) and all(size == 1 or ours == theirs for size, ours, theirs in axes)
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def drop_padding(param: Tensor) -> None:
     """PyTorch may leave an uneven shard as a slice of a padded buffer, which is not dense."""
     if is_dtensor(param):
         shard = local(param)
-        if torch.empty_like(shard, device="meta").stride() != shard.stride():
+        if not is_dense(shard):
             shard.data = shard.detach().contiguous()
 
 
@@ -126,14 +177,19 @@ def is_capturing(device: torch.device) -> bool:
         return bool(getattr(module, "is_current_stream_capturing", bool)())
 
 
-def conformed_gradient(name: str, param: Tensor, dtype: torch.dtype) -> Tensor | None:
-    """The parameter's gradient as a plain tensor in the parameter's element order."""
+def conformed_gradient(name: str, param: Tensor, like: Tensor, dtype: torch.dtype) -> Tensor | None:
+    """The parameter's gradient as plain real numbers, in the element order of `like`."""
     gradient: Any = param.grad
     if gradient is None:
         return None
     if is_dtensor(gradient) and is_dtensor(param) and gradient.placements != param.placements:
         gradient = gradient.redistribute(placements=param.placements)
-    plain, weight = exported(f'tensor "{name}": the gradient', gradient), local(param)
-    if plain.shape != weight.shape or (plain.stride() == weight.stride() and plain.dtype == dtype):
-        return plain  # the library refuses a wrong shape, which a copy would broadcast
-    return torch.empty_like(weight, dtype=dtype).copy_(plain)
+    plain = exported(f'tensor "{name}": the gradient', gradient)
+    if plain.shape != like.shape:  # which a copy would broadcast
+        raise Error(
+            f'tensor "{name}": the gradient has shape {tuple(plain.shape)}, expected '
+            f"{tuple(like.shape)}"
+        )
+    if not can_stand_for(plain, like, dtype) or plain.data_ptr() == like.data_ptr():
+        plain = torch.empty_like(like, dtype=dtype).copy_(plain)
+    return as_real(plain)

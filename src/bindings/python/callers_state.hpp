@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// state/callers_state.hpp for fusestep.torch, which checks its tensors and passes their addresses.
+
+#include "bindings/python/handle.hpp"
+#include "state/callers_state.hpp"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+
+#include <array>
+#include <cstdint>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// The arrays by State, the count, and whether that is a double.
+using StateAddresses = std::tuple<std::array<std::uintptr_t, kinds_of_state>, std::uintptr_t, bool>;
+/// The number of a group's tensors, and its count.
+using GroupAddress = std::pair<std::int64_t, std::uintptr_t>;
+
+inline void bind_addresses(Handle& self, const std::vector<StateAddresses>& tensors,
+                           const std::vector<GroupAddress>& groups) {
+  std::vector<StateBinding> bindings;
+  for (const auto& [arrays, count, is_double] : tensors) {
+    StateBinding& binding = bindings.emplace_back();
+    std::ranges::transform(arrays, binding.arrays.begin(),
+                           [](std::uintptr_t array) { return reinterpret_cast<void*>(array); });
+    binding.count = {reinterpret_cast<void*>(count),
+                     static_cast<std::int64_t>(is_double ? DataType::float64 : DataType::float32)};
+  }
+  std::vector<GroupCount> counts;
+  for (const auto& [size, count] : groups) {
+    const std::int64_t first = counts.empty() ? 0 : counts.back().tensors.end;
+    counts.push_back({{first, first + size}, reinterpret_cast<std::int64_t*>(count)});
+  }
+  self.on_state([&](OptimizerState& state) { bind_state(state, bindings, counts); });
+}
+
+/// One member of each record of the table that `table_of` picks.
+template <class Table, class Member>
+std::vector<std::int64_t> read_column(Handle& self, Table table_of, Member member) {
+  return self.on_state([&](const OptimizerState& state) {
+    std::vector<std::int64_t> column;
+    for (const auto& record : table_of(state).read(state.device)) column.push_back(record.*member);
+    return column;
+  });
+}
+
+inline void bind_callers_state(nb::class_<Handle>& handle) {
+  using Held = const OptimizerState&;
+  handle.def("bind_state", &bind_addresses)
+      .def("take_counts", [](Handle& self) { self.on_state(&take_counts); })
+      .def("show_counts", [](Handle& self) { self.on_state(&show_counts); })
+      .def("counts_can_rise", [](Handle& self) { return self.on_state(&counts_can_rise); });
+
+  handle
+      .def("callers_arrays",
+           [](Handle& self) {
+             return read_column(
+                 self, [](Held state) { return state.tables.tensors; },
+                 &TensorRecord::callers_arrays);
+           })
+      .def("step_counts",
+           [](Handle& self) {
+             return read_column(
+                 self, [](Held state) { return state.tables.progress; }, &Progress::steps);
+           })
+      .def("group_counts",
+           [](Handle& self) {
+             return read_column(
+                 self, [](Held state) { return state.callers_counts.of_groups; },
+                 &GroupCount::largest);
+           })
+      .def("group_total", [](Handle& self) {
+        return self.on_state([](Held state) { return state.list.groups().size(); });
+      });
+}
+
+}  // namespace fusestep::detail

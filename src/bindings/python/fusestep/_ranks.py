@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Errors that Python finds on one rank, before the library could agree on them."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from . import _native
+from ._settings import Communicator
+
+
+def announce(
+    error: Exception, failures: int, handle: _native.Handle | None, comm: Communicator | None = None
+) -> None:
+    """Makes the other ranks raise too, unless they already have: `failures` is the library's
+    `failed_agreements` before the call. They wait on the optimizer, or without one on `comm`."""
+    if _native.failed_agreements() != failures:
+        return
+    text = f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
+    with suppress(Exception):  # the communicator may be the very thing that was refused
+        if handle is not None:
+            handle.announce_error(text)
+        elif comm is not None:
+            _native.agree_without_optimizer(comm, "", text)
+
+
+@contextmanager
+def raising_on_all(
+    comm: Communicator | None, handle: Callable[[], _native.Handle | None] = lambda: None
+) -> Iterator[None]:
+    """Surrounds a collective call."""
+    failures = _native.failed_agreements()
+    try:
+        yield
+    except Exception as error:
+        announce(error, failures, handle(), comm)
+        raise
+
+
+def check_launcher(comm: Communicator) -> None:
+    """Under torchrun, MPI takes each process for a whole job, and the ranks would never meet."""
+    mpi: Any = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not isinstance(comm, mpi.Comm) or mpi.Is_finalized():
+        return
+    if not mpi.Is_initialized() or comm == mpi.COMM_SELF or mpi.COMM_WORLD.Get_size() > 1:
+        return
+    distributed: Any = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        processes = distributed.get_world_size()
+    else:
+        processes = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+    if processes > 1:
+        raise _native.Error(
+            f"the job has {processes} processes, but MPI did not start them, so each one's comm "
+            "has one rank; start the job with mpiexec and pass the process group's ranks as comm, "
+            "or pass MPI.COMM_SELF if the gradients are already reduced"
+        )

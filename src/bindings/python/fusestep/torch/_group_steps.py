@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A group's `step`, which is where Apex counts. Here it shows the largest count among the group's
+parameters, and setting it sets them all."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._engine import Engine
+from ._groups import ParamGroup
+from ._member import Entries, checked_count
+
+SHOWN_KEY = "fusestep_steps"
+"""In a live group, the `step` that the optimizer last showed. So an edit can be told from a value
+that was only copied along with the group. In a `state_dict`, the optimizer's own count."""
+
+
+def show(group: ParamGroup, count: Any) -> None:
+    # One update, as an interrupt between two would leave what looks like an edit.
+    group.update({"step": count, SHOWN_KEY: count})
+
+
+def show_all(groups: Sequence[ParamGroup], engine: Engine) -> None:
+    if not groups:
+        return
+    are_numbers = engine.groups[0].count is None
+    counts = (
+        engine.library._handle.group_counts() if are_numbers else [g.count for g in engine.groups]
+    )
+    for group, held, count in zip(groups, engine.groups, counts, strict=True):
+        if held.members:
+            show(group, count)
+
+
+def edits(groups: Sequence[ParamGroup]) -> dict[int, int]:
+    """The counts that the caller has assigned, by group."""
+    found = {}
+    for index, group in enumerate(groups):
+        step, shown = group.get("step"), group.get(SHOWN_KEY)
+        if step is not shown and step is not None:
+            count = checked_count(f"group {index}", step)
+            if shown is None or count != shown:
+                found[index] = count
+    return found
+
+
+def take_edits(groups: Sequence[ParamGroup], engine: Engine, state: Entries) -> None:
+    assigned = {i: count for i, count in edits(groups).items() if engine.groups[i].members}
+    if not assigned:
+        return
+    handle = engine.library._handle
+    handle.take_counts()
+    # A wrapper that restores the state and then copies the groups' keys changes nothing.
+    largest = handle.group_counts()
+    changed = {index: count for index, count in assigned.items() if count != largest[index]}
+    engine.set_counts(
+        state, {member: n for i, n in changed.items() for member in engine.groups[i].members}
+    )
+    show_all(groups, engine)
+
+
+def note_edits_in_place(groups: Sequence[ParamGroup], engine: Engine) -> None:
+    """Only a step's kernels would take up an edit of a tensor. This makes it an assignment."""
+    held = {id(group.count): index for index, group in enumerate(engine.groups)}
+    largest = engine.library._handle.group_counts()
+    for group in groups:
+        step = group.get("step")
+        index = len(largest) if step is None else held.get(id(step), len(largest))
+        if index < len(largest) and int(step) != largest[index]:  # type: ignore[arg-type]
+            group.update({"step": int(step), SHOWN_KEY: None})  # type: ignore[arg-type]
+
+
+def forget_inherited(group: ParamGroup) -> None:
+    """For a new group that was made from another optimizer's, or from another group."""
+    if SHOWN_KEY in group and not edits([group]):
+        group.pop("step", None)
+    group.pop(SHOWN_KEY, None)

@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The settings of a parameter group, as the library takes them, and their checks."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from torch import Tensor
+
+from .. import Adam, Average, Error, Group, Lamb, Lion, Rule, Sgd, _native
+from .._optimizer import options_of
+from .._settings import Master, Moments, State
+
+ParamGroup: TypeAlias = dict[str, Any]
+
+
+class Settings(NamedTuple):
+    rules: tuple[Rule, ...]
+    """Each becomes a group of the library's. Only FusedMuon has two."""
+    maximize: bool
+    average: Average | None
+    master: Master
+    moments: Moments
+    use_muon: bool | None
+
+    def form(self) -> tuple[object, ...]:
+        """What a live library cannot change."""
+        keys = tuple(map(moment_keys, self.rules))
+        return keys, self.average is None, self.master, self.moments, self.use_muon
+
+    def describe(self, index: int) -> list[Group]:
+        """The library's groups, still without tensors."""
+        return [
+            Group(
+                name,
+                rule,
+                master=self.master,
+                moments=self.moments,
+                average=self.average,
+                master_follows_weight=True,
+            )
+            for name, rule in zip(self.names(index), self.rules, strict=True)
+        ]
+
+    def names(self, index: int) -> list[str]:
+        return [f"group{index}", f"group{index}.adamw"][: len(self.rules)]
+
+
+def moment_keys(rule: Rule) -> dict[str, State]:
+    """A rule's arrays, by their keys in PyTorch's state."""
+    if isinstance(rule, Adam | Lamb):
+        keys: dict[str, State] = {"exp_avg": "first_moment", "exp_avg_sq": "second_moment"}
+        if getattr(rule, "amsgrad", False):
+            keys["max_exp_avg_sq"] = "max_second_moment"
+        return keys
+    if isinstance(rule, Lion):
+        return {"exp_avg": "first_moment"}
+    has_none = isinstance(rule, Sgd) and rule.momentum == 0
+    return {} if has_none else {"momentum_buffer": "first_moment"}
+
+
+def rate_between_steps(group: ParamGroup) -> float:
+    """A schedule may end below 0, which matters only if another step follows."""
+    lr = float(group["lr"])
+    return lr if 0 <= lr < math.inf else 0.0
+
+
+def master_of(master_weights: Any) -> Master:
+    if isinstance(master_weights, str):
+        return master_weights  # type: ignore[return-value]  # the library checks it
+    return "float32" if master_weights else "none"
+
+
+def average_of(average: object) -> Average | None:
+    """A `state_dict` holds it as a dictionary, which `torch.load` accepts."""
+    if average is None or isinstance(average, Average):
+        return average
+    if isinstance(average, Mapping) and average.keys() <= {"decay", "warmup"}:
+        return Average(**average)
+    raise Error(f"average is {average!r}, expected a fusestep.Average or None")
+
+
+def flag(name: str, value: Any) -> bool:
+    """Apex orders its arguments differently from PyTorch, so a tuple or a rate can land here."""
+    if value is True or value is False:
+        return bool(value)
+    if isinstance(value, tuple | list | str) or (isinstance(value, float) and value not in (0, 1)):
+        raise Error(f"{name} is {value!r}, expected True or False; give the arguments by keyword")
+    return bool(value)
+
+
+def require(group: ParamGroup, key: str, only: bool, rule: str) -> None:
+    """For a key of PyTorch's that a rule cannot honour."""
+    if group.get(key) is not None and bool(group[key]) != only:
+        raise Error(f"{key} is {group[key]!r}, expected {only}: {rule} has no other form")
+
+
+def refuse_differentiable() -> None:
+    raise Error("every step here is fused, and `fused` does not support `differentiable`")
+
+
+def check_keywords(foreach: bool | None, fused: bool | None, differentiable: bool) -> None:
+    """`foreach` and `fused` choose among PyTorch's kernels, and so change nothing here."""
+    if differentiable:
+        refuse_differentiable()
+    if foreach and fused:
+        raise Error("`fused` and `foreach` cannot be `True` together")
+
+
+def check_foreach(lr: object, betas: Any) -> None:
+    """PyTorch's Adam refuses these, so a script that has them would not move back to it."""
+    for name, value in ("lr", lr), ("betas[0]", betas[0]), ("betas[1]", betas[1]):
+        if isinstance(value, Tensor):
+            raise ValueError(
+                f"{name} as a Tensor is not supported for capturable=False and foreach=True; "
+                "leave foreach out"
+            )
+
+
+_PYTORCH_NAMES = {
+    "lr": "learning rate",
+    "eps": "epsilon value",
+    "beta1": "beta parameter at index 0",
+    "beta2": "beta parameter at index 1",
+}
+
+
+def check_ranges(index: int, settings: Settings, options: dict[str, Any]) -> None:
+    """Has the library check the settings. The message starts as PyTorch's, which callers match."""
+    for group in settings.describe(index):
+        try:
+            _native.check_settings(group, options_of(**options))
+        except Error as error:
+            found = re.search(r": (\w+) is ", str(error))
+            if found is None or not hasattr(group.rule, found[1]):
+                raise
+            name = _PYTORCH_NAMES.get(found[1], f"{found[1]} value")
+            raise Error(f"Invalid {name}: {getattr(group.rule, found[1])} ({error})") from None

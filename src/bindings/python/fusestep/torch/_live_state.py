@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The tensors of `optimizer.state` that the kernels update where they are."""
+
+from collections.abc import Callable, Sequence
+from operator import getitem
+
+import torch
+from torch import Tensor
+
+from . import _tensors
+from ._member import STATES, Entries, Entry, Member, checked_count, count_tensor, state_type
+
+Addresses = tuple[list[int], int, bool]
+"""A tensor's arrays and its count, as `bind_state` takes them."""
+
+
+class LiveState:
+    """The parameters and their entries at one moment. Any change makes a new one."""
+
+    def __init__(
+        self, members: Sequence[Member], state: Entries, needs_state: Callable[[Member], bool]
+    ) -> None:
+        """Completes the entries that exist or are needed, and fits their tensors for the kernels."""
+        self.started: list[Member] = []
+        self.without_state: list[Member] = []
+        self.staged: list[tuple[Tensor, Tensor]] = []
+        """Views that the kernels cannot use, each with the dense copy that stands in for it."""
+        self.addresses: list[Addresses] = []
+        self._params = [member.param for member in members]
+        self._owners: list[int] = []
+        self._keys: list[str] = []
+        # These aliases keep the library's addresses valid, and keep new tensors from having them.
+        self._aliases: list[Tensor] = []
+
+        entries = self._find_entries(members, state, needs_state)
+        _separate(members, entries)
+        for index, member in enumerate(members):
+            if member.is_staged:
+                self.staged.append((member.source, member.weight))
+            self.addresses.append(self._adopt(index, member, entries.get(member)))
+        watched = self._watched(state)
+        self._are_plain = _tensors.PLAIN_TYPES.issuperset(map(type, watched))
+        watched = list(map(_tensors.local, watched))
+        self._forms = _tensors.Forms(watched)
+        self._pointers = list(map(Tensor.data_ptr, watched))
+
+    def _watched(self, state: Entries) -> list[Tensor]:
+        # This runs at every step, and map() is several times as fast as a loop.
+        entries = list(map(state.get, self._params))
+        owners = map(entries.__getitem__, self._owners)
+        return self._params + list(map(getitem, owners, self._keys))  # type: ignore[arg-type]
+
+    def is_current(self, state: Entries) -> bool:
+        try:
+            watched = self._watched(state)
+        except (KeyError, TypeError):
+            return False
+        if not self._are_plain:
+            watched = list(map(_tensors.local, watched))
+        return self._forms.match(watched) and list(map(Tensor.data_ptr, watched)) == self._pointers
+
+    def _find_entries(
+        self, members: Sequence[Member], state: Entries, needs_state: Callable[[Member], bool]
+    ) -> dict[Member, Entry]:
+        entries = {}
+        for member in members:
+            if member.has_state(state.get(member.param)):
+                entries[member] = state[member.param]
+                member.check(entries[member])
+            elif not member.is_cut:
+                (self.started if needs_state(member) else self.without_state).append(member)
+        for member in self.started:
+            entries[member] = state.setdefault(member.param, {})
+        return entries
+
+    def _adopt(self, index: int, member: Member, entry: Entry | None) -> Addresses:
+        arrays = [0] * len(STATES)
+        if entry is None:
+            return arrays, 0, False
+        count = None if member.is_cut else _adopt_count(member, entry)
+        for key in member.copied:
+            if entry.get(key) is not None:
+                _adopt_array(member, entry, key)
+        if count is None:
+            return arrays, 0, False
+        for key, state in member.live.items():
+            if entry.get(key) is None:
+                member.put(entry, key, member.first_value(key))
+            array = _adopt_array(member, entry, key, self.staged)
+            arrays[STATES.index(state)] = array.data_ptr()
+            self._aliases.append(array.detach())
+        self._aliases.append(count.detach())
+        self._owners += [index] * (1 + len(member.live))
+        self._keys += ["step", *member.live]
+        return arrays, count.data_ptr(), count.dtype == torch.float64
+
+
+def _separate(members: Sequence[Member], entries: dict[Member, Entry]) -> None:
+    """Gives a tensor of state its own memory if it shares that with a weight, a gradient or other
+    state, as when one tensor of zeros was put in every entry."""
+
+    def span(tensor: Tensor) -> tuple[int, int]:
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        last = sum((size - 1) * stride for size, stride in axes)
+        return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+    def has_span(tensor: Tensor) -> bool:
+        # Views with gaps may interleave without sharing an element.
+        is_strided = torch.is_tensor(tensor) and tensor.layout == torch.strided
+        return is_strided and tensor.numel() > 0 and _tensors.is_dense(tensor)
+
+    spans: list[tuple[int, int, Member, str | None]] = []
+    for member in members:
+        own = [(None, member.source), (None, member.param.grad)]
+        held = [(key, entries.get(member, {}).get(key)) for key in ("step", *member.keys)]
+        for key, value in *own, *held:
+            if has_span(tensor := _tensors.local(value)):
+                spans.append((*span(tensor), member, key))
+    spans.sort(key=lambda each: (each[0], each[3] is not None))
+
+    def copy(member: Member, key: str) -> None:
+        with torch.inference_mode(False):
+            member.put(entries[member], key, _tensors.local(entries[member][key]).detach().clone())
+
+    end, holder = 0, None  # the state that reaches furthest so far
+    fixed_end = 0  # the same among weights and gradients
+    for start, stop, member, key in spans:
+        if key is None:
+            if holder is not None and start < end:
+                copy(*holder)
+                end, holder = 0, None
+            fixed_end = max(fixed_end, stop)
+        elif start < max(end, fixed_end):
+            copy(member, key)
+        else:
+            end, holder = stop, (member, key)
+
+
+def _adopt_count(member: Member, entry: Entry) -> Tensor:
+    count, device = entry.get("step"), member.weight.device
+    has_buffer = "momentum_buffer" in member.keys and entry.get("momentum_buffer") is not None
+    if count is None or ("momentum_buffer" in member.live and not has_buffer):
+        # PyTorch's SGD has no count. It knows a first step by the lack of a buffer.
+        count = int(has_buffer)
+    is_usable = (
+        type(count) is Tensor
+        and (count.device, count.numel()) == (device, 1)
+        and count.dtype in (torch.float32, torch.float64)
+        and not _tensors.is_lazy(count)
+    )
+    if not is_usable or device.type == "cpu":  # reading a GPU's would wait
+        value = checked_count(f"the state of {member.what}", _tensors.local(count))
+        if not is_usable or (value >= 2**24 and count.dtype == torch.float32):
+            member.replace(entry, "step", count_tensor(value, device))
+    adopted: Tensor = entry["step"]
+    return adopted
+
+
+def _adopt_array(
+    member: Member, entry: Entry, key: str, staged: list[tuple[Tensor, Tensor]] | None = None
+) -> Tensor:
+    """Returns the memory for the kernels."""
+    array, dtype = _tensors.local(entry[key]), state_type(member.weight.dtype)
+    if _tensors.is_dtensor(member.param) and not _tensors.is_dtensor(entry[key]):
+        member.put(entry, key, array)
+        array = _tensors.local(entry[key])
+    if _tensors.can_stand_for(array, member.weight, dtype):
+        return array
+    dense = member.new_array().copy_(array.detach())
+    # Whoever put a view here may go on reading its base.
+    is_view = array._base is not None and not _tensors.repeats_elements(array)
+    if staged is not None and is_view and (array.dtype, array.device) == (dtype, dense.device):
+        staged.append((array.detach(), dense))
+    else:
+        member.replace(entry, key, dense)
+    return dense

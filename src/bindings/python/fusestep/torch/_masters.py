@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Apex's `param_groups_master`: the masters, laid out as `param_groups` is."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from . import _tensors
+from ._groups import ParamGroup
+from ._member import MASTER_KEY, Entries
+
+
+class MasterGroups:
+    """The lists that the caller was given, and what they held, so that assignments count."""
+
+    def __init__(self, groups: list[ParamGroup]) -> None:
+        self.groups = groups
+        self._params: list[list[Tensor]] = []
+        self._shown: list[list[Any]] = []
+
+    def show(self, groups: Sequence[ParamGroup], state: Entries, wanted: Sequence[bool]) -> None:
+        """A parameter without a master of its own stands for itself, or is None if its group wants
+        none."""
+        self._params = [list(group["params"]) for group in groups]
+        self._shown = [
+            [_master_of(param, state) if wants else None for param in params]
+            for params, wants in zip(self._params, wanted, strict=True)
+        ]
+        self.groups[len(groups) :] = []
+        self.groups += ({"params": []} for _ in groups[len(self.groups) :])
+        for group, masters in zip(self.groups, self._shown, strict=True):
+            group["params"][:] = masters
+
+    def assignments(self) -> list[tuple[Tensor, Any]]:
+        return [
+            (param, new)
+            for group, params, shown in zip(self.groups, self._params, self._shown, strict=False)
+            for param, new, old in zip(params, group["params"], shown, strict=False)
+            if new is not old
+        ]
+
+    def is_kept(self) -> bool:
+        """An object that only its container holds has two references, with the argument's."""
+        places = range(len(self.groups))
+        return (
+            sys.getrefcount(self.groups) > 2
+            or any(sys.getrefcount(self.groups[k]) > 2 for k in places)
+            or any(sys.getrefcount(self.groups[k]["params"]) > 2 for k in places)
+        )
+
+
+def _master_of(param: Tensor, state: Entries) -> Tensor:
+    master = state.get(param, {}).get(MASTER_KEY)
+    return _tensors.local(param).detach() if master is None else _tensors.local(master)
+
+
+def paired(groups: Sequence[ParamGroup], masters: Sequence[ParamGroup] | None) -> list[Any]:
+    """Each parameter with its master. None restarts them all."""
+    params = [param for group in groups for param in group["params"]]
+    if masters is None:
+        return [(param, None) for param in params]
+    sizes, found = ([len(group["params"]) for group in each] for each in (groups, masters))
+    if sizes != found:
+        raise ValueError(f"param_groups_master has groups of sizes {found}, expected {sizes}")
+    return list(zip(params, (each for group in masters for each in group["params"]), strict=True))

@@ -1,0 +1,244 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The three ways to keep an optimizer: `state_dict`, pickling and HDF5 files."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import increment_version
+
+from .. import Error, LoadResult, SaveResult, Sgd, _checkpoint, _native
+from . import _files, _group_steps, _groups, _state_dict
+from ._engine import Engine
+from ._group_steps import SHOWN_KEY
+from ._groups import ParamGroup
+from ._member import AVERAGE_KEY, MASTER_KEY, Entry, count_tensor
+from ._tracking import Internals, TrackingOptimizer
+
+_PICKLE_VERSION = 1
+_SHARED_ATTRIBUTES = ("set_grad_none", "master_weights", "moments", "max_grad_norm", "_comm")
+_SET_COUNT_KEY = "fusestep_set_count"
+"""Carries a group's count through PyTorch's `load_state_dict`, if that is to set its tensors'."""
+
+
+class SavingOptimizer(TrackingOptimizer):
+    _attributes: ClassVar[tuple[str, ...]] = ()
+    """A subclass's own, which are pickled."""
+
+    def _take_all_edits(self, action: str) -> None:
+        self._check_is_settled(action)
+        self._take_lent_edits()
+        if self._engine is not None:
+            _group_steps.note_edits_in_place(self.param_groups, self._engine)
+        if _group_steps.edits(self.param_groups):
+            self._current_engine()
+
+    # state_dict
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot in the form of PyTorch's optimizers, with Apex's step for each group."""
+        with self._collective_call():
+            self._take_all_edits("state_dict")
+            with self.register_state_dict_post_hook(lambda _, saved: self._complete(saved), True):
+                saved: dict[str, Any] = super().state_dict()
+        return saved
+
+    def _complete(self, saved: dict[str, Any]) -> None:
+        engine, steps = self._engine, self._steps()
+        exact = {}
+        if engine is not None:
+            counts = engine.library._handle.step_counts()
+            exact = dict(zip(engine.gradients.params, counts, strict=True))
+        state, lent = saved["state"], {}
+        for group, own in zip(saved["param_groups"], self.param_groups, strict=True):
+            for key, param in zip(group["params"], own["params"], strict=True):
+                if key in state and param not in lent:
+                    state[key] = lent[param] = _state_dict.saved_entry(state[key], exact.get(param))
+            _state_dict.complete_group(
+                group, (state.get(key, {}) for key in group["params"]), steps
+            )
+            if self.capturable:  # Apex's capturable kernels read the step from the device
+                group["step"] = torch.tensor([group["step"]], device=self._device()).int()
+        if engine is None or not engine.was_captured:  # or an edit could undo a replay
+            self._internals.snapshot = _state_dict.Snapshot(lent)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Also takes the state of PyTorch's optimizers, of Apex and of DeepSpeed."""
+        with self._collective_call():
+            self._check_averages_are_out("load_state_dict")
+            with self.register_load_state_dict_pre_hook(lambda _, saved: self._translate(saved)):
+                super().load_state_dict(state_dict)
+
+    def _translate(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Checks everything before anything changes."""
+        sizes = [len(group["params"]) for group in saved["param_groups"]]
+        if sizes != [len(group["params"]) for group in self.param_groups]:
+            return saved  # PyTorch has the words for that
+        groups, state = [], dict(saved["state"])
+        for index, (own, given) in enumerate(
+            zip(self.param_groups, saved["param_groups"], strict=True)
+        ):
+            group = {key: value for key, value in own.items() if key not in ("step", SHOWN_KEY)}
+            group |= {k: v for k, v in given.items() if k not in _state_dict.PROGRAMS_KEYS}
+            settings = self._checked_settings(index, group, _groups.rate_between_steps(group))
+            if settings.average is not None:
+                group["average"] = settings.average
+            state |= self._translate_entries(group, own["params"], saved["state"], settings)
+            groups.append(group)
+        self._agree("load_state_dict")
+        return saved | {"state": state, "param_groups": groups}
+
+    def _translate_entries(
+        self,
+        group: ParamGroup,
+        params: list[Tensor],
+        saved: dict[Any, Entry],
+        settings: _groups.Settings,
+    ) -> dict[Any, _state_dict.Sealed]:
+        pairs = zip(group["params"], params, strict=True)
+        found = {key: (param, saved[key]) for key, param in pairs if saved.get(key)}
+        # Apex counts for the group alone, and PyTorch's SGD and Muon do not count at all.
+        group_count = group.get("step")
+        sealed = {}
+        for key, (param, entry) in found.items():
+            rule = settings.rules[self._rule_of(param, settings)]
+            moments = list(_groups.moment_keys(rule))
+            keys = [*moments, MASTER_KEY, *[AVERAGE_KEY] * (settings.average is not None)]
+            required = [] if isinstance(rule, Sgd) and "exp_avg" not in entry else moments[:2]
+            count = (
+                int(entry.get("momentum_buffer") is not None)
+                if group_count is None
+                else group_count
+            )
+            entry = {"step": count} | entry
+            sealed[key] = _state_dict.sealed_entry(f"parameter {key}", param, entry, keys, required)
+        entries = [each.entry for each in sealed.values()]
+        if (count := _state_dict.count_set_by_group(group, entries)) is not None:
+            group[_SET_COUNT_KEY] = count
+            for entry in entries:
+                entry["step"] = count_tensor(count)
+        return sealed
+
+    def _agree(self, call: str) -> None:
+        if self._comm is None:
+            return
+        if self._engine is None:
+            _native.agree_without_optimizer(self._comm, call, None)
+        else:
+            self._engine.library._handle.merge_bits(call, [])
+
+    # Pickling
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._collective_call():
+            self._take_all_edits("pickling")
+        own = {name: getattr(self, name) for name in (*_SHARED_ATTRIBUTES, *self._attributes)}
+        own |= {"_loss_scale": self._internals.loss_scale, "steps": self._steps()}
+        own |= {"fusestep_version": _PICKLE_VERSION, "fusestep_reads_decay_key": True}
+        return super().__getstate__() | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Ends both unpickling and `load_state_dict`."""
+        state = dict(state)
+        version = state.pop("fusestep_version", None)
+        if version is None:
+            self._take_loaded(state)
+            return
+        if version > _PICKLE_VERSION:
+            raise Error(
+                f"the pickle has version {version}, newer than this FuseStep's, which is "
+                f"{_PICKLE_VERSION}"
+            )
+        if not state.pop("fusestep_reads_decay_key", False):
+            # The first release kept this key from the state of PyTorch's Adam, and ignored it.
+            for group in state["param_groups"]:
+                if "foreach" in group:
+                    group.pop("decoupled_weight_decay", None)
+        self._internals = Internals(
+            state.pop("state"), steps=state.pop("steps"), loss_scale=state.pop("_loss_scale")
+        )
+        super().__setstate__({"capturable": False} | state)
+
+    def _take_loaded(self, loaded: dict[str, Any]) -> None:
+        """Changes what a wrapper shares with the optimizer, so that it also works through one."""
+        internals = self._internals
+        entries = loaded.pop("state") if "state" in loaded else self.state
+        state = defaultdict(dict, entries)
+        for param, entry in entries.items():
+            if isinstance(entry, _state_dict.Sealed):
+                state[param] = entry.entry
+        groups = loaded.pop("param_groups", self.param_groups)
+        totals = [group.get(SHOWN_KEY) for group in groups[:1] if group.get(SHOWN_KEY) is not None]
+        counts = []
+        for group in groups:
+            counts.append(_state_dict.largest_count(state.get(p, {}) for p in group["params"]))
+            _group_steps.show(group, counts[-1])
+            if _SET_COUNT_KEY in group:
+                group["step"] = group.pop(_SET_COUNT_KEY)
+                totals.append(group["step"])
+        steps = int(max(totals or counts, default=0))
+        # In one update, which no interrupt can split.
+        vars(internals).update(engine=None, snapshot=None, state=state, steps=steps)
+        self.param_groups[:] = groups
+        self.__dict__.update(loaded)
+
+    # HDF5
+
+    @contextmanager
+    def _engine_for_file(self, call: str) -> Iterator[Engine]:
+        """A file has state for every trained tensor, also one that has had no step."""
+        with self._collective_call():
+            self._check_averages_are_out(call)
+            engine = self._current_engine()
+            for member in engine.members:
+                self._check_whole(member.name, member.param, call)
+            state = self._internals.state
+            engine.bind(state, lambda _: True)
+            started, engine.live.started = engine.live.started, []
+            try:
+                with engine.writing(state):
+                    yield engine
+            finally:
+                engine.drop_unused_state(state, started)
+
+    def save(self, path: _checkpoint.Location) -> SaveResult:
+        """Writes the trained weights, their state and the groups' settings to one HDF5 file."""
+        with self._engine_for_file("save") as engine:
+            values: dict[str, _checkpoint.Value] = {
+                "torch.param_groups": _files.groups_to_text(self.param_groups)
+            }
+            if self._internals.loss_scale is not None:
+                values["torch.loss_scale"] = float(self._internals.loss_scale)
+            if engine.gradients.window_scale is not None:
+                values["torch.window_scale"] = engine.gradients.window_scale
+            return _checkpoint.save(engine.library, path, values=values)
+
+    def load(
+        self, path: _checkpoint.Location, *, allow_missing: bool = False, allow_extra: bool = False
+    ) -> LoadResult:
+        """Reads what `save` wrote, on any number of ranks, into the model and this optimizer."""
+        with self._engine_for_file("load") as engine:
+            flags = True, allow_missing, allow_extra
+            result, groups = _checkpoint.load_with_groups(
+                engine.library, path, "everything", flags, {}
+            )
+            increment_version(engine.gradients.params)
+            if not result.loaded:
+                return result
+            engine.accumulates |= engine.library.report().window_calls > 0
+            engine.widen_counts(self._internals.state)
+        values = result.values
+        window_scale = values.get("torch.window_scale")
+        engine.gradients.window_scale = None if window_scale is None else float(window_scale)
+        _group_steps.show_all(self.param_groups, engine)
+        if "torch.param_groups" in values:
+            text = str(values["torch.param_groups"])
+            _files.restore_groups(self.param_groups, engine.groups, text, groups)
+        if "torch.loss_scale" in values and self._internals.loss_scale is None:
+            self.set_loss_scale(float(values["torch.loss_scale"]))
+        elif "torch.loss_scale" in values and self._internals.loss_scale is not None:
+            self._internals.loss_scale.detach().fill_(float(values["torch.loss_scale"]))
+        return result

@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What must be known of the training stack around an optimizer. None of them has a way to tell it,
+so it is read from the call stack and from the parameters."""
+
+import sys
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import Error
+
+_LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning")
+
+
+class ScalesInStep:
+    """`_step_supports_amp_scaling`, which makes GradScaler leave the scale to the step.
+
+    Lightning reads it too, and then refuses to clip. So Lightning is told to unscale first, which
+    the step also accepts. GradScaler cannot do that for fp16 gradients.
+    """
+
+    def __get__(self, optimizer: Any, owner: object = None) -> bool:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if optimizer is None or caller.partition(".")[0] not in _LIGHTNING:
+            return True
+        groups = optimizer.param_groups
+        return any(param.dtype == torch.float16 for group in groups for param in group["params"])
+
+
+def world_size() -> int:
+    distributed = torch.distributed
+    is_started = distributed.is_available() and distributed.is_initialized()
+    return int(distributed.get_world_size()) if is_started else 1
+
+
+def _sharding_stack(params: Iterable[Tensor]) -> tuple[str, bool, int] | None:
+    """The stack that gives this optimizer only a part of the model: its name, whether it flattens
+    tensors, and the number of parts."""
+    if any(
+        hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param") for param in params
+    ):
+        return "FSDP1", True, world_size()
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(("deepspeed.runtime.zero", "deepspeed.runtime.bf16_optimizer")):
+            return "DeepSpeed's ZeRO", True, max(2, world_size())  # it steps each group alone
+        if module == "torch.distributed.optim.zero_redundancy_optimizer":
+            ranks = getattr(frame.f_locals.get("self"), "world_size", 1)
+            return "ZeroRedundancyOptimizer", False, ranks
+        frame = frame.f_back
+    return None
+
+
+def check_sees_enough(
+    params: Iterable[Tensor], needs_whole_tensors: str | None, needs_all_tensors: str | None
+) -> None:
+    """Each need is named by what has it."""
+    if not (needs_whole_tensors or needs_all_tensors) or not (found := _sharding_stack(params)):
+        return
+    stack, flattens, parts = found
+    if needs_whole_tensors and flattens:
+        raise Error(
+            f"{stack} flattens the parameters, so {needs_whole_tensors} would not see whole "
+            "tensors; shard with this optimizer's comm instead"
+        )
+    if needs_all_tensors and parts > 1:
+        raise Error(
+            f"{stack} gives this optimizer a part of the model, so {needs_all_tensors} would see "
+            "one shard only; leave it out, and let that stack clip and reduce the gradients"
+        )

@@ -1,0 +1,142 @@
+# SPDX-License-Identifier: Apache-2.0
+"""`state_dict` and `load_state_dict`: between live entries and copies in PyTorch's form."""
+
+import dataclasses
+import gc
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _tensors
+from ._group_steps import SHOWN_KEY
+from ._groups import ParamGroup, average_of
+from ._member import Entries, Entry, check_entry, checked_count, count_tensor, state_type
+
+PROGRAMS_KEYS = ("param_names", "decoupled_weight_decay", "adam_w_mode")
+"""The keys of a group that saved state never changes."""
+
+
+def _copy(value: Any) -> Any:
+    if not torch.is_tensor(value):
+        return value
+    with torch.inference_mode(False):  # an inference tensor would not count its edits
+        return value.detach().clone()
+
+
+def saved_entry(entry: Entry, exact_count: int | None) -> Entry:
+    """`exact_count` is the library's, which a float32 on a GPU may show rounded."""
+    saved = {key: _copy(value) for key, value in entry.items()}
+    if torch.is_tensor(step := entry.get("step")) and step.numel() == 1:
+        is_rounded = exact_count is not None and bool(step == torch.full_like(step, exact_count))
+        saved["step"] = count_tensor(exact_count if is_rounded else step.item())  # type: ignore[arg-type]
+    return saved
+
+
+def largest_count(entries: Iterable[Entry]) -> int:
+    return max((int(entry.get("step") or 0) for entry in entries), default=0)
+
+
+def complete_group(group: ParamGroup, entries: Iterable[Entry], steps: int) -> None:
+    """Adds Apex's count. Further keys would keep `torch.distributed.checkpoint` from reading the
+    files of earlier releases."""
+    group.update({key: _copy(value) for key, value in group.items()})
+    group["step"], group[SHOWN_KEY] = largest_count(entries), steps
+    if (average := average_of(group.get("average"))) is not None:
+        group["average"] = dataclasses.asdict(average)
+
+
+class Snapshot:
+    """The entries of the latest `state_dict`. In PyTorch those are the live ones, and programs
+    fill them in place. So their edits count until the next step, which leaves them as they are."""
+
+    def __init__(self, entries: Mapping[Tensor, Entry]) -> None:
+        self._entries = entries
+        self._marks = {param: self._marks_of(entry) for param, entry in entries.items()}
+
+    @staticmethod
+    def _marks_of(entry: Entry) -> dict[str, tuple[Any, int]]:
+        return {
+            key: (value, getattr(_tensors.local(value), "_version", 0))
+            for key, value in entry.items()
+        }
+
+    def edits(self) -> list[tuple[Tensor, str, Any]]:
+        """None stands for a key that was removed."""
+        found = []
+        for param, entry in self._entries.items():
+            before, now = self._marks[param], self._marks_of(entry)
+            for key in before | now:
+                (old, version), (new, present) = (
+                    each.get(key, (None, 0)) for each in (before, now)
+                )
+                if old is not new or version != present:
+                    found.append((param, key, new))
+        if not found:
+            return []
+        # PyTorch's optimizers load without copying, and their steps are no edits of ours.
+        ours = {id(entry) for entry in self._entries.values()}
+        holders = gc.get_referrers(*(value for *_, value in found if torch.is_tensor(value)))
+        given_away = {
+            (key, id(value))
+            for holder in holders
+            if isinstance(holder, dict) and id(holder) not in ours
+            for key, value in holder.items()
+            if isinstance(key, str)
+        }
+        return [edit for edit in found if (edit[1], id(edit[2])) not in given_away]
+
+
+def apply_edits(state: Entries, edits: Iterable[tuple[Tensor, str, Any]]) -> None:
+    for param, key, value in edits:
+        entry = state.setdefault(param, {})
+        old, new = _tensors.local(entry.get(key)), _tensors.local(value)
+        if value is None:
+            entry.pop(key, None)
+        elif (
+            torch.is_tensor(old)
+            and torch.is_tensor(new)
+            and old.shape == new.shape
+            and (key != "step" or new < 2**24)
+        ):
+            old.data.copy_(new)
+        else:
+            entry[key] = _copy(value)
+
+
+@dataclass
+class Sealed:
+    """An entry on its way through `load_state_dict`, which would round it to the weight's type."""
+
+    entry: Entry
+
+
+def sealed_entry(
+    name: str, param: Tensor, entry: Entry, keys: Collection[str], required: Collection[str]
+) -> Sealed:
+    """A checked copy, on the parameter's device."""
+    check_entry(name, param, entry, keys, required)
+    copy = {key: _copy(value) for key, value in entry.items()}
+    device = param.device if _tensors.is_served(param.device) else None
+    with torch.inference_mode(False):
+        for key in keys:
+            if copy.get(key) is not None:
+                copy[key] = copy[key].to(device, state_type(copy[key].dtype))
+    copy["step"] = count_tensor(checked_count(f"the state of {name}", entry["step"]))
+    return Sealed(copy)
+
+
+def count_set_by_group(saved: ParamGroup, entries: Collection[Entry]) -> int | None:
+    """The group's count if it overrules its entries'.
+
+    A partial load of a file of Apex's fills in the group's `step`, and leaves the entries' counts
+    as we wrote them. After PyTorch's optimizers have had the state, the group's is the stale one.
+    """
+    if saved.get("step") is None or saved.get(SHOWN_KEY) is None:
+        return None
+    count, largest = checked_count("a group", saved["step"]), largest_count(entries)
+    has_been_in_pytorch = "differentiable" in saved
+    is_newer = count > largest or (count < largest and not has_been_in_pytorch)
+    return count if is_newer and largest == saved[SHOWN_KEY] else None

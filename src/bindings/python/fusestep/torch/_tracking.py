@@ -1,0 +1,364 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Keeps an Engine up to date with `param_groups` and `state`, which are the truth."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer
+
+from .. import Error, Group, Rule, Sharding, _ranks
+from .._settings import Communicator, Moments
+from . import _graphs, _group_steps, _groups, _stacks, _state_dict, _tensors
+from ._engine import Engine, EngineGroup
+from ._groups import ParamGroup, Settings
+from ._masters import MasterGroups
+from ._member import MASTER_KEY, Entries, Member, keys_of
+
+
+@dataclass(eq=False)
+class Internals:
+    """All that an optimizer changes about itself. It is one object because wrappers such as
+    Lightning's pass on the reading of an attribute, but not its assignment."""
+
+    state: Entries = field(default_factory=lambda: defaultdict(dict))
+    engine: Engine | None = None
+    steps: int = 0
+    """The optimizer's count while it has no engine."""
+    snapshot: _state_dict.Snapshot | None = None
+    masters: MasterGroups | None = None
+    loss_scale: Tensor | None = None
+    own_loss_scale: Tensor | None = None
+    listed: set[int] = field(default_factory=set)
+    """The ids of the parameters that `add_param_group` has seen."""
+
+
+class TrackingOptimizer(Optimizer):
+    _internals: Internals
+    _comm: Communicator | None
+    capturable: bool
+    """Whether the kernels read a tensor `lr` on a GPU at every step, and not only in a graph."""
+    master_weights: Any
+    moments: Moments
+    max_grad_norm: float | None
+
+    # What a rule's class supplies
+
+    def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
+        raise NotImplementedError
+
+    def _rule_of(self, param: Tensor, settings: Settings) -> int:
+        return 0
+
+    def _decays(self, param: Tensor) -> bool:
+        return True
+
+    def _options(self) -> dict[str, Any]:
+        """The keywords of `fusestep.Optimizer`."""
+        sharding = None if self._comm is None else Sharding(self._comm)
+        return {"clip_norm": self.max_grad_norm, "sharding": sharding}
+
+    def _need_of_whole_tensors(self) -> str | None:
+        return None
+
+    # Settings
+
+    def _settings(self, group: ParamGroup, lr: float) -> Settings:
+        if group.get("differentiable"):
+            _groups.refuse_differentiable()
+        return Settings(
+            self._rules(group, lr),
+            bool(group.get("maximize")),
+            _groups.average_of(group.get("average")),
+            _groups.master_of(group.get("master_weights", self.master_weights)),
+            group.get("moments", self.moments),
+            group.get("use_muon"),
+        )
+
+    def _settings_between_steps(self, group: ParamGroup) -> Settings:
+        return self._settings(group, _groups.rate_between_steps(group))
+
+    def set_loss_scale(self, scale: float | Tensor | None) -> None:
+        """Steps divide gradients by this, and skip on overflow. A tensor is read at each step."""
+        internals = self._internals
+        if scale is None or isinstance(scale, Tensor):
+            internals.loss_scale = scale
+        elif 0 < scale < math.inf:
+            # Always the same tensor, since a graph goes on reading the one that it captured.
+            device, own = self._device(), internals.own_loss_scale
+            if own is None or own.device != device:
+                with torch.inference_mode(False):
+                    own = torch.empty((), dtype=torch.float64, device=device)
+            internals.loss_scale = internals.own_loss_scale = own.fill_(scale)
+        else:
+            raise ValueError(f"the loss scale is {scale}, expected a finite number above 0")
+
+    def _checked_settings(self, index: int, group: ParamGroup, lr: float) -> Settings:
+        """Raises as PyTorch does."""
+        options = self._options()
+        del options["sharding"]
+        try:
+            settings = self._settings(group, lr)
+            _groups.check_ranges(index, settings, options)
+        except Error as error:
+            raise ValueError(str(error)) from None
+        return settings
+
+    # The engine
+
+    @property
+    def _engine(self) -> Engine | None:
+        return self._internals.engine
+
+    def _collective_call(self) -> AbstractContextManager[None]:
+        if self._comm is None:
+            return nullcontext()
+        return _ranks.raising_on_all(
+            self._comm, lambda: self._engine and self._engine._library._handle
+        )
+
+    def _current_engine(self, for_step: bool = False, binds_rates: bool = False) -> Engine:
+        """With `binds_rates`, a tensor `lr` on the device is left for the kernels to read."""
+        internals, groups = self._internals, self.param_groups
+        if internals.snapshot is not None or internals.masters is not None:
+            self._take_lent_edits()
+        rates = self._device_rates(binds_rates)
+        if for_step:
+            settings = [
+                self._settings(group, 0.0 if index in rates else float(group["lr"]))
+                for index, group in enumerate(groups)
+            ]
+        else:
+            settings = list(map(self._settings_between_steps, groups))
+
+        engine = internals.engine
+        if engine is not None and not self._can_keep(engine, settings):
+            self._drop_engine(engine)
+            engine = None
+        if engine is None:
+            engine = Engine(self._device(), self._options())
+            engine.library.set_steps(internals.steps)
+            internals.engine = engine
+        if len(engine.groups) < len(groups):
+            self._add_groups(engine, settings)
+        self._send_settings(engine, settings, rates)
+        engine.take_state(internals, for_step)
+        _group_steps.take_edits(groups, engine, internals.state)
+        return engine
+
+    def _device_rates(self, binds_rates: bool) -> dict[int, Tensor]:
+        if not binds_rates:
+            return {}
+        device = self._device()
+        rates = enumerate(group["lr"] for group in self.param_groups)
+        return {index: rate for index, rate in rates if _graphs.is_device_rate(rate, device)}
+
+    def _send_settings(
+        self, engine: Engine, settings: Sequence[Settings], rates: dict[int, Tensor]
+    ) -> None:
+        if self.max_grad_norm is not None and (
+            engine.was_captured or self.max_grad_norm != engine.clip_norm
+        ):
+            engine.library.set_clip_norm(self.max_grad_norm)
+            engine.clip_norm = self.max_grad_norm
+        for index, (group, new) in enumerate(zip(engine.groups, settings, strict=True)):
+            if rates or group.bound_rate is not None:
+                engine.bind_rate(index, rates.get(index))
+            if engine.was_captured or new != group.settings:
+                engine.send_settings(index, new)
+
+    def _can_keep(self, engine: Engine, settings: Sequence[Settings]) -> bool:
+        engine.index_groups()
+        known = self.param_groups[: len(engine.groups)]
+        if [list(map(id, group["params"])) for group in known] != engine.ids:
+            return False
+        if engine.frozen and any(param.grad is not None for param in engine.frozen):
+            return False
+        if (self.max_grad_norm is None) != (engine.clip_norm is None):
+            return False
+        for group, new in zip(engine.groups, settings, strict=False):
+            if new != group.settings and new.form() != group.settings.form():
+                return False
+        if not engine.members and engine.device != self._device():
+            return False
+        return engine.follow_weights(self._internals.state)
+
+    def _drop_engine(self, engine: Engine) -> None:
+        """Leaves all its state in the entries."""
+        self._check_is_settled("changing the parameters")
+        _group_steps.note_edits_in_place(self.param_groups, engine)
+        engine.show_state(self._internals.state)
+        self._internals.steps = engine.library.report().steps
+        self._internals.engine = None
+
+    def _check_is_settled(self, action: str) -> None:
+        if self._engine is None:
+            return
+        self._check_averages_are_out(action)
+        if calls := self._engine.window_calls():
+            raise Error(
+                f"{action} would lose the {calls} calls of an open accumulation window; do it "
+                "after the window's last step, or use save(path), which keeps the window"
+            )
+
+    def _check_averages_are_out(self, action: str) -> None:
+        if self._engine is not None and self._engine.averages_are_in:
+            raise Error(
+                f"{action} is refused while the averages are swapped in; call swap_averages again "
+                "first"
+            )
+
+    def _device(self) -> torch.device:
+        params = (param for group in self.param_groups for param in group["params"])
+        served = (param.device for param in params if _tensors.is_served(param.device))
+        return next(served, torch.device("cpu"))
+
+    def _steps(self) -> int:
+        return self._engine.library.report().steps if self._engine else self._internals.steps
+
+    def _add_groups(self, engine: Engine, settings: Sequence[Settings]) -> None:
+        """All in one call, since each takes time in proportion to the tensors so far."""
+        added = self.param_groups[len(engine.groups) :]
+        is_shared = self._comm is not None and self._comm.Get_size() > 1
+        _stacks.check_sees_enough(
+            (param for group in added for param in group["params"]),
+            self._need_of_whole_tensors(),
+            "max_grad_norm" if self.max_grad_norm is not None else "comm" if is_shared else None,
+        )
+        first = sum(map(len, engine.ids))
+        groups, described = [], []
+        for index, group in enumerate(added, len(engine.groups)):
+            parts = settings[index].describe(index)
+            groups.append(self._make_group(engine, group, settings[index], parts, first))
+            described += parts
+            first += len(group["params"])
+        engine.add_groups(groups, described)
+
+    def _make_group(
+        self, engine: Engine, group: ParamGroup, settings: Settings, parts: list[Group], first: int
+    ) -> EngineGroup:
+        params, names = list(group["params"]), group.get("param_names", ())
+        if len(names) != len(params):
+            names = [f"param{first + k}" for k in range(len(params))]
+        name_of = dict(zip(reversed(params), reversed(names), strict=True))
+        members, frozen = [], []
+        # A tied weight may be listed twice.
+        for param in sorted(dict.fromkeys(params), key=lambda each: self._rule_of(each, settings)):
+            if self._is_frozen(param):
+                frozen.append(param)
+            else:
+                members.append(self._make_member(name_of[param], param, settings))
+                members[-1].add_to(parts[self._rule_of(param, settings)])
+        count = None
+        # Apex's capturable form has a tensor. On a GPU, reading a number would wait for the step.
+        if (
+            engine.groups[0].count is not None
+            if engine.groups
+            else (self.capturable or engine.device.type != "cpu")
+        ):
+            with torch.inference_mode(False):
+                count = torch.zeros(1, dtype=torch.int64, device=engine.device)
+        return EngineGroup(params, members, frozen, settings._replace(maximize=False), count)
+
+    def _make_member(self, name: str, param: Tensor, settings: Settings) -> Member:
+        piece, comm = None, self._comm
+        if comm is not None and _tensors.is_sharded(param):
+            piece = _tensors.piece_of(name, param, comm)
+        elif comm is not None and _tensors.is_dtensor(param):
+            self._check_mean_over_ranks(name)
+        elif self.max_grad_norm is not None or self._need_of_whole_tensors():
+            self._check_whole(name, param, self._need_of_whole_tensors() or "max_grad_norm")
+        keys = keys_of(param, settings, self._rule_of(param, settings))
+        is_cut = comm is not None and comm.Get_size() > 1 and piece is None
+        return Member(name, param, keys, settings.master, self._decays(param), piece, is_cut)
+
+    def _is_frozen(self, param: Tensor) -> bool:
+        """The library does not hold such a parameter. Ranks could not agree on when it thaws."""
+        if not (param.is_floating_point() or param.is_complex()):
+            return True
+        if param.requires_grad or param.grad is not None or self._internals.state.get(param):
+            return False
+        return isinstance(param, torch.nn.Parameter) and self._comm is None
+
+    def _check_whole(self, name: str, param: Tensor, need: str) -> None:
+        if self._comm is None and _tensors.is_sharded(param):
+            raise Error(
+                f'tensor "{name}" is a sharded DTensor, so {need} would see one shard only; pass '
+                "comm, an mpi4py communicator over the same ranks, or use PyTorch's own "
+                "clip_grad_norm_ and torch.distributed.checkpoint"
+            )
+
+    def _check_mean_over_ranks(self, name: str) -> None:
+        sharding = self._options()["sharding"]
+        if sharding.reduction == "sum" and sharding.comm.Get_size() > 1:
+            raise Error(
+                f'tensor "{name}" is a replicated DTensor, whose gradient is already that of all '
+                "ranks and would be summed again; pass is_grad_scaled_by_nranks=False"
+            )
+
+    # State
+
+    @property
+    def state(self) -> Entries:  # type: ignore[override]
+        """The tensors that the kernels update, and copies of what the library holds otherwise."""
+        internals = self._internals
+        engine = internals.engine
+        if engine is not None and engine.copies.members:
+            with self._collective_call():
+                engine.show_state(internals.state)
+        return internals.state
+
+    @state.setter
+    def state(self, entries: Entries) -> None:
+        internals = self._internals
+        self._check_averages_are_out("replacing the state")
+        internals.state, internals.snapshot = entries, None
+        if internals.engine is not None:
+            internals.engine.copies.expect_other_entries()
+
+    def _take_lent_edits(self) -> None:
+        """Those made to the latest `state_dict`, and to the lists of `param_groups_master`."""
+        internals = self._internals
+        if internals.snapshot is not None and (edits := internals.snapshot.edits()):
+            _state_dict.apply_edits(self.state, edits)
+        internals.snapshot = None
+        if internals.masters is not None:
+            self._assign_masters(internals.masters.assignments())
+            if not internals.masters.is_kept():
+                internals.masters = None
+
+    def _assign_masters(self, assignments: Sequence[tuple[Tensor, Tensor | None]]) -> None:
+        """Any other parameter is its own master."""
+        if not assignments:
+            return
+        have_one = {
+            id(param)
+            for group in self.param_groups
+            for settings in [self._settings_between_steps(group)]
+            for param in group["params"]
+            if MASTER_KEY in keys_of(param, settings, 0)
+        }
+        state = self.state
+        for param, master in assignments:
+            if id(param) in have_one and master is not None:
+                state.setdefault(param, {})[MASTER_KEY] = master
+            elif id(param) in have_one:
+                state.get(param, {}).pop(MASTER_KEY, None)
+
+    def _show_masters(self, engine: Engine) -> None:
+        internals = self._internals
+        if internals.masters is None:
+            return
+        if any(MASTER_KEY in member.keys for member in engine.members):
+            # All get state, since frameworks take any entry for a sign that all have one.
+            if engine.live.without_state:
+                engine.bind(internals.state, lambda _: True)
+            if any(MASTER_KEY in member.copied for member in engine.copies.members):
+                engine.show_state(internals.state, even_fresh=True)
+        wanted = [group.settings.master != "none" for group in engine.groups]
+        internals.masters.show(self.param_groups, internals.state, wanted)

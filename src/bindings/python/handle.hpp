@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "bindings/placed_optimizer.hpp"
+#include "bindings/python/gil.hpp"
+#include "bindings/python/settings.hpp"
+
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace fusestep::detail {
+
+using StreamHandle = std::optional<std::uintptr_t>;
+using Name = const std::string&;
+
+/// An optimizer that Python threads take turns with.
+class Handle {
+ public:
+  /// `gpu` is the GPU to use even if no weight is there yet.
+  Handle(nb::handle groups, nb::handle options, nb::handle sharding, std::optional<int> gpu,
+         StreamHandle stream) {
+    const std::vector<Group> list = groups_from(groups);
+    const Options settings = options_from(options);
+    const Target target{.gpu = gpu, .stream = stream};
+    if (sharding.is_none()) {
+      const ReleasedGil release;
+      optimizer_.emplace(target, list, settings);
+    } else {
+#if FUSESTEP_HAS_MPI
+      const Sharding ranks = sharding_from(sharding);
+      const ReleasedGil release;
+      optimizer_.emplace(target, list, settings, ranks);
+#else
+      throw Unsupported("sharding", "MPI");
+#endif
+    }
+    note_names(list);
+  }
+
+  /// Calls `function(optimizer, arguments...)` while other Python threads run.
+  template <class Function, class... Arguments>
+  auto call(Function function, const Arguments&... arguments) {
+    const ReleasedGil release;
+    const ActiveCall active;
+    const std::scoped_lock lock(mutex_);
+    return optimizer_->call(function, arguments...);
+  }
+
+  /// The same on a stream, or without one on the constructor's. Later calls stay there.
+  template <class Function, class... Arguments>
+  void call_on(StreamHandle stream, Function function, const Arguments&... arguments) {
+    const ReleasedGil release;
+    const ActiveCall active;
+    const std::scoped_lock lock(mutex_);
+    optimizer_->use_stream(stream);
+    optimizer_->call(function, arguments...);
+  }
+
+  /// Calls `function(state)`, for what the C++ interface does not offer.
+  template <class Function>
+  auto on_state(Function function) {
+    return call([&](Optimizer& optimizer) { return function(optimizer.impl_engine().state); });
+  }
+
+  void announce_error(const std::string& text) {
+    const ReleasedGil release;
+    const ActiveCall active;
+    const std::scoped_lock lock(mutex_);
+    optimizer_->announce_error(text);
+  }
+
+  bool step_is_collective(bool last_in_window) {
+    return call([&](Optimizer&) { return optimizer_->step_is_collective(last_in_window); });
+  }
+
+  void add_groups(nb::handle objects) {
+    const std::vector<Group> groups = groups_from(objects);
+    call([&](Optimizer& optimizer) {
+      detail::add_groups(optimizer.impl_engine(), "add_group", groups);
+    });
+    note_names(groups);
+  }
+
+  /// With `values_moved`, each new weight holds what the old one did.
+  void rebind(nb::handle objects, bool values_moved) {
+    std::vector<Binding> bindings;
+    for (const nb::handle object : objects) {
+      const auto name = value_from<std::string>(object.attr("tensor"), "a tensor's name");
+      bindings.push_back({.tensor = name,
+                          .weight = view_from(object.attr("weight"), {"the weight", name}),
+                          .gradient = view_from(object.attr("gradient"), {"the gradient", name})});
+    }
+    on_state([&](OptimizerState& state) {
+      (values_moved ? rebind_moved : detail::rebind)(state, bindings);
+    });
+  }
+
+  /// Binds one gradient or None to each tensor, in the order added, without keeping them alive:
+  /// PyTorch frees gradients between steps, and counts on getting the memory back.
+  void borrow_gradients(const nb::list& gradients, nb::handle to_capsule) {
+    if (gradients.size() != names_.size()) throw Error("expected one gradient for each tensor");
+    std::vector<Binding> bindings;
+    bindings.reserve(names_.size());
+    for (const nb::handle gradient : gradients) {
+      Name name = names_[bindings.size()];
+      bindings.push_back(
+          {.tensor = name,
+           .gradient = gradient.is_none()
+                           ? AnyView()
+                           : view_borrowed_from(to_capsule(gradient), {"the gradient", name})});
+    }
+    call([&](Optimizer& optimizer) { optimizer.rebind(bindings); });
+  }
+
+ private:
+  static std::vector<Group> groups_from(nb::handle objects) {
+    std::vector<Group> groups;
+    for (const nb::handle group : objects) groups.push_back(group_from(group));
+    return groups;
+  }
+
+  void note_names(const std::vector<Group>& groups) {
+    for (const Group& group : groups) {
+      for (const auto& tensor : group.impl_description().tensors) names_.push_back(tensor.name);
+    }
+  }
+
+  std::optional<PlacedOptimizer> optimizer_;
+  std::deque<std::string> names_;
+  std::mutex mutex_;
+};
+
+/// Binds a method whose arguments need no conversion of ours.
+template <auto method, class... Arguments>
+auto forward(Handle& self, Arguments... arguments) {
+  return self.call(method, arguments...);
+}
+
+}  // namespace fusestep::detail
