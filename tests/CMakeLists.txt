@@ -13,8 +13,8 @@ fusestep_add_test_program(fusestep-tests SOURCES
   formats/coded_moments_test.cpp formats/conversions_test.cpp formats/masters_test.cpp
   device/device_test.cpp
   kernels/control_test.cpp kernels/endurance_test.cpp kernels/repeatability_test.cpp
-  state/accumulation_test.cpp state/averages_test.cpp state/management_test.cpp
-  state/refusals_test.cpp state/views_test.cpp
+  state/accumulation_test.cpp state/averages_test.cpp state/callers_state_test.cpp
+  state/management_test.cpp state/refusals_test.cpp state/views_test.cpp
   step/graph_test.cpp step/multi_tensor_test.cpp step/reporting_test.cpp
   bindings/device_arrays_test.cpp)
 set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS

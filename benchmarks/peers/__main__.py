@@ -2,6 +2,7 @@
 """Times FuseStep's Python interface beside PyTorch, DeepSpeed and optax."""
 
 import argparse
+import copy
 import json
 import os
 import subprocess
@@ -17,12 +18,37 @@ import chart
 import contenders as them
 import torch
 from models import CLIP, DECAY, GPT2_SMALL, SMALL_NETWORK, parameters
-from race import Race, Row
+from race import Contender, Race, Row
 
 from fusestep.torch import FusedAdam, FusedLion
 
-WORK = ["adamw", "clipped", "bf16", "lion", "lamb", "small", "sharded"]
+WORK = ["adamw", "clipped", "bf16", "lion", "lamb", "small", "groups", "sharded"]
 adamw = partial(them.of_fusestep, FusedAdam, weight_decay=DECAY)
+
+
+def with_many_groups(count: int, device: str, race: Race) -> Iterator[Row]:
+    """PyTorch's own set-up is quadratic, so it gets its groups without `add_param_group`."""
+    models = [parameters([8] * count, device) for _ in "ab"]
+
+    def set_up_ours() -> torch.optim.Optimizer:
+        optimizer = FusedAdam([{"params": [param]} for param in models[0]])
+        optimizer.step()
+        return optimizer
+
+    def set_up_theirs() -> torch.optim.Optimizer:
+        optimizer = torch.optim.AdamW(models[1][:1], fused=True)
+        optimizer.param_groups += [optimizer.defaults | {"params": [p]} for p in models[1][1:]]
+        optimizer.step()
+        return optimizer
+
+    ours, theirs = set_up_ours(), set_up_theirs()
+    for what, calls in {
+        "set-up": (set_up_ours, set_up_theirs),
+        "step": (ours.step, theirs.step),
+        "state_dict": (ours.state_dict, lambda: copy.deepcopy(theirs.state_dict())),
+    }.items():
+        field = [Contender("PyTorch fused", call, list) for call in calls]
+        yield from race.compare(f"{count:,} groups, {what}", field)
 
 
 def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
@@ -45,9 +71,12 @@ def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
         return race.run("AdamW, bf16 masters, clipped", [ours, *field])
     if work == "small":
         small = partial(parameters, SMALL_NETWORK, device)
-        return race.run(
-            "AdamW, 20 small tensors", [adamw(small()), them.pytorch_adamw(small())], 500
-        )
+        field = [adamw(small()), them.pytorch_adamw(small())]
+        rows = race.run("AdamW, 20 small tensors", field, 500)
+        field = [adamw(small(), reads_state=True), them.pytorch_adamw(small(), reads_state=True)]
+        return rows + race.run("the same, reading the state", field, 500)
+    if work == "groups":
+        return [row for count in (1000, 10_000) for row in with_many_groups(count, device, race)]
     if work == "lion" and on_cpu:
         ours = them.of_fusestep(FusedLion, gpt2(), weight_decay=DECAY)
         field = [them.of_optax("lion", gpt2()), them.of_deepspeed("CPULion", gpt2())]
@@ -121,7 +150,7 @@ def main() -> None:
         table = {"machine": machine, "versions": versions, "rows": list(map(asdict, rows))}
         arguments.json.write_text(json.dumps(table, indent=2) + "\n")
     if arguments.chart:
-        chart.draw(rows, machine, arguments.chart)
+        chart.draw([row for row in rows if "groups" not in row.work], machine, arguments.chart)
 
 
 if __name__ == "__main__":

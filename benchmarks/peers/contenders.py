@@ -16,7 +16,20 @@ import fusestep
 Params = Sequence[Parameter]
 
 
-def of_fusestep(kind: Callable[..., Any], params: Params, **options: Any) -> Contender:
+def step_of(optimizer: Any, params: Params, reads_state: bool) -> Callable[[], object]:
+    """A logger or a wrapper may look up every tensor of the state after each step."""
+
+    def step_and_read() -> object:
+        optimizer.step()
+        return [list(optimizer.state[param].values()) for param in params]
+
+    step: Callable[[], object] = step_and_read if reads_state else optimizer.step
+    return step
+
+
+def of_fusestep(
+    kind: Callable[..., Any], params: Params, reads_state: bool = False, **options: Any
+) -> Contender:
     optimizer = kind(params, lr=LR, **options)
 
     def weights() -> list[torch.Tensor]:
@@ -24,7 +37,7 @@ def of_fusestep(kind: Callable[..., Any], params: Params, **options: Any) -> Con
             return list(params)
         return [optimizer.state[param].get("master_param", param.float()) for param in params]
 
-    return Contender("FuseStep", optimizer.step, weights)
+    return Contender("FuseStep", step_of(optimizer, params, reads_state), weights)
 
 
 def fusestep_lamb(params: Params) -> Contender:
@@ -35,9 +48,9 @@ def fusestep_lamb(params: Params) -> Contender:
     return Contender("FuseStep", fusestep.Optimizer([group]).step, lambda: params)
 
 
-def pytorch_adamw(params: Params) -> Contender:
+def pytorch_adamw(params: Params, reads_state: bool = False) -> Contender:
     optimizer = torch.optim.AdamW(params, lr=LR, weight_decay=DECAY, fused=True)
-    return Contender("PyTorch fused", optimizer.step, lambda: params)
+    return Contender("PyTorch fused", step_of(optimizer, params, reads_state), lambda: params)
 
 
 def pytorch_clipped_adamw(params: Params, *, clips_in_kernel: bool) -> Contender:

@@ -53,6 +53,19 @@
 #define FUSESTEP_UNROLL_STATE _Pragma("GCC unroll 16")
 #endif
 
+#if defined(KOKKOS_ENABLE_OPENMP)
+#define FUSESTEP_OPENMP 1
+#else
+#define FUSESTEP_OPENMP 0
+#endif
+
+#if defined(KOKKOS_ENABLE_THREADS) || defined(KOKKOS_ENABLE_HPX)
+/// The host's threads are not OpenMP's, and last as long as Kokkos.
+#define FUSESTEP_THREAD_POOL true
+#else
+#define FUSESTEP_THREAD_POOL false
+#endif
+
 // CUDA and HIP differ by the prefix of each name in their runtimes.
 #if defined(KOKKOS_ENABLE_CUDA)
 #define FUSESTEP_BACKEND cuda

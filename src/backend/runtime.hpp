@@ -8,7 +8,7 @@
 
 #include <Kokkos_Core.hpp>
 
-#if defined(KOKKOS_ENABLE_OPENMP)
+#if FUSESTEP_OPENMP
 #include <omp.h>
 #endif
 
@@ -38,16 +38,12 @@ Default with_threads([[maybe_unused]] int count) {
 }
 
 /// Whether a child process can go on with its parent's Kokkos, after `prepare_for_fork`.
-#if defined(KOKKOS_ENABLE_THREADS) || defined(KOKKOS_ENABLE_HPX)
-inline constexpr bool survives_fork = false;
-#else
-inline constexpr bool survives_fork = !has_device;
-#endif
+inline constexpr bool survives_fork = !has_device && !FUSESTEP_THREAD_POOL;
 
 /// A child has none of its parent's threads, and GCC's OpenMP would wait for them for ever. After
 /// this, parent and child each start new ones.
 inline void prepare_for_fork() {
-#if defined(KOKKOS_ENABLE_OPENMP)
+#if FUSESTEP_OPENMP
   omp_pause_resource_all(omp_pause_soft);
 #endif
 }

@@ -48,6 +48,22 @@ TEST_CASE("each new setting raises the version, and resumes to the bit") {
   CHECK(same_bits(lasting_state(resumed), lasting_state(live)));
 }
 
+TEST_CASE("a save holds the caller's edit of a weight whose master follows it") {
+  const Scratch scratch;
+  Problem problem = one_group(Lion{.lr = 0x1p-12}, {{"w", {4, 4}, Type::bf16}});
+  problem.groups[0].options.master = GENERATE(Master::float32, Master::remainder);
+  Rig plain(problem);
+  problem.groups[0].options.master_follows_weight = true;
+  Rig edited(problem);
+  edited.step({{"w", {1, 1}}});
+  edited.tensors.at("w").weight.write({0, 4});
+  save(edited.optimizer, scratch / "run.h5");
+  CHECK(mentions(inspected(scratch / "run.h5"), {R"("version": 1)"}));
+  load(plain.optimizer, scratch / "run.h5");
+  CHECK(plain.state("w", State::master) == Values{0, 4 - 0x1p-12});
+  CHECK(!plain.optimizer.group_options("group").master_follows_weight);
+}
+
 TEST_CASE("a program's rule is shown without being known, and loads into no other") {
   const Scratch scratch;
   const std::string path = scratch / "run.h5";

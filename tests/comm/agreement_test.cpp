@@ -2,6 +2,8 @@
 #include "exchange/data_parallel.hpp"
 #include "support/tuned.hpp"
 
+#include <fusestep/fusestep.h>
+
 #include <catch2/catch_test_macros.hpp>
 
 #include <functional>
@@ -127,12 +129,35 @@ TEST_CASE("A bad or differing call on one rank raises one error on all, and chan
       refuses([&] { o.add_group(Group("new", Lion{}).add("third", state.view(), {})); }, "third"));
   CHECK(refuses([&] { last ? o.set_clip_norm(1) : o.step(); }, "clip_norm"));
   CHECK(refuses([&] { last ? o.measure() : o.step(); }, "measure"));
+  CHECK(refuses([&] { last ? o.apply() : o.step(); }, "apply"));
   CHECK(same_bits(rig.snapshot_with_report(), before));
 
   o.measure();
   CHECK(refuses([&] { o.apply({.gradient_norm = last ? 1e3 : 2e3}); }, "gradient_norm"));
   o.apply();
   CHECK(near(rig.weights("first"), Values(6, 0.8)));
+}
+
+TEST_CASE("An argument that the C interface refuses on one rank fails on all", "[exchange]") {
+  const bool last = on_last_rank();
+  const auto fails = [&](fusestep_status status, const std::string& word) {
+    return mentions(status == FUSESTEP_ERROR ? fusestep_last_error() : "",
+                    {word, last ? word : last_rank()});
+  };
+  fusestep_sharding sharding = fusestep_default_sharding();
+  sharding.comm = MPI_Comm_c2f(MPI_COMM_WORLD);
+  fusestep_options options = fusestep_default_options();
+  options.device_id = last ? -2 : -1;
+  fusestep_optimizer* optimizer = nullptr;
+  CHECK(fails(fusestep_create(&optimizer, nullptr, 0, &options, &sharding), "device_id"));
+  REQUIRE(fusestep_create(&optimizer, nullptr, 0, nullptr, &sharding) == FUSESTEP_OK);
+
+  const fusestep_step_options uninitialised{};
+  CHECK(fails(fusestep_step(optimizer, last ? &uninitialised : nullptr), "kind"));
+  CHECK(fails(last ? fusestep_add_group(optimizer, nullptr) : fusestep_step(optimizer, nullptr),
+              "null"));
+  CHECK(fusestep_step(optimizer, nullptr) == FUSESTEP_OK);
+  fusestep_destroy(optimizer);
 }
 
 TEST_CASE("Optimizers and the caller's own messages do not disturb each other", "[exchange]") {

@@ -45,6 +45,58 @@ TEST_CASE("Masters and remainders both retrace fp32 weights to the bit", "[forma
   }
 }
 
+/// 700 weights of 4 whose masters are 4 - 2^-12, and then the caller's edit of three of them.
+struct EditedWeights {
+  static constexpr double master = 4 - 0x1p-12;
+
+  EditedWeights(const Rule& rule, Type type, Master held_as, bool follows)
+      : rig([&] {
+          Problem problem = one_group(rule, {{"w", Values(700, 4), type, false, {}, 1}});
+          problem.groups[0].options = {.master = held_as, .master_follows_weight = follows};
+          return problem;
+        }()) {
+    rig.write_state("w", State::master, expected);
+    Values weights(700, 4);
+    weights[5] = expected[5] = 0;
+    weights[300] = expected[300] = -infinity;
+    weights[699] = 2;
+    // A remainder cannot tell that its weight is another, and still rounds to it.
+    expected[699] = held_as == Master::remainder ? 2 - 0x1p-13 : 2;
+    rig.tensors.at("w").weight.write(weights);
+  }
+
+  Values expected = Values(700, master);
+  Rig rig;
+};
+
+TEST_CASE("A master that follows its weight stays only where it still rounds to it", "[formats]") {
+  const auto [type, master] =
+      GENERATE(std::pair(Type::bf16, Master::float32), std::pair(Type::fp16, Master::float32),
+               std::pair(Type::bf16, Master::remainder));
+  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  CAPTURE(type, master);
+  const EditedWeights read(Lion{}, type, master, true);
+  CHECK(same_bits(read.rig.state("w", State::master), read.expected));
+
+  for (const Rule& rule : all_rules()) {
+    EditedWeights narrow(rule, type, master, true);
+    Rig wide(one_group(rule, {{"w", narrow.expected}}));
+    for (Rig* rig : {&narrow.rig, &wide}) rig->step({{"w", Values(700, 1)}});
+    CAPTURE(rule.name());
+    CHECK(same_bits(narrow.rig.state("w", State::master), wide.weights("w")));
+  }
+}
+
+TEST_CASE("A master does not follow its weight unless it is asked to at the start", "[formats]") {
+  EditedWeights edited(Lion{.lr = 1}, Type::bf16, Master::float32, false);
+  edited.rig.step({{"w", Values(700, 1)}});
+  CHECK(edited.rig.weights("w") == Values(700, 3));
+  const auto change = [&] {
+    edited.rig.optimizer.set_group_options("group", {.master_follows_weight = true});
+  };
+  CHECK(refused(change, {"master_follows_weight"}));
+}
+
 TEST_CASE("A remainder holds any lower half, with ties away from zero and NaN kept", "[formats]") {
   Values masters;
   Values weights;

@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: Apache-2.0
+import torch
+from common import batch, groups_of, new_model, start_process_group, weights_of
+from torch.nn.parallel import DistributedDataParallel
+
+
+def train(run):
+    start_process_group()
+    model = DistributedDataParallel(new_model())
+    optimizer = run.make_optimizer(groups_of(model))
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+    parts, path = (model, optimizer, schedule), run.folder / "state.pt"
+    if run.resumes:
+        for part, saved in zip(parts, torch.load(path), strict=True):
+            part.load_state_dict(saved)
+    for step in run.steps:
+        optimizer.zero_grad()
+        model(**batch(step))["loss"].backward()
+        optimizer.step()
+        schedule.step()
+    torch.distributed.barrier()
+    if torch.distributed.get_rank() == 0:
+        run.folder.mkdir(parents=True, exist_ok=True)
+        torch.save([part.state_dict() for part in parts], path)
+    return weights_of(model)
