@@ -67,22 +67,44 @@ struct Weights {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION static void drop_stale_remainders(
       const Pack<Walk, std::uint16_t>& upper, int n, float* values) {
+    if constexpr (Walk::is_one_thread) {
+      // Without their sign and shifted so, zeros and numbers that are not finite are the smallest.
+      std::uint16_t least = 0xFFFF;
+      for (int i = 0; i < n; ++i) {
+        const auto shifted = static_cast<std::uint16_t>(2 * upper[i] + 0x100);
+        least = shifted < least ? shifted : least;
+      }
+      if (least > 0x100) return;
+    }
     Walk::each(n, [&](int i) {
       const float weight = widen_bfloat16(upper[i]);
       values[i] = Kokkos::fabs(values[i] - weight) <= FLT_MAX ? values[i] : weight;
     });
   }
 
+  /// A quick test for a CPU. Edits are rare, and there `values` are the masters themselves, which a
+  /// pass that only reads them should not write.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION bool surely_round_to(const std::uint16_t* bits, int n,
+                                                   const float* values) const {
+    if (visible.type == DataType::float16) {
+      alignas(64) std::uint16_t rounded[Walk::strip];
+      store_float16<Walk>(rounded, n, values);
+      return std::memcmp(rounded, bits, sizeof(std::uint16_t) * static_cast<std::size_t>(n)) == 0;
+    }
+    std::uint32_t furthest = 0;  // from the lower end of what rounds to the weight without a tie
+    for (int i = 0; i < n; ++i) {
+      const std::uint32_t distance = bits_of(values[i]) + 0x7FFFU - (std::uint32_t{bits[i]} << 16U);
+      furthest = distance > furthest ? distance : furthest;
+    }
+    return furthest < 0xFFFFU;
+  }
+
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void restart_stale_masters(const Pack<Walk, std::uint16_t>& bits,
                                                          int n, float* values) const {
     if constexpr (Walk::is_one_thread) {
-      // Edits are rare, and a CPU's `values` are the masters themselves, which a pass that only
-      // reads them should not write.
-      alignas(64) std::uint16_t rounded[Walk::strip];
-      detail::store<Walk>({rounded, visible.type}, 0, n, values);
-      if (std::memcmp(rounded, bits, sizeof(std::uint16_t) * static_cast<std::size_t>(n)) == 0)
-        return;
+      if (surely_round_to<Walk>(bits, n, values)) return;
     }
 #if FUSESTEP_DEVICE_PASS
     using backend::round_to_float16;

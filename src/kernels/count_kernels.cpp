@@ -59,7 +59,13 @@ struct ShowCountsKernel {
 
 void launch_show_counts(const Device& device, Progress* progress, const ShownCounts& counts,
                         bool takes_edits) {
-  launch_walk(device, counts.groups, ShowCountsKernel{progress, counts, takes_edits ? 1 : 0});
+  const ShowCountsKernel kernel{progress, counts, takes_edits ? 1 : 0};
+  if (device.walks_as_cpu() && device.host_reaches_memory()) {
+    // Waking the other threads would take longer than the work.
+    walk_with_baseline(kernel, {.end = counts.groups}, 0);
+  } else {
+    launch_walk(device, counts.groups, kernel);
+  }
 }
 
 }  // namespace fusestep::detail

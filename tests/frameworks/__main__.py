@@ -61,7 +61,9 @@ def check(stack):
             if done.returncode != 0:
                 print(f"{done.stdout}{done.stderr}{stack:14}FAILED")
                 return False
-        results = [line.partition(" ") for line in Path(folder, "result.txt").read_text().splitlines()]
+        results = [
+            line.partition(" ") for line in Path(folder, "result.txt").read_text().splitlines()
+        ]
     version = f"{STACKS[stack]} {metadata.version(STACKS[stack])}"
     for share, _, variant in results:
         verdict = "agrees" if float(share) < TOLERANCE else "DIFFERS"

@@ -160,6 +160,7 @@ class Engine:
             if not member.is_staged and source.data_ptr() != self._addresses[member]
         }
         if moved:
+            self.gradients.forget(self.library)
             bindings = (
                 Binding(member.name, weight=_tensors.as_real(source), gradient=None)
                 for member, source in moved.items()
@@ -279,22 +280,24 @@ class Engine:
     def step(self, holder: Holder, loss_scale: Tensor | None, overflow: Tensor | None) -> None:
         library = self.library
         started, self.live.started = self.live.started, []
-        updated = self.gradients.lend(library)
+        updated = self.gradients.lend(library, self.was_captured)
         if self.accumulates:
             loss_scale = self.gradients.to_window_scale(library, loss_scale)
-        self._stage_in()
+        if self.live.staged:
+            self._stage_in()
         if self._without_average:
             self.start_averages()
         self.copies.may_be_stale = True
-        stream = _tensors.stream_of(self.device)
+        stream = None if self._stream is None else _tensors.stream_of(self.device)
         try:
             library._handle.step(1.0, False, loss_scale, overflow, False, stream)
         finally:
             self.gradients.release()
-        self._stage_out()
+        if self.live.staged:
+            self._stage_out()
         # Another rank's or an earlier call's gradient counts too.
         increment_version(self.gradients.params if self.is_sharded or self.accumulates else updated)
-        if _tensors.is_capturing(self.device):
+        if self.was_captured and _tensors.is_capturing(self.device):
             return
         if started and not self.accumulates and not library.report().applied:
             self.drop_unused_state(holder.state, started)

@@ -24,17 +24,28 @@ class Gradients:
         self._are_real = not any(member.weight.is_complex() for member in members)
         self._forms = _tensors.Forms([])
         """Those of the latest gradients that the library took as they were."""
+        self._addresses: list[int] | None = None
+        """Those of the gradients that the library has, if it has one for every parameter."""
         self._lent: list[Tensor | None] = []
 
     def forget(self, library: Optimizer) -> None:
-        """A freed gradient's memory may have become a weight, which the library would refuse."""
-        library._handle.borrow_gradients([None] * len(self.params), to_dlpack)
+        """Before weights change: a freed gradient's memory may have become one."""
+        self._borrow(library, [None] * len(self.params))
 
-    def lend(self, library: Optimizer) -> list[Tensor]:
-        """Returns the parameters that have one. Copies live until `release`."""
+    def lend(self, library: Optimizer, always: bool) -> list[Tensor]:
+        """Returns the parameters that have one. Copies live until `release`.
+
+        With `always`, the library is given even what it has: a graph keeps its own gradients.
+        """
+        if always:
+            self._addresses = None
         gradients = list(map(_gradient_of, self.params))
         present = [gradient for gradient in gradients if gradient is not None]
-        if not (self._are_real and self._lend_as_they_are(library, gradients, present)):
+        try:
+            are_lent = self._are_real and self._lend_as_they_are(library, gradients, present)
+        except (BufferError, RuntimeError, TypeError):
+            are_lent = False
+        if not are_lent:
             # The slow way mends what can be mended, and has the words for the rest.
             with torch.no_grad():
                 gradients = [
@@ -43,7 +54,7 @@ class Gradients:
                     )
                     for each in self._members
                 ]
-            library._handle.borrow_gradients(gradients, to_dlpack)
+            self._borrow(library, gradients)
         self._lent = gradients
         if len(present) == len(gradients):
             return self.params
@@ -53,18 +64,25 @@ class Gradients:
         self, library: Optimizer, gradients: list[Tensor | None], present: list[Tensor]
     ) -> bool:
         are_known = self._forms.match(present)
-        if not are_known and (
-            not _tensors.PLAIN_TYPES.issuperset(map(type, present))
-            or any(map(Tensor.is_neg, present))
+        if are_known and len(present) == len(gradients):
+            # Allocators mostly return the same memory at every step.
+            if (addresses := list(map(Tensor.data_ptr, present))) != self._addresses:
+                self._borrow(library, gradients)
+            self._addresses = addresses
+            return True
+        if not are_known and not (
+            _tensors.PLAIN_TYPES.issuperset(map(type, present))
+            and not any(map(Tensor.is_neg, present))
         ):
             return False
-        try:
-            library._handle.borrow_gradients(gradients, to_dlpack)
-        except (BufferError, RuntimeError, TypeError):
-            return False
+        self._borrow(library, gradients)
         if not are_known:
             self._forms = _tensors.Forms(present)
         return True
+
+    def _borrow(self, library: Optimizer, gradients: list[Tensor | None]) -> None:
+        self._addresses = None
+        library._handle.borrow_gradients(gradients, to_dlpack)
 
     def to_window_scale(self, library: Optimizer, loss_scale: Tensor | None) -> Tensor | None:
         """Lends copies at the scale of the open window's first call, if this call's differs, and
@@ -81,7 +99,7 @@ class Gradients:
         kept = torch.full_like(loss_scale, self.window_scale)
         factor = float(kept / loss_scale)
         self._lent = [None if each is None else each.detach() * factor for each in self._lent]
-        library._handle.borrow_gradients(self._lent, to_dlpack)
+        self._borrow(library, self._lent)
         return kept
 
     def release(self) -> None:

@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """The tensors of `optimizer.state` that the kernels update where they are."""
 
-from collections.abc import Callable, Sequence
-from operator import getitem
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import chain
+from operator import call, itemgetter
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +15,14 @@ from ._member import STATES, Entries, Entry, Member, checked_count, count_tensor
 
 Addresses = tuple[list[int], int, bool]
 """A tensor's arrays and its count, as `bind_state` takes them."""
+
+_count_of = itemgetter("step")
+
+
+@cache
+def _getter_of(*keys: str) -> Callable[[Any], Iterable[Tensor]]:
+    """`itemgetter` returns a tuple only for two keys or more."""
+    return itemgetter(*keys) if len(keys) > 1 else lambda entry: [entry[key] for key in keys]
 
 
 class LiveState:
@@ -27,37 +38,39 @@ class LiveState:
         """Views that the kernels cannot use, each with the dense copy that stands in for it."""
         self.addresses: list[Addresses] = []
         self._params = [member.param for member in members]
-        self._owners: list[int] = []
-        self._keys: list[str] = []
+        self._owners: list[Tensor] = []
+        self._array_getters: list[Callable[[Any], Iterable[Tensor]]] = []
         # These aliases keep the library's addresses valid, and keep new tensors from having them.
         self._aliases: list[Tensor] = []
 
         entries = self._find_entries(members, state, needs_state)
         _separate(members, entries)
-        for index, member in enumerate(members):
+        for member in members:
             if member.is_staged:
                 self.staged.append((member.source, member.weight))
-            self.addresses.append(self._adopt(index, member, entries.get(member)))
-        watched = self._watched(state)
-        self._are_plain = _tensors.PLAIN_TYPES.issuperset(map(type, watched))
-        watched = list(map(_tensors.local, watched))
-        self._forms = _tensors.Forms(watched)
-        self._pointers = list(map(Tensor.data_ptr, watched))
+            self.addresses.append(self._adopt(member, entries.get(member)))
+        self._are_plain = _tensors.PLAIN_TYPES.issuperset(map(type, self._params))
+        arrays, counts = self._watched(state)
+        self._forms = _tensors.Forms(arrays)
+        self._pointers = list(map(Tensor.data_ptr, arrays + counts))
 
-    def _watched(self, state: Entries) -> list[Tensor]:
+    def _watched(self, state: Entries) -> tuple[list[Tensor], list[Tensor]]:
         # This runs at every step, and map() is several times as fast as a loop.
-        entries = list(map(state.get, self._params))
-        owners = map(entries.__getitem__, self._owners)
-        return self._params + list(map(getitem, owners, self._keys))  # type: ignore[arg-type]
+        entries = list(map(state.get, self._owners))
+        arrays = [*self._params, *chain.from_iterable(map(call, self._array_getters, entries))]
+        if not self._are_plain:
+            arrays = list(map(_tensors.local, arrays))
+        return arrays, list(map(_count_of, entries))
 
     def is_current(self, state: Entries) -> bool:
         try:
-            watched = self._watched(state)
-        except (KeyError, TypeError):
+            arrays, counts = self._watched(state)
+            return (
+                self._forms.match(arrays)
+                and list(map(Tensor.data_ptr, arrays + counts)) == self._pointers
+            )
+        except (KeyError, RuntimeError, TypeError):
             return False
-        if not self._are_plain:
-            watched = list(map(_tensors.local, watched))
-        return self._forms.match(watched) and list(map(Tensor.data_ptr, watched)) == self._pointers
 
     def _find_entries(
         self, members: Sequence[Member], state: Entries, needs_state: Callable[[Member], bool]
@@ -73,7 +86,7 @@ class LiveState:
             entries[member] = state.setdefault(member.param, {})
         return entries
 
-    def _adopt(self, index: int, member: Member, entry: Entry | None) -> Addresses:
+    def _adopt(self, member: Member, entry: Entry | None) -> Addresses:
         arrays = [0] * len(STATES)
         if entry is None:
             return arrays, 0, False
@@ -90,8 +103,8 @@ class LiveState:
             arrays[STATES.index(state)] = array.data_ptr()
             self._aliases.append(array.detach())
         self._aliases.append(count.detach())
-        self._owners += [index] * (1 + len(member.live))
-        self._keys += ["step", *member.live]
+        self._owners.append(member.param)
+        self._array_getters.append(_getter_of(*member.live))
         return arrays, count.data_ptr(), count.dtype == torch.float64
 
 
