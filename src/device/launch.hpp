@@ -123,11 +123,26 @@ void submit(const Device& device, const Kernel& kernel, const Enqueue& enqueue) 
   run(device.execution());
 }
 
+/// Runs a little work on the calling thread, since waking the others would take longer. A profiler
+/// sees only what Kokkos launches, and a thread pool may still be running the kernel before.
+template <class Space, class Kernel>
+bool run_on_calling_thread(std::int64_t count, const Kernel& kernel) {
+  if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace> && !FUSESTEP_THREAD_POOL) {
+    if (Kokkos::Tools::profileLibraryLoaded()) return false;
+    for (std::int64_t index = 0; index < count; ++index) kernel(index);
+    return true;
+  } else {
+    return false;
+  }
+}
+
 /// Runs `kernel(index)` for each index below `count`.
 template <class Kernel>
 void launch_each(const Device& device, std::int64_t count, const Kernel& kernel) {
   if (count == 0) return;
   submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
+    constexpr std::int64_t few = 32;
+    if (count <= few && run_on_calling_thread<Space>(count, kernel)) return;
     // Without this hint, a kernel of 512 bytes or more goes through constant memory and waits.
     namespace hints = Kokkos::Experimental;
     Kokkos::parallel_for(label,
@@ -175,8 +190,9 @@ void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
       if (team_size == 0) {
         const auto threads =
             static_cast<int>(std::min<std::int64_t>({space.concurrency(), items, most_threads}));
-        Kokkos::parallel_for(label, IndexPolicy<Space>(space, 0, threads),
-                             ThreadWalker<Kernel>{kernel, chunks, items, threads, instruction_set});
+        const ThreadWalker<Kernel> walker{kernel, chunks, items, threads, instruction_set};
+        if (threads == 1 && run_on_calling_thread<Space>(1, walker)) return;
+        Kokkos::parallel_for(label, IndexPolicy<Space>(space, 0, threads), walker);
         return;
       }
     }

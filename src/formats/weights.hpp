@@ -7,7 +7,6 @@
 #include <fusestep/group.hpp>
 
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 namespace fusestep::detail {
@@ -90,7 +89,9 @@ struct Weights {
     if (visible.type == DataType::float16) {
       alignas(64) std::uint16_t rounded[Walk::strip];
       store_float16<Walk>(rounded, n, values);
-      return std::memcmp(rounded, bits, sizeof(std::uint16_t) * static_cast<std::size_t>(n)) == 0;
+      std::uint16_t differing = 0;
+      for (int i = 0; i < n; ++i) differing |= static_cast<std::uint16_t>(rounded[i] ^ bits[i]);
+      return differing == 0;
     }
     std::uint32_t furthest = 0;  // from the lower end of what rounds to the weight without a tie
     for (int i = 0; i < n; ++i) {

@@ -59,13 +59,9 @@ struct ShowCountsKernel {
 
 void launch_show_counts(const Device& device, Progress* progress, const ShownCounts& counts,
                         bool takes_edits) {
-  const ShowCountsKernel kernel{progress, counts, takes_edits ? 1 : 0};
-  if (device.walks_as_cpu() && device.host_reaches_memory()) {
-    // Waking the other threads would take longer than the work.
-    walk_with_baseline(kernel, {.end = counts.groups}, 0);
-  } else {
-    launch_walk(device, counts.groups, kernel);
-  }
+  // On a CPU, waking the other threads would take longer than the work.
+  launch_walk(device, counts.groups, ShowCountsKernel{progress, counts, takes_edits ? 1 : 0},
+              nullptr, 1);
 }
 
 }  // namespace fusestep::detail

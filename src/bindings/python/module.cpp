@@ -2,6 +2,7 @@
 // fusestep._native. The package's Python files are its only callers; _native.pyi has the types.
 
 #include "bindings/python/callers_state.hpp"
+#include "bindings/python/contents.hpp"
 #include "bindings/python/handle.hpp"
 #include "state/settings.hpp"
 
@@ -298,6 +299,8 @@ NB_MODULE(_native, native) {
     }
   });
   native.def("check_settings", &check_settings);
+  native.def("contents_are", &contents_are);
+  native.def("placement_of", &placement_of);
   bind_optimizer(native);
   bind_checkpoints(native);
   bind_multi_tensor(native);

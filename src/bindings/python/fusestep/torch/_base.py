@@ -130,6 +130,8 @@ class FusedOptimizer(SavingOptimizer):
                 )
                 watched = Optimizer.profile_hook_step(FusedOptimizer._step)
                 return watched(self, *arguments, **keywords)
+            if self._comm is None:
+                return self._step_on_rank(closure, *retired, **keywords)
             return self._step(closure, *retired, **keywords)
         except BaseException:
             # GradScaler removes these only after a step that succeeds, and would square the scale.
@@ -176,16 +178,17 @@ class FusedOptimizer(SavingOptimizer):
         if is_capturing := _tensors.is_capturing(device):
             engine = self._engine_for_capture(grad_scaler)
         else:
-            binds_rates = self.capturable and device.type != "cpu" and self._comm is None
-            engine = self._current_engine(True, binds_rates)
-        is_scaled = "found_inf" in self.__dict__ or "grad_scale" in self.__dict__
+            engine = self._engine_for_step(device)
+        attributes = self.__dict__
+        is_scaled = "found_inf" in attributes or "grad_scale" in attributes
         if grad_scaler is None and internals.loss_scale is None and not is_scaled:
             engine.step(internals, None, None)
         else:
             self._scaled_step(engine, grad_scaler)
         if not is_capturing:
             _group_steps.show_all(self.param_groups, engine)
-            self._show_masters(engine)
+            if internals.masters is not None:
+                self._show_masters(engine)
         return loss
 
     def _engine_for_capture(self, scaler: GradScaler | None) -> Engine:
@@ -218,7 +221,7 @@ class FusedOptimizer(SavingOptimizer):
             or (self.max_grad_norm is None) != (engine.clip_norm is None)
         ):
             _graphs.refuse("an edit that moves or replaces a tensor", _graphs.STEP_FIRST)
-        internals.snapshot, engine.was_captured = None, True
+        internals.snapshot, internals.known, engine.was_captured = None, None, True
         engine.read_by_graphs += [internals.loss_scale, engine.live, *rates.values()]
         self._send_settings(engine, settings, rates)
         return engine

@@ -122,7 +122,7 @@ class Engine:
         """A graph repeats the settings that it captured, so after one all are sent anew."""
         group, library = self.groups[index], self.library
         old = group.settings
-        group.settings = old._replace(maximize=None)  # type: ignore[arg-type]  # equals no others
+        group.settings = old.outdated()
         sends_all = self.was_captured or old.maximize is None
         for name, rule, former in zip(new.names(index), new.rules, old.rules, strict=True):
             if sends_all or rule != former:
@@ -132,6 +132,13 @@ class Engine:
             if new.average is not None and (sends_all or new.average != old.average):
                 library._handle.set_average(name, new.average)
         group.settings = new
+
+    def send_rate(self, index: int, lr: float) -> None:
+        group = self.groups[index]
+        if group.settings.maximize is not None:
+            group.settings = group.settings.outdated()
+        for name in group.settings.names(index):
+            self.library._handle.set_learning_rate(name, lr)
 
     def bind_rate(self, index: int, rate: Tensor | None) -> None:
         """Has the kernels read the group's rate there."""
@@ -148,9 +155,17 @@ class Engine:
     def is_current(self, state: Entries) -> bool:
         return self._is_bound and self.live.is_current(state)
 
+    def is_ready(self, state: Entries) -> bool:
+        """Whether a step can use the weights and the state as they are bound."""
+        return (
+            self._is_bound
+            and self.live.is_current(state)
+            and self._library._handle.counts_can_rise()
+        )
+
     def follow_weights(self, state: Entries) -> bool:
         """Takes up weights that have moved. False if one has changed its form."""
-        if self.is_current(state) and self._library._handle.counts_can_rise():
+        if self.is_ready(state):
             return True
         self._is_bound = False
         sources = {member: member.moved_source() for member in self.members}
@@ -278,8 +293,9 @@ class Engine:
             self.bind(state)
 
     def step(self, holder: Holder, loss_scale: Tensor | None, overflow: Tensor | None) -> None:
-        library = self.library
-        started, self.live.started = self.live.started, []
+        library = self._library if self._stream is None else self.library
+        if started := self.live.started:
+            self.live.started = []
         updated = self.gradients.lend(library, self.was_captured)
         if self.accumulates:
             loss_scale = self.gradients.to_window_scale(library, loss_scale)

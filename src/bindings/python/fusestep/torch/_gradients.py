@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from .. import Error, Optimizer
+from .._native import placement_of
 from . import _tensors
 from ._member import Member
 
@@ -24,8 +25,9 @@ class Gradients:
         self._are_real = not any(member.weight.is_complex() for member in members)
         self._forms = _tensors.Forms([])
         """Those of the latest gradients that the library took as they were."""
-        self._addresses: list[int] | None = None
-        """Those of the gradients that the library has, if it has one for every parameter."""
+        self._placement: bytes | list[int] | None = None
+        """That of the gradients that the library has, if it has one for every parameter. With an
+        older PyTorch, their addresses."""
         self._lent: list[Tensor | None] = []
 
     def forget(self, library: Optimizer) -> None:
@@ -38,8 +40,13 @@ class Gradients:
         With `always`, the library is given even what it has: a graph keeps its own gradients.
         """
         if always:
-            self._addresses = None
+            self._placement = None
         gradients = list(map(_gradient_of, self.params))
+        # Allocators mostly return the same memory at every step.
+        placement = placement_of(Tensor, gradients)
+        if placement and placement == self._placement and not any(map(Tensor.is_neg, gradients)):
+            self._lent = gradients
+            return self.params
         present = [gradient for gradient in gradients if gradient is not None]
         try:
             are_lent = self._are_real and self._lend_as_they_are(library, gradients, present)
@@ -65,10 +72,10 @@ class Gradients:
     ) -> bool:
         are_known = self._forms.match(present)
         if are_known and len(present) == len(gradients):
-            # Allocators mostly return the same memory at every step.
-            if (addresses := list(map(Tensor.data_ptr, present))) != self._addresses:
+            placement = placement_of(Tensor, gradients) or list(map(Tensor.data_ptr, present))
+            if placement != self._placement:
                 self._borrow(library, gradients)
-            self._addresses = addresses
+            self._placement = placement
             return True
         if not are_known and not (
             _tensors.PLAIN_TYPES.issuperset(map(type, present))
@@ -81,7 +88,7 @@ class Gradients:
         return True
 
     def _borrow(self, library: Optimizer, gradients: list[Tensor | None]) -> None:
-        self._addresses = None
+        self._placement = None
         library._handle.borrow_gradients(gradients, to_dlpack)
 
     def to_window_scale(self, library: Optimizer, loss_scale: Tensor | None) -> Tensor | None:

@@ -20,15 +20,14 @@ def show(group: ParamGroup, count: Any) -> None:
 
 
 def show_all(groups: Sequence[ParamGroup], engine: Engine) -> None:
-    if not groups:
+    held = engine.groups
+    if not held:
         return
-    are_numbers = engine.groups[0].count is None
-    counts = (
-        engine.library._handle.group_counts() if are_numbers else [g.count for g in engine.groups]
-    )
-    for group, held, count in zip(groups, engine.groups, counts, strict=True):
-        if held.members:
-            show(group, count)
+    are_numbers = held[0].count is None  # only on a CPU, which has no stream to follow
+    counts = engine._library._handle.group_counts() if are_numbers else [g.count for g in held]
+    for index, count in enumerate(counts):
+        if held[index].members:
+            show(groups[index], count)
 
 
 def edits(groups: Sequence[ParamGroup]) -> dict[int, int]:

@@ -29,6 +29,10 @@ class Settings(NamedTuple):
         keys = tuple(map(moment_keys, self.rules))
         return keys, self.average is None, self.master, self.moments, self.use_muon
 
+    def outdated(self) -> "Settings":
+        """Of the same form, but equal to no group's settings."""
+        return self._replace(maximize=None)  # type: ignore[arg-type]
+
     def describe(self, index: int) -> list[Group]:
         """The library's groups, still without tensors."""
         return [

@@ -10,11 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._native import contents_are, placement_of
 from . import _tensors
+from ._contents import contents_of
 from ._member import STATES, Entries, Entry, Member, checked_count, count_tensor, state_type
 
 Addresses = tuple[list[int], int, bool]
 """A tensor's arrays and its count, as `bind_state` takes them."""
+
+Noted = tuple[tuple[object, ...], list[object], list[Tensor], list[Tensor]]
+"""The state and its entries, their contents, the arrays among those, and the counts too."""
 
 _count_of = itemgetter("step")
 
@@ -50,12 +55,23 @@ class LiveState:
                 self.staged.append((member.source, member.weight))
             self.addresses.append(self._adopt(member, entries.get(member)))
         self._are_plain = _tensors.PLAIN_TYPES.issuperset(map(type, self._params))
+        self._noted: Noted = (None,), [], [], []
+        # A DTensor can be given other local elements, and copies live while their entry is held.
+        self._notes_contents = self._are_plain and not any(member.copied for member in members)
         arrays, counts = self._watched(state)
         self._forms = _tensors.Forms(arrays)
         self._pointers = list(map(Tensor.data_ptr, arrays + counts))
+        # A placement does not show lazy flags, which come from conjugating a complex tensor.
+        is_real = not self.staged and not any(map(Tensor.is_complex, arrays))
+        self._placement = placement_of(Tensor, arrays + counts) if is_real else None
+        self._note(state, arrays, counts)
+
+    def _note(self, state: Entries, arrays: list[Tensor], counts: list[Tensor]) -> None:
+        if self._notes_contents:
+            containers = (state, *map(state.get, self._owners))
+            self._noted = containers, contents_of(containers), arrays, arrays + counts
 
     def _watched(self, state: Entries) -> tuple[list[Tensor], list[Tensor]]:
-        # This runs at every step, and map() is several times as fast as a loop.
         entries = list(map(state.get, self._owners))
         arrays = [*self._params, *chain.from_iterable(map(call, self._array_getters, entries))]
         if not self._are_plain:
@@ -64,13 +80,22 @@ class LiveState:
 
     def is_current(self, state: Entries) -> bool:
         try:
+            containers, items, arrays, tensors = self._noted
+            if state is containers[0] and contents_are(containers, items):
+                if self._placement is None:
+                    return self._match(arrays, tensors)
+                is_in_place = placement_of(Tensor, tensors) == self._placement
+                return is_in_place and not any(map(Tensor.is_neg, self._params))
             arrays, counts = self._watched(state)
-            return (
-                self._forms.match(arrays)
-                and list(map(Tensor.data_ptr, arrays + counts)) == self._pointers
-            )
+            if not self._match(arrays, arrays + counts):
+                return False
         except (KeyError, RuntimeError, TypeError):
             return False
+        self._note(state, arrays, counts)
+        return True
+
+    def _match(self, arrays: list[Tensor], tensors: list[Tensor]) -> bool:
+        return self._forms.match(arrays) and list(map(Tensor.data_ptr, tensors)) == self._pointers
 
     def _find_entries(
         self, members: Sequence[Member], state: Entries, needs_state: Callable[[Member], bool]

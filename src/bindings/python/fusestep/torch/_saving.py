@@ -181,7 +181,7 @@ class SavingOptimizer(TrackingOptimizer):
                 totals.append(group["step"])
         steps = int(max(totals or counts, default=0))
         # In one update, which no interrupt can split.
-        vars(internals).update(engine=None, snapshot=None, state=state, steps=steps)
+        vars(internals).update(engine=None, known=None, snapshot=None, state=state, steps=steps)
         self.param_groups[:] = groups
         self.__dict__.update(loaded)
 

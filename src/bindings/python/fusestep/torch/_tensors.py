@@ -13,6 +13,7 @@ from .. import Error, Piece, _native
 from .._settings import Communicator
 
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
+_CPU = torch.device("cpu")
 
 
 def _is_instance(tensor: Tensor, module: str, name: str) -> bool:
@@ -170,7 +171,7 @@ def stream_of(device: torch.device) -> int | None:
 
 def is_capturing(device: torch.device) -> bool:
     """Whether that stream's work goes into a graph."""
-    if device.type == "cpu":
+    if device == _CPU:  # quicker than asking for its type, which makes a string
         return False
     module = torch.get_device_module(device)
     with module.device(device):

@@ -17,6 +17,7 @@ from .._settings import Communicator, Moments
 from . import _graphs, _group_steps, _groups, _stacks, _state_dict, _tensors
 from ._engine import Engine, EngineGroup
 from ._groups import ParamGroup, Settings
+from ._known_groups import KnownGroups
 from ._masters import MasterGroups
 from ._member import MASTER_KEY, Entries, Member, keys_of
 
@@ -32,6 +33,7 @@ class Internals:
     """The optimizer's count while it has no engine."""
     snapshot: _state_dict.Snapshot | None = None
     masters: MasterGroups | None = None
+    known: KnownGroups | None = None
     loss_scale: Tensor | None = None
     own_loss_scale: Tensor | None = None
     listed: set[int] = field(default_factory=set)
@@ -122,9 +124,34 @@ class TrackingOptimizer(Optimizer):
             self._comm, lambda: self._engine and self._engine._library._handle
         )
 
+    def _engine_for_step(self, device: torch.device) -> Engine:
+        internals = self._internals
+        engine, known = internals.engine, internals.known
+        if (
+            engine is not None
+            and known is not None
+            and internals.snapshot is None
+            and known.take_rates(self.__dict__)
+            and engine.is_ready(internals.state)
+        ):
+            return engine
+        binds_rates = self.capturable and device.type != "cpu" and self._comm is None
+        engine = self._current_engine(True, binds_rates)
+        # Ranks must make the same calls, and the other cases have work to do at every step.
+        if not (
+            self._comm is not None
+            or internals.masters is not None
+            or engine.was_captured
+            or engine.copies.members
+            or any(group.bound_rate is not None for group in engine.groups)
+        ) and KnownGroups.can_follow(self.param_groups):
+            internals.known = KnownGroups(self.__dict__, self.param_groups, engine)
+        return engine
+
     def _current_engine(self, for_step: bool = False, binds_rates: bool = False) -> Engine:
         """With `binds_rates`, a tensor `lr` on the device is left for the kernels to read."""
         internals, groups = self._internals, self.param_groups
+        internals.known = None
         if internals.snapshot is not None or internals.masters is not None:
             self._take_lent_edits()
         rates = self._device_rates(binds_rates)
@@ -194,7 +221,7 @@ class TrackingOptimizer(Optimizer):
         _group_steps.note_edits_in_place(self.param_groups, engine)
         engine.show_state(self._internals.state)
         self._internals.steps = engine.library.report().steps
-        self._internals.engine = None
+        self._internals.engine = self._internals.known = None
 
     def _check_is_settled(self, action: str) -> None:
         if self._engine is None:
@@ -317,7 +344,7 @@ class TrackingOptimizer(Optimizer):
     def state(self, entries: Entries) -> None:
         internals = self._internals
         self._check_averages_are_out("replacing the state")
-        internals.state, internals.snapshot = entries, None
+        internals.state, internals.snapshot, internals.known = entries, None, None
         if internals.engine is not None:
             internals.engine.copies.expect_other_entries()
 

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Records the objects in dictionaries and lists, for `_native.contents_are`."""
+
+from collections.abc import Container, Iterable
+
+
+def contents_of(containers: Iterable[object], varying: Container[str] = ()) -> list[object]:
+    """The values under the `varying` keys may change. Any other kind of container never matches."""
+    items: list[object] = []
+    for container in containers:
+        if isinstance(container, dict):
+            for key, value in dict.items(container):
+                items += key, ... if isinstance(key, str) and key in varying else value
+        elif isinstance(container, list):
+            items += container
+        items.append(None)
+    return items

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Lets a step skip the search for edits, which on a small model takes longer than the kernels."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .. import Average, _native
+from ._contents import contents_of
+from ._engine import Engine
+from ._group_steps import SHOWN_KEY
+from ._groups import ParamGroup
+
+_READ_EACH_STEP = frozenset(("lr", "step", SHOWN_KEY, "found_inf", "grad_scale", "_internals"))
+_NOT_SETTINGS = _READ_EACH_STEP | {"params", "param_names"}
+_IMMUTABLE = frozenset((bool, int, float, str, type(None), Average))
+
+
+def _are_immutable(values: Iterable[object]) -> bool:
+    return all(
+        type(value) in _IMMUTABLE or (type(value) is tuple and _are_immutable(value))
+        for value in values
+    )
+
+
+class KnownGroups:
+    """An optimizer's attributes and groups, as they were when its engine last took them up."""
+
+    def __init__(
+        self, attributes: dict[str, Any], groups: list[ParamGroup], engine: Engine
+    ) -> None:
+        self._groups, self._engine, self._live = groups, engine, engine.live
+        self._containers = (groups, *groups, *(group["params"] for group in groups))
+        self._items = contents_of((attributes, *self._containers), _READ_EACH_STEP)
+        self._rates = [group.settings.rules[0].lr for group in engine.groups]
+        self._idle = [*engine.frozen, *(member.param for member in engine.live.without_state)]
+
+    @staticmethod
+    def can_follow(groups: list[ParamGroup]) -> bool:
+        """A list or a tensor could change and still be the same object."""
+        return all(
+            type(group) is dict
+            and _are_immutable(value for key, value in group.items() if key not in _NOT_SETTINGS)
+            for group in groups
+        )
+
+    def take_rates(self, attributes: dict[str, Any]) -> bool:
+        """Sends the engine any new learning rates. False if something else has changed."""
+        containers = (attributes, *self._containers)
+        if self._engine.live is not self._live or not _native.contents_are(containers, self._items):
+            return False
+        for param in self._idle:
+            if param.grad is not None:
+                return False
+        for index, group in enumerate(self._groups):
+            if group.get("step") is not group.get(SHOWN_KEY):
+                return False
+            if (lr := float(group["lr"])) != self._rates[index]:
+                self._rates[index] = float("nan")  # in case of an interrupt
+                self._engine.send_rate(index, lr)
+                self._rates[index] = lr
+        return True
