@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from importlib import metadata
@@ -42,11 +42,12 @@ def with_many_groups(count: int, device: str, race: Race) -> Iterator[Row]:
         return optimizer
 
     ours, theirs = set_up_ours(), set_up_theirs()
-    for what, calls in {
+    work: dict[str, tuple[Callable[[], object], ...]] = {
         "set-up": (set_up_ours, set_up_theirs),
         "step": (ours.step, theirs.step),
         "state_dict": (ours.state_dict, lambda: copy.deepcopy(theirs.state_dict())),
-    }.items():
+    }
+    for what, calls in work.items():
         field = [Contender("PyTorch fused", call, list) for call in calls]
         yield from race.compare(f"{count:,} groups, {what}", field)
 

@@ -143,7 +143,7 @@ def test_masters_follow_a_model_that_is_loaded_in_place(mesh, folder):
 
 def test_a_norm_of_one_ranks_part_of_the_model_is_refused(mesh):
     params = [ones(1), ones(1)]
-    with pytest.raises(fusestep.Error, match="ZeroRedundancyOptimizer.*one shard only"):
+    with pytest.raises(fusestep.Error, match=r"ZeroRedundancyOptimizer.*one shard only"):
         ZeroRedundancyOptimizer(params, FusedAdam, max_grad_norm=1.0).step()
     zero = ZeroRedundancyOptimizer(params, FusedAdam, lr=0.1)
     for _ in range(2):
@@ -151,7 +151,7 @@ def test_a_norm_of_one_ranks_part_of_the_model_is_refused(mesh):
     assert all(holds(param, 0.8) for param in params)
 
     params[0]._fsdp_flattened = True  # FSDP1 itself needs a GPU in PyTorch 2.6
-    with pytest.raises(fusestep.Error, match="FSDP1.*one shard only"):
+    with pytest.raises(fusestep.Error, match=r"FSDP1.*one shard only"):
         FusedAdam(params, max_grad_norm=1.0).step()
     with pytest.raises(fusestep.Error, match="FSDP1 flattens"):
         DistributedFusedLamb(params, comm=MPI.COMM_SELF)

@@ -147,7 +147,7 @@ class FusedOptimizer(SavingOptimizer):
             return self._step_on_rank(*arguments, **keywords)
         except Exception as error:
             if self._comm is not None:
-                handle = self._engine and self._engine._library._handle
+                handle = self._native_handle()
                 # Within an accumulation window, no rank is waiting for this one.
                 if handle is None or handle.step_is_collective(False):
                     _ranks.announce(error, failures, handle, self._comm)

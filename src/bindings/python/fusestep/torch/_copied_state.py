@@ -97,7 +97,7 @@ class CopiedState:
         return bool(self._digests)
 
     def follow(self, members: Sequence[Member]) -> None:
-        """A new member's state is as fresh as an empty entry says, so all that it has is an edit."""
+        """The library starts a new member afresh, so whatever its entry holds is an edit."""
         known = set(self.members)
         members = [member for member in members if _keys_of(member)]
         self._digests |= {member: {} for member in members if member not in known}

@@ -36,7 +36,7 @@ class LiveState:
     def __init__(
         self, members: Sequence[Member], state: Entries, needs_state: Callable[[Member], bool]
     ) -> None:
-        """Completes the entries that exist or are needed, and fits their tensors for the kernels."""
+        """Completes the entries that exist or are needed, and readies their tensors."""
         self.started: list[Member] = []
         self.without_state: list[Member] = []
         self.staged: list[tuple[Tensor, Tensor]] = []
@@ -72,7 +72,7 @@ class LiveState:
             self._noted = containers, contents_of(containers), arrays, arrays + counts
 
     def _watched(self, state: Entries) -> tuple[list[Tensor], list[Tensor]]:
-        entries = list(map(state.get, self._owners))
+        entries: list[Any] = list(map(state.get, self._owners))
         arrays = [*self._params, *chain.from_iterable(map(call, self._array_getters, entries))]
         if not self._are_plain:
             arrays = list(map(_tensors.local, arrays))
@@ -175,7 +175,8 @@ def _separate(members: Sequence[Member], entries: dict[Member, Entry]) -> None:
 
 
 def _adopt_count(member: Member, entry: Entry) -> Tensor:
-    count, device = entry.get("step"), member.weight.device
+    count: Any = entry.get("step")
+    device = member.weight.device
     has_buffer = "momentum_buffer" in member.keys and entry.get("momentum_buffer") is not None
     if count is None or ("momentum_buffer" in member.live and not has_buffer):
         # PyTorch's SGD has no count. It knows a first step by the lack of a buffer.

@@ -269,7 +269,7 @@ class FusedMuon(FusedOptimizer):
             ns_steps=group["ns_steps"],
             adjust_lr=group["adjust_lr_fn"] or "original",
         )
-        beta1, beta2 = map(float, group.get("betas", group["adamw_betas"]))
+        beta1, beta2 = map(float, group["betas" if "betas" in group else "adamw_betas"])
         eps, amsgrad = float(group["adamw_eps"]), bool(group.get("amsgrad"))
         adamw = Adam(lr=lr, beta1=beta1, beta2=beta2, eps=eps, weight_decay=decay, amsgrad=amsgrad)
         return muon, adamw

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer
 
-from .. import Error, Group, Rule, Sharding, _ranks
+from .. import Error, Group, Rule, Sharding, _native, _ranks
 from .._settings import Communicator, Moments
 from . import _graphs, _group_steps, _groups, _stacks, _state_dict, _tensors
 from ._engine import Engine, EngineGroup
@@ -120,9 +120,10 @@ class TrackingOptimizer(Optimizer):
     def _collective_call(self) -> AbstractContextManager[None]:
         if self._comm is None:
             return nullcontext()
-        return _ranks.raising_on_all(
-            self._comm, lambda: self._engine and self._engine._library._handle
-        )
+        return _ranks.raising_on_all(self._comm, self._native_handle)
+
+    def _native_handle(self) -> _native.Handle | None:
+        return None if self._engine is None else self._engine._library._handle
 
     def _engine_for_step(self, device: torch.device) -> Engine:
         internals = self._internals
@@ -330,8 +331,8 @@ class TrackingOptimizer(Optimizer):
 
     # State
 
-    @property
-    def state(self) -> Entries:  # type: ignore[override]
+    @property  # type: ignore[override]
+    def state(self) -> Entries:
         """The tensors that the kernels update, and copies of what the library holds otherwise."""
         internals = self._internals
         engine = internals.engine
