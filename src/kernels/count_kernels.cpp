@@ -35,8 +35,9 @@ struct ShowCountsKernel {
       show_count(counts.of_tensors[tensor], takes_edits != 0 && !sets_all, steps);
       return LargestCount{steps};
     };
-    walk.add_up(group.tensors.size(), show, [&](const LargestCount& largest) {
-      group.largest = group.tensors.empty() ? given : largest.count;
+    const std::int64_t members = group.tensors.end - group.tensors.begin;
+    walk.add_up(members, show, [&](const LargestCount& largest) {
+      group.largest = members == 0 ? given : largest.count;
       if (group.shown != nullptr) *group.shown = group.largest;
     });
   }
