@@ -5,7 +5,7 @@ stated, so that each step takes off 0.1 and the first moment goes 0.1, 0.19, 0.2
 import copy
 import weakref
 from collections import defaultdict
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import torch
@@ -14,7 +14,7 @@ from torch.optim import AdamW
 from twins import assert_same, holds, ones, parameters, train
 
 import fusestep
-from fusestep.torch import FusedAdam, FusedLion
+from fusestep.torch import FusedAdam, FusedLion, FusedMuon
 
 # Each with a key of its state, and that key's value after n steps.
 FORMS = {
@@ -411,3 +411,99 @@ def test_an_entry_that_is_removed_within_a_window_still_gets_its_update():
     param.grad = None
     optimizer.step()
     assert holds(param, 0.9)
+
+
+def stepped(steps=4, kind=FusedAdam, **options):
+    param = ones(2, dtype=options.pop("dtype", torch.float32))
+    optimizer = kind([param], lr=0.1, **options)
+    for _ in range(steps):
+        optimizer.step()
+    return param, optimizer
+
+
+def test_a_state_dict_that_is_filled_through_another_dictionary_counts():
+    param, optimizer = stepped()
+    flat = dict(optimizer.state_dict()["state"][0])
+    flat["exp_avg"].zero_()
+    optimizer.step()
+    assert holds(optimizer.state[param]["exp_avg"], 0.1)
+
+
+def test_an_edit_of_the_live_state_goes_before_one_of_a_state_dict():
+    param, optimizer = stepped()
+    entry = optimizer.state_dict()["state"][0]
+    entry.update({key: value.clone() for key, value in entry.items()})
+    optimizer.state.clear()
+    optimizer.step()
+    optimizer.state_dict()["state"][0]["exp_avg"].fill_(5)
+    optimizer.state[param]["exp_avg"].zero_()
+    optimizer.step()
+    assert optimizer.state[param]["step"] == 2
+    assert holds(optimizer.state[param]["exp_avg"], 0.1)
+
+
+@pytest.mark.parametrize(
+    "call", [lambda each: each.param_groups_master, lambda each: each.set_step(3)]
+)
+def test_an_average_starts_from_the_weight_before_its_first_update(call):
+    average = fusestep.Average(decay=0.5)
+    param, optimizer = stepped(
+        0, FusedLion, dtype=torch.bfloat16, master_weights=True, average=average
+    )
+    call(optimizer)
+    param.data.fill_(5)
+    optimizer.step()
+    assert holds(optimizer.state[param]["average"], 4.95)
+
+
+def test_the_weights_come_back_after_the_state_was_cleared_during_a_swap():
+    param, optimizer = stepped(average=fusestep.Average(decay=0.5))
+    optimizer.swap_averages()
+    optimizer.state.clear()
+    optimizer.swap_averages()
+    assert holds(param, 0.6)
+    optimizer.step()
+    assert optimizer.state[param]["step"] == 1
+
+
+def test_a_loaded_count_of_a_late_group_counts():
+    first, optimizer = stepped()
+    late = ones(2)
+    optimizer.add_param_group({"params": [late]})
+    optimizer.step()
+    saved = optimizer.state_dict()
+    for group in saved["param_groups"]:
+        group["step"] = 5000
+    optimizer.load_state_dict(saved)
+    optimizer.step()
+    assert [optimizer.state[param]["step"] for param in (first, late)] == [5001, 5001]
+
+
+def test_a_load_ends_a_maximize_that_was_set_since_the_save():
+    param, optimizer = stepped(1, FusedLion)
+    saved = optimizer.state_dict()
+    optimizer.param_groups[0]["maximize"] = True
+    optimizer.load_state_dict(saved)
+    optimizer.step()
+    assert holds(param, 0.8)
+
+
+def test_hooks_run_once_for_a_subclass_that_wraps_step():
+    class Wrapping(FusedAdam):
+        @wraps(FusedAdam.step)
+        def step(self, closure=None):
+            return super().step(closure)
+
+    _, optimizer = stepped(0, Wrapping)
+    calls = []
+    optimizer.register_step_post_hook(lambda *_: calls.append(1))
+    optimizer.step()
+    assert calls == [1]
+
+
+def test_a_later_eps_counts_in_a_group_without_muon():
+    param = ones(2)
+    optimizer = FusedMuon([{"params": [param], "use_muon": False}], lr=0.1, weight_decay=0.0)
+    optimizer.param_groups[0]["eps"] = 1.0
+    optimizer.step()
+    assert holds(param, 0.95)

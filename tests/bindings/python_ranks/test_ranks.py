@@ -168,6 +168,11 @@ def test_an_argument_that_one_rank_refuses_raises_on_all(call, folder):
     assert set(w) == {-1}
 
 
+def with_failing_hook(optimizer):
+    with optimizer.register_step_pre_hook(lambda *_: on_rank_1([], [None])[0]):
+        optimizer.step()
+
+
 def with_bad_state(optimizer):
     saved = optimizer.state_dict()
     saved["state"][0] = saved["state"][0] | on_rank_1({"exp_avg": torch.ones(2)}, {})
@@ -179,6 +184,10 @@ def with_bad_state(optimizer):
     [
         lambda _: FusedAdam([ones(1)], lr=on_rank_1(-1, 1), comm=WORLD),
         lambda _: FusedAdam(on_rank_1([], [ones(1)]), comm=WORLD),
+        lambda _: FusedAdam([ones(1)], comm=WORLD, **on_rank_1({"lrr": 1}, {})),
+        lambda optimizer: optimizer.save(*on_rank_1([], ["never.h5"])),
+        lambda optimizer: optimizer.load("never.h5", **on_rank_1({"strict": False}, {})),
+        with_failing_hook,
         lambda _: FusedAdam(
             [Parameter(torch.ones(1, device=on_rank_1("meta", "cpu")))], comm=WORLD
         ),

@@ -24,7 +24,7 @@ from . import _graphs, _group_steps, _groups, _masters, _scaler, _stacks, _tenso
 from ._engine import Engine
 from ._groups import ParamGroup
 from ._saving import SavingOptimizer
-from ._tracking import Internals
+from ._tracking import Internals, collective
 
 MasterWeights: TypeAlias = bool | Literal["remainder", "stochastic_rounding"]
 Closure: TypeAlias = Callable[[], Any]
@@ -72,16 +72,16 @@ class FusedOptimizer(SavingOptimizer):
 
     # torch.optim.Optimizer
 
+    @collective
     def add_param_group(self, param_group: ParamGroup) -> None:
-        with self._collective_call():
-            self._append_group(param_group)
-            try:
-                self._check_new_group(param_group)
-                if self._comm is not None and not getattr(self, "_is_constructing", False):
-                    self._current_engine()
-            except Exception:
-                self.param_groups.pop()
-                raise
+        self._append_group(param_group)
+        try:
+            self._check_new_group(param_group)
+            if self._comm is not None and not getattr(self, "_is_constructing", False):
+                self._current_engine()
+        except Exception:
+            self.param_groups.pop()
+            raise
 
     def _append_group(self, group: ParamGroup) -> None:
         # PyTorch's goes over all earlier parameters, which for many groups takes minutes.
@@ -123,6 +123,8 @@ class FusedOptimizer(SavingOptimizer):
             or _global_optimizer_post_hooks
             or profiler._is_profiler_enabled
         )
+        failures, internals = _native.failed_agreements(), self._internals
+        internals.has_stepped = False
         try:
             if is_watched and type(self).step is FusedOptimizer.step:  # a subclass's is wrapped
                 arguments: tuple[Any, ...] = (
@@ -130,30 +132,31 @@ class FusedOptimizer(SavingOptimizer):
                 )
                 watched = Optimizer.profile_hook_step(FusedOptimizer._step)
                 return watched(self, *arguments, **keywords)
-            if self._comm is None:
-                return self._step_on_rank(closure, *retired, **keywords)
             return self._step(closure, *retired, **keywords)
-        except BaseException:
+        except BaseException as error:
             # GradScaler removes these only after a step that succeeds, and would square the scale.
             for name in "grad_scale", "found_inf":
                 self.__dict__.pop(name, None)
-            raise
-
-    step.hooked = True  # type: ignore[attr-defined]
-
-    def _step(self, *arguments: Any, **keywords: Any) -> Any:
-        failures = _native.failed_agreements()
-        try:
-            return self._step_on_rank(*arguments, **keywords)
-        except Exception as error:
-            if self._comm is not None:
+            if (
+                self._comm is not None
+                and isinstance(error, Exception)
+                and not internals.has_stepped
+            ):
                 handle = self._native_handle()
                 # Within an accumulation window, no rank is waiting for this one.
                 if handle is None or handle.step_is_collective(False):
                     _ranks.announce(error, failures, handle, self._comm)
             raise
 
-    def _step_on_rank(
+    step.hooked = True  # type: ignore[attr-defined]
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # functools.wraps copies the mark, and PyTorch would then run no hooks for this step.
+        if (step := vars(cls).get("step")) not in (None, FusedOptimizer.step):
+            getattr(step, "__dict__", {}).pop("hooked", None)
+
+    def _step(
         self,
         closure: Closure | None = None,
         grads: object = None,
@@ -185,6 +188,7 @@ class FusedOptimizer(SavingOptimizer):
             engine.step(internals, None, None)
         else:
             self._scaled_step(engine, grad_scaler)
+        internals.has_stepped = True
         if not is_capturing:
             _group_steps.show_all(self.param_groups, engine)
             if internals.masters is not None:
@@ -277,21 +281,21 @@ class FusedOptimizer(SavingOptimizer):
             return report
         return dataclasses.replace(report, loss_scale=float(self._internals.loss_scale))
 
+    @collective
     def set_step(self, count: int) -> None:
         """Sets the optimizer's and every parameter's count of updates."""
-        with self._collective_call():
-            self._check_averages_are_out("set_step")
-            engine = self._current_engine()
-            engine.library.set_steps(count)
-            engine.set_counts(self._internals.state, dict.fromkeys(engine.members, count))
-            _group_steps.show_all(self.param_groups, engine)
+        self._check_averages_are_out("set_step")
+        engine = self._current_engine()
+        engine.library.set_steps(count)
+        engine.set_counts(self._internals.state, dict.fromkeys(engine.members, count))
+        _group_steps.show_all(self.param_groups, engine)
 
+    @collective
     def swap_averages(self) -> None:
         """Puts each average in its weight's place, for evaluation. The next call brings the weights
         back, to the bit. Until then, calls that step, save or load are refused."""
-        with self._collective_call():
-            engine = self._current_engine()
-            with engine.writing(self._internals.state) as library:
-                library.swap_averages()
-                engine.averages_are_in = not engine.averages_are_in
-            increment_version(engine.gradients.params)
+        engine = self._current_engine()
+        with engine.writing(self._internals.state) as library:
+            library.swap_averages()
+            engine.averages_are_in = not engine.averages_are_in
+        increment_version(engine.gradients.params)

@@ -72,6 +72,8 @@ class Engine:
         self._is_indexed = True
         self._addresses: dict[Member, int] = {}
         self._without_average: list[Member] = []
+        self._early_averages: list[tuple[Member, Tensor, int]] = []
+        """Those that were made before a first step, each with its version."""
 
     @property
     def library(self) -> Optimizer:
@@ -199,6 +201,8 @@ class Engine:
 
     def bind(self, state: Entries, needs_state: Callable[[Member], bool] = _never) -> None:
         """Lets the kernels use the entries' tensors, after making those that are needed."""
+        if self.averages_are_in:  # the bound ones hold the only copy of the weights
+            return
         self._is_bound = False
         # An open window may hold a gradient for any tensor that had state.
         waiting = set(self.live.without_state) if self.window_calls() else set(self.members)
@@ -213,6 +217,10 @@ class Engine:
                 (len(group.members), 0 if group.count is None else group.count.data_ptr())
             )
         self.library._handle.bind_state(live.addresses, counts)
+        for member in live.started:
+            if AVERAGE_KEY in member.live and needs_state is not _gets_update:
+                average = _tensors.local(state[member.param][AVERAGE_KEY])
+                self._early_averages.append((member, average, average._version))
         self.live = live
         self._is_bound = True
 
@@ -249,12 +257,18 @@ class Engine:
         self.bind(state)
 
     def start_averages(self) -> None:
-        """The library made those of shards with the optimizer, which may have been before the
-        model was loaded."""
+        """Some were made before their first step, and so perhaps before the model was loaded."""
         for member in self._without_average:
             if member not in self.copies.written and not self.library.step_count(member.name):
                 self.library.refresh_masters(member.name)
         self._without_average = []
+        for member, average, version in self._early_averages:
+            if average._version == version and not self.averages_are_in:
+                average.data.copy_(member.source)
+
+    def keep_averages(self) -> None:
+        """After a step or a load, they no longer follow the weights."""
+        self._early_averages = []
 
     @contextmanager
     def writing(self, state: Entries) -> Iterator[Optimizer]:
@@ -301,8 +315,9 @@ class Engine:
             loss_scale = self.gradients.to_window_scale(library, loss_scale)
         if self.live.staged:
             self._stage_in()
-        if self._without_average:
+        if self._without_average or self._early_averages:
             self.start_averages()
+            self.keep_averages()
         self.copies.may_be_stale = True
         stream = None if self._stream is None else _tensors.stream_of(self.device)
         try:

@@ -8,11 +8,12 @@ from typing import Any
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .. import Accumulation, Average, Error, Lamb, Rule, Sharding, _ranks
+from .. import Accumulation, Average, Error, Lamb, Rule, Sharding
 from .._settings import Communicator, Moments
 from . import _groups, _stacks
 from ._base import FusedOptimizer, MasterWeights
 from ._groups import ParamGroup
+from ._tracking import collective
 
 _LOST_IN_PICKLING = "lost in pickling"
 
@@ -25,6 +26,7 @@ class DistributedFusedLamb(FusedOptimizer):
 
     _attributes = ("_excluded", "_norm_of_master", "_accumulation", "_sharding")
 
+    @collective
     def __init__(
         self,
         params: ParamsT,
@@ -54,9 +56,8 @@ class DistributedFusedLamb(FusedOptimizer):
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
     ) -> None:
-        with _ranks.raising_on_all(comm):
-            if alignment is not None and alignment > 0 and alignment.bit_count() != 1:
-                raise ValueError(f"alignment is {alignment}, expected a power of two")
+        if alignment is not None and alignment > 0 and alignment.bit_count() != 1:
+            raise ValueError(f"alignment is {alignment}, expected a power of two")
         self.exclude_from_weight_decay_fn = exclude_from_weight_decay_fn
         self._excluded: dict[Tensor, bool] = {}
         self._norm_of_master = bool(use_master_param_norm)

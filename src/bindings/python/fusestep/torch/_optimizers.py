@@ -6,11 +6,12 @@ from typing import Literal
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .. import Adam, Average, Error, Lion, Muon, Rule, Sgd, _ranks
+from .. import Adam, Average, Error, Lion, Muon, Rule, Sgd
 from .._settings import Communicator, Moments
 from . import _groups
 from ._base import FusedOptimizer, MasterWeights
 from ._groups import ParamGroup, Settings, flag
+from ._tracking import collective
 
 
 class FusedAdam(FusedOptimizer):
@@ -18,6 +19,7 @@ class FusedAdam(FusedOptimizer):
 
     _attributes = ("adam_w_mode", "capturable")
 
+    @collective
     def __init__(
         self,
         params: ParamsT,
@@ -42,11 +44,10 @@ class FusedAdam(FusedOptimizer):
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
     ) -> None:
-        with _ranks.raising_on_all(comm):
-            if decoupled_weight_decay and not adam_w_mode:
-                raise ValueError("decoupled_weight_decay=True contradicts adam_w_mode=False")
-            if foreach and not capturable:
-                _groups.check_foreach(lr, betas)
+        if decoupled_weight_decay and not adam_w_mode:
+            raise ValueError("decoupled_weight_decay=True contradicts adam_w_mode=False")
+        if foreach and not capturable:
+            _groups.check_foreach(lr, betas)
         self.adam_w_mode = adam_w_mode if decoupled_weight_decay is None else decoupled_weight_decay
         defaults = {
             "lr": lr,
@@ -94,6 +95,7 @@ class FusedAdam(FusedOptimizer):
 class FusedLion(FusedOptimizer):
     """Lion, with the arguments of DeepSpeed's class."""
 
+    @collective
     def __init__(
         self,
         params: ParamsT,
@@ -136,6 +138,7 @@ class FusedLion(FusedOptimizer):
 class FusedSGD(FusedOptimizer):
     """SGD, with the arguments of `torch.optim.SGD`."""
 
+    @collective
     def __init__(
         self,
         params: ParamsT,
@@ -156,12 +159,11 @@ class FusedSGD(FusedOptimizer):
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
     ) -> None:
-        with _ranks.raising_on_all(comm):
-            if nesterov and (momentum <= 0 or dampening != 0):
-                raise ValueError(
-                    f"Nesterov momentum requires a momentum and zero dampening, and they are "
-                    f"{momentum} and {dampening}"
-                )
+        if nesterov and (momentum <= 0 or dampening != 0):
+            raise ValueError(
+                f"Nesterov momentum requires a momentum and zero dampening, and they are "
+                f"{momentum} and {dampening}"
+            )
         defaults = {
             "lr": lr,
             "momentum": momentum,
@@ -194,6 +196,7 @@ class FusedMuon(FusedOptimizer):
     """Muon for real tensors of two or more axes, with the arguments of `torch.optim.Muon`, and
     AdamW for the others. A group with `use_muon=False` gets AdamW throughout."""
 
+    @collective
     def __init__(
         self,
         params: ParamsT,
@@ -246,12 +249,17 @@ class FusedMuon(FusedOptimizer):
             comm=comm,
         )
 
+    @collective
     def add_param_group(self, param_group: ParamGroup) -> None:
-        """A group without Muon may give AdamW's settings under PyTorch's names."""
-        is_adamw = isinstance(param_group, dict) and not param_group.get("use_muon", True)
-        if is_adamw and "eps" in param_group:
-            param_group.setdefault("adamw_eps", param_group["eps"])
+        """In a group without Muon, `eps` is AdamW's, unless the group has `adamw_eps`."""
+        is_dict = isinstance(param_group, dict)
+        use_muon = param_group.get("use_muon") if is_dict else None
+        uses_eps = use_muon is not None and not use_muon and "adamw_eps" not in param_group
+        if uses_eps:
+            param_group.setdefault("eps", self.defaults["adamw_eps"])
         super().add_param_group(param_group)
+        if uses_eps:
+            del param_group["adamw_eps"]
 
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
         _groups.require(group, "decoupled_weight_decay", True, "Muon")
@@ -270,7 +278,10 @@ class FusedMuon(FusedOptimizer):
             adjust_lr=group["adjust_lr_fn"] or "original",
         )
         beta1, beta2 = map(float, group["betas" if "betas" in group else "adamw_betas"])
-        eps, amsgrad = float(group["adamw_eps"]), bool(group.get("amsgrad"))
+        eps, amsgrad = (
+            float(group["adamw_eps" if "adamw_eps" in group else "eps"]),
+            bool(group.get("amsgrad")),
+        )
         adamw = Adam(lr=lr, beta1=beta1, beta2=beta2, eps=eps, weight_decay=decay, amsgrad=amsgrad)
         return muon, adamw
 

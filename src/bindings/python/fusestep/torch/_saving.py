@@ -16,7 +16,7 @@ from ._engine import Engine
 from ._group_steps import SHOWN_KEY
 from ._groups import ParamGroup
 from ._member import AVERAGE_KEY, MASTER_KEY, Entry, count_tensor
-from ._tracking import Internals, TrackingOptimizer
+from ._tracking import Internals, TrackingOptimizer, collective
 
 _PICKLE_VERSION = 1
 _SHARED_ATTRIBUTES = ("set_grad_none", "master_weights", "moments", "max_grad_norm", "_comm")
@@ -38,12 +38,12 @@ class SavingOptimizer(TrackingOptimizer):
 
     # state_dict
 
+    @collective
     def state_dict(self) -> dict[str, Any]:
         """A snapshot in the form of PyTorch's optimizers, with Apex's step for each group."""
-        with self._collective_call():
-            self._take_all_edits("state_dict")
-            with self.register_state_dict_post_hook(lambda _, saved: self._complete(saved), True):
-                saved: dict[str, Any] = super().state_dict()
+        self._take_all_edits("state_dict")
+        with self.register_state_dict_post_hook(lambda _, saved: self._complete(saved), True):
+            saved: dict[str, Any] = super().state_dict()
         return saved
 
     def _complete(self, saved: dict[str, Any]) -> None:
@@ -63,14 +63,14 @@ class SavingOptimizer(TrackingOptimizer):
             if self.capturable:  # Apex's capturable kernels read the step from the device
                 group["step"] = torch.tensor([group["step"]], device=self._device()).int()
         if engine is None or not engine.was_captured:  # or an edit could undo a replay
-            self._internals.snapshot = _state_dict.Snapshot(lent)
+            self._internals.snapshot = _state_dict.Snapshot(lent, self._internals.state)
 
+    @collective
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Also takes the state of PyTorch's optimizers, of Apex and of DeepSpeed."""
-        with self._collective_call():
-            self._check_averages_are_out("load_state_dict")
-            with self.register_load_state_dict_pre_hook(lambda _, saved: self._translate(saved)):
-                super().load_state_dict(state_dict)
+        self._check_averages_are_out("load_state_dict")
+        with self.register_load_state_dict_pre_hook(lambda _, saved: self._translate(saved)):
+            super().load_state_dict(state_dict)
 
     def _translate(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Checks everything before anything changes."""
@@ -82,6 +82,8 @@ class SavingOptimizer(TrackingOptimizer):
             zip(self.param_groups, saved["param_groups"], strict=True)
         ):
             group = {key: value for key, value in own.items() if key not in ("step", SHOWN_KEY)}
+            if SHOWN_KEY in given:  # ours, which leaves this key out unless it is set
+                group.pop("maximize", None)
             group |= {k: v for k, v in given.items() if k not in _state_dict.PROGRAMS_KEYS}
             settings = self._checked_settings(index, group, _groups.rate_between_steps(group))
             if settings.average is not None:
@@ -190,20 +192,20 @@ class SavingOptimizer(TrackingOptimizer):
     @contextmanager
     def _engine_for_file(self, call: str) -> Iterator[Engine]:
         """A file has state for every trained tensor, also one that has had no step."""
-        with self._collective_call():
-            self._check_averages_are_out(call)
-            engine = self._current_engine()
-            for member in engine.members:
-                self._check_whole(member.name, member.param, call)
-            state = self._internals.state
-            engine.bind(state, lambda _: True)
-            started, engine.live.started = engine.live.started, []
-            try:
-                with engine.writing(state):
-                    yield engine
-            finally:
-                engine.drop_unused_state(state, started)
+        self._check_averages_are_out(call)
+        engine = self._current_engine()
+        for member in engine.members:
+            self._check_whole(member.name, member.param, call)
+        state = self._internals.state
+        engine.bind(state, lambda _: True)
+        started, engine.live.started = engine.live.started, []
+        try:
+            with engine.writing(state):
+                yield engine
+        finally:
+            engine.drop_unused_state(state, started)
 
+    @collective
     def save(self, path: _checkpoint.Location) -> SaveResult:
         """Writes the trained weights, their state and the groups' settings to one HDF5 file."""
         with self._engine_for_file("save") as engine:
@@ -216,6 +218,7 @@ class SavingOptimizer(TrackingOptimizer):
                 values["torch.window_scale"] = engine.gradients.window_scale
             return _checkpoint.save(engine.library, path, values=values)
 
+    @collective
     def load(
         self, path: _checkpoint.Location, *, allow_missing: bool = False, allow_extra: bool = False
     ) -> LoadResult:
@@ -228,6 +231,7 @@ class SavingOptimizer(TrackingOptimizer):
             increment_version(engine.gradients.params)
             if not result.loaded:
                 return result
+            engine.keep_averages()
             engine.accumulates |= engine.library.report().window_calls > 0
             engine.widen_counts(self._internals.state)
         values = result.values

@@ -3,6 +3,7 @@
 
 import dataclasses
 import gc
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -52,9 +53,10 @@ class Snapshot:
     """The entries of the latest `state_dict`. In PyTorch those are the live ones, and programs
     fill them in place. So their edits count until the next step, which leaves them as they are."""
 
-    def __init__(self, entries: Mapping[Tensor, Entry]) -> None:
-        self._entries = entries
+    def __init__(self, entries: Mapping[Tensor, Entry], state: Entries) -> None:
+        self._entries, self._state = entries, state
         self._marks = {param: self._marks_of(entry) for param, entry in entries.items()}
+        self._live_marks = {param: self._marks_of(state[param]) for param in entries}
 
     @staticmethod
     def _marks_of(entry: Entry) -> dict[str, tuple[Any, int]]:
@@ -63,30 +65,33 @@ class Snapshot:
             for key, value in entry.items()
         }
 
+    @classmethod
+    def _changed_keys(cls, before: dict[str, tuple[Any, int]], entry: Entry) -> list[str]:
+        now, absent = cls._marks_of(entry), (None, 0)
+        pairs = ((key, before.get(key, absent), now.get(key, absent)) for key in before | now)
+        return [key for key, old, new in pairs if old[0] is not new[0] or old[1] != new[1]]
+
     def edits(self) -> list[tuple[Tensor, str, Any]]:
-        """None stands for a key that was removed."""
+        """None stands for a key that was removed. An edit of the live state goes first."""
         found = []
         for param, entry in self._entries.items():
-            before, now = self._marks[param], self._marks_of(entry)
-            for key in before | now:
-                (old, version), (new, present) = (
-                    each.get(key, (None, 0)) for each in (before, now)
-                )
-                if old is not new or version != present:
-                    found.append((param, key, new))
+            if keys := self._changed_keys(self._marks[param], entry):
+                live = self._changed_keys(self._live_marks[param], self._state.get(param, {}))
+                found += [(param, key, entry.get(key)) for key in keys if key not in live]
         if not found:
             return []
         # PyTorch's optimizers load without copying, and their steps are no edits of ours.
-        ours = {id(entry) for entry in self._entries.values()}
-        holders = gc.get_referrers(*(value for *_, value in found if torch.is_tensor(value)))
+        tensors = (value for *_, value in found if torch.is_tensor(value))
+        holders = [each for each in gc.get_referrers(*tensors) if isinstance(each, dict)]
         given_away = {
-            (key, id(value))
-            for holder in holders
-            if isinstance(holder, dict) and id(holder) not in ours
-            for key, value in holder.items()
-            if isinstance(key, str)
+            id(value)
+            for state in gc.get_referrers(*holders)
+            if isinstance(state, defaultdict) and state is not self._state
+            for param, entry in state.items()
+            if torch.is_tensor(param) and isinstance(entry, dict)
+            for value in entry.values()
         }
-        return [edit for edit in found if (edit[1], id(edit[2])) not in given_away]
+        return [edit for edit in found if edit[2] is None or id(edit[2]) not in given_away]
 
 
 def apply_edits(state: Entries, edits: Iterable[tuple[Tensor, str, Any]]) -> None:
@@ -139,4 +144,6 @@ def count_set_by_group(saved: ParamGroup, entries: Collection[Entry]) -> int | N
     count, largest = checked_count("a group", saved["step"]), largest_count(entries)
     has_been_in_pytorch = "differentiable" in saved
     is_newer = count > largest or (count < largest and not has_been_in_pytorch)
-    return count if is_newer and largest == saved[SHOWN_KEY] else None
+    # A group that was added late has counted less than the optimizer, and never more.
+    are_as_written = largest == saved[SHOWN_KEY] or largest < saved[SHOWN_KEY] < count
+    return count if is_newer and are_as_written else None

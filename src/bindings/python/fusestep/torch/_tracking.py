@@ -3,10 +3,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -33,11 +34,29 @@ class Internals:
     """The optimizer's count while it has no engine."""
     snapshot: _state_dict.Snapshot | None = None
     masters: MasterGroups | None = None
+    has_stepped: bool = False
+    """Whether the latest call to `step` has met the other ranks."""
     known: KnownGroups | None = None
     loss_scale: Tensor | None = None
     own_loss_scale: Tensor | None = None
     listed: set[int] = field(default_factory=set)
     """The ids of the parameters that `add_param_group` has seen."""
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def collective(method: _Method) -> _Method:
+    """Raises its errors on all ranks, also those about its arguments. A constructor's ranks are
+    its `comm`."""
+
+    @wraps(method)
+    def marked(self: "TrackingOptimizer", *arguments: Any, **keywords: Any) -> Any:
+        is_built = method.__name__ != "__init__"
+        with self._collective_call() if is_built else _ranks.raising_on_all(keywords.get("comm")):
+            return method(self, *arguments, **keywords)
+
+    return cast(_Method, marked)
 
 
 class TrackingOptimizer(Optimizer):
