@@ -6,6 +6,7 @@ project(FuseStep VERSION 0.1.0 LANGUAGES C CXX
 option(FUSESTEP_ENABLE_MPI "Shard optimizers over MPI ranks" ON)
 option(FUSESTEP_ENABLE_HDF5 "Save and load HDF5 checkpoints" ON)
 option(FUSESTEP_ENABLE_KOKKOS_KERNELS "Use Kokkos Kernels for dense linear algebra" ON)
+option(FUSESTEP_ENABLE_NCCL "Offer NCCL, or RCCL with HIP, as a transport" OFF)
 option(FUSESTEP_BUILD_FORTRAN "Build the Fortran module" OFF)
 option(FUSESTEP_BUILD_PYTHON "Build the Python package" OFF)
 option(FUSESTEP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

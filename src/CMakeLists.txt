@@ -9,16 +9,21 @@ string(REGEX REPLACE "cuda|hip" cuda_hip runtime ${fusestep_backend})
 
 add_library(fusestep
   backend/runtime_${runtime}.cpp
-  plan/batches.cpp plan/layout.cpp plan/owners.cpp plan/partition.cpp
+  plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp plan/partition.cpp
+  plan/rank_grid.cpp plan/schedule.cpp plan/shard_loads.cpp plan/topology.cpp
   rules/fields.cpp
   formats/avx2.cpp formats/avx512.cpp formats/strided.cpp
   device/device.cpp device/first_launch.cpp device/store.cpp device/tuning.cpp
-  comm/channel.cpp
+  comm/callback_channel.cpp comm/channel.cpp
+  exchange/exchange.cpp exchange/job_queue.cpp exchange/packing_kernels.cpp exchange/run_kernels.cpp
+  exchange/scheduled_job.cpp exchange/tree_pipeline.cpp
   state/averages.cpp state/callers_state.cpp state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp
-  state/optimizer_state.cpp state/settings.cpp state/sharing.cpp state/state_access.cpp
-  state/state_buffers.cpp state/tensor_list.cpp state/view_checks.cpp state/window.cpp
+  state/optimizer_state.cpp state/overlap.cpp state/pieces.cpp state/settings.cpp
+  state/sharing.cpp state/state_access.cpp
+  state/state_buffers.cpp state/summands.cpp
+  state/tensor_list.cpp state/view_checks.cpp state/window.cpp
   step/adding_groups.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/optimizer.cpp
-  step/optimizer_arrays.cpp step/reduction.cpp step/report.cpp step/stateless_step.cpp
+  step/optimizer_arrays.cpp step/report.cpp step/sharded_call.cpp step/stateless_step.cpp
   step/stepper.cpp step/updater.cpp)
 add_library(FuseStep::fusestep ALIAS fusestep)
 
@@ -30,7 +35,9 @@ target_include_directories(fusestep
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
          $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(fusestep PUBLIC Kokkos::kokkos PRIVATE fusestep_warnings)
+find_package(Threads REQUIRED)
+target_link_libraries(fusestep PUBLIC Kokkos::kokkos
+                               PRIVATE fusestep_warnings ${CMAKE_THREAD_LIBS_INIT})
 
 # These decide the speed and the bits, whatever flags the caller builds with. Without errno and traps
 # the loops vectorise; without contraction every instruction set, and a loop's tail, round alike; and
@@ -68,20 +75,27 @@ endif()
 
 if(FUSESTEP_ENABLE_MPI)
   target_sources(fusestep PRIVATE
-    comm/gpu_support.cpp comm/mpi_channel.cpp
-    exchange/bucket_pipeline.cpp exchange/mpi_exchange.cpp exchange/packing_kernels.cpp)
+    comm/gpu_support.cpp comm/mpi_calls.cpp comm/mpi_channel.cpp comm/mpi_link.cpp
+    comm/mpi_transfer.cpp
+    exchange/mpi_connection.cpp exchange/shard_mover.cpp exchange/shard_pipeline.cpp)
   target_link_libraries(fusestep PUBLIC MPI::MPI_C)
 endif()
 
+if(FUSESTEP_ENABLE_NCCL)
+  target_sources(fusestep PRIVATE comm/nccl_link.cpp)
+  target_link_libraries(fusestep PRIVATE fusestep_nccl)
+else()
+  target_sources(fusestep PRIVATE comm/no_nccl.cpp)
+endif()
+
 if(FUSESTEP_ENABLE_HDF5)
-  find_package(Threads REQUIRED)
   target_sources(fusestep PRIVATE
     hdf5/background.cpp hdf5/catalog.cpp hdf5/checksum.cpp hdf5/disk.cpp hdf5/file_image.cpp
     hdf5/folder.cpp hdf5/hdf5.cpp hdf5/io_tuning.cpp hdf5/memory_driver.cpp hdf5/metadata.cpp
     hdf5/reader.cpp hdf5/slice.cpp hdf5/writer.cpp
     checkpoint/load_plan.cpp checkpoint/loading.cpp checkpoint/parts.cpp checkpoint/saving.cpp
     checkpoint/scalars.cpp)
-  target_link_libraries(fusestep PRIVATE fusestep_hdf5 ${CMAKE_THREAD_LIBS_INIT})
+  target_link_libraries(fusestep PRIVATE fusestep_hdf5)
   if(FUSESTEP_BUILD_TOOLS)
     add_subdirectory(tools)
   endif()

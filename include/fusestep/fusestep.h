@@ -221,7 +221,12 @@ typedef struct fusestep_options {
 FUSESTEP_DEFAULTS(options, FUSESTEP_OPTIONS)
 
 enum { FUSESTEP_REDUCTION_MEAN, FUSESTEP_REDUCTION_SUM, FUSESTEP_REDUCTION_ALREADY_REDUCED };
-enum { FUSESTEP_TRANSPORT_PAIRWISE, FUSESTEP_TRANSPORT_COLLECTIVES };
+enum {
+  FUSESTEP_TRANSPORT_PAIRWISE,
+  FUSESTEP_TRANSPORT_COLLECTIVES,
+  FUSESTEP_TRANSPORT_AUTOMATIC,
+  FUSESTEP_TRANSPORT_NCCL
+};
 enum { FUSESTEP_FROM_MACHINE = -1 };
 
 typedef struct fusestep_sharding {
@@ -231,6 +236,7 @@ typedef struct fusestep_sharding {
   int ranks_per_node; /* 0 for all ranks, or FUSESTEP_FROM_MACHINE */
   bool clip_before_reduction, hierarchical, broadcast_weights;
   int64_t gpu_aware_mpi; /* 1 if MPI takes device memory, 0 if not, -1 to ask it */
+  bool overlap, reduce_each_call;
 } fusestep_sharding;
 FUSESTEP_DEFAULTS(sharding, FUSESTEP_SHARDING)
 
@@ -312,7 +318,7 @@ void fusestep_destroy(fusestep_optimizer* optimizer);
 
 fusestep_status fusestep_step(fusestep_optimizer* optimizer, const fusestep_step_options* options);
 fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer);
-/* Returns once the optimizer's work on the device has ended. Local. */
+/* Returns once the optimizer's work on the device has ended, and all weights have come. Local. */
 fusestep_status fusestep_wait(fusestep_optimizer* optimizer);
 /* Waits for the step. `report` comes from fusestep_default_report(). */
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report);
@@ -320,6 +326,12 @@ fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_repo
  */
 fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const char* tensor,
                                           fusestep_tensor_norms* norms);
+
+/* For `overlap` in fusestep_sharding. Local. NULL in place of the list waits for all weights. */
+fusestep_status fusestep_gradients_ready(fusestep_optimizer* optimizer, const char* const* tensors,
+                                         size_t tensor_count);
+fusestep_status fusestep_wait_for_weights(fusestep_optimizer* optimizer, const char* const* tensors,
+                                          size_t tensor_count);
 
 fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group);
 fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const char* tensor,

@@ -18,8 +18,9 @@ namespace fusestep {
 
 struct Sharding;
 namespace detail {
+struct Connection;
 struct Engine;
-}
+}  // namespace detail
 
 /// The arrays kept for a tensor. Adam and LAMB have two moments, AMSGrad three, the others one.
 /// `master` is the weight in full precision, however it is held. `average` needs
@@ -68,6 +69,16 @@ class Optimizer {
   void zero_grad();
   /// Waits. Local.
   [[nodiscard]] Report report() const;
+
+  // Overlap. Without Sharding::overlap these only check the names. All are local.
+
+  /// Starts to reduce these gradients, which must then stay as they are until the next step. Ranks
+  /// may report in any order, or not at all. To change one after all, report it again afterwards.
+  void gradients_ready(const std::vector<std::string>& tensors);
+  /// After a step, the weights arrive in the background. Until this returns for a tensor, its
+  /// weight must be neither read nor written.
+  void wait_for_weights(const std::vector<std::string>& tensors);
+  void wait_for_weights();
 
   // Tensors and groups
 
@@ -130,7 +141,9 @@ class Optimizer {
   /// rebind a weight or touch state are refused.
   void swap_averages();
 
-  // Serves the library and is not part of the interface.
+  // These serve the library and are not part of the interface.
+  Optimizer(const Execution& execution, const std::vector<Group>& groups, const Options& options,
+            const detail::Connection& connection);
   [[nodiscard]] detail::Engine& impl_engine() const;
 
  private:

@@ -69,4 +69,21 @@ struct ApplyOptions {
   bool veto = false;  ///< skip the step; the loss scale moves only if there is an overflow too
 };
 
+// For Sharding.
+
+/// How the ranks' gradients of a replicated tensor become one.
+enum class Reduction : std::uint8_t {
+  mean,
+  sum,
+  already_reduced  ///< the caller has done it: every rank holds the same gradient
+};
+
+/// How data travels between ranks.
+enum class Transport : std::uint8_t {
+  pairwise,     ///< a message to each other rank in turn
+  collectives,  ///< MPI's reduce-scatter, all-to-all and all-gather
+  automatic,    ///< a tree that follows the machine: within each node first, then among nodes
+  nccl          ///< that tree through NCCL or RCCL, in a build with one
+};
+
 }  // namespace fusestep

@@ -2,26 +2,13 @@
 #pragma once
 
 #include <fusestep/flat_storage.hpp>
+#include <fusestep/options.hpp>
 
 #include <mpi.h>
 
-#include <cstdint>
 #include <optional>
 
 namespace fusestep {
-
-/// How the ranks' gradients of a replicated tensor become one.
-enum class Reduction : std::uint8_t {
-  mean,
-  sum,
-  already_reduced  ///< the caller has done it: every rank holds the same gradient
-};
-
-/// How data travels between ranks.
-enum class Transport : std::uint8_t {
-  pairwise,    ///< point-to-point messages, summed in a fixed order
-  collectives  ///< MPI's reduce-scatter, all-to-all and all-gather
-};
 
 /// Makes an optimizer data-parallel: each rank keeps and updates its share of the state.
 struct Sharding {
@@ -34,14 +21,22 @@ struct Sharding {
   bool clip_before_reduction = false;
   /// Each so many consecutive ranks hold one replica of the state. 0 shards over all ranks.
   int ranks_per_node = 0;
-  bool hierarchical = false;      ///< with replicas: reduce within each node first
+  /// With replicas, `pairwise` and `collectives` reduce within each node first. The others always
+  /// do.
+  bool hierarchical = false;
   bool broadcast_weights = true;  ///< start from rank 0's replicated weights
-  Transport transport = Transport::pairwise;
+  Transport transport = Transport::automatic;
   /// Whether MPI takes the execution space's memory; if not, it is staged through pinned host
   /// buffers. Unset, the MPI library is asked.
   std::optional<bool> gpu_aware_mpi{};
   /// The storage that the tensors' Views came from, if any.
   std::optional<FlatStorage> storage{};
+  /// Gradients and weights travel while the caller computes: see Optimizer::gradients_ready and
+  /// wait_for_weights. Needs MPI_THREAD_MULTIPLE.
+  bool overlap = false;
+  /// Reduce each call of an accumulation window at once. A rank then keeps only its shard of the
+  /// window, and every step is collective.
+  bool reduce_each_call = false;
 };
 
 }  // namespace fusestep

@@ -59,6 +59,12 @@
 #define FUSESTEP_OPENMP 0
 #endif
 
+#if defined(KOKKOS_ENABLE_HIP)
+#define FUSESTEP_HIP 1
+#else
+#define FUSESTEP_HIP 0
+#endif
+
 #if defined(KOKKOS_ENABLE_THREADS) || defined(KOKKOS_ENABLE_HPX)
 /// The host's threads are not OpenMP's, and last as long as Kokkos.
 #define FUSESTEP_THREAD_POOL true

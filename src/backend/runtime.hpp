@@ -14,6 +14,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -75,6 +76,14 @@ bool runs_on(const Space& space, Stream stream);
 /// Later work on `follower` starts after the present work on `leader`. The host does not wait. If
 /// `leader` is being captured, `follower` joins the capture.
 void order_streams(Stream leader, Stream follower);
+
+/// The stream of an instance, as `instance_on` takes it; 0 on the host.
+Stream stream_of(const Space& space);
+/// An instance on the same GPU whose work runs beside all other. Its stream ends with the pointer.
+std::shared_ptr<const Space> instance_beside(const Space& space);
+/// Returns a function, for any thread, that tells whether the instance's present work has ended.
+/// It may wait for that.
+std::function<bool()> mark_work(const Space& space);
 
 /// Whether work that is enqueued now goes into a graph, and does not run.
 bool is_capturing(Stream stream);

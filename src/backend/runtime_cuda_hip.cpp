@@ -30,14 +30,28 @@ void check_gpu(FUSESTEP_GPU(Error_t) status, const std::string& call) {
 
 NativeStream native(Stream stream) { return reinterpret_cast<NativeStream>(stream); }
 
-Stream stream_of(const Space& space) {
-  return reinterpret_cast<Stream>(space.FUSESTEP_GPU_MEMBER(stream)());
-}
-
 /// Destroys a handle of the runtime's with its last copy.
 template <class Handle, class Destroy>
 std::shared_ptr<std::remove_pointer_t<Handle>> owning(Handle handle, Destroy destroy) {
   return {handle, [destroy](Handle owned) { has_failed(destroy(owned)); }};
+}
+
+auto recorded_event(Stream stream) {
+  FUSESTEP_GPU(Event_t) created{};
+  FUSESTEP_CALL_GPU(EventCreateWithFlags, &created, FUSESTEP_GPU(EventDisableTiming));
+  auto event = owning(created, &FUSESTEP_GPU(EventDestroy));
+  FUSESTEP_CALL_GPU(EventRecord, event.get(), native(stream));
+  return event;
+}
+
+/// Streams and events are made on the current GPU.
+template <class Make>
+auto on_gpu_of(const Space& space, const Make& make) {
+  int former = current_gpu().value_or(0);
+  set_current_gpu(gpu_of(space));
+  const auto restore = [](const int* gpu) { has_failed(FUSESTEP_GPU(SetDevice)(*gpu)); };
+  const std::unique_ptr<int, decltype(restore)> guard(&former, restore);
+  return make();
 }
 
 }  // namespace
@@ -91,11 +105,29 @@ Space instance_on(Stream stream) { return Space(native(stream)); }
 bool runs_on(const Space& space, Stream stream) { return stream_of(space) == stream; }
 
 void order_streams(Stream leader, Stream follower) {
-  FUSESTEP_GPU(Event_t) created{};
-  FUSESTEP_CALL_GPU(EventCreateWithFlags, &created, FUSESTEP_GPU(EventDisableTiming));
-  const auto event = owning(created, &FUSESTEP_GPU(EventDestroy));
-  FUSESTEP_CALL_GPU(EventRecord, event.get(), native(leader));
-  FUSESTEP_CALL_GPU(StreamWaitEvent, native(follower), event.get(), 0);
+  FUSESTEP_CALL_GPU(StreamWaitEvent, native(follower), recorded_event(leader).get(), 0);
+}
+
+Stream stream_of(const Space& space) {
+  return reinterpret_cast<Stream>(space.FUSESTEP_GPU_MEMBER(stream)());
+}
+
+std::shared_ptr<const Space> instance_beside(const Space& space) {
+  return on_gpu_of(space, [&] {
+    const auto stream =
+        owning(native(new_stream(gpu_of(space), false)), &FUSESTEP_GPU(StreamDestroy));
+    return std::shared_ptr<const Space>(new Space(stream.get()),
+                                        [stream](const Space* instance) { delete instance; });
+  });
+}
+
+std::function<bool()> mark_work(const Space& space) {
+  return [event = on_gpu_of(space, [&] { return recorded_event(stream_of(space)); })] {
+    const auto status = FUSESTEP_GPU(EventQuery)(event.get());
+    if (status == FUSESTEP_GPU(ErrorNotReady)) return !has_failed(status);
+    check_gpu(status, "EventQuery");
+    return true;
+  };
 }
 
 bool is_capturing(Stream stream) {

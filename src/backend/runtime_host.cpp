@@ -30,6 +30,12 @@ Space instance_on(Stream /*stream*/) { refuse_without_device("a stream"); }
 bool runs_on(const Space& /*space*/, Stream /*stream*/) { return false; }
 void order_streams(Stream /*leader*/, Stream /*follower*/) { refuse_without_device("a stream"); }
 
+Stream stream_of(const Space& /*space*/) { return 0; }
+std::shared_ptr<const Space> instance_beside(const Space& /*space*/) {
+  refuse_without_device("a stream");
+}
+std::function<bool()> mark_work(const Space& /*space*/) { refuse_without_device("an event"); }
+
 bool is_capturing(Stream /*stream*/) { return false; }
 bool is_capturing(const Space& /*space*/) { return false; }
 void launch_teams(const Space& /*space*/, const std::function<void()>& launch) { launch(); }

@@ -76,6 +76,22 @@ void order_streams(Stream leader, Stream follower) {
   queue_at(follower).ext_oneapi_submit_barrier({queue_at(leader).ext_oneapi_submit_barrier()});
 }
 
+Stream stream_of(const Space& space) { return reinterpret_cast<Stream>(&space.sycl_queue()); }
+
+std::shared_ptr<const Space> instance_beside(const Space& space) {
+  const sycl::queue& queue = space.sycl_queue();
+  return std::make_shared<const Space>(
+      sycl::queue(queue.get_context(), queue.get_device(), sycl::property::queue::in_order()));
+}
+
+// Only waiting is sure to make a queue start its work.
+std::function<bool()> mark_work(const Space& space) {
+  return [event = space.sycl_queue().ext_oneapi_submit_barrier()]() mutable {
+    event.wait_and_throw();
+    return true;
+  };
+}
+
 bool is_capturing(Stream stream) { return is_recording(queue_at(stream)); }
 bool is_capturing(const Space& space) { return is_recording(space.sycl_queue()); }
 

@@ -4,7 +4,7 @@
 #include "bindings/runtime.hpp"
 #include "state/changes.hpp"
 #include "step/engine.hpp"
-#include "step/reduction.hpp"
+#include "step/sharded_call.hpp"
 
 #include <fusestep/fusestep.hpp>
 
@@ -48,6 +48,12 @@ class PlacedOptimizer {
   /// See Channel::announce_error.
   void announce_error(const std::string& text) const {
     if (is_own_process()) optimizer_->impl_engine().state.channel().announce_error(text);
+  }
+
+  /// See JobQueue::close.
+  void close_exchange() const {
+    const OptimizerState& state = optimizer_->impl_engine().state;
+    if (state.distribution().overlaps) state.exchange->jobs().close();
   }
 
   /// Whether other ranks take part in the next step.

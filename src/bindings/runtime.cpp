@@ -246,17 +246,19 @@ MPI_Comm communicator_of(std::int64_t handle) {
   return comm;
 }
 
-void agree_without_optimizer(std::int64_t comm, const std::string& call,
-                             const std::optional<std::string>& error) {
-  const auto channel = MpiChannel::over(communicator_of(comm), default_tuning().bucket);
-  if (error) return channel->announce_error(*error);
-  channel->agree(call, [] {}, [] { return ""; });
+std::unique_ptr<const Channel> mpi_channel_of(std::int64_t comm) {
+  return MpiChannel::over(communicator_of(comm), default_tuning().bucket);
 }
 #else
-void agree_without_optimizer(std::int64_t /*comm*/, const std::string& /*call*/,
-                             const std::optional<std::string>& /*error*/) {
+std::unique_ptr<const Channel> mpi_channel_of(std::int64_t /*comm*/) {
   throw Unsupported("sharding", "MPI");
 }
 #endif
+
+void agree_without_optimizer(const Channel& ranks, const std::string& call,
+                             const std::optional<std::string>& error) {
+  if (error) return ranks.announce_error(*error);
+  ranks.agree(call, [] {}, [] { return ""; });
+}
 
 }  // namespace fusestep::detail

@@ -5,6 +5,7 @@
 // communicator, and the memory space of an array.
 
 #include "backend/runtime.hpp"
+#include "comm/channel.hpp"
 
 #include <fusestep/fusestep.hpp>
 
@@ -95,9 +96,12 @@ ViewRecord record_in(bool device_memory);
 MPI_Comm communicator_of(std::int64_t handle);
 #endif
 
+/// Collective. `comm` is a Fortran handle.
+std::unique_ptr<const Channel> mpi_channel_of(std::int64_t comm);
+
 /// The agreement that starts an optimizer, for a rank that has none: `Channel::announce_error` if
-/// there is an error, and otherwise `Channel::agree`. `comm` is a Fortran handle.
-void agree_without_optimizer(std::int64_t comm, const std::string& call,
+/// there is an error, and otherwise `Channel::agree`.
+void agree_without_optimizer(const Channel& ranks, const std::string& call,
                              const std::optional<std::string>& error);
 
 }  // namespace fusestep::detail

@@ -88,6 +88,9 @@ std::vector<std::string> newest_first(const Channel& ranks, const std::string& f
 std::string describe(const Optimizers& optimizers, const LoadOptions& options) {
   if (options.restore > Restore::state)
     throw Error("LoadOptions::restore is not a value of Restore");
+  for (const auto& [name, optimizer] : optimizers.impl_list()) {
+    optimizer.get().impl_engine().state.exchange->check_is_sound("load");
+  }
   std::ostringstream lines;
   lines << "restore is " << static_cast<int>(options.restore) << "\nkeep_settings is "
         << options.keep_settings << "\nallow_missing is " << options.allow_missing
@@ -103,6 +106,9 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
   FUSESTEP_REGION("load");
   const auto ranks = detail::start_checkpoint(
       "load", optimizers, location, [&] { return detail::describe(optimizers, options); });
+  for (const auto& [name, optimizer] : optimizers.impl_list()) {
+    settle_jobs(optimizer.get().impl_engine().state);
+  }
   const std::string& place = location.impl_path();
   const bool is_folder = location.impl_keep().has_value();
   std::vector<LoadResult::PassedOver> damaged;

@@ -107,7 +107,8 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
     restoration.records = state.tables.tensors.read(state.device);
     for (const StateBuffers& buffers : state.buffers) {
       restoration.new_windows.push_back(
-          allocate_window(state.device, buffers, restoration.records));
+          state.needs_window(buffers) ? allocate_window(state.device, buffers, restoration.records)
+                                      : Buffer());
     }
   }
   return restoration;
@@ -120,6 +121,9 @@ void restore(OptimizerState& state, Restoration restoration) {
   for (std::size_t index = 0; index < restoration.new_windows.size(); ++index) {
     state.buffers[index].window = std::move(restoration.new_windows[index]);
   }
+  state.window.calls = restoration.control.counters.window_calls;
+  state.window.next = restoration.control.next;
+  state.window.had_overflow_flag = false;
   reopen_window(state, restoration.in_window, restoration.progress);
 
   std::vector<GroupRecord> groups;

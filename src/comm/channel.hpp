@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "comm/link.hpp"
 #include "formats/binned_sum.hpp"
 
 #include <fusestep/error.hpp>
@@ -28,8 +29,8 @@ class Damaged : public Error {
 /// How often this thread has raised an error that all ranks of a channel raised.
 std::int64_t failed_agreements();
 
-/// Ranks that work together. As it stands it is one process; MpiChannel joins several. Every
-/// function but the getters is collective, and works on the host's memory.
+/// Ranks that work together. As it stands it is one process; its subclasses join several.
+/// Every function but the getters is collective, and works on the host's memory.
 class Channel {
  public:
   Channel() = default;
@@ -40,12 +41,22 @@ class Channel {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
+  [[nodiscard]] virtual bool is_mpi() const { return false; }
   /// Whether a second thread of this process may use a duplicate.
   [[nodiscard]] virtual bool allows_threads() const { return true; }
   [[nodiscard]] virtual bool has_ranks_of(const Channel& other) const;
 
   /// The same ranks, with messages of their own.
   [[nodiscard]] virtual std::unique_ptr<const Channel> duplicate() const;
+  /// The same ranks, for large arrays.
+  [[nodiscard]] virtual std::unique_ptr<Link> open_link() const { return nullptr; }
+  /// By rank, a number that those on one machine share.
+  [[nodiscard]] virtual std::vector<int> nodes() const { return {0}; }
+  /// Runs `action` when the program ends MPI, if the result is still alive then.
+  [[nodiscard]] virtual std::shared_ptr<void> at_finalize(
+      const std::function<void()>& /*action*/) const {
+    return nullptr;
+  }
 
   virtual void minimum(std::span<std::int64_t> /*values*/) const {}
   virtual void merge_bits(std::span<std::uint8_t> /*bytes*/) const {}
@@ -53,6 +64,9 @@ class Channel {
   virtual void sum(std::span<std::uint64_t> /*values*/) const {}
   virtual void add(std::span<SquareSums> /*sums*/) const {}
   [[nodiscard]] virtual std::string text_of(int /*root*/, std::string text) const { return text; }
+
+  /// How a message about this rank's failure begins.
+  [[nodiscard]] virtual std::string name() const { return {}; }
 
   [[nodiscard]] int lowest(int value) const;
 
@@ -97,8 +111,6 @@ class Channel {
   Channel(int rank, int size) : rank_(rank), size_(size) {}
 
   virtual void gather_in_place(void* /*all*/, int /*bytes_of_each*/) const {}
-  /// How a message about this rank's failure begins.
-  [[nodiscard]] virtual std::string name() const { return {}; }
 
  private:
   struct Failure {

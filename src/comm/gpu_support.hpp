@@ -3,7 +3,7 @@
 
 #include "backend/backend.hpp"
 
-#include <fusestep/sharding.hpp>
+#include <fusestep/options.hpp>
 
 namespace fusestep::detail {
 

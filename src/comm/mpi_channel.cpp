@@ -6,29 +6,11 @@
 #include <fusestep/error.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace fusestep::detail {
 namespace {
-
-bool mpi_is_running() {
-  int started = 0;
-  int ended = 0;
-  MPI_Initialized(&started);
-  MPI_Finalized(&ended);
-  return started != 0 && ended == 0;
-}
-
-void check_mpi(int status, const char* function) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  throw Error(std::string(function) + " failed: " + text.data());
-}
-
-/// Calls one of MPI's functions, and raises its failure.
-#define FUSESTEP_MPI(function, ...) check_mpi(function(__VA_ARGS__), #function)
 
 // MPI fixes this signature. Its buffers need not be aligned.
 // NOLINTNEXTLINE(readability-non-const-parameter)
@@ -45,15 +27,6 @@ void add_square_sums(void* terms, void* sums, int* count, MPI_Datatype* /*type*/
 }
 
 }  // namespace
-
-void check_mpi_is_running() {
-  if (!mpi_is_running()) throw Error("sharding: MPI is not running, expected MPI_Init first");
-}
-
-void Transfer::wait() {
-  std::array<MPI_Status, 2> statuses{};
-  FUSESTEP_MPI(MPI_Waitall, 2, requests_.data(), statuses.data());
-}
 
 MpiChannel::MpiChannel(MPI_Comm owned, int rank, int size, std::int64_t message_elements)
     : Channel(rank, size), comm_(owned), message_elements_(message_elements) {
@@ -124,20 +97,60 @@ std::unique_ptr<const Channel> MpiChannel::duplicate() const {
   return over(comm_, message_elements_);
 }
 
+std::vector<int> MpiChannel::nodes() const { return gather(split_by_machine()->lowest(rank())); }
+
+// MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF.
+std::shared_ptr<void> MpiChannel::at_finalize(const std::function<void()>& action) const {
+  const auto run = [](MPI_Comm /*comm*/, int /*key*/, void* held, void* /*context*/) {
+    if (const auto& function = *static_cast<std::function<void()>*>(held)) function();
+    return MPI_SUCCESS;
+  };
+  int key = MPI_KEYVAL_INVALID;
+  FUSESTEP_MPI(MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, run, &key, nullptr);
+  const std::shared_ptr<std::function<void()>> held(new std::function(action),
+                                                    [key](std::function<void()>* function) mutable {
+                                                      *function = nullptr;
+                                                      if (mpi_is_running()) {
+                                                        MPI_Comm_delete_attr(MPI_COMM_SELF, key);
+                                                        MPI_Comm_free_keyval(&key);
+                                                      }
+                                                      delete function;
+                                                    });
+  FUSESTEP_MPI(MPI_Comm_set_attr, MPI_COMM_SELF, key, held.get());
+  return held;
+}
+
+template <class Call>
+void MpiChannel::in_step(const Call& call) const {
+  check_mpi_is_running();
+  if (!failure_.empty()) {
+    throw CommunicationError("the call is refused, since the ranks are out of step: " + failure_);
+  }
+  try {
+    call();
+  } catch (const CommunicationError& error) {
+    failure_ = error.what();
+    throw;
+  }
+}
+
 template <class T>
 void MpiChannel::all_reduce(std::span<T> values, MPI_Datatype type, MPI_Op operation) const {
-  check_mpi_is_running();
   const Range all{.end = std::ssize(values)};
   for (std::int64_t index = 0; index < divide_up(all.size(), message_elements_); ++index) {
     const Range part = all.slice(index, message_elements_);
-    FUSESTEP_MPI(MPI_Allreduce, MPI_IN_PLACE, values.data() + part.begin,
-                 static_cast<int>(part.size()), type, operation, comm_);
+    in_step([&] {
+      FUSESTEP_MPI(MPI_Allreduce, MPI_IN_PLACE, values.data() + part.begin,
+                   static_cast<int>(part.size()), type, operation, comm_);
+    });
   }
 }
 
 void MpiChannel::minimum(std::span<std::int64_t> values) const {
-  FUSESTEP_MPI(MPI_Allreduce, MPI_IN_PLACE, values.data(), static_cast<int>(values.size()),
-               MPI_INT64_T, MPI_MIN, comm_);
+  in_step([&] {
+    FUSESTEP_MPI(MPI_Allreduce, MPI_IN_PLACE, values.data(), static_cast<int>(values.size()),
+                 MPI_INT64_T, MPI_MIN, comm_);
+  });
 }
 
 void MpiChannel::merge_bits(std::span<std::uint8_t> bytes) const {
@@ -148,20 +161,14 @@ void MpiChannel::add(std::span<SquareSums> sums) const { all_reduce(sums, sums_t
 
 void MpiChannel::sum(std::span<std::uint64_t> values) const {
   // MPI does not promise that a sum wraps round, so halves that cannot overflow travel instead.
-  // A piece at a time, so that no allocation can fail on one rank alone.
-  constexpr std::size_t piece = 2048;
-  std::array<std::uint64_t, 2 * piece> halves{};
-  for (std::size_t first = 0; first < values.size(); first += piece) {
-    const std::size_t count = std::min(piece, values.size() - first);
-    for (std::size_t i = 0; i < count; ++i) {
-      halves[2 * i] = values[first + i] & 0xFFFFFFFF;
-      halves[2 * i + 1] = values[first + i] >> 32;
-    }
-    FUSESTEP_MPI(MPI_Allreduce, MPI_IN_PLACE, halves.data(), static_cast<int>(2 * count),
-                 MPI_UINT64_T, MPI_SUM, comm_);
-    for (std::size_t i = 0; i < count; ++i) {
-      values[first + i] = halves[2 * i] + (halves[2 * i + 1] << 32);
-    }
+  std::vector<std::uint64_t> halves(2 * values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    halves[2 * i] = values[i] & 0xFFFFFFFF;
+    halves[2 * i + 1] = values[i] >> 32;
+  }
+  all_reduce(std::span(halves), MPI_UINT64_T, MPI_SUM);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = halves[2 * i] + (halves[2 * i + 1] << 32);
   }
 }
 
@@ -178,46 +185,15 @@ std::string MpiChannel::text_of(int root, std::string text) const {
 }
 
 void MpiChannel::gather_in_place(void* all, int bytes_of_each) const {
-  FUSESTEP_MPI(MPI_Allgather, MPI_IN_PLACE, 0, MPI_BYTE, all, bytes_of_each, MPI_BYTE, comm_);
+  in_step([&] {
+    FUSESTEP_MPI(MPI_Allgather, MPI_IN_PLACE, 0, MPI_BYTE, all, bytes_of_each, MPI_BYTE, comm_);
+  });
 }
 
 std::string MpiChannel::name() const { return "rank " + std::to_string(rank()) + ": "; }
 
-void MpiChannel::start_receive(Transfer& transfer, void* target, std::int64_t bytes,
-                               int from) const {
-  FUSESTEP_MPI(MPI_Irecv, target, static_cast<int>(bytes), MPI_BYTE, from, 0, comm_,
-               &transfer.requests_.front());
-}
-
-void MpiChannel::start_send(Transfer& transfer, const void* source, std::int64_t bytes,
-                            int to) const {
-  FUSESTEP_MPI(MPI_Isend, source, static_cast<int>(bytes), MPI_BYTE, to, 0, comm_,
-               &transfer.requests_.back());
-}
-
-void MpiChannel::start_reduce_scatter(Transfer& transfer, const void* source, void* target,
-                                      std::int64_t count, DataType type) const {
-  FUSESTEP_MPI(MPI_Ireduce_scatter_block, source, target, static_cast<int>(count),
-               type == DataType::float64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, comm_,
-               transfer.requests_.data());
-}
-
-void MpiChannel::start_all_to_all(Transfer& transfer, const void* source, void* target,
-                                  std::int64_t bytes) const {
-  const auto count = static_cast<int>(bytes);
-  FUSESTEP_MPI(MPI_Ialltoall, source, count, MPI_BYTE, target, count, MPI_BYTE, comm_,
-               transfer.requests_.data());
-}
-
-void MpiChannel::start_all_gather(Transfer& transfer, const void* source, void* target,
-                                  std::int64_t bytes) const {
-  const auto count = static_cast<int>(bytes);
-  FUSESTEP_MPI(MPI_Iallgather, source, count, MPI_BYTE, target, count, MPI_BYTE, comm_,
-               transfer.requests_.data());
-}
-
 void MpiChannel::broadcast(void* data, std::int64_t bytes, int root) const {
-  FUSESTEP_MPI(MPI_Bcast, data, static_cast<int>(bytes), MPI_BYTE, root, comm_);
+  in_step([&] { FUSESTEP_MPI(MPI_Bcast, data, static_cast<int>(bytes), MPI_BYTE, root, comm_); });
 }
 
 }  // namespace fusestep::detail

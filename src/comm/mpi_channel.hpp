@@ -2,30 +2,13 @@
 #pragma once
 
 #include "comm/channel.hpp"
+#include "comm/mpi_calls.hpp"
 
-#include <fusestep/data_type.hpp>
-
-#include <mpi.h>
-
-#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
 
 namespace fusestep::detail {
-
-/// Throws unless it is. Most of MPI's functions would abort the process instead.
-void check_mpi_is_running();
-
-/// Messages that are under way together: a send and a receive, or one collective call.
-class Transfer {
- public:
-  void wait();
-
- private:
-  friend class MpiChannel;
-  std::array<MPI_Request, 2> requests_{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
-};
 
 /// Owns an MPI communicator whose failures are raised, not fatal.
 class MpiChannel final : public Channel {
@@ -41,26 +24,22 @@ class MpiChannel final : public Channel {
   [[nodiscard]] Owner split(int color, int key) const;
   [[nodiscard]] Owner split_by_machine() const;
 
+  [[nodiscard]] bool is_mpi() const override { return true; }
   [[nodiscard]] bool allows_threads() const override;
   [[nodiscard]] bool has_ranks_of(const Channel& other) const override;
   [[nodiscard]] std::unique_ptr<const Channel> duplicate() const override;
+  [[nodiscard]] std::unique_ptr<Link> open_link() const override;
+  [[nodiscard]] std::vector<int> nodes() const override;
+  [[nodiscard]] std::shared_ptr<void> at_finalize(
+      const std::function<void()>& action) const override;
   void minimum(std::span<std::int64_t> values) const override;
   void merge_bits(std::span<std::uint8_t> bytes) const override;
   void sum(std::span<std::uint64_t> values) const override;
   void add(std::span<SquareSums> sums) const override;
   [[nodiscard]] std::string text_of(int root, std::string text) const override;
+  [[nodiscard]] std::string name() const override;
 
-  // Buffers of less than 2 GiB, in any memory that MPI reaches. Sizes are for one rank.
-
-  void start_receive(Transfer& transfer, void* target, std::int64_t bytes, int from) const;
-  void start_send(Transfer& transfer, const void* source, std::int64_t bytes, int to) const;
-  /// `type` is float32 or float64.
-  void start_reduce_scatter(Transfer& transfer, const void* source, void* target,
-                            std::int64_t count, DataType type) const;
-  void start_all_to_all(Transfer& transfer, const void* source, void* target,
-                        std::int64_t bytes) const;
-  void start_all_gather(Transfer& transfer, const void* source, void* target,
-                        std::int64_t bytes) const;
+  /// Less than 2 GiB, in any memory that MPI reaches.
   void broadcast(void* data, std::int64_t bytes, int root) const;
 
  private:
@@ -68,7 +47,9 @@ class MpiChannel final : public Channel {
   static Owner adopt(MPI_Comm owned, std::int64_t message_elements);
 
   void gather_in_place(void* all, int bytes_of_each) const override;
-  [[nodiscard]] std::string name() const override;
+  /// Makes a collective call. After one has failed, the next could meet any call of another rank's.
+  template <class Call>
+  void in_step(const Call& call) const;
   template <class T>
   void all_reduce(std::span<T> values, MPI_Datatype type, MPI_Op operation) const;
 
@@ -76,6 +57,7 @@ class MpiChannel final : public Channel {
   std::int64_t message_elements_;
   MPI_Datatype sums_type_ = MPI_DATATYPE_NULL;
   MPI_Op add_sums_ = MPI_OP_NULL;
+  mutable std::string failure_;
 };
 
 }  // namespace fusestep::detail

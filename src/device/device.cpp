@@ -70,6 +70,12 @@ struct HostFill {
   }
 };
 
+void fill_on_thread(void* target, const void* source, std::int64_t bytes) {
+  const HostFill fill{static_cast<std::byte*>(target), static_cast<const std::byte*>(source),
+                      bytes};
+  for (std::int64_t index = 0; index < divide_up(bytes, HostFill::tile); ++index) fill(index);
+}
+
 template <class Space>
 void fill(const Space& space, void* target, const void* source, std::int64_t bytes) {
   if (bytes == 0) return;
@@ -132,7 +138,25 @@ void Device::use(const Execution& execution) {
   execution_ = execution;
 }
 
+Device Device::for_second_thread() const {
+  Device second(execution_, {.block = tuning_.block, .instruction_set = tuning_.instruction_set});
+  second.stays_on_thread_ = is_host();
+  if (!is_host()) {
+    const auto instance = backend::instance_beside(space_of(execution_));
+    second.own_stream_ = instance;
+    second.execution_ = *instance;
+  }
+  return second;
+}
+
+std::function<bool()> Device::mark_work() const {
+  if (!is_host()) return backend::mark_work(space_of(execution_));
+  wait("FuseStep::Device::mark_work");
+  return [] { return true; };
+}
+
 void Device::wait(const std::string& why) const {
+  if (stays_on_thread_) return;
   check_not_capturing("waits for the device");
   std::visit([&](const auto& space) { space.fence(why); }, execution_.impl_instance());
 }
@@ -165,11 +189,13 @@ void Device::upload(void* target, const void* source, std::int64_t bytes) const 
 }
 
 void Device::start_upload(void* target, const void* source, std::int64_t bytes) const {
+  if (stays_on_thread_) return fill_on_thread(target, source, bytes);
   std::visit([&](const auto& space) { fill(space, target, source, bytes); },
              execution_.impl_instance());
 }
 
 void Device::download(void* target, const void* source, std::int64_t bytes) const {
+  if (stays_on_thread_) return fill_on_thread(target, source, bytes);
   check_not_capturing("waits for the device");
   std::visit(
       [&]<class Space>(const Space& space) {

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -47,6 +48,13 @@ class Device {
   void use(const Execution& execution);
   void wait(const std::string& why) const;
 
+  /// The same memory, for a second thread whose work runs beside the caller's. On a GPU it has a
+  /// stream of its own. On the host that thread runs each kernel itself, without Kokkos.
+  [[nodiscard]] Device for_second_thread() const;
+  [[nodiscard]] bool stays_on_thread() const { return stays_on_thread_; }
+  /// Returns a function with which that thread asks whether the work so far has ended.
+  [[nodiscard]] std::function<bool()> mark_work() const;
+
   /// Zeroed, by the threads that will work on it.
   [[nodiscard]] Buffer allocate(const std::string& label, std::int64_t bytes) const;
   /// Host memory that the device copies to and from at full speed.
@@ -65,9 +73,11 @@ class Device {
  private:
   void check_not_capturing(const char* action) const;
 
+  std::shared_ptr<const void> own_stream_;
   Execution execution_;
   Tuning tuning_;
   std::optional<int> gpu_;
+  bool stays_on_thread_ = false;
 };
 
 template <class T>

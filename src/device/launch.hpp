@@ -185,6 +185,9 @@ void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
   if (items == 0) return;
   const int team_size = device.is_host() ? device.tuning().gpu_walk_team : gpu_lanes;
   const InstructionSet instruction_set = device.tuning().instruction_set;
+  if (device.stays_on_thread()) {
+    return ThreadWalker<Kernel>{kernel, chunks, items, 1, instruction_set}(0);
+  }
   submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
     if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>) {
       if (team_size == 0) {

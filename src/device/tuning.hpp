@@ -27,7 +27,8 @@ struct Tuning {
   InstructionSet instruction_set = best_instruction_set();
   /// Above 0, a host space walks chunks as a GPU does, in teams of this size.
   int gpu_walk_team = 0;
-  /// Elements in a message at most.
+  /// Elements in a message of `pairwise` and `collectives` at most. The other transports' buckets
+  /// hold from one to sixteen times as many.
   std::int64_t bucket = std::int64_t{1} << 18;
   /// Treat a host space's memory as a GPU's: host code and MPI reach it only through copies.
   bool memory_is_remote = false;
@@ -36,6 +37,10 @@ struct Tuning {
   std::function<bool()> is_capturing{};
   /// Terms in a node of the tree that adds up the blocks' sums.
   std::int64_t fan_in = 1024;
+  /// Stands in for the machine: any number for each rank's node.
+  std::function<int(int rank)> node_of_rank{};
+  /// How long an optimizer that ends waits for transfers that do not advance.
+  std::int64_t patience_ms = 30'000;
 };
 
 /// What a new optimizer or a stateless call uses. It is a weak symbol, which test programs replace.

@@ -1,21 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/packing_kernels.hpp"
 
-#include "device/launch.hpp"
-#include "formats/numbers.hpp"
+#include "exchange/tiles.hpp"
 
 #include <Kokkos_Core.hpp>
 
 namespace fusestep::detail {
 namespace {
-
-constexpr std::int64_t tile = 8192;
-
-/// Range::slice, which device code cannot call.
-KOKKOS_FORCEINLINE_FUNCTION Range slice_of(Range range, std::int64_t index, std::int64_t length) {
-  return {.begin = Kokkos::min(range.end, range.begin + index * length),
-          .end = Kokkos::min(range.end, range.begin + (index + 1) * length)};
-}
 
 /// Calls `body(numbers, position, count)` for runs that cover `range`; between arrays, without
 /// data.
@@ -45,20 +36,6 @@ FUSESTEP_FLAT_FUNCTION void for_each_run(DeviceSegments array, Range range, cons
   }
 }
 
-/// Moves bits, with no conversion. A missing source gives zeros.
-template <class T, class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void copy_run(const Walk& walk, Numbers target, Numbers source,
-                                          int count) {
-  walk.strips(count, [&](int offset, int n) {
-    if (source.data == nullptr) {
-      Walk::write(target.at<T>(offset), n, [](int) { return T(0); });
-    } else {
-      const auto values = Walk::read(source.at<T>(offset), n);
-      Walk::write(target.at<T>(offset), n, [&](int i) { return values[i]; });
-    }
-  });
-}
-
 struct CopyKernel {
   static constexpr const char* label = "FuseStep::Exchange::copy";
   DeviceSegments array;
@@ -78,16 +55,9 @@ struct CopyKernel {
           Numbers{buffer, scattered.type}.from(slot * slots.slot_length + position - held.begin);
       const Numbers target = packs != 0 ? packed : scattered;
       const Numbers source = packs != 0 ? scattered : packed;
-      if (target.data == nullptr) return;
-      if (target.type == DataType::float64) {
-        copy_run<double>(walk.template of<double>(), target, source, count);
-      } else if (target.type == DataType::float32) {
-        copy_run<float>(walk, target, source, count);
-      } else {
-        copy_run<std::uint16_t>(walk.template of<std::uint16_t>(), target, source, count);
-      }
+      if (target.data != nullptr) copy_bits(walk, target, source, count);
     };
-    for_each_run(array, slice_of(held, item % tiles_per_slot, tile), copy);
+    for_each_run(array, tile_of(held, item % tiles_per_slot), copy);
   }
 };
 
@@ -149,7 +119,7 @@ struct AddOwnKernel {
       add_run(walk, target, position, count, target.adds != 0, {own, factor},
               {other, received.factor});
     };
-    for_each_run(array, slice_of(target.range, item, tile), add);
+    for_each_run(array, tile_of(target.range, item), add);
   }
 };
 
@@ -160,7 +130,7 @@ struct AddTermsKernel {
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
-    const Range part = slice_of(target.range, item, tile);
+    const Range part = tile_of(target.range, item);
     const Numbers all{terms.data, static_cast<DataType>(terms.type)};
     for (int term = 0; term < terms.count; ++term) {
       add_run(walk, target, part.begin, static_cast<int>(part.end - part.begin),
@@ -173,7 +143,7 @@ struct AddTermsKernel {
 
 void launch_copy(const Device& device, DeviceSegments array, const Slots& slots, void* buffer,
                  bool packs) {
-  const std::int64_t tiles = divide_up(slots.slot_length, tile);
+  const std::int64_t tiles = tiles_in({0, slots.slot_length});
   launch_walk(device, slots.slots * tiles, CopyKernel{array, slots, buffer, tiles, packs ? 1 : 0});
 }
 
@@ -189,12 +159,11 @@ void launch_unpack(const Device& device, DeviceSegments array, const Slots& slot
 
 void launch_add_own(const Device& device, DeviceSegments array, double factor,
                     const SumTarget& target, const Terms& received) {
-  launch_walk(device, divide_up(target.range.size(), tile),
-              AddOwnKernel{array, factor, received, target});
+  launch_walk(device, tiles_in(target.range), AddOwnKernel{array, factor, received, target});
 }
 
 void launch_add_terms(const Device& device, const Terms& terms, const SumTarget& target) {
-  launch_walk(device, divide_up(target.range.size(), tile), AddTermsKernel{terms, target});
+  launch_walk(device, tiles_in(target.range), AddTermsKernel{terms, target});
 }
 
 }  // namespace fusestep::detail

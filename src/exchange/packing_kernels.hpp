@@ -2,14 +2,21 @@
 #pragma once
 
 #include "device/device.hpp"
-#include "exchange/exchange.hpp"
 #include "plan/range.hpp"
 
 #include <cstdint>
 
 namespace fusestep::detail {
 
-/// A FlatArray whose segments are in device memory.
+/// One array's place in a Partition's index space.
+struct Segment {
+  void* data;  ///< null reads as zeros
+  std::int64_t position;
+  std::int64_t size;
+  std::int64_t reach;  ///< see Address
+};
+
+/// Arrays of one type in device memory, by rising position, none empty.
 struct DeviceSegments {
   const Segment* segments;
   std::int32_t count;

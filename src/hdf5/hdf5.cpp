@@ -125,7 +125,7 @@ SharedFile::SharedFile(const std::string& path, unsigned flags,
   const Handle access = file_access();
   check(H5Pset_fapl_sec2(*access), set_up);
 #if FUSESTEP_HAS_MPI
-  if (ranks.size() > 1 && suits_mpi_io(path))
+  if (uses_mpi_io(ranks, path))
     check(H5Pset_fapl_mpio(*access, dynamic_cast<const MpiChannel&>(ranks).handle(), MPI_INFO_NULL),
           set_up);
 #endif

@@ -85,8 +85,9 @@ Handle file_access();
 
 /// Open MPI 5.0 overflows a buffer of 256 bytes with a long path, and ROMIO takes what stands
 /// before a colon for the name of a file system.
-inline bool suits_mpi_io(const std::string& path) {
-  return path.size() <= 230 && path.find(':') == std::string::npos;
+inline bool uses_mpi_io(const Channel& ranks, const std::string& path) {
+  return ranks.size() > 1 && ranks.is_mpi() && path.size() <= 230 &&
+         path.find(':') == std::string::npos;
 }
 
 /// An existing file that all ranks open together: through MPI-IO if there are several and the path

@@ -49,12 +49,12 @@ Writer::Writer(std::shared_ptr<const Channel> ranks, const Catalog& catalog, std
 
 void Writer::write(const std::vector<Slice>& slices) const {
   replace_file([&](const std::string& partial, const DiskFile& file) {
-    if (ranks_->size() > 1 && suits_mpi_io(partial))
-      return fill_through_hdf5(slices, partial, file);
+    if (uses_mpi_io(*ranks_, partial)) return fill_through_hdf5(slices, partial, file);
     ranks_->agree([&] {
       if (!needs_mpi_io()) return;
       throw Error(
-          "on NFS, ranks need MPI-IO, which needs a folder whose path has at most 180 "
+          "on NFS, ranks need MPI-IO, which needs an MPI communicator, and a folder whose path has "
+          "at most 180 "
           "bytes and no colon");
     });
     fill_directly(slices, file);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "kernels/chunk_kernel.hpp"
 #include "kernels/kernels.hpp"
+#include "kernels/window_sum.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -16,24 +17,12 @@ struct Accumulate {
     const Chunk chunk = tables.chunks[index];
     const BindingRecord& binding = tables.bindings[chunk.tensor];
     if (!tables.control->call.takes_gradients || binding.has_gradient == 0) return;
-    const Numbers gradient =
-        Numbers{binding.gradient, tables.tensors[chunk.tensor].gradient_type}.from(chunk.begin);
+    const TensorRecord& tensor = tables.tensors[chunk.tensor];
+    if (tensor.window == nullptr) return;  // each call is reduced at once
     const Numbers window = tables.own_gradient(chunk, true);
-    const bool adds = tables.progress[chunk.tensor].in_window;
-
-    walk.strips(chunk.count, [&](int offset, int n) {
-      alignas(64) Real scratch[2][Walk::strip];
-      const auto fetched = fetch<Walk, Real>(gradient, offset, n);
-      const auto earlier = adds ? fetch<Walk, Real>(window, offset, n) : Pack<Walk, Real>{};
-      const Real* terms = widen<Walk>(gradient.type, fetched, n, scratch[0]);
-      if (adds) {
-        Real* sums = widen<Walk>(window.type, earlier, n, scratch[1]);
-        Walk::each(n, [&](int i) { sums[i] += terms[i]; });
-        store<Walk>(window, offset, n, sums);
-      } else {
-        store<Walk>(window, offset, n, terms);
-      }
-    });
+    add_to_window<Real>(walk, tables.own_gradient(chunk, tables.progress[chunk.tensor].in_window),
+                        Numbers{binding.gradient, tensor.gradient_type}.from(chunk.begin), window,
+                        chunk.count);
   }
 };
 

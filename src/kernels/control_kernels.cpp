@@ -17,6 +17,7 @@ struct OpenKernel {
   CallArguments arguments;
 
   KOKKOS_FUNCTION void operator()(std::int64_t /*only*/) const {
+    if (arguments.copy != nullptr) *arguments.copy = *control;
     Counters& counters = control->counters;
     Call& call = control->call;
     const Accumulation& accumulation = control->settings.accumulation;
@@ -44,6 +45,7 @@ struct OpenKernel {
                                                                  : counters.loss_scale;
     if (!Kokkos::isfinite(scale) || scale <= 0) counters.window_overflow = true;
     const double calls = accumulation.mean ? static_cast<double>(counters.window_calls) : 1;
+    call.loss_scale = scale;
     call.unscale = arguments.gradient_multiplier * next.gradient_multiplier / (scale * calls);
     call.gradient = {};
   }
@@ -93,8 +95,7 @@ struct DecideKernel {
 
     call.gradient_norm =
         arguments.replaces_norm != 0 ? arguments.gradient_norm : call.measured_norm();
-    const bool overflow = counters.window_overflow || !Kokkos::isfinite(call.gradient_norm) ||
-                          call.gradient.non_finite_tensor != SquareSums::no_tensor;
+    const bool overflow = control->has_overflow();
     counters.window_calls = 0;
     counters.window_overflow = false;
     call.updates = !overflow && arguments.veto == 0;

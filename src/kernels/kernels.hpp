@@ -14,6 +14,7 @@ namespace fusestep::detail {
 struct CallArguments {
   DeviceScalar loss_scale{};
   DeviceScalar overflow{};
+  Control* copy = nullptr;  ///< if given, gets the Control as it was before the call
   double gradient_multiplier = 1;
   std::int32_t takes_gradients = 1;
   std::int16_t last_in_window = 0;

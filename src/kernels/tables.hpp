@@ -88,6 +88,7 @@ struct Call {
   bool updates = false;
   bool takes_tensor_norms = false;
   Outcome outcome = Outcome::none;
+  double loss_scale = 1;
   double unscale = 1;  ///< turns the summed gradient into the true one
   double gradient_norm = 0;
   /// Their product is the whole factor on the gradient, which alone may underflow a float.
@@ -106,6 +107,12 @@ struct Control {
   NextStep next{};
   Call call{};
   bool averages_are_swapped_in = false;  ///< a replayed step must not train them
+
+  /// Once Call::gradient_norm is set.
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_overflow() const {
+    return counters.window_overflow || !Kokkos::isfinite(call.gradient_norm) ||
+           call.gradient.non_finite_tensor != SquareSums::no_tensor;
+  }
 };
 
 /// One number of the caller's in device memory, or none.

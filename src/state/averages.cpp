@@ -17,6 +17,7 @@ void swap_averages(OptimizerState& state) {
   const auto check = [&] {
     state.check_between_steps(call);
     state.check_undamaged(call);
+    state.exchange->check_is_sound(call);
     if (state.device.is_capturing()) {
       throw Error("a graph is being captured, and cannot hold " + call +
                   "; call it outside the graph");
@@ -27,6 +28,7 @@ void swap_averages(OptimizerState& state) {
     }
   };
   state.channel().agree(call, check, [] { return ""; });
+  settle_jobs(state);
 
   const bool swaps_in = !state.averages_are_swapped_in;
   launch_swap_averages(state.device, state.tables.owned(), state.tables.owned_chunks(), swaps_in);

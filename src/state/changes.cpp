@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "state/changes.hpp"
 
+#include "state/sharing.hpp"
+
 #include <fusestep/error.hpp>
 
 #include <algorithm>
@@ -14,6 +16,8 @@ void upload_bindings(const OptimizerState& state, Range changed) {
   state.device.store(state.tables.bindings.data() + first, &state.list.bindings()[first],
                      changed.size() * std::int64_t{sizeof(BindingRecord)});
 }
+
+bool moves_weight(const Binding& binding) { return binding.weight.impl_record().given; }
 
 /// A graph that holds a change of bindings makes it again at each replay, unseen by the host.
 bool knows_device_bindings(OptimizerState& state) {
@@ -31,9 +35,6 @@ void set_has_gradient(OptimizerState& state, std::string_view tensor, bool has_g
 
 void rebind(OptimizerState& state, std::span<const Binding> bindings) {
   // During a swap, a weight's View may hold the only copy of its average.
-  const auto moves_weight = [](const Binding& binding) {
-    return binding.weight.impl_record().given;
-  };
   if (std::ranges::any_of(bindings, moves_weight))
     state.check_averages_are_out("rebind of a weight");
   rebind_moved(state, bindings);
@@ -41,6 +42,7 @@ void rebind(OptimizerState& state, std::span<const Binding> bindings) {
 
 void rebind_moved(OptimizerState& state, std::span<const Binding> bindings) {
   state.check_between_steps("rebind");
+  if (std::ranges::any_of(bindings, moves_weight)) wait_for_own_weights(state);
   upload_bindings(state, state.list.rebind(state.device, bindings, knows_device_bindings(state)));
 }
 

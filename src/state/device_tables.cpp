@@ -8,7 +8,8 @@
 namespace fusestep::detail {
 
 DeviceTables::DeviceTables(const Device& device, const TableContents& contents)
-    : control(device, "FuseStep::Tables::control", std::span(&contents.control, 1)),
+    : control(device, "FuseStep::Tables::control",
+              std::vector(contents.is_sharded ? 2 : 1, contents.control)),
       groups(device, "FuseStep::Tables::groups", contents.groups),
       tensors(device, "FuseStep::Tables::tensors", contents.tensors),
       bindings(device, "FuseStep::Tables::bindings", contents.bindings),

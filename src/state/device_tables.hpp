@@ -37,7 +37,7 @@ class DeviceTables {
   [[nodiscard]] std::int64_t owned_chunks() const;
   [[nodiscard]] std::int64_t whole_chunks() const;
 
-  DeviceArray<Control> control;
+  DeviceArray<Control> control;  ///< when sharded, a second one has room for a copy
   DeviceArray<GroupRecord> groups;
   DeviceArray<TensorRecord> tensors;
   DeviceArray<BindingRecord> bindings;

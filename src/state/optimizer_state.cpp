@@ -31,9 +31,10 @@ OptimizerState make_optimizer_state(const Device& device, std::unique_ptr<Exchan
   const StepSettings settings = step_settings_of(options);
   OptimizerState state{.device = device,
                        .home = device.execution(),
-                       .exchange = std::move(exchange),
                        .settings = settings,
-                       .window = {.exists = options.accumulation.calls > 1}};
+                       .loads = {.of_shards = exchange->first_loads()},
+                       .window = {.exists = options.accumulation.calls > 1},
+                       .exchange = std::move(exchange)};
   const auto prepare = [&] {
     check_step_settings(settings);
     if (state.distribution().clips_before_reduction && !options.clip_norm) {

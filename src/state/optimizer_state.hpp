@@ -6,6 +6,7 @@
 #include "exchange/exchange.hpp"
 #include "state/callers_state.hpp"
 #include "state/device_tables.hpp"
+#include "state/overlap.hpp"
 #include "state/state_buffers.hpp"
 #include "state/tensor_list.hpp"
 #include "state/window.hpp"
@@ -20,14 +21,16 @@ namespace fusestep::detail {
 struct OptimizerState {
   Device device;
   Execution home;  ///< the instance on which a step runs unless it is given another
-  std::unique_ptr<Exchange> exchange;
   StepSettings settings;
   TensorList list{};
   std::vector<StateBuffers> buffers{};
-  std::vector<double> matrix_loads{};  ///< the cost of the matrices that each shard owns
+  Loads loads{};
   DeviceTables tables{};
   Window window{};
   CallersCounts callers_counts{};
+  Overlap overlap{};
+  /// After all that its jobs use, so that they end first.
+  std::unique_ptr<Exchange> exchange;
   bool awaits_apply = false;
   bool is_damaged = false;  ///< a load failed half-way
   bool averages_are_swapped_in = false;
@@ -38,6 +41,10 @@ struct OptimizerState {
   /// Whether the gradients of these tensors are summed over the ranks.
   [[nodiscard]] bool reduces(const StateBuffers& some) const {
     return some.replicated && distribution().reduces_gradients;
+  }
+  /// Whether each rank keeps its own sums of these tensors over the window's calls.
+  [[nodiscard]] bool needs_window(const StateBuffers& some) const {
+    return !(some.replicated && distribution().reduces_each_call);
   }
   /// Waits.
   [[nodiscard]] Control read_control() const { return tables.control.read(device, 0); }

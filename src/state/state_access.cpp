@@ -4,6 +4,7 @@
 #include "device/cpu_walk.hpp"
 #include "formats/coded_moments.hpp"
 #include "kernels/kernels.hpp"
+#include "state/sharing.hpp"
 
 #include <algorithm>
 #include <vector>
@@ -47,7 +48,9 @@ StateAccess::StateAccess(const OptimizerState& state, std::size_t tensor)
       owned_{.begin = record_.owned_begin,
              .end = std::min(
                  entry_.layout.size(),
-                 record_.owned_begin + record_.chunk_count * state.device.tuning().block)} {}
+                 record_.owned_begin + record_.chunk_count * state.device.tuning().block)} {
+  wait_for_own_weights(state);
+}
 
 std::vector<TensorArray> StateAccess::rule_arrays() const {
   std::vector<TensorArray> arrays(record_.state_count);

@@ -54,7 +54,8 @@ TensorRecord record_without_state(const TensorList& list, const TensorEntry& ten
       .master = is_16_bit_float(tensor.weight_type) ? options.master : Master::none,
       .decays = tensor.decays,
       .uses_trust_ratio = tensor.uses_trust_ratio,
-      .counts_in_norms = tensor.piece != nullptr || distribution.replica == 0,
+      .counts_in_norms =
+          tensor.piece != nullptr || list.is_matrix(tensor) || distribution.replica == 0,
       .master_follows_weight = options.master_follows_weight,
       .awaits_state = has_bit(tensor.callers_arrays, step_count_bit),
       .state_count = static_cast<std::uint8_t>(state.size()),
@@ -96,6 +97,13 @@ std::int64_t bytes_of(const TensorList& list, const TensorRecord& record, int ar
   return rounds_average ? count * size_of(record.weight_type) : 0;
 }
 
+std::int64_t state_bytes_per_group(const TensorList& list, const TensorRecord& record) {
+  std::int64_t bytes = 0;
+  for (int array = 0; array < array_kinds; ++array)
+    bytes += bytes_of(list, record, array, code_group);
+  return bytes;
+}
+
 void*& address_of(TensorRecord& record, int array) {
   switch (array) {
     case master_array: return record.master_data;
@@ -113,8 +121,7 @@ void allocate_state(const Device& device, const TensorList& list, StateBuffers& 
     for (int array = 0; array < array_kinds; ++array) {
       for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
         TensorRecord& record = records[buffers.tensors[k]];
-        const std::int64_t bytes =
-            bytes_of(list, record, array, buffers.partition.owned(k, buffers.shard).size());
+        const std::int64_t bytes = bytes_of(list, record, array, buffers.owned[k].size());
         if (bytes == 0) continue;
         offset = round_up(offset, bytes < 4096 ? 16 : 64);
         if (base != nullptr) address_of(record, array) = base + offset;
@@ -135,29 +142,25 @@ std::vector<std::int64_t> sizes_of(const TensorList& list,
   return sizes;
 }
 
-/// Gives each matrix to one shard, and puts `tensors` in the order of their shards.
+/// Gives each matrix to one of all ranks, and puts `tensors` in the order of their owners. Replicas
+/// would repeat the products, and drift apart wherever those round differently.
 Partition partition_matrices(const TensorList& list, const Distribution& distribution,
-                             std::vector<double>& loads, std::vector<std::size_t>& tensors) {
-  // Replicas would repeat the products, and drift apart wherever those round differently.
-  if (distribution.shards != distribution.ranks) {
-    throw Error(list.tensors()[tensors.front()].context() + "ranks_per_node makes " +
-                std::to_string(distribution.ranks / distribution.shards) +
-                " replicas of its state, expected one owner for a matrix of Muon; leave it 0");
-  }
-  loads.resize(static_cast<std::size_t>(distribution.shards));
+                             std::vector<double>& loads, std::vector<std::size_t>& tensors,
+                             std::vector<int>& owners) {
+  loads.resize(static_cast<std::size_t>(distribution.ranks));
   std::vector<double> costs;
   costs.reserve(tensors.size());
   for (const std::size_t tensor : tensors) {
     costs.push_back(list.tensors()[tensor].matrix_shape().cost());
   }
-  std::vector<int> owners = assign_owners(costs, loads);
+  owners = assign_owners(costs, loads);
   std::multimap<int, std::size_t> by_owner;
   for (std::size_t k = 0; k < tensors.size(); ++k) by_owner.emplace(owners[k], tensors[k]);
   for (std::size_t k = 0; const auto& entry : by_owner) {
     std::tie(owners[k], tensors[k]) = entry;
     ++k;
   }
-  return {sizes_of(list, tensors), pack_alignment, distribution.shards, owners};
+  return {sizes_of(list, tensors), pack_alignment, distribution.ranks, owners};
 }
 
 /// With flat storage, puts `tensors` in its order and pads them as it does, so that its memory can
@@ -181,40 +184,80 @@ Partition partition_blocks(const Device& device, const TensorList& list,
   return {sizes_of(list, tensors), alignment, shards, device.tuning().block};
 }
 
+/// `cost` is the bytes of state that the tensors have for so many elements.
+ShardedTensors cut_into_shards(const Device& device, const TensorList& list,
+                               const Distribution& distribution, std::vector<std::size_t> tensors,
+                               std::int64_t cost, Loads& loads) {
+  const bool replicated = !list.tensors()[tensors.front()].piece;
+  const bool are_matrices = list.is_matrix(list.tensors()[tensors.front()]);
+  const bool cuts_each = replicated && distribution.uses_tree;
+  std::vector<int> owners;
+  Partition partition =
+      are_matrices ? partition_matrices(list, distribution, loads.of_matrices, tensors, owners)
+                   : partition_blocks(device, list, distribution,
+                                      replicated && !cuts_each ? distribution.shards : 1, tensors);
+  std::vector<std::vector<Part>> parts(cuts_each ? tensors.size() : 0);
+  for (std::size_t k = 0; k < parts.size(); ++k) {
+    const std::int64_t size = partition.size(k);
+    parts[k] = are_matrices ? std::vector<Part>{{owners[k], {0, size}}}
+                            : loads.of_shards.cut(size, device.tuning().block, cost);
+  }
+  return {std::move(tensors), std::move(partition), std::move(parts), replicated, are_matrices};
+}
+
+/// Finds this rank's elements, and their places in the reduced gradient.
+void find_own_shard(const Distribution& distribution, StateBuffers& buffers) {
+  const Partition& partition = buffers.partition;
+  const int owner = buffers.has_single_owners ? distribution.rank : distribution.shard;
+  const int shard = buffers.replicated ? owner : 0;
+  std::int64_t end = 0;
+  for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
+    if (buffers.parts.empty()) {
+      const Range owned = buffers.owned.emplace_back(partition.owned(k, shard));
+      buffers.reduced_at.push_back(partition.position(k) + owned.begin -
+                                   partition.shard(shard).begin);
+      end = partition.shard(shard).size();
+    } else {
+      const auto found = std::ranges::find(buffers.parts[k], shard, &Part::shard);
+      buffers.owned.push_back(found == buffers.parts[k].end() ? Range{} : found->elements);
+      buffers.reduced_at.push_back(end);
+      end += round_up(buffers.owned.back().size(), pack_alignment);
+    }
+  }
+  buffers.reduced_at.push_back(end);
+}
+
 StateBuffers make_buffers(const Device& device, const TensorList& list,
                           const Distribution& distribution, std::vector<std::size_t> tensors,
-                          std::span<TensorRecord> records, std::vector<double>& matrix_loads) {
-  const TensorEntry& first = list.tensors()[tensors.front()];
+                          std::span<TensorRecord> records, Loads& loads) {
   const TensorRecord& like = records[tensors.front()];
-  const bool replicated = !first.piece;
-  const int shards = replicated ? distribution.shards : 1;
-  Partition partition = list.is_matrix(first)
-                            ? partition_matrices(list, distribution, matrix_loads, tensors)
-                            : partition_blocks(device, list, distribution, shards, tensors);
-  StateBuffers buffers{.tensors = std::move(tensors),
-                       .partition = std::move(partition),
-                       .replicated = replicated,
-                       .shard = replicated ? distribution.shard : 0,
-                       .weight_type = like.weight_type,
-                       .gradient_type = like.gradient_type,
-                       .window_type = like.window_type};
+  const std::int64_t cost =
+      state_bytes_per_group(list, like) + code_group * size_of(arithmetic_type(like.weight_type));
+  StateBuffers buffers{
+      cut_into_shards(device, list, distribution, std::move(tensors), cost, loads)};
+  buffers.weight_type = like.weight_type;
+  buffers.gradient_type = like.gradient_type;
+  buffers.window_type = like.window_type;
+  find_own_shard(distribution, buffers);
   allocate_state(device, list, buffers, records);
-  if (replicated && distribution.reduces_gradients) {
+  if (buffers.replicated && distribution.reduces_gradients) {
     buffers.reduced = device.allocate("FuseStep::State::reduced_gradient", buffers.reduced_bytes());
+    if (distribution.sums_calls_apart()) {
+      buffers.reduced_call =
+          device.allocate("FuseStep::State::reduced_call", buffers.reduced_bytes());
+    }
   }
   const Numbers reduced{buffers.reduced.get(), arithmetic_type(buffers.weight_type)};
   for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
     TensorRecord& record = records[buffers.tensors[k]];
-    const Range owned = buffers.partition.owned(k, buffers.shard);
+    const Range owned = buffers.owned[k];
     record.owned_begin = owned.begin;
     if (belongs_to_caller(record, master_array)) record.master = Master::none;  // until it is bound
     record.code_groups = CodedMoment::groups_of(owned.size());
     if (record.moment_type == DataType::int8 && device.tuning().block % code_group != 0) {
       throw Error("8-bit moments need a block that is a multiple of " + std::to_string(code_group));
     }
-    if (owned.empty()) continue;
-    const std::int64_t position = buffers.partition.position(k) + owned.begin;
-    record.reduced = reduced.from(position - buffers.partition.shard(buffers.shard).begin).data;
+    if (!owned.empty()) record.reduced = reduced.from(buffers.reduced_at[k]).data;
   }
   return buffers;
 }
@@ -222,7 +265,7 @@ StateBuffers make_buffers(const Device& device, const TensorList& list,
 }  // namespace
 
 std::int64_t StateBuffers::reduced_bytes() const {
-  return partition.shard(shard).size() * size_of(arithmetic_type(weight_type));
+  return reduced_at.back() * size_of(arithmetic_type(weight_type));
 }
 
 std::int64_t StateBuffers::window_bytes() const {
@@ -232,18 +275,16 @@ std::int64_t StateBuffers::window_bytes() const {
 std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorList& list,
                                              const Distribution& distribution,
                                              const StepSettings& settings,
-                                             std::vector<TensorRecord>& records,
-                                             std::vector<double>& matrix_loads) {
+                                             std::vector<TensorRecord>& records, Loads& loads) {
   std::map<std::tuple<bool, bool, DataType, DataType, std::int64_t>, std::vector<std::size_t>>
       alike;
   for (std::size_t index = records.size(); index < list.tensors().size(); ++index) {
     const TensorEntry& tensor = list.tensors()[index];
     records.push_back(record_without_state(list, tensor, distribution, settings));
     // Flat storage keeps tensors of one type together, whatever their state weighs.
-    std::int64_t bytes_per_group = 0;
-    for (int array = 0; array < array_kinds && !distribution.storage; ++array) {
-      bytes_per_group += bytes_of(list, records.back(), array, code_group);
-    }
+    const std::int64_t bytes_per_group = distribution.storage && !distribution.uses_tree
+                                             ? 0
+                                             : state_bytes_per_group(list, records.back());
     alike[{tensor.piece != nullptr, list.is_matrix(tensor), tensor.weight_type,
            tensor.gradient_type, bytes_per_group}]
         .push_back(index);
@@ -251,8 +292,7 @@ std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorL
   std::vector<StateBuffers> all;
   all.reserve(alike.size());
   for (auto& [key, tensors] : alike) {
-    all.push_back(
-        make_buffers(device, list, distribution, std::move(tensors), records, matrix_loads));
+    all.push_back(make_buffers(device, list, distribution, std::move(tensors), records, loads));
   }
   return all;
 }

@@ -4,7 +4,6 @@
 #include "device/device.hpp"
 #include "exchange/exchange.hpp"
 #include "kernels/tables.hpp"
-#include "plan/partition.hpp"
 #include "state/tensor_list.hpp"
 
 #include <cstddef>
@@ -15,29 +14,31 @@
 namespace fusestep::detail {
 
 /// The state of tensors that were added together and are held alike. Each such set is cut into
-/// shards by itself, so memory is shared evenly, and adding a group moves no earlier state.
-struct StateBuffers {
-  std::vector<std::size_t> tensors;  ///< in the partition's order
-  Partition partition;
-  bool replicated = true;  ///< false for the caller's pieces, which are not cut again
-  int shard = 0;
-  DataType weight_type{};
-  DataType gradient_type{};
-  DataType window_type{};
+/// shards by itself, so adding a group moves no earlier state.
+struct StateBuffers : ShardedTensors {
+  std::vector<Range> owned{};              ///< the elements of each that this rank holds
+  std::vector<std::int64_t> reduced_at{};  ///< where those lie in `reduced`, and then its size
   Buffer state{};
-  Buffer reduced{};  ///< this shard's positions
-  Buffer window{};   ///< all positions
+  Buffer reduced{};
+  /// As `reduced`, for one call's sums while they may yet be done again.
+  Buffer reduced_call{};
+  Buffer window{};  ///< all positions
 
   [[nodiscard]] std::int64_t reduced_bytes() const;
   [[nodiscard]] std::int64_t window_bytes() const;
 };
 
+/// The work that each rank has so far.
+struct Loads {
+  ShardLoads of_shards{};
+  std::vector<double> of_matrices{};  ///< by rank
+};
+
 /// Allocates the state, all but windows, of the tensors from `records.size()` on, and appends their
-/// records. `matrix_loads` is the cost of the matrices that each shard owns, and grows likewise.
+/// records. `loads` grow likewise.
 std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorList& list,
                                              const Distribution& distribution,
                                              const StepSettings& settings,
-                                             std::vector<TensorRecord>& records,
-                                             std::vector<double>& matrix_loads);
+                                             std::vector<TensorRecord>& records, Loads& loads);
 
 }  // namespace fusestep::detail

@@ -2,7 +2,6 @@
 #include "state/window.hpp"
 
 #include "state/optimizer_state.hpp"
-#include "state/sharing.hpp"
 
 #include <fusestep/error.hpp>
 
@@ -17,30 +16,41 @@ void* sums_of(const StateBuffers& buffers, std::size_t k) {
       .data;
 }
 
-/// The tensors that have a gradient on any rank. The caller's overflow flag rides along.
-std::vector<std::uint8_t> present_anywhere(const OptimizerState& state,
-                                           std::vector<std::uint8_t> present, bool overflow) {
-  const std::vector<std::uint8_t>& folded = state.window.folded;
-  for (std::size_t tensor = 0; tensor < folded.size(); ++tensor) present[tensor] |= folded[tensor];
-  present.push_back(overflow ? 1 : 0);
-  state.channel().merge_bits(present);
-  store_on_device(state.device, &state.tables.control.data()->counters.window_overflow,
-                  present.back() != 0);
-  present.pop_back();
-  return present;
+void note_windows(OptimizerState& state, std::span<const Progress> progress) {
+  state.window.in_window.resize(progress.size());
+  std::ranges::transform(progress, state.window.in_window.begin(), &Progress::in_window);
 }
 
-FlatArray own_sums(const StateBuffers& buffers, const std::vector<std::uint8_t>& has_own) {
-  FlatArray sums{.type = buffers.window_type, .segments = {}};
-  for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
-    if (has_own[buffers.tensors[k]] == 0 || buffers.partition.size(k) == 0) continue;
-    const std::int64_t position = buffers.partition.position(k);
-    sums.segments.push_back({.data = sums_of(buffers, k),
-                             .position = position,
-                             .size = buffers.partition.size(k),
-                             .reach = buffers.partition.position(k + 1) - position});
+/// What rides along with the tensors that are present.
+enum : std::uint8_t { callers_flag = 1, is_stale = 2, has_failed = 4, has_reports = 8 };
+
+/// Submits the buckets from a place in their order on, and waits for all.
+std::uint8_t reduce_from(const OptimizerState& state, std::size_t first, const Summands& summands) {
+  if (!state.distribution().is_sharded) return 0;
+  JobQueue& jobs = state.exchange->jobs();
+  if (state.distribution().reduces_gradients) {
+    const std::function<bool()> may_start = mark_for_jobs(state);
+    for (const std::size_t bucket : std::span(state.overlap.order).subspan(first)) {
+      jobs.submit(reduction_job(state, bucket, summands, may_start));
+    }
   }
-  return sums;
+  jobs.wait_for_all(state.device);
+  return jobs.failure() ? has_failed : 0;
+}
+
+void raise_any_failure(const OptimizerState& state, std::uint8_t flags) {
+  if ((flags & has_failed) == 0) return;
+  JobQueue& jobs = state.exchange->jobs();
+  const Channel& ranks = state.channel();
+  const std::optional<JobQueue::Failure> failure = jobs.failure();
+  // Ranks that only heard of it, or have not, repeat the words of one that met it.
+  const int order = !failure ? 2 : failure->is_own ? 0 : 1;
+  const int witness = ranks.lowest(order * ranks.size() + ranks.rank()) % ranks.size();
+  const std::string text = ranks.text_of(witness, failure ? failure->text : "");
+  jobs.fail(text);
+  ranks.agree([&] {
+    if (ranks.is_root()) throw Error(text);
+  });
 }
 
 }  // namespace
@@ -55,35 +65,37 @@ Buffer allocate_window(const Device& device, const StateBuffers& buffers,
   return window;
 }
 
-std::vector<std::uint8_t> share_presence(const OptimizerState& state, const Control& control) {
-  const std::size_t count = state.list.tensors().size();
-  const std::vector<Progress> progress =
-      state.window.exists ? state.tables.progress.read(state.device) : std::vector<Progress>(count);
-  std::vector<std::uint8_t> has_own(count);
-  for (std::size_t tensor = 0; tensor < count; ++tensor) {
-    const bool in_call =
-        control.call.takes_gradients && state.list.bindings()[tensor].has_gradient != 0;
-    has_own[tensor] = in_call || progress[tensor].in_window ? 1 : 0;
-  }
-  state.tables.present_elsewhere.write(
-      state.device, 0, present_anywhere(state, has_own, control.counters.window_overflow));
-  return has_own;
+bool closes_window(const OptimizerState& state, bool takes_gradients, bool last_in_window) {
+  const Window& window = state.window;
+  if (!takes_gradients) return window.calls > 0;
+  return last_in_window || window.next.last_in_window != 0 ||
+         window.calls + 1 >= state.settings.accumulation.calls;
 }
 
-void reduce_window(OptimizerState& state, const std::vector<std::uint8_t>& has_own, double factor) {
-  const Distribution& distribution = state.distribution();
-  const Contribution contribution{
-      .factor = distribution.averages_gradients ? factor / distribution.ranks : factor,
-      .factors_differ = distribution.clips_before_reduction,
-      .onto_earlier_sum = !state.window.folded.empty()};
-  for (const StateBuffers& buffers : state.buffers) {
-    if (!state.reduces(buffers)) continue;
-    state.exchange->reduce(
-        state.device, buffers.partition,
-        state.window.exists ? own_sums(buffers, has_own) : callers_gradients(state, buffers),
-        contribution, buffers.reduced.get());
+Reduced reduce_window(OptimizerState& state, const Summands& summands,
+                      std::vector<std::uint8_t> has_own, bool flag) {
+  const Overlap::Reports& reports = state.overlap.reports;
+  const std::vector<std::uint8_t>& folded = state.window.folded;
+  std::vector<std::uint8_t>& present = has_own;
+  for (std::size_t tensor = 0; tensor < folded.size(); ++tensor) present[tensor] |= folded[tensor];
+  present.push_back(reduce_from(state, reports.started, summands) | (flag ? callers_flag : 0) |
+                    (started_gradients_changed(state) ? is_stale : 0) |
+                    (reports.total > 0 ? has_reports : 0));
+  state.channel().merge_bits(present);
+  const std::uint8_t flags = present.back();
+  present.pop_back();
+  raise_any_failure(state, flags);
+
+  if ((flags & is_stale) != 0) {
+    std::uint8_t again = reduce_from(state, 0, summands);
+    state.channel().merge_bits({&again, 1});
+    raise_any_failure(state, again);
   }
+  if ((flags & has_reports) != 0 && !state.overlap.order_is_learnt) learn_order(state);
+  forget_reports(state);
+  add_call_to_window(state);
   state.window.folded.clear();
+  return {std::move(present), (flags & callers_flag) != 0};
 }
 
 std::vector<std::uint8_t> fold_window(OptimizerState& state) {
@@ -98,8 +110,12 @@ std::vector<std::uint8_t> fold_window(OptimizerState& state) {
 
   std::vector<Progress> progress = state.tables.progress.read(state.device);
   std::ranges::transform(progress, has_own.begin(), &Progress::in_window);
-  std::vector<std::uint8_t> present = present_anywhere(state, has_own, counters.window_overflow);
-  reduce_window(state, has_own, 1);
+  state.channel().agree([&] { state.exchange->check_is_sound("saving an open window"); });
+  settle_jobs(state);
+  const auto [present, has_overflow] = reduce_window(state, present_summands(state, has_own, false),
+                                                     has_own, counters.window_overflow);
+  store_on_device(state.device, &state.tables.control.data()->counters.window_overflow,
+                  has_overflow);
   if (state.distribution().reduces_gradients) state.window.folded = present;
   for (const StateBuffers& buffers : state.buffers) {
     for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
@@ -112,6 +128,7 @@ std::vector<std::uint8_t> fold_window(OptimizerState& state) {
       progress[tensor].in_window = stays_here;
     }
   }
+  note_windows(state, progress);
   state.tables.progress.write(state.device, 0, progress);
   return present;
 }
@@ -119,6 +136,7 @@ std::vector<std::uint8_t> fold_window(OptimizerState& state) {
 void reopen_window(OptimizerState& state, const std::vector<std::uint8_t>& in_window,
                    std::span<Progress> progress) {
   state.window.folded.clear();
+  note_windows(state, progress);
   if (in_window.empty()) return;
   if (state.distribution().reduces_gradients) state.window.folded = in_window;
   for (const StateBuffers& buffers : state.buffers) {
@@ -131,6 +149,7 @@ void reopen_window(OptimizerState& state, const std::vector<std::uint8_t>& in_wi
       progress[tensor].in_window = in_window[tensor] != 0;
     }
   }
+  note_windows(state, progress);
 }
 
 }  // namespace fusestep::detail

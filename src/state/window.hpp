@@ -3,6 +3,7 @@
 
 #include "device/device.hpp"
 #include "state/state_buffers.hpp"
+#include "state/summands.hpp"
 
 #include <cstdint>
 #include <span>
@@ -19,18 +20,31 @@ struct Window {
   bool exists = false;  ///< there is memory for sums over calls
   /// Per tensor, after `fold_window`: the reduced gradient holds the start of the open window.
   std::vector<std::uint8_t> folded{};
+
+  // A sharded optimizer's host follows the device's records, so that a step need not read them.
+  std::int64_t calls = 0;
+  NextStep next{};
+  std::vector<std::uint8_t> in_window{};  ///< as in Progress
+  bool had_overflow_flag = false;         ///< one was given, whatever it says
 };
+
+/// Whether the next call of a sharded optimizer closes a window.
+bool closes_window(const OptimizerState& state, bool takes_gradients, bool last_in_window);
 
 /// Memory for the sums of these tensors, entered in their records.
 Buffer allocate_window(const Device& device, const StateBuffers& buffers,
                        std::span<TensorRecord> records);
 
-/// For a sharded call that closes the window: tells every rank which tensors have a gradient and
-/// whether any rank saw an overflow. Returns the tensors that have a gradient here. Collective.
-std::vector<std::uint8_t> share_presence(const OptimizerState& state, const Control& control);
+/// What the ranks have told each other with their sums.
+struct Reduced {
+  std::vector<std::uint8_t> present;  ///< by tensor: whether any rank has a gradient
+  bool has_flag;                      ///< whether any rank set `flag`
+};
 
-/// Then gives the owners the sum over all ranks, each times its `factor`. Collective.
-void reduce_window(OptimizerState& state, const std::vector<std::uint8_t>& has_own, double factor);
+/// Gives the owners the sum over all ranks, or completes what `gradients_ready` has started of it.
+/// `has_own` tells the tensors that have a gradient here. Collective.
+Reduced reduce_window(OptimizerState& state, const Summands& summands,
+                      std::vector<std::uint8_t> has_own, bool flag);
 
 /// Makes an open window one total, held by the owners, from which the run then continues. Returns
 /// for each tensor whether the window has a gradient for it. Collective.

@@ -4,12 +4,10 @@
 #include "device/region.hpp"
 #include "kernels/kernels.hpp"
 #include "plan/batches.hpp"
+#include "state/pieces.hpp"
 #include "state/sharing.hpp"
 #include "step/engine.hpp"
 
-#include <fusestep/error.hpp>
-
-#include <algorithm>
 #include <utility>
 
 namespace fusestep::detail {
@@ -18,15 +16,17 @@ namespace {
 /// Everything that adding groups changes, built apart so that a failure changes nothing.
 struct Addition {
   TensorList list{};
-  std::vector<double> matrix_loads{};
+  Loads loads{};
   std::vector<StateBuffers> buffers{};
   DeviceTables tables{};
   Updater updater{};
+  std::unique_ptr<Pipeline> pipeline{};
+  Overlap overlap{};
 };
 
 Addition prepare_addition(const OptimizerState& state, std::span<const Group> groups) {
   const Device& device = state.device;
-  Addition addition{.list = state.list.with(device, groups), .matrix_loads = state.matrix_loads};
+  Addition addition{.list = state.list.with(device, groups), .loads = state.loads};
   const TensorList& list = addition.list;
   const std::size_t count = list.tensors().size();
   TableContents contents{.control = state.read_control(),
@@ -39,16 +39,20 @@ Addition prepare_addition(const OptimizerState& state, std::span<const Group> gr
   for (const GroupEntry& group : list.groups()) contents.groups.push_back(group.record());
 
   addition.buffers = make_state_buffers(device, list, state.distribution(), state.settings,
-                                        contents.tensors, addition.matrix_loads);
+                                        contents.tensors, addition.loads);
   for (StateBuffers& buffers : addition.buffers) {
-    if (state.window.exists) buffers.window = allocate_window(device, buffers, contents.tensors);
+    if (state.window.exists && state.needs_window(buffers)) {
+      buffers.window = allocate_window(device, buffers, contents.tensors);
+    }
   }
   std::vector<Range> owned(count);
   std::vector<std::int64_t> sizes(count);
+  std::vector<const ShardedTensors*> sets;
   for (const auto* all : {&state.buffers, &std::as_const(addition.buffers)}) {
     for (const StateBuffers& buffers : *all) {
+      sets.push_back(&buffers);
       for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
-        owned[buffers.tensors[k]] = buffers.partition.owned(k, buffers.shard);
+        owned[buffers.tensors[k]] = buffers.owned[k];
         sizes[buffers.tensors[k]] = buffers.partition.size(k);
       }
     }
@@ -56,7 +60,11 @@ Addition prepare_addition(const OptimizerState& state, std::span<const Group> gr
   if (contents.is_sharded) contents.whole_chunks = plan_whole_tensors(sizes, device.tuning().block);
   addition.updater = Updater(device, list, owned, contents);
   addition.tables = DeviceTables(device, contents);
-  state.exchange->reserve(device, count);
+  if (contents.is_sharded) {
+    addition.pipeline =
+        state.exchange->jobs().pipeline().planned_for(device, sets, state.buffers.size());
+    addition.overlap = make_overlap(*addition.pipeline, count, state.distribution().overlaps);
+  }
   return addition;
 }
 
@@ -76,39 +84,6 @@ std::string describe_addition(const OptimizerState& state, const Addition& addit
   return lines;
 }
 
-/// Every rank sees the same rows here, so all throw alike.
-void check_pieces_cover(const OptimizerState& state, const TensorList& list) {
-  for (const TensorEntry& tensor : std::span(list.tensors()).subspan(state.list.tensors().size())) {
-    if (!tensor.piece) continue;
-    if (state.distribution().clips_before_reduction) {
-      throw Error(tensor.context() +
-                  "it is a piece, expected only replicated tensors with clip_before_reduction");
-    }
-    const Range own{tensor.piece->offset, tensor.piece->offset + tensor.layout.extents[0]};
-    const std::vector<Range> rows = state.channel().gather(own);
-    std::vector<std::size_t> ranks;
-    for (std::size_t rank = 0; rank < rows.size(); ++rank) {
-      if (!rows[rank].empty()) ranks.push_back(rank);
-    }
-    std::stable_sort(ranks.begin(), ranks.end(),
-                     [&](auto a, auto b) { return rows[a].begin < rows[b].begin; });
-    std::int64_t covered = 0;
-    for (const std::size_t rank : ranks) {
-      if (rows[rank].begin != covered) {
-        throw Error(tensor.context() + "the piece of rank " + std::to_string(rank) +
-                    " has offset " + to_text(rows[rank].begin) + ", expected " + to_text(covered) +
-                    ": pieces must neither overlap nor leave a gap");
-      }
-      covered = rows[rank].end;
-    }
-    if (covered != tensor.piece->global_shape[0]) {
-      throw Error(tensor.context() + "the pieces of all ranks cover " + to_text(covered) +
-                  " rows, expected the " + to_text(tensor.piece->global_shape[0]) +
-                  " of the global shape");
-    }
-  }
-}
-
 }  // namespace
 
 void add_groups(Engine& engine, std::string_view call, std::span<const Group> groups) {
@@ -118,24 +93,28 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
   const auto prepare = [&] {
     state.check_between_steps(call);
     state.check_averages_are_out(call);
+    state.exchange->check_is_sound(call);
     addition = prepare_addition(state, groups);
     state.buffers.reserve(state.buffers.size() + addition.buffers.size());
   };
   state.channel().agree(call, prepare, [&] { return describe_addition(state, addition); });
-  check_pieces_cover(state, addition.list);
+  check_pieces_cover(state,
+                     std::span(addition.list.tensors()).subspan(state.list.tensors().size()));
 
+  settle_jobs(state);
   state.device.wait("FuseStep::Optimizer::replace_tables");
   const std::int64_t first_tensor = std::ssize(state.list.tensors());
   state.list = std::move(addition.list);
   state.tables = std::move(addition.tables);
-  state.matrix_loads = std::move(addition.matrix_loads);
+  state.loads = std::move(addition.loads);
   engine.updater = std::move(addition.updater);
   if (!state.window.folded.empty()) state.window.folded.resize(state.list.tensors().size());
-  for (StateBuffers& buffers : addition.buffers) {
-    if (buffers.replicated && state.distribution().broadcasts_weights) {
-      state.exchange->broadcast(state.device, buffers.partition, callers_weights(state, buffers));
-    }
-    state.buffers.push_back(std::move(buffers));
+  for (StateBuffers& buffers : addition.buffers) state.buffers.push_back(std::move(buffers));
+  if (addition.pipeline) {
+    state.window.in_window.resize(state.list.tensors().size());
+    state.exchange->jobs().replace_pipeline(std::move(addition.pipeline));
+    state.overlap = std::move(addition.overlap);
+    broadcast_weights(state);
   }
   const Range chunks{.end = state.tables.owned_chunks()};
   launch_refresh_masters(state.device, state.tables.owned(), chunks, first_tensor);

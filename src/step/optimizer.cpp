@@ -4,6 +4,7 @@
 #include "kernels/kernels.hpp"
 #include "rules/schedule.hpp"
 #include "state/changes.hpp"
+#include "state/sharing.hpp"
 #include "step/engine.hpp"
 
 #include <fusestep/config.hpp>
@@ -33,6 +34,14 @@ const GroupEntry& group_named(const OptimizerState& state, std::string_view name
   return state.list.groups()[state.list.find_group(name)];
 }
 
+std::vector<std::size_t> indices_of(const OptimizerState& state,
+                                    const std::vector<std::string>& tensors) {
+  std::vector<std::size_t> indices;
+  indices.reserve(tensors.size());
+  for (const std::string& name : tensors) indices.push_back(state.list.find_tensor(name));
+  return indices;
+}
+
 }  // namespace
 
 const char* version() { return FUSESTEP_VERSION; }
@@ -44,11 +53,16 @@ Optimizer::Optimizer(const Execution& execution, const std::vector<Group>& group
 
 #if FUSESTEP_HAS_MPI
 Optimizer::Optimizer(const Execution& execution, const std::vector<Group>& groups,
-                     const Options& options, const Sharding& sharding) {
-  const detail::Device device(execution);
-  engine_ = make_engine(device, detail::connect(device, sharding), groups, options);
-}
+                     const Options& options, const Sharding& sharding)
+    : Optimizer(execution, groups, options, detail::connection_of(sharding)) {}
 #endif
+
+Optimizer::Optimizer(const Execution& execution, const std::vector<Group>& groups,
+                     const Options& options, const detail::Connection& connection) {
+  const detail::Device device(execution);
+  engine_ =
+      make_engine(device, std::make_unique<detail::Exchange>(device, connection), groups, options);
+}
 
 Optimizer::Optimizer(Optimizer&&) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
@@ -67,15 +81,29 @@ void Optimizer::close_window(const StepOptions& options) {
 }
 
 void Optimizer::set_next_step(const NextStepOptions& options) {
-  const OptimizerState& state = impl_engine().state;
+  OptimizerState& state = impl_engine().state;
   detail::check_number("", "gradient_multiplier", options.gradient_multiplier, limits::finite);
-  store_on_device(state.device, &state.tables.control.data()->next,
-                  detail::NextStep{.gradient_multiplier = options.gradient_multiplier,
-                                   .last_in_window = options.last_in_window ? 1 : 0});
+  state.window.next = {.gradient_multiplier = options.gradient_multiplier,
+                       .last_in_window = options.last_in_window ? 1 : 0};
+  store_on_device(state.device, &state.tables.control.data()->next, state.window.next);
 }
 
-void Optimizer::zero_grad() {
+void Optimizer::gradients_ready(const std::vector<std::string>& tensors) {
+  OptimizerState& state = impl_engine().state;
+  state.check_between_steps("gradients_ready");
+  report_gradients(state, indices_of(state, tensors));
+}
+
+void Optimizer::wait_for_weights(const std::vector<std::string>& tensors) {
   const OptimizerState& state = impl_engine().state;
+  for (const std::size_t tensor : indices_of(state, tensors))
+    detail::wait_for_weights(state, tensor);
+}
+
+void Optimizer::wait_for_weights() { detail::wait_for_weights(impl_engine().state); }
+
+void Optimizer::zero_grad() {
+  OptimizerState& state = impl_engine().state;
   state.check_between_steps("zero_grad");
   for (const detail::TensorEntry& tensor : state.list.tensors()) {
     if (!tensor.gradient_is_writable) {
@@ -83,6 +111,7 @@ void Optimizer::zero_grad() {
                   "the gradient is const, expected one that zero_grad can write");
     }
   }
+  if (state.overlap.reports.started > 0) state.overlap.reports.are_stale = true;
   launch_zero_gradients(state.device, state.tables.whole(), state.tables.whole_chunks());
 }
 

@@ -4,6 +4,7 @@
 #include "formats/strided.hpp"
 #include "kernels/kernels.hpp"
 #include "state/averages.hpp"
+#include "state/sharing.hpp"
 #include "state/state_access.hpp"
 #include "step/engine.hpp"
 
@@ -159,6 +160,7 @@ void Optimizer::refresh_masters() {
   const OptimizerState& state = impl_engine().state;
   state.check_between_steps("refresh_masters");
   state.check_averages_are_out("refresh_masters");
+  wait_for_own_weights(state);
   const Range chunks{.end = state.tables.owned_chunks()};
   launch_refresh_masters(state.device, state.tables.owned(), chunks);
   launch_start_state(state.device, state.tables.owned(), chunks, StartScope::untrained);

@@ -5,7 +5,6 @@
 #include "device/region.hpp"
 #include "kernels/kernels.hpp"
 #include "state/sharing.hpp"
-#include "step/reduction.hpp"
 
 #include <fusestep/error.hpp>
 
@@ -28,6 +27,7 @@ CallArguments arguments_of(const StepOptions& options, bool takes_gradients) {
 void Stepper::accept(const StepOptions& options) {
   state_.check_between_steps("step");
   state_.check_undamaged("step");
+  state_.exchange->check_is_sound("step");
   state_.check_averages_are_out("step");
   check_number("", "gradient_multiplier", options.gradient_multiplier, limits::finite);
   check_scalar(state_.device, options.loss_scale.impl_record(), false, "loss_scale");
@@ -69,13 +69,20 @@ void Stepper::start_call(std::string_view call, const StepOptions& options, bool
   }
   call_is_collective_ = collective;
 
+  if (is_sharded) {
+    sharded_ = ShardedCall(state_, arguments_of(options, takes_gradients), measures);
+    return;
+  }
   launch_open(state_.device, state_.tables.control.data(), arguments_of(options, takes_gradients));
   if (state_.window.exists) {
     FUSESTEP_REGION("step::accumulate");
     launch_accumulate(state_.device, state_.tables.whole(), state_.tables.whole_chunks());
   }
-  if (is_sharded && !(collective && reduce_gradients(state_))) return;
-  if (measures) measure_gradients(state_);
+  if (measures) {
+    FUSESTEP_REGION("step::measure");
+    launch_measure(state_.device, state_.tables.owned(), state_.tables.owned_chunks(), false);
+    launch_total(state_.device, state_.tables.owned(), state_.tables.owned_chunks(), false);
+  }
 }
 
 void Stepper::finish_call(const ApplyOptions& options) {
@@ -87,45 +94,67 @@ void Stepper::finish_call(const ApplyOptions& options) {
                    .veto = options.veto,
                    .clips = !state_.distribution().clips_before_reduction});
   }
-  update();
+  update(options);
 }
 
-void Stepper::update() const {
+void Stepper::update(const ApplyOptions& options) {
+  const Distribution& distribution = state_.distribution();
+  const bool updates = distribution.is_sharded && sharded_.updates(options);
   {
     FUSESTEP_REGION("step::update");
     updater_.prepare(state_);
-    if (state_.distribution().is_sharded) {
-      if (!call_is_collective_) return;
-      const Call call = state_.read_control().call;
-      if (!call.updates && !(call.closes_window && call_takes_norms_)) return;
-    }
-    updater_.update(state_, call_takes_norms_);
+    if (!distribution.is_sharded) return updater_.update(state_, call_takes_norms_, nullptr);
+    sharded_.finish(state_);
+    if (!updates && !(sharded_.closes_window() && call_takes_norms_)) return;
+    const std::vector<std::uint8_t> none(sharded_.present().size());
+    updater_.update(state_, call_takes_norms_, updates ? &sharded_.present() : &none);
   }
-  share_weights(state_);
+  if (!updates) return;
+  if (distribution.overlaps) {
+    start_sharing_weights(state_);
+  } else {
+    share_weights(state_);
+  }
+}
+
+template <class Stages>
+void Stepper::guard_exchange(const Stages& stages) {
+  try {
+    stages();
+  } catch (const CommunicationError& error) {
+    state_.exchange->jobs().fail(error.what());
+    throw;
+  }
 }
 
 void Stepper::step(const StepOptions& options, bool takes_gradients) {
   FUSESTEP_REGION("step");
   const bool measures = state_.settings.measures || options.loss_scale.impl_record().given;
   if (measures || state_.window.exists || state_.distribution().is_sharded) {
-    start_call("step", options, takes_gradients, measures);
-    finish_call({});
+    guard_exchange([&] {
+      start_call("step", options, takes_gradients, measures);
+      finish_call({});
+    });
   } else {
     accept(options);
     launch_open_and_decide(state_.device, state_.tables.control.data(),
                            arguments_of(options, takes_gradients));
-    update();
+    update({});
   }
 }
 
 void Stepper::measure(const StepOptions& options) {
   FUSESTEP_REGION("step");
-  start_call("measure", options, true, true);
+  guard_exchange([&] { start_call("measure", options, true, true); });
   state_.awaits_apply = true;
 }
 
 void Stepper::apply(const ApplyOptions& options) {
   FUSESTEP_REGION("step");
+  guard_exchange([&] { finish_call(agree_on(options)); });
+}
+
+ApplyOptions Stepper::agree_on(const ApplyOptions& options) {
   const auto check = [&] {
     if (!state_.awaits_apply) throw Error("apply was called by itself, expected measure before it");
     if (options.gradient_norm && *options.gradient_norm < 0) {
@@ -146,7 +175,7 @@ void Stepper::apply(const ApplyOptions& options) {
     check();
   }
   state_.awaits_apply = false;
-  finish_call(agreed);
+  return agreed;
 }
 
 }  // namespace fusestep::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "state/optimizer_state.hpp"
+#include "step/sharded_call.hpp"
 #include "step/updater.hpp"
 
 #include <fusestep/options.hpp>
@@ -27,11 +28,16 @@ class Stepper {
   void accept(const StepOptions& options);
   void start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
                   bool measures);
+  ApplyOptions agree_on(const ApplyOptions& options);
   void finish_call(const ApplyOptions& options);
-  void update() const;
+  void update(const ApplyOptions& options);
+  /// Runs `stages`. If MPI fails in them, nothing stays under way, and later steps are refused.
+  template <class Stages>
+  void guard_exchange(const Stages& stages);
 
   OptimizerState& state_;
   Updater& updater_;
+  ShardedCall sharded_;
   bool call_is_collective_ = false;
   bool call_takes_norms_ = false;
 };

@@ -130,15 +130,15 @@ void Updater::find_trust_ratios(const OptimizerState& state, const Batch& batch)
   launch_set_trust_ratios(device, tables, batch.members, norm_shares_.data());
 }
 
-void Updater::update_matrices(const OptimizerState& state, const NormRecorder* norms) const {
+void Updater::update_matrices(const OptimizerState& state, const NormRecorder* norms,
+                              const std::vector<std::uint8_t>* updated) const {
   if (matrices_.empty()) return;
-  // Where most calls update nothing, or the step waits anyway, asking costs less than multiplying.
+  // Where most calls update nothing, asking costs less than multiplying.
   std::vector<Progress> known;
-  if (state.window.exists || state.distribution().is_sharded) {
-    known = state.tables.progress.read(state.device);
-  }
+  if (state.window.exists && updated == nullptr) known = state.tables.progress.read(state.device);
   for (const Matrix& matrix : matrices_) {
     const auto update = [&] {
+      if (updated != nullptr && (*updated)[matrix.tensor] == 0) return;
       if (!known.empty() && !known[matrix.tensor].updates) return;
       const GroupEntry& group = state.list.groups()[matrix.group];
       group.kind().update_matrix(state.device, state.tables.owned(), matrix, group.rule,
@@ -152,7 +152,8 @@ void Updater::update_matrices(const OptimizerState& state, const NormRecorder* n
   }
 }
 
-void Updater::update(const OptimizerState& state, bool takes_norms) const {
+void Updater::update(const OptimizerState& state, bool takes_norms,
+                     const std::vector<std::uint8_t>* updated) const {
   const NormRecorder* norms = takes_norms && norms_ ? &*norms_ : nullptr;
   for (const Batch& batch : batches_) {
     if (batch.kind->find_directions != nullptr) find_trust_ratios(state, batch);
@@ -168,7 +169,7 @@ void Updater::update(const OptimizerState& state, bool takes_norms) const {
       norms->around(state, part.chunks, update);
     }
   }
-  update_matrices(state, norms);
+  update_matrices(state, norms, updated);
   if (norms != nullptr) norms->finish(state);
 }
 

@@ -22,8 +22,10 @@ class Updater {
 
   /// Always follows the decision.
   void prepare(const OptimizerState& state) const;
-  /// Collective. Norms need `reserve_norms` first.
-  void update(const OptimizerState& state, bool takes_norms) const;
+  /// Collective. Norms need `reserve_norms` first. `updated` tells the tensors that get an update,
+  /// if the host knows them.
+  void update(const OptimizerState& state, bool takes_norms,
+              const std::vector<std::uint8_t>* updated) const;
 
   void reserve_norms(const OptimizerState& state);
   /// Of the latest step; none unless it took them. Waits.
@@ -35,7 +37,8 @@ class Updater {
                             TableContents& contents);
   void plan_matrices(const Device& device, const TensorList& list, const TableContents& contents);
   void find_trust_ratios(const OptimizerState& state, const Batch& batch) const;
-  void update_matrices(const OptimizerState& state, const NormRecorder* norms) const;
+  void update_matrices(const OptimizerState& state, const NormRecorder* norms,
+                       const std::vector<std::uint8_t>* updated) const;
 
   std::vector<Batch> batches_;
   std::vector<Matrix> matrices_;

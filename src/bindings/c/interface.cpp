@@ -60,6 +60,15 @@ T* given(T* pointer, const char* name) {
   return pointer;
 }
 
+std::vector<std::string> names_in(const char* const* tensors, std::size_t count) {
+  std::vector<std::string> names;
+  names.reserve(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    names.emplace_back(given(given(tensors, "the list of tensors")[index], "a tensor's name"));
+  }
+  return names;
+}
+
 std::atomic<std::int64_t> live_optimizers = 0;
 
 /// Runs `body(optimizer)`.
@@ -231,7 +240,7 @@ fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* 
   };
   const auto announce = [&](const char* text) {
     if (sharding == nullptr || kind_in(sharding) != FUSESTEP_SHARDING) return;
-    agree_without_optimizer(sharding->comm, "", text);
+    agree_without_optimizer(*mpi_channel_of(sharding->comm), "", text);
   };
   return guarded([&] { raising_on_all(create, announce); });
 }
@@ -258,8 +267,10 @@ fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer) {
 }
 
 fusestep_status fusestep_wait(fusestep_optimizer* optimizer) {
-  return guarded(optimizer,
-                 [](Optimizer& self) { self.impl_engine().state.device.wait("FuseStep::wait"); });
+  return guarded(optimizer, [](Optimizer& self) {
+    self.wait_for_weights();
+    self.impl_engine().state.device.wait("FuseStep::wait");
+  });
 }
 
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report) {
@@ -280,6 +291,20 @@ fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const c
           "the latest step took no norms, expected one with tensor_norms that closed its window");
     }
     CTensorNorms::write(found.front(), given(norms, "the place for the norms"));
+  });
+}
+
+fusestep_status fusestep_gradients_ready(fusestep_optimizer* optimizer, const char* const* tensors,
+                                         size_t tensor_count) {
+  return guarded(optimizer,
+                 [&](Optimizer& self) { self.gradients_ready(names_in(tensors, tensor_count)); });
+}
+
+fusestep_status fusestep_wait_for_weights(fusestep_optimizer* optimizer, const char* const* tensors,
+                                          size_t tensor_count) {
+  return guarded(optimizer, [&](Optimizer& self) {
+    if (tensors == nullptr) return self.wait_for_weights();
+    self.wait_for_weights(names_in(tensors, tensor_count));
   });
 }
 

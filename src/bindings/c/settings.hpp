@@ -124,7 +124,7 @@ void pair_fields(fusestep_report& c, Report& cpp, const auto& pair) {
 
 #if FUSESTEP_HAS_MPI
 static_assert(FUSESTEP_REDUCTION_ALREADY_REDUCED == static_cast<int>(Reduction::already_reduced) &&
-              FUSESTEP_TRANSPORT_COLLECTIVES == static_cast<int>(Transport::collectives) &&
+              FUSESTEP_TRANSPORT_NCCL == static_cast<int>(Transport::nccl) &&
               FUSESTEP_FROM_MACHINE == Sharding::from_machine);
 
 struct CallerSharding : Sharding {
@@ -141,6 +141,8 @@ void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
   FUSESTEP_PAIR(hierarchical)
   FUSESTEP_PAIR(broadcast_weights)
   pair("gpu_aware_mpi", c.gpu_aware_mpi, cpp.mpi_takes_device_memory);
+  FUSESTEP_PAIR(overlap)
+  FUSESTEP_PAIR(reduce_each_call)
 }
 #endif
 

@@ -98,6 +98,20 @@ module fusestep_c_functions
       logical(c_bool), value :: has_gradient
     end function
 
+    integer(c_int) function c_gradients_ready(optimizer, tensors, count) &
+      bind(c, name='fusestep_gradients_ready')
+      import
+      type(c_ptr), value :: optimizer, tensors
+      integer(c_size_t), value :: count
+    end function
+
+    integer(c_int) function c_wait_for_weights(optimizer, tensors, count) &
+      bind(c, name='fusestep_wait_for_weights')
+      import
+      type(c_ptr), value :: optimizer, tensors
+      integer(c_size_t), value :: count
+    end function
+
     integer(c_int) function c_rebind(optimizer, tensor, weight, gradient) &
       bind(c, name='fusestep_rebind')
       import

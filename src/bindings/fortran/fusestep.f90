@@ -25,7 +25,7 @@ module fusestep_handles
   contains
     procedure :: create, destroy, step, zero_grad, report, add_group, set_has_gradient, rebind
     procedure :: set_rule, set_learning_rate, set_clip_norm, attach, save, load, wait
-    procedure :: tensor_norms, swap_averages
+    procedure :: tensor_norms, swap_averages, gradients_ready, wait_for_weights
   end type
 
   !> A copy of any struct of settings, with its size filled in.
@@ -206,6 +206,40 @@ contains
     integer, intent(out), optional :: stat
     call finish(c_set_has_gradient(self%handle, terminated(tensor), &
                                    logical(has_gradient, c_bool)), stat)
+  end subroutine
+
+  !> Calls one of C's functions that take a list of names.
+  integer(c_int) function with_names(c_function, self, tensors) result(status)
+    procedure(c_gradients_ready) :: c_function
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: tensors(:)
+    character(kind=c_char), target :: letters(len(tensors) + 1, size(tensors))
+    type(c_ptr), target :: names(max(1, size(tensors)))
+    integer :: k
+    do k = 1, size(tensors)
+      letters(:len_trim(tensors(k)) + 1, k) = transfer(terminated(tensors(k)), letters)
+      names(k) = c_loc(letters(1, k))
+    end do
+    status = c_function(self%handle, c_loc(names), size(tensors, kind=c_size_t))
+  end function
+
+  subroutine gradients_ready(self, tensors, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensors(:)
+    integer, intent(out), optional :: stat
+    call finish(with_names(c_gradients_ready, self, tensors), stat)
+  end subroutine
+
+  !> Without `tensors`, for all.
+  subroutine wait_for_weights(self, tensors, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in), optional :: tensors(:)
+    integer, intent(out), optional :: stat
+    if (present(tensors)) then
+      call finish(with_names(c_wait_for_weights, self, tensors), stat)
+    else
+      call finish(c_wait_for_weights(self%handle, c_null_ptr, 0_c_size_t), stat)
+    end if
   end subroutine
 
   !> Without `weight` the present one stays.

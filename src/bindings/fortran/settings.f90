@@ -16,6 +16,7 @@ module fusestep_settings
     enumerator :: fusestep_reduction_mean = 0, fusestep_reduction_sum, &
                   fusestep_reduction_already_reduced
     enumerator :: fusestep_transport_pairwise = 0, fusestep_transport_collectives
+    enumerator :: fusestep_transport_automatic, fusestep_transport_nccl
     enumerator :: fusestep_from_machine = -1
     enumerator :: fusestep_restore_everything = 0, fusestep_restore_weights, fusestep_restore_state
     enumerator :: fusestep_outcome_none = 0, fusestep_outcome_applied, &
@@ -136,11 +137,12 @@ module fusestep_settings
   type, bind(c) :: fusestep_sharding
     type(struct_header), private :: header = struct_header(kind=5)
     integer(c_int64_t) :: comm = -1
-    integer(c_int) :: reduction = fusestep_reduction_mean, transport = fusestep_transport_pairwise
+    integer(c_int) :: reduction = fusestep_reduction_mean, transport = fusestep_transport_automatic
     integer(c_int) :: ranks_per_node = 0
     logical(c_bool) :: clip_before_reduction = .false., hierarchical = .false.
     logical(c_bool) :: broadcast_weights = .true.
     integer(c_int64_t) :: gpu_aware_mpi = -1
+    logical(c_bool) :: overlap = .false., reduce_each_call = .false.
   end type
 
   type, bind(c) :: fusestep_checkpoint_options

@@ -3,6 +3,7 @@
 
 #include "bindings/placed_optimizer.hpp"
 #include "bindings/python/gil.hpp"
+#include "bindings/python/ranks.hpp"
 #include "bindings/python/settings.hpp"
 
 #include <cstdint>
@@ -30,13 +31,9 @@ class Handle {
       const ReleasedGil release;
       optimizer_.emplace(target, list, settings);
     } else {
-#if FUSESTEP_HAS_MPI
-      const Sharding ranks = sharding_from(sharding);
+      const Connection ranks = connection_from(sharding);
       const ReleasedGil release;
       optimizer_.emplace(target, list, settings, ranks);
-#else
-      throw Unsupported("sharding", "MPI");
-#endif
     }
     note_names(list);
   }
@@ -106,17 +103,36 @@ class Handle {
     std::vector<Binding> bindings;
     bindings.reserve(names_.size());
     for (const nb::handle gradient : gradients) {
-      Name name = names_[bindings.size()];
-      bindings.push_back(
-          {.tensor = name,
-           .gradient = gradient.is_none()
-                           ? AnyView()
-                           : view_borrowed_from(to_capsule(gradient), {"the gradient", name})});
+      bindings.push_back(borrowed(bindings.size(), gradient, to_capsule));
     }
     call([&](Optimizer& optimizer) { optimizer.rebind(bindings); });
   }
 
+  /// The same for one tensor, whose gradient is then ready.
+  void report_gradient(std::size_t tensor, nb::handle gradient, nb::handle to_capsule) {
+    const Binding binding = borrowed(tensor, gradient, to_capsule);
+    call([&](Optimizer& optimizer) {
+      optimizer.rebind({binding});
+      optimizer.gradients_ready({binding.tensor});
+    });
+  }
+
+  /// Lets the transfers in the background end. Their thread may need the GIL for that.
+  void close_exchange() {
+    const ReleasedGil release;
+    const std::scoped_lock lock(mutex_);
+    optimizer_->close_exchange();
+  }
+
  private:
+  Binding borrowed(std::size_t tensor, nb::handle gradient, nb::handle to_capsule) const {
+    Name name = names_.at(tensor);
+    return {.tensor = name,
+            .gradient = gradient.is_none()
+                            ? AnyView()
+                            : view_borrowed_from(to_capsule(gradient), {"the gradient", name})};
+  }
+
   static std::vector<Group> groups_from(nb::handle objects) {
     std::vector<Group> groups;
     for (const nb::handle group : objects) groups.push_back(group_from(group));

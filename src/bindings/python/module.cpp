@@ -53,9 +53,9 @@ void bind_agreement(nb::module_& native, nb::class_<Handle>& handle) {
   native.def(
       "agree_without_optimizer",
       [](nb::handle comm, Name call, const std::optional<std::string>& error) {
-        const std::int64_t number = fortran_handle_of(comm);
+        const auto open_channel = opener_of(comm);
         const ReleasedGil release;
-        agree_without_optimizer(number, call, error);
+        agree_without_optimizer(*open_channel(default_tuning()), call, error);
       },
       nb::arg(), nb::arg(), nb::arg().none());
   handle.def("announce_error", &Handle::announce_error)
@@ -70,6 +70,21 @@ void bind_agreement(nb::module_& native, nb::class_<Handle>& handle) {
       });
 }
 
+void bind_overlap(nb::class_<Handle>& handle) {
+  using Names = std::vector<std::string>;
+  handle.def("gradients_ready", &forward<&Optimizer::gradients_ready, const Names&>)
+      .def("report_gradient", &Handle::report_gradient, nb::arg(), nb::arg().none(), nb::arg())
+      .def(
+          "wait_for_weights",
+          [](Handle& self, const std::optional<Names>& tensors) {
+            self.call([&](Optimizer& optimizer) {
+              tensors ? optimizer.wait_for_weights(*tensors) : optimizer.wait_for_weights();
+            });
+          },
+          nb::arg().none())
+      .def("close_exchange", &Handle::close_exchange);
+}
+
 void bind_optimizer(nb::module_& native) {
   const auto any = nb::arg().none();
   nb::class_<Handle> handle(native, "Handle");
@@ -77,6 +92,7 @@ void bind_optimizer(nb::module_& native) {
              any, any, any, any);
   bind_agreement(native, handle);
   bind_callers_state(handle);
+  bind_overlap(handle);
 
   const auto def_stepping = [&](const char* name, decltype(&stepping<&Optimizer::step>) function) {
     handle.def(name, function, nb::arg(), nb::arg(), any, any, nb::arg(), any);

@@ -6,10 +6,6 @@
 #include "bindings/fields.hpp"
 #include "bindings/python/arrays.hpp"
 
-#if FUSESTEP_HAS_MPI
-#include "comm/mpi_channel.hpp"
-#endif
-
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -38,10 +34,10 @@ constexpr auto names_of(Outcome) {
 #if FUSESTEP_HAS_HDF5
 constexpr auto names_of(Restore) { return std::array{"everything", "weights", "state"}; }
 #endif
-#if FUSESTEP_HAS_MPI
 constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
-constexpr auto names_of(Transport) { return std::array{"pairwise", "collectives"}; }
-#endif
+constexpr auto names_of(Transport) {
+  return std::array{"pairwise", "collectives", "automatic", "nccl"};
+}
 
 [[noreturn]] inline void refuse_value(const char* name, nb::handle value,
                                       const std::string& expected) {
@@ -226,27 +222,5 @@ inline Options options_from(nb::handle object) {
   }
   return settings;
 }
-
-inline std::int64_t fortran_handle_of(nb::handle comm) {
-  if (!nb::hasattr(comm, "py2f")) refuse_value("comm", comm, "an mpi4py communicator");
-#if FUSESTEP_HAS_MPI
-  check_mpi_is_running();
-#endif
-  return nb::cast<std::int64_t>(comm.attr("py2f")());
-}
-
-#if FUSESTEP_HAS_MPI
-inline Sharding sharding_from(nb::handle object) {
-  Sharding settings{.comm = communicator_of(fortran_handle_of(object.attr("comm")))};
-  FUSESTEP_READ(reduction)
-  FUSESTEP_READ(clip_before_reduction)
-  FUSESTEP_READ(ranks_per_node)
-  FUSESTEP_READ(hierarchical)
-  FUSESTEP_READ(broadcast_weights)
-  FUSESTEP_READ(transport)
-  FUSESTEP_READ(gpu_aware_mpi)
-  return settings;
-}
-#endif
 
 }  // namespace fusestep::detail

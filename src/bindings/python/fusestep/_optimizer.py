@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """The C++ optimizer, with Python's keywords and types."""
 
+import dataclasses
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import wraps
@@ -80,6 +82,10 @@ def options_of(
     )
 
 
+def _names(tensors: str | Iterable[str]) -> list[str]:
+    return [tensors] if isinstance(tensors, str) else list(tensors)
+
+
 _Call = TypeVar("_Call", bound=Callable[..., Any])
 
 
@@ -137,8 +143,13 @@ class Optimizer:
         with _ranks.raising_on_all(comm):
             if comm is not None:
                 _ranks.check_launcher(comm)
+                if isinstance(sharding, Sharding):
+                    sharding = dataclasses.replace(sharding, comm=_ranks.adapted(comm))
             self._handle = _native.Handle(groups, options, sharding, _gpu, stream)
         self._is_sharded = sharding is not None
+        self._reduces_each_call = sharding is not None and sharding.reduce_each_call
+        if sharding is not None and sharding.overlap:
+            weakref.finalize(self, self._handle.close_exchange)
 
     @_collective_unless_accumulating
     def step(
@@ -172,7 +183,9 @@ class Optimizer:
             gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream
         )
 
-    @_collective_if(lambda self, _: self.report().outcome != "accumulating")
+    @_collective_if(
+        lambda self, _: self._reduces_each_call or self.report().outcome != "accumulating"
+    )
     def apply(self, *, gradient_norm: float | None = None, veto: bool = False) -> None:
         """The second half of `step`, clipping by another norm or skipping if asked."""
         self._handle.apply(gradient_norm, veto)
@@ -190,6 +203,14 @@ class Optimizer:
         self._handle.close_window(
             gradient_multiplier, False, loss_scale, None, tensor_norms, stream
         )
+
+    def gradients_ready(self, tensors: str | Iterable[str]) -> None:
+        """With `overlap`, starts to reduce these gradients, which must then stay as they are."""
+        self._handle.gradients_ready(_names(tensors))
+
+    def wait_for_weights(self, tensors: str | Iterable[str] | None = None) -> None:
+        """With `overlap`, a step's weights may be used only after this. None stands for all."""
+        self._handle.wait_for_weights(None if tensors is None else _names(tensors))
 
     def zero_grad(self) -> None:
         self._handle.zero_grad()

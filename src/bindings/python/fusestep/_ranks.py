@@ -1,14 +1,24 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Errors that Python finds on one rank, before the library could agree on them."""
+"""The ranks behind a `comm`, and errors that Python finds on one before the library could agree."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from . import _native
-from ._settings import Communicator
+from ._settings import Communicator, MpiCommunicator
+
+
+def adapted(comm: Communicator) -> MpiCommunicator:
+    """Gives a process group the form that the library takes. It refuses anything else itself."""
+    distributed: Any = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and isinstance(comm, distributed.ProcessGroup):
+        from ._process_group import ranks_of  # noqa: PLC0415  # it imports torch
+
+        return ranks_of(comm)
+    return cast(MpiCommunicator, comm)
 
 
 def announce(
@@ -23,7 +33,7 @@ def announce(
         if handle is not None:
             handle.announce_error(text)
         elif comm is not None:
-            _native.agree_without_optimizer(comm, "", text)
+            _native.agree_without_optimizer(adapted(comm), "", text)
 
 
 @contextmanager
@@ -54,6 +64,6 @@ def check_launcher(comm: Communicator) -> None:
     if processes > 1:
         raise _native.Error(
             f"the job has {processes} processes, but MPI did not start them, so each one's comm "
-            "has one rank; start the job with mpiexec and pass the process group's ranks as comm, "
-            "or pass MPI.COMM_SELF if the gradients are already reduced"
+            "has one rank; pass the process group as comm, such as torch.distributed.group.WORLD, "
+            "or MPI.COMM_SELF if the gradients are already reduced"
         )

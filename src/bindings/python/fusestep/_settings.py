@@ -20,12 +20,20 @@ class Array(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
-class Communicator(Protocol):
-    """An mpi4py communicator."""
-
-    def py2f(self) -> int: ...
+class MpiCommunicator(Protocol):
+    """As mpi4py has it."""
 
     def Get_size(self) -> int: ...
+
+
+class ProcessGroup(Protocol):
+    """As `torch.distributed` has it."""
+
+    def size(self) -> int: ...
+    def rank(self) -> int: ...
+
+
+Communicator: TypeAlias = MpiCommunicator | ProcessGroup
 
 
 class Rule:
@@ -91,8 +99,11 @@ class Sharding:
     ranks_per_node: int = 0
     hierarchical: bool = False
     broadcast_weights: bool = True
-    transport: Literal["pairwise", "collectives"] = "pairwise"
+    transport: Literal["automatic", "pairwise", "collectives", "nccl"] = "automatic"
     gpu_aware_mpi: bool | None = None
+    overlap: bool = False
+    """See `Optimizer.gradients_ready` and `wait_for_weights`."""
+    reduce_each_call: bool = False
 
 
 @dataclass(frozen=True)

@@ -48,9 +48,12 @@ class FusedOptimizer(SavingOptimizer):
         average: Average | None,
         max_grad_norm: float | None,
         comm: Communicator | None,
+        overlap: bool,
         capturable: bool = False,
     ) -> None:
-        self._internals, self._comm = Internals(), comm
+        self._internals = Internals()
+        self._comm = None if comm is None else _ranks.adapted(comm)
+        self._overlap = bool(overlap)
         self.set_grad_none = set_grad_none
         self.capturable = capturable
         self.master_weights = master_weights
@@ -207,7 +210,9 @@ class FusedOptimizer(SavingOptimizer):
         ):
             _graphs.refuse("a first step, which allocates the state", _graphs.STEP_FIRST)
         if self._comm is not None:
-            _graphs.refuse("a step with comm, which waits for MPI", "step outside the graph")
+            _graphs.refuse(
+                "a step with comm, which waits for other ranks", "step outside the graph"
+            )
         scales = (internals.loss_scale, *map(self.__dict__.get, ("grad_scale", "found_inf")))
         _graphs.check_scaling(scales, scaler is not None, engine.accumulates, engine.device)
         for index, group in enumerate(groups):

@@ -4,6 +4,7 @@
 Ctrl-C may arrive between any two lines. So each change first marks what it is about to outdate.
 """
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from ._gradients import Gradients
 from ._groups import Settings
 from ._live_state import LiveState
 from ._member import AVERAGE_KEY, Entries, Member, checked_count, count_tensor
+from ._overlap import Overlap
 
 
 @dataclass(eq=False)
@@ -54,6 +56,8 @@ class Engine:
         self._library = Optimizer([], _gpu=gpu, stream=self._stream, **options)
         self._library._is_sharded = False  # its caller announces errors, and knows when to
         self.is_sharded = options["sharding"] is not None
+        self.overlaps: bool = self.is_sharded and options["sharding"].overlap
+        self.overlap: Overlap | None = None
         self.clip_norm: float | None = options["clip_norm"]
         self.was_captured = False
         """A graph holds its step, and so changes its state and its settings unseen."""
@@ -118,6 +122,15 @@ class Engine:
             self._addresses[member] = member.weight.data_ptr()
         self.gradients = Gradients(self.members, self.gradients.window_scale)
         self.copies.follow(self.members)
+        if self.overlaps:
+            engine = weakref.proxy(self)
+            self.overlap = Overlap(
+                self.members,
+                lambda index, gradient: engine.gradients.lend_early(
+                    engine.library, index, gradient
+                ),
+                self._library._handle.wait_for_weights,
+            )
         self._is_indexed = True
 
     def send_settings(self, index: int, new: Settings) -> None:
@@ -153,6 +166,10 @@ class Engine:
             group.bound_rate = rate
 
     # Weights and state
+
+    def wait_for_weights(self) -> None:
+        if self.overlap is not None:
+            self.overlap.wait_for_weights()
 
     def is_current(self, state: Entries) -> bool:
         return self._is_bound and self.live.is_current(state)
@@ -227,6 +244,7 @@ class Engine:
     def show_state(self, state: Entries, even_fresh: bool = False) -> None:
         """Puts copies of what the library holds into the entries."""
         if not self.copies.are_complete() or even_fresh:
+            self.wait_for_weights()
             self.follow_weights(state)  # a remainder's master is read from its weight
             self._stage_weights()
             self.copies.read_all(self.library, state, even_fresh)
@@ -310,6 +328,9 @@ class Engine:
         library = self._library if self._stream is None else self.library
         if started := self.live.started:
             self.live.started = []
+        if self.overlap is not None:
+            # GradScaler.unscale_ leaves a flag without a scale, and the versions as they were.
+            self.overlap.report_edits(overflow is not None and loss_scale is None)
         updated = self.gradients.lend(library, self.was_captured)
         if self.accumulates:
             loss_scale = self.gradients.to_window_scale(library, loss_scale)
@@ -325,6 +346,8 @@ class Engine:
         finally:
             self.gradients.release()
         if self.live.staged:
+            if self.overlap is not None:
+                library.wait_for_weights()
             self._stage_out()
         # Another rank's or an earlier call's gradient counts too.
         increment_version(self.gradients.params if self.is_sharded or self.accumulates else updated)
@@ -335,3 +358,6 @@ class Engine:
         if self.copies.has_copies:
             self.copies.refresh(library, holder.state)
         self.copies.may_be_stale = self.was_captured
+        if self.overlap is not None:
+            self.overlap.release_gradients()
+            self.overlap.expect_weights()

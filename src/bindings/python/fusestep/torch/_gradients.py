@@ -2,6 +2,7 @@
 """Lends the library the parameters' gradients for one step."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 
 import torch
@@ -66,6 +67,14 @@ class Gradients:
         if len(present) == len(gradients):
             return self.params
         return [param for param in self.params if param.grad is not None]
+
+    def lend_early(self, library: Optimizer, index: int, gradient: Tensor | None) -> None:
+        """One that the library cannot take as it is waits for the step, which mends or refuses it."""
+        is_plain = gradient is None or (type(gradient) is Tensor and not _tensors.is_lazy(gradient))
+        if is_plain:
+            self._placement = None
+            with suppress(BufferError, RuntimeError, TypeError):
+                library._handle.report_gradient(index, gradient, to_dlpack)
 
     def _lend_as_they_are(
         self, library: Optimizer, gradients: list[Tensor | None], present: list[Tensor]

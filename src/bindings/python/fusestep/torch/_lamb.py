@@ -55,6 +55,7 @@ class DistributedFusedLamb(FusedOptimizer):
         average: Average | None = None,
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
+        overlap: bool = False,
     ) -> None:
         if alignment is not None and alignment > 0 and alignment.bit_count() != 1:
             raise ValueError(f"alignment is {alignment}, expected a power of two")
@@ -89,6 +90,7 @@ class DistributedFusedLamb(FusedOptimizer):
             average=average,
             max_grad_norm=max_grad_norm,
             comm=comm,
+            overlap=overlap,
         )
 
     def _check_new_group(self, group: ParamGroup) -> None:
@@ -134,12 +136,12 @@ class DistributedFusedLamb(FusedOptimizer):
         if self._comm is not None:
             sharding = dict(self._sharding)
             sharding["clip_before_reduction"] &= self.max_grad_norm is not None
-            options["sharding"] = Sharding(self._comm, **sharding)
+            options["sharding"] = Sharding(self._comm, overlap=self._overlap, **sharding)
         elif (ranks := _stacks.world_size()) > 1:
             raise Error(
                 f"torch.distributed has {ranks} ranks, but comm=None means "
-                "one process; pass an mpi4py communicator over those ranks, or MPI.COMM_SELF if "
-                "the gradients are already reduced"
+                "one process; pass their process group, or a communicator of one rank such as "
+                "MPI.COMM_SELF if the gradients are already reduced"
             )
         return options
 

@@ -43,6 +43,7 @@ class FusedAdam(FusedOptimizer):
         average: Average | None = None,
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
+        overlap: bool = False,
     ) -> None:
         if decoupled_weight_decay and not adam_w_mode:
             raise ValueError("decoupled_weight_decay=True contradicts adam_w_mode=False")
@@ -70,6 +71,7 @@ class FusedAdam(FusedOptimizer):
             average=average,
             max_grad_norm=max_grad_norm,
             comm=comm,
+            overlap=overlap,
             capturable=capturable,
         )
 
@@ -113,6 +115,7 @@ class FusedLion(FusedOptimizer):
         average: Average | None = None,
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
+        overlap: bool = False,
     ) -> None:
         super().__init__(
             params,
@@ -127,6 +130,7 @@ class FusedLion(FusedOptimizer):
             average=average,
             max_grad_norm=max_grad_norm,
             comm=comm,
+            overlap=overlap,
         )
 
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
@@ -158,6 +162,7 @@ class FusedSGD(FusedOptimizer):
         average: Average | None = None,
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
+        overlap: bool = False,
     ) -> None:
         if nesterov and (momentum <= 0 or dampening != 0):
             raise ValueError(
@@ -184,6 +189,7 @@ class FusedSGD(FusedOptimizer):
             average=average,
             max_grad_norm=max_grad_norm,
             comm=comm,
+            overlap=overlap,
         )
 
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
@@ -221,6 +227,7 @@ class FusedMuon(FusedOptimizer):
         average: Average | None = None,
         max_grad_norm: float | None = None,
         comm: Communicator | None = None,
+        overlap: bool = False,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -247,6 +254,7 @@ class FusedMuon(FusedOptimizer):
             average=average,
             max_grad_norm=max_grad_norm,
             comm=comm,
+            overlap=overlap,
         )
 
     @collective

@@ -19,7 +19,14 @@ from ._member import AVERAGE_KEY, MASTER_KEY, Entry, count_tensor
 from ._tracking import Internals, TrackingOptimizer, collective
 
 _PICKLE_VERSION = 1
-_SHARED_ATTRIBUTES = ("set_grad_none", "master_weights", "moments", "max_grad_norm", "_comm")
+_SHARED_ATTRIBUTES = (
+    "set_grad_none",
+    "master_weights",
+    "moments",
+    "max_grad_norm",
+    "_comm",
+    "_overlap",
+)
 _SET_COUNT_KEY = "fusestep_set_count"
 """Carries a group's count through PyTorch's `load_state_dict`, if that is to set its tensors'."""
 
@@ -162,7 +169,7 @@ class SavingOptimizer(TrackingOptimizer):
         self._internals = Internals(
             state.pop("state"), steps=state.pop("steps"), loss_scale=state.pop("_loss_scale")
         )
-        super().__setstate__({"capturable": False} | state)
+        super().__setstate__({"capturable": False, "_overlap": False} | state)
 
     def _take_loaded(self, loaded: dict[str, Any]) -> None:
         """Changes what a wrapper shares with the optimizer, so that it also works through one."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
 
 from .. import Error, Piece, _native
-from .._settings import Communicator
+from .._settings import MpiCommunicator
 
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 _CPU = torch.device("cpu")
@@ -121,7 +121,7 @@ def is_sharded(param: Tensor) -> bool:
     )
 
 
-def piece_of(name: str, param: Any, comm: Communicator) -> Piece:
+def piece_of(name: str, param: Any, comm: MpiCommunicator) -> Piece:
     """A sharded DTensor's rows, by which the ranks of `comm` can take it as one tensor."""
     mesh, placement = param.device_mesh, param.placements[0]
     if mesh.ndim != 1 or not placement.is_shard(0) or mesh.size() != comm.Get_size():

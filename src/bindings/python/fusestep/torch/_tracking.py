@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer
 
 from .. import Error, Group, Rule, Sharding, _native, _ranks
-from .._settings import Communicator, Moments
+from .._settings import Moments, MpiCommunicator
 from . import _graphs, _group_steps, _groups, _stacks, _state_dict, _tensors
 from ._engine import Engine, EngineGroup
 from ._groups import ParamGroup, Settings
@@ -61,7 +61,8 @@ def collective(method: _Method) -> _Method:
 
 class TrackingOptimizer(Optimizer):
     _internals: Internals
-    _comm: Communicator | None
+    _comm: MpiCommunicator | None
+    _overlap: bool
     capturable: bool
     """Whether the kernels read a tensor `lr` on a GPU at every step, and not only in a graph."""
     master_weights: Any
@@ -81,7 +82,7 @@ class TrackingOptimizer(Optimizer):
 
     def _options(self) -> dict[str, Any]:
         """The keywords of `fusestep.Optimizer`."""
-        sharding = None if self._comm is None else Sharding(self._comm)
+        sharding = None if self._comm is None else Sharding(self._comm, overlap=self._overlap)
         return {"clip_norm": self.max_grad_norm, "sharding": sharding}
 
     def _need_of_whole_tensors(self) -> str | None:
@@ -172,6 +173,8 @@ class TrackingOptimizer(Optimizer):
         """With `binds_rates`, a tensor `lr` on the device is left for the kernels to read."""
         internals, groups = self._internals, self.param_groups
         internals.known = None
+        if internals.engine is not None:
+            internals.engine.wait_for_weights()
         if internals.snapshot is not None or internals.masters is not None:
             self._take_lent_edits()
         rates = self._device_rates(binds_rates)
@@ -336,7 +339,7 @@ class TrackingOptimizer(Optimizer):
         if self._comm is None and _tensors.is_sharded(param):
             raise Error(
                 f'tensor "{name}" is a sharded DTensor, so {need} would see one shard only; pass '
-                "comm, an mpi4py communicator over the same ranks, or use PyTorch's own "
+                "comm, a process group or communicator of the same ranks, or use PyTorch's own "
                 "clip_grad_norm_ and torch.distributed.checkpoint"
             )
 

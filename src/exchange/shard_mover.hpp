@@ -2,21 +2,30 @@
 #pragma once
 
 #include "comm/mpi_channel.hpp"
+#include "comm/mpi_transfer.hpp"
 #include "device/device.hpp"
-#include "exchange/exchange.hpp"
 #include "exchange/packing_kernels.hpp"
+#include "exchange/pipeline.hpp"
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
 namespace fusestep::detail {
 
+/// Arrays of one type in device memory, by rising position, none empty.
+struct FlatArray {
+  DataType type;
+  std::vector<Segment> segments;
+};
+
 /// An array that ranks hold alike, and the part of it that belongs to each.
 struct DividedArray {
   const Device& device;
+  const std::function<void()>& pause;  ///< is called while a transfer is awaited
   const MpiChannel& ranks;
   const FlatArray& array;
   std::vector<Range> parts;
@@ -24,9 +33,9 @@ struct DividedArray {
   [[nodiscard]] Range own_part() const { return parts[static_cast<std::size_t>(ranks.rank())]; }
 };
 
-/// Moves FlatArrays between ranks a bucket at a time, through buffers of a fixed size. Two buckets
+/// Moves FlatArrays between ranks a slice at a time, through buffers of a fixed size. Two slices
 /// are under way at once: one travels while the other is packed, summed or unpacked.
-class BucketPipeline {
+class ShardMover {
  public:
   struct Options {
     int ranks;
@@ -34,10 +43,10 @@ class BucketPipeline {
     bool stages_on_host;
   };
 
-  BucketPipeline() = default;
-  BucketPipeline(const Device& device, const Options& options);
+  ShardMover(const Device& device, const Options& options);
 
-  void reserve(const Device& device, std::size_t segments);
+  /// Room on the device for the segments of the arrays that follow.
+  void use(const DeviceArray<Segment>& segments) { segments_ = segments; }
 
   /// Sums each rank's part over all ranks, into `sum`, which starts at its own part's start.
   void sum_parts(const DividedArray& divided, const Contribution& contribution, void* sum);
@@ -45,9 +54,10 @@ class BucketPipeline {
   void share_parts(const DividedArray& divided);
   /// Gives every rank rank 0's part.
   void broadcast(const DividedArray& divided);
+  void cancel();
 
  private:
-  /// The buffers of one bucket under way.
+  /// The buffers of one slice under way.
   struct Buffers {
     Buffer outgoing{};
     Buffer incoming{};
@@ -67,11 +77,12 @@ class BucketPipeline {
                         std::int64_t bytes) const;
   /// Where MPI is to receive bytes that belong at `destination` on the device.
   void* expect(Buffers& buffers, void* destination, std::int64_t bytes) const;
-  void await(const Device& device, Buffers& buffers) const;
+  void await(const DividedArray& divided, Buffers& buffers) const;
 
   /// Runs `start(index, buffers)` one index ahead of `finish(index, buffers)`.
   template <class Start, class Finish>
-  void overlap(const Device& device, std::int64_t count, const Start& start, const Finish& finish);
+  void overlap(const DividedArray& divided, std::int64_t count, const Start& start,
+               const Finish& finish);
 
   /// Starts sending `outgoing` to one rank and receiving `incoming` from another.
   void start_hop(const DividedArray& divided, DeviceSegments segments, Buffers& buffers,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "exchange/bucket_pipeline.hpp"
+#include "exchange/shard_mover.hpp"
 
 #include "formats/numbers.hpp"
 
@@ -56,7 +56,7 @@ struct Hop {
 
 }  // namespace
 
-BucketPipeline::BucketPipeline(const Device& device, const Options& options)
+ShardMover::ShardMover(const Device& device, const Options& options)
     : options_(options), bucket_(device.tuning().bucket), capacity_(bucket_) {
   const auto ranks = static_cast<std::size_t>(options.ranks);
   if (options.uses_collectives) {
@@ -75,11 +75,11 @@ BucketPipeline::BucketPipeline(const Device& device, const Options& options)
   }
 }
 
-void BucketPipeline::reserve(const Device& device, std::size_t segments) {
-  if (segments > segments_.size()) segments_ = {device, "FuseStep::Exchange::segments", segments};
+void ShardMover::cancel() {
+  for (Buffers& buffers : buffers_) buffers.transfer.cancel();
 }
 
-DeviceSegments BucketPipeline::upload(const DividedArray& divided) {
+DeviceSegments ShardMover::upload(const DividedArray& divided) {
   segments_.write(divided.device, 0, divided.array.segments);
   if (options_.uses_collectives) parts_.write(divided.device, 0, divided.parts);
   return {.segments = segments_.data(),
@@ -87,8 +87,8 @@ DeviceSegments BucketPipeline::upload(const DividedArray& divided) {
           .type = static_cast<std::int32_t>(divided.array.type)};
 }
 
-const void* BucketPipeline::hand_over(const Device& device, Buffers& buffers, const void* data,
-                                      std::int64_t bytes) const {
+const void* ShardMover::hand_over(const Device& device, Buffers& buffers, const void* data,
+                                  std::int64_t bytes) const {
   if (options_.stages_on_host && bytes > 0) {
     device.download(buffers.staged_outgoing.get(), data, bytes);
     return buffers.staged_outgoing.get();
@@ -97,34 +97,34 @@ const void* BucketPipeline::hand_over(const Device& device, Buffers& buffers, co
   return data;
 }
 
-void* BucketPipeline::expect(Buffers& buffers, void* destination, std::int64_t bytes) const {
+void* ShardMover::expect(Buffers& buffers, void* destination, std::int64_t bytes) const {
   buffers.destination = destination;
   buffers.incoming_bytes = bytes;
   return options_.stages_on_host ? buffers.staged_incoming.get() : destination;
 }
 
-void BucketPipeline::await(const Device& device, Buffers& buffers) const {
-  buffers.transfer.wait();
+void ShardMover::await(const DividedArray& divided, Buffers& buffers) const {
+  while (!buffers.transfer.has_ended()) divided.pause();
   if (options_.stages_on_host) {
-    device.start_upload(buffers.destination, buffers.staged_incoming.get(), buffers.incoming_bytes);
+    divided.device.start_upload(buffers.destination, buffers.staged_incoming.get(),
+                                buffers.incoming_bytes);
   }
 }
 
 template <class Start, class Finish>
-void BucketPipeline::overlap(const Device& device, std::int64_t count, const Start& start,
-                             const Finish& finish) {
+void ShardMover::overlap(const DividedArray& divided, std::int64_t count, const Start& start,
+                         const Finish& finish) {
   const auto buffers_for = [&](std::int64_t index) -> Buffers& { return buffers_[index % 2]; };
   if (count > 0) start(0, buffers_for(0));
   for (std::int64_t index = 0; index < count; ++index) {
     if (index + 1 < count) start(index + 1, buffers_for(index + 1));
-    await(device, buffers_for(index));
+    await(divided, buffers_for(index));
     finish(index, buffers_for(index));
   }
 }
 
-void BucketPipeline::start_hop(const DividedArray& divided, DeviceSegments segments,
-                               Buffers& buffers, int distance, Range outgoing, Range incoming,
-                               void* destination) {
+void ShardMover::start_hop(const DividedArray& divided, DeviceSegments segments, Buffers& buffers,
+                           int distance, Range outgoing, Range incoming, void* destination) {
   const Hop hop(divided.ranks, distance - 1);
   const std::int64_t element = size_of(divided.array.type);
   const void* source = in_place(divided.array, outgoing);
@@ -135,24 +135,24 @@ void BucketPipeline::start_hop(const DividedArray& divided, DeviceSegments segme
   source = hand_over(divided.device, buffers, source, outgoing.size() * element);
   void* landing = expect(buffers, destination, incoming.size() * element);
   if (!incoming.empty()) {
-    divided.ranks.start_receive(buffers.transfer, landing, buffers.incoming_bytes,
-                                static_cast<int>(hop.from));
+    buffers.transfer.receive(divided.ranks.handle(), landing, buffers.incoming_bytes,
+                             static_cast<int>(hop.from));
   }
   if (!outgoing.empty()) {
-    divided.ranks.start_send(buffers.transfer, source, outgoing.size() * element,
-                             static_cast<int>(hop.to));
+    buffers.transfer.send(divided.ranks.handle(), source, outgoing.size() * element,
+                          static_cast<int>(hop.to));
   }
 }
 
-void BucketPipeline::sum_parts(const DividedArray& divided, const Contribution& contribution,
-                               void* sum) {
+void ShardMover::sum_parts(const DividedArray& divided, const Contribution& contribution,
+                           void* sum) {
   if (divided.ranks.size() == 1) {
     const Range own = divided.own_part();
     launch_add_own(divided.device, upload(divided), contribution.factor,
                    target_of(sum, divided.array.type, own, own, contribution.onto_earlier_sum));
     return;
   }
-  const std::vector<double> factors = contribution.factors_differ
+  const std::vector<double> factors = contribution.factors
                                           ? divided.ranks.gather(contribution.factor)
                                           : std::vector(divided.parts.size(), contribution.factor);
   if (options_.uses_collectives) {
@@ -162,8 +162,8 @@ void BucketPipeline::sum_parts(const DividedArray& divided, const Contribution& 
   }
 }
 
-void BucketPipeline::sum_pairwise(const DividedArray& divided, std::span<const double> factors,
-                                  bool adds, void* sum) {
+void ShardMover::sum_pairwise(const DividedArray& divided, std::span<const double> factors,
+                              bool adds, void* sum) {
   const DeviceSegments segments = upload(divided);
   const DataType type = divided.array.type;
   const Range own = divided.own_part();
@@ -185,16 +185,16 @@ void BucketPipeline::sum_pairwise(const DividedArray& divided, std::span<const d
       launch_add_terms(divided.device, received, target_of(sum, type, own, bucket, true));
     }
   };
-  overlap(divided.device, rounds_of(divided, bucket_) * (divided.ranks.size() - 1), start, finish);
+  overlap(divided, rounds_of(divided, bucket_) * (divided.ranks.size() - 1), start, finish);
 }
 
-std::int64_t BucketPipeline::slot_of(const DividedArray& divided) const {
+std::int64_t ShardMover::slot_of(const DividedArray& divided) const {
   const std::int64_t longest = std::max<std::int64_t>(1, rounds_of(divided, 1));
   return std::min({bucket_, capacity_ / divided.ranks.size(), longest});
 }
 
-void BucketPipeline::sum_collectively(const DividedArray& divided, std::span<const double> factors,
-                                      const Contribution& contribution, void* sum) {
+void ShardMover::sum_collectively(const DividedArray& divided, std::span<const double> factors,
+                                  const Contribution& contribution, void* sum) {
   const DeviceSegments segments = upload(divided);
   factors_.write(divided.device, 0, factors);
   const DataType type = divided.array.type;
@@ -202,7 +202,7 @@ void BucketPipeline::sum_collectively(const DividedArray& divided, std::span<con
   const std::int64_t slot = slot_of(divided);
   const std::int64_t slot_bytes = slot * size_of(type);
   // MPI cannot sum 16-bit numbers in fp32, nor weigh each rank's terms: then it only moves them.
-  const bool mpi_sums = !is_16_bit_float(type) && !contribution.factors_differ;
+  const bool mpi_sums = !is_16_bit_float(type) && !contribution.factors;
   const int terms = mpi_sums ? 1 : ranks;
 
   const auto start = [&](std::int64_t round, Buffers& buffers) {
@@ -213,9 +213,9 @@ void BucketPipeline::sum_collectively(const DividedArray& divided, std::span<con
         hand_over(divided.device, buffers, buffers.outgoing.get(), ranks * slot_bytes);
     void* landing = expect(buffers, buffers.incoming.get(), terms * slot_bytes);
     if (mpi_sums) {
-      divided.ranks.start_reduce_scatter(buffers.transfer, source, landing, slot, type);
+      buffers.transfer.reduce_scatter(divided.ranks.handle(), source, landing, slot, type);
     } else {
-      divided.ranks.start_all_to_all(buffers.transfer, source, landing, slot_bytes);
+      buffers.transfer.all_to_all(divided.ranks.handle(), source, landing, slot_bytes);
     }
   };
   const auto finish = [&](std::int64_t round, Buffers& buffers) {
@@ -229,10 +229,10 @@ void BucketPipeline::sum_collectively(const DividedArray& divided, std::span<con
          .factors = factors_.data()},
         target_of(sum, type, own, own.slice(round, slot), contribution.onto_earlier_sum));
   };
-  overlap(divided.device, rounds_of(divided, slot), start, finish);
+  overlap(divided, rounds_of(divided, slot), start, finish);
 }
 
-void BucketPipeline::share_parts(const DividedArray& divided) {
+void ShardMover::share_parts(const DividedArray& divided) {
   if (divided.ranks.size() == 1) return;
   if (options_.uses_collectives) {
     share_collectively(divided);
@@ -241,7 +241,7 @@ void BucketPipeline::share_parts(const DividedArray& divided) {
   }
 }
 
-void BucketPipeline::share_pairwise(const DividedArray& divided) {
+void ShardMover::share_pairwise(const DividedArray& divided) {
   const DeviceSegments segments = upload(divided);
   const auto start = [&](std::int64_t index, Buffers& buffers) {
     const Hop hop(divided.ranks, index);
@@ -258,10 +258,10 @@ void BucketPipeline::share_pairwise(const DividedArray& divided) {
                   {.only = divided.parts[hop.from].slice(hop.round, bucket_)},
                   buffers.incoming.get());
   };
-  overlap(divided.device, rounds_of(divided, bucket_) * (divided.ranks.size() - 1), start, finish);
+  overlap(divided, rounds_of(divided, bucket_) * (divided.ranks.size() - 1), start, finish);
 }
 
-void BucketPipeline::share_collectively(const DividedArray& divided) {
+void ShardMover::share_collectively(const DividedArray& divided) {
   const DeviceSegments segments = upload(divided);
   const int ranks = divided.ranks.size();
   const std::int64_t slot = slot_of(divided);
@@ -271,17 +271,17 @@ void BucketPipeline::share_collectively(const DividedArray& divided) {
                 buffers.outgoing.get());
     const void* source = hand_over(divided.device, buffers, buffers.outgoing.get(), slot_bytes);
     void* landing = expect(buffers, buffers.incoming.get(), ranks * slot_bytes);
-    divided.ranks.start_all_gather(buffers.transfer, source, landing, slot_bytes);
+    buffers.transfer.all_gather(divided.ranks.handle(), source, landing, slot_bytes);
   };
   const auto finish = [&](std::int64_t round, Buffers& buffers) {
     launch_unpack(divided.device, segments,
                   {.parts = parts_.data(), .slots = ranks, .round = round, .slot_length = slot},
                   buffers.incoming.get());
   };
-  overlap(divided.device, rounds_of(divided, slot), start, finish);
+  overlap(divided, rounds_of(divided, slot), start, finish);
 }
 
-void BucketPipeline::broadcast(const DividedArray& divided) {
+void ShardMover::broadcast(const DividedArray& divided) {
   if (divided.ranks.size() == 1) return;
   const DeviceSegments segments = upload(divided);
   const bool is_root = divided.ranks.rank() == 0;
@@ -300,7 +300,7 @@ void BucketPipeline::broadcast(const DividedArray& divided) {
     launch_unpack(divided.device, segments, {.only = divided.parts[0].slice(round, bucket_)},
                   buffers.incoming.get());
   };
-  overlap(divided.device, rounds_of(divided, bucket_), start, finish);
+  overlap(divided, rounds_of(divided, bucket_), start, finish);
 }
 
 }  // namespace fusestep::detail

@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Makes the first use of a parameter wait until its new weights have come from the other ranks.
+
+A module may use parameters that are not its own, and so may a script. So until it has arrived, a
+parameter belongs to a subclass that sees every operation on it.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.utils._pytree import tree_leaves
+from torch.utils.hooks import RemovableHandle
+
+_ATTRIBUTES = "grad", "requires_grad", "shape", "dtype", "device", "layout", "ndim", "is_leaf"
+_NEED_NO_WEIGHTS = frozenset(
+    (
+        *(getattr(Tensor, name).__get__ for name in _ATTRIBUTES),
+        Tensor.grad.__set__,  # type: ignore[attr-defined]
+        Tensor.size,
+        Tensor.dim,
+        Tensor.numel,
+    )
+)
+
+_awaited: dict[int, tuple[Tensor, Callable[[], object]]] = {}
+_module_hook: list[RemovableHandle] = []
+
+
+class _ArrivingParameter(Parameter):
+    @classmethod
+    @torch.compiler.disable  # a compiled graph would leave the wait out
+    def __torch_function__(
+        cls, function: Any, _types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        keywords = keywords or {}
+        if function in _NEED_NO_WEIGHTS:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*arguments, **keywords)
+        wait_for(tree_leaves((arguments, keywords)))
+        with torch._C.DisableTorchFunctionSubclass() if _are_plain(_types) else nullcontext():
+            return function(*arguments, **keywords)
+
+    # Parameter's own would copy this class.
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        wait_for([self])
+        return self.__deepcopy__(memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        wait_for([self])
+        return self.__reduce_ex__(protocol)
+
+
+def _are_plain(types: Iterable[type]) -> bool:
+    return all(kind is _ArrivingParameter for kind in types)
+
+
+def can_await(param: Tensor) -> bool:
+    return type(param) in (Parameter, _ArrivingParameter)
+
+
+def expect(param: Tensor, wait: Callable[[], object]) -> None:
+    """`wait` is called before the parameter's first use."""
+    wait_for([param])  # another optimizer may have stepped it
+    _awaited[id(param)] = param, wait
+    param.__class__ = _ArrivingParameter
+    if not _module_hook:
+        _module_hook.append(register_module_forward_pre_hook(_before_forward))
+
+
+def wait_for(params: Iterable[object]) -> None:
+    for param in params:
+        if type(param) is _ArrivingParameter:
+            try:
+                if (entry := _awaited.get(id(param))) is not None:
+                    entry[1]()
+            finally:
+                param.__class__ = Parameter  # type: ignore[assignment]
+                _awaited.pop(id(param), None)
+    if _module_hook and not _awaited:
+        _module_hook.pop().remove()
+
+
+@torch.compiler.disable
+def _before_forward(module: Module, _inputs: object) -> None:
+    """An extension may read its module's parameters without PyTorch, and so may compiled code."""
+    is_compiled = hasattr(module, "_orig_mod")
+    wait_for(
+        [param for param, _ in _awaited.values()] if is_compiled else module._parameters.values()
+    )

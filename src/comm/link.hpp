@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "device/device.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace fusestep::detail {
+
+/// A call to MPI or its like has failed, so the ranks may no longer be in step.
+class CommunicationError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The same on another rank, which has told this one.
+class FailedElsewhere : public CommunicationError {
+ public:
+  using CommunicationError::CommunicationError;
+};
+
+/// Less than 2 GiB, and not empty. Between two ranks, messages meet in the order in which they
+/// start.
+struct LinkMessage {
+  int peer;
+  void* data;
+  std::int64_t bytes;
+};
+
+/// Carries rounds of point-to-point messages among the ranks of a channel.
+class Link {
+ public:
+  Link() = default;
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  virtual ~Link() = default;
+
+  /// So many rounds may be under way at once, each in a slot. Only messages of one slot meet.
+  [[nodiscard]] virtual int slots() const { return 1; }
+  /// Whether rounds take their turn on the device's stream, so that nobody need wait for it.
+  [[nodiscard]] virtual bool follows_stream() const { return false; }
+
+  /// With a single slot, it may wait for the round.
+  virtual void start(int slot, const Device& device, std::span<const LinkMessage> sends,
+                     std::span<const LinkMessage> receives) = 0;
+  /// Also throws if another rank has given up.
+  virtual bool has_ended(int /*slot*/) { return true; }
+  /// Ends all rounds, and tells the other ranks `reason` unless it is empty. Does not throw.
+  virtual void give_up(const std::string& /*reason*/) {}
+};
+
+}  // namespace fusestep::detail

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <mpi.h>
+
+namespace fusestep::detail {
+
+bool mpi_is_running();
+/// Throws unless it is. Most of MPI's functions would abort the process instead.
+void check_mpi_is_running();
+/// Throws a CommunicationError for a failure.
+void check_mpi(int status, const char* function);
+
+}  // namespace fusestep::detail
+
+/// Calls one of MPI's functions, and raises its failure.
+#define FUSESTEP_MPI(function, ...) check_mpi(function(__VA_ARGS__), #function)

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "exchange/pipeline.hpp"
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+namespace fusestep::detail {
+
+/// Runs a pipeline's jobs in order: while the caller waits for one, or on a thread of its own.
+/// After a failure it drops them all, and nobody waits any more. One thread at a time may call it.
+class JobQueue {
+ public:
+  /// The number of jobs up to and with one.
+  using Ticket = std::int64_t;
+
+  struct Failure {
+    std::string text;  ///< names the rank
+    bool is_own;
+  };
+
+  /// `name` begins the text of this rank's failure.
+  JobQueue(std::unique_ptr<Pipeline> pipeline, std::optional<Device> second_thread,
+           std::string name, std::int64_t patience_ms);
+  JobQueue(const JobQueue&) = delete;
+  JobQueue& operator=(const JobQueue&) = delete;
+  ~JobQueue();
+
+  /// Only what a running job leaves alone may be asked of it.
+  [[nodiscard]] const Pipeline& pipeline() const;
+  /// Once all jobs have ended.
+  void replace_pipeline(std::unique_ptr<Pipeline> pipeline);
+
+  Ticket submit(Job job);
+  /// On return the job's work has ended, or is enqueued on `device`.
+  void wait(const Device& device, Ticket ticket);
+  void wait_for_all(const Device& device);
+
+  [[nodiscard]] std::optional<Failure> failure() const;
+  /// For a failure that was found outside the queue. Returns once no transfer is under way.
+  void fail(const std::string& text);
+  /// Lets the jobs end for as long as they advance, and stops the thread.
+  void close();
+
+ private:
+  struct Shared;
+
+  std::shared_ptr<Shared> shared_;
+  std::unique_ptr<std::thread> thread_;
+  pid_t process_;
+};
+
+}  // namespace fusestep::detail

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "exchange/run_kernels.hpp"
+
+#include "exchange/tiles.hpp"
+#include "kernels/window_sum.hpp"
+
+#include <Kokkos_Core.hpp>
+
+namespace fusestep::detail {
+namespace {
+
+/// Calls `body(run, position, count)` for the parts of runs that cover `range`.
+template <class Body>
+FUSESTEP_FLAT_FUNCTION void for_each_part(RunList list, Range range, const Body& body) {
+  std::int64_t next = 0;  // the last run that starts at or before the range
+  for (std::int64_t past = list.count; past - next > 1;) {
+    const std::int64_t middle = next + (past - next) / 2;
+    if (list.runs[middle].position <= range.begin) {
+      next = middle;
+    } else {
+      past = middle;
+    }
+  }
+  for (std::int64_t at = range.begin; at < range.end; ++next) {
+    const Run run = list.runs[next];
+    const std::int64_t end = Kokkos::min(run.position + run.count, range.end);
+    body(run, at, static_cast<int>(end - at));
+    at = end;
+  }
+}
+
+KOKKOS_FORCEINLINE_FUNCTION Numbers numbers_at(const Address* addresses, DataType type,
+                                               const Run& run, std::int64_t position) {
+  const Address& address = addresses[run.member];
+  return Numbers{address.data, type}.from(run.begin + position - run.position - address.first);
+}
+
+struct CopyRunsKernel {
+  static constexpr const char* label = "FuseStep::Exchange::copy_runs";
+  RunList runs;
+  MemberArrays arrays;
+  Range range;
+  std::int64_t long_run;
+  void* buffer;
+  std::int64_t packs;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const auto type = static_cast<DataType>(arrays.type);
+    const auto copy = [&](const Run& run, std::int64_t position, int count) {
+      const Numbers scattered = numbers_at(arrays.addresses, type, run, position);
+      if (run.count >= long_run && scattered.data != nullptr) return;
+      const Numbers packed = Numbers{buffer, type}.from(position);
+      copy_bits(walk, packs != 0 ? packed : scattered, packs != 0 ? scattered : packed, count);
+    };
+    for_each_part(runs, tile_of(range, item), copy);
+  }
+};
+
+struct PackWindowsKernel {
+  static constexpr const char* label = "FuseStep::Exchange::pack_windows";
+  RunList runs;
+  MemberArrays windows;
+  MemberArrays gradients;
+  std::int64_t size;
+  void* buffer;
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const auto pack = [&](const Run& run, std::int64_t position, int count) {
+      const Numbers window =
+          numbers_at(windows.addresses, static_cast<DataType>(windows.type), run, position);
+      const Numbers gradient =
+          numbers_at(gradients.addresses, static_cast<DataType>(gradients.type), run, position);
+      const Numbers packed = Numbers{buffer, window.type}.from(position);
+      if (gradient.data == nullptr) {
+        copy_bits(walk, packed, window, count);
+      } else if (window.type == DataType::float64) {
+        add_to_window<double>(walk.template of<double>(), window, gradient, packed, count);
+      } else {
+        add_to_window<float>(walk, window, gradient, packed, count);
+      }
+    };
+    for_each_part(runs, tile_of(Range{0, size}, item), pack);
+  }
+};
+
+struct SumRunsKernel : SumArguments {
+  static constexpr const char* label = "FuseStep::Exchange::sum_runs";
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+    const auto add = [&](const Run& run, std::int64_t position, int count) {
+      const std::int64_t index = position - begin;
+      const Numbers own = own_arrays != nullptr ? numbers_at(own_arrays, own_type, run, position)
+                                                : Numbers{own_buffer, own_type}.from(index);
+      const Numbers target = target_arrays != nullptr
+                                 ? numbers_at(target_arrays, sum_type, run, position)
+                                 : Numbers{target_buffer, sum_type}.from(index);
+      if (sum_type == DataType::float64) {
+        add_part(walk.template of<double>(), own, index, count, target.at<double>(0));
+      } else {
+        add_part(walk, own, index, count, target.at<float>(0));
+      }
+    };
+    for_each_part(RunList{runs, run_count}, tile_of(Range{begin, end}, item), add);
+  }
+
+  template <class Real, class Walk>
+  FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, Numbers own, std::int64_t index, int count,
+                                       Real* target) const {
+    walk.strips(count, [&](int offset, int n) {
+      alignas(64) Real scratch[Walk::strip];
+      alignas(64) Real sums[Walk::strip];
+      const auto fetched = fetch_or_zero<Walk, Real>(own, offset, n);
+      const Real* values = widen_or_zero<Walk>(own, fetched, n, scratch);
+      const auto factor = static_cast<Real>(own_factor);
+      Walk::each(n, [&](int i) { sums[i] = factor * values[i]; });
+      for (int k = 0; k < received_count; ++k) {
+        const Numbers terms{incoming + received[k].byte_offset,
+                            static_cast<DataType>(received[k].type)};
+        const Real* more = load<Walk>(terms, index + offset, n, scratch);
+        const auto weight = static_cast<Real>(received[k].factor);
+        Walk::each(n, [&](int i) { sums[i] += weight * more[i]; });
+      }
+      if (onto_target) {
+        const auto earlier = Walk::read(target + offset, n);
+        Walk::write(target + offset, n, [&](int i) { return earlier[i] + sums[i]; });
+      } else {
+        Walk::write(target + offset, n, [&](int i) { return sums[i]; });
+      }
+    });
+  }
+};
+
+}  // namespace
+
+void launch_pack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,
+                      std::int64_t long_run, void* buffer) {
+  launch_walk(device, tiles_in(range), CopyRunsKernel{runs, arrays, range, long_run, buffer, 1});
+}
+
+void launch_unpack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,
+                        std::int64_t long_run, void* buffer) {
+  launch_walk(device, tiles_in(range), CopyRunsKernel{runs, arrays, range, long_run, buffer, 0});
+}
+
+void launch_pack_windows(const Device& device, RunList runs, MemberArrays windows,
+                         MemberArrays gradients, std::int64_t size, void* buffer) {
+  launch_walk(device, tiles_in({0, size}),
+              PackWindowsKernel{runs, windows, gradients, size, buffer});
+}
+
+void launch_sum_runs(const Device& device, const SumArguments& arguments) {
+  launch_walk(device, tiles_in({arguments.begin, arguments.end}), SumRunsKernel{arguments});
+}
+
+}  // namespace fusestep::detail

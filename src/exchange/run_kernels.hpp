@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "exchange/pipeline.hpp"
+#include "formats/numbers.hpp"
+#include "plan/schedule.hpp"
+
+#include <cstddef>
+#include <cstdint>
+
+// Kernels over a Schedule's runs. A buffer holds each position at that index.
+
+namespace fusestep::detail {
+
+/// In device memory.
+struct RunList {
+  const Run* runs;
+  std::int64_t count;
+};
+
+/// The arrays of a bucket's members, in device memory.
+struct MemberArrays {
+  const Address* addresses;
+  std::int64_t type;  // a DataType, widened so that kernels have no padding
+};
+
+/// Both leave out the runs of `long_run` elements or more, unless their array is missing.
+void launch_pack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,
+                      std::int64_t long_run, void* buffer);
+void launch_unpack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,
+                        std::int64_t long_run, void* buffer);
+
+/// Fills `buffer` with what the windows would hold after the gradients had been added.
+void launch_pack_windows(const Device& device, RunList runs, MemberArrays windows,
+                         MemberArrays gradients, std::int64_t size, void* buffer);
+
+/// Own terms, then received ones, each times its factor, in fp32 or fp64.
+struct SumArguments {
+  struct Received {
+    double factor;
+    std::int32_t byte_offset;  ///< in `incoming`, of position `begin`
+    std::int32_t type;
+  };
+
+  const Run* runs = nullptr;
+  const Address* own_arrays = nullptr;
+  void* own_buffer = nullptr;  ///< from `begin` on, if there are no arrays; null is zeros
+  double own_factor = 1;
+  std::byte* incoming = nullptr;
+  const Address* target_arrays = nullptr;
+  void* target_buffer = nullptr;  ///< likewise
+  std::int32_t begin = 0;
+  std::int32_t end = 0;
+  std::int32_t run_count = 0;
+  DataType own_type{};
+  DataType sum_type{};
+  std::uint8_t received_count = 0;
+  bool onto_target = false;
+  Received received[most_senders] = {};
+};
+
+void launch_sum_runs(const Device& device, const SumArguments& arguments);
+
+}  // namespace fusestep::detail

@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "exchange/scheduled_job.hpp"
+
+#include <limits>
+#include <utility>
+
+namespace fusestep::detail {
+namespace {
+
+bool is_summed(Payload payload) {
+  return payload == Payload::gradients || payload == Payload::partial_sums;
+}
+
+void update_table(const Device& device, ScheduledBucket::Table& table,
+                  const std::vector<Address>& addresses) {
+  if (addresses.empty() || addresses == table.on_host) return;
+  table.on_host = addresses;
+  device.store(table.on_device, addresses.data(),
+               std::ssize(addresses) * std::int64_t{sizeof(Address)});
+}
+
+}  // namespace
+
+ScheduledJob::ScheduledJob(const Device& device, const Slot& slot, ScheduledBucket& bucket, Job job)
+    : slot_(slot), bucket_(bucket), job_(std::move(job)) {
+  using Tables = ScheduledBucket;
+  const bool reduces = job_.kind == Job::Kind::reduce;
+  rounds_ = reduces ? bucket.schedule.reduce : bucket.schedule.gather;
+  update_table(device, bucket.addresses[reduces ? Tables::terms : Tables::weights], job_.arrays);
+  update_table(device, bucket.addresses[Tables::sums], job_.sums);
+  update_table(device, bucket.addresses[Tables::addends], job_.addends);
+  if (!job_.addends.empty()) {
+    const Run& last = bucket.schedule.runs.front().back();
+    launch_pack_windows(
+        device, bucket.runs.front(),
+        {bucket.addresses[Tables::terms].on_device, static_cast<std::int64_t>(job_.type)},
+        {bucket.addresses[Tables::addends].on_device, static_cast<std::int64_t>(job_.addend_type)},
+        last.position + last.count, buffer(JobBuffers::packed));
+  }
+  if (!has_ended()) start_round(device);
+}
+
+DataType ScheduledJob::type_of(Payload payload) const {
+  const bool is_sum = payload == Payload::partial_sums || payload == Payload::sums;
+  return is_sum ? arithmetic_type(job_.type) : job_.type;
+}
+
+const ScheduledBucket::Table& ScheduledJob::table_of(Payload payload) const {
+  if (payload == Payload::gradients) return bucket_.addresses[ScheduledBucket::terms];
+  return bucket_
+      .addresses[payload == Payload::weights ? ScheduledBucket::weights : ScheduledBucket::sums];
+}
+
+void* ScheduledJob::in_place(Payload payload, const Run* run) const {
+  const bool is_packed = payload == Payload::gradients && !job_.addends.empty();
+  if (run == nullptr || slot_.stages_on_host || is_packed) return nullptr;
+  const Address& address = table_of(payload).on_host[run->member];
+  return Numbers{address.data, type_of(payload)}.from(run->begin - address.first).data;
+}
+
+void* ScheduledJob::partial_sums_at(std::int64_t position) const {
+  return Numbers{buffer(JobBuffers::partial_sums), arithmetic_type(job_.type)}
+      .from(position - bucket_.schedule.partial_sums.begin)
+      .data;
+}
+
+Numbers ScheduledJob::landing_of(const Message& message, bool on_host) const {
+  const DataType type = type_of(message.payload);
+  if (!is_summed(message.payload)) {
+    return Numbers{buffer(on_host ? JobBuffers::staged_in : JobBuffers::packed), type}.from(
+        message.range.begin);
+  }
+  return {buffer(on_host ? JobBuffers::staged_in : JobBuffers::incoming) +
+              message.offset * size_of(arithmetic_type(type)),
+          type};
+}
+
+void ScheduledJob::prepare_send(const Device& device, const Message& message, bool is_new_range) {
+  const std::size_t list = rounds_.front().runs;
+  const Payload payload = message.payload;
+  const DataType type = type_of(payload);
+  const Range range = message.range;
+  const Numbers packed = payload == Payload::partial_sums
+                             ? Numbers{partial_sums_at(range.begin), type}
+                             : Numbers{buffer(JobBuffers::packed), type}.from(range.begin);
+  const Numbers source = slot_.stages_on_host
+                             ? Numbers{buffer(JobBuffers::staged_out), type}.from(range.begin)
+                             : packed;
+  bool uses_buffer = false;
+  const auto send = [&](Range segment, const Run* run) {
+    void* data = in_place(payload, run);
+    uses_buffer = uses_buffer || data == nullptr;
+    if (data == nullptr) data = source.from(segment.begin - range.begin).data;
+    sends_.push_back({message.peer, data, segment.size() * size_of(type)});
+  };
+  for_each_segment(message, bucket_.schedule.runs[list], slot_.long_run, send);
+  if (!uses_buffer || !is_new_range) return;
+
+  const bool is_packed =
+      payload == Payload::partial_sums || (payload == Payload::gradients && !job_.addends.empty());
+  if (!is_packed) {
+    launch_pack_runs(
+        device, bucket_.runs[list], {table_of(payload).on_device, static_cast<std::int64_t>(type)},
+        range, slot_.stages_on_host ? std::numeric_limits<std::int64_t>::max() : slot_.long_run,
+        buffer(JobBuffers::packed));
+  }
+  if (slot_.stages_on_host) device.download(source.data, packed.data, range.size() * size_of(type));
+}
+
+void ScheduledJob::prepare_receive(const Message& message) {
+  const Numbers landing = landing_of(message, slot_.stages_on_host);
+  const auto receive = [&](Range segment, const Run* run) {
+    void* data = is_summed(message.payload) ? nullptr : in_place(message.payload, run);
+    if (data == nullptr) data = landing.from(segment.begin - message.range.begin).data;
+    receives_.push_back({message.peer, data, segment.size() * size_of(landing.type)});
+  };
+  for_each_segment(message, bucket_.schedule.runs[rounds_.front().runs], slot_.long_run, receive);
+}
+
+void ScheduledJob::start_round(const Device& device) {
+  const Round& round = rounds_.front();
+  sends_.clear();
+  receives_.clear();
+  Range latest{};
+  for (const Message& message : round.sends) {
+    prepare_send(device, message, std::exchange(latest, message.range) != message.range);
+  }
+  for (const Message& message : round.receives) prepare_receive(message);
+  if (sends_.empty() && receives_.empty()) return;
+  if (!slot_.link.follows_stream()) device.wait("FuseStep::Exchange::before_mpi");
+  slot_.link.start(slot_.index, device, sends_, receives_);
+}
+
+void ScheduledJob::add(const Device& device, const Summation& sum) const {
+  const Contribution& contribution = job_.contribution;
+  const RunList runs = bucket_.runs[rounds_.front().runs];
+  const DataType sum_type = arithmetic_type(job_.type);
+  SumArguments arguments{.runs = runs.runs,
+                         .incoming = buffer(JobBuffers::incoming),
+                         .begin = static_cast<std::int32_t>(sum.range.begin),
+                         .end = static_cast<std::int32_t>(sum.range.end),
+                         .run_count = static_cast<std::int32_t>(runs.count),
+                         .own_type = sum_type,
+                         .sum_type = sum_type};
+  if (sum.own == Summation::Own::partial_sums) arguments.own_buffer = partial_sums_at(sum.range.begin);
+  if (sum.own == Summation::Own::gradients) {
+    arguments.own_type = job_.type;
+    arguments.own_factor = contribution.factor;
+    if (job_.addends.empty()) {
+      arguments.own_arrays = table_of(Payload::gradients).on_device;
+    } else {
+      arguments.own_buffer =
+          Numbers{buffer(JobBuffers::packed), job_.type}.from(sum.range.begin).data;
+    }
+  }
+  if (sum.is_final) {
+    arguments.target_arrays = table_of(Payload::sums).on_device;
+    arguments.onto_target = contribution.onto_earlier_sum;
+  } else {
+    arguments.target_buffer = partial_sums_at(sum.range.begin);
+  }
+  for (const Message& term : sum.terms) {
+    const double factor =
+        contribution.factors ? (*contribution.factors)[term.peer] : contribution.factor;
+    arguments.received[arguments.received_count++] = {
+        .factor = term.payload == Payload::gradients ? factor : 1,
+        .byte_offset = static_cast<std::int32_t>(term.offset * size_of(sum_type)),
+        .type = static_cast<std::int32_t>(type_of(term.payload))};
+  }
+  launch_sum_runs(device, arguments);
+}
+
+void ScheduledJob::finish_round(const Device& device) const {
+  const Round& round = rounds_.front();
+  for (const Message& message : round.receives) {
+    const Numbers landing = landing_of(message, false);
+    if (slot_.stages_on_host) {
+      device.start_upload(landing.data, landing_of(message, true).data,
+                          message.range.size() * size_of(landing.type));
+    }
+    if (is_summed(message.payload)) continue;
+    bool uses_buffer = false;
+    for_each_segment(message, bucket_.schedule.runs[round.runs], slot_.long_run,
+                     [&](Range /*segment*/, const Run* run) {
+                       uses_buffer = uses_buffer || in_place(message.payload, run) == nullptr;
+                     });
+    if (!uses_buffer) continue;
+    launch_unpack_runs(
+        device, bucket_.runs[round.runs],
+        {table_of(message.payload).on_device, static_cast<std::int64_t>(landing.type)},
+        message.range,
+        slot_.stages_on_host ? std::numeric_limits<std::int64_t>::max() : slot_.long_run,
+        buffer(JobBuffers::packed));
+  }
+  for (const Summation& sum : round.sums) add(device, sum);
+}
+
+bool ScheduledJob::advance(const Device& device) {
+  const bool has_messages = !sends_.empty() || !receives_.empty();
+  if (has_ended() || (has_messages && !slot_.link.has_ended(slot_.index))) return false;
+  finish_round(device);
+  rounds_ = rounds_.subspan(1);
+  if (!has_ended()) start_round(device);
+  return true;
+}
+
+}  // namespace fusestep::detail

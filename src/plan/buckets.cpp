@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "plan/buckets.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace fusestep::detail {
+namespace {
+
+/// Moves `wanted` of the `blocks` that are left in `parts` to the bucket, evenly from all parts.
+void take_blocks(std::vector<Part>& parts, std::int64_t blocks, std::int64_t wanted,
+                 std::int64_t block, Bucket& bucket) {
+  const auto member = static_cast<std::int32_t>(bucket.tensors.size() - 1);
+  std::int64_t owed = blocks / 2;
+  for (Part& part : parts) {
+    owed += divide_up(part.elements.size(), block) * wanted;
+    if (owed < blocks) continue;
+    const Range taken = part.elements.slice(0, owed / blocks * block);
+    owed %= blocks;
+    bucket.shares.push_back({member, part.shard, taken});
+    bucket.size += taken.size();
+    part.elements.begin = taken.end;
+  }
+  std::erase_if(parts, [](const Part& part) { return part.elements.empty(); });
+}
+
+}  // namespace
+
+std::int64_t bucket_capacity(std::int64_t elements, std::int64_t least, std::int64_t most) {
+  constexpr std::int64_t buckets = 30;
+  return std::clamp(divide_up(elements, buckets), least, most);
+}
+
+std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::int64_t capacity,
+                                 std::int64_t block) {
+  std::vector<Bucket> buckets;
+  std::map<std::pair<int, bool>, std::size_t> latest;
+  for (const BucketedTensor& tensor : tensors) {
+    std::vector<Part> parts(tensor.parts.begin(), tensor.parts.end());
+    std::int64_t blocks = 0;
+    for (const Part& part : parts) blocks += divide_up(part.elements.size(), block);
+    while (blocks > 0) {
+      const auto [entry, is_new] = latest.try_emplace({tensor.kind, tensor.has_single_owner});
+      if (is_new || buckets[entry->second].size >= capacity) {
+        entry->second = buckets.size();
+        buckets.push_back({.kind = tensor.kind, .has_single_owners = tensor.has_single_owner});
+      }
+      Bucket& bucket = buckets[entry->second];
+      if (bucket.tensors.empty() || bucket.tensors.back() != tensor.tensor) {
+        bucket.tensors.push_back(tensor.tensor);
+      }
+      const std::int64_t wanted = std::min(blocks, divide_up(capacity - bucket.size, block));
+      take_blocks(parts, blocks, wanted, block, bucket);
+      blocks -= wanted;
+    }
+  }
+  return buckets;
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "shard_loads.hpp"
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace fusestep::detail {
+
+/// A tensor whose weights are the same on all ranks.
+struct BucketedTensor {
+  std::int32_t tensor;
+  int kind;               ///< only tensors of one kind share a bucket
+  bool has_single_owner;  ///< its one part names a rank, and has no replicas
+  std::span<const Part> parts;
+};
+
+/// What travels together: for each shard, about as many elements of a run of tensors.
+struct Bucket {
+  struct Share {
+    std::int32_t member;  ///< in `tensors`
+    int shard;
+    Range elements;
+  };
+
+  int kind = 0;
+  bool has_single_owners = false;
+  std::int64_t size = 0;
+  std::vector<std::int32_t> tensors{};
+  std::vector<Share> shares{};
+};
+
+/// The most that a bucket holds in fp32, over the least.
+inline constexpr std::int64_t largest_bucket_factor = 16;
+
+/// Enough buckets to keep the links busy and to overlap, and few enough for their rounds to cost
+/// little.
+std::int64_t bucket_capacity(std::int64_t elements, std::int64_t least, std::int64_t most);
+
+/// Fills buckets in the order of the tensors, each to `capacity` elements and by less than a block
+/// beyond. A tensor may span several.
+std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::int64_t capacity,
+                                 std::int64_t block);
+
+}  // namespace fusestep::detail

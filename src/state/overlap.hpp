@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "exchange/job_queue.hpp"
+#include "kernels/tables.hpp"
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+// The order of a step's buckets, and those that travel outside the step. Buckets are reduced in one
+// order on all ranks, so the ranks need not agree on what is ready.
+
+namespace fusestep::detail {
+
+struct OptimizerState;
+
+struct Overlap {
+  /// What the caller has reported since the latest reduction.
+  struct Reports {
+    std::vector<std::uint8_t> of_tensors{};
+    std::vector<std::size_t> counts{};     ///< by bucket
+    std::vector<std::int64_t> ready_at{};  ///< by bucket: `total` when it became ready, or 0
+    std::int64_t total = 0;
+    std::size_t started = 0;  ///< of the buckets, in their order
+    bool are_stale = false;   ///< what was started no longer holds
+    /// The bindings that were started, and what keeps their memory alive.
+    std::vector<std::pair<std::size_t, BindingRecord>> bindings{};
+    std::vector<std::shared_ptr<const void>> owners{};
+  };
+
+  std::vector<std::size_t> order{};
+  bool order_is_learnt = false;
+  std::vector<std::vector<std::size_t>> buckets_of_tensor{};  ///< only with overlap
+  Reports reports{};
+  std::vector<JobQueue::Ticket> weights{};  ///< by tensor: the last job that brings some
+  JobQueue::Ticket all_weights = 0;
+};
+
+/// For a new pipeline. The backward pass is taken to meet the tensors in reverse.
+Overlap make_overlap(const Pipeline& pipeline, std::size_t tensors, bool overlaps);
+
+/// A Job's `may_start`, for the work that is enqueued so far.
+std::function<bool()> mark_for_jobs(const OptimizerState& state);
+
+/// Optimizer::gradients_ready. Local.
+void report_gradients(OptimizerState& state, std::span<const std::size_t> tensors);
+/// Whether any gradient has changed since its bucket was started.
+bool started_gradients_changed(const OptimizerState& state);
+/// After all buckets have been reduced.
+void forget_reports(OptimizerState& state);
+/// Puts the buckets in the order in which they became ready on the slowest rank. Collective.
+void learn_order(OptimizerState& state);
+
+/// Before jobs outside a step: ends all that are under way, and forgets the reports. Collective.
+void settle_jobs(OptimizerState& state);
+
+}  // namespace fusestep::detail
