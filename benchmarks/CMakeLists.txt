@@ -22,3 +22,12 @@ if(FUSESTEP_ENABLE_HDF5)
   add_executable(fusestep-bench-checkpoint checkpoint.cpp)
   target_link_libraries(fusestep-bench-checkpoint PRIVATE fusestep_bench_support)
 endif()
+
+find_library(FUSESTEP_SIMGRID_LIBRARY simgrid)
+find_path(FUSESTEP_SIMGRID_INCLUDE_DIR simgrid/s4u.hpp)
+if(FUSESTEP_SIMGRID_LIBRARY AND FUSESTEP_SIMGRID_INCLUDE_DIR AND fusestep_backend STREQUAL host)
+  add_executable(fusestep-bench-scaling EXCLUDE_FROM_ALL scaling/main.cpp scaling/simulation.cpp)
+  target_include_directories(fusestep-bench-scaling SYSTEM PRIVATE ${FUSESTEP_SIMGRID_INCLUDE_DIR})
+  target_link_libraries(fusestep-bench-scaling PRIVATE
+    fusestep_bench_support ${FUSESTEP_SIMGRID_LIBRARY})
+endif()

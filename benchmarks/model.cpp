@@ -4,7 +4,6 @@
 #include "device/cpu_walk.hpp"
 #include "device/device.hpp"
 #include "formats/numbers.hpp"
-#include "plan/range.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -31,19 +30,6 @@ fusestep::AnyView random_view(std::int64_t size, DataType type) {
 }
 
 }  // namespace
-
-Sizes gpt2_small(int shrink) {
-  constexpr std::int64_t width = 768;
-  Sizes sizes{50257 * width, 1024 * width};
-  for (int layer = 0; layer < 12; ++layer) {
-    sizes.insert(sizes.end(),
-                 {width, width, 3 * width * width, 3 * width, width * width, width, width, width,
-                  4 * width * width, 4 * width, 4 * width * width, width});
-  }
-  sizes.insert(sizes.end(), {width, width});
-  for (std::int64_t& size : sizes) size = fusestep::detail::divide_up(size, shrink);
-  return sizes;
-}
 
 Sizes many_small_tensors() {
   std::mt19937 random(1);

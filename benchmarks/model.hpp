@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "gpt2.hpp"
+
 #include <fusestep/fusestep.hpp>
 
 #include <Kokkos_Core.hpp>
@@ -12,11 +14,8 @@
 namespace bench {
 
 using Space = Kokkos::DefaultExecutionSpace;
-using Sizes = std::vector<std::int64_t>;
 using fusestep::detail::DataType;
 
-/// GPT-2 small: 148 tensors, 124M weights unless each is `shrink` times smaller.
-Sizes gpt2_small(int shrink = 1);
 /// 10,000 tensors of 1 to 512 elements.
 Sizes many_small_tensors();
 /// Ten dense layers with biases: 20 tensors, 133k weights.

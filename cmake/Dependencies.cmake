@@ -47,9 +47,9 @@ if(FUSESTEP_ENABLE_NCCL)
   else()
     message(FATAL_ERROR "FUSESTEP_ENABLE_NCCL needs a Kokkos with CUDA or HIP.")
   endif()
-  find_path(FUSESTEP_NCCL_INCLUDE_DIR ${nccl_header} HINTS ENV NCCL_ROOT ENV ROCM_PATH
-            PATH_SUFFIXES include)
-  find_library(FUSESTEP_NCCL_LIBRARY ${nccl} HINTS ENV NCCL_ROOT ENV ROCM_PATH PATH_SUFFIXES lib)
+  set(nccl_hints ENV NCCL_ROOT ENV CUDA_HOME ENV ROCM_PATH)
+  find_path(FUSESTEP_NCCL_INCLUDE_DIR ${nccl_header} HINTS ${nccl_hints} PATH_SUFFIXES include)
+  find_library(FUSESTEP_NCCL_LIBRARY ${nccl} HINTS ${nccl_hints} PATH_SUFFIXES lib lib64)
   if(NOT FUSESTEP_NCCL_INCLUDE_DIR OR NOT FUSESTEP_NCCL_LIBRARY)
     message(FATAL_ERROR "FuseStep needs ${nccl} and did not find it. Add its prefix to "
                         "CMAKE_PREFIX_PATH, or pass -DFUSESTEP_ENABLE_NCCL=OFF.")

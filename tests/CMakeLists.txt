@@ -34,11 +34,27 @@ if(FUSESTEP_ENABLE_MPI)
     comm/agreement_test.cpp
     exchange/costs_test.cpp
     exchange/data_parallel_test.cpp
+    exchange/failure_test.cpp
     exchange/flat_storage_test.cpp
+    exchange/overlap_test.cpp
     exchange/pieces_test.cpp
-    exchange/traffic.cpp)
+    exchange/traffic.cpp
+    exchange/tree_test.cpp)
+  target_compile_definitions(fusestep-mpi-tests PRIVATE
+    FUSESTEP_HAS_NCCL=$<BOOL:${FUSESTEP_ENABLE_NCCL}>)
   fusestep_add_test(exchange PROGRAM fusestep-mpi-tests ARGUMENTS "[exchange]" RANKS 1 2 3 4 7)
-  fusestep_add_test(traffic PROGRAM fusestep-mpi-tests ARGUMENTS "[traffic]" RANKS 16)
+  fusestep_add_test(traffic PROGRAM fusestep-mpi-tests ARGUMENTS "[traffic]" RANKS 11 16)
+  fusestep_add_test(overlap PROGRAM fusestep-mpi-tests ARGUMENTS "[overlap]" RANKS 2 4)
+  fusestep_add_test(failure PROGRAM fusestep-mpi-tests ARGUMENTS "[failure]" RANKS 3)
+
+  # The library's own NCCL code takes the place of its weak refusal, and talks to a stand-in.
+  if(fusestep_backend STREQUAL host)
+    fusestep_add_test_program(fusestep-nccl-tests MPI LIBRARIES fusestep_test_data_parallel SOURCES
+      comm/nccl_stand_in/stand_in.cpp comm/nccl_test.cpp
+      ${PROJECT_SOURCE_DIR}/src/comm/nccl_link.cpp)
+    target_include_directories(fusestep-nccl-tests PRIVATE comm/nccl_stand_in)
+    fusestep_add_test(nccl PROGRAM fusestep-nccl-tests RANKS 4)
+  endif()
 endif()
 
 add_subdirectory(backend)

@@ -9,15 +9,17 @@
 
 namespace example {
 
-/// On several ranks, a sharded optimizer that sums their gradients.
+/// On several ranks, a sharded optimizer that sums their gradients. With `overlap`, they
+/// travel in the background if MPI allows it.
 inline fusestep::Optimizer make_optimizer([[maybe_unused]] const Ranks& ranks,
                                           const std::vector<fusestep::Group>& groups,
-                                          const fusestep::Options& options) {
+                                          const fusestep::Options& options,
+ [[maybe_unused]] bool overlap = false) {
   const Kokkos::DefaultExecutionSpace execution;
 #if FUSESTEP_HAS_MPI
   if (ranks.count > 1) {
     const fusestep::Sharding sharding{.comm = MPI_COMM_WORLD,
-                                      .reduction = fusestep::Reduction::sum};
+                                      .reduction = fusestep::Reduction::sum, .overlap = overlap && ranks.allows_threads};
     return {execution, groups, options, sharding};
   }
 #endif

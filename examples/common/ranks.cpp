@@ -18,7 +18,8 @@ namespace {
 Ranks start(int& argc, char**& argv) {
   Ranks ranks;
   int granted = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &granted);
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &granted);
+  ranks.allows_threads = granted == MPI_THREAD_MULTIPLE;
   MPI_Comm_rank(MPI_COMM_WORLD, &ranks.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks.count);
   return ranks;

@@ -22,6 +22,7 @@ struct Range {
 struct Ranks {
   int rank = 0;
   int count = 1;
+  bool allows_threads = false;  ///< whether a second thread may call MPI
 
   [[nodiscard]] double sum(double value) const;
   /// Sends to the rank `distance` places on, and receives from the one as many places back.

@@ -159,11 +159,13 @@ Matrix Network::input_of(std::size_t layer) const {
   return batch_of(layer == 0 ? images_ : layers_[layer - 1].output);
 }
 
-void Network::forward(const Samples& samples, Range batch) {
+void Network::forward(const Samples& samples, Range batch, const Hook& before_use) {
   batch_size_ = batch.size();
   Kokkos::parallel_for("load_image", batch_size_, LoadImage{samples, batch.begin, images_});
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     const Layer& layer = layers_[i];
+    before_use(layer.weight);
+    before_use(layer.bias);
     KokkosBlas::gemm("N", "N", 1, layer.weight.value, input_of(i), 0, batch_of(layer.output));
     Kokkos::parallel_for("activate", batch_size_,
                          Activate{layer.bias.value, layer.output, i + 1 < layers_.size()});
@@ -174,13 +176,15 @@ void Network::forward(const Samples& samples, Range batch) {
       CrossEntropy{samples, batch.begin, last.output, last.output_gradient, loss_scale_, scores_});
 }
 
-void Network::backward(float weight) const {
+void Network::backward(float weight, const Hook& after_gradient) const {
   for (std::size_t i = layers_.size(); i-- > 0;) {
     const Layer& layer = layers_[i];
     const Matrix delta = batch_of(layer.output_gradient);
     KokkosBlas::gemm("N", "T", weight, delta, input_of(i), 0, layer.weight.gradient);
     Kokkos::parallel_for("bias_backward", delta.extent(0),
                          BiasBackward{delta, layer.bias.gradient, weight});
+    after_gradient(layer.bias);
+    after_gradient(layer.weight);
     if (i == 0) break;
     const Layer& below = layers_[i - 1];
     KokkosBlas::gemm("T", "N", 1, layer.weight.value, delta, 0, batch_of(below.output_gradient));

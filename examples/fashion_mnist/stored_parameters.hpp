@@ -5,6 +5,7 @@
 
 #include <fusestep/fusestep.hpp>
 
+#include <algorithm>
 #include <type_traits>
 #include <vector>
 
@@ -26,7 +27,6 @@ class StoredParameters {
     for (const Parameter& wide : network.parameters()) {
       tensors_.push_back({wide, stored(wide.value), stored(wide.gradient)});
     }
-    load_weights();
   }
 
   /// Biases get neither decay nor a trust ratio, as is usual.
@@ -39,12 +39,8 @@ class StoredParameters {
     }
   }
 
-  void store_gradients() const {
-    for (const Tensor& tensor : tensors_) convert(tensor.gradient, tensor.wide.gradient);
-  }
-  void load_weights() const {
-    for (const Tensor& tensor : tensors_) convert(tensor.wide.value, tensor.value);
-  }
+  void store_gradient(const Parameter& wide) const { convert(find(wide).gradient, wide.gradient); }
+  void load_weight(const Parameter& wide) const { convert(wide.value, find(wide).value); }
 
  private:
   struct Tensor {
@@ -52,6 +48,10 @@ class StoredParameters {
     MatrixOf<Real> value;
     MatrixOf<Real> gradient;
   };
+
+  [[nodiscard]] const Tensor& find(const Parameter& wide) const {
+    return *std::ranges::find_if(tensors_, [&](const Tensor& each) { return each.wide.name == wide.name; });
+  }
 
   template <class To, class From>
   static void convert(const MatrixOf<To>& to, const MatrixOf<From>& from) {

@@ -43,12 +43,11 @@ class Trainer {
         steps_per_epoch_(count_steps()),
         network_(settings.batch, settings.seed),
         parameters_(network_),
-        optimizer_(make_optimizer(ranks, groups(), options())),
+        optimizer_(make_optimizer(ranks, groups(), options(), /*overlap=*/true)),
         target_(settings.target) {}
 
   void run() {
     Position start = checkpoints_.resume(optimizer_);
-    parameters_.load_weights();
     for (; start.epoch <= settings_.epochs; start = {.epoch = start.epoch + 1}) {
       train_epoch(start);
       checkpoints_.save(optimizer_, {.epoch = start.epoch + 1});
@@ -132,18 +131,28 @@ class Trainer {
     const Range own = batch.part(ranks_.rank, ranks_.count);
     if (scales_loss) optimizer_.copy_loss_scale(network_.loss_scale());
     for (int call = 0; call < settings_.accumulate; ++call) {
-      network_.forward(training_set_, own.part(call, settings_.accumulate));
-      network_.backward(1 / static_cast<float>(batch.size()));
-      parameters_.store_gradients();
+      forward(training_set_, own.part(call, settings_.accumulate));
+      // On several ranks, a gradient starts to travel while those before it are being formed.
+      network_.backward(1 / static_cast<float>(batch.size()), [&](const Parameter& parameter) {
+        parameters_.store_gradient(parameter);
+        optimizer_.gradients_ready({parameter.name});
+      });
       optimizer_.step();
     }
-    parameters_.load_weights();
+  }
+
+  /// Each layer waits for its own weights, while the later layers' are still arriving.
+  void forward(const Samples& samples, Range batch) {
+    network_.forward(samples, batch, [&](const Parameter& parameter) {
+      optimizer_.wait_for_weights({parameter.name});
+      parameters_.load_weight(parameter);
+    });
   }
 
   double test() {
     const Range own = test_set_.all().part(ranks_.rank, ranks_.count);
     for (int i = own.begin; i < own.end; i += settings_.batch) {
-      network_.forward(test_set_, {.begin = i, .end = std::min(i + settings_.batch, own.end)});
+      forward(test_set_, {.begin = i, .end = std::min(i + settings_.batch, own.end)});
     }
     return ranks_.sum(network_.take_score().correct) / test_set_.all().size();
   }

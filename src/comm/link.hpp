@@ -49,6 +49,8 @@ class Link {
                      std::span<const LinkMessage> receives) = 0;
   /// Also throws if another rank has given up.
   virtual bool has_ended(int /*slot*/) { return true; }
+  /// Throws if a round that was left to the stream will never end.
+  virtual void check_stream() {}
   /// Ends all rounds, and tells the other ranks `reason` unless it is empty. Does not throw.
   virtual void give_up(const std::string& /*reason*/) {}
 };

@@ -69,10 +69,14 @@ class NcclLink final : public Link {
   }
 
   bool has_ended(int /*slot*/) override {
+    check_stream();
+    return true;
+  }
+
+  void check_stream() override {
     ncclResult_t state = ncclSuccess;
     FUSESTEP_NCCL(ncclCommGetAsyncError, comm_, &state);
     check_nccl(state, "NCCL");
-    return true;
   }
 
   void give_up(const std::string& /*reason*/) override {

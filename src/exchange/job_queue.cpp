@@ -80,7 +80,11 @@ struct JobQueue::Shared {
     ++moves;
     const Ticket now_ended = started - pipeline->open_jobs();
     if (now_ended == ended) return;
-    if (second_thread) device.wait("FuseStep::Exchange::job");
+    if (second_thread) {
+      for (const auto has_ended = device.mark_work(); !has_ended(); pause()) {
+        pipeline->check_stream();
+      }
+    }
     const std::scoped_lock lock(mutex);
     ended = now_ended;
     changed.notify_all();
@@ -181,6 +185,7 @@ void JobQueue::fail(const std::string& text) {
     shared_->patience = {};
   }
   close();
+  shared_->pipeline->give_up("");
   keep_for_ever(shared_->pipeline);  // another rank's messages may still come
 }
 

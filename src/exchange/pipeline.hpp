@@ -100,6 +100,8 @@ class Pipeline {
   virtual bool advance(const Device& /*device*/) { return false; }
   /// The oldest job that has not ended, and those that started after it.
   [[nodiscard]] virtual std::int64_t open_jobs() const { return 0; }
+  /// See Link::check_stream.
+  virtual void check_stream() {}
   /// See Link::give_up. The pipeline must then never be destroyed.
   virtual void give_up(const std::string& reason) = 0;
 

@@ -77,6 +77,7 @@ class TreePipeline final : public Pipeline {
     return static_cast<std::int64_t>(started_ - ended_);
   }
 
+  void check_stream() override { transport_.link->check_stream(); }
   void give_up(const std::string& reason) override { transport_.link->give_up(reason); }
 
  private:

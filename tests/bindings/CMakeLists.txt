@@ -7,12 +7,25 @@ target_compile_definitions(fusestep-c-test PRIVATE
 fusestep_check_plain_languages(fusestep-c-test)
 fusestep_add_test(bindings.c PROGRAM fusestep-c-test)
 
+if(FUSESTEP_ENABLE_MPI)
+  add_executable(fusestep-c-overlap-test c_overlap_test.c)
+  target_link_libraries(fusestep-c-overlap-test PRIVATE FuseStep::fusestep)
+  fusestep_check_plain_languages(fusestep-c-overlap-test)
+  fusestep_add_test(bindings.c PROGRAM fusestep-c-overlap-test RANKS 2)
+endif()
+
 if(FUSESTEP_BUILD_FORTRAN AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERNELS
    AND FUSESTEP_ENABLE_HDF5)
   add_executable(fusestep-fortran-test fortran_test.f90)
   target_link_libraries(fusestep-fortran-test PRIVATE FuseStep::fortran)
   fusestep_check_plain_languages(fusestep-fortran-test)
   fusestep_add_test(bindings.fortran PROGRAM fusestep-fortran-test)
+
+  find_package(MPI REQUIRED COMPONENTS Fortran)
+  add_executable(fusestep-fortran-overlap-test fortran_overlap_test.f90)
+  target_link_libraries(fusestep-fortran-overlap-test PRIVATE FuseStep::fortran MPI::MPI_Fortran)
+  fusestep_check_plain_languages(fusestep-fortran-overlap-test)
+  fusestep_add_test(bindings.fortran PROGRAM fusestep-fortran-overlap-test RANKS 2)
 endif()
 
 if(FUSESTEP_BUILD_PYTHON AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERNELS

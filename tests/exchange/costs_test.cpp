@@ -118,7 +118,7 @@ TEST_CASE("A step makes two small all-reduces, one more to measure and one for L
 TEST_CASE("Nothing is sent inside a window, and its sum travels in fp32", "[exchange]") {
   const Tuned tuned({.block = block, .bucket = bucket});
   Rig rig(even_problem(Lamb{}, Type::bf16, {.clip_norm = 1, .accumulation = {.calls = 3}}),
-          Sharding{});
+          Sharding{.transport = GENERATE(Transport::automatic, Transport::pairwise)});
   for (int call = 0; call < 2; ++call) {
     const Traffic traffic = one_step(rig);
     CHECK(traffic.sends.size() + traffic.collectives.size() + traffic.all_reduces.size() == 0);
@@ -130,7 +130,7 @@ TEST_CASE("No message exceeds a bucket, and one bucket travels during work on an
           "[exchange]") {
   if (world_size() == 1) SKIP("needs two ranks");
   const Tuned tuned({.block = block, .bucket = 7});
-  Rig pairwise(even_problem(Adam{}, Type::fp32), Sharding{});
+  Rig pairwise(even_problem(Adam{}, Type::fp32), Sharding{.transport = Transport::pairwise});
   const Traffic traffic = one_step(pairwise);
   CHECK(std::ranges::max(traffic.sends, {}, &Traffic::Buffer::bytes).bytes == 7 * sizeof(float));
   // All but the last bucket of gradients and the last of weights.
@@ -146,7 +146,7 @@ TEST_CASE("MPI sees only staging buffers, unless it takes device memory", "[exch
   const bool aware = GENERATE(false, true);
   if (aware && mpi_must_stage()) SKIP("MPI may not touch device memory in this build");
   const Tuned tuned({.block = block, .bucket = bucket});
-  for (const Transport transport : {Transport::pairwise, Transport::collectives}) {
+  for (const Transport transport : {Transport::automatic, Transport::pairwise, Transport::collectives}) {
     if (aware && mpi_must_stage(transport)) continue;
     Rig rig(even_problem(Adam{}, Type::fp32),
             Sharding{.transport = transport, .gpu_aware_mpi = aware});
@@ -172,7 +172,7 @@ TEST_CASE("Flat storage is sent, and its weights received, without packing", "[e
               storage.gradient<Kokkos::View<float*>>(name));
   }
   Optimizer optimizer(Kokkos::DefaultExecutionSpace(), {group}, {},
-                      on_world({.gpu_aware_mpi = true, .storage = storage}));
+                      on_world({.transport = Transport::pairwise, .gpu_aware_mpi = true, .storage = storage}));
   Traffic traffic;
   const Activity activity = watch([&] { traffic = traffic_of([&] { optimizer.step(); }); });
   CHECK(!traffic.sends.empty());

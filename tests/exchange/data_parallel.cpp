@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/data_parallel.hpp"
 
+#include <array>
+
 namespace fusestep::test {
 
 std::vector<Sharding> all_layouts(Reduction reduction) {
@@ -11,10 +13,15 @@ std::vector<Sharding> all_layouts(Reduction reduction) {
   layouts.push_back({.ranks_per_node = Sharding::from_machine,
                      .transport = Transport::collectives,
                      .gpu_aware_mpi = false});
+  layouts.push_back({.transport = Transport::pairwise});
   for (int node = 1; node < world_size(); ++node) {
     if (world_size() % node != 0) continue;
     layouts.push_back({.ranks_per_node = node});
-    layouts.push_back({.ranks_per_node = node, .hierarchical = true, .gpu_aware_mpi = false});
+    layouts.push_back({.ranks_per_node = node, .transport = Transport::pairwise});
+    layouts.push_back({.ranks_per_node = node,
+                       .hierarchical = true,
+                       .transport = Transport::pairwise,
+                       .gpu_aware_mpi = false});
     if (node == 1) continue;
     layouts.push_back({.ranks_per_node = node, .transport = Transport::collectives});
     layouts.push_back(
@@ -25,9 +32,11 @@ std::vector<Sharding> all_layouts(Reduction reduction) {
 }
 
 std::string describe(const Sharding& sharding) {
+  constexpr std::array transports{", pairwise", ", collectives", ", automatic", ", nccl"};
   return "ranks_per_node " + std::to_string(sharding.ranks_per_node) +
          (sharding.hierarchical ? ", hierarchical" : "") +
-         (sharding.transport == Transport::collectives ? ", collectives" : ", pairwise") +
+         transports.at(static_cast<std::size_t>(sharding.transport)) +
+         (sharding.overlap ? ", overlap" : "") + (sharding.reduce_each_call ? ", each call" : "") +
          (sharding.gpu_aware_mpi.value_or(true) ? "" : ", staged");
 }
 

@@ -168,7 +168,11 @@ TEST_CASE("Sharded Muon follows the reference, and each matrix has one owner", "
       {random_matrices(random, "muon", Muon{.lr = 0.02}, all_precisions()[8], shapes),
        random_group(random, "adam", all_rules()[1], all_precisions()[0], {21})},
       scaled_and_clipped};
-  Twin twin(problem, Sharding{});
+  const int ranks_per_node = GENERATE(0, world_size() == 4 ? 2 : 1);
+  const Transport transport =
+      GENERATE(Transport::automatic, Transport::pairwise, Transport::collectives);
+  CAPTURE(ranks_per_node, transport);
+  Twin twin(problem, Sharding{.ranks_per_node = ranks_per_node, .transport = transport});
   for (int step = 0; step < 2; ++step) {
     REQUIRE(step_on_all_ranks(twin, random_rank_gradients(random, problem), Reduction::mean));
   }
@@ -178,9 +182,6 @@ TEST_CASE("Sharded Muon follows the reference, and each matrix has one owner", "
   CHECK((matrices > 0 || world_size() > 5));
   MPI_Allreduce(MPI_IN_PLACE, &matrices, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   CHECK(matrices == std::ssize(shapes));
-  if (world_size() == 1) return;
-  CHECK(refused_on_all_ranks([&] { const Rig rig(problem, Sharding{.ranks_per_node = 1}); },
-                             {"muon.0", "ranks_per_node"}));
 }
 
 TEST_CASE("Matrices that are added one by one go to different owners", "[exchange]") {

@@ -3,22 +3,50 @@
 
 #include <mpi.h>
 
+#include <algorithm>
+#include <atomic>
+#include <mutex>
 #include <optional>
 #include <utility>
 
 namespace fusestep::test {
 namespace {
 
+std::mutex traffic_mutex;
 std::optional<Traffic> watched;
-int open_requests = 0;
+std::string failing_function;
+int successes_left = 0;
+std::atomic<int> open_requests = 0;
+std::atomic<bool> denies_threads = false;
 
 void note(std::vector<Traffic::Buffer> Traffic::* list, const void* data, std::int64_t count,
-          MPI_Datatype type) {
+          MPI_Datatype type, int peer = -1) {
+  const std::scoped_lock lock(traffic_mutex);
+  if (list != &Traffic::all_reduces) ++open_requests;
   if (!watched) return;
   int size = 0;
   MPI_Type_size(type, &size);
-  ((*watched).*list).push_back({static_cast<const char*>(data), count * size});
-  if (list != &Traffic::all_reduces) ++open_requests;
+  ((*watched).*list).push_back({static_cast<const char*>(data), count * size, peer});
+}
+
+void count_one(int Traffic::* counter) {
+  const std::scoped_lock lock(traffic_mutex);
+  if (watched) ++((*watched).*counter);
+}
+
+bool fails(const char* function) {
+  const std::scoped_lock lock(traffic_mutex);
+  return failing_function == function && successes_left-- == 0;
+}
+
+/// Runs a call that may end some of these requests.
+template <class Call>
+int ending(MPI_Request* requests, int count, const Call& call) {
+  const auto ended = [&] { return std::count(requests, requests + count, MPI_REQUEST_NULL); };
+  const auto before = ended();
+  const int status = call();
+  open_requests -= static_cast<int>(ended() - before);
+  return status;
 }
 
 std::int64_t size_of(MPI_Comm comm) {
@@ -30,10 +58,17 @@ std::int64_t size_of(MPI_Comm comm) {
 }  // namespace
 
 Traffic traffic_of(const std::function<void()>& action) {
+  std::unique_lock lock(traffic_mutex);
   watched.emplace();
-  open_requests = 0;
+  lock.unlock();
   action();
+  lock.lock();
   return std::exchange(watched, std::nullopt).value_or(Traffic{});
+}
+
+Traffic traffic_so_far() {
+  const std::scoped_lock lock(traffic_mutex);
+  return watched.value_or(Traffic{});
 }
 
 std::int64_t total_bytes(const std::vector<Traffic::Buffer>& buffers) {
@@ -42,19 +77,31 @@ std::int64_t total_bytes(const std::vector<Traffic::Buffer>& buffers) {
   return bytes;
 }
 
+int live_requests() { return open_requests; }
+
+void fail_mpi_call(const std::string& function, int successes) {
+  const std::scoped_lock lock(traffic_mutex);
+  failing_function = function;
+  successes_left = successes;
+}
+
+void deny_threads_once() { denies_threads = true; }
+
 // These replace MPI's own. If the library moves its data by another call, the counts fall short.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
 int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
               MPI_Request* request) {
-  note(&Traffic::sends, data, count, type);
+  if (fails("MPI_Isend")) return MPI_ERR_OTHER;
+  note(&Traffic::sends, data, count, type, to);
   return PMPI_Isend(data, count, type, to, tag, comm, request);
 }
 
 int MPI_Irecv(void* data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
               MPI_Request* request) {
-  note(&Traffic::receives, data, count, type);
+  if (fails("MPI_Irecv")) return MPI_ERR_OTHER;
+  note(&Traffic::receives, data, count, type, from);
   return PMPI_Irecv(data, count, type, from, tag, comm, request);
 }
 
@@ -80,14 +127,43 @@ int MPI_Iallgather(const void* sent, int count, MPI_Datatype type, void* receive
 
 int MPI_Allreduce(const void* terms, void* sums, int count, MPI_Datatype type, MPI_Op operation,
                   MPI_Comm comm) {
+  if (fails("MPI_Allreduce")) return MPI_ERR_OTHER;
   note(&Traffic::all_reduces, sums, count, type);
   return PMPI_Allreduce(terms, sums, count, type, operation, comm);
 }
 
+int MPI_Bcast(void* data, int count, MPI_Datatype type, int root, MPI_Comm comm) {
+  count_one(&Traffic::other_calls);
+  return PMPI_Bcast(data, count, type, root, comm);
+}
+
+int MPI_Allgather(const void* sent, int count, MPI_Datatype type, void* received,
+                  int received_count, MPI_Datatype received_type, MPI_Comm comm) {
+  count_one(&Traffic::other_calls);
+  return PMPI_Allgather(sent, count, type, received, received_count, received_type, comm);
+}
+
 int MPI_Waitall(int count, MPI_Request* requests, MPI_Status* statuses) {
-  for (int i = 0; i < count; ++i) open_requests -= requests[i] == MPI_REQUEST_NULL ? 0 : 1;
-  if (watched && open_requests > 0) ++watched->overlapped_waits;
-  return PMPI_Waitall(count, requests, statuses);
+  if (fails("MPI_Waitall")) return MPI_ERR_OTHER;
+  const int status =
+      ending(requests, count, [&] { return PMPI_Waitall(count, requests, statuses); });
+  count_one(&Traffic::waits);
+  if (open_requests > 0) count_one(&Traffic::overlapped_waits);
+  return status;
+}
+
+int MPI_Test(MPI_Request* request, int* is_done, MPI_Status* status) {
+  return ending(request, 1, [&] { return PMPI_Test(request, is_done, status); });
+}
+
+int MPI_Request_free(MPI_Request* request) {
+  return ending(request, 1, [&] { return PMPI_Request_free(request); });
+}
+
+int MPI_Query_thread(int* level) {
+  const int status = PMPI_Query_thread(level);
+  if (denies_threads.exchange(false)) *level = MPI_THREAD_FUNNELED;
+  return status;
 }
 }
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

@@ -3,15 +3,17 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 namespace fusestep::test {
 
-/// What this rank asked of MPI, seen through its profiling interface.
+/// What this rank asked of MPI, on any thread, seen through its profiling interface.
 struct Traffic {
   struct Buffer {
     const char* data;
     std::int64_t bytes;
+    int peer;  ///< of a send or receive
   };
 
   std::vector<Buffer> sends{};
@@ -19,11 +21,26 @@ struct Traffic {
   /// The send buffers of reduce-scatters, all-to-alls and all-gathers.
   std::vector<Buffer> collectives{};
   std::vector<Buffer> all_reduces{};
+  /// Blocking broadcasts and all-gathers.
+  int other_calls = 0;
+  /// One for each round of requests.
+  int waits = 0;
   /// Waits that ended while other requests were still under way.
   int overlapped_waits = 0;
 };
 
 Traffic traffic_of(const std::function<void()>& action);
+/// Within that action.
+Traffic traffic_so_far();
+
 std::int64_t total_bytes(const std::vector<Traffic::Buffer>& buffers);
+
+/// Those that were started, and neither completed nor freed.
+int live_requests();
+
+/// Makes one call of this function fail, after so many that succeed.
+void fail_mpi_call(const std::string& function, int successes);
+/// Makes the next MPI_Query_thread deny threads.
+void deny_threads_once();
 
 }  // namespace fusestep::test

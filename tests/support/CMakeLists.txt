@@ -10,7 +10,7 @@ add_library(fusestep_test_support STATIC
   array.cpp graphs.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp tools.cpp
   tuned.cpp twin.cpp verdict.cpp)
 target_include_directories(fusestep_test_support PUBLIC
-  ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
+  ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/benchmarks)
 target_link_libraries(fusestep_test_support PUBLIC
   FuseStep::fusestep fusestep_test_rules fusestep_warnings Catch2::Catch2)
 if(fusestep_backend STREQUAL host)

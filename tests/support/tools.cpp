@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -30,6 +31,11 @@ std::optional<Activity> watched;
 std::int64_t bytes_since_watch = 0;
 int device_work_depth = 0;  // a deep copy may launch a kernel
 
+std::thread::id watching_thread;
+
+/// An exchange in the background is not what a test is watching.
+bool is_watched() { return std::this_thread::get_id() == watching_thread && watched; }
+
 void set_poisoned([[maybe_unused]] const char* data, [[maybe_unused]] const Allocation& allocation,
                   [[maybe_unused]] bool poisoned) {
 #ifdef FUSESTEP_TEST_ASAN
@@ -40,17 +46,17 @@ void set_poisoned([[maybe_unused]] const char* data, [[maybe_unused]] const Allo
 }
 
 void begin_device_work() {
-  if (device_work_depth++ > 0) return;
+  if (!device_memory_is_poisoned() || device_work_depth++ > 0) return;
   for (const auto& [data, allocation] : live) set_poisoned(data, allocation, false);
 }
 
 void end_device_work() {
-  if (--device_work_depth > 0) return;
+  if (!device_memory_is_poisoned() || --device_work_depth > 0) return;
   for (const auto& [data, allocation] : live) set_poisoned(data, allocation, true);
 }
 
 void begin_kernel(const char* label, std::uint32_t /*device*/, std::uint64_t* /*id*/) {
-  if (watched) watched->kernels.emplace_back(label);
+  if (is_watched()) watched->kernels.emplace_back(label);
   begin_device_work();
 }
 
@@ -59,16 +65,16 @@ void end_kernel(std::uint64_t /*id*/) { end_device_work(); }
 void begin_copy(Kokkos_Profiling_SpaceHandle /*space*/, const char* destination,
                 const void* /*data*/, Kokkos_Profiling_SpaceHandle /*space*/, const char* source,
                 const void* /*data*/, std::uint64_t /*bytes*/) {
-  if (watched) watched->copies.push_back(std::string(destination) + " <- " + source);
+  if (is_watched()) watched->copies.push_back(std::string(destination) + " <- " + source);
   begin_device_work();
 }
 
 void begin_fence(const char* label, std::uint32_t /*device*/, std::uint64_t* /*id*/) {
-  if (watched) watched->fences.emplace_back(label);
+  if (is_watched()) watched->fences.emplace_back(label);
 }
 
 void begin_region(const char* label) {
-  if (watched) watched->regions.emplace_back(label);
+  if (is_watched()) watched->regions.emplace_back(label);
 }
 
 /// Kokkos reports the address of the header that precedes a View's data.
@@ -109,6 +115,7 @@ void ask_for_no_fences(std::uint32_t /*count*/,
 }  // namespace
 
 void install_tools() {
+  watching_thread = std::this_thread::get_id();
   current_tuning().memory_is_remote = device_memory_is_poisoned();
   namespace tools = Kokkos::Tools::Experimental;
   tools::set_request_tool_settings_callback(ask_for_no_fences);
@@ -133,6 +140,9 @@ bool device_memory_is_poisoned() {
   return false;
 #endif
 }
+
+Unpoisoned::Unpoisoned() { begin_device_work(); }
+Unpoisoned::~Unpoisoned() { end_device_work(); }
 
 Activity watch(const std::function<void()>& action) {
   watched.emplace();

@@ -18,6 +18,14 @@ namespace fusestep::test {
 void install_tools();
 bool device_memory_is_poisoned();
 
+/// For work on device memory that Kokkos does not see: a second thread's on the host, or NCCL's.
+struct Unpoisoned {
+  Unpoisoned();
+  Unpoisoned(const Unpoisoned&) = delete;
+  Unpoisoned& operator=(const Unpoisoned&) = delete;
+  ~Unpoisoned();
+};
+
 /// What Kokkos was asked to do, by label.
 struct Activity {
   std::vector<std::string> kernels{};

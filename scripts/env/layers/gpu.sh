@@ -4,7 +4,7 @@
 # Debian ships every backend's headers, so a copy with another configuration is enough.
 # Needs the layer kokkos-4.5, as Debian's ROCm is too old for Kokkos 5. nvcc is the host's.
 has_layer kokkos-4.5 || die "the layer 'gpu' needs '--with kokkos-4.5' before it"
-apt_install hipcc libamdhip64-dev python3
+apt_install hipcc libamdhip64-dev librccl-dev python3
 
 # with_backend SOURCE BACKEND SETUP_NAME DEFINE...
 with_backend() {

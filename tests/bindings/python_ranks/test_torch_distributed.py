@@ -78,7 +78,7 @@ def test_what_would_see_one_shard_is_refused(mesh, folder):
     replicated = Parameter(distribute_tensor(torch.ones(4), mesh, [Replicate()]))
     with pytest.raises(fusestep.Error, match="would be summed again"):
         DistributedFusedLamb([replicated], comm=WORLD)
-    with pytest.raises(fusestep.Error, match="pass an mpi4py communicator"):
+    with pytest.raises(fusestep.Error, match="pass their process group"):
         DistributedFusedLamb(parameters())
 
 

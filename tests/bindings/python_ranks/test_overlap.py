@@ -1,0 +1,179 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Overlap, over MPI and over a process group, against the same run without it."""
+
+import copy
+import gc
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from conftest import RANK, WORLD
+from torch import nn
+from twins import assert_same
+
+import fusestep
+from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion, FusedMuon, FusedSGD
+
+
+@pytest.fixture(params=["mpi", "process group"])
+def comm(request, mesh):
+    return WORLD if request.param == "mpi" else dist.group.WORLD
+
+
+class Network(nn.Module):
+    """Several buckets, a frozen and an unused parameter, and one that is used outside its module."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second = nn.Linear(64, 600), nn.Linear(600, 600)
+        self.first.bias.requires_grad_(False)
+        self.unused, self.borrowed = nn.Linear(3, 3), nn.Linear(600, 500, bias=False)
+
+    def forward(self, inputs):
+        hidden = self.second(self.first(inputs).tanh()).tanh()
+        return (hidden @ self.borrowed.weight.T).square().mean()
+
+
+def batch(step):
+    return torch.randn(4, 64, generator=torch.Generator().manual_seed(2 * step + RANK))
+
+
+def plain_step(model, optimizer, step):
+    optimizer.zero_grad()
+    loss = model(batch(step))
+    loss.backward()
+    optimizer.step()
+    return loss.item()
+
+
+def same_with_overlap(make, one_step=plain_step):
+    runs = []
+    for overlap in (False, True):
+        model = Network()
+        optimizer = make(model.parameters(), overlap=overlap)
+        results = [one_step(model, optimizer, step) for step in range(4)]
+        runs.append((results, [param.detach().clone() for param in model.parameters()]))
+    assert runs[0][0] == runs[1][0]
+    assert_same(runs[0][1], runs[1][1], 0)
+    assert not torch.equal(runs[1][1][0], Network().first.weight)
+
+
+def test_arrays_are_reported_and_awaited_by_name(comm):
+    weights, gradients = np.zeros((2, 300_000)), np.zeros((2, 300_000))
+    group = fusestep.Group("g", fusestep.Sgd(lr=1.0))
+    for index, name in enumerate("ab"):
+        group.add(name, weights[index], gradients[index])
+    optimizer = fusestep.Optimizer([group], sharding=fusestep.Sharding(comm, overlap=True))
+    for step in (1, 2):
+        for index in (RANK, 1 - RANK):
+            gradients[index] = index + 2 * RANK
+            optimizer.gradients_ready("ab"[index])
+        optimizer.step()
+        optimizer.wait_for_weights(["b"])
+        assert set(weights[1]) == {-2 * step}
+        optimizer.wait_for_weights()
+        assert set(weights[0]) == {-step}
+    with pytest.raises(fusestep.Error, match="'c'"):
+        optimizer.gradients_ready(["c"])
+    optimizer.step()
+    del optimizer
+    assert set(weights[1]) == {-6}
+
+
+@pytest.mark.parametrize("kind", [FusedAdam, FusedLion, FusedSGD, FusedMuon, DistributedFusedLamb])
+def test_every_class_gives_the_same_bits(comm, kind):
+    same_with_overlap(lambda p, overlap: kind(p, max_grad_norm=0.1, comm=comm, overlap=overlap))
+
+
+def test_a_window_gives_the_same_bits(comm):
+    same_with_overlap(
+        lambda params, overlap: DistributedFusedLamb(
+            params, gradient_accumulation_steps=2, comm=comm, overlap=overlap
+        )
+    )
+
+
+def two_backward_passes(model, optimizer, step):
+    optimizer.zero_grad(set_to_none=False)
+    for part in range(2):
+        model(batch(2 * step + part)).backward()
+    optimizer.step()
+
+
+def edits_on_one_rank(model, optimizer, step):
+    optimizer.zero_grad()
+    model(batch(step)).backward()
+    if RANK == 1 and step == 0:
+        nn.utils.clip_grad_norm_(model.parameters(), 1e-3)
+    if RANK == 1 and step == 1:
+        model.borrowed.weight.grad = None
+    if RANK == 1 and step == 2:
+        model.borrowed.weight.grad = 2 * model.borrowed.weight.grad
+    optimizer.step()
+
+
+def a_dropped_batch(model, optimizer, step):
+    if RANK == step % 2:
+        model(batch(9)).backward()
+    return plain_step(model, optimizer, step)
+
+
+def scaled(model, optimizer, step):
+    scaler = torch.amp.GradScaler("cpu", init_scale=4.0)
+    optimizer.zero_grad()
+    scaler.scale(model(batch(step))).backward()
+    if step % 2:
+        scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+
+
+def reads_and_writes_after_the_step(model, optimizer, step):
+    plain_step(model, optimizer, step)
+    if step == 0:
+        return [value.sum().item() for value in model.state_dict().values()]
+    if step == 1:
+        return copy.deepcopy(model)(batch(0)).item()
+    if step == 2:
+        return pickle.loads(pickle.dumps(model))(batch(0)).item()
+    model.borrowed.weight.data.mul_(0.5)
+    return optimizer.state_dict()["state"][0]["exp_avg"].sum().item()
+
+
+@pytest.mark.parametrize(
+    "one_step",
+    [two_backward_passes, edits_on_one_rank, a_dropped_batch, scaled, reads_and_writes_after_the_step],
+)
+def test_training_loops_need_no_change(comm, one_step):
+    same_with_overlap(lambda p, overlap: FusedAdam(p, comm=comm, overlap=overlap), one_step)
+
+
+def test_a_compiled_model_waits_for_its_weights():
+    def compiled_step(model, optimizer, step):
+        return plain_step(torch.compile(model, backend="aot_eager"), optimizer, step)
+
+    same_with_overlap(lambda p, overlap: FusedAdam(p, comm=WORLD, overlap=overlap), compiled_step)
+
+
+def test_the_backward_pass_starts_the_reduction():
+    param = nn.Parameter(torch.zeros(4))
+    optimizer = FusedSGD([param], lr=1.0, comm=WORLD, overlap=True)
+    reported = []
+    overlap = optimizer._internals.engine.overlap
+    lend, overlap._lend = overlap._lend, lambda *report: (reported.append(report), lend(*report))
+    (param * (1 + 2 * RANK)).sum().backward()
+    assert [(index, gradient is param.grad) for index, gradient in reported] == [(0, True)]
+    optimizer.step()
+    assert param.tolist() == [-2] * 4
+
+
+def test_parameters_are_ordinary_again_once_the_optimizer_is_gone(comm):
+    model = Network()
+    optimizer = FusedAdam(model.parameters(), comm=comm, overlap=True)
+    plain_step(model, optimizer, 0)
+    del optimizer
+    gc.collect()
+    assert {type(param) for param in model.parameters()} == {nn.Parameter}
+    assert not any(param._post_accumulate_grad_hooks for param in model.parameters())
