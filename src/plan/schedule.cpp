@@ -56,6 +56,8 @@ std::vector<Held> spread(const std::vector<Bucket::Share>& shares, const std::ve
   for (const Bucket::Share& share : shares) total += share.elements.size();
   const std::int64_t candidates = std::ssize(holders);
   const std::int64_t chosen = std::clamp<std::int64_t>(total / block, 1, candidates);
+  // Multiples of the golden ratio put the holders of successive buckets far apart in the tree.
+  const std::int64_t turn = (number * 0x9E3779B9 & 0xFFFFFFFF) * (candidates / chosen) >> 32;
   const Range packs{.end = divide_up(total, pack_elements)};
 
   std::vector<Held> held;
@@ -66,7 +68,7 @@ std::vector<Held> spread(const std::vector<Bucket::Share>& shares, const std::ve
       while (packs.part(index, chosen).end * pack_elements <= done) ++index;
       const Range taken =
           share.elements.slice(0, packs.part(index, chosen).end * pack_elements - done);
-      const std::int64_t place = index * candidates / chosen + number % (candidates / chosen);
+      const std::int64_t place = index * candidates / chosen + turn;
       held.push_back({{share.member, share.shard, taken}, holders[place]});
       share.elements.begin = taken.end;
       done += taken.size();

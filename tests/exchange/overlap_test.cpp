@@ -230,8 +230,8 @@ TEST_CASE("Overlap refuses an MPI without threads, and unknown names", "[overlap
   Rig alone(problem);
   alone.optimizer.gradients_ready({"w"});
   alone.optimizer.wait_for_weights({"w"});
-  CHECK(refused([&] { alone.optimizer.gradients_ready({"v"}); }, {"'v'"}));
-  CHECK(refused([&] { alone.optimizer.wait_for_weights({"v"}); }, {"'v'"}));
+  CHECK(refused([&] { alone.optimizer.gradients_ready({"v"}); }, {"no tensor"}));
+  CHECK(refused([&] { alone.optimizer.wait_for_weights({"v"}); }, {"no tensor"}));
 }
 
 }  // namespace

@@ -76,7 +76,7 @@ def test_arrays_are_reported_and_awaited_by_name(comm):
         assert set(weights[1]) == {-2 * step}
         optimizer.wait_for_weights()
         assert set(weights[0]) == {-step}
-    with pytest.raises(fusestep.Error, match="'c'"):
+    with pytest.raises(fusestep.Error, match="no tensor"):
         optimizer.gradients_ready(["c"])
     optimizer.step()
     del optimizer
