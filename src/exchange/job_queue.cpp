@@ -46,6 +46,7 @@ struct JobQueue::Shared {
   std::deque<Job> waiting{};
   Ticket submitted = 0;
   Ticket ended = 0;
+  Ticket succeeded = 0;
   std::optional<Failure> failure{};
   bool has_stopped = false;
 
@@ -86,7 +87,7 @@ struct JobQueue::Shared {
       }
     }
     const std::scoped_lock lock(mutex);
-    ended = now_ended;
+    succeeded = ended = now_ended;
     changed.notify_all();
   }
 
@@ -152,22 +153,23 @@ void JobQueue::replace_pipeline(std::unique_ptr<Pipeline> pipeline) {
 JobQueue::Ticket JobQueue::submit(Job job) {
   Shared& shared = *shared_;
   const std::scoped_lock lock(shared.mutex);
-  if (shared.failure || shared.must_stop) return 0;
+  if (shared.failure || shared.must_stop) return shared.ended = ++shared.submitted;
   shared.waiting.push_back(std::move(job));
   shared.changed.notify_all();
   return ++shared.submitted;
 }
 
-void JobQueue::wait(const Device& device, Ticket ticket) {
+bool JobQueue::wait(const Device& device, Ticket ticket) {
   Shared& shared = *shared_;
   if (!shared.second_thread) {
     while (shared.ended < ticket) shared.take_turn(device);
-    return;
+    return shared.succeeded >= ticket;
   }
   std::unique_lock lock(shared.mutex);
   shared.is_awaited = true;
   shared.changed.wait(lock, [&] { return shared.ended >= ticket || !thread_; });
   shared.is_awaited = false;
+  return shared.succeeded >= ticket;
 }
 
 void JobQueue::wait_for_all(const Device& device) { wait(device, shared_->submitted); }
@@ -206,7 +208,7 @@ void JobQueue::close() {
   shared.changed.notify_all();
   const bool has_stopped =
       shared.changed.wait_for(lock, std::chrono::seconds(5), [&] { return shared.has_stopped; });
-  if (!shared.failure) shared.failure = {"the program has ended it", false};
+  if (!shared.failure) shared.failure = {"the exchange was closed, as the optimizer or MPI ended", false};
   lock.unlock();
   if (has_stopped) {
     thread_->join();

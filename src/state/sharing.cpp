@@ -23,8 +23,8 @@ Job weights_job(const OptimizerState& state, Job::Kind kind, const Pipeline::Buc
 
 void wait_for_ticket(const OptimizerState& state, JobQueue::Ticket ticket) {
   JobQueue& jobs = state.exchange->jobs();
-  jobs.wait(state.device, ticket);
-  if (const auto failure = jobs.failure()) throw CommunicationError(failure->text);
+  if (jobs.wait(state.device, ticket)) return;
+  throw CommunicationError(jobs.failure().value_or(JobQueue::Failure{}).text);
 }
 
 }  // namespace

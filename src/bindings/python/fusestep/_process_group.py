@@ -21,7 +21,8 @@ class GroupRanks:
     def __init__(self, group: Any) -> None:
         self._rank: int = group.rank()
         self._size: int = group.size()
-        self._store = dist.PrefixStore("fusestep", group.get_group_store())
+        store = dist.distributed_c10d._get_process_group_store(group)
+        self._store = dist.PrefixStore("fusestep", store)
         self._group = weakref.ref(group)
         self._gloo: Any = None
         self._tags = 0
