@@ -28,6 +28,7 @@ struct Section {
   const char* name;
   void (*run)(bench::Results&, const bench::Effort&);
   bool runs_by_default = true;
+  bool is_sharded = false;
 };
 
 constexpr std::array sections{Section{"rules", &bench::time_rules},
@@ -37,7 +38,14 @@ constexpr std::array sections{Section{"rules", &bench::time_rules},
                               Section{"cached-lamb", &bench::time_cached_lamb},
                               Section{"averages", &bench::time_averages_and_norms},
                               Section{"own-rule", &bench::time_custom_rule},
-                              Section{"formats", &bench::time_formats, backend::has_device}};
+                              Section{"formats", &bench::time_formats, backend::has_device},
+#if FUSESTEP_HAS_MPI
+Section{"views", &bench::time_separate_views, true, true},
+Section{"flat", &bench::time_flat_storage, true, true},
+Section{"transports", &bench::time_other_transports, true, true},
+Section{"all-reduce", &bench::time_against_all_reduce, true, true},
+#endif
+};
 
 struct Request {
   std::vector<std::string> only;
@@ -77,14 +85,11 @@ void run(const Request& request, int rank, int ranks) {
   }
   bench::Results results(rank == 0 ? &std::cout : nullptr, machine);
   bench::warm_up_device();
-#if FUSESTEP_HAS_MPI
-  if (ranks > 1) bench::time_sharding(results, request.effort);
-#endif
   for (const Section& section : sections) {
     const bool is_wanted = request.only.empty()
                                ? section.runs_by_default
                                : std::ranges::count(request.only, section.name) > 0;
-    if (ranks == 1 && is_wanted) section.run(results, request.effort);
+    if (section.is_sharded == (ranks > 1) && is_wanted) section.run(results, request.effort);
   }
   if (json.is_open()) results.write_json(json);
 }
@@ -95,7 +100,7 @@ int parse_and_run(int argc, char** argv, int rank, int ranks) {
   names.reserve(sections.size());
   for (const Section& section : sections) names.emplace_back(section.name);
   CLI::App app("Times FuseStep against the speed of memory. On several ranks, times sharding.");
-  app.add_option("--only", request.only, "Sections to run, on one rank")
+  app.add_option("--only", request.only, "Sections to run; those from views on need several ranks")
       ->check(CLI::IsMember(names));
   app.add_option("--rounds", request.effort.rounds, "Timings of each contender")
       ->check(CLI::PositiveNumber)

@@ -124,6 +124,8 @@ void against_parts(Results& results, const Effort& effort, const std::string& na
               times[1] + sum_of_faster(std::span(times).subspan(2)));
 }
 
+}  // namespace
+
 void time_flat_storage(Results& results, const Effort& effort) {
   const Sizes sizes = gpt2_small(effort.shrink);
   fusestep::FlatLayout layout;
@@ -146,19 +148,25 @@ void time_flat_storage(Results& results, const Effort& effort) {
                 {Pass::lamb_direction, Pass::lamb_update});
 }
 
-}  // namespace
-
-void time_sharding(Results& results, const Effort& effort) {
-  time_flat_storage(results, effort);
+void time_separate_views(Results& results, const Effort& effort) {
   const Model model(gpt2_small(effort.shrink));
   const fusestep::Sharding world{.comm = MPI_COMM_WORLD};
   against_parts(results, effort, "AdamW", model.group(adamw), world, {Pass::two_moments});
   against_parts(results, effort, "LAMB", model.group(lamb), world,
                 {Pass::lamb_direction, Pass::lamb_update});
-  against_parts(results, effort, "AdamW, MPI's collectives", model.group(adamw),
-                {.comm = MPI_COMM_WORLD, .transport = fusestep::Transport::collectives},
-                {Pass::two_moments});
+}
 
+void time_other_transports(Results& results, const Effort& effort) {
+  const Model model(gpt2_small(effort.shrink));
+  for (const auto& [name, transport] : {std::pair("pairwise", fusestep::Transport::pairwise),
+                                        std::pair("collectives", fusestep::Transport::collectives)}) {
+    against_parts(results, effort, std::string("AdamW, ") + name, model.group(adamw),
+                  {.comm = MPI_COMM_WORLD, .transport = transport}, {Pass::two_moments});
+  }
+}
+
+void time_against_all_reduce(Results& results, const Effort& effort) {
+  const Model model(gpt2_small(effort.shrink));
   const BareExchange bare(total(model.sizes), false);
   fusestep::Optimizer sharded(Space{}, {model.group(lamb)}, {}, {.comm = MPI_COMM_WORLD});
   fusestep::Optimizer whole(Space{}, {model.group(lamb)});

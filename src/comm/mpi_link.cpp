@@ -18,11 +18,12 @@ class MpiLink final : public Link {
   void start(int slot, const Device& /*device*/, std::span<const LinkMessage> sends,
              std::span<const LinkMessage> receives) override {
     check_mpi_is_running();
-    for (const auto& [peer, data, bytes] : receives) {
-      transfers_.at(slot).receive(ranks_->handle(), data, bytes, peer, slot);
-    }
+    // In shared memory, a receive may copy at once. The peer should have our data meanwhile.
     for (const auto& [peer, data, bytes] : sends) {
       transfers_.at(slot).send(ranks_->handle(), data, bytes, peer, slot);
+    }
+    for (const auto& [peer, data, bytes] : receives) {
+      transfers_.at(slot).receive(ranks_->handle(), data, bytes, peer, slot);
     }
   }
 

@@ -97,37 +97,53 @@ struct SumRunsKernel : SumArguments {
       const Numbers target = target_arrays != nullptr
                                  ? numbers_at(target_arrays, sum_type, run, position)
                                  : Numbers{target_buffer, sum_type}.from(index);
+      const Numbers first = run.count >= long_run ? target : terms_of(0, index);
       if (sum_type == DataType::float64) {
-        add_part(walk.template of<double>(), own, index, count, target.at<double>(0));
+        add_part(walk.template of<double>(), own, first, index, count, target.at<double>(0));
       } else {
-        add_part(walk, own, index, count, target.at<float>(0));
+        add_part(walk, own, first, index, count, target.at<float>(0));
       }
     };
     for_each_part(RunList{runs, run_count}, tile_of(Range{begin, end}, item), add);
   }
 
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers terms_of(int sender, std::int64_t index) const {
+    return Numbers{incoming + received[sender].byte_offset,
+                   static_cast<DataType>(received[sender].type)}
+        .from(index);
+  }
+
+  // The own terms join the first sender's loop, and on a CPU the last loop writes the target. So
+  // two ranks make a single pass, in which all three arrays stream.
   template <class Real, class Walk>
-  FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, Numbers own, std::int64_t index, int count,
+  FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, Numbers own, Numbers first, std::int64_t index, int count,
                                        Real* target) const {
+    const Stream targets{target, sizeof(Real)};
     walk.strips(count, [&](int offset, int n) {
-      alignas(64) Real scratch[Walk::strip];
       alignas(64) Real sums[Walk::strip];
+      alignas(64) Real scratch[Walk::strip];
+      Real* const result = Walk::is_one_thread && !onto_target ? target + offset : sums;
       const auto fetched = fetch_or_zero<Walk, Real>(own, offset, n);
-      const Real* values = widen_or_zero<Walk>(own, fetched, n, scratch);
-      const auto factor = static_cast<Real>(own_factor);
-      Walk::each(n, [&](int i) { sums[i] = factor * values[i]; });
+      const Real* so_far = widen_or_zero<Walk>(own, fetched, n, sums);
+      auto factor = static_cast<Real>(own_factor);
+      if (received_count == 0) Walk::each(n, [&](int i) { result[i] = factor * so_far[i]; });
       for (int k = 0; k < received_count; ++k) {
-        const Numbers terms{incoming + received[k].byte_offset,
-                            static_cast<DataType>(received[k].type)};
-        const Real* more = load<Walk>(terms, index + offset, n, scratch);
+        const Numbers terms = k == 0 ? first : terms_of(k, index);
+        const Real* more = load<Walk>(terms, offset, n, scratch);
         const auto weight = static_cast<Real>(received[k].factor);
-        Walk::each(n, [&](int i) { sums[i] += weight * more[i]; });
+        Real* const next = k + 1 == received_count ? result : sums;
+        const Streams<3> streams{
+            {own.data != nullptr ? own.stream() : targets, terms.stream(), targets}};
+        Walk::each(n, streams, offset,
+                   [&](int i) { next[i] = factor * so_far[i] + weight * more[i]; });
+        so_far = next;
+        factor = 1;
       }
       if (onto_target) {
         const auto earlier = Walk::read(target + offset, n);
         Walk::write(target + offset, n, [&](int i) { return earlier[i] + sums[i]; });
       } else {
-        Walk::write(target + offset, n, [&](int i) { return sums[i]; });
+        Walk::put(target + offset, n, result);
       }
     });
   }

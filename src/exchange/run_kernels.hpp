@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 // Kernels over a Schedule's runs. A buffer holds each position at that index.
 
@@ -49,6 +50,8 @@ struct SumArguments {
   std::byte* incoming = nullptr;
   const Address* target_arrays = nullptr;
   void* target_buffer = nullptr;  ///< likewise
+  /// In runs of this length or more, the first sender's terms have arrived in the target.
+  std::int64_t long_run = std::numeric_limits<std::int64_t>::max();
   std::int32_t begin = 0;
   std::int32_t end = 0;
   std::int32_t run_count = 0;

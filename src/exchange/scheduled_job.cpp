@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/scheduled_job.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -107,10 +108,20 @@ void ScheduledJob::prepare_send(const Device& device, const Message& message, bo
   if (slot_.stages_on_host) device.download(source.data, packed.data, range.size() * size_of(type));
 }
 
+bool ScheduledJob::receives_in_place(const Summation& sum) const {
+  return sum.is_final && !job_.contribution.onto_earlier_sum && !slot_.stages_on_host &&
+         !sum.terms.empty() && sum.terms.front().payload == Payload::gradients &&
+         job_.type == arithmetic_type(job_.type);
+}
+
 void ScheduledJob::prepare_receive(const Message& message) {
+  const bool goes_to_sums = std::ranges::any_of(rounds_.front().sums, [&](const Summation& sum) {
+    return receives_in_place(sum) && sum.terms.front().offset == message.offset;
+  });
   const Numbers landing = landing_of(message, slot_.stages_on_host);
   const auto receive = [&](Range segment, const Run* run) {
-    void* data = is_summed(message.payload) ? nullptr : in_place(message.payload, run);
+    void* data = goes_to_sums ? in_place(Payload::sums, run)
+                 : is_summed(message.payload) ? nullptr : in_place(message.payload, run);
     if (data == nullptr) data = landing.from(segment.begin - message.range.begin).data;
     receives_.push_back({message.peer, data, segment.size() * size_of(landing.type)});
   };
@@ -156,6 +167,7 @@ void ScheduledJob::add(const Device& device, const Summation& sum) const {
   if (sum.is_final) {
     arguments.target_arrays = table_of(Payload::sums).on_device;
     arguments.onto_target = contribution.onto_earlier_sum;
+    if (receives_in_place(sum)) arguments.long_run = slot_.long_run;
   } else {
     arguments.target_buffer = partial_sums_at(sum.range.begin);
   }

@@ -63,6 +63,10 @@ class ScheduledJob {
   /// The buffer in which a message arrives that does not go to its arrays.
   [[nodiscard]] Numbers landing_of(const Message& message, bool on_host) const;
 
+  /// Whether the first sender's long runs arrive where their sums will be, which saves a pass over
+  /// that memory.
+  [[nodiscard]] bool receives_in_place(const Summation& sum) const;
+
   void start_round(const Device& device);
   void prepare_send(const Device& device, const Message& message, bool is_new_range);
   void prepare_receive(const Message& message);

@@ -66,8 +66,9 @@ class TreePipeline final : public Pipeline {
 
   bool advance(const Device& device) override {
     bool has_moved = false;
-    for (std::size_t number = ended_; number < started_; ++number) {
-      if (auto& job = jobs_[number % jobs_.size()]) has_moved = job->advance(device) || has_moved;
+    // One at a time, so that a slot that falls free is filled before the next sum.
+    for (std::size_t number = ended_; number < started_ && !has_moved; ++number) {
+      if (auto& job = jobs_[number % jobs_.size()]) has_moved = job->advance(device);
     }
     note_ends();
     return has_moved;
