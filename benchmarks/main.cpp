@@ -31,19 +31,20 @@ struct Section {
   bool is_sharded = false;
 };
 
-constexpr std::array sections{Section{"rules", &bench::time_rules},
-                              Section{"small", &bench::time_small_tensors},
-                              Section{"precision", &bench::time_precision},
-                              Section{"8-bit", &bench::time_8_bit_state},
-                              Section{"cached-lamb", &bench::time_cached_lamb},
-                              Section{"averages", &bench::time_averages_and_norms},
-                              Section{"own-rule", &bench::time_custom_rule},
-                              Section{"formats", &bench::time_formats, backend::has_device},
+constexpr std::array sections{
+    Section{"rules", &bench::time_rules},
+    Section{"small", &bench::time_small_tensors},
+    Section{"precision", &bench::time_precision},
+    Section{"8-bit", &bench::time_8_bit_state},
+    Section{"cached-lamb", &bench::time_cached_lamb},
+    Section{"averages", &bench::time_averages_and_norms},
+    Section{"own-rule", &bench::time_custom_rule},
+    Section{"formats", &bench::time_formats, backend::has_device},
 #if FUSESTEP_HAS_MPI
-Section{"views", &bench::time_separate_views, true, true},
-Section{"flat", &bench::time_flat_storage, true, true},
-Section{"transports", &bench::time_other_transports, true, true},
-Section{"all-reduce", &bench::time_against_all_reduce, true, true},
+    Section{"views", &bench::time_separate_views, true, true},
+    Section{"flat", &bench::time_flat_storage, true, true},
+    Section{"transports", &bench::time_other_transports, true, true},
+    Section{"all-reduce", &bench::time_against_all_reduce, true, true},
 #endif
 };
 

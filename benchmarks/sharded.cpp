@@ -158,8 +158,9 @@ void time_separate_views(Results& results, const Effort& effort) {
 
 void time_other_transports(Results& results, const Effort& effort) {
   const Model model(gpt2_small(effort.shrink));
-  for (const auto& [name, transport] : {std::pair("pairwise", fusestep::Transport::pairwise),
-                                        std::pair("collectives", fusestep::Transport::collectives)}) {
+  for (const auto& [name, transport] :
+       {std::pair("pairwise", fusestep::Transport::pairwise),
+        std::pair("collectives", fusestep::Transport::collectives)}) {
     against_parts(results, effort, std::string("AdamW, ") + name, model.group(adamw),
                   {.comm = MPI_COMM_WORLD, .transport = transport}, {Pass::two_moments});
   }

@@ -52,21 +52,24 @@ void report(int ranks) {
   for (int rank = 0; rank < ranks; ++rank) {
     const PlannedStep::Jobs jobs = plan.jobs_of(rank);
     const PlannedStep::Count count = jobs.count();
-    most = {.rounds = std::max(most.rounds, count.rounds), .bytes = std::max(most.bytes, count.bytes)};
+    most = {.rounds = std::max(most.rounds, count.rounds),
+            .bytes = std::max(most.bytes, count.bytes)};
     modelled = std::max(modelled, model(cluster, jobs, rank));
   }
   const std::string simulated =
       ranks <= most_simulated_ranks ? std::to_string(simulate(cluster, plan)) : "null";
   std::cout << R"({"ranks": )" << ranks << R"(, "rounds": )" << most.rounds
-            << R"(, "bytes_over_ring": )" << static_cast<double>(most.bytes) / (once * (ranks - 1) / ranks)
-            << R"(, "least": )" << once * (nodes - 1) / nodes / (cluster.ranks_per_node * cluster.link_rate)
+            << R"(, "bytes_over_ring": )"
+            << static_cast<double>(most.bytes) / (once * (ranks - 1) / ranks) << R"(, "least": )"
+            << once * (nodes - 1) / nodes / (cluster.ranks_per_node * cluster.link_rate)
             << R"(, "modelled": )" << modelled << R"(, "simulated": )" << simulated << "}\n";
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 2 || std::stoi(argv[1]) < 8) throw std::runtime_error("expected a number of ranks, from 8");
+  if (argc != 2 || std::stoi(argv[1]) < 8)
+    throw std::runtime_error("expected a number of ranks, from 8");
   report(std::stoi(argv[1]));
   return 0;
 } catch (const std::exception& error) {

@@ -45,7 +45,9 @@ def draw(planned: Sequence[Point], measured: Sequence[Point], path: Path) -> Non
     axes.set_xticks(ticks, [f"{ranks:,}" for ranks in ticks])
     axes.set_ylim(0, 3.2)
     axes.set_xlabel("ranks")
-    axes.set_ylabel("time of the exchange, over that which the links\nneed for gradients and weights")
+    axes.set_ylabel(
+        "time of the exchange, over that which the links\nneed for gradients and weights"
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fusestep"}):

@@ -15,7 +15,7 @@ namespace {
 
 namespace s4u = simgrid::s4u;
 
-/// One rank's part, as the library takes it with MPI: two buckets are under way, and one thread
+/// One rank's part, as the library takes it with MPI: several buckets are under way, and one thread
 /// starts the next round of whichever has ended its last.
 class Rank {
  public:
@@ -71,7 +71,7 @@ class Rank {
 
   Cluster cluster_;
   int number_;
-  std::array<Slot, 2> slots_;
+  std::array<Slot, fusestep::detail::buckets_under_way> slots_;
   s4u::ActivitySet under_way_;
 };
 

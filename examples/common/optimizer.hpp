@@ -14,12 +14,13 @@ namespace example {
 inline fusestep::Optimizer make_optimizer([[maybe_unused]] const Ranks& ranks,
                                           const std::vector<fusestep::Group>& groups,
                                           const fusestep::Options& options,
- [[maybe_unused]] bool overlap = false) {
+                                          [[maybe_unused]] bool overlap = false) {
   const Kokkos::DefaultExecutionSpace execution;
 #if FUSESTEP_HAS_MPI
   if (ranks.count > 1) {
     const fusestep::Sharding sharding{.comm = MPI_COMM_WORLD,
-                                      .reduction = fusestep::Reduction::sum, .overlap = overlap && ranks.allows_threads};
+                                      .reduction = fusestep::Reduction::sum,
+                                      .overlap = overlap && ranks.allows_threads};
     return {execution, groups, options, sharding};
   }
 #endif

@@ -53,9 +53,11 @@ class Network {
   /// A factor on the loss, and so on the gradients: 1 until overwritten.
   [[nodiscard]] Kokkos::View<float> loss_scale() const { return loss_scale_; }
 
-  /// Adds the samples at these places of the order to the score. Calls the hook before it reads a parameter.
+  /// Adds the samples at these places of the order to the score. Calls the hook before it reads a
+  /// parameter.
   void forward(const Samples& samples, Range batch, const Hook& before_use);
-  /// Sets the gradients to those of `weight` times the summed loss of the latest `forward`. Calls the hook as soon as a parameter has its gradient.
+  /// Sets the gradients to those of `weight` times the summed loss of the latest `forward`. Calls
+  /// the hook as soon as a parameter has its gradient.
   void backward(float weight, const Hook& after_gradient) const;
   /// Returns the score and clears it.
   Score take_score();

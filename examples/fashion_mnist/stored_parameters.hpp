@@ -50,7 +50,8 @@ class StoredParameters {
   };
 
   [[nodiscard]] const Tensor& find(const Parameter& wide) const {
-    return *std::ranges::find_if(tensors_, [&](const Tensor& each) { return each.wide.name == wide.name; });
+    return *std::ranges::find_if(tensors_,
+                                 [&](const Tensor& each) { return each.wide.name == wide.name; });
   }
 
   template <class To, class From>

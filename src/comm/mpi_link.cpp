@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "comm/mpi_channel.hpp"
 #include "comm/mpi_transfer.hpp"
+#include "plan/buckets.hpp"
 
 #include <array>
 #include <utility>
@@ -42,8 +43,7 @@ class MpiLink final : public Link {
  private:
   MpiChannel::Owner ranks_;
   FailureNotices notices_;
-  // One bucket crosses the network while another is summed, or moves within the node.
-  std::array<Transfer, 2> transfers_;
+  std::array<Transfer, buckets_under_way> transfers_;
 };
 
 }  // namespace

@@ -208,7 +208,8 @@ void JobQueue::close() {
   shared.changed.notify_all();
   const bool has_stopped =
       shared.changed.wait_for(lock, std::chrono::seconds(5), [&] { return shared.has_stopped; });
-  if (!shared.failure) shared.failure = {"the exchange was closed, as the optimizer or MPI ended", false};
+  if (!shared.failure)
+    shared.failure = {"the exchange was closed, as the optimizer or MPI ended", false};
   lock.unlock();
   if (has_stopped) {
     thread_->join();

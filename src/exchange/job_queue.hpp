@@ -38,7 +38,8 @@ class JobQueue {
   void replace_pipeline(std::unique_ptr<Pipeline> pipeline);
 
   Ticket submit(Job job);
-  /// Returns true once the job's work has ended, or is enqueued on `device`; false if it never will.
+  /// Returns true once the job's work has ended, or is enqueued on `device`; false if it never
+  /// will.
   bool wait(const Device& device, Ticket ticket);
   void wait_for_all(const Device& device);
 

@@ -116,8 +116,8 @@ struct SumRunsKernel : SumArguments {
   // The own terms join the first sender's loop, and on a CPU the last loop writes the target. So
   // two ranks make a single pass, in which all three arrays stream.
   template <class Real, class Walk>
-  FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, Numbers own, Numbers first, std::int64_t index, int count,
-                                       Real* target) const {
+  FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, Numbers own, Numbers first,
+                                       std::int64_t index, int count, Real* target) const {
     const Stream targets{target, sizeof(Real)};
     walk.strips(count, [&](int offset, int n) {
       alignas(64) Real sums[Walk::strip];

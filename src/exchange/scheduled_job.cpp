@@ -120,8 +120,9 @@ void ScheduledJob::prepare_receive(const Message& message) {
   });
   const Numbers landing = landing_of(message, slot_.stages_on_host);
   const auto receive = [&](Range segment, const Run* run) {
-    void* data = goes_to_sums ? in_place(Payload::sums, run)
-                 : is_summed(message.payload) ? nullptr : in_place(message.payload, run);
+    void* data = goes_to_sums                 ? in_place(Payload::sums, run)
+                 : is_summed(message.payload) ? nullptr
+                                              : in_place(message.payload, run);
     if (data == nullptr) data = landing.from(segment.begin - message.range.begin).data;
     receives_.push_back({message.peer, data, segment.size() * size_of(landing.type)});
   };
@@ -153,7 +154,8 @@ void ScheduledJob::add(const Device& device, const Summation& sum) const {
                          .run_count = static_cast<std::int32_t>(runs.count),
                          .own_type = sum_type,
                          .sum_type = sum_type};
-  if (sum.own == Summation::Own::partial_sums) arguments.own_buffer = partial_sums_at(sum.range.begin);
+  if (sum.own == Summation::Own::partial_sums)
+    arguments.own_buffer = partial_sums_at(sum.range.begin);
   if (sum.own == Summation::Own::gradients) {
     arguments.own_type = job_.type;
     arguments.own_factor = contribution.factor;

@@ -35,6 +35,10 @@ struct Bucket {
 /// The most that a bucket holds in fp32, over the least.
 inline constexpr std::int64_t largest_bucket_factor = 16;
 
+/// One crosses the network while another is summed or moves within the node, and a third fills the
+/// gaps that uneven messages leave.
+inline constexpr int buckets_under_way = 3;
+
 /// Enough buckets to keep the links busy and to overlap, and few enough for their rounds to cost
 /// little.
 std::int64_t bucket_capacity(std::int64_t elements, std::int64_t least, std::int64_t most);

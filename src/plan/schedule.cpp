@@ -102,9 +102,9 @@ class Rounds {
       }
       for (const Level::Kept& kept : level.kept) {
         Summation sum{.range = arrangement_->positions_of(kept.keys),
-                .own = is_first ? Summation::Own::gradients : Summation::Own::partial_sums,
-                .is_final = is_final && &level == &levels.back(),
-                .terms = {}};
+                      .own = is_first ? Summation::Own::gradients : Summation::Own::partial_sums,
+                      .is_final = is_final && &level == &levels.back(),
+                      .terms = {}};
         if (sum.range.empty()) continue;
         for (const Level::Sender& sender : kept.senders) {
           sum.terms.push_back(receive(round, {sender.peer, terms_of(sender.is_first), sum.range}));
@@ -191,7 +191,8 @@ class Rounds {
   void collect_from(int holder, Range range, Round& round) {
     const Message message = receive(round, {holder, Payload::partial_sums, range}, 1);
     Summation* latest = round.sums.empty() ? nullptr : &round.sums.back();
-    if (latest != nullptr && latest->own == Summation::Own::nothing && latest->range.end == range.begin) {
+    if (latest != nullptr && latest->own == Summation::Own::nothing &&
+        latest->range.end == range.begin) {
       latest->range.end = latest->terms.front().range.end = range.end;
     } else {
       add_sum(round, {range, Summation::Own::nothing, true, {message}});

@@ -20,7 +20,8 @@ static void expect(bool holds, int line) {
 #define OK(call) EXPECT((call) == FUSESTEP_OK)
 
 static fusestep_array vector(void* data) {
-  const fusestep_array array = {.data = data, .type = FUSESTEP_FLOAT32, .rank = 1, .shape = {length}};
+  const fusestep_array array = {
+      .data = data, .type = FUSESTEP_FLOAT32, .rank = 1, .shape = {length}};
   return array;
 }
 

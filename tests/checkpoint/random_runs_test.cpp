@@ -71,13 +71,13 @@ class RandomRun {
 
   void move_to_other_ranks(const Problem& problem) {
     ranks_ = 1 + static_cast<int>(random_.below(world_size()));
-    Sharding sharding{
-        .reduction = static_cast<Reduction>(random_.below(3)),
-        .ranks_per_node = ranks_ == 4 && random_.chance(0.5) ? 2 : 0,
-        .transport = random_.chance(0.5) ? Transport::automatic : static_cast<Transport>(random_.below(2)),
-        .gpu_aware_mpi = random_.chance(0.5),
-        .overlap = random_.chance(0.3) && !device_memory_is_poisoned(),
-        .reduce_each_call = random_.chance(0.4)};
+    Sharding sharding{.reduction = static_cast<Reduction>(random_.below(3)),
+                      .ranks_per_node = ranks_ == 4 && random_.chance(0.5) ? 2 : 0,
+                      .transport = random_.chance(0.5) ? Transport::automatic
+                                                       : static_cast<Transport>(random_.below(2)),
+                      .gpu_aware_mpi = random_.chance(0.5),
+                      .overlap = random_.chance(0.3) && !device_memory_is_poisoned(),
+                      .reduce_each_call = random_.chance(0.4)};
     sharding.hierarchical = random_.chance(0.5) && sharding.ranks_per_node != 0;
     // The reference does not round each rank's window apart.
     if (problem_.options.accumulation.in_gradient_type) {
@@ -88,7 +88,9 @@ class RandomRun {
     const Tuned tuned({.block = 16 * (1 + static_cast<std::int64_t>(random_.below(3))),
                        .gpu_walk_team = random_.chance(0.1) ? 1 : 0,
                        .bucket = 500,
-                       .node_of_rank = [size = 1 + random_.below(3)](int rank) { return rank / static_cast<int>(size); }});
+                       .node_of_rank = [size = 1 + random_.below(3)](int rank) {
+                         return rank / static_cast<int>(size);
+                       }});
 
     MPI_Comm_split(MPI_COMM_WORLD, takes_part() ? 0 : 1, 0, &sharding.comm);
     auto next = is_sharded && takes_part() ? std::make_unique<Twin>(problem, sharding)

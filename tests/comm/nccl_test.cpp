@@ -5,9 +5,9 @@
 #include "support/tools.hpp"
 #include "support/tuned.hpp"
 
+#include <nccl.h>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
-#include <nccl.h>
 
 #include <array>
 

@@ -146,7 +146,8 @@ TEST_CASE("MPI sees only staging buffers, unless it takes device memory", "[exch
   const bool aware = GENERATE(false, true);
   if (aware && mpi_must_stage()) SKIP("MPI may not touch device memory in this build");
   const Tuned tuned({.block = block, .bucket = bucket});
-  for (const Transport transport : {Transport::automatic, Transport::pairwise, Transport::collectives}) {
+  for (const Transport transport :
+       {Transport::automatic, Transport::pairwise, Transport::collectives}) {
     if (aware && mpi_must_stage(transport)) continue;
     Rig rig(even_problem(Adam{}, Type::fp32),
             Sharding{.transport = transport, .gpu_aware_mpi = aware});
@@ -171,8 +172,9 @@ TEST_CASE("Flat storage is sent, and its weights received, without packing", "[e
     group.add(name, storage.weight<Kokkos::View<float*>>(name),
               storage.gradient<Kokkos::View<float*>>(name));
   }
-  Optimizer optimizer(Kokkos::DefaultExecutionSpace(), {group}, {},
-                      on_world({.transport = Transport::pairwise, .gpu_aware_mpi = true, .storage = storage}));
+  Optimizer optimizer(
+      Kokkos::DefaultExecutionSpace(), {group}, {},
+      on_world({.transport = Transport::pairwise, .gpu_aware_mpi = true, .storage = storage}));
   Traffic traffic;
   const Activity activity = watch([&] { traffic = traffic_of([&] { optimizer.step(); }); });
   CHECK(!traffic.sends.empty());

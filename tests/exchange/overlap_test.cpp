@@ -58,18 +58,19 @@ TEST_CASE("Overlap gives the same bits, whatever order the ranks report in", "[o
   const Unpoisoned unpoisoned;
   const std::vector<Sharding> layouts = all_layouts();
   for (std::uint64_t seed = 0; seed < 24; ++seed) {
-    const Tuned tuned({.block = 8, .bucket = 30, .node_of_rank = [](int rank) { return rank / 2; }});
+    const Tuned tuned(
+        {.block = 8, .bucket = 30, .node_of_rank = [](int rank) { return rank / 2; }});
     Random random(100 * world_size() + seed);
     Random order(1000 * seed + world_rank());
     Sharding sharding = layouts[seed % 2 == 0 ? seed / 2 % 2 : random.below(layouts.size())];
     sharding.reduce_each_call = random.chance(0.4);
     sharding.clip_before_reduction = !sharding.reduce_each_call && random.chance(0.15);
-    Problem problem = random_problem(
-        random, 90,
-        {.clip_norm = 1,
-         .loss_scaling = LossScaling{.initial = 4},
-         .accumulation = {.calls = 1 + static_cast<std::int64_t>(seed % 3),
-                          .in_gradient_type = random.chance(0.3)}});
+    Problem problem =
+        random_problem(random, 90,
+                       {.clip_norm = 1,
+                        .loss_scaling = LossScaling{.initial = 4},
+                        .accumulation = {.calls = 1 + static_cast<std::int64_t>(seed % 3),
+                                         .in_gradient_type = random.chance(0.3)}});
 #if FUSESTEP_HAS_KOKKOS_KERNELS
     problem.groups.push_back(
         random_matrices(random, "muon", Muon{}, all_precisions()[0], {{9, 4}, {3, 8}}));

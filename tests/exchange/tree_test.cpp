@@ -42,10 +42,10 @@ TEST_CASE("The tree follows the reference on any nodes", "[exchange][traffic]") 
   const bool has_replicas = GENERATE(false, true);
   const int row = world_size() % 2 == 0 ? world_size() / 2 : 1;
   Random random(2);
-  Problem problem{{random_group(random, "narrow", Adam{.lr = 0.1, .eps = 1e-2}, {"", Type::bf16},
-                                {290, 3, 41}),
-                   random_group(random, "wide", Sgd{.lr = 0.1}, {"", Type::fp64}, {70})},
-                  {.clip_norm = 1}};
+  Problem problem{
+      {random_group(random, "narrow", Adam{.lr = 0.1, .eps = 1e-2}, {"", Type::bf16}, {290, 3, 41}),
+       random_group(random, "wide", Sgd{.lr = 0.1}, {"", Type::fp64}, {70})},
+      {.clip_norm = 1}};
 #if FUSESTEP_HAS_KOKKOS_KERNELS
   problem.groups.push_back(
       random_matrices(random, "muon", Muon{.lr = 0.02}, all_precisions()[0], {{9, 4}, {3, 8}}));
@@ -63,8 +63,9 @@ TEST_CASE("A real step has the rounds, messages and bytes of its plan", "[exchan
   Rig rig(bf16_problem({700, 3, 41, 256}), Sharding{.ranks_per_node = row});
   const Traffic traffic = traffic_of_step(rig);
 
-  const auto planned =
-      bench::PlannedStep({700, 3, 41, 256}, nodes, row, on_nodes(nodes)).jobs_of(world_rank()).count();
+  const auto planned = bench::PlannedStep({700, 3, 41, 256}, nodes, row, on_nodes(nodes))
+                           .jobs_of(world_rank())
+                           .count();
   CAPTURE(nodes, row);
   CHECK(traffic.waits == planned.rounds);
   CHECK(std::ssize(traffic.sends) == planned.messages);
@@ -94,9 +95,9 @@ TEST_CASE("Groups that were added one by one take no more rounds than one", "[ex
   Rig one_by_one(Problem{}, Sharding{});
   Random random(3);
   for (int group = 0; group < 12; ++group) {
-    one_by_one.optimizer.add_group(one_by_one.add(random_group(
-        random, std::to_string(group), group % 2 == 0 ? Rule(Adam{}) : Rule(Lion{}),
-        {"", Type::bf16}, {40})));
+    one_by_one.optimizer.add_group(one_by_one.add(
+        random_group(random, std::to_string(group), group % 2 == 0 ? Rule(Adam{}) : Rule(Lion{}),
+                     {"", Type::bf16}, {40})));
   }
   CHECK(traffic_of_step(one_by_one).waits == traffic_of_step(at_once).waits);
 }
@@ -114,9 +115,9 @@ TEST_CASE("Start-up makes no more calls for more tensors", "[exchange]") {
 TEST_CASE("A sharded step reads the device once", "[exchange]") {
   if (mpi_must_stage()) SKIP("staging copies each bucket");
   const std::int64_t calls = GENERATE(1, 2);
-  Rig rig(bf16_problem({50, 7}, {.clip_norm = 1,
-                                 .loss_scaling = LossScaling{},
-                                 .accumulation = {.calls = calls}}),
+  Rig rig(bf16_problem(
+              {50, 7},
+              {.clip_norm = 1, .loss_scaling = LossScaling{}, .accumulation = {.calls = calls}}),
           Sharding{});
   const Activity activity = watch([&] {
     for (std::int64_t call = 0; call < calls; ++call) rig.optimizer.step();
@@ -130,11 +131,11 @@ TEST_CASE("Windows that are reduced at each call follow the reference", "[exchan
   for (Sharding sharding : all_layouts()) {
     sharding.reduce_each_call = true;
     Random random(++seed);
-    const Problem problem = random_problem(
-        random, 60,
-        {.clip_norm = 1,
-         .loss_scaling = LossScaling{.initial = 4},
-         .accumulation = {.calls = 3, .mean = random.chance(0.5)}});
+    const Problem problem =
+        random_problem(random, 60,
+                       {.clip_norm = 1,
+                        .loss_scaling = LossScaling{.initial = 4},
+                        .accumulation = {.calls = 3, .mean = random.chance(0.5)}});
     Twin twin(problem, sharding);
     for (int call = 0; call < 5; ++call) {
       RankGradients gradients = random_rank_gradients(random, problem, 1, 0.3);

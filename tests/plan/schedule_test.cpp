@@ -25,7 +25,8 @@ using Element = std::pair<std::int32_t, std::int64_t>;
 /// No two ranks' terms can stand in for each other.
 std::uint64_t term_of(int rank, Element element) {
   const std::uint64_t mixed = 0x9E3779B97F4A7C15 * static_cast<std::uint64_t>(rank + 1);
-  return (mixed ^ mixed >> 29U) * static_cast<std::uint64_t>(1 + element.first + 64 * element.second);
+  return (mixed ^ mixed >> 29U) *
+         static_cast<std::uint64_t>(1 + element.first + 64 * element.second);
 }
 
 /// Runs the schedules of all ranks on integers. A send ends only once its receive has started, so
@@ -239,13 +240,15 @@ TEST_CASE("On 16,384 ranks a step takes few rounds, and about the bytes of a rin
       {{{4}, 0}, {{1}, 0}, {{8}, 0}, {{128}, 0}, {{4, 4, 3}, 0}, {{8, 8, 8, 5, 1}, 0}, {{4}, 64}}));
   const bench::Sizes sizes = bench::gpt2_small();
   const PlannedStep plan(sizes, nodes_of(ranks, node_sizes), row);
-  const double ring = (2 + 2) * static_cast<double>(std::reduce(sizes.begin(), sizes.end())) *
-                      (ranks - 1) / ranks;
+  const double ring =
+      (2 + 2) * static_cast<double>(std::reduce(sizes.begin(), sizes.end())) * (ranks - 1) / ranks;
 
   std::mt19937 random(1);
   std::size_t of_bucket = 0;
   for (int sample = 0; sample < 40; ++sample) {
-    const int rank = sample < 30 ? sample : sample == 30 ? ranks - 1 : static_cast<int>(random() % ranks);
+    const int rank = sample < 30    ? sample
+                     : sample == 30 ? ranks - 1
+                                    : static_cast<int>(random() % ranks);
     const Schedule schedule = Scheduler(plan.grid, rank, plan.block).schedule(plan.buckets[0], 0);
     of_bucket = std::max(of_bucket, schedule.reduce.size() + schedule.gather.size());
     CAPTURE(node_sizes, row, rank);

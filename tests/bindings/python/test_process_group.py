@@ -97,7 +97,12 @@ def test_a_job_without_mpi_trains_saves_and_resumes(tmp_path):
     for step in range(3):
         step_peer(peer, theirs, step)
     assert_same(ours, theirs)
-    assert_same(*([each.state[p]["exp_avg"] for p in each.param_groups[0]["params"]] for each in (alone, peer)))
+    assert_same(
+        *(
+            [each.state[p]["exp_avg"] for p in each.param_groups[0]["params"]]
+            for each in (alone, peer)
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -85,7 +85,8 @@ def test_arrays_are_reported_and_awaited_by_name(comm):
 
 @pytest.mark.parametrize("kind", [FusedAdam, FusedLion, FusedSGD, FusedMuon, DistributedFusedLamb])
 def test_every_class_gives_the_same_bits(comm, kind):
-    same_with_overlap(lambda p, overlap: kind(p, max_grad_norm=0.1, comm=comm, overlap=overlap))
+    options = {"max_grad_norm": 0.1, "comm": comm} | ({"ns_steps": 1} if kind is FusedMuon else {})
+    same_with_overlap(lambda params, overlap: kind(params, overlap=overlap, **options))
 
 
 def test_a_window_gives_the_same_bits(comm):
@@ -144,7 +145,13 @@ def reads_and_writes_after_the_step(model, optimizer, step):
 
 @pytest.mark.parametrize(
     "one_step",
-    [two_backward_passes, edits_on_one_rank, a_dropped_batch, scaled, reads_and_writes_after_the_step],
+    [
+        two_backward_passes,
+        edits_on_one_rank,
+        a_dropped_batch,
+        scaled,
+        reads_and_writes_after_the_step,
+    ],
 )
 def test_training_loops_need_no_change(comm, one_step):
     same_with_overlap(lambda p, overlap: FusedAdam(p, comm=comm, overlap=overlap), one_step)
