@@ -16,6 +16,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # What the snippets take for granted.
 CPP_NAMES = """
 #include <fusestep/fusestep.hpp>
+#include <ranges>
 struct Gradient { Kokkos::View<float*> w, dw; void operator()(int) const; };
 extern Kokkos::DefaultExecutionSpace exec;
 extern fusestep::Group group;
@@ -24,7 +25,8 @@ extern fusestep::Folder folder;
 extern MPI_Comm comm;
 extern Kokkos::View<float**> rows, row_gradients;
 extern std::int64_t height, width, first_row, epochs;
-void train_one_epoch();
+extern std::vector<std::string> layers;
+void train_one_epoch(), forward(const std::string&), backward(const std::string&);
 """
 PYTHON_NAMES = """
 import fusestep, numpy, torch

@@ -252,6 +252,7 @@ TEST_CASE("On 16,384 ranks a step takes few rounds, and about the bytes of a rin
     const Schedule schedule = Scheduler(plan.grid, rank, plan.block).schedule(plan.buckets[0], 0);
     of_bucket = std::max(of_bucket, schedule.reduce.size() + schedule.gather.size());
     CAPTURE(node_sizes, row, rank);
+    REQUIRE(schedule.incoming + schedule.partial_sums.size() <= 2 * plan.buckets[0].size);
     REQUIRE(static_cast<double>(plan.jobs_of(rank).count().bytes) <= 1.6 * ring);
   }
   CAPTURE(node_sizes, row);

@@ -65,7 +65,7 @@ def job(rank, folder):
 
     with pytest.raises(fusestep.Error, match=r"disagree.*lr"):
         FusedAdam(parameters(), lr=0.1 * (1 + rank), comm=world)
-    with pytest.raises((fusestep.Error, ValueError), match="lr|learning rate"):
+    with pytest.raises((fusestep.Error, ValueError), match=r"lr|learning rate"):
         FusedAdam(parameters(), lr=-1.0 if rank == 1 else 1.0, comm=world)
     with pytest.raises(fusestep.Error, match="need MPI"):
         fusestep.Optimizer([], sharding=fusestep.Sharding(world, transport="pairwise"))

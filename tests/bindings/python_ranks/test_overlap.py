@@ -23,7 +23,7 @@ def comm(request, mesh):
 
 
 class Network(nn.Module):
-    """Several buckets, a frozen and an unused parameter, and one that is used outside its module."""
+    """Several buckets, a frozen and an unused parameter, and one used outside its module."""
 
     def __init__(self):
         super().__init__()
@@ -117,7 +117,7 @@ def edits_on_one_rank(model, optimizer, step):
 
 
 def a_dropped_batch(model, optimizer, step):
-    if RANK == step % 2:
+    if step % 2 == RANK:
         model(batch(9)).backward()
     return plain_step(model, optimizer, step)
 

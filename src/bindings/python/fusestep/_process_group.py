@@ -28,10 +28,10 @@ class GroupRanks:
         self._tags = 0
         self._lock = threading.Lock()
 
-    def Get_rank(self) -> int:  # noqa: N802
+    def Get_rank(self) -> int:
         return self._rank
 
-    def Get_size(self) -> int:  # noqa: N802
+    def Get_size(self) -> int:
         return self._size
 
     def open(self, tags: int) -> int:

@@ -15,7 +15,7 @@ def adapted(comm: Communicator) -> MpiCommunicator:
     """Gives a process group the form that the library takes. It refuses anything else itself."""
     distributed: Any = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and isinstance(comm, distributed.ProcessGroup):
-        from ._process_group import ranks_of  # noqa: PLC0415  # it imports torch
+        from ._process_group import ranks_of  # it imports torch
 
         return ranks_of(comm)
     return cast(MpiCommunicator, comm)

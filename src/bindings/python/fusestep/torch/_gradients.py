@@ -69,7 +69,7 @@ class Gradients:
         return [param for param in self.params if param.grad is not None]
 
     def lend_early(self, library: Optimizer, index: int, gradient: Tensor | None) -> None:
-        """One that the library cannot take as it is waits for the step, which mends or refuses it."""
+        """One that the library cannot take waits for the step, which mends or refuses it."""
         is_plain = gradient is None or (type(gradient) is Tensor and not _tensors.is_lazy(gradient))
         if is_plain:
             self._placement = None
