@@ -171,6 +171,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
   return cudaEventCreate(event);
 }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSuccess; }
+cudaError_t cudaEventQuery(cudaEvent_t) { return forbidden_in_capture("a query"); }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   event->captured_on = resolved(stream)->is_captured ? stream : nullptr;
   return cudaSuccess;
