@@ -75,7 +75,7 @@ class PlannedStep {
     const fusestep::detail::Scheduler scheduler(grid, rank, block);
     Jobs jobs;
     for (std::int64_t number = 0; number < std::ssize(buckets); ++number) {
-      const fusestep::detail::Schedule schedule = scheduler.schedule(buckets[number], number);
+      const fusestep::detail::BucketSchedule schedule = scheduler.schedule(buckets[number], number);
       jobs.reduce.insert(jobs.reduce.begin(), job_of(schedule, schedule.reduce));
       jobs.gather.push_back(job_of(schedule, schedule.gather));
     }
@@ -93,7 +93,7 @@ class PlannedStep {
     return rows;
   }
 
-  [[nodiscard]] Job job_of(const fusestep::detail::Schedule& schedule,
+  [[nodiscard]] Job job_of(const fusestep::detail::BucketSchedule& schedule,
                            const std::vector<fusestep::detail::Round>& rounds) const {
     using namespace fusestep::detail;
     Job job;

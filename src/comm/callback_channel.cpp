@@ -111,6 +111,7 @@ class CallbackChannel final : public Channel {
       const auto bytes = static_cast<std::int64_t>(values.size_bytes());
       std::vector<T> received(values.size() * children.size());
       std::vector<LinkMessage> below;
+      below.reserve(static_cast<std::size_t>(children.size()));
       for (std::int64_t k = 0; k < children.size(); ++k) {
         below.push_back(
             {static_cast<int>(children.begin + k), &received[k * values.size()], bytes});

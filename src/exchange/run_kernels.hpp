@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <limits>
 
-// Kernels over a Schedule's runs. A buffer holds each position at that index.
+// Kernels over a schedule's runs. A buffer holds each position at that index.
 
 namespace fusestep::detail {
 

@@ -30,7 +30,7 @@ struct ScheduledBucket {
   };
   enum : std::uint8_t { terms, addends, sums, weights, tables };
 
-  Schedule schedule;
+  BucketSchedule schedule;
   std::vector<RunList> runs{};
   std::array<Table, tables> addresses{};
 };

@@ -130,7 +130,7 @@ class TreePipeline final : public Pipeline {
     const Scheduler scheduler(*transport_.grid, transport_.distribution.rank, tuning.block);
     Buckets buckets;
     for (const Bucket& bucket : form_buckets(tensors, capacity, tuning.block)) {
-      Schedule schedule = scheduler.schedule(bucket, std::ssize(buckets));
+      BucketSchedule schedule = scheduler.schedule(bucket, std::ssize(buckets));
       if (broadcasts || !transport_.distribution.reduces_gradients) schedule.drop_reduction();
       std::vector<Member>& listed = buckets.emplace_back();
       for (const std::int32_t tensor : bucket.tensors) listed.push_back(members[tensor]);
@@ -140,7 +140,7 @@ class TreePipeline final : public Pipeline {
     return buckets;
   }
 
-  void note_needs(const Schedule& schedule, std::int64_t size, DataType weights,
+  void note_needs(const BucketSchedule& schedule, std::int64_t size, DataType weights,
                   Bytes& needed) const {
     const std::int64_t element =
         size_of(schedule.reduce.empty() ? weights : arithmetic_type(weights));

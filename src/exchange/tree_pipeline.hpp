@@ -10,7 +10,7 @@
 
 namespace fusestep::detail {
 
-/// The transports `automatic` and `nccl`, still without tensors: each bucket follows its Schedule.
+/// The transports `automatic` and `nccl`, still without tensors: each bucket follows its schedule.
 std::unique_ptr<Pipeline> make_tree_pipeline(const Distribution& distribution,
                                              std::shared_ptr<const RankGrid> grid,
                                              std::shared_ptr<Link> link, bool stages_on_host);

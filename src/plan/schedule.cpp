@@ -80,7 +80,7 @@ std::vector<Held> spread(const std::vector<Bucket::Share>& shares, const std::ve
 /// Appends the rounds of a schedule.
 class Rounds {
  public:
-  explicit Rounds(Schedule& schedule) : schedule_(schedule) {}
+  explicit Rounds(BucketSchedule& schedule) : schedule_(schedule) {}
 
   /// Those that follow use these runs.
   void use(const Arrangement& arrangement) {
@@ -199,7 +199,7 @@ class Rounds {
     }
   }
 
-  Schedule& schedule_;
+  BucketSchedule& schedule_;
   const Arrangement* arrangement_ = nullptr;
   std::int64_t incoming_ = 0;
 };
@@ -224,10 +224,10 @@ Scheduler::Scheduler(const RankGrid& grid, int rank, std::int64_t block)
       row_(grid.row(grid.replica_of(rank)).levels_of(rank)),
       column_(grid.column(grid.shard_of(rank)).levels_of(rank)) {}
 
-Schedule Scheduler::schedule(const Bucket& bucket, std::int64_t number) const {
+BucketSchedule Scheduler::schedule(const Bucket& bucket, std::int64_t number) const {
   if (bucket.has_single_owners) return for_single_owners(bucket, number);
   if (grid_.replicas() > 1) return for_replicas(bucket, number);
-  Schedule schedule;
+  BucketSchedule schedule;
   Rounds rounds(schedule);
   const Arrangement by_owner(held_by_owners(bucket, grid_, 0), grid_.world());
   rounds.use(by_owner);
@@ -237,8 +237,8 @@ Schedule Scheduler::schedule(const Bucket& bucket, std::int64_t number) const {
 }
 
 // All ranks share the summing, so that an owner receives its tensor once.
-Schedule Scheduler::for_single_owners(const Bucket& bucket, std::int64_t number) const {
-  Schedule schedule;
+BucketSchedule Scheduler::for_single_owners(const Bucket& bucket, std::int64_t number) const {
+  BucketSchedule schedule;
   Rounds rounds(schedule);
   const std::vector<Held> held =
       spread(bucket.shares, grid_.world().ranks_by_key(), block_, number);
@@ -251,7 +251,7 @@ Schedule Scheduler::for_single_owners(const Bucket& bucket, std::int64_t number)
 }
 
 // Each sum is formed by one replica and copied to the others, so that they agree to the bit.
-Schedule Scheduler::for_replicas(const Bucket& bucket, std::int64_t number) const {
+BucketSchedule Scheduler::for_replicas(const Bucket& bucket, std::int64_t number) const {
   std::map<int, std::vector<Bucket::Share>> by_shard;
   for (const Bucket::Share& share : bucket.shares) by_shard[share.shard].push_back(share);
   const int own_shard = grid_.shard_of(rank_);
@@ -264,7 +264,7 @@ Schedule Scheduler::for_replicas(const Bucket& bucket, std::int64_t number) cons
     if (shard == own_shard) in_column = held;
   }
 
-  Schedule schedule;
+  BucketSchedule schedule;
   Rounds rounds(schedule);
   const Arrangement by_holder(in_world, grid_.world());
   rounds.use(by_holder);

@@ -51,13 +51,13 @@ struct Summation {
 
 /// Messages that are under way together, and the sums that follow them.
 struct Round {
-  std::size_t runs = 0;  ///< which of the Schedule's lists
+  std::size_t runs = 0;  ///< which of the schedule's lists
   std::vector<Message> sends{};
   std::vector<Message> receives{};
   std::vector<Summation> sums{};
 };
 
-struct Schedule {
+struct BucketSchedule {
   std::vector<std::vector<Run>> runs{};
   std::vector<Round> reduce{};  ///< leaves each shard's sums with its owners
   std::vector<Round> gather{};  ///< gives all ranks the owners' weights
@@ -73,11 +73,11 @@ class Scheduler {
   Scheduler(const RankGrid& grid, int rank, std::int64_t block);
 
   /// Where only some ranks form a bucket's sums, its `number` decides which.
-  [[nodiscard]] Schedule schedule(const Bucket& bucket, std::int64_t number) const;
+  [[nodiscard]] BucketSchedule schedule(const Bucket& bucket, std::int64_t number) const;
 
  private:
-  [[nodiscard]] Schedule for_single_owners(const Bucket& bucket, std::int64_t number) const;
-  [[nodiscard]] Schedule for_replicas(const Bucket& bucket, std::int64_t number) const;
+  [[nodiscard]] BucketSchedule for_single_owners(const Bucket& bucket, std::int64_t number) const;
+  [[nodiscard]] BucketSchedule for_replicas(const Bucket& bucket, std::int64_t number) const;
 
   const RankGrid& grid_;
   int rank_;

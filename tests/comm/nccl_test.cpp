@@ -47,7 +47,7 @@ TEST_CASE("NCCL follows the reference within its rules, and gives the bits of MP
     CHECK(same_bits(rig.snapshot_with_report(), with_mpi.snapshot_with_report()));
   }
   const NcclLog log = take_nccl_log();
-  CHECK(log.faults == Faults{});
+  CHECK(log.faults.empty());
   CHECK((log.opened == 1 && log.destroyed == 1));
 }
 
@@ -73,7 +73,7 @@ TEST_CASE("When NCCL reports an error on one rank, all abort it and refuse to st
     CHECK(refused_on_all_ranks([&] { rig.optimizer.step(); }, {"refused", "remote error"}));
   }
   const NcclLog log = take_nccl_log();
-  CHECK(log.faults == Faults{});
+  CHECK(log.faults.empty());
   CHECK((log.aborted == 1 && log.destroyed == 0));
 }
 

@@ -34,7 +34,7 @@ std::uint64_t term_of(int rank, Element element) {
 class Network {
  public:
   struct Rank {
-    Schedule schedule;
+    BucketSchedule schedule;
     std::map<Element, std::uint64_t> partial_sums{}, sums{}, weights{};
     std::size_t round = 0;
     std::int64_t open_messages = -1;  ///< -1 before the round starts
@@ -44,7 +44,7 @@ class Network {
   std::vector<Rank> ranks;
 
   /// Returns whether all ranks got through.
-  bool run(std::vector<Round> Schedule::* direction) {
+  bool run(std::vector<Round> BucketSchedule::* direction) {
     for (Rank& rank : ranks) rank.round = 0;
     for (bool has_moved = true; std::exchange(has_moved, false);) {
       for (int number = 0; number < std::ssize(ranks); ++number) {
@@ -163,12 +163,12 @@ bool delivers(const PlannedStep& plan, std::int64_t number) {
   for (int rank = 0; rank < grid.ranks(); ++rank) {
     network.ranks.push_back({Scheduler(grid, rank, plan.block).schedule(bucket, number)});
   }
-  if (!network.run(&Schedule::reduce)) return false;
+  if (!network.run(&BucketSchedule::reduce)) return false;
   for (int rank = 0; rank < grid.ranks(); ++rank) {
     if (network.ranks[rank].sums != owned[rank]) return false;
     network.ranks[rank].weights = owned[rank];
   }
-  return network.run(&Schedule::gather) &&
+  return network.run(&BucketSchedule::gather) &&
          std::ranges::all_of(network.ranks,
                              [&](const Network::Rank& rank) { return rank.weights == expected; });
 }
@@ -249,7 +249,8 @@ TEST_CASE("On 16,384 ranks a step takes few rounds, and about the bytes of a rin
     const int rank = sample < 30    ? sample
                      : sample == 30 ? ranks - 1
                                     : static_cast<int>(random() % ranks);
-    const Schedule schedule = Scheduler(plan.grid, rank, plan.block).schedule(plan.buckets[0], 0);
+    const BucketSchedule schedule =
+        Scheduler(plan.grid, rank, plan.block).schedule(plan.buckets[0], 0);
     of_bucket = std::max(of_bucket, schedule.reduce.size() + schedule.gather.size());
     CAPTURE(node_sizes, row, rank);
     REQUIRE(schedule.incoming + schedule.partial_sums.size() <= 2 * plan.buckets[0].size);

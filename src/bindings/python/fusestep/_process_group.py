@@ -22,7 +22,7 @@ class GroupRanks:
         self._rank: int = group.rank()
         self._size: int = group.size()
         store = dist.distributed_c10d._get_process_group_store(group)
-        self._store = dist.PrefixStore("fusestep", store)
+        self._store = dist.PrefixStore("fusestep", store)  # type: ignore[attr-defined]
         self._group = weakref.ref(group)
         self._gloo: Any = None
         self._tags = 0

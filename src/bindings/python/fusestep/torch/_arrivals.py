@@ -6,8 +6,8 @@ parameter belongs to a subclass that sees every operation on it.
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,12 +20,16 @@ _ATTRIBUTES = "grad", "requires_grad", "shape", "dtype", "device", "layout", "nd
 _NEED_NO_WEIGHTS = frozenset(
     (
         *(getattr(Tensor, name).__get__ for name in _ATTRIBUTES),
-        Tensor.grad.__set__,  # type: ignore[attr-defined]
+        Tensor.grad.__set__,  # type: ignore[union-attr]
         Tensor.size,
         Tensor.dim,
         Tensor.numel,
     )
 )
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_never_compiled: Callable[[_Function], _Function] = torch.compiler.disable
+_as_plain_tensors: Callable[[], AbstractContextManager[Any]] = torch._C.DisableTorchFunctionSubclass
 
 _awaited: dict[int, tuple[Tensor, Callable[[], object]]] = {}
 _module_hook: list[RemovableHandle] = []
@@ -33,16 +37,16 @@ _module_hook: list[RemovableHandle] = []
 
 class _ArrivingParameter(Parameter):
     @classmethod
-    @torch.compiler.disable  # a compiled graph would leave the wait out
+    @_never_compiled  # a compiled graph would leave the wait out
     def __torch_function__(
         cls, function: Any, _types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
         if function in _NEED_NO_WEIGHTS:
-            with torch._C.DisableTorchFunctionSubclass():
+            with _as_plain_tensors():
                 return function(*arguments, **keywords)
         wait_for(tree_leaves((arguments, keywords)))
-        with torch._C.DisableTorchFunctionSubclass() if _are_plain(_types) else nullcontext():
+        with _as_plain_tensors() if _are_plain(_types) else nullcontext():
             return function(*arguments, **keywords)
 
     # Parameter's own would copy this class.
@@ -86,7 +90,7 @@ def wait_for(params: Iterable[object]) -> None:
         _module_hook.pop().remove()
 
 
-@torch.compiler.disable
+@_never_compiled
 def _before_forward(module: Module, _inputs: object) -> None:
     """An extension may read its module's parameters without PyTorch, and so may compiled code."""
     is_compiled = hasattr(module, "_orig_mod")

@@ -38,7 +38,9 @@ class Overlap:
         """Each gradient, which the library may be reading, with the version that it had."""
         self._frozen = [k for k, member in enumerate(members) if not member.param.requires_grad]
         hooks = [
-            member.param.register_post_accumulate_grad_hook(partial(_report, weakref.ref(self), k))
+            member.param.register_post_accumulate_grad_hook(  # type: ignore[no-untyped-call]
+                partial(_report, weakref.ref(self), k)
+            )
             for k, member in enumerate(members)
             if member.is_cut and member.param.requires_grad and member.param.is_leaf
         ]
