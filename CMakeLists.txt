@@ -32,6 +32,7 @@ endforeach()
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Language.cmake)
+include(cmake/Nccl.cmake)
 include(cmake/Bindings.cmake)
 include(cmake/Warnings.cmake)
 
