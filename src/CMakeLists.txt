@@ -14,7 +14,7 @@ add_library(fusestep
   rules/fields.cpp
   formats/avx2.cpp formats/avx512.cpp formats/strided.cpp
   device/device.cpp device/first_launch.cpp device/store.cpp device/tuning.cpp
-  comm/callback_channel.cpp comm/channel.cpp
+  comm/barrier.cpp comm/callback_channel.cpp comm/channel.cpp
   exchange/exchange.cpp exchange/job_queue.cpp exchange/packing_kernels.cpp exchange/run_kernels.cpp
   exchange/scheduled_job.cpp exchange/tree_pipeline.cpp
   state/averages.cpp state/callers_state.cpp state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp

@@ -39,7 +39,7 @@ struct Tuning {
   std::int64_t fan_in = 1024;
   /// Stands in for the machine: any number for each rank's node.
   std::function<int(int rank)> node_of_rank{};
-  /// How long an optimizer that ends waits for transfers that do not advance.
+  /// How long an optimizer that ends waits for weights that do not advance.
   std::int64_t patience_ms = 30'000;
 };
 

@@ -155,9 +155,16 @@ Exchange::Exchange(const Device& device, const Connection& connection)
   const bool stages = must_stage(connection, transport, device, ranks);
   std::unique_ptr<Pipeline> pipeline;
   if (distribution_.uses_tree) {
+    // An early bucket may wait for another rank's step. On a GPU's stream, that would block any
+    // call of the program's that waits for the whole device, and with it the step.
+    std::shared_ptr<Barrier> barrier;
+    if (transport == Transport::nccl && distribution_.overlaps) {
+      barrier = std::make_shared<Barrier>(ranks.open_link(), ranks.rank(), ranks.size());
+    }
     pipeline = make_tree_pipeline(
         distribution_, grid,
-        transport == Transport::nccl ? open_nccl_link(device, ranks) : ranks.open_link(), stages);
+        transport == Transport::nccl ? open_nccl_link(device, ranks) : ranks.open_link(), barrier,
+        stages);
   } else {
 #if FUSESTEP_HAS_MPI
     pipeline = make_shard_pipeline(device, distribution_, ranks,

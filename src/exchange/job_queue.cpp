@@ -47,6 +47,7 @@ struct JobQueue::Shared {
   Ticket submitted = 0;
   Ticket ended = 0;
   Ticket succeeded = 0;
+  Ticket latest_weights = 0;
   std::optional<Failure> failure{};
   bool has_stopped = false;
 
@@ -154,6 +155,7 @@ JobQueue::Ticket JobQueue::submit(Job job) {
   Shared& shared = *shared_;
   const std::scoped_lock lock(shared.mutex);
   if (shared.failure || shared.must_stop) return shared.ended = ++shared.submitted;
+  if (job.kind != Job::Kind::reduce) shared.latest_weights = shared.submitted + 1;
   shared.waiting.push_back(std::move(job));
   shared.changed.notify_all();
   return ++shared.submitted;
@@ -202,12 +204,14 @@ void JobQueue::close() {
   shared.is_awaited = true;
   const auto is_idle = [&] { return shared.ended == shared.submitted; };
   for (std::int64_t seen = -1; !is_idle() && std::exchange(seen, shared.moves) != shared.moves;) {
-    shared.changed.wait_until(lock, Clock::now() + shared.patience, is_idle);
+    // No step will use the sums, and the other ranks may never have started them.
+    const auto patience = shared.patience / (shared.ended < shared.latest_weights ? 1 : 15);
+    shared.changed.wait_until(lock, Clock::now() + patience, is_idle);
   }
   shared.must_stop = true;
   shared.changed.notify_all();
   const bool has_stopped =
-      shared.changed.wait_for(lock, std::chrono::seconds(5), [&] { return shared.has_stopped; });
+      shared.changed.wait_for(lock, std::chrono::seconds(3), [&] { return shared.has_stopped; });
   if (!shared.failure)
     shared.failure = {"the exchange was closed, as the optimizer or MPI ended", false};
   lock.unlock();

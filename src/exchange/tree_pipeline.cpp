@@ -19,6 +19,7 @@ struct TreeTransport {
   Distribution distribution;
   std::shared_ptr<const RankGrid> grid;
   std::shared_ptr<Link> link;
+  std::shared_ptr<Barrier> barrier;
   bool stages_on_host;
 };
 
@@ -52,8 +53,9 @@ class TreePipeline final : public Pipeline {
 
   [[nodiscard]] bool has_room() const override { return open_jobs() < std::ssize(jobs_); }
 
-  void start(const Device& device, const Job& job,
-             const std::function<void()>& /*pause*/) override {
+  void start(const Device& device, const Job& job, const std::function<void()>& pause) override {
+    if (transport_.barrier && job.kind == Job::Kind::reduce)
+      transport_.barrier->pass(device, pause);
     const std::size_t slot = started_++ % jobs_.size();
     const std::size_t bucket =
         job.bucket + (job.kind == Job::Kind::broadcast ? buckets_.size() : 0);
@@ -79,7 +81,10 @@ class TreePipeline final : public Pipeline {
   }
 
   void check_stream() override { transport_.link->check_stream(); }
-  void give_up(const std::string& reason) override { transport_.link->give_up(reason); }
+  void give_up(const std::string& reason) override {
+    transport_.link->give_up(reason);
+    if (transport_.barrier) transport_.barrier->give_up(reason);
+  }
 
  private:
   using Bytes = std::array<std::int64_t, JobBuffers::count>;
@@ -216,9 +221,11 @@ class TreePipeline final : public Pipeline {
 
 std::unique_ptr<Pipeline> make_tree_pipeline(const Distribution& distribution,
                                              std::shared_ptr<const RankGrid> grid,
-                                             std::shared_ptr<Link> link, bool stages_on_host) {
-  return std::make_unique<TreePipeline>(
-      TreeTransport{distribution, std::move(grid), std::move(link), stages_on_host});
+                                             std::shared_ptr<Link> link,
+                                             std::shared_ptr<Barrier> barrier,
+                                             bool stages_on_host) {
+  return std::make_unique<TreePipeline>(TreeTransport{
+      distribution, std::move(grid), std::move(link), std::move(barrier), stages_on_host});
 }
 
 }  // namespace fusestep::detail

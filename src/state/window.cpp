@@ -53,6 +53,17 @@ void raise_any_failure(const OptimizerState& state, std::uint8_t flags) {
   });
 }
 
+/// After a failed transfer its sums cannot be completed, but the state before it is whole.
+void drop_window(OptimizerState& state, Counters counters, std::span<Progress> progress) {
+  state.exchange->jobs().fail("a transfer has failed on another rank");
+  counters.window_calls = 0;
+  counters.window_overflow = false;
+  store_on_device(state.device, &state.tables.control.data()->counters, counters);
+  for (Progress& each : progress) each.in_window = false;
+  state.tables.progress.write(state.device, 0, progress);
+  state.window = {.exists = true, .in_window = std::vector<std::uint8_t>(progress.size())};
+}
+
 }  // namespace
 
 Buffer allocate_window(const Device& device, const StateBuffers& buffers,
@@ -110,7 +121,11 @@ std::vector<std::uint8_t> fold_window(OptimizerState& state) {
 
   std::vector<Progress> progress = state.tables.progress.read(state.device);
   std::ranges::transform(progress, has_own.begin(), &Progress::in_window);
-  state.channel().agree([&] { state.exchange->check_is_sound("saving an open window"); });
+  if (state.distribution().is_sharded &&
+      state.channel().lowest(state.exchange->jobs().failure() ? 0 : 1) == 0) {
+    drop_window(state, counters, progress);
+    return std::vector<std::uint8_t>(has_own.size());
+  }
   settle_jobs(state);
   const auto [present, has_overflow] = reduce_window(state, present_summands(state, has_own, false),
                                                      has_own, counters.window_overflow);

@@ -10,6 +10,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <array>
+#include <thread>
 
 namespace fusestep::test {
 namespace {
@@ -49,6 +50,25 @@ TEST_CASE("NCCL follows the reference within its rules, and gives the bits of MP
   const NcclLog log = take_nccl_log();
   CHECK(log.faults.empty());
   CHECK((log.opened == 1 && log.destroyed == 1));
+}
+
+TEST_CASE("A bucket is not given to NCCL before all ranks have it") {
+  const Unpoisoned unpoisoned;
+  Rig rig(one_group(Sgd{.lr = 1}, {{"w", Values(100'000)}}),
+          Sharding{.transport = Transport::nccl, .overlap = true});
+  rig.load({{"w", Values(100'000, 2)}});
+  take_nccl_log();
+  if (world_rank() != 1) rig.optimizer.gradients_ready({"w"});
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  CHECK(take_nccl_log().sent_bytes == 0);
+  MPI_Barrier(MPI_COMM_WORLD);
+  rig.optimizer.step();
+  rig.optimizer.wait_for_weights();
+  CHECK(rig.weights("w") == Values(100'000, -2));
+  {
+    const Optimizer ended = std::move(rig.optimizer);
+  }
+  CHECK(take_nccl_log().faults.empty());
 }
 
 TEST_CASE("NCCL carries all of the planned bytes") {

@@ -61,6 +61,31 @@ TEST_CASE("A failed transfer on one rank leaves no request live, and all refuse 
 #endif
 }
 
+#if FUSESTEP_HAS_HDF5
+TEST_CASE("After a failed transfer, a save holds the state from before the open window",
+          "[failure]") {
+  const Tuned tuned({.block = 4, .bucket = 40});
+  Problem problem = problem_to_fail();
+  problem.options.accumulation.calls = 2;
+  Random random(3);
+  const Gradients gradients = random_rank_gradients(random, problem)[world_rank()];
+  Rig sound(problem, Sharding{});
+  Rig rig(problem, Sharding{});
+  for (int call = 0; call < 3; ++call) rig.step(gradients);
+  if (world_rank() == 0) fail_mpi_call("MPI_Isend", 1);
+  CHECK(refused_on_all_ranks([&] { rig.step(gradients); }, {"MPI_Isend"}));
+
+  const std::string path = "window_on_" + std::to_string(world_size()) + "_ranks.h5";
+  save(rig.optimizer, path);
+  Rig restarted(problem, Sharding{});
+  load(restarted.optimizer, path);
+  for (int call = 0; call < 2; ++call) restarted.step(gradients);
+  for (int call = 0; call < 4; ++call) sound.step(gradients);
+  CHECK(same_bits(restarted.snapshot(), sound.snapshot()));
+  if (world_rank() == 0) std::filesystem::remove(path);
+}
+#endif
+
 TEST_CASE("After a failed all-reduce, the optimizer refuses to step", "[failure]") {
   Rig rig(problem_to_fail(), Sharding{});
   fail_mpi_call("MPI_Allreduce", GENERATE(0, 1));

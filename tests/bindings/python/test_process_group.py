@@ -73,9 +73,11 @@ def job(rank, folder):
         fused.load(folder / "missing.h5")
     assert "mpi4py" not in sys.modules
 
-    # The script ends while weights are on their way.
+    # The script ends while weights are on their way, and a bucket that no other rank will start.
     last = FusedAdam(params, comm=world, overlap=True)
     last.step()
+    if rank == 0:
+        sum(param.sum() for param in params).backward()
     return last
 
 

@@ -4,6 +4,8 @@
 import copy
 import gc
 import pickle
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -116,6 +118,28 @@ def edits_on_one_rank(model, optimizer, step):
     optimizer.step()
 
 
+def edits_that_leave_the_version(model, optimizer, step):
+    optimizer.zero_grad()
+    model(batch(step)).backward()
+    gradient = model.borrowed.weight.grad
+    if step == 0:
+        time.sleep(0.1 * RANK)  # the other rank's memory is still to be sent
+        gradient.data = gradient.data.clamp(-1e-4, 1e-4)
+    time.sleep(0.1)
+    if step == 1:
+        gradient.data.neg_()
+    if step == 2:
+        gradient.numpy()[[3, 4]] = gradient.numpy()[[4, 3]]
+    if step == 3:
+        dist.all_reduce(gradient)
+    optimizer.step()
+
+
+def thaws_a_parameter(model, optimizer, step):
+    model.first.bias.requires_grad_(step > 0)
+    return plain_step(model, optimizer, step)
+
+
 def a_dropped_batch(model, optimizer, step):
     if step % 2 == RANK:
         model(batch(9)).backward()
@@ -148,6 +172,8 @@ def reads_and_writes_after_the_step(model, optimizer, step):
     [
         two_backward_passes,
         edits_on_one_rank,
+        edits_that_leave_the_version,
+        thaws_a_parameter,
         a_dropped_batch,
         scaled,
         reads_and_writes_after_the_step,
@@ -157,11 +183,60 @@ def test_training_loops_need_no_change(comm, one_step):
     same_with_overlap(lambda p, overlap: FusedAdam(p, comm=comm, overlap=overlap), one_step)
 
 
-def test_a_compiled_model_waits_for_its_weights():
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_compiled_model_waits_for_its_weights(in_place):
     def compiled_step(model, optimizer, step):
+        if in_place:
+            model.compile(backend="aot_eager", fullgraph=True)
+            return plain_step(model, optimizer, step)
         return plain_step(torch.compile(model, backend="aot_eager"), optimizer, step)
 
-    same_with_overlap(lambda p, overlap: FusedAdam(p, comm=WORLD, overlap=overlap), compiled_step)
+    try:
+        same_with_overlap(
+            lambda p, overlap: FusedAdam(p, comm=WORLD, overlap=overlap), compiled_step
+        )
+    finally:
+        torch.compiler.reset()
+
+
+def in_evaluation(model):
+    with torch.no_grad():
+        model.first(batch(0))
+
+
+def under_functorch(model):
+    weights = dict(model.named_parameters())
+    torch.func.grad(lambda each: torch.func.functional_call(model, each, batch(0)))(weights)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("use", ["scripted", in_evaluation, under_functorch, "asked"])
+def test_code_that_could_read_any_weight_unseen_waits_for_all(use):
+    model = Network()
+    scripted = torch.jit.script(model) if use == "scripted" else None
+    optimizer = FusedAdam(model.parameters(), comm=WORLD, overlap=True)
+    plain_step(model, optimizer, 0)
+    assert type(model.unused.weight) is not nn.Parameter
+    if use == "scripted":
+        scripted(batch(0))
+    elif use == "asked":
+        optimizer.wait_for_weights()
+    else:
+        use(model)
+    assert {type(param) for param in model.parameters()} == {nn.Parameter}
+
+
+def test_backward_passes_without_a_step_keep_one_gradient():
+    param = nn.Parameter(torch.zeros(4))
+    optimizer = FusedSGD([param], lr=1.0, comm=WORLD, overlap=True)
+    storages = []
+    for _ in range(5):
+        optimizer.zero_grad()
+        param.sum().backward()
+        storages.append(weakref.ref(param.grad.untyped_storage()))
+    assert [each() is not None for each in storages] == [True, False, False, False, True]
+    optimizer.step()
+    assert param.tolist() == [-1] * 4
 
 
 def test_the_backward_pass_starts_the_reduction():
@@ -171,7 +246,7 @@ def test_the_backward_pass_starts_the_reduction():
     overlap = optimizer._internals.engine.overlap
     lend, overlap._lend = overlap._lend, lambda *report: (reported.append(report), lend(*report))
     (param * (1 + 2 * RANK)).sum().backward()
-    assert [(index, gradient is param.grad) for index, gradient in reported] == [(0, True)]
+    assert [(index, gradient.is_set_to(param.grad)) for index, gradient in reported] == [(0, True)]
     optimizer.step()
     assert param.tolist() == [-2] * 4
 

@@ -2,7 +2,6 @@
 """The C++ optimizer, with Python's keywords and types."""
 
 import dataclasses
-import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import wraps
@@ -149,7 +148,7 @@ class Optimizer:
         self._is_sharded = sharding is not None
         self._reduces_each_call = sharding is not None and sharding.reduce_each_call
         if sharding is not None and sharding.overlap:
-            weakref.finalize(self, self._handle.close_exchange)
+            _ranks.finalize(self, self._handle.close_exchange)
 
     @_collective_unless_accumulating
     def step(

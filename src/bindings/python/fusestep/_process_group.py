@@ -1,17 +1,37 @@
 # SPDX-License-Identifier: Apache-2.0
 """A process group of `torch.distributed`, as the library uses it in place of MPI."""
 
+import sys
 import threading
+import time
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from . import _ranks
 from ._native import Error
 
 Messages = Sequence[tuple[int, memoryview]]
+
+
+def _timeout_of(group: Any) -> timedelta:
+    backends = (group._get_backend(device) for device in group._device_types)
+    timeouts = [each.options._timeout for each in backends if hasattr(each, "options")]
+    return max([dist.default_pg_timeout, *timeouts])
+
+
+def _interrupt(gloo: Any, awaited: dict[int, int]) -> None:
+    """At exit. A thread that woke up later would abort the interpreter. Gloo cannot cancel a
+    receive, but it fails all of them once one has timed out."""
+    for peer in list(awaited.values())[:1]:
+        with suppress(RuntimeError):
+            gloo.recv([torch.empty(1)], peer, 2**31 - 1).wait(timedelta(milliseconds=1))
+        time.sleep(0.5)  # for the thread to leave Python
 
 
 class GroupRanks:
@@ -24,7 +44,10 @@ class GroupRanks:
         store = dist.distributed_c10d._get_process_group_store(group)
         self._store = dist.PrefixStore("fusestep", store)  # type: ignore[attr-defined]
         self._group = weakref.ref(group)
+        self._timeout = _timeout_of(group)
         self._gloo: Any = None
+        self._awaited: dict[int, int] = {}
+        """By tag, a peer for which some thread is waiting."""
         self._tags = 0
         self._lock = threading.Lock()
 
@@ -39,18 +62,25 @@ class GroupRanks:
         with self._lock:
             if self._gloo is None:
                 gloo: Any = dist.ProcessGroupGloo
-                self._gloo = gloo(self._store, self._rank, self._size, dist.default_pg_timeout)
+                self._gloo = gloo(self._store, self._rank, self._size, self._timeout)
+                # It runs after those of the optimizers, which let their transfers end.
+                weakref.finalize(self, _interrupt, self._gloo, self._awaited)
             self._tags += tags
             return self._tags - tags
 
     def transmit(self, tag: int, sends: Messages, receives: Messages) -> None:
+        _ranks.transmitting.thread = sys._getframe().f_back is None
         works = [
             start([torch.frombuffer(memory, dtype=torch.uint8)], peer, tag)
             for start, messages in ((self._gloo.recv, receives), (self._gloo.send, sends))
             for peer, memory in messages
         ]
-        for work in works:
-            work.wait()
+        self._awaited[tag] = [*receives, *sends][0][0]
+        try:
+            for work in works:
+                work.wait()
+        finally:
+            del self._awaited[tag]
 
     def __deepcopy__(self, _: object) -> "GroupRanks":
         return self

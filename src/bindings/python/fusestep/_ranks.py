@@ -3,6 +3,8 @@
 
 import os
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
@@ -19,6 +21,23 @@ def adapted(comm: Communicator) -> MpiCommunicator:
 
         return ranks_of(comm)
     return cast(MpiCommunicator, comm)
+
+
+transmitting = threading.local()
+"""Its `thread` is set on the library's own threads, once they have run Python code."""
+
+
+def _end_elsewhere(end: Callable[..., object], *arguments: object) -> None:
+    if getattr(transmitting, "thread", False):
+        threading.Thread(target=end, args=arguments).start()
+    else:
+        end(*arguments)
+
+
+def finalize(owner: object, end: Callable[..., object], *arguments: object) -> Any:
+    """As `weakref.finalize`, for an `end` that waits for transfers. The garbage collector may run
+    on the very thread that makes them."""
+    return weakref.finalize(owner, _end_elsewhere, end, *arguments)
 
 
 def announce(

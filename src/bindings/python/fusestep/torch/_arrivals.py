@@ -5,8 +5,9 @@ A module may use parameters that are not its own, and so may a script. So until 
 parameter belongs to a subclass that sees every operation on it.
 """
 
+import sys
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +16,8 @@ from torch.nn import Module, Parameter
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_leaves
 from torch.utils.hooks import RemovableHandle
+
+from .. import Error
 
 _ATTRIBUTES = "grad", "requires_grad", "shape", "dtype", "device", "layout", "ndim", "is_leaf"
 _NEED_NO_WEIGHTS = frozenset(
@@ -65,6 +68,9 @@ def _are_plain(types: Iterable[type]) -> bool:
 
 
 def can_await(param: Tensor) -> bool:
+    """PyTorch's compiler would stumble over the subclass and the hook."""
+    if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0) > 0:
+        return False
     return type(param) in (Parameter, _ArrivingParameter)
 
 
@@ -90,10 +96,25 @@ def wait_for(params: Iterable[object]) -> None:
         _module_hook.pop().remove()
 
 
+def stop_waiting_for(params: Iterable[object]) -> None:
+    """The same, but leaves a failed transfer for the next step to raise."""
+    for param in params:
+        if type(param) is _ArrivingParameter:
+            with suppress(Error):
+                wait_for([param])
+
+
 @_never_compiled
 def _before_forward(module: Module, _inputs: object) -> None:
-    """An extension may read its module's parameters without PyTorch, and so may compiled code."""
-    is_compiled = hasattr(module, "_orig_mod")
-    wait_for(
-        [param for param, _ in _awaited.values()] if is_compiled else module._parameters.values()
+    """An extension may read its module's parameters unseen. Compiled, scripted and transformed code
+    may read any, and in evaluation some modules take another path if they meet a subclass."""
+    needs_all = (
+        hasattr(module, "_orig_mod")
+        or isinstance(module, torch.jit.ScriptModule)
+        or torch._C._are_functorch_transforms_active()
+        or not torch.is_grad_enabled()
     )
+    if needs_all:
+        wait_for([param for param, _ in _awaited.values()])
+    else:
+        wait_for(module._parameters.values() if module.training else module.parameters())

@@ -276,6 +276,13 @@ class FusedOptimizer(SavingOptimizer):
 
     # FuseStep's own
 
+    def wait_for_weights(self) -> None:
+        """With `overlap`, for code that reads the weights where PyTorch cannot see it."""
+        engine = self._internals.engine
+        if engine is not None and engine.overlap is not None:
+            engine.wait_for_weights()
+            engine.library.wait_for_weights()
+
     def report(self) -> Report:
         """What the latest step did. Waits for it."""
         # Stays local: building the engine is collective.

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from .. import Binding, Group, Optimizer
-from . import _tensors
+from . import _arrivals, _tensors
 from ._copied_state import CopiedState, Holder
 from ._gradients import Gradients
 from ._groups import Settings
@@ -168,8 +168,9 @@ class Engine:
     # Weights and state
 
     def wait_for_weights(self) -> None:
+        """After a failed transfer the library refuses what it must, and can still save."""
         if self.overlap is not None:
-            self.overlap.wait_for_weights()
+            _arrivals.stop_waiting_for(self.overlap.params)
 
     def is_current(self, state: Entries) -> bool:
         return self._is_bound and self.live.is_current(state)
@@ -329,8 +330,7 @@ class Engine:
         if started := self.live.started:
             self.live.started = []
         if self.overlap is not None:
-            # GradScaler.unscale_ leaves a flag without a scale, and the versions as they were.
-            self.overlap.report_edits(overflow is not None and loss_scale is None)
+            self.overlap.report_edits()
         updated = self.gradients.lend(library, self.was_captured)
         if self.accumulates:
             loss_scale = self.gradients.to_window_scale(library, loss_scale)
@@ -359,5 +359,4 @@ class Engine:
             self.copies.refresh(library, holder.state)
         self.copies.may_be_stale = self.was_captured
         if self.overlap is not None:
-            self.overlap.release_gradients()
-            self.overlap.expect_weights()
+            self.overlap.finish_step()

@@ -70,11 +70,9 @@ class Gradients:
 
     def lend_early(self, library: Optimizer, index: int, gradient: Tensor | None) -> None:
         """One that the library cannot take waits for the step, which mends or refuses it."""
-        is_plain = gradient is None or (type(gradient) is Tensor and not _tensors.is_lazy(gradient))
-        if is_plain:
-            self._placement = None
-            with suppress(BufferError, RuntimeError, TypeError):
-                library._handle.report_gradient(index, gradient, to_dlpack)
+        self._placement = None
+        with suppress(BufferError, RuntimeError, TypeError):
+            library._handle.report_gradient(index, gradient, to_dlpack)
 
     def _lend_as_they_are(
         self, library: Optimizer, gradients: list[Tensor | None], present: list[Tensor]

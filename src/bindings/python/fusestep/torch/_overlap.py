@@ -2,14 +2,37 @@
 """`overlap=True`: reports each gradient as the backward pass forms it, and awaits the weights."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from . import _arrivals
+from .. import _ranks
+from . import _arrivals, _tensors
 from ._member import Member
+
+_WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_COLUMNS = 509
+
+
+def _checksum(gradient: Tensor) -> Tensor:
+    """Sums its bits in columns, without waiting for a GPU. PyTorch's versions miss an edit through
+    `.data` or NumPy, and those of `GradScaler` and `torch.distributed`."""
+    words = gradient.reshape(-1).view(_WORDS[gradient.element_size()])
+    whole = words.numel() // _COLUMNS * _COLUMNS
+    sums = words[:whole].view(-1, _COLUMNS).sum(0, dtype=words.dtype)
+    sums[: words.numel() - whole] += words[whole:]
+    return sums
+
+
+class _Reported(NamedTuple):
+    gradient: Tensor
+    """An alias, which keeps the memory that the library may be reading."""
+    version: int
+    checksum: Tensor
 
 
 def _report(overlap: "weakref.ref[Overlap]", index: int, _param: Tensor) -> None:
@@ -17,10 +40,10 @@ def _report(overlap: "weakref.ref[Overlap]", index: int, _param: Tensor) -> None
         self.report(index)
 
 
-def _end(hooks: Sequence[RemovableHandle], params: Sequence[Tensor]) -> None:
-    for hook in hooks:
+def _end(hooks: dict[int, RemovableHandle], params: Iterable[Tensor]) -> None:
+    for hook in hooks.values():
         hook.remove()
-    _arrivals.wait_for(params)
+    _arrivals.stop_waiting_for(params)
 
 
 class Overlap:
@@ -32,46 +55,49 @@ class Overlap:
     ) -> None:
         """`lend` tells the library that a member's gradient is ready."""
         self._members, self._lend, self._wait = members, lend, wait
-        self._shared = [member for member in members if member.is_cut]
-        self._params = [member.param for member in self._shared]
-        self._reported: list[tuple[int, Tensor, int]] = []
-        """Each gradient, which the library may be reading, with the version that it had."""
-        self._frozen = [k for k, member in enumerate(members) if not member.param.requires_grad]
-        hooks = [
-            member.param.register_post_accumulate_grad_hook(  # type: ignore[no-untyped-call]
-                partial(_report, weakref.ref(self), k)
-            )
-            for k, member in enumerate(members)
-            if member.is_cut and member.param.requires_grad and member.param.is_leaf
-        ]
-        weakref.finalize(self, _end, hooks, self._params).atexit = False
+        self._shared = {k: member for k, member in enumerate(members) if member.is_cut}
+        self.params = [member.param for member in self._shared.values()]
+        self._reported: dict[int, _Reported] = {}
+        self._hooks: dict[int, RemovableHandle] = {}
+        self._hook_trained()
+        _ranks.finalize(self, _end, self._hooks, self.params).atexit = False
+
+    def _hook_trained(self) -> None:
+        for index, member in self._shared.items():
+            if index not in self._hooks and member.param.requires_grad and member.param.is_leaf:
+                param: Any = member.param
+                hook = partial(_report, weakref.ref(self), index)
+                self._hooks[index] = param.register_post_accumulate_grad_hook(hook)
 
     def report(self, index: int) -> None:
-        if not self._reported:  # no hook tells of these, and their buckets would never start
-            for frozen in self._frozen:
-                self._lend(frozen, None)
+        """Only the first gradient since a step is sent early. The step notices any later one."""
         gradient = self._members[index].param.grad
-        if gradient is not None:
-            self._reported.append((index, gradient, gradient._version))
-            self._lend(index, gradient)
+        if index in self._reported or gradient is None or not _tensors.is_plain_real(gradient):
+            return
+        if not self._reported:  # no hook tells of these, and their buckets would never start
+            for frozen, member in self._shared.items():
+                if not member.param.requires_grad:
+                    self._lend(frozen, None)
+        alias = gradient.detach()
+        self._reported[index] = _Reported(alias, alias._version, _checksum(alias))
+        self._lend(index, alias)
 
-    def report_edits(self, all_were_edited: bool) -> None:
+    def report_edits(self) -> None:
         """Before a step. A second report makes the library reduce again."""
-        for index, gradient, version in self._reported:
-            if all_were_edited or gradient._version != version:
-                self._lend(index, gradient)
+        if not self._reported:
+            return
+        differs = [(_checksum(each.gradient) != each.checksum) for each in self._reported.values()]
+        edits = torch.stack(differs).any(1).tolist()
+        for (index, reported), is_edited in zip(self._reported.items(), edits, strict=True):
+            if is_edited or reported.gradient._version != reported.version:
+                self._lend(index, reported.gradient)
 
-    def release_gradients(self) -> None:
-        self._reported = []
-
-    def expect_weights(self) -> None:
-        """After a step."""
-        for member in self._shared:
+    def finish_step(self) -> None:
+        self._reported = {}
+        self._hook_trained()
+        for member in self._shared.values():
             wait = partial(self._wait, [member.name])
             if _arrivals.can_await(member.param):
                 _arrivals.expect(member.param, wait)
             else:
                 wait()
-
-    def wait_for_weights(self) -> None:
-        _arrivals.wait_for(self._params)

@@ -71,6 +71,11 @@ def is_lazy(tensor: Tensor) -> bool:
     return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
 
 
+def is_plain_real(tensor: Tensor) -> bool:
+    is_plain = type(tensor) is Tensor and tensor.layout == torch.strided and not is_lazy(tensor)
+    return is_plain and tensor.is_floating_point() and tensor.element_size() > 1
+
+
 def can_take_memory(tensor: Any) -> TypeGuard[Tensor]:
     """Whether assigning to its `data` would change nothing but where its values are."""
     return type(tensor) is Tensor and not (

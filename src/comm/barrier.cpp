@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "comm/barrier.hpp"
+
+#include <utility>
+#include <vector>
+
+namespace fusestep::detail {
+
+Barrier::Barrier(std::unique_ptr<Link> link, int rank, int ranks)
+    : link_(std::move(link)), rank_(rank), ranks_(ranks) {}
+
+// After each round, a rank has heard from `radix` times as many of those before it.
+void Barrier::pass(const Device& device, const std::function<void()>& pause) {
+  for (std::int64_t step = 1; step < ranks_; step *= radix) {
+    std::vector<LinkMessage> sends;
+    std::vector<LinkMessage> receives;
+    for (int k = 1; k < radix && k * step < ranks_; ++k) {
+      const auto distance = static_cast<int>(k * step);
+      sends.push_back({(rank_ + distance) % ranks_, signals_.data(), 1});
+      receives.push_back({(rank_ + ranks_ - distance) % ranks_, &signals_.at(k), 1});
+    }
+    link_->start(0, device, sends, receives);
+    while (!link_->has_ended(0)) pause();
+  }
+}
+
+}  // namespace fusestep::detail
