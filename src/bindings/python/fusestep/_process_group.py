@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """A process group of `torch.distributed`, as the library uses it in place of MPI."""
 
-import sys
 import threading
 import time
 import weakref
@@ -13,7 +12,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from . import _ranks
 from ._native import Error
 
 Messages = Sequence[tuple[int, memoryview]]
@@ -69,7 +67,6 @@ class GroupRanks:
             return self._tags - tags
 
     def transmit(self, tag: int, sends: Messages, receives: Messages) -> None:
-        _ranks.transmitting.thread = sys._getframe().f_back is None
         works = [
             start([torch.frombuffer(memory, dtype=torch.uint8)], peer, tag)
             for start, messages in ((self._gloo.recv, receives), (self._gloo.send, sends))

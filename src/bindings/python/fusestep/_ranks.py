@@ -23,12 +23,8 @@ def adapted(comm: Communicator) -> MpiCommunicator:
     return cast(MpiCommunicator, comm)
 
 
-transmitting = threading.local()
-"""Its `thread` is set on the library's own threads, once they have run Python code."""
-
-
 def _end_elsewhere(end: Callable[..., object], *arguments: object) -> None:
-    if getattr(transmitting, "thread", False):
+    if isinstance(threading.current_thread(), threading._DummyThread):  # not one of Python's
         threading.Thread(target=end, args=arguments).start()
     else:
         end(*arguments)
