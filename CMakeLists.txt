@@ -48,6 +48,10 @@ if(FUSESTEP_BUILD_TESTS)
   if(fusestep_backend STREQUAL "sycl") # each rank may first compile the kernels
     set(fusestep_test_timeout 1200)
   endif()
+  # Tests use more threads and ranks than a small machine has cores.
+  set(fusestep_test_environment OMP_NUM_THREADS=1 OMP_PROC_BIND=false OMP_WAIT_POLICY=passive
+      KOKKOS_DISABLE_WARNINGS=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
+      PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
   add_subdirectory(tests)
 endif()
 if(FUSESTEP_BUILD_EXAMPLES)

@@ -23,8 +23,7 @@ extern fusestep::Group group;
 extern fusestep::Optimizer optimizer;
 extern fusestep::Folder folder;
 extern MPI_Comm comm;
-extern Kokkos::View<float**> rows, row_gradients;
-extern std::int64_t height, width, first_row, epochs;
+extern std::int64_t epochs;
 extern std::vector<std::string> layers;
 void train_one_epoch(), forward(const std::string&), backward(const std::string&);
 """

@@ -7,7 +7,7 @@ target_link_libraries(fusestep_bench_support PUBLIC FuseStep::fusestep fusestep_
 fusestep_add_cxx_options(fusestep_bench_support PUBLIC ${FUSESTEP_KERNEL_FLAGS})
 
 add_executable(fusestep-bench
-  copy.cpp custom_rule.cpp formats.cpp limit.cpp main.cpp one_process.cpp race.cpp)
+  copy.cpp custom_rule.cpp fields.cpp formats.cpp limit.cpp main.cpp one_process.cpp race.cpp)
 target_link_libraries(fusestep-bench PRIVATE fusestep_bench_support FuseStep::rules CLI11::CLI11)
 fusestep_skip_optimising(main.cpp) # times nothing, builds slowly
 if(FUSESTEP_ENABLE_MPI)

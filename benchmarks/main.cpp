@@ -39,6 +39,7 @@ constexpr std::array sections{
     Section{"cached-lamb", &bench::time_cached_lamb},
     Section{"averages", &bench::time_averages_and_norms},
     Section{"own-rule", &bench::time_custom_rule},
+    Section{"fields", &bench::time_fields},
     Section{"formats", &bench::time_formats, backend::has_device},
 #if FUSESTEP_HAS_MPI
     Section{"views", &bench::time_separate_views, true, true},

@@ -29,6 +29,10 @@ void time_averages_and_norms(Results& results, const Effort& effort);
 
 void time_custom_rule(Results& results, const Effort& effort);
 
+// fields.cpp
+
+void time_fields(Results& results, const Effort& effort);
+
 // formats.cpp
 
 void time_formats(Results& results, const Effort& effort);

@@ -7,16 +7,9 @@ add_library(fusestep_example_common STATIC common/ranks.cpp)
 target_include_directories(fusestep_example_common PUBLIC .)
 target_link_libraries(fusestep_example_common PUBLIC FuseStep::fusestep fusestep_warnings)
 
-add_executable(fusestep-inverse-problem inverse_problem/main.cpp inverse_problem/plate.cpp)
-target_link_libraries(fusestep-inverse-problem PRIVATE fusestep_example_common)
-
 if(FUSESTEP_BUILD_TESTS)
   fusestep_add_test(example.minimal PROGRAM fusestep-minimal)
   set_tests_properties(example.minimal PROPERTIES PASS_REGULAR_EXPRESSION "w = 3\\.000")
-  fusestep_add_test(example.inverse_problem PROGRAM fusestep-inverse-problem)
-  if(FUSESTEP_ENABLE_MPI)
-    fusestep_add_test(example.inverse_problem PROGRAM fusestep-inverse-problem RANKS 3)
-  endif()
 endif()
 
 if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
@@ -55,7 +48,7 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
     add_test(NAME example.resume COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist/resume_test.sh
                                          ${data} $<TARGET_FILE:fusestep-fashion-mnist> ${launcher})
     set_tests_properties(example.resume PROPERTIES PROCESSORS 2 TIMEOUT ${fusestep_test_timeout}
-                         ENVIRONMENT "OMP_NUM_THREADS=1;OMPI_MCA_mpi_yield_when_idle=1")
+                         ENVIRONMENT "${fusestep_test_environment}")
   endif()
 endif()
 
@@ -64,7 +57,20 @@ if(FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_HDF5)
   # The package test builds and runs this one, against an installed FuseStep.
   add_executable(fusestep-ademamix ademamix/main.cpp)
   target_link_libraries(fusestep-ademamix PRIVATE fusestep_example_common FuseStep::rules)
+
+  add_executable(fusestep-inverse-problem
+    inverse_problem/grid.cpp inverse_problem/heat.cpp inverse_problem/main.cpp)
+  target_link_libraries(fusestep-inverse-problem PRIVATE fusestep_example_common CLI11::CLI11)
+  fusestep_skip_optimising(inverse_problem/main.cpp)
+
   if(CMAKE_BUILD_TYPE STREQUAL "Debug")
-    set_target_properties(fusestep-ademamix PROPERTIES EXCLUDE_FROM_ALL ON)
+    set_target_properties(fusestep-ademamix fusestep-inverse-problem PROPERTIES EXCLUDE_FROM_ALL ON)
+  elseif(FUSESTEP_BUILD_TESTS)
+    add_test(NAME example.inverse_problem
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/inverse_problem/resume_test.sh
+              $<TARGET_FILE:fusestep-inverse-problem>
+              ${MPIEXEC_EXECUTABLE} ${MPIEXEC_PREFLAGS} ${MPIEXEC_NUMPROC_FLAG})
+    set_tests_properties(example.inverse_problem PROPERTIES PROCESSORS 2
+      TIMEOUT ${fusestep_test_timeout} ENVIRONMENT "${fusestep_test_environment}")
   endif()
 endif()

@@ -12,15 +12,16 @@ add_library(fusestep
   plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp plan/partition.cpp
   plan/rank_grid.cpp plan/schedule.cpp plan/shard_loads.cpp plan/topology.cpp
   rules/fields.cpp
-  formats/avx2.cpp formats/avx512.cpp formats/strided.cpp
-  device/device.cpp device/first_launch.cpp device/store.cpp device/tuning.cpp
+  formats/avx2.cpp formats/avx512.cpp formats/segments.cpp formats/strided.cpp formats/strides.cpp
+  device/device.cpp device/first_launch.cpp device/store.cpp device/strided_copy.cpp
+  device/tuning.cpp
   comm/barrier.cpp comm/callback_channel.cpp comm/channel.cpp
   exchange/exchange.cpp exchange/job_queue.cpp exchange/packing_kernels.cpp exchange/run_kernels.cpp
   exchange/scheduled_job.cpp exchange/tree_pipeline.cpp
-  state/averages.cpp state/callers_state.cpp state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp
-  state/optimizer_state.cpp state/overlap.cpp state/pieces.cpp state/settings.cpp
-  state/sharing.cpp state/state_access.cpp
-  state/state_buffers.cpp state/summands.cpp
+  state/address_map.cpp state/averages.cpp state/block_cover.cpp state/callers_state.cpp
+  state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp state/optimizer_state.cpp
+  state/overlap.cpp state/pieces.cpp state/settings.cpp state/sharing.cpp state/state_access.cpp
+  state/state_buffers.cpp state/strides_table.cpp state/summands.cpp state/tensor_entry.cpp
   state/tensor_list.cpp state/view_checks.cpp state/window.cpp
   step/adding_groups.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/optimizer.cpp
   step/optimizer_arrays.cpp step/report.cpp step/sharded_call.cpp step/stateless_step.cpp

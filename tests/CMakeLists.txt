@@ -13,8 +13,9 @@ fusestep_add_test_program(fusestep-tests SOURCES
   formats/coded_moments_test.cpp formats/conversions_test.cpp formats/masters_test.cpp
   device/device_test.cpp
   kernels/control_test.cpp kernels/endurance_test.cpp kernels/repeatability_test.cpp
-  state/accumulation_test.cpp state/averages_test.cpp state/callers_state_test.cpp
-  state/management_test.cpp state/refusals_test.cpp state/views_test.cpp
+  state/accumulation_test.cpp state/averages_test.cpp state/block_cover_test.cpp
+  state/callers_state_test.cpp state/cell_limits_test.cpp state/containers_test.cpp
+  state/management_test.cpp state/refusals_test.cpp state/strided_test.cpp state/views_test.cpp
   step/graph_test.cpp step/multi_tensor_test.cpp step/reporting_test.cpp
   bindings/device_arrays_test.cpp)
 set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS
@@ -36,6 +37,7 @@ if(FUSESTEP_ENABLE_MPI)
     exchange/data_parallel_test.cpp
     exchange/failure_test.cpp
     exchange/flat_storage_test.cpp
+    exchange/grids_test.cpp
     exchange/overlap_test.cpp
     exchange/pieces_test.cpp
     exchange/traffic.cpp

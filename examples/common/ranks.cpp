@@ -39,18 +39,8 @@ double Ranks::sum(double value) const {
   MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   return value;
 }
-
-void Ranks::shift(int distance, std::span<const double> sent, std::span<double> received) const {
-  const auto peer = [this](int other) {
-    return other >= 0 && other < count ? other : MPI_PROC_NULL;
-  };
-  MPI_Sendrecv(sent.data(), static_cast<int>(sent.size()), MPI_DOUBLE, peer(rank + distance), 0,
-               received.data(), static_cast<int>(received.size()), MPI_DOUBLE,
-               peer(rank - distance), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-}
 #else
 double Ranks::sum(double value) const { return value; }
-void Ranks::shift(int, std::span<const double>, std::span<double>) const {}
 #endif
 
 int run(int argc, char** argv, const std::function<int(const Ranks&, int, char**)>& program) {

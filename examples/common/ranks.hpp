@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 
 namespace example {
 
@@ -25,9 +24,6 @@ struct Ranks {
   bool allows_threads = false;  ///< whether a second thread may call MPI
 
   [[nodiscard]] double sum(double value) const;
-  /// Sends to the rank `distance` places on, and receives from the one as many places back.
-  /// Where there is no such rank, `received` stays as it is.
-  void shift(int distance, std::span<const double> sent, std::span<double> received) const;
 };
 
 /// Runs `program` with MPI and Kokkos started, and turns an exception into a message and status 1.

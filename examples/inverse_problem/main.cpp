@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
-// Recovers a plate's conductivity from its temperatures, with adjoint gradients and bounded Adam in
-// fp64. Under mpiexec each rank owns a strip of the plate. Fails unless it finds the true field.
-#include "common/optimizer.hpp"
-#include "inverse_problem/plate.hpp"
+// Recovers a cube's conductivity from its temperatures, with adjoint gradients and bounded Adam in
+// fp64. Each rank owns a block of the cube. A run can stop, and resume on any number of ranks.
+#include "common/ranks.hpp"
+#include "inverse_problem/heat.hpp"
+#include "inverse_problem/picture.hpp"
 
 #include <fusestep/fusestep.hpp>
+
+#include <CLI/CLI.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -14,24 +17,38 @@ namespace example {
 namespace {
 
 constexpr double lowest = 0.25;
-constexpr double highest = Plate::largest_conductivity;
+constexpr double highest = Heat::largest_conductivity;
 constexpr int iterations = 300;
 constexpr double tolerance = 1e-5;
 
-/// A conducting and an insulating patch, whose cores lie on the bounds.
-double true_conductivity(double x, double y) {
-  const auto patch = [&](double x0, double y0) {
-    return std::exp(-30 * ((x - x0) * (x - x0) + (y - y0) * (y - y0)));
+/// A conducting and an insulating body, whose cores lie on the bounds.
+double true_conductivity(double x, double y, double z) {
+  const auto body = [&](double x0, double y0) {
+    return std::exp(-30 * (std::pow(x - x0, 2) + std::pow(y - y0, 2) + std::pow(z - 0.5, 2)));
   };
-  return std::clamp(1 + 1.5 * patch(0.3, 0.35) - 1.2 * patch(0.7, 0.65), lowest, highest);
+  return std::clamp(1 + 1.5 * body(0.3, 0.35) - 1.2 * body(0.7, 0.65), lowest, highest);
 }
 
-int recover(const Ranks& ranks, int /*argc*/, char** /*argv*/) {
-  const Plate plate(ranks);
-  const Field truth = plate.field(true_conductivity);
-  const History measured = plate.simulate(truth);
-  const Field conductivity = plate.field([](double, double) { return 1.0; });
-  const Field gradient = plate.field([](double, double) { return 0.0; });
+/// A core from a borehole has shown the conductivity there.
+bool is_known(double x, double y) { return std::hypot(x - 0.5, y - 0.5) < 0.05; }
+
+int recover(const Ranks& /*ranks*/, int argc, char** argv) {
+  std::string folder, picture;
+  int stop_at = iterations;
+  CLI::App app("Recovers a cube's conductivity. Fails unless it finds the true field.");
+  app.add_option("--checkpoint", folder, "Resume from this folder, and save there at the end");
+  app.add_option("--stop-at", stop_at, "Stop at this iteration")->check(CLI::Range(0, iterations));
+  app.add_option("--picture", picture, "Draw a slice of the true and the recovered field as SVG");
+  CLI11_PARSE(app, argc, argv);
+
+  const Grid grid;
+  const Heat heat(grid);
+  const Field truth = grid.field(true_conductivity);
+  const History measured = heat.simulate(truth);
+  const Field conductivity = grid.field(
+      [](double x, double y, double z) { return is_known(x, y) ? true_conductivity(x, y, z) : 1; });
+  const Field mask = grid.field([](double x, double y, double) { return is_known(x, y) ? 0 : 1; });
+  const Field gradient = grid.zeros();
 
   // The bounds keep every iterate physical, and the simulation stable.
   fusestep::Group material(
@@ -39,34 +56,45 @@ int recover(const Ranks& ranks, int /*argc*/, char** /*argv*/) {
       {.schedule = {.decay = fusestep::Decay::cosine, .total_steps = iterations},
        .lower_bound = lowest,
        .upper_bound = highest});
-  // The ranks declare their strips, so that the clip is by the norm over the whole plate.
-  const fusestep::Piece strip{.global_shape = {Plate::side, Plate::side},
-                              .offset = plate.rows().begin};
-  material.add("conductivity", plate.interior(conductivity), plate.interior(gradient),
-               {.piece = strip});
-  fusestep::Optimizer optimizer = make_optimizer(ranks, {material}, {.clip_norm = 1.0});
+  // With its block declared, a rank saves and loads its part of one global array.
+  const fusestep::Piece block{.global_shape = {Grid::side, Grid::side, Grid::side},
+                              .offsets = {grid.offsets().begin(), grid.offsets().end()}};
+  material.add("conductivity", grid.interior(conductivity), grid.interior(gradient),
+               {.piece = block, .step_factor = grid.interior(mask)});
+  fusestep::Optimizer optimizer(Kokkos::DefaultExecutionSpace(), {material}, {},
+                                fusestep::Sharding{.comm = grid.comm()});
+  if (!folder.empty()) fusestep::load(optimizer, fusestep::Folder{folder});
 
   const auto error = [&] {
-    return std::sqrt(plate.squared_distance(conductivity, truth)) / Plate::side;
+    return std::sqrt(grid.squared_distance(conductivity, truth) / std::pow(Grid::side, 3));
   };
-  for (int iteration = 0; iteration < iterations; ++iteration) {
-    const History simulated = plate.simulate(conductivity);
+  auto iteration = static_cast<int>(optimizer.report().steps);
+  if (grid.is_root()) {
+    const auto [x, y, z] = grid.blocks();
+    std::printf("%d x %d x %d blocks, from iteration %d\n", x, y, z, iteration);
+  }
+  for (; iteration < stop_at; ++iteration) {
+    const History simulated = heat.simulate(conductivity);
     if (iteration % 50 == 0) {
-      const double misfit = plate.misfit(simulated, measured), distance = error();
-      if (ranks.rank == 0) {
+      const double misfit = heat.misfit(simulated, measured), distance = error();
+      if (grid.is_root()) {
         std::printf("iteration %3d  misfit %.3e  error %.3e\n", iteration, misfit, distance);
       }
     }
-    plate.misfit_gradient(conductivity, simulated, measured, gradient);
+    heat.misfit_gradient(conductivity, simulated, measured, gradient);
     optimizer.step();
   }
+  if (!folder.empty()) fusestep::save(optimizer, fusestep::Folder{folder});
 
   const double last = error();
-  if (ranks.rank == 0) {
-    std::printf("root-mean-square error of the conductivity: %.3e (must be below %g)\n", last,
-                tolerance);
+  const std::vector<Panel> panels{{"true", grid.slice(truth, Grid::side / 2)},
+                                  {"recovered in " + std::to_string(iteration) + " iterations",
+                                   grid.slice(conductivity, Grid::side / 2)}};
+  if (grid.is_root()) {
+    std::printf("root-mean-square error of the conductivity: %.3e\n", last);
+    if (!picture.empty()) draw(picture, Grid::side, panels);
   }
-  return last < tolerance ? 0 : 1;
+  return iteration < iterations || last < tolerance ? 0 : 1;
 }
 
 }  // namespace

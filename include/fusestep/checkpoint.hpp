@@ -77,7 +77,7 @@ using Value = std::variant<std::int64_t, double, std::string>;
 /// When sharded, rank 0's are saved and every rank loads them.
 struct SaveOptions {
   std::map<std::string, Value> values{};
-  std::map<std::string, AnyView> views{};  ///< contiguous, in any layout and memory space
+  std::map<std::string, AnyView> views{};  ///< in any layout and memory space
 };
 
 struct SaveResult {

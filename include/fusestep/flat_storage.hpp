@@ -38,8 +38,9 @@ class FlatLayout {
     return *this;
   }
 
-  // Serves the library and is not part of the interface.
+  // These serve the library and are not part of the interface.
   [[nodiscard]] const std::vector<detail::FlatTensor>& impl_tensors() const { return tensors_; }
+  [[nodiscard]] std::vector<detail::FlatTensor>& impl_tensors() { return tensors_; }
 
  private:
   std::vector<detail::FlatTensor> tensors_;
@@ -79,6 +80,9 @@ class FlatStorage {
          std::is_same_v<Layout, Kokkos::LayoutRight>) &&
             View::rank() == View::rank_dynamic(),
         "FlatStorage hands out LayoutLeft and LayoutRight Views whose extents are all dynamic");
+    using Element = typename View::non_const_value_type;
+    static_assert(std::is_same_v<Element, typename detail::PartOf<Element>::type>,
+                  "FlatStorage holds real numbers");
     const detail::ViewRecord found = find(tensor, gradient, detail::record_of(View{}));
     return [&]<std::size_t... axis>(std::index_sequence<axis...>) {
       return View(static_cast<typename View::pointer_type>(found.data),

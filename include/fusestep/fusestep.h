@@ -38,11 +38,20 @@ enum {
   FUSESTEP_FLOAT16,
   FUSESTEP_BFLOAT16,
   FUSESTEP_INT32,
-  FUSESTEP_INT64
+  FUSESTEP_INT64,
+  FUSESTEP_COMPLEX64, /* two floats */
+  FUSESTEP_COMPLEX128,
+  FUSESTEP_INT8,
+  FUSESTEP_INT16,
+  FUSESTEP_UINT8,
+  FUSESTEP_UINT16,
+  FUSESTEP_UINT32,
+  FUSESTEP_UINT64
 };
 enum { FUSESTEP_MAX_RANK = 8 };
 
-/* Describes contiguous memory of the caller's, which must outlive the optimizer's use of it. */
+/* Describes memory of the caller's, which must outlive the optimizer's use of it. It is dense,
+ * unless it is given strides. */
 typedef struct fusestep_array {
   void* data;
   int type;
@@ -51,7 +60,12 @@ typedef struct fusestep_array {
   bool column_major;   /* the first index runs fastest, as in Fortran */
   bool on_device;      /* in the memory of Kokkos's default execution space, not the host's */
   int64_t reserved[4]; /* zeros, as any initialiser leaves them */
+  int64_t impl_byte_strides[FUSESTEP_MAX_RANK];
 } fusestep_array;
+
+/* For an array whose type and rank are set: copies the distances, in elements, between neighbours
+ * on each axis. They replace `column_major`, and `data` is the address of the first element. */
+fusestep_status fusestep_set_strides(fusestep_array* array, const int64_t* strides);
 
 /* Settings. Each struct starts with its size and kind, so that a later library can add fields.
  * Get one from its function, such as fusestep_default_adam(), and then change fields. Where a call
@@ -66,7 +80,8 @@ enum {
   FUSESTEP_CHECKPOINT_OPTIONS,
   FUSESTEP_REPORT,
   FUSESTEP_LOAD_RESULT,
-  FUSESTEP_TENSOR_NORMS
+  FUSESTEP_TENSOR_NORMS,
+  FUSESTEP_TRUST_RATIO
 };
 
 typedef struct fusestep_header {
@@ -196,6 +211,10 @@ typedef struct fusestep_tensor_options {
   /* Unless 0, the array is this rank's piece of a tensor whose first axis is so long. */
   int64_t piece_global_extent;
   int64_t piece_offset; /* on that axis, from 0 */
+  /* In place of those two. Unless 0, the array is a block of a tensor with so many axes. */
+  int64_t piece_axes;
+  int64_t piece_global_shape[FUSESTEP_MAX_RANK], piece_offsets[FUSESTEP_MAX_RANK];
+  const fusestep_array *lower_bound, *upper_bound, *step_factor; /* for each cell, or NULL */
 } fusestep_tensor_options;
 FUSESTEP_DEFAULTS(tensor_options, FUSESTEP_TENSOR_OPTIONS)
 
@@ -229,6 +248,8 @@ enum {
 };
 enum { FUSESTEP_FROM_MACHINE = -1 };
 
+typedef struct fusestep_flat_storage fusestep_flat_storage;
+
 typedef struct fusestep_sharding {
   fusestep_header header;
   int64_t comm; /* the Fortran handle: MPI_Comm_c2f(comm) */
@@ -237,6 +258,7 @@ typedef struct fusestep_sharding {
   bool clip_before_reduction, hierarchical, broadcast_weights;
   int64_t gpu_aware_mpi; /* 1 if MPI takes device memory, 0 if not, -1 to ask it */
   bool overlap, reduce_each_call;
+  const fusestep_flat_storage* storage;
 } fusestep_sharding;
 FUSESTEP_DEFAULTS(sharding, FUSESTEP_SHARDING)
 
@@ -246,6 +268,8 @@ typedef struct fusestep_step_options {
   bool last_in_window;
   bool impl_padding[7]; /* where the first release's struct ends */
   bool tensor_norms;
+  const fusestep_array *loss_scale, *overflow; /* one number each, or NULL */
+  intptr_t stream; /* as in fusestep_options, until the next step; 0 means the optimizer's */
 } fusestep_step_options;
 FUSESTEP_DEFAULTS(step_options, FUSESTEP_STEP_OPTIONS)
 
@@ -255,8 +279,10 @@ typedef struct fusestep_checkpoint_options {
   fusestep_header header;
   bool folder;  /* the path is a folder of numbered checkpoints, not one file */
   int64_t keep; /* how many of the newest a save leaves in a folder */
-  int restore;  /* this and the rest are for loading */
+  int restore;  /* this and the next three are for loading */
   bool keep_settings, allow_missing, allow_extra;
+  bool impl_padding[1]; /* where the first release's struct ends */
+  bool background;      /* a save copies the state, and a thread writes it */
 } fusestep_checkpoint_options;
 FUSESTEP_DEFAULTS(checkpoint_options, FUSESTEP_CHECKPOINT_OPTIONS)
 
@@ -264,7 +290,8 @@ enum {
   FUSESTEP_OUTCOME_NONE,
   FUSESTEP_OUTCOME_APPLIED,
   FUSESTEP_OUTCOME_ACCUMULATING,
-  FUSESTEP_OUTCOME_SKIPPED
+  FUSESTEP_OUTCOME_SKIPPED,
+  FUSESTEP_OUTCOME_MEASURED
 };
 
 typedef struct fusestep_report {
@@ -283,6 +310,12 @@ typedef struct fusestep_tensor_norms {
 } fusestep_tensor_norms;
 FUSESTEP_DEFAULTS(tensor_norms, FUSESTEP_TENSOR_NORMS)
 
+typedef struct fusestep_trust_ratio {
+  fusestep_header header;
+  double weight_norm, update_norm, ratio;
+} fusestep_trust_ratio;
+FUSESTEP_DEFAULTS(trust_ratio, FUSESTEP_TRUST_RATIO)
+
 typedef struct fusestep_load_result {
   fusestep_header header;
   bool loaded;                           /* false only for a folder that holds no checkpoint yet */
@@ -292,6 +325,15 @@ typedef struct fusestep_load_result {
 FUSESTEP_DEFAULTS(load_result, FUSESTEP_LOAD_RESULT)
 
 #undef FUSESTEP_DEFAULTS
+
+/* Flat storage. Allocates the arrays that the two lists describe, which are dense and real, and
+ * sets their `data`. The options say on which device. */
+fusestep_status fusestep_flat_storage_create(fusestep_flat_storage** storage,
+                                             fusestep_array* const* weights,
+                                             fusestep_array* const* gradients, size_t tensor_count,
+                                             int64_t alignment, const fusestep_options* options);
+/* The memory lives on while an optimizer has the storage in its sharding. */
+void fusestep_flat_storage_destroy(fusestep_flat_storage* storage);
 
 /* Groups. A group is a description, checked when an optimizer copies it in; it can be destroyed
  * after that. `rule` points to a rule's settings, such as a fusestep_adam. */
@@ -317,6 +359,15 @@ fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* 
 void fusestep_destroy(fusestep_optimizer* optimizer);
 
 fusestep_status fusestep_step(fusestep_optimizer* optimizer, const fusestep_step_options* options);
+fusestep_status fusestep_measure(fusestep_optimizer* optimizer,
+                                 const fusestep_step_options* options);
+/* NULL for `gradient_norm` keeps the measured one. */
+fusestep_status fusestep_apply(fusestep_optimizer* optimizer, const double* gradient_norm,
+                               bool veto);
+fusestep_status fusestep_close_window(fusestep_optimizer* optimizer,
+                                      const fusestep_step_options* options);
+fusestep_status fusestep_set_next_step(fusestep_optimizer* optimizer, double gradient_multiplier,
+                                       bool last_in_window);
 fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer);
 /* Returns once the optimizer's work on the device has ended, and all weights have come. Local. */
 fusestep_status fusestep_wait(fusestep_optimizer* optimizer);
@@ -326,6 +377,27 @@ fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_repo
  */
 fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const char* tensor,
                                           fusestep_tensor_norms* norms);
+/* Likewise, for a tensor of LAMB's. */
+fusestep_status fusestep_get_trust_ratio(fusestep_optimizer* optimizer, const char* tensor,
+                                         fusestep_trust_ratio* ratio);
+
+enum {
+  FUSESTEP_TEXT_NON_FINITE_TENSOR, /* of the report */
+  /* The rest are of the latest save or load that succeeded. Each of its optimizers lists its own
+   * tensors. */
+  FUSESTEP_TEXT_PATH,
+  FUSESTEP_TEXT_FOREGROUND_REASON,
+  FUSESTEP_TEXT_MISSING,
+  FUSESTEP_TEXT_EXTRA,
+  FUSESTEP_TEXT_ENCODED_AGAIN,
+  FUSESTEP_TEXT_PASSED_OVER_PATH,
+  FUSESTEP_TEXT_PASSED_OVER_REASON
+};
+
+/* Gives entry `index`, from 0, of one of these lists, or NULL past its end. The text is valid until
+ * the next call on this optimizer. Local. */
+fusestep_status fusestep_get_text(fusestep_optimizer* optimizer, int list, size_t index,
+                                  const char** text);
 
 /* For `overlap` in fusestep_sharding. Local. NULL in place of the list waits for all weights. */
 fusestep_status fusestep_gradients_ready(fusestep_optimizer* optimizer, const char* const* tensors,
@@ -339,13 +411,30 @@ fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const c
 /* A NULL weight keeps the present one. A NULL gradient marks the tensor as having none. */
 fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tensor,
                                 const fusestep_array* weight, const fusestep_array* gradient);
+/* The same for several tensors at once, which may then trade places. A NULL list stands for a
+ * list of NULLs. */
+fusestep_status fusestep_rebind_several(fusestep_optimizer* optimizer, const char* const* tensors,
+                                        const fusestep_array* const* weights,
+                                        const fusestep_array* const* gradients,
+                                        size_t tensor_count);
 
+/* `rule` and `options` come from their fusestep_default_ functions. */
+fusestep_status fusestep_get_rule(fusestep_optimizer* optimizer, const char* group, void* rule);
+fusestep_status fusestep_get_group_options(fusestep_optimizer* optimizer, const char* group,
+                                           fusestep_group_options* options);
+fusestep_status fusestep_get_scheduled_learning_rate(fusestep_optimizer* optimizer,
+                                                     const char* group, double* lr);
+fusestep_status fusestep_set_group_options(fusestep_optimizer* optimizer, const char* group,
+                                           const fusestep_group_options* options);
 fusestep_status fusestep_set_rule(fusestep_optimizer* optimizer, const char* group,
                                   const void* rule);
 fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const char* group,
                                            double lr);
 fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm);
 fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale);
+fusestep_status fusestep_copy_loss_scale(fusestep_optimizer* optimizer,
+                                         const fusestep_array* destination);
+fusestep_status fusestep_set_steps(fusestep_optimizer* optimizer, int64_t steps);
 
 enum {
   FUSESTEP_STATE_FIRST_MOMENT,
@@ -359,7 +448,13 @@ fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* t
                                     const fusestep_array* destination);
 fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                      const fusestep_array* source);
+fusestep_status fusestep_get_step_count(fusestep_optimizer* optimizer, const char* tensor,
+                                        int64_t* count);
+fusestep_status fusestep_set_step_count(fusestep_optimizer* optimizer, const char* tensor,
+                                        int64_t count);
+fusestep_status fusestep_reset_state(fusestep_optimizer* optimizer, const char* tensor);
 fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer);
+fusestep_status fusestep_refresh_master(fusestep_optimizer* optimizer, const char* tensor);
 
 fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer);
 
@@ -369,12 +464,42 @@ fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer);
  * every load but those of weights alone. NULL undoes that. */
 fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
                                 const fusestep_array* array);
+
+/* The caller's own numbers and strings, which join every later save. A load replaces them with the
+ * file's, and adds those that were not set. A string that is got lasts until it is replaced. */
+fusestep_status fusestep_set_integer(fusestep_optimizer* optimizer, const char* name,
+                                     int64_t value);
+fusestep_status fusestep_set_real(fusestep_optimizer* optimizer, const char* name, double value);
+fusestep_status fusestep_set_string(fusestep_optimizer* optimizer, const char* name,
+                                    const char* value);
+fusestep_status fusestep_remove_value(fusestep_optimizer* optimizer, const char* name);
+fusestep_status fusestep_get_integer(fusestep_optimizer* optimizer, const char* name,
+                                     int64_t* value);
+fusestep_status fusestep_get_real(fusestep_optimizer* optimizer, const char* name, double* value);
+fusestep_status fusestep_get_string(fusestep_optimizer* optimizer, const char* name,
+                                    const char** value);
+
 fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options);
 /* `result` is NULL, or comes from fusestep_default_load_result(). */
 fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options,
                               fusestep_load_result* result);
+fusestep_status fusestep_export_weights(fusestep_optimizer* optimizer, const char* path);
+/* Returns once a save in the background is durable, or with its error. Saves and loads call it. */
+fusestep_status fusestep_wait_for_save(fusestep_optimizer* optimizer);
+
+/* The same for several optimizers in one file, each under a name. The first of them has the arrays
+ * and values of the caller's, and the save in the background. */
+fusestep_status fusestep_save_several(fusestep_optimizer* const* optimizers,
+                                      const char* const* names, size_t count, const char* path,
+                                      const fusestep_checkpoint_options* options);
+fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
+                                      const char* const* names, size_t count, const char* path,
+                                      const fusestep_checkpoint_options* options,
+                                      fusestep_load_result* result);
+fusestep_status fusestep_export_several(fusestep_optimizer* const* optimizers,
+                                        const char* const* names, size_t count, const char* path);
 
 #ifdef __cplusplus
 }

@@ -64,17 +64,25 @@ struct GroupOptions {
   bool master_follows_weight = false;
 };
 
-/// This rank's rows of a tensor that the caller has divided among ranks along its first axis.
-/// The ranks' pieces must cover the tensor once; a piece may be empty.
+/// This rank's block of a tensor that the caller has divided among ranks. The blocks must cover the
+/// tensor once, and may be empty. Several ranks may hold the very same block.
 struct Piece {
   std::vector<std::int64_t> global_shape{};
-  std::int64_t offset = 0;  ///< the global index of this rank's first row
+  std::int64_t offset = 0;  ///< of its first row, if only the first axis is divided
+  /// In place of `offset`: the global index of its first element, on each axis.
+  std::vector<std::int64_t> offsets{};
 };
 
 struct TensorOptions {
   bool use_weight_decay = true;  ///< false exempts the tensor from its rule's decay
   bool use_trust_ratio = true;   ///< false makes LAMB's ratio 1
   std::optional<Piece> piece{};
+
+  // Views of the weight's shape, with a gradient's type. Every step reads them anew.
+
+  AnyView lower_bound{};  ///< of each cell, applied after the group's bounds
+  AnyView upper_bound{};
+  AnyView step_factor{};  ///< on each cell's step; 0 leaves the cell exactly as it is
 };
 
 namespace detail {
@@ -100,7 +108,7 @@ class Group {
   Group(std::string name, const Rule& rule, const GroupOptions& options = {})
       : description_{.name = std::move(name), .rule = rule, .options = options} {}
 
-  /// `weight` and `gradient` are contiguous Views of one shape and element order. The gradient has
+  /// `weight` and `gradient` are Views of one shape, each with any strides. The gradient has
   /// the weight's type, or is fp32 for 16-bit weights. With `{}` for the gradient, the tensor has
   /// none until `rebind` gives it one, of the weight's type.
   Group& add(std::string name, AnyView weight, AnyView gradient, TensorOptions options = {}) {

@@ -27,7 +27,7 @@ struct Engine;
 /// GroupOptions::average.
 enum class State : std::uint8_t { first_moment, second_moment, max_second_moment, master, average };
 
-/// Other Views for a tensor, of its shape, element order and types.
+/// Other Views for a tensor, of its shape and types.
 struct Binding {
   std::string tensor{};
   AnyView weight{};  ///< `{}` keeps the present one
@@ -111,11 +111,11 @@ class Optimizer {
   /// Sets the count of applied steps, which drives the schedules.
   void set_steps(std::int64_t steps);
 
-  // State. Arrays are copied, element (i, j) to (i, j), from and to contiguous Views of the
+  // State. Arrays are copied, element (i, j) to (i, j), from and to Views of the
   // tensor's shape, in any layout and memory space: double for fp64 weights, otherwise float. All
   // wait.
 
-  /// When sharded, every rank receives the whole of a replicated tensor.
+  /// When sharded, every rank receives the whole of a replicated tensor, or of its piece.
   void read_state(std::string_view tensor, State state, const AnyView& destination) const;
   /// Writing the master also sets the weight.
   void write_state(std::string_view tensor, State state, const AnyView& source);

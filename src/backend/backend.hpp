@@ -53,6 +53,14 @@
 #define FUSESTEP_UNROLL_STATE _Pragma("GCC unroll 16")
 #endif
 
+/// For a function that calls a lambda. Clang's `flatten` goes one level deep, and a lambda that is
+/// left out of line is compiled for the baseline instruction set.
+#if defined(__clang__)
+#define FUSESTEP_FLAT_FUNCTION __attribute__((flatten)) KOKKOS_FORCEINLINE_FUNCTION
+#else
+#define FUSESTEP_FLAT_FUNCTION KOKKOS_FORCEINLINE_FUNCTION
+#endif
+
 #if defined(KOKKOS_ENABLE_OPENMP)
 #define FUSESTEP_OPENMP 1
 #else

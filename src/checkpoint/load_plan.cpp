@@ -250,6 +250,7 @@ void LoadPlan::read_settings(Scalars& scalars) const {
 
 void LoadPlan::start(std::vector<hdf5::Slice>& slices) {
   state_.is_damaged = true;
+  state_.list.use_views(Use::writes_weights);
   if (restoration_) restore(state_, std::move(*restoration_));
   state_.device.wait("FuseStep::load");
   Access access;  // made only now, as a restoration may allocate the windows
@@ -311,7 +312,8 @@ const hdf5::Node* LoadPlan::find(std::string_view kind, const TensorEntry& tenso
 bool LoadPlan::has(std::string_view kind, const TensorEntry& tensor, DataType type) const {
   const hdf5::Node* node = find(kind, tensor);
   if (node == nullptr) return false;
-  if (const hdf5::ArrayType expected = array_of(tensor, type); *node->array != expected) {
+  if (const hdf5::ArrayType expected = array_of(tensor, type);
+      !node->array->has_numbers_of(expected)) {
     throw Error(tensor.context() + "its " + std::string(kind) + " is " +
                 hdf5::describe(*node->array) + " in the file, expected " +
                 hdf5::describe(expected));

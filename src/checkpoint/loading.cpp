@@ -27,7 +27,7 @@ std::vector<hdf5::Slice> entry_slices(const Optimizers& optimizers, const hdf5::
     if (node == file.end() || !node->second.array) {
       throw Error(entry.context() + "the file has no View of this name");
     }
-    if (*node->second.array != entry.array()) {
+    if (!node->second.array->has_numbers_of(entry.array())) {
       throw Error(entry.context() + "it is " + hdf5::describe(*node->second.array) +
                   " in the file, expected " + hdf5::describe(entry.array()));
     }

@@ -90,13 +90,14 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
 
 hdf5::ArrayType array_of(const TensorEntry& tensor, DataType type) {
   return {.element = type,
-          .shape = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents};
+          .shape = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents,
+          .is_complex = tensor.layout.is_complex};
 }
 
 hdf5::Slice slice_of(const StateAccess& access, std::string path) {
   const TensorEntry& tensor = access.entry();
   hdf5::Slice slice = block_of(tensor.layout, std::move(path));
-  slice.row_offset = tensor.piece ? tensor.piece->offset : 0;
+  if (tensor.piece) slice.offsets = tensor.piece->offsets;
   slice.begin = access.owned().begin;
   slice.end = access.owned().end;
   return slice;
@@ -120,13 +121,15 @@ EntryView::EntryView(const Optimizers& optimizers, const std::string& name, cons
       device_for(record, optimizers.impl_list().front().optimizer.get().impl_engine().state.device);
   check_reachable(device, record, context_ + "the View");
   if (is_loaded) check_writable(record, context_ + "the View");
-  array_ = {.element = record.type, .shape = shape.extents};
+  if (is_loaded) check_distinct(record, shape, context_ + "the View");
+  ViewOwner(record).use(is_loaded);
+  array_ = {.element = record.type, .shape = shape.extents, .is_complex = shape.is_complex};
   slice_ = block_of(shape, hdf5::child_path(hdf5::entries_path, name));
   slice_.end = shape.size();
-  slice_.copy = [device, is_loaded, all = Numbers{record.data, record.type}](
-                    std::int64_t first, std::int64_t count, std::byte* host) {
-    if (!is_loaded) return device.download(host, all.from(first).data, count * size_of(all.type));
-    device.upload(all.from(first).data, host, count * size_of(all.type));
+  const StridedArray all{{record.data, record.type}, strides_of(record, shape)};
+  slice_.copy = [device, is_loaded, all](std::int64_t first, std::int64_t count, std::byte* host) {
+    if (!is_loaded) return all.download(device, {first, first + count}, host);
+    all.upload(device, {first, first + count}, host);
     device.wait("FuseStep::load");
   };
 }

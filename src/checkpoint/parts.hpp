@@ -46,7 +46,7 @@ void convert(Numbers to, Numbers from, std::int64_t count);
 /// One of the caller's own Views.
 class EntryView {
  public:
-  /// Throws unless it is contiguous, within reach and, to be loaded, writable.
+  /// Throws unless it is within reach and, to be loaded, writable.
   EntryView(const Optimizers& optimizers, const std::string& name, const AnyView& view,
             bool is_loaded);
 

@@ -88,6 +88,7 @@ class Contents {
     for (const auto& [name, view] : options.views) {
       const EntryView entry(optimizers, name, view, false);
       add_node(catalog, entry.slice().path).array = entry.array();
+      if (entry.array().is_complex) version = 2;
       if (is_root) slices.push_back(entry.slice());
     }
   }
@@ -110,6 +111,7 @@ class Contents {
     }
     hdf5::Node& node = add_node(catalog, path);
     node.array = array_of(access.entry(), type);
+    if (node.array->is_complex) version = 2;
     return node;
   }
 };

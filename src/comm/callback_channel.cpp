@@ -88,6 +88,11 @@ class CallbackChannel final : public Channel {
     return text;
   }
 
+  void send_and_receive(const LinkMessage& sent, const LinkMessage& received) const override {
+    transmit(messenger_, tag_, {&sent, sent.bytes > 0 ? 1U : 0U},
+             {&received, received.bytes > 0 ? 1U : 0U});
+  }
+
   [[nodiscard]] std::string name() const override {
     return "rank " + std::to_string(rank()) + ": ";
   }

@@ -64,6 +64,10 @@ class Channel {
   virtual void sum(std::span<std::uint64_t> /*values*/) const {}
   virtual void add(std::span<SquareSums> /*sums*/) const {}
   [[nodiscard]] virtual std::string text_of(int /*root*/, std::string text) const { return text; }
+  /// Concerns only the two peers. Either message may be empty, and must then be so for its peer
+  /// too.
+  virtual void send_and_receive(const LinkMessage& /*sent*/,
+                                const LinkMessage& /*received*/) const {}
 
   /// How a message about this rank's failure begins.
   [[nodiscard]] virtual std::string name() const { return {}; }

@@ -184,6 +184,17 @@ std::string MpiChannel::text_of(int root, std::string text) const {
   return text;
 }
 
+void MpiChannel::send_and_receive(const LinkMessage& sent, const LinkMessage& received) const {
+  const auto peer_of = [](const LinkMessage& message) {
+    return message.bytes > 0 ? message.peer : MPI_PROC_NULL;
+  };
+  in_step([&] {
+    FUSESTEP_MPI(MPI_Sendrecv, sent.data, static_cast<int>(sent.bytes), MPI_BYTE, peer_of(sent), 0,
+                 received.data, static_cast<int>(received.bytes), MPI_BYTE, peer_of(received), 0,
+                 comm_, MPI_STATUS_IGNORE);
+  });
+}
+
 void MpiChannel::gather_in_place(void* all, int bytes_of_each) const {
   in_step([&] {
     FUSESTEP_MPI(MPI_Allgather, MPI_IN_PLACE, 0, MPI_BYTE, all, bytes_of_each, MPI_BYTE, comm_);

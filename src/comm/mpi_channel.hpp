@@ -37,6 +37,7 @@ class MpiChannel final : public Channel {
   void sum(std::span<std::uint64_t> values) const override;
   void add(std::span<SquareSums> sums) const override;
   [[nodiscard]] std::string text_of(int root, std::string text) const override;
+  void send_and_receive(const LinkMessage& sent, const LinkMessage& received) const override;
   [[nodiscard]] std::string name() const override;
 
   /// Less than 2 GiB, in any memory that MPI reaches.

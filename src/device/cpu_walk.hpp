@@ -11,14 +11,6 @@
 #include <cstdint>
 #include <type_traits>
 
-/// For a function that calls a lambda. Clang's `flatten` goes one level deep, and a lambda that is
-/// left out of line is compiled for the baseline instruction set.
-#if defined(__clang__)
-#define FUSESTEP_FLAT_FUNCTION __attribute__((flatten)) KOKKOS_FORCEINLINE_FUNCTION
-#else
-#define FUSESTEP_FLAT_FUNCTION KOKKOS_FORCEINLINE_FUNCTION
-#endif
-
 namespace fusestep::detail {
 
 /// How one CPU thread goes over a chunk: in strips that stay in the first-level cache, with a
@@ -34,11 +26,12 @@ struct CpuWalk {
   static constexpr int span = strip;
   /// Whether several threads all take every turn, and so may wait for each other.
   static constexpr bool moves_in_step = false;
+  /// False for a walk that is only ever given chunks without an irregular Stream.
+  static constexpr bool takes_irregular = true;
   // Processors with AVX-512 keep more requests in flight for their second-level cache.
   static constexpr Cache cache = is_avx512 ? Cache::second_level : Cache::first_level;
   static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use
   static constexpr int measured_ahead = 1536;           // where there is only one array to read
-  static constexpr int row_length = 16;                 // floats in a cache line
 
   int thread = 0;  ///< among those of the launch
 
@@ -150,10 +143,12 @@ struct CpuWalk {
   }
 
   /// As `each`, for the loop that takes most of the time of the strip at `offset`. Between its rows
-  /// it asks for a cache line of every stream: an even trickle, as a burst would stall.
-  template <int count, class Body>
+  /// it asks for a cache line of every stream: an even trickle, as a burst would stall. `Real` is
+  /// the widest type among them.
+  template <class Real = float, int count, class Body>
   FUSESTEP_FLAT_FUNCTION static void each(int n, const Streams<count>& streams, int offset,
                                           const Body& body) {
+    constexpr int row_length = 64 / sizeof(Real);
     int row = 0;
     for (; row + row_length <= n; row += row_length) {
       streams.template prefetch_at<cache>(offset + row + ahead);

@@ -104,6 +104,7 @@ class GpuWalk {
   static constexpr int strip = strip_length;
   static constexpr int span = strip * sharing;
   static constexpr bool moves_in_step = is_aligned || sharing > 1;
+  static constexpr bool takes_irregular = !is_aligned;
   using Squares = GpuSquares<strip>;
 
   KOKKOS_FORCEINLINE_FUNCTION explicit GpuWalk(const Team& team) : team_(team) {}
@@ -186,7 +187,7 @@ class GpuWalk {
     for (int i = 0; i < strip; ++i) body(i);
   }
 
-  template <int count, class Body>
+  template <class Real = float, int count, class Body>
   KOKKOS_FORCEINLINE_FUNCTION static void each(int n, const Streams<count>& /*streams*/,
                                                int /*offset*/, const Body& body) {
     each(n, body);
@@ -276,6 +277,7 @@ class GpuWalk {
     FUSESTEP_UNROLL
     for (int k = 0; k < arrays; ++k) {
       const Stream& array = streams.arrays[k];
+      stray_bits |= array.element_bytes == 0 ? 1U : 0U;
       stray_bits |= reinterpret_cast<std::uintptr_t>(array.start) &
                     static_cast<std::uintptr_t>(array.element_bytes * strip - 1);
     }

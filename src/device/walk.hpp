@@ -17,6 +17,7 @@ concept IsWalk = requires(const Walk walk, int n, float* numbers, double* totals
   { Walk::is_avx2 } -> std::convertible_to<bool>;
   { Walk::is_avx512 } -> std::convertible_to<bool>;
   { Walk::moves_in_step } -> std::convertible_to<bool>;
+  { Walk::takes_irregular } -> std::convertible_to<bool>;
   requires Walk::span % Walk::strip == 0;
   walk.template of<double>();
 

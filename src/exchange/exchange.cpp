@@ -12,6 +12,7 @@
 #include "exchange/shard_pipeline.hpp"
 #endif
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
@@ -98,13 +99,19 @@ bool must_stage([[maybe_unused]] const Connection& connection, Transport transpo
   return !device.host_reaches_memory();
 }
 
-std::shared_ptr<const RankGrid> form_grid(const Channel& ranks, int ranks_per_node,
-                                          const Tuning& tuning) {
+std::vector<int> find_nodes(const Channel& ranks, const Tuning& tuning) {
   std::vector<int> nodes = ranks.nodes();
+  for (int rank = 0; rank < ranks.size() && tuning.node_of_rank; ++rank) {
+    nodes[rank] = tuning.node_of_rank(rank);
+  }
+  return nodes;
+}
+
+std::shared_ptr<const RankGrid> form_grid(const Channel& ranks, int ranks_per_node,
+                                          const std::vector<int>& nodes) {
   std::vector<int> rows(nodes.size());
   std::map<int, int> sizes;
   for (int rank = 0; rank < ranks.size(); ++rank) {
-    if (tuning.node_of_rank) nodes[rank] = tuning.node_of_rank(rank);
     if (ranks_per_node != 0) rows[rank] = ranks_per_node > 0 ? rank / ranks_per_node : nodes[rank];
     ++sizes[rows[rank]];
   }
@@ -133,7 +140,8 @@ Exchange::Exchange(const Device& device, const Connection& connection)
   ranks.agree("Optimizer", prepare,
               [&] { return describe_connection(connection, transport, device.tuning()); });
 
-  const auto grid = form_grid(ranks, connection.ranks_per_node, device.tuning());
+  node_of_rank_ = find_nodes(ranks, device.tuning());
+  const auto grid = form_grid(ranks, connection.ranks_per_node, node_of_rank_);
   const bool has_terms = ranks.size() > 1 || connection.clip_before_reduction;
   const bool reduces = has_terms && connection.reduction != Reduction::already_reduced;
   distribution_ = {.is_sharded = true,
@@ -181,6 +189,16 @@ Exchange::Exchange(const Device& device, const Connection& connection)
   if (distribution_.overlaps) {
     closes_at_finalize_ = ranks.at_finalize([jobs = jobs_.get()] { jobs->close(); });
   }
+}
+
+std::shared_ptr<const Holders> Exchange::holders_among(const std::vector<int>& ranks,
+                                                       int number) const {
+  std::vector<int> nodes;
+  nodes.reserve(ranks.size());
+  for (const int rank : ranks) nodes.push_back(node_of_rank_[rank]);
+  const auto place = std::ranges::find(ranks, distribution_.rank) - ranks.begin();
+  return std::make_shared<const Holders>(Holders{
+      ranks, static_cast<int>(place), RankGrid(nodes, std::vector<int>(ranks.size())), number});
 }
 
 void Exchange::check_is_sound(std::string_view call) const {

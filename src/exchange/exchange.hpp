@@ -4,10 +4,12 @@
 #include "comm/channel.hpp"
 #include "exchange/distribution.hpp"
 #include "exchange/job_queue.hpp"
+#include "plan/holders.hpp"
 #include "plan/shard_loads.hpp"
 
 #include <memory>
 #include <string_view>
+#include <vector>
 
 namespace fusestep::detail {
 
@@ -26,11 +28,16 @@ class Exchange {
   /// Only when sharded.
   [[nodiscard]] JobQueue& jobs() const { return *jobs_; }
 
+  /// `ranks` include this one.
+  [[nodiscard]] std::shared_ptr<const Holders> holders_among(const std::vector<int>& ranks,
+                                                             int number) const;
+
   /// Throws once a transfer has failed.
   void check_is_sound(std::string_view call) const;
 
  private:
   Distribution distribution_;
+  std::vector<int> node_of_rank_;
   ShardLoads first_loads_;
   std::unique_ptr<const Channel> channel_ = std::make_unique<Channel>();
   std::unique_ptr<JobQueue> jobs_;

@@ -23,11 +23,11 @@ FUSESTEP_FLAT_FUNCTION void for_each_run(DeviceSegments array, Range range, cons
     }
   }
   for (std::int64_t at = range.begin; at < range.end;) {
-    Numbers numbers{nullptr, type};
+    StridedNumbers numbers({nullptr, type}, nullptr);
     std::int64_t end = next < array.count ? array.segments[next].position : range.end;
     if (end <= at) {
       const Segment& segment = array.segments[next++];
-      numbers = Numbers{segment.data, type}.from(at - segment.position);
+      numbers = StridedNumbers({segment.data, type}, segment.strides).from(at - segment.position);
       end = segment.position + segment.size;
     }
     end = Kokkos::min(end, range.end);
@@ -50,12 +50,12 @@ struct CopyKernel {
     const Range held = slots.parts == nullptr
                            ? slots.only
                            : slice_of(slots.parts[slot], slots.round, slots.slot_length);
-    const auto copy = [&](Numbers scattered, std::int64_t position, int count) {
-      const Numbers packed =
-          Numbers{buffer, scattered.type}.from(slot * slots.slot_length + position - held.begin);
-      const Numbers target = packs != 0 ? packed : scattered;
-      const Numbers source = packs != 0 ? scattered : packed;
-      if (target.data != nullptr) copy_bits(walk, target, source, count);
+    const auto copy = [&](const StridedNumbers& scattered, std::int64_t position, int count) {
+      const StridedNumbers packed =
+          Numbers{buffer, scattered.type()}.from(slot * slots.slot_length + position - held.begin);
+      const StridedNumbers target = packs != 0 ? packed : scattered;
+      const StridedNumbers source = packs != 0 ? scattered : packed;
+      if (target.exists()) copy_bits(walk, target, source, count);
     };
     for_each_run(array, tile_of(held, item % tiles_per_slot), copy);
   }
@@ -63,7 +63,7 @@ struct CopyKernel {
 
 /// Terms and the factor on them.
 struct Weighted {
-  Numbers terms;
+  StridedNumbers terms;
   double factor;
 };
 
@@ -75,13 +75,13 @@ KOKKOS_FORCEINLINE_FUNCTION void add_run_as(const Walk& walk, Real* sum, int cou
   const auto second_factor = static_cast<Real>(second.factor);
   walk.strips(count, [&](int offset, int n) {
     alignas(64) Real scratch[2][Walk::strip];
-    const auto first_terms = fetch_or_zero<Walk, Real>(first.terms, offset, n);
-    const auto second_terms = fetch_or_zero<Walk, Real>(second.terms, offset, n);
+    const auto first_terms = first.terms.fetch_or_zero<Walk, Real>(offset, n);
+    const auto second_terms = second.terms.fetch_or_zero<Walk, Real>(offset, n);
     const auto before = adds ? Walk::read(sum + offset, n) : Pack<Walk, Real>{};
-    const Real* values = widen_or_zero<Walk>(first.terms, first_terms, n, scratch[0]);
+    const Real* values = first.terms.widen_or_zero<Walk>(first_terms, offset, n, scratch[0]);
     const auto finish = [&](const auto& partial) {
-      if (second.terms.data == nullptr) return Walk::write(sum + offset, n, partial);
-      const Real* more = widen<Walk>(second.terms.type, second_terms, n, scratch[1]);
+      if (!second.terms.exists()) return Walk::write(sum + offset, n, partial);
+      const Real* more = second.terms.widen<Walk>(second_terms, offset, n, scratch[1]);
       Walk::write(sum + offset, n, [&](int i) { return partial(i) + second_factor * more[i]; });
     };
     if (adds) {
@@ -97,7 +97,7 @@ KOKKOS_FORCEINLINE_FUNCTION void add_run(const Walk& walk, const SumTarget& targ
                                          std::int64_t position, int count, bool adds,
                                          Weighted first, Weighted second = {}) {
   const std::int64_t index = position - target.range.begin;
-  if (first.terms.type == DataType::float64) {
+  if (first.terms.type() == DataType::float64) {
     add_run_as(walk.template of<double>(), static_cast<double*>(target.sum) + index, count, adds,
                first, second);
   } else {
@@ -114,8 +114,8 @@ struct AddOwnKernel {
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
-    const auto add = [&](Numbers own, std::int64_t position, int count) {
-      const Numbers other = Numbers{received.data, own.type}.from(position - target.range.begin);
+    const auto add = [&](const StridedNumbers& own, std::int64_t position, int count) {
+      const Numbers other = Numbers{received.data, own.type()}.from(position - target.range.begin);
       add_run(walk, target, position, count, target.adds != 0, {own, factor},
               {other, received.factor});
     };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/device.hpp"
+#include "formats/strides.hpp"
 #include "plan/range.hpp"
 
 #include <cstdint>
@@ -14,6 +15,7 @@ struct Segment {
   std::int64_t position;
   std::int64_t size;
   std::int64_t reach;  ///< see Address
+  const Strides* strides = nullptr;
 };
 
 /// Arrays of one type in device memory, by rising position, none empty.

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "device/device.hpp"
+#include "formats/strides.hpp"
+#include "plan/holders.hpp"
 #include "plan/partition.hpp"
 #include "plan/shard_loads.hpp"
 
@@ -23,8 +25,10 @@ struct ShardedTensors {
   /// Lays them side by side, and cuts them unless `parts` does.
   Partition partition;
   std::vector<std::vector<Part>> parts{};  ///< of each, where each is cut by itself
-  bool replicated = true;                  ///< false for the caller's pieces, which are not cut
-  bool has_single_owners = false;          ///< Muon's: each belongs to one of all ranks
+  bool replicated = true;          ///< false for pieces that one rank holds, which are not cut
+  bool has_single_owners = false;  ///< Muon's: each belongs to one of all ranks
+  std::shared_ptr<const Holders> holders{};    ///< of blocks that several ranks hold
+  std::vector<std::int64_t> largest_blocks{};  ///< with them: of each tensor, on any rank
   DataType weight_type{};
   DataType gradient_type{};
   DataType window_type{};
@@ -35,6 +39,7 @@ struct Address {
   void* data = nullptr;    ///< null reads as zeros
   std::int64_t first = 0;  ///< the element that is there
   std::int64_t reach = 0;  ///< its size and any padding after it that is ours to send and overwrite
+  const Strides* strides = nullptr;  ///< null for a dense array
 
   bool operator==(const Address&) const = default;
 };

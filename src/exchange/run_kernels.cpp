@@ -29,10 +29,17 @@ FUSESTEP_FLAT_FUNCTION void for_each_part(RunList list, Range range, const Body&
   }
 }
 
-KOKKOS_FORCEINLINE_FUNCTION Numbers numbers_at(const Address* addresses, DataType type,
-                                               const Run& run, std::int64_t position) {
+KOKKOS_FORCEINLINE_FUNCTION StridedNumbers numbers_at(const Address* addresses, DataType type,
+                                                      const Run& run, std::int64_t position) {
   const Address& address = addresses[run.member];
-  return Numbers{address.data, type}.from(run.begin + position - run.position - address.first);
+  return StridedNumbers({address.data, type}, address.strides)
+      .from(run.begin + position - run.position - address.first);
+}
+
+/// For the library's own arrays.
+KOKKOS_FORCEINLINE_FUNCTION Numbers dense_at(const Address* addresses, DataType type,
+                                             const Run& run, std::int64_t position) {
+  return {numbers_at(addresses, type, run, position).dense_data(), type};
 }
 
 struct CopyRunsKernel {
@@ -48,9 +55,9 @@ struct CopyRunsKernel {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const auto type = static_cast<DataType>(arrays.type);
     const auto copy = [&](const Run& run, std::int64_t position, int count) {
-      const Numbers scattered = numbers_at(arrays.addresses, type, run, position);
-      if (run.count >= long_run && scattered.data != nullptr) return;
-      const Numbers packed = Numbers{buffer, type}.from(position);
+      const StridedNumbers scattered = numbers_at(arrays.addresses, type, run, position);
+      if (run.count >= long_run && scattered.dense_data() != nullptr) return;
+      const StridedNumbers packed = Numbers{buffer, type}.from(position);
       copy_bits(walk, packs != 0 ? packed : scattered, packs != 0 ? scattered : packed, count);
     };
     for_each_part(runs, tile_of(range, item), copy);
@@ -69,11 +76,11 @@ struct PackWindowsKernel {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const auto pack = [&](const Run& run, std::int64_t position, int count) {
       const Numbers window =
-          numbers_at(windows.addresses, static_cast<DataType>(windows.type), run, position);
-      const Numbers gradient =
+          dense_at(windows.addresses, static_cast<DataType>(windows.type), run, position);
+      const StridedNumbers gradient =
           numbers_at(gradients.addresses, static_cast<DataType>(gradients.type), run, position);
       const Numbers packed = Numbers{buffer, window.type}.from(position);
-      if (gradient.data == nullptr) {
+      if (!gradient.exists()) {
         copy_bits(walk, packed, window, count);
       } else if (window.type == DataType::float64) {
         add_to_window<double>(walk.template of<double>(), window, gradient, packed, count);
@@ -92,10 +99,11 @@ struct SumRunsKernel : SumArguments {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const auto add = [&](const Run& run, std::int64_t position, int count) {
       const std::int64_t index = position - begin;
-      const Numbers own = own_arrays != nullptr ? numbers_at(own_arrays, own_type, run, position)
-                                                : Numbers{own_buffer, own_type}.from(index);
+      const StridedNumbers own = own_arrays != nullptr
+                                     ? numbers_at(own_arrays, own_type, run, position)
+                                     : Numbers{own_buffer, own_type}.from(index);
       const Numbers target = target_arrays != nullptr
-                                 ? numbers_at(target_arrays, sum_type, run, position)
+                                 ? dense_at(target_arrays, sum_type, run, position)
                                  : Numbers{target_buffer, sum_type}.from(index);
       const Numbers first = run.count >= long_run ? target : terms_of(0, index);
       if (sum_type == DataType::float64) {
@@ -116,15 +124,15 @@ struct SumRunsKernel : SumArguments {
   // The own terms join the first sender's loop, and on a CPU the last loop writes the target. So
   // two ranks make a single pass, in which all three arrays stream.
   template <class Real, class Walk>
-  FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, Numbers own, Numbers first,
+  FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, const StridedNumbers& own, Numbers first,
                                        std::int64_t index, int count, Real* target) const {
     const Stream targets{target, sizeof(Real)};
     walk.strips(count, [&](int offset, int n) {
       alignas(64) Real sums[Walk::strip];
       alignas(64) Real scratch[Walk::strip];
       Real* const result = Walk::is_one_thread && !onto_target ? target + offset : sums;
-      const auto fetched = fetch_or_zero<Walk, Real>(own, offset, n);
-      const Real* so_far = widen_or_zero<Walk>(own, fetched, n, sums);
+      const auto fetched = own.fetch_or_zero<Walk, Real>(offset, n);
+      const Real* so_far = own.widen_or_zero<Walk>(fetched, offset, n, sums);
       auto factor = static_cast<Real>(own_factor);
       if (received_count == 0) Walk::each(n, [&](int i) { result[i] = factor * so_far[i]; });
       for (int k = 0; k < received_count; ++k) {
@@ -133,7 +141,7 @@ struct SumRunsKernel : SumArguments {
         const auto weight = static_cast<Real>(received[k].factor);
         Real* const next = k + 1 == received_count ? result : sums;
         const Streams<3> streams{
-            {own.data != nullptr ? own.stream() : targets, terms.stream(), targets}};
+            {own.dense_data() != nullptr ? own.stream() : targets, terms.stream(), targets}};
         Walk::each(n, streams, offset,
                    [&](int i) { next[i] = factor * so_far[i] + weight * more[i]; });
         so_far = next;

@@ -25,7 +25,8 @@ struct MemberArrays {
   std::int64_t type;  // a DataType, widened so that kernels have no padding
 };
 
-/// Both leave out the runs of `long_run` elements or more, unless their array is missing.
+/// Both leave out the runs of `long_run` elements or more, unless their array is missing or
+/// strided.
 void launch_pack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,
                       std::int64_t long_run, void* buffer);
 void launch_unpack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,

@@ -30,7 +30,7 @@ ScheduledJob::ScheduledJob(const Device& device, const Slot& slot, ScheduledBuck
   update_table(device, bucket.addresses[reduces ? Tables::terms : Tables::weights], job_.arrays);
   update_table(device, bucket.addresses[Tables::sums], job_.sums);
   update_table(device, bucket.addresses[Tables::addends], job_.addends);
-  if (!job_.addends.empty()) {
+  if (!job_.addends.empty() && !bucket.schedule.runs.front().empty()) {
     const Run& last = bucket.schedule.runs.front().back();
     launch_pack_windows(
         device, bucket.runs.front(),
@@ -56,6 +56,7 @@ void* ScheduledJob::in_place(Payload payload, const Run* run) const {
   const bool is_packed = payload == Payload::gradients && !job_.addends.empty();
   if (run == nullptr || slot_.stages_on_host || is_packed) return nullptr;
   const Address& address = table_of(payload).on_host[run->member];
+  if (address.strides != nullptr) return nullptr;
   return Numbers{address.data, type_of(payload)}.from(run->begin - address.first).data;
 }
 

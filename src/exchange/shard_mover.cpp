@@ -22,7 +22,8 @@ void* in_place(const FlatArray& array, Range range) {
                                       });
   void* start = nullptr;
   for (std::int64_t at = range.begin; at < range.end; ++segment) {
-    if (segment == array.segments.end() || segment->position > at || segment->data == nullptr) {
+    if (segment == array.segments.end() || segment->position > at || segment->data == nullptr ||
+        segment->strides != nullptr) {
       return nullptr;
     }
     void* address = Numbers{segment->data, array.type}.from(at - segment->position).data;

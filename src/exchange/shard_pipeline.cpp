@@ -31,8 +31,8 @@ FlatArray flat_array_of(const Partition& partition, const Job& job) {
   FlatArray array{.type = job.type, .segments = {}};
   for (std::size_t k = 0; k < job.arrays.size(); ++k) {
     if (job.arrays[k].data == nullptr || partition.size(k) == 0) continue;
-    array.segments.push_back(
-        {job.arrays[k].data, partition.position(k), partition.size(k), job.arrays[k].reach});
+    array.segments.push_back({job.arrays[k].data, partition.position(k), partition.size(k),
+                              job.arrays[k].reach, job.arrays[k].strides});
   }
   return array;
 }

@@ -4,7 +4,7 @@
 // What the kernels that move and sum buckets share.
 
 #include "device/launch.hpp"
-#include "formats/numbers.hpp"
+#include "formats/strided_numbers.hpp"
 
 namespace fusestep::detail {
 
@@ -24,25 +24,24 @@ KOKKOS_FORCEINLINE_FUNCTION Range tile_of(Range range, std::int64_t index) {
 }
 
 template <class T, class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void copy_run(const Walk& walk, Numbers target, Numbers source,
-                                          int count) {
+KOKKOS_FORCEINLINE_FUNCTION void copy_run(const Walk& walk, const StridedNumbers& target,
+                                          const StridedNumbers& source, int count) {
   walk.strips(count, [&](int offset, int n) {
-    if (source.data == nullptr) {
-      Walk::write(target.at<T>(offset), n, [](int) { return T(0); });
+    if (source.exists()) {
+      copy_strip<Walk, T>(target, source, offset, n);
     } else {
-      const auto values = Walk::read(source.at<T>(offset), n);
-      Walk::write(target.at<T>(offset), n, [&](int i) { return values[i]; });
+      target.zero<Walk, T>(offset, n);
     }
   });
 }
 
 /// With no conversion. A missing source gives zeros.
 template <class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void copy_bits(const Walk& walk, Numbers target, Numbers source,
-                                           int count) {
-  if (target.type == DataType::float64) {
+KOKKOS_FORCEINLINE_FUNCTION void copy_bits(const Walk& walk, const StridedNumbers& target,
+                                           const StridedNumbers& source, int count) {
+  if (target.type() == DataType::float64) {
     copy_run<double>(walk.template of<double>(), target, source, count);
-  } else if (target.type == DataType::float32) {
+  } else if (target.type() == DataType::float32) {
     copy_run<float>(walk, target, source, count);
   } else {
     copy_run<std::uint16_t>(walk.template of<std::uint16_t>(), target, source, count);

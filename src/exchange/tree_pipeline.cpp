@@ -107,10 +107,10 @@ class TreePipeline final : public Pipeline {
     reserve_buffers(device, needed);
   }
 
-  /// A broadcast is a gather in which rank 0 owns every tensor.
+  /// A broadcast is a gather in which the first rank owns every tensor.
   Buckets schedule_all(const Tuning& tuning, Sets sets, const std::vector<Member>& members,
                        bool broadcasts, Bytes& needed) {
-    std::map<std::tuple<DataType, DataType, DataType>, int> kinds;
+    std::map<std::tuple<DataType, DataType, DataType, std::uintptr_t>, int> kinds;
     std::vector<Part> of_root;
     of_root.reserve(members.size());
     std::vector<BucketedTensor> tensors;
@@ -119,23 +119,31 @@ class TreePipeline final : public Pipeline {
     for (const Member& member : members) {
       const ShardedTensors& set = *sets[member.set];
       const std::int64_t size = set.partition.size(member.index);
-      const auto types = std::tuple(set.weight_type, set.gradient_type, set.window_type);
+      const auto types = std::tuple(set.weight_type, set.gradient_type, set.window_type,
+                                    reinterpret_cast<std::uintptr_t>(set.holders.get()));
+      const std::int64_t largest = set.holders ? set.largest_blocks[member.index] : 0;
       of_root.push_back({0, {0, size}});
       tensors.push_back({static_cast<std::int32_t>(tensors.size()),
                          kinds.try_emplace(types, std::ssize(kinds)).first->second,
                          broadcasts || set.has_single_owners,
                          broadcasts ? std::span<const Part>(&of_root.back(), 1)
-                                    : std::span<const Part>(set.parts[member.index])});
-      elements += size;
+                                    : std::span<const Part>(set.parts[member.index]),
+                         largest});
+      elements += std::max(size, largest);
       has_doubles = has_doubles || set.weight_type == DataType::float64;
     }
 
     const std::int64_t most = largest_bucket_factor * tuning.bucket / (has_doubles ? 2 : 1);
     const std::int64_t capacity = bucket_capacity(elements, tuning.bucket, most);
-    const Scheduler scheduler(*transport_.grid, transport_.distribution.rank, tuning.block);
+    std::map<const Holders*, Scheduler> schedulers;
     Buckets buckets;
     for (const Bucket& bucket : form_buckets(tensors, capacity, tuning.block)) {
-      BucketSchedule schedule = scheduler.schedule(bucket, std::ssize(buckets));
+      const Holders* holders = sets[members[bucket.tensors.front()].set]->holders.get();
+      const auto entry = schedulers.try_emplace(
+          holders, holders != nullptr ? holders->grid : *transport_.grid,
+          holders != nullptr ? holders->place : transport_.distribution.rank, tuning.block);
+      BucketSchedule schedule = entry.first->second.schedule(bucket, std::ssize(buckets));
+      if (holders != nullptr) schedule.translate_peers(holders->ranks);
       if (broadcasts || !transport_.distribution.reduces_gradients) schedule.drop_reduction();
       std::vector<Member>& listed = buckets.emplace_back();
       for (const std::int32_t tensor : bucket.tensors) listed.push_back(members[tensor]);

@@ -10,9 +10,9 @@
 namespace fusestep::detail {
 
 KOKKOS_INLINE_FUNCTION constexpr std::int64_t size_of(DataType type) {
-  if (type == DataType::float32 || type == DataType::int32 || type == DataType::uint32) return 4;
-  if (type == DataType::float64 || type == DataType::int64 || type == DataType::uint64) return 8;
-  return type == DataType::int8 || type == DataType::uint8 ? 1 : 2;
+  // A digit for each type, from the right. Comparisons would become a table of jumps.
+  constexpr std::uint64_t sizes = 0x8844'2211'2284;
+  return static_cast<std::int64_t>(sizes >> (4U * static_cast<unsigned>(type)) & 15U);
 }
 
 KOKKOS_INLINE_FUNCTION constexpr bool is_16_bit_float(DataType type) {

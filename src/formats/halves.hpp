@@ -26,6 +26,28 @@ namespace fusestep::detail {
 template <class Walk, class T>
 using Pack = typename Walk::template Pack<T>;
 
+/// A GPU thread's strip of an array whose elements do not lie side by side.
+template <class T, int strip>
+struct Scattered {
+  T* origin;
+  std::int64_t offsets[strip];
+};
+
+// Walk::write, for either kind of target.
+
+template <class Walk, class T, class Value>
+FUSESTEP_FLAT_FUNCTION void write_to(T* target, int n, const Value& value) {
+  Walk::write(target, n, value);
+}
+
+template <class Walk, class T, int strip, class Value>
+KOKKOS_FORCEINLINE_FUNCTION void write_to(const Scattered<T, strip>& target, int n,
+                                          const Value& value) {
+  Walk::each(n, [&](int i) {
+    if (i < n) target.origin[target.offsets[i]] = value(i);
+  });
+}
+
 // A float as a bf16 weight and a remainder. Ties round away from zero, so that the remainder always
 // fits a signed 16-bit integer.
 
@@ -53,14 +75,14 @@ KOKKOS_FORCEINLINE_FUNCTION void load_float16(const Pack<Walk, std::uint16_t>& b
   Walk::each(n, [&](int i) { values[i] = widen_float16(bits[i]); });
 }
 
-template <class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void store_float16(std::uint16_t* target, int n, const float* values) {
+template <class Walk, class Target>
+KOKKOS_FORCEINLINE_FUNCTION void store_float16(Target target, int n, const float* values) {
   FUSESTEP_PREFER(avx512, store_float16(target, n, values));
   FUSESTEP_PREFER(avx2, store_float16(target, n, values));
 #if FUSESTEP_DEVICE_PASS
   using backend::round_to_float16;
 #endif
-  Walk::write(target, n, [&](int i) { return round_to_float16(values[i]); });
+  write_to<Walk>(target, n, [&](int i) { return round_to_float16(values[i]); });
 }
 
 template <class Walk>
@@ -70,18 +92,17 @@ KOKKOS_FORCEINLINE_FUNCTION void load_bfloat16(const Pack<Walk, std::uint16_t>& 
   Walk::each(n, [&](int i) { values[i] = widen_bfloat16(bits[i]); });
 }
 
-template <class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void store_bfloat16(std::uint16_t* target, int n, const float* values) {
+template <class Walk, class Target>
+KOKKOS_FORCEINLINE_FUNCTION void store_bfloat16(Target target, int n, const float* values) {
   FUSESTEP_PREFER(avx2, store_bfloat16(target, n, values));
-  Walk::write(target, n, [&](int i) { return round_to_bfloat16(values[i]); });
+  write_to<Walk>(target, n, [&](int i) { return round_to_bfloat16(values[i]); });
 }
 
-template <class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void store_upper_halves(std::uint16_t* target, int n,
-                                                    const float* values,
+template <class Walk, class Target>
+KOKKOS_FORCEINLINE_FUNCTION void store_upper_halves(Target target, int n, const float* values,
                                                     const std::uint32_t* nudges) {
   FUSESTEP_PREFER(avx2, store_upper_halves(target, n, values, nudges));
-  Walk::write(target, n, [&](int i) { return upper_half(values[i], nudges[i]); });
+  write_to<Walk>(target, n, [&](int i) { return upper_half(values[i], nudges[i]); });
 }
 
 template <class Walk>
@@ -92,11 +113,11 @@ KOKKOS_FORCEINLINE_FUNCTION void join_halves(const Pack<Walk, std::uint16_t>& up
   Walk::each(n, [&](int i) { values[i] = joined(upper[i], lower[i]); });
 }
 
-template <class Walk>
-KOKKOS_FORCEINLINE_FUNCTION void split_halves(std::uint16_t* upper, std::int16_t* lower, int n,
+template <class Walk, class Target>
+KOKKOS_FORCEINLINE_FUNCTION void split_halves(Target upper, std::int16_t* lower, int n,
                                               const float* values) {
   FUSESTEP_PREFER(avx2, split_halves(upper, lower, n, values));
-  Walk::write(upper, n, [&](int i) { return rounded_half(values[i]); });
+  write_to<Walk>(upper, n, [&](int i) { return rounded_half(values[i]); });
   Walk::write(lower, n, [&](int i) { return remainder_half(values[i]); });
 }
 

@@ -83,25 +83,6 @@ KOKKOS_FORCEINLINE_FUNCTION Real* load(Numbers array, std::int64_t index, int n,
   return widen<Walk>(array.type, fetch<Walk, Real>(array, index, n), n, scratch);
 }
 
-// The same two for an array that may be missing, and then reads as zeros.
-
-template <class Walk, class Real>
-KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, Real> fetch_or_zero(Numbers array, std::int64_t index,
-                                                           int n) {
-  if (array.data == nullptr) return {};
-  return fetch<Walk, Real>(array, index, n);
-}
-
-template <class Walk, class Real>
-KOKKOS_FORCEINLINE_FUNCTION Real* widen_or_zero(Numbers array, const Pack<Walk, Real>& fetched,
-                                                int n, Real* scratch) {
-  if (!Walk::is_one_thread || array.data != nullptr) {  // a GPU's empty pack holds zeros
-    return widen<Walk>(array.type, fetched, n, scratch);
-  }
-  Walk::each(n, [&](int i) { scratch[i] = 0; });
-  return scratch;
-}
-
 /// Rounds to nearest. `values` may be what `load` returned.
 template <class Walk, class Real>
 KOKKOS_FORCEINLINE_FUNCTION void store(Numbers array, std::int64_t index, int n,

@@ -33,6 +33,9 @@ inline constexpr int longest_strip = 512;
 struct Stream {
   const void* start;
   std::int64_t element_bytes;
+
+  /// Stands for an array with strides, or for other work that a GPU's fastest loop leaves out.
+  KOKKOS_FORCEINLINE_FUNCTION static Stream irregular() { return {nullptr, 0}; }
 };
 
 /// The arrays of one chunk, for a CPU to fetch ahead of their use. Its own prefetcher stops at each

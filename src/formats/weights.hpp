@@ -2,7 +2,7 @@
 #pragma once
 
 #include "noise.hpp"
-#include "numbers.hpp"
+#include "strided_numbers.hpp"
 
 #include <fusestep/group.hpp>
 
@@ -19,7 +19,7 @@ KOKKOS_INLINE_FUNCTION constexpr std::int64_t master_bytes(Master master) {
 /// Weights and their masters, both from the same element on. The values that are loaded
 /// and stored are those of full precision.
 struct Weights {
-  Numbers visible;
+  StridedNumbers visible;
   Master master;      ///< `none` for fp32 and fp64
   void* master_data;  ///< fp32 masters or 16-bit remainders
   /// A master that no longer rounds to its visible weight is loaded as that weight.
@@ -34,31 +34,36 @@ struct Weights {
   template <class Walk, class Real>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Fetched<Walk, Real> fetch(std::int64_t index,
                                                                       int n) const {
-    Fetched<Walk, Real> fetched{detail::fetch<Walk, Real>(most_precise(), index, n), {}};
+    Fetched<Walk, Real> fetched{most_precise().fetch<Walk, Real>(index, n), {}};
     if (std::is_same_v<Real, float> && (master == Master::remainder || follows_visible)) {
-      void* halves = master == Master::remainder ? master_data : visible.data;
-      fetched.halves = Walk::read(static_cast<std::int16_t*>(halves) + index, n);
+      const StridedNumbers halves =
+          master == Master::remainder ? Numbers{master_data, DataType::int16} : visible;
+      fetched.halves = halves.start_read<Walk, std::int16_t>(index, n);
     }
     return fetched;
   }
 
   template <class Walk, class Real>
-  KOKKOS_FORCEINLINE_FUNCTION Real* widen(const Fetched<Walk, Real>& fetched, int n,
-                                          Real* scratch) const {
+  KOKKOS_FORCEINLINE_FUNCTION Real* widen(const Fetched<Walk, Real>& fetched, std::int64_t index,
+                                          int n, Real* scratch) const {
     if constexpr (std::is_same_v<Real, float>) {
+      alignas(64) std::uint16_t room[Walk::strip];
       if (master == Master::remainder) {
-        const auto upper = Walk::template as<std::uint16_t>(fetched.numbers);
+        const auto upper = visible.finish_read<Walk>(
+            Walk::template as<std::uint16_t>(fetched.numbers), index, n, room);
         join_halves<Walk>(upper, fetched.halves, n, scratch);
         if (follows_visible) drop_stale_remainders<Walk>(upper, n, scratch);
         return scratch;
       }
       if (follows_visible) {
+        const auto bits = visible.finish_read<Walk>(
+            Walk::template as<std::uint16_t>(fetched.halves), index, n, room);
         float* values = Walk::borrow(fetched.numbers, scratch);
-        restart_stale_masters<Walk>(Walk::template as<std::uint16_t>(fetched.halves), n, values);
+        restart_stale_masters<Walk>(bits, n, values);
         return values;
       }
     }
-    return detail::widen<Walk>(most_precise().type, fetched.numbers, n, scratch);
+    return most_precise().widen<Walk>(fetched.numbers, index, n, scratch);
   }
 
   /// A weight and any remainder round to that weight, except where a negative remainder borrows
@@ -86,7 +91,7 @@ struct Weights {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION bool surely_round_to(const std::uint16_t* bits, int n,
                                                    const float* values) const {
-    if (visible.type == DataType::float16) {
+    if (visible.type() == DataType::float16) {
       alignas(64) std::uint16_t rounded[Walk::strip];
       store_float16<Walk>(rounded, n, values);
       std::uint16_t differing = 0;
@@ -111,7 +116,7 @@ struct Weights {
     using backend::round_to_float16;
     using backend::widen_float16;
 #endif
-    if (visible.type == DataType::float16) {
+    if (visible.type() == DataType::float16) {
       Walk::each(n, [&](int i) {
         values[i] = round_to_float16(values[i]) == bits[i] ? values[i] : widen_float16(bits[i]);
       });
@@ -124,7 +129,7 @@ struct Weights {
 
   template <class Walk, class Real>
   KOKKOS_FORCEINLINE_FUNCTION Real* load(std::int64_t index, int n, Real* scratch) const {
-    return widen<Walk>(fetch<Walk, Real>(index, n), n, scratch);
+    return widen<Walk>(fetch<Walk, Real>(index, n), index, n, scratch);
   }
 
   template <class Walk, class Real>
@@ -140,12 +145,19 @@ struct Weights {
   KOKKOS_FORCEINLINE_FUNCTION void store(std::int64_t index, int n, const Real* values) const {
     if constexpr (std::is_same_v<Real, float>) {
       if (master == Master::float32) Walk::put(masters() + index, n, values);
-      if (master == Master::remainder) {
-        split_halves<Walk>(visible.at<std::uint16_t>(index), remainders() + index, n, values);
-        return;
+      if (is_16_bit_float(visible.type())) {
+        return visible.write<Walk, std::uint16_t>(index, n, [&](auto target) {
+          if (master == Master::remainder) {
+            split_halves<Walk>(target, remainders() + index, n, values);
+          } else if (visible.type() == DataType::bfloat16) {
+            store_bfloat16<Walk>(target, n, values);
+          } else {
+            store_float16<Walk>(target, n, values);
+          }
+        });
       }
     }
-    detail::store<Walk>(visible, index, n, values);
+    visible.put<Walk>(index, n, values);
   }
 
   /// Stores the result of an update. `noise` starts at this array's element 0.
@@ -156,8 +168,8 @@ struct Weights {
       if (master == Master::stochastic_rounding) {
         alignas(64) std::uint32_t nudges[Walk::strip];
         noise.draw<Walk>(index, n, nudges);
-        store_upper_halves<Walk>(visible.at<std::uint16_t>(index), n, values, nudges);
-        return;
+        return visible.write<Walk, std::uint16_t>(
+            index, n, [&](auto target) { store_upper_halves<Walk>(target, n, values, nudges); });
       }
     }
     store<Walk>(index, n, values);
@@ -167,7 +179,7 @@ struct Weights {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream master_stream() const {
     return master_data != nullptr ? Stream{master_data, master_bytes(master)} : visible.stream();
   }
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers most_precise() const {
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION StridedNumbers most_precise() const {
     return master == Master::float32 ? Numbers{master_data, DataType::float32} : visible;
   }
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION float* masters() const {

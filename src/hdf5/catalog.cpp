@@ -14,6 +14,9 @@ namespace {
 static_assert(std::endian::native == std::endian::little,
               "checkpoints are little-endian and are written without conversion");
 
+/// Is added to the number of its parts' type.
+constexpr std::uint64_t complex_code = 256;
+
 class Encoder {
  public:
   void number(std::uint64_t value) {
@@ -61,7 +64,8 @@ class Decoder {
 
 }  // namespace
 
-std::string name_of(DataType element) {
+std::string ArrayType::element_name() const {
+  if (is_complex) return "complex" + std::to_string(16 * size_of(element));
   constexpr std::array<const char*, element_types> names{
       "float32", "float64", "float16", "bfloat16", "int8",  "uint8",
       "int16",   "uint16",  "int32",   "uint32",   "int64", "uint64"};
@@ -73,8 +77,8 @@ std::int64_t volume(const Shape& shape) {
 }
 
 std::string describe(const ArrayType& array) {
-  std::string text = name_of(array.element) + " [";
-  for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
+  std::string text = array.element_name() + " [";
+  for (std::size_t axis = 0; axis < array.stored_shape().size(); ++axis) {
     if (axis > 0) text += ", ";
     text += std::to_string(array.shape[axis]);
   }
@@ -134,7 +138,8 @@ std::string encode(const Catalog& catalog) {
     out.put(path);
     out.number(node.array ? 1 : 0);
     if (node.array) {
-      out.number(static_cast<std::uint64_t>(node.array->element));
+      out.number(static_cast<std::uint64_t>(node.array->element) +
+                 (node.array->is_complex ? complex_code : 0));
       out.number(node.array->shape.size());
       for (const std::int64_t extent : node.array->shape) out.put(extent);
     }
@@ -153,7 +158,9 @@ Catalog decode(std::string_view bytes) {
   for (Decoder in(bytes); !in.done();) {
     Node& node = catalog[in.text()];
     if (in.number() != 0) {
-      node.array = ArrayType{.element = static_cast<DataType>(in.number())};
+      const std::uint64_t code = in.number();
+      node.array = ArrayType{.element = static_cast<DataType>(code % complex_code),
+                             .is_complex = code >= complex_code};
       node.array->shape.resize(in.number());
       for (std::int64_t& extent : node.array->shape)
         extent = static_cast<std::int64_t>(in.number());

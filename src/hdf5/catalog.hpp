@@ -27,9 +27,6 @@ class SystemFault : public Error {
 
 inline constexpr std::size_t element_types = static_cast<std::size_t>(DataType::uint64) + 1;
 
-/// As NumPy has it.
-std::string name_of(DataType element);
-
 inline constexpr std::size_t max_axes = max_rank;
 using Shape = std::vector<std::int64_t>;
 
@@ -38,7 +35,19 @@ std::int64_t volume(const Shape& shape);
 struct ArrayType {
   DataType element = DataType::float32;
   Shape shape{};
+  /// The last axis then holds real and imaginary parts. In the file, they form one element.
+  bool is_complex = false;
 
+  /// As a reader of the file sees them.
+  [[nodiscard]] Shape stored_shape() const {
+    return {shape.begin(), shape.end() - (is_complex ? 1 : 0)};
+  }
+  /// As NumPy has it.
+  [[nodiscard]] std::string element_name() const;
+  /// Complex numbers and pairs of real ones load into each other.
+  [[nodiscard]] bool has_numbers_of(const ArrayType& other) const {
+    return element == other.element && shape == other.shape;
+  }
   [[nodiscard]] std::int64_t bytes() const { return volume(shape) * size_of(element); }
   bool operator==(const ArrayType&) const = default;
 };

@@ -55,7 +55,10 @@ class Builder {
   /// Returns its address.
   std::uint64_t add_array(const std::string& path, const ArrayType& array,
                           const Attributes& attributes) {
-    const Handle dataset = create_dataset(path, types_[array.element], array.shape);
+    const Handle dataset =
+        array.is_complex
+            ? create_dataset(path, *types_.complex_of(array.element), array.stored_shape())
+            : create_dataset(path, types_[array.element], array.shape);
     for (const auto& [name, value] : attributes) add_attribute(*dataset, name, value);
     if (array.bytes() == 0) return 0;
     const haddr_t address = H5Dget_offset(*dataset);

@@ -31,8 +31,22 @@ Handle two_byte_float(std::size_t exponent_bits) {
   return type;
 }
 
-/// The box in memory and in the dataset.
-std::pair<Handle, Handle> select(hid_t dataset, const Box& box) {
+/// A box of an array, as HDF5 wants it.
+struct Selection {
+  Handle type;
+  Handle in_memory;
+  Handle in_file;
+};
+
+Selection select(const Types& types, hid_t dataset, const ArrayType& array, Box box) {
+  Handle type;
+  if (array.is_complex) {
+    const std::size_t last = --box.axes;
+    type = types.complex_of(array.element,
+                            {box.start.at(last), box.start.at(last) + box.count.at(last)});
+  } else {
+    type = copy_of(types[array.element]);
+  }
   constexpr std::string_view action = "select a part of a dataset";
   Handle in_file(H5Dget_space(dataset), action);
   if (box.axes > 0) {
@@ -42,7 +56,8 @@ std::pair<Handle, Handle> select(hid_t dataset, const Box& box) {
         H5Sselect_hyperslab(*in_file, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr),
         action);
   }
-  return {make_space(Shape(box.count.begin(), box.count.begin() + box.axes)), std::move(in_file)};
+  return {std::move(type), make_space(Shape(box.count.begin(), box.count.begin() + box.axes)),
+          std::move(in_file)};
 }
 
 herr_t refuse_link(const char* /*parent_file*/, const char* /*parent_group*/, const char* /*file*/,
@@ -88,11 +103,25 @@ Types::Types()
              copy_of(H5T_STD_I16LE),  copy_of(H5T_STD_U16LE),  copy_of(H5T_STD_I32LE),
              copy_of(H5T_STD_U32LE),  copy_of(H5T_STD_I64LE),  copy_of(H5T_STD_U64LE)} {}
 
-DataType Types::element_of(hid_t type) const {
+Handle Types::complex_of(DataType element, Range parts) const {
+  const auto size = static_cast<std::size_t>(size_of(element));
+  Handle type(H5Tcreate(H5T_COMPOUND, parts.size() * size), set_up);
+  for (std::int64_t part = parts.begin; part < parts.end; ++part) {
+    check(H5Tinsert(*type, part == 0 ? "r" : "i", (part - parts.begin) * size, (*this)[element]),
+          set_up);
+  }
+  return type;
+}
+
+ArrayType Types::array_of(hid_t type) const {
   const auto found =
       std::ranges::find_if(types_, [&](const Handle& ours) { return H5Tequal(*ours, type) > 0; });
-  if (found == types_.end()) throw Error("its type is not one that checkpoints use");
-  return static_cast<DataType>(found - types_.begin());
+  if (found != types_.end()) return {.element = static_cast<DataType>(found - types_.begin())};
+  for (const DataType part :
+       {DataType::float32, DataType::float64, DataType::float16, DataType::bfloat16}) {
+    if (H5Tequal(*complex_of(part), type) > 0) return {.element = part, .is_complex = true};
+  }
+  throw Error("its type is not one that checkpoints use");
 }
 
 Handle make_space(const Shape& shape) {
@@ -136,16 +165,16 @@ Handle SharedFile::open(const std::string& path) const {
   return {H5Dopen2(*file_, path.c_str(), *dataset_access_), "open its dataset"};
 }
 
-void SharedFile::read(hid_t dataset, DataType element, const Box& box, std::byte* elements) const {
-  const auto [in_memory, in_file] = select(dataset, box);
-  check(H5Dread(dataset, types_[element], *in_memory, *in_file, H5P_DEFAULT, elements),
-        "read its data");
+void SharedFile::read(hid_t dataset, const ArrayType& array, const Box& box,
+                      std::byte* elements) const {
+  const auto [type, in_memory, in_file] = select(types_, dataset, array, box);
+  check(H5Dread(dataset, *type, *in_memory, *in_file, H5P_DEFAULT, elements), "read its data");
 }
 
-void SharedFile::write(hid_t dataset, DataType element, const Box& box,
+void SharedFile::write(hid_t dataset, const ArrayType& array, const Box& box,
                        const std::byte* elements) const {
-  const auto [in_memory, in_file] = select(dataset, box);
-  check(H5Dwrite(dataset, types_[element], *in_memory, *in_file, H5P_DEFAULT, elements),
+  const auto [type, in_memory, in_file] = select(types_, dataset, array, box);
+  check(H5Dwrite(dataset, *type, *in_memory, *in_file, H5P_DEFAULT, elements),
         "write the data; the disk may be full");
 }
 

@@ -4,6 +4,7 @@
 #include "comm/channel.hpp"
 #include "hdf5/catalog.hpp"
 #include "hdf5/slice.hpp"
+#include "plan/range.hpp"
 
 #include <hdf5.h>
 
@@ -71,8 +72,10 @@ class Types {
  public:
   Types();
   hid_t operator[](DataType element) const { return *types_[static_cast<std::size_t>(element)]; }
-  /// Throws for a type that is none of ours.
-  [[nodiscard]] DataType element_of(hid_t type) const;
+  /// With the fields "r" and "i", as h5py has it, or with those of them that are in `parts`.
+  [[nodiscard]] Handle complex_of(DataType element, Range parts = {0, 2}) const;
+  /// Without its shape. Throws for a type that is none of ours.
+  [[nodiscard]] ArrayType array_of(hid_t type) const;
 
  private:
   std::array<Handle, element_types> types_;
@@ -101,8 +104,9 @@ class SharedFile {
   [[nodiscard]] const Types& types() const { return types_; }
   /// Opens a dataset without following a link into another file.
   [[nodiscard]] Handle open(const std::string& path) const;
-  void read(hid_t dataset, DataType element, const Box& box, std::byte* elements) const;
-  void write(hid_t dataset, DataType element, const Box& box, const std::byte* elements) const;
+  void read(hid_t dataset, const ArrayType& array, const Box& box, std::byte* elements) const;
+  void write(hid_t dataset, const ArrayType& array, const Box& box,
+             const std::byte* elements) const;
   void close() { file_.close("close the file"); }
 
  private:

@@ -95,8 +95,11 @@ Shape stored_shape(const SharedFile& file, hid_t dataset, std::int64_t element_s
 
 ArrayType array_of(const SharedFile& file, hid_t dataset) {
   const Handle type(H5Dget_type(dataset), reading_metadata);
-  const DataType element = file.types().element_of(*type);
-  return {.element = element, .shape = stored_shape(file, dataset, size_of(element))};
+  ArrayType array = file.types().array_of(*type);
+  array.shape = stored_shape(file, dataset, size_of(array.element) * (array.is_complex ? 2 : 1));
+  if (array.is_complex) array.shape.push_back(2);
+  if (array.shape.size() > max_axes) throw Error("its shape is not one that checkpoints use");
+  return array;
 }
 
 bool is_string(hid_t type) {
@@ -253,7 +256,7 @@ Metadata read_metadata(const SharedFile& file) {
     throw Error("its table of checksums is missing or of the wrong size");
   }
   if (!result.checksums.empty()) {
-    file.read(*file.open(checksums_path), expected.element, whole(expected.shape),
+    file.read(*file.open(checksums_path), expected, whole(expected.shape),
               reinterpret_cast<std::byte*>(result.checksums.data()));
   }
   for (std::uint64_t& sum : result.checksums) sum -= catalog_checksum;

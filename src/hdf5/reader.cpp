@@ -118,7 +118,7 @@ void Reader::read(const std::vector<Slice>& slices) const {
         const Handle dataset = file.open(slice.path);
         if (ranks_.size() > 1) require_array(file, *dataset, array);  // not the checked handle
         sums[array.index] += tiler.load(slice, array, [&](const Box& box, std::byte* elements) {
-          file.read(*dataset, array.element, box, elements);
+          file.read(*dataset, array, box, elements);
         });
       });
       elements_read[array.index] += slice.end - slice.begin;

@@ -206,7 +206,8 @@ std::uint64_t Tiler::move(const Slice& slice, const ArrayType& array, const Tran
       });
     };
     Box box = tile;
-    box.start[0] += slice.row_offset;
+    for (std::size_t axis = 0; axis < slice.offsets.size(); ++axis)
+      box.start[axis] += slice.offsets[axis];
 
     if (saving && !direct) stage();
     if (saving && transposed) copy_strided(size, far, near, tile.count);

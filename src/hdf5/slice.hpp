@@ -13,12 +13,12 @@
 namespace fusestep::detail::hdf5 {
 
 /// The elements of one array that this rank saves or loads: a range, in memory order, of a dense
-/// block of the array's rows.
+/// block of the array.
 struct Slice {
   std::string path{};
-  Shape shape{};                ///< of the block
-  std::vector<int> order{};     ///< its axes, the slowest in memory first; empty for row-major
-  std::int64_t row_offset = 0;  ///< of the block in the array
+  Shape shape{};             ///< of the block
+  std::vector<int> order{};  ///< its axes, the slowest in memory first; empty for row-major
+  Shape offsets{};           ///< of the block in the array; empty for zeros
   std::int64_t begin = 0;
   std::int64_t end = 0;
   /// Element `begin`, if the range lies in host memory in the file's type.

@@ -85,7 +85,7 @@ void Writer::fill_through_hdf5(const std::vector<Slice>& slices, const std::stri
   store_all(slices, [&](const std::string& path, const ListedArray& array) {
     const auto dataset = std::make_shared<Handle>(file->open(path));
     return [&, dataset](const Box& box, const std::byte* elements) {
-      file->write(**dataset, array.element, box, elements);
+      file->write(**dataset, array, box, elements);
       for_each_run(array.shape, box, [&](auto first, auto count, auto /*done*/) {
         plain.start_sync(address_of(array, first), count * size_of(array.element));
       });

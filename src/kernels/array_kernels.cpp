@@ -19,10 +19,10 @@ struct Accumulate {
     if (!tables.control->call.takes_gradients || binding.has_gradient == 0) return;
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     if (tensor.window == nullptr) return;  // each call is reduced at once
-    const Numbers window = tables.own_gradient(chunk, true);
-    add_to_window<Real>(walk, tables.own_gradient(chunk, tables.progress[chunk.tensor].in_window),
-                        Numbers{binding.gradient, tensor.gradient_type}.from(chunk.begin), window,
-                        chunk.count);
+    const Numbers window = tables.window(chunk);
+    const Numbers earlier{tables.progress[chunk.tensor].in_window ? window.data : nullptr,
+                          window.type};
+    add_to_window<Real>(walk, earlier, tables.bound_gradient(chunk), window, chunk.count);
   }
 };
 
@@ -38,14 +38,14 @@ struct Measure {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     const bool has_own = tables.has_own_gradient(chunk.tensor);
-    const Numbers gradient =
+    const StridedNumbers gradient =
         own_gradients != 0 ? tables.own_gradient(chunk, has_own) : tables.gradient(chunk, has_own);
-    const bool present = gradient.data != nullptr && tables.has_gradient(chunk.tensor);
+    const bool present = gradient.exists() && tables.has_gradient(chunk.tensor);
     const int count = present ? chunk.count : 0;
     double* total = tables.partials + 2 * index;
     if constexpr (!Walk::is_one_thread && std::is_same_v<Real, float>) {
       // With only one array to read, a GPU thread needs all its 16 bytes in flight.
-      if (is_16_bit_float(gradient.type)) {
+      if (is_16_bit_float(gradient.type())) {
         return sum<Real>(walk.template of<std::uint16_t>(), gradient, count, total);
       }
     }
@@ -53,11 +53,15 @@ struct Measure {
   }
 
   template <class Real, class ChunkWalk>
-  KOKKOS_FORCEINLINE_FUNCTION static void sum(const ChunkWalk& chunk_walk, Numbers gradient,
-                                              int count, double* total) {
+  KOKKOS_FORCEINLINE_FUNCTION static void sum(const ChunkWalk& chunk_walk,
+                                              const StridedNumbers& gradient, int count,
+                                              double* total) {
     const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
       alignas(64) Real scratch[Walk::strip];
-      squares->add(load<Walk>(gradient, offset, n, scratch), n, gradient.stream(), offset);
+      Stream ahead{};
+      if constexpr (Walk::is_one_thread)
+        ahead = gradient.stream_near(offset + Walk::measured_ahead);
+      squares->add(gradient.load<Walk>(offset, n, scratch), n, ahead, offset);
     };
     chunk_walk.template sum_strips<1>(count, Streams<1>{{gradient.stream()}}, total, add);
   }
@@ -70,15 +74,13 @@ struct ZeroGradients {
   KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
                                        std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
-    const Numbers gradient{tables.bindings[chunk.tensor].gradient,
-                           tables.tensors[chunk.tensor].gradient_type};
-    if (gradient.data == nullptr) return;
+    const StridedNumbers gradient = tables.bound_gradient(chunk);
+    if (!gradient.exists()) return;
     walk.strips(chunk.count, [&](int offset, int n) {
-      if (is_16_bit_float(gradient.type)) {
-        Walk::write(gradient.at<std::uint16_t>(chunk.begin + offset), n,
-                    [](int) { return std::uint16_t{0}; });
+      if (is_16_bit_float(gradient.type())) {
+        gradient.zero<Walk, std::uint16_t>(offset, n);
       } else {
-        Walk::write(gradient.at<Real>(chunk.begin + offset), n, [](int) { return Real(0); });
+        gradient.zero<Walk, Real>(offset, n);
       }
     });
   }
@@ -100,7 +102,7 @@ struct RefreshMastersKernel {
         Walk::write(weights.remainders() + offset, n, [](int) { return std::int16_t{0}; });
       } else {
         alignas(64) float scratch[Walk::strip];
-        Walk::put(weights.masters() + offset, n, load<Walk>(weights.visible, offset, n, scratch));
+        Walk::put(weights.masters() + offset, n, weights.visible.load<Walk>(offset, n, scratch));
       }
     });
   }
@@ -175,10 +177,10 @@ struct SwapAverages {
       if (tensor.swapped_out == nullptr) {
         Walk::put(average + offset, n, weights.load<Walk>(offset, n, scratch[1]));
       } else if constexpr (std::is_same_v<Real, float>) {
-        auto* visible = weights.visible.at<std::uint16_t>(offset);
-        auto* aside = tables.part_of<std::uint16_t>(tensor.swapped_out, chunk) + offset;
-        const auto bits = Walk::read(swaps_in != 0 ? visible : aside, n);
-        Walk::write(swaps_in != 0 ? aside : visible, n, [&](int i) { return bits[i]; });
+        const StridedNumbers aside =
+            Numbers{tables.part_of<std::uint16_t>(tensor.swapped_out, chunk), tensor.weight_type};
+        copy_strip<Walk, std::uint16_t>(swaps_in != 0 ? aside : weights.visible,
+                                        swaps_in != 0 ? weights.visible : aside, offset, n);
         if (swaps_in == 0) return;
       }
       weights.store<Walk>(offset, n, incoming);

@@ -4,11 +4,14 @@
 #include "../device/cpu_walk.hpp"
 #include "../device/gpu_walk.hpp"
 #include "../formats/coded_moments.hpp"
+#include "../formats/segments.hpp"
 #include "tables.hpp"
 
 #include <Kokkos_Core.hpp>
 
+#include <cstddef>
 #include <cstdint>
+#include <new>
 #include <type_traits>
 
 namespace fusestep::detail {
@@ -73,12 +76,14 @@ struct ChunkUpdate {
   using Strips = StateStrips<Walk, Real, Rule>;
 
   StepOf<Rule, Real> step;
-  Numbers gradient;
+  StridedNumbers gradient;
   Weights weights;
   Numbers state[room];             ///< from the chunk's start
   std::uint8_t* code_bases[room];  ///< likewise, of 8-bit moments
   std::uint32_t code_noise[room];
   Noise noise;
+  const CellLimits* limits;
+  std::int64_t first;  ///< the chunk's first element
   Real coarse_factor, fine_factor, lower_bound, upper_bound;
   bool is_bounded;
   DataType moment_type;
@@ -91,21 +96,31 @@ struct ChunkUpdate {
     const Control& control = *tables.control;
 
     gradient = tables.gradient(chunk, progress.had_own_gradient);
-    const std::uint64_t seed = scramble(control.settings.seed ^ tensor.name_hash) +
-                               static_cast<std::uint64_t>(progress.steps);
-    const std::uint64_t key = scramble(seed);
-    noise = Noise(key, tensor.placement, chunk.begin);
+    limits = tensor.limits;
+    first = chunk.begin;
     moment_type = tensor.moment_type;
     const std::int64_t in_shard = chunk.begin - tensor.owned_begin;
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
       const DataType type = is_moment(k) ? moment_type : data_type_of_real;
       state[k] = Numbers{tensor.state[k], type}.from(in_shard);
-      code_bases[k] =
-          CodedMoment::at(tensor.state[k], tensor.code_groups, in_shard, is_signed(k)).bases;
-      // 64 bits hold three windows of 32 that start 16 apart.
-      const std::uint64_t bits = scramble(key + k / 3) >> (16U * (k % 3));
-      code_noise[k] = CodedMoment::noise_at(static_cast<std::uint32_t>(bits), chunk.begin);
+      code_bases[k] = nullptr;
+      code_noise[k] = 0;
+    }
+    // A small tensor would notice this work. A GPU does it anyway, rather than branch.
+    if (FUSESTEP_DEVICE_PASS != 0 || moment_type == DataType::int8 ||
+        tensor.master == Master::stochastic_rounding) {
+      const std::uint64_t key = scramble(scramble(control.settings.seed ^ tensor.name_hash) +
+                                         static_cast<std::uint64_t>(progress.steps));
+      noise = Noise(key, tensor.placement, chunk.begin);
+      FUSESTEP_UNROLL_STATE
+      for (int k = 0; k < count; ++k) {
+        code_bases[k] =
+            CodedMoment::at(tensor.state[k], tensor.code_groups, in_shard, is_signed(k)).bases;
+        // 64 bits hold three windows of 32 that start 16 apart.
+        const std::uint64_t bits = scramble(key + k / 3) >> (16U * (k % 3));
+        code_noise[k] = CodedMoment::noise_at(static_cast<std::uint32_t>(bits), chunk.begin);
+      }
     }
     coarse_factor = Real(control.call.coarse_factor);
     fine_factor = Real(group.maximizes != 0 ? -control.call.fine_factor : control.call.fine_factor);
@@ -140,10 +155,16 @@ struct ChunkUpdate {
     return {state[k].template at<std::uint8_t>(0), code_bases[k], is_signed(k)};
   }
 
+  /// That of the visible weights, for a kernel that calls `store_weights`.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream stored_stream() const {
+    return limits != nullptr || noise.is_irregular() ? Stream::irregular()
+                                                     : weights.visible.stream();
+  }
+
   /// The chunk's arrays. One that is missing or not wanted is stood in for by the weights.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Streams<3 + count> streams(
       bool reads_gradient = true) const {
-    const Stream visible = weights.visible.stream();
+    const Stream visible = stored_stream();
     Streams<3 + count> all{{visible, reads_gradient ? gradient_or_weights().stream() : visible,
                             weights.master_stream()}};
     FUSESTEP_UNROLL_STATE
@@ -151,9 +172,65 @@ struct ChunkUpdate {
     return all;
   }
 
+  /// Calls `body(walk, offset, n)` for strips that cover the chunk. On a CPU, `weights` and
+  /// `gradient` then stand for the present segment, and `arrays` for what follows it.
+  template <bool reads_gradient, class Walk, class Body, class... Sums>
+  FUSESTEP_FLAT_FUNCTION void strips(const Walk& walk, int size, Streams<3 + count>& arrays,
+                                     const Body& body, Sums... squares) {
+    if constexpr (Walk::is_one_thread) {
+#if !FUSESTEP_DEVICE_PASS
+      constexpr bool sums = sizeof...(Sums) > 0;
+      if (!reads_gradient) gradient = {};
+      const bool is_strided = !weights.visible.is_dense() || !gradient.is_dense();
+      const Segments::Plan plan{.size = size,
+                                .strip = Walk::strip,
+                                .follows_rows = !sums && !has_coded_moments<Walk>(),
+                                .writes_weights = !sums};
+      // GCC would clear a std::optional, which costs a small tensor more than its update.
+      alignas(Segments) std::byte storage[sizeof(Segments)];
+      Segments* const segment =
+          is_strided ? new (storage) Segments(weights.visible, gradient, plan) : nullptr;
+      Numbers dense_weights{weights.visible.dense_data(), weights.visible.type()};
+      Numbers dense_gradient{gradient.dense_data(), gradient.type()};
+      for (int begin = 0, end = size; begin < size; begin = end) {
+        if (is_strided) {
+          end = segment->open();
+          dense_weights.data = segment->weights.data();
+          dense_gradient.data = segment->gradient.data();
+          arrays.arrays[0] = segment->weights.stream();
+          arrays.arrays[1] =
+              dense_gradient.data != nullptr ? segment->gradient.stream() : arrays.arrays[0];
+          if (weights.master_data == nullptr) arrays.arrays[2] = arrays.arrays[0];
+        }
+        weights.visible = dense_weights;
+        gradient = dense_gradient;
+        for (int offset = begin; offset < end; offset += Walk::strip) {
+          body(walk, offset, end - offset < Walk::strip ? end - offset : Walk::strip, squares...);
+        }
+        if (is_strided) segment->close();
+      }
+#endif
+    } else {
+      walk.strips(size, arrays, body);
+    }
+  }
+
+  /// The same for a pass that leaves the weights alone, as the walk's `sum_strips`.
+  template <int sums, class Walk, class Body>
+  FUSESTEP_FLAT_FUNCTION void sum_strips(const Walk& walk, int size, Streams<3 + count>& arrays,
+                                         double* totals, const Body& body) {
+    if constexpr (Walk::is_one_thread) {
+      typename Walk::Squares squares[sums];
+      strips<true>(walk, size, arrays, body, &squares[0]);
+      for (int k = 0; k < sums; ++k) totals[k] = squares[k].total();
+    } else {
+      walk.template sum_strips<sums>(size, arrays, totals, body);
+    }
+  }
+
   /// Reading the weights in place of a missing gradient saves a GPU a branch between its loads.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers gradient_or_weights() const {
-    return gradient.data != nullptr ? gradient : weights.visible;
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION StridedNumbers gradient_or_weights() const {
+    return StridedNumbers::either(gradient.exists(), gradient, weights.visible);
   }
 
   /// A strip of each array, on its way from memory.
@@ -172,7 +249,7 @@ struct ChunkUpdate {
                                                                 bool reads_gradient = true) const {
     Fetched<Walk> fetched{};
     if (reads_gradient)
-      fetched.gradient = detail::fetch<Walk, Real>(gradient_or_weights(), offset, n);
+      fetched.gradient = gradient_or_weights().template fetch<Walk, Real>(offset, n);
     fetched.weights = weights.fetch<Walk, Real>(offset, n);
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
@@ -190,10 +267,11 @@ struct ChunkUpdate {
 
   /// `true_gradient` finishes these.
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(const Fetched<Walk>& fetched, int n,
-                                                         Real* scratch) const {
-    const bool is_present = gradient.data != nullptr;
-    const Real* stored = widen<Walk>(gradient_or_weights().type, fetched.gradient, n, scratch);
+  KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(const Fetched<Walk>& fetched, int offset,
+                                                         int n, Real* scratch) const {
+    const bool is_present = gradient.exists();
+    const Real* stored =
+        gradient_or_weights().template widen<Walk>(fetched.gradient, offset, n, scratch);
     if (Walk::is_one_thread && is_present && coarse_factor == 1) return stored;
     Walk::each(n, [&](int i) { scratch[i] = is_present ? stored[i] * coarse_factor : Real(0); });
     return scratch;
@@ -252,16 +330,61 @@ struct ChunkUpdate {
                [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
   }
 
-  /// Clamps them first. NaN passes through.
+  /// The weights to change and give to `store_weights`. That may want the old ones, so a CPU does
+  /// not always work in place.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION Real* load_weights(const Weights::Fetched<Walk, Real>& fetched,
+                                                 int offset, int n, Real* scratch) const {
+    Real* values = weights.widen<Walk>(fetched, offset, n, scratch);
+    if (!Walk::is_one_thread || limits == nullptr) return values;
+    Walk::put(scratch, n, values);
+    return scratch;
+  }
+
+  /// Applies the step's factors and the bounds first. NaN passes through.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void store_weights(int offset, int n, Real* values) const {
-    if (is_bounded) {
-      Walk::each(n, [&](int i) {
-        const Real raised = values[i] < lower_bound ? lower_bound : values[i];
-        values[i] = raised > upper_bound ? upper_bound : raised;
-      });
+    if (Walk::takes_irregular && limits != nullptr) {
+      limit_cells<Walk>(offset, n, values);
+    } else if (is_bounded) {
+      Walk::each(n, [&](int i) { values[i] = within_group_bounds(values[i]); });
     }
     weights.store_update<Walk>(offset, n, values, noise);
+  }
+
+ private:
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real within_group_bounds(Real value) const {
+    const Real raised = value < lower_bound ? lower_bound : value;
+    return raised > upper_bound ? upper_bound : raised;
+  }
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void limit_cells(int offset, int n, Real* values) const {
+    alignas(64) Real scratch[2][Walk::strip];
+    alignas(64) bool stays[Walk::strip];
+    if (limits->step_factor.exists()) {
+      const Real* factors = limits->step_factor.load<Walk>(first + offset, n, scratch[0]);
+      const Real* before = weights.load<Walk>(offset, n, scratch[1]);
+      Walk::each(n, [&](int i) {
+        const Real scaled = before[i] + factors[i] * change_between(before[i], values[i]);
+        stays[i] = factors[i] == 0;
+        values[i] = stays[i] ? before[i] : factors[i] == 1 ? values[i] : scaled;
+      });
+    } else {
+      Walk::each(n, [&](int i) { stays[i] = false; });
+    }
+    Walk::each(n,
+               [&](int i) { values[i] = stays[i] ? values[i] : within_group_bounds(values[i]); });
+    FUSESTEP_NO_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      if (!limits->bounds[side].exists()) continue;
+      const Real* bounds = limits->bounds[side].load<Walk>(first + offset, n, scratch[0]);
+      const Real inwards = side == 0 ? 1 : -1;
+      Walk::each(n, [&](int i) {
+        const bool is_outside = inwards * values[i] < inwards * bounds[i];
+        values[i] = is_outside && !stays[i] ? bounds[i] : values[i];
+      });
+    }
   }
 };
 

@@ -41,7 +41,7 @@ struct MatrixDirectionKernel : BatchKernel<Real> {
       StateStrips<Walk, Real, Rule> strips;
       alignas(64) Real scratch[2][Walk::strip];
       work.load_state(fetched, offset, n, strips);
-      const Real* gradients = work.load_gradients(fetched, n, scratch[0]);
+      const Real* gradients = work.load_gradients(fetched, offset, n, scratch[0]);
       Real* directions = scratch[1];
       Walk::each(n, [&](int i) {
         Real state[state_room<Rule>];
@@ -103,13 +103,13 @@ struct MatrixUpdateKernel : BatchKernel<Real> {
     const auto rate = Real(work.step.rate(rows, columns));
     const Real decay = work.step.decay;
 
-    const Streams<3> streams{{work.weights.visible.stream(),
-                              work.weights.master_stream(),
-                              {matrix + chunk.begin, sizeof(Real)}}};
+    const Streams<3> streams{
+        {work.stored_stream(), work.weights.master_stream(), {matrix + chunk.begin, sizeof(Real)}}};
     chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
       alignas(64) Real scratch[Walk::strip];
       const auto directions = Walk::read(matrix + chunk.begin + offset, n);
-      Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+      const auto fetched = work.weights.template fetch<Walk, Real>(offset, n);
+      Real* weights = work.load_weights(fetched, offset, n, scratch);
       Walk::each(
           n, [&](int i) { weights[i] -= rate * directions[i] + decay * finite_part(weights[i]); });
       work.template store_weights<Walk>(offset, n, weights);

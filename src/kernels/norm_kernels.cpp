@@ -70,14 +70,14 @@ struct MeasureAppliedGradient {
     const Chunk chunk = tables.chunks[index];
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     const Progress& progress = tables.progress[chunk.tensor];
-    const Numbers gradient = tables.gradient(chunk, progress.had_own_gradient);
-    const bool is_present = gradient.data != nullptr &&
-                            (progress.had_own_gradient || tables.has_gradient(chunk.tensor));
+    const StridedNumbers gradient = tables.gradient(chunk, progress.had_own_gradient);
+    const bool is_present =
+        gradient.exists() && (progress.had_own_gradient || tables.has_gradient(chunk.tensor));
     const bool may_lose = progress.updates && tensor.moment_type == DataType::int8;
 
     const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
       alignas(64) Real scratch[2][Walk::strip];
-      const Real* values = load<Walk>(gradient, offset, n, scratch[0]);
+      const Real* values = gradient.load<Walk>(offset, n, scratch[0]);
       squares[0].add(values, n);
       if (!may_lose) return;
       const std::int64_t first = chunk.begin - tensor.owned_begin + offset;

@@ -158,8 +158,16 @@ struct BindingRecord {
   void* weight = nullptr;
   void* gradient = nullptr;
   std::int64_t has_gradient = 0;
+  const Strides* weight_strides = nullptr;  ///< null for a dense array
+  const Strides* gradient_strides = nullptr;
 
   bool operator==(const BindingRecord&) const = default;
+};
+
+/// The caller's arrays that limit each cell's step. Any of them may be missing.
+struct CellLimits {
+  StridedNumbers bounds[2];  ///< the lower and the upper
+  StridedNumbers step_factor;
 };
 
 KOKKOS_FORCEINLINE_FUNCTION constexpr bool has_bit(unsigned mask, int bit) {
@@ -176,6 +184,7 @@ struct TensorRecord {
   std::int64_t code_groups = 0;  ///< in each 8-bit moment
   std::uint64_t name_hash = 0;
   Placement placement{};
+  const CellLimits* limits = nullptr;
   std::int32_t group = 0;
   std::int32_t first_chunk = 0;
   std::int32_t chunk_count = 0;
@@ -286,19 +295,32 @@ struct Tables {
            (present_elsewhere != nullptr && present_elsewhere[tensor] != 0);
   }
 
-  /// This rank's gradient, summed over the window, from the chunk's start; without data if absent.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers own_gradient(const Chunk& chunk,
-                                                                 bool present) const {
+  // These arrays begin at the chunk's start.
+
+  /// The caller's present gradient.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION StridedNumbers
+  bound_gradient(const Chunk& chunk) const {
+    const BindingRecord& binding = bindings[chunk.tensor];
+    const Numbers origin{binding.gradient, tensors[chunk.tensor].gradient_type};
+    return StridedNumbers(origin, binding.gradient_strides).from(chunk.begin);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers window(const Chunk& chunk) const {
     const TensorRecord& tensor = tensors[chunk.tensor];
-    if (!present) return {nullptr, tensor.gradient_type};
-    if (tensor.window != nullptr)
-      return Numbers{tensor.window, tensor.window_type}.from(chunk.begin);
-    return Numbers{bindings[chunk.tensor].gradient, tensor.gradient_type}.from(chunk.begin);
+    return Numbers{tensor.window, tensor.window_type}.from(chunk.begin);
+  }
+
+  /// This rank's gradient, summed over the window; without data if absent.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION StridedNumbers own_gradient(const Chunk& chunk,
+                                                                        bool present) const {
+    const TensorRecord& tensor = tensors[chunk.tensor];
+    if (!present) return Numbers{nullptr, tensor.gradient_type};
+    return tensor.window != nullptr ? window(chunk) : bound_gradient(chunk);
   }
 
   /// The gradient that the update applies.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers gradient(const Chunk& chunk,
-                                                             bool has_own) const {
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION StridedNumbers gradient(const Chunk& chunk,
+                                                                    bool has_own) const {
     const TensorRecord& tensor = tensors[chunk.tensor];
     if (tensor.reduced == nullptr) return own_gradient(chunk, has_own);
     return Numbers{tensor.reduced, arithmetic_type(tensor.weight_type)}.from(chunk.begin -
@@ -314,7 +336,9 @@ struct Tables {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Weights weights(const Chunk& chunk) const {
     const TensorRecord& tensor = tensors[chunk.tensor];
     const std::int64_t bytes = (chunk.begin - tensor.owned_begin) * master_bytes(tensor.master);
-    return {.visible = Numbers{bindings[chunk.tensor].weight, tensor.weight_type}.from(chunk.begin),
+    const BindingRecord& binding = bindings[chunk.tensor];
+    const StridedNumbers visible({binding.weight, tensor.weight_type}, binding.weight_strides);
+    return {.visible = visible.from(chunk.begin),
             .master = tensor.master,
             .master_data = static_cast<std::byte*>(tensor.master_data) + bytes,
             .follows_visible = tensor.master_follows_weight && master_bytes(tensor.master) > 0};

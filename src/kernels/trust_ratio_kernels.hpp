@@ -25,24 +25,24 @@ template <class Rule, class Real, class ChunkWalk>
 KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, const Tables& tables,
                                                 std::int64_t index, Real* kept) {
   const Chunk chunk = tables.chunks[index];
-  const ChunkUpdate<Rule, Real> work(tables, chunk);
+  ChunkUpdate<Rule, Real> work(tables, chunk);
   const StepOf<Rule, Real> step = work.step;
-  const auto streams = work.streams();
   const bool norm_of_visible = !step.takes_norm_of_master && work.weights.master_data != nullptr;
+  auto streams = work.streams();
 
   const auto pass = [&]<class Walk>(const Walk& walk, int offset, int n, auto* squares) {
     Pack<Walk, Real> visible{};
-    if (norm_of_visible) visible = fetch<Walk, Real>(work.weights.visible, offset, n);
+    if (norm_of_visible) visible = work.weights.visible.template fetch<Walk, Real>(offset, n);
     auto fetched = work.template fetch<Walk>(offset, n);
     StateStrips<Walk, Real, Rule> strips;
     alignas(64) Real scratch[4][Walk::strip];
     work.load_state(fetched, offset, n, strips);
-    const Real* weights = work.weights.widen(fetched.weights, n, scratch[0]);
-    const Real* gradients = work.load_gradients(fetched, n, scratch[1]);
+    const Real* weights = work.weights.widen(fetched.weights, offset, n, scratch[0]);
+    const Real* gradients = work.load_gradients(fetched, offset, n, scratch[1]);
     Real* counted = scratch[3];
     Real* directions = kept != nullptr ? kept + chunk.begin + offset : scratch[2];
     with_known_floor<Walk>(step, [&](const StepOf<Rule, Real>& known) {
-      Walk::each(n, streams, offset, [&](int i) {
+      Walk::template each<Real>(n, streams, offset, [&](int i) {
         Real state[state_room<Rule>];
         strips.get(i, state);
         known.advance(work.true_gradient(gradients[i]), state);
@@ -62,13 +62,13 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
       });
     }
     if (norm_of_visible) {
-      weights = widen<Walk>(work.weights.visible.type, visible, n, scratch[0]);
+      weights = work.weights.visible.template widen<Walk>(visible, offset, n, scratch[0]);
       Walk::each(n, [&](int i) { counted[i] = finite_part(weights[i]); });
     }
     squares[0].add(counted, n);
     squares[1].add(directions, n);
   };
-  chunk_walk.template sum_strips<2>(chunk.count, streams, tables.partials + 2 * index, pass);
+  work.template sum_strips<2>(chunk_walk, chunk.count, streams, tables.partials + 2 * index, pass);
 }
 
 /// Moves the weights of one chunk along the direction.
@@ -76,24 +76,25 @@ template <class Rule, class Real, class ChunkWalk>
 KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const ChunkWalk& chunk_walk, const Tables& tables,
                                                   std::int64_t index) {
   const Chunk chunk = tables.chunks[index];
-  const ChunkUpdate<Rule, Real> work(tables, chunk);
+  ChunkUpdate<Rule, Real> work(tables, chunk);
   const StepOf<Rule, Real> step = work.step;
-  const auto streams = work.streams(false);
   const auto rate = Real(work.step.lr * tables.progress[chunk.tensor].trust_ratio);
+  auto streams = work.streams(false);
 
-  chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
+  const auto pass = [&]<class Walk>(const Walk&, int offset, int n) {
     const auto fetched = work.template fetch<Walk>(offset, n, false);
     StateStrips<Walk, Real, Rule> strips;
     alignas(64) Real scratch[Walk::strip];
     work.load_state(fetched, offset, n, strips);
-    Real* weights = work.weights.widen(fetched.weights, n, scratch);
-    Walk::each(n, streams, offset, [&](int i) {
+    Real* weights = work.load_weights(fetched.weights, offset, n, scratch);
+    Walk::template each<Real>(n, streams, offset, [&](int i) {
       Real state[state_room<Rule>];
       strips.get(i, state);
       weights[i] -= rate * step.direction(weights[i], state);
     });
     work.template store_weights<Walk>(offset, n, weights);
-  });
+  };
+  work.template strips<false>(chunk_walk, chunk.count, streams, pass);
   update_average<Real>(chunk_walk, tables, index);
 }
 
@@ -111,9 +112,10 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_kept(const Walk& walk, const Tables& tab
 
   walk.strips(chunk.count, [&](int offset, int n) {
     alignas(64) Real scratch[Walk::strip];
-    Real* weights = work.weights.template load<Walk>(offset, n, scratch);
+    const auto fetched = work.weights.template fetch<Walk, Real>(offset, n);
+    Real* weights = work.load_weights(fetched, offset, n, scratch);
     const Real* directions = kept + chunk.begin + offset;
-    Walk::each(n, next, offset, [&](int i) { weights[i] -= rate * directions[i]; });
+    Walk::template each<Real>(n, next, offset, [&](int i) { weights[i] -= rate * directions[i]; });
     work.template store_weights<Walk>(offset, n, weights);
   });
   update_average<Real>(walk, tables, index);

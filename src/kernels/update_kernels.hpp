@@ -21,17 +21,17 @@ struct UpdateKernel : BatchKernel<Real> {
                                               std::int64_t item) const {
     const Chunk chunk = this->tables.chunks[this->first_chunk + item];
     if (!this->tables.progress[chunk.tensor].updates) return;
-    const ChunkUpdate<Rule, Real> work(this->tables, chunk);
+    ChunkUpdate<Rule, Real> work(this->tables, chunk);
     const StepOf<Rule, Real> step = work.step;
-    const auto streams = work.streams();
+    auto streams = work.streams();
 
-    chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk& walk, int offset, int n) {
+    const auto update = [&]<class Walk>(const Walk& walk, int offset, int n) {
       auto fetched = work.template fetch<Walk>(offset, n);
       StateStrips<Walk, Real, Rule> strips;
       alignas(64) Real scratch[2][Walk::strip];
       work.load_state(fetched, offset, n, strips);
-      Real* weights = work.weights.widen(fetched.weights, n, scratch[0]);
-      const Real* gradients = work.load_gradients(fetched, n, scratch[1]);
+      Real* weights = work.load_weights(fetched.weights, offset, n, scratch[0]);
+      const Real* gradients = work.load_gradients(fetched, offset, n, scratch[1]);
       Real factor = work.fine_factor;
       // A loop of its own, so that a rule without such a decay has a shorter chain of operations.
       if (const Real decay = gradient_decay_of(step); decay != 0) {
@@ -42,7 +42,7 @@ struct UpdateKernel : BatchKernel<Real> {
         factor = 1;
       }
       with_known_floor<Walk>(step, [&](const StepOf<Rule, Real>& known) {
-        Walk::each(n, streams, offset, [&](int i) {
+        Walk::template each<Real>(n, streams, offset, [&](int i) {
           Real state[state_room<Rule>];
           strips.get(i, state);
           weights[i] = known.update(gradients[i] * factor, weights[i], state);
@@ -51,7 +51,8 @@ struct UpdateKernel : BatchKernel<Real> {
       });
       work.store_state(walk, fetched, offset, n, strips);
       work.template store_weights<Walk>(offset, n, weights);
-    });
+    };
+    work.template strips<true>(chunk_walk, chunk.count, streams, update);
     update_average<Real>(chunk_walk, this->tables, this->first_chunk + item);
   }
 

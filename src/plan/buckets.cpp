@@ -35,24 +35,33 @@ std::int64_t bucket_capacity(std::int64_t elements, std::int64_t least, std::int
 std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::int64_t capacity,
                                  std::int64_t block) {
   std::vector<Bucket> buckets;
-  std::map<std::pair<int, bool>, std::size_t> latest;
+  struct Open {
+    std::size_t bucket;
+    std::int64_t filled;
+  };
+  std::map<std::pair<int, bool>, Open> latest;
   for (const BucketedTensor& tensor : tensors) {
     std::vector<Part> parts(tensor.parts.begin(), tensor.parts.end());
     std::int64_t blocks = 0;
     for (const Part& part : parts) blocks += divide_up(part.elements.size(), block);
-    while (blocks > 0) {
+    for (std::int64_t room = tensor.largest_block; blocks > 0 || room > 0;) {
       const auto [entry, is_new] = latest.try_emplace({tensor.kind, tensor.has_single_owner});
-      if (is_new || buckets[entry->second].size >= capacity) {
-        entry->second = buckets.size();
+      Open& open = entry->second;
+      if (is_new || open.filled >= capacity) {
+        open = {buckets.size(), 0};
         buckets.push_back({.kind = tensor.kind, .has_single_owners = tensor.has_single_owner});
       }
-      Bucket& bucket = buckets[entry->second];
+      Bucket& bucket = buckets[open.bucket];
       if (bucket.tensors.empty() || bucket.tensors.back() != tensor.tensor) {
         bucket.tensors.push_back(tensor.tensor);
       }
-      const std::int64_t wanted = std::min(blocks, divide_up(capacity - bucket.size, block));
-      take_blocks(parts, blocks, wanted, block, bucket);
+      const std::int64_t fitting = divide_up(capacity - open.filled, block);
+      const std::int64_t wanted = std::min(blocks, fitting);
+      if (wanted > 0) take_blocks(parts, blocks, wanted, block, bucket);
       blocks -= wanted;
+      const std::int64_t reserved = std::min(room, fitting * block);
+      open.filled = room > 0 ? open.filled + reserved : bucket.size;
+      room -= reserved;
     }
   }
   return buckets;

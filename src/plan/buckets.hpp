@@ -9,12 +9,15 @@
 
 namespace fusestep::detail {
 
-/// A tensor whose weights are the same on all ranks.
+/// A tensor whose weights are the same on several ranks.
 struct BucketedTensor {
   std::int32_t tensor;
   int kind;               ///< only tensors of one kind share a bucket
   bool has_single_owner;  ///< its one part names a rank, and has no replicas
   std::span<const Part> parts;
+  /// If other ranks have other blocks of it: the size of the largest. Each block takes as much room
+  /// as that one, so that all ranks form the same list of buckets.
+  std::int64_t largest_block = 0;
 };
 
 /// What travels together: for each shard, about as many elements of a run of tensors.

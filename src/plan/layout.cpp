@@ -37,6 +37,12 @@ std::string to_text(const std::vector<std::int64_t>& extents) {
   return text + ")";
 }
 
+std::string shape_text(std::vector<std::int64_t> extents, bool is_complex) {
+  if (!is_complex) return to_text(extents);
+  extents.pop_back();
+  return to_text(extents) + " complex";
+}
+
 std::string order_text(const Layout& layout) {
   const auto all = layout.strides();
   std::vector<std::int64_t> strides(all.begin(), all.begin() + std::ssize(layout.extents));

@@ -10,10 +10,12 @@
 
 namespace fusestep::detail {
 
-/// The extents of a contiguous array and the order of its axes in memory.
+/// An array's extents and the order of its axes in memory. Its elements are numbered in that order,
+/// and `strides` are those of a dense copy.
 struct Layout {
   std::vector<std::int64_t> extents;
   std::array<std::uint8_t, max_rank> order{};  ///< axes, from the slowest to the fastest
+  bool is_complex = false;                     ///< the last axis holds real and imaginary parts
 
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] std::array<std::int64_t, max_rank> strides() const;
@@ -23,6 +25,8 @@ struct Layout {
 
 /// "(3, 4)"
 std::string to_text(const std::vector<std::int64_t>& extents);
+/// The same as the caller has it, as in "(3, 4) complex".
+std::string shape_text(std::vector<std::int64_t> extents, bool is_complex);
 /// "strides (4, 1)"
 std::string order_text(const Layout& layout);
 

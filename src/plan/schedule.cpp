@@ -216,6 +216,19 @@ std::vector<Held> held_by_owners(const Bucket& bucket, const RankGrid& grid, int
 
 }  // namespace
 
+void BucketSchedule::translate_peers(std::span<const int> ranks) {
+  const auto translate = [&](std::vector<Message>& messages) {
+    for (Message& message : messages) message.peer = ranks[message.peer];
+  };
+  for (std::vector<Round>* rounds : {&reduce, &gather}) {
+    for (Round& round : *rounds) {
+      translate(round.sends);
+      translate(round.receives);
+      for (Summation& sum : round.sums) translate(sum.terms);
+    }
+  }
+}
+
 Scheduler::Scheduler(const RankGrid& grid, int rank, std::int64_t block)
     : grid_(grid),
       rank_(rank),

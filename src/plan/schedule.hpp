@@ -65,6 +65,8 @@ struct BucketSchedule {
   std::int64_t incoming = 0;    ///< the end of the furthest `offset`
 
   void drop_reduction() { *this = {.runs = std::move(runs), .gather = std::move(gather)}; }
+  /// For a schedule among some ranks, which it has known by their places in this list.
+  void translate_peers(std::span<const int> ranks);
 };
 
 /// Makes the schedules of one rank.

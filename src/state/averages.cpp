@@ -29,6 +29,7 @@ void swap_averages(OptimizerState& state) {
   };
   state.channel().agree(call, check, [] { return ""; });
   settle_jobs(state);
+  state.list.use_views(Use::writes_weights);
 
   const bool swaps_in = !state.averages_are_swapped_in;
   launch_swap_averages(state.device, state.tables.owned(), state.tables.owned_chunks(), swaps_in);

@@ -30,6 +30,9 @@ class FlatBuffers {
 
   FlatBuffers(const Device& device, const std::vector<FlatTensor>& tensors, std::int64_t alignment);
 
+  [[nodiscard]] bool is_on_host() const { return on_host_; }
+  /// By name.
+  [[nodiscard]] const auto& slots() const { return slots_; }
   /// Tensors with such weights start on multiples of so many elements.
   [[nodiscard]] std::int64_t alignment_of(DataType weight_type) const;
   [[nodiscard]] ViewRecord find(std::string_view name, bool gradient,

@@ -34,7 +34,7 @@ void start_ready_buckets(OptimizerState& state) {
     if (!may_start) may_start = mark_for_jobs(state);
     for (const Pipeline::Member& member : jobs.pipeline().buckets()[bucket]) {
       reports.bindings.emplace_back(member.tensor, state.list.bindings()[member.tensor]);
-      reports.owners.push_back(state.list.tensors()[member.tensor].gradient_owner);
+      reports.owners.push_back(state.list.tensors()[member.tensor].gradient_owner.owner);
     }
     jobs.submit(reduction_job(state, bucket, summands_before_call(state), may_start));
   }
@@ -71,6 +71,7 @@ void report_gradients(OptimizerState& state, std::span<const std::size_t> tensor
   reports.ready_at.resize(buckets.size());
   const auto started = std::span(overlap.order).first(reports.started);
   for (const std::size_t tensor : tensors) {
+    state.list.tensors()[tensor].gradient_owner.use(false);
     const bool is_new = std::exchange(reports.of_tensors[tensor], 1) == 0;
     for (const std::size_t bucket : overlap.buckets_of_tensor[tensor]) {
       if (!is_new) {

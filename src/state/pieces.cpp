@@ -2,65 +2,145 @@
 #include "state/pieces.hpp"
 
 #include "formats/hash.hpp"
+#include "state/block_cover.hpp"
 
 #include <fusestep/error.hpp>
 
 #include <algorithm>
+#include <set>
 #include <vector>
 
 namespace fusestep::detail {
 namespace {
 
-/// Pieces cover a tensor if each one's end is another's start, and then these cancel in the sum.
-std::uint64_t fingerprint_of(Range rows) {
-  return scramble(static_cast<std::uint64_t>(rows.end)) -
-         scramble(static_cast<std::uint64_t>(rows.begin));
+Block block_of(const TensorEntry& tensor) {
+  return Block(tensor.layout.extents, tensor.piece->offsets);
 }
 
-Range rows_of(const TensorEntry& tensor) {
-  return {tensor.piece->offset, tensor.piece->offset + tensor.layout.extents[0]};
+Block whole_of(const TensorEntry& tensor) { return Block(tensor.piece->global_shape); }
+
+/// Equal on the ranks that can share a block's state.
+std::uint64_t identity_of(const TensorEntry& tensor) {
+  return hash_text(to_text(tensor.piece->offsets) + to_text(tensor.layout.extents) +
+                   order_text(tensor.layout) + tensor.limits_text());
 }
 
-/// Every rank sees the same rows here, so all throw alike.
-void name_the_fault(const Channel& channel, const TensorEntry& tensor) {
-  const std::vector<Range> rows = channel.gather(rows_of(tensor));
+/// Every rank sees the same blocks here, so all throw alike.
+[[noreturn]] void name_the_fault(const Channel& channel, const TensorEntry& tensor) {
+  const std::vector<Block> all = channel.gather(block_of(tensor));
+  const std::vector<std::uint64_t> identities = channel.gather(identity_of(tensor));
+  std::vector<Block> blocks;
   std::vector<std::size_t> ranks;
-  for (std::size_t rank = 0; rank < rows.size(); ++rank) {
-    if (!rows[rank].empty()) ranks.push_back(rank);
+  std::set<std::uint64_t> seen;
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    if (!seen.insert(identities[rank]).second) continue;
+    blocks.push_back(all[rank]);
+    ranks.push_back(rank);
   }
-  std::ranges::stable_sort(ranks, {}, [&](std::size_t rank) { return rows[rank].begin; });
-  std::int64_t covered = 0;
-  for (const std::size_t rank : ranks) {
-    if (rows[rank].begin != covered) {
-      throw Error(tensor.context() + "the piece of rank " + std::to_string(rank) + " has offset " +
-                  to_text(rows[rank].begin) + ", expected " + to_text(covered) +
-                  ": pieces must neither overlap nor leave a gap");
+  CoverFault fault = find_cover_fault(whole_of(tensor), blocks).value_or(CoverFault{});
+  if (tensor.layout.is_complex && !fault.index.empty()) fault.index.pop_back();
+  const std::string place = "index " + to_text(fault.index) + " of the global shape " +
+                            shape_text(tensor.piece->global_shape, tensor.layout.is_complex);
+  if (fault.blocks.size() < 2) {
+    throw Error(tensor.context() + "no rank's piece has " + place +
+                ", expected pieces that leave no gap");
+  }
+  const std::size_t a = ranks[fault.blocks[0]];
+  const std::size_t b = ranks[fault.blocks[1]];
+  const std::string pair = "the pieces of ranks " + std::to_string(a) + " and " + std::to_string(b);
+  if (all[a].fingerprint() == all[b].fingerprint()) {
+    throw Error(
+        tensor.context() + pair +
+        " are the same block in different layouts or with different limits, expected one order of "
+        "its axes, and each of lower_bound, upper_bound and step_factor on both or on neither");
+  }
+  throw Error(tensor.context() + pair + " overlap at " + place +
+              ", expected pieces that are either apart or the very same block");
+}
+
+/// A division of all ranks into groups, as this rank needs to know it.
+struct Grouping {
+  std::vector<int> own_group;
+  /// Random, but for adding up to 0 in each group. So the identities, each times its rank's
+  /// coefficient, add up to 0 if they are equal within every group.
+  std::uint64_t coefficient = 0;
+
+  Grouping(std::vector<int> group, int rank) : own_group(std::move(group)) {
+    for (const int other : std::span(own_group).subspan(1)) {
+      const std::uint64_t number = scramble(static_cast<std::uint64_t>(other)) | 1U;
+      if (rank == other) coefficient = number;
+      if (rank == own_group.front()) coefficient -= number;
     }
-    covered = rows[rank].end;
   }
-  throw Error(tensor.context() + "the pieces of all ranks cover " + to_text(covered) +
-              " rows, expected the " + to_text(tensor.piece->global_shape[0]) +
-              " of the global shape");
+};
+
+/// The ranks that have the same block of this tensor as this one.
+Grouping grouping_by(const Channel& channel, const TensorEntry& tensor) {
+  const std::vector<std::uint64_t> identities = channel.gather(identity_of(tensor));
+  std::vector<int> group;
+  for (int rank = 0; rank < channel.size(); ++rank) {
+    if (identities[rank] == identities[channel.rank()]) group.push_back(rank);
+  }
+  return {std::move(group), channel.rank()};
+}
+
+/// Removes and returns the tensors of which each group holds one block, and the groups together
+/// all.
+std::vector<std::size_t> take_fitting(const Channel& channel, const TensorList& list,
+                                      const Grouping& grouping, std::vector<std::size_t>& tensors) {
+  const bool is_first = grouping.own_group.front() == channel.rank();
+  std::vector<std::uint64_t> sums;
+  for (const std::size_t index : tensors) {
+    const TensorEntry& tensor = list.tensors()[index];
+    sums.push_back((is_first ? block_of(tensor).fingerprint() : 0) +
+                   grouping.coefficient * identity_of(tensor));
+  }
+  channel.sum(sums);
+  std::vector<std::size_t> fitting;
+  std::vector<std::size_t> rest;
+  for (std::size_t k = 0; const std::size_t index : tensors) {
+    (sums[k++] == whole_of(list.tensors()[index]).fingerprint() ? fitting : rest).push_back(index);
+  }
+  tensors = std::move(rest);
+  return fitting;
 }
 
 }  // namespace
 
-void check_pieces_cover(const OptimizerState& state, std::span<const TensorEntry> tensors) {
-  std::vector<const TensorEntry*> pieces;
-  std::vector<std::uint64_t> sums;
-  for (const TensorEntry& tensor : tensors) {
-    if (!tensor.piece) continue;
-    if (state.distribution().clips_before_reduction) {
-      throw Error(tensor.context() +
-                  "it is a piece, expected only replicated tensors with clip_before_reduction");
-    }
-    pieces.push_back(&tensor);
-    sums.push_back(fingerprint_of(rows_of(tensor)));
+// Most tensors are divided alike, so the calls grow with the ways of dividing and not with them.
+void match_pieces(const Exchange& exchange, TensorList& list, std::size_t first) {
+  const Channel& channel = exchange.channel();
+  std::vector<std::size_t> unmatched;
+  for (std::size_t index = first; index < list.tensors().size(); ++index) {
+    if (list.tensors()[index].piece) unmatched.push_back(index);
   }
-  state.channel().sum(sums);
-  for (std::size_t k = 0; k < pieces.size(); ++k) {
-    if (sums[k] != fingerprint_of({0, pieces[k]->piece->global_shape[0]})) {
-      name_the_fault(state.channel(), *pieces[k]);
+  if (unmatched.empty()) return;
+  if (exchange.distribution().clips_before_reduction) {
+    throw Error(list.tensors()[unmatched.front()].context() +
+                "it is a piece, expected only replicated tensors with clip_before_reduction");
+  }
+  take_fitting(channel, list, Grouping({channel.rank()}, channel.rank()), unmatched);
+
+  for (int number = 0; !unmatched.empty(); ++number) {
+    const std::size_t example = unmatched.front();
+    const Grouping grouping = grouping_by(channel, list.tensors()[example]);
+    const std::vector<std::size_t> shared = take_fitting(channel, list, grouping, unmatched);
+    if (shared.empty() || shared.front() != example)
+      name_the_fault(channel, list.tensors()[example]);
+    if (!exchange.distribution().uses_tree) {
+      throw Error(list.tensors()[example].context() +
+                  "several ranks hold the same block of it, which the transports pairwise and "
+                  "collectives cannot serve; use automatic");
+    }
+    std::vector<std::int64_t> negated_sizes;
+    negated_sizes.reserve(shared.size());
+    for (const std::size_t index : shared) {
+      negated_sizes.push_back(-list.tensors()[index].layout.size());
+    }
+    channel.minimum(negated_sizes);
+    const auto holders = exchange.holders_among(grouping.own_group, number);
+    for (std::size_t k = 0; k < shared.size(); ++k) {
+      list.share_block(shared[k], holders, -negated_sizes[k]);
     }
   }
 }

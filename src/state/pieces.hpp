@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "state/optimizer_state.hpp"
+#include "exchange/exchange.hpp"
+#include "state/tensor_list.hpp"
 
-#include <span>
+#include <cstddef>
 
 namespace fusestep::detail {
 
-/// Throws on all ranks unless their pieces of each of these tensors cover it exactly. Collective.
-void check_pieces_cover(const OptimizerState& state, std::span<const TensorEntry> tensors);
+/// For the pieces among the tensors from `first` on: checks that the ranks' blocks cover each
+/// tensor once, and tells the list of those that several ranks hold. Collective.
+void match_pieces(const Exchange& exchange, TensorList& list, std::size_t first);
 
 }  // namespace fusestep::detail

@@ -14,8 +14,9 @@ Job weights_job(const OptimizerState& state, Job::Kind kind, const Pipeline::Buc
                 std::size_t bucket, const std::function<bool()>& may_start) {
   Job job{kind, bucket, state.buffers[buckets[bucket].front().set].weight_type};
   for (const Pipeline::Member& member : buckets[bucket]) {
+    const BindingRecord& binding = state.list.bindings()[member.tensor];
     job.arrays.push_back(
-        callers_address(state, member, state.list.bindings()[member.tensor].weight, job.type));
+        callers_address(state, member, binding.weight, binding.weight_strides, job.type));
   }
   job.may_start = may_start;
   return job;
@@ -27,10 +28,27 @@ void wait_for_ticket(const OptimizerState& state, JobQueue::Ticket ticket) {
   throw CommunicationError(jobs.failure().value_or(JobQueue::Failure{}).text);
 }
 
+/// By shard, the elements that each holder of a block owns.
+std::vector<Range> ranges_of_holders(const OptimizerState& state, std::size_t tensor) {
+  std::vector<Range> ranges(state.list.tensors()[tensor].holders()->ranks.size());
+  for (const StateBuffers& buffers : state.buffers) {
+    const auto found = std::ranges::find(buffers.tensors, tensor);
+    if (found == buffers.tensors.end()) continue;
+    for (const Part& part : buffers.parts[found - buffers.tensors.begin()]) {
+      ranges[part.shard] = part.elements;
+    }
+  }
+  return ranges;
+}
+
 }  // namespace
 
 Address callers_address(const OptimizerState& state, const Pipeline::Member& member, void* data,
-                        DataType type) {
+                        const Strides* strides, DataType type) {
+  if (strides != nullptr)
+    return {.data = data,
+            .reach = state.buffers[member.set].partition.size(member.index),
+            .strides = strides};
   const std::optional<FlatStorage>& storage = state.distribution().storage;
   const Partition& partition = state.buffers[member.set].partition;
   const std::int64_t size = partition.size(member.index);
@@ -75,6 +93,30 @@ void broadcast_weights(const OptimizerState& state) {
     last = jobs.submit(weights_job(state, Job::Kind::broadcast, buckets, bucket, may_start));
   }
   wait_for_ticket(state, last);
+}
+
+void gather_state(const OptimizerState& state, std::size_t tensor, DataType type,
+                  std::span<std::uint8_t> values) {
+  const TensorEntry& entry = state.list.tensors()[tensor];
+  if (!entry.piece) return state.channel().merge_bits(values);  // replicas are equal
+  const Holders* holders = entry.holders();
+  if (holders == nullptr) return;
+  const std::vector<Range> ranges = ranges_of_holders(state, tensor);
+  const int count = static_cast<int>(ranges.size());
+  constexpr std::int64_t most = 1 << 24;
+  for (int distance = 1; distance < count; ++distance) {
+    const int to = (holders->place + distance) % count;
+    const int from = (holders->place + count - distance) % count;
+    const Range own = ranges[holders->place];
+    for (std::int64_t k = 0; k * most < std::max(own.size(), ranges[from].size()); ++k) {
+      const auto message = [&](int place, Range range) {
+        const Range part = range.slice(k, most);
+        return LinkMessage{holders->ranks[place], values.data() + part.begin * size_of(type),
+                           part.size() * size_of(type)};
+      };
+      state.channel().send_and_receive(message(to, own), message(from, ranges[from]));
+    }
+  }
 }
 
 void wait_for_weights(const OptimizerState& state) {

@@ -4,14 +4,16 @@
 #include "state/optimizer_state.hpp"
 
 #include <cstddef>
+#include <cstdint>
+#include <span>
 
-// The caller's weights, as the exchange moves them between ranks.
+// What the owners of shards give the other ranks: above all the caller's weights.
 
 namespace fusestep::detail {
 
 /// One of the caller's arrays of a bucket's member.
 Address callers_address(const OptimizerState& state, const Pipeline::Member& member, void* data,
-                        DataType type);
+                        const Strides* strides, DataType type);
 
 /// Starts to give every rank the weights that the others own. Collective.
 void start_sharing_weights(OptimizerState& state);
@@ -19,6 +21,10 @@ void start_sharing_weights(OptimizerState& state);
 void share_weights(OptimizerState& state);
 /// Gives every rank rank 0's weights of the tensors that were added last. Collective.
 void broadcast_weights(const OptimizerState& state);
+/// Completes a tensor's array on the host, of which each rank has filled in its own elements and
+/// left the rest zero. Collective.
+void gather_state(const OptimizerState& state, std::size_t tensor, DataType type,
+                  std::span<std::uint8_t> values);
 
 // These are local, and throw if the weights will never come.
 

@@ -32,7 +32,7 @@ struct HostBatch {
         remainders(visible.size()) {}
 
   Weights as(DataType type, bool has_remainders) {
-    return {.visible = {visible.data(), type},
+    return {.visible = Numbers{visible.data(), type},
             .master = has_remainders ? Master::remainder : Master::none,
             .master_data = remainders.data()};
   }
@@ -43,13 +43,14 @@ struct HostBatch {
 StateAccess::StateAccess(const OptimizerState& state, std::size_t tensor)
     : state_(state),
       entry_(state.list.tensors()[tensor]),
-      weight_(state.list.bindings()[tensor].weight),
+      binding_(state.list.bindings()[tensor]),
       record_(state.tables.tensors.read(state.device, tensor)),
       owned_{.begin = record_.owned_begin,
              .end = std::min(
                  entry_.layout.size(),
                  record_.owned_begin + record_.chunk_count * state.device.tuning().block)} {
   wait_for_own_weights(state);
+  entry_.weight_owner.use(false);
 }
 
 std::vector<TensorArray> StateAccess::rule_arrays() const {
@@ -80,27 +81,41 @@ DataType StateAccess::type_of(TensorArray array) const {
   return array == TensorArray::weight ? record_.weight_type : arithmetic_type(record_.weight_type);
 }
 
-Numbers StateAccess::locate(TensorArray array, std::int64_t first) const {
-  const std::int64_t in_shard = first - owned_.begin;
+StateAccess::Place StateAccess::locate(TensorArray array) const {
+  const auto of_shard = [&](void* data, DataType type) {
+    return Place{{{data, type}}, owned_.begin};
+  };
   if (array == TensorArray::master && record_.master == Master::float32) {
-    return Numbers{record_.master_data, DataType::float32}.from(in_shard);
+    return of_shard(record_.master_data, DataType::float32);
   }
   if (array == TensorArray::master || array == TensorArray::weight) {
-    return Numbers{weight_, record_.weight_type}.from(first);
+    const Strides* strides = state_.list.strides().on_host(binding_.weight_strides);
+    return {{{binding_.weight, record_.weight_type}, strides != nullptr ? *strides : Strides{}}};
   }
-  if (array == TensorArray::average) return Numbers{record_.average, type_of(array)}.from(in_shard);
+  if (array == TensorArray::average) return of_shard(record_.average, type_of(array));
   if (array != TensorArray::window) {
     const auto k = static_cast<int>(array);
-    return Numbers{record_.state[k], record_.type_of_state(k)}.from(in_shard);
+    return of_shard(record_.state[k], record_.type_of_state(k));
   }
-  if (record_.reduced != nullptr) return Numbers{record_.reduced, type_of(array)}.from(in_shard);
-  return Numbers{record_.window, record_.window_type}.from(first);
+  if (record_.reduced != nullptr) return of_shard(record_.reduced, type_of(array));
+  return {{{record_.window, record_.window_type}}};
+}
+
+void StateAccess::download(TensorArray array, Range range, void* target) const {
+  const Place place = locate(array);
+  place.download(state_.device, {range.begin - place.first, range.end - place.first}, target);
+}
+
+void StateAccess::upload(TensorArray array, Range range, const void* source) const {
+  const Place place = locate(array);
+  place.upload(state_.device, {range.begin - place.first, range.end - place.first}, source);
 }
 
 void* StateAccess::host_pointer(TensorArray array, Range range) const {
-  const Numbers numbers = locate(array, range.begin);
-  const bool is_plain = state_.device.host_reaches_memory() && numbers.type == type_of(array);
-  return is_plain ? numbers.data : nullptr;
+  const Place place = locate(array);
+  const bool is_plain = state_.device.host_reaches_memory() && place.strides.is_dense() &&
+                        place.origin.type == type_of(array);
+  return is_plain ? place.origin.from(range.begin - place.first).data : nullptr;
 }
 
 template <class Body>
@@ -144,9 +159,8 @@ void StateAccess::read(TensorArray array, Range range, void* target) const {
       return false;
     });
   }
-  const Numbers numbers = locate(array, range.begin);
-  if (numbers.type == type_of(array)) {
-    state_.device.download(target, numbers.data, range.size() * size_of(numbers.type));
+  if (locate(array).origin.type == type_of(array)) {
+    download(array, range, target);
   } else {
     read_converted(array, range, static_cast<float*>(target));
   }
@@ -157,13 +171,12 @@ void StateAccess::read_converted(TensorArray array, Range range, float* target) 
   const Numbers remainders{record_.master_data, DataType::int16};
   HostBatch host(range);
   for_each_batch(range, [&](Range part) {
-    const Numbers numbers = locate(array, part.begin);
-    state_.device.download(host.visible.data(), numbers.data, 2 * part.size());
+    download(array, part, host.visible.data());
     if (has_remainders) {
       state_.device.download(host.remainders.data(),
                              remainders.from(part.begin - owned_.begin).data, 2 * part.size());
     }
-    host.as(numbers.type, has_remainders)
+    host.as(locate(array).origin.type, has_remainders)
         .load<HostWalk>(0, static_cast<int>(part.size()), target + (part.begin - range.begin));
   });
 }
@@ -181,13 +194,11 @@ void StateAccess::write(TensorArray array, Range range, const void* source) cons
   } else if (array == TensorArray::master && record_.master == Master::float32) {
     const Range kept = range.within(owned_);
     if (!kept.empty()) {
-      device.upload(locate(array, kept.begin).data,
-                    static_cast<const float*>(source) + (kept.begin - range.begin),
-                    kept.size() * size_of(DataType::float32));
+      upload(array, kept, static_cast<const float*>(source) + (kept.begin - range.begin));
     }
     write_converted(array, range, static_cast<const float*>(source));
-  } else if (const Numbers numbers = locate(array, range.begin); numbers.type == type_of(array)) {
-    device.upload(numbers.data, source, range.size() * size_of(numbers.type));
+  } else if (locate(array).origin.type == type_of(array)) {
+    upload(array, range, source);
   } else {
     write_converted(array, range, static_cast<const float*>(source));
   }
@@ -199,11 +210,10 @@ void StateAccess::write_converted(TensorArray array, Range range, const float* s
   const Numbers remainders{record_.master_data, DataType::int16};
   HostBatch host(range);
   for_each_batch(range, [&](Range part) {
-    const Numbers numbers =
-        locate(array == TensorArray::master ? TensorArray::weight : array, part.begin);
-    host.as(numbers.type, has_remainders)
+    const TensorArray narrow = array == TensorArray::master ? TensorArray::weight : array;
+    host.as(locate(narrow).origin.type, has_remainders)
         .store<HostWalk>(0, static_cast<int>(part.size()), source + (part.begin - range.begin));
-    state_.device.upload(numbers.data, host.visible.data(), 2 * part.size());
+    upload(narrow, part, host.visible.data());
     if (const Range kept = part.within(owned_); has_remainders && !kept.empty()) {
       state_.device.upload(remainders.from(kept.begin - owned_.begin).data,
                            host.remainders.data() + (kept.begin - part.begin), 2 * kept.size());
@@ -212,7 +222,7 @@ void StateAccess::write_converted(TensorArray array, Range range, const float* s
 }
 
 void StateAccess::zero(TensorArray array) const {
-  const Numbers numbers = locate(array, owned_.begin);
+  const Numbers numbers = locate(array).origin;
   if (numbers.data == nullptr) return;
   state_.device.zero(numbers.data, moment_bytes(numbers.type, owned_.size()));
 }

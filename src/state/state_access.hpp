@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "device/strided_copy.hpp"
 #include "kernels/kernels.hpp"
 #include "plan/range.hpp"
 #include "state/optimizer_state.hpp"
@@ -22,7 +23,7 @@ enum class TensorArray : std::uint8_t {
 };
 
 /// Copies one tensor's arrays to and from host memory, whatever their format. Ranges count elements
-/// in the memory order of this rank's View, and lie within `owned()`. Nothing here is collective.
+/// in the order of the tensor's Layout, and lie within `owned()`. Nothing here is collective.
 class StateAccess {
  public:
   StateAccess(const OptimizerState& state, std::size_t tensor);
@@ -70,8 +71,15 @@ class StateAccess {
   void follow_weight() const;
 
  private:
-  /// The array from element `first` on.
-  [[nodiscard]] Numbers locate(TensorArray array, std::int64_t first) const;
+  /// Where an array is, and which of the tensor's elements is its first.
+  struct Place : StridedArray {
+    std::int64_t first = 0;
+  };
+
+  [[nodiscard]] Place locate(TensorArray array) const;
+  // Both without conversion.
+  void download(TensorArray array, Range range, void* target) const;
+  void upload(TensorArray array, Range range, const void* source) const;
   void read_converted(TensorArray array, Range range, float* target) const;
   void write_converted(TensorArray array, Range range, const float* source) const;
   /// Decodes the groups that `range` touches, a batch at a time, for `body(part, values)`; if it
@@ -81,7 +89,7 @@ class StateAccess {
 
   const OptimizerState& state_;
   const TensorEntry& entry_;
-  void* weight_;
+  BindingRecord binding_;
   TensorRecord record_;
   Range owned_;
 };

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -21,14 +22,13 @@ namespace {
 /// Positions in the window and the reduced gradient start on whole 16-byte packs of any type.
 constexpr std::int64_t pack_alignment = 8;
 
-Placement placement_of(const TensorEntry& tensor) {
+Placement placement_of(const Device& device, const TensorList& list, const TensorEntry& tensor) {
   if (!tensor.piece || tensor.layout.size() == 0) return {};
-  const std::int64_t row = tensor.layout.strides()[0];
-  const std::int64_t run = row * tensor.layout.extents[0];
-  const std::int64_t others = tensor.piece->global_shape[0] - tensor.layout.extents[0];
-  return {.start = row * tensor.piece->offset,
-          .run = run,
-          .gap = run == tensor.layout.size() ? 0 : row * others};
+  const ViewRecord in_whole{.strides =
+                                Layout{tensor.piece->global_shape, tensor.layout.order}.strides()};
+  return {.start = std::inner_product(tensor.piece->offsets.begin(), tensor.piece->offsets.end(),
+                                      in_whole.strides.begin(), std::int64_t{0}),
+          .strides = list.strides().on_device(device, strides_of(in_whole, tensor.layout))};
 }
 
 /// Small tensors, such as biases and norms, weigh little and bear rounding worst.
@@ -38,14 +38,15 @@ bool has_coded_moments(const TensorEntry& tensor, const GroupSettings& options) 
          whole.size() >= 4096;
 }
 
-TensorRecord record_without_state(const TensorList& list, const TensorEntry& tensor,
-                                  const Distribution& distribution, const StepSettings& settings) {
+TensorRecord record_without_state(const Device& device, const TensorList& list,
+                                  const TensorEntry& tensor, const Distribution& distribution,
+                                  const StepSettings& settings) {
   const DataType arithmetic = arithmetic_type(tensor.weight_type);
   const GroupSettings& options = list.group_of(tensor).options;
   const std::span<const StateArray> state = list.group_of(tensor).kind().state;
   TensorRecord record{
       .name_hash = hash_text(tensor.name),
-      .placement = placement_of(tensor),
+      .limits = tensor.cells ? tensor.cells->on_device.data() : nullptr,
       .group = tensor.group,
       .weight_type = tensor.weight_type,
       .gradient_type = tensor.gradient_type,
@@ -62,6 +63,9 @@ TensorRecord record_without_state(const TensorList& list, const TensorEntry& ten
       .signed_arrays = static_cast<std::uint8_t>(mask_of(state, &StateArray::can_be_negative)),
       .weight_like_arrays =
           static_cast<std::uint8_t>(mask_of(state, &StateArray::starts_as_weight))};
+  if (record.master == Master::stochastic_rounding) {
+    record.placement = placement_of(device, list, tensor);
+  }
   record.callers_arrays = callers_arrays_of(record, tensor.callers_arrays);
   return record;
 }
@@ -164,12 +168,13 @@ Partition partition_matrices(const TensorList& list, const Distribution& distrib
 }
 
 /// With flat storage, puts `tensors` in its order and pads them as it does, so that its memory can
-/// be sent as it is.
+/// be sent as it is. The holders of a piece may have it at different places of their storage.
 Partition partition_blocks(const Device& device, const TensorList& list,
                            const Distribution& distribution, int shards,
                            std::vector<std::size_t>& tensors) {
   std::int64_t alignment = pack_alignment;
-  if (distribution.storage) {
+  const std::shared_ptr<const PieceEntry>& piece = list.tensors()[tensors.front()].piece;
+  if (distribution.storage && !(piece && piece->holders)) {
     const FlatBuffers& storage = distribution.storage->impl_buffers();
     const DataType type = list.tensors()[tensors.front()].weight_type;
     alignment = storage.alignment_of(type);
@@ -188,7 +193,9 @@ Partition partition_blocks(const Device& device, const TensorList& list,
 ShardedTensors cut_into_shards(const Device& device, const TensorList& list,
                                const Distribution& distribution, std::vector<std::size_t> tensors,
                                std::int64_t cost, Loads& loads) {
-  const bool replicated = !list.tensors()[tensors.front()].piece;
+  const std::shared_ptr<const PieceEntry>& piece = list.tensors()[tensors.front()].piece;
+  const std::shared_ptr<const Holders> holders = piece ? piece->holders : nullptr;
+  const bool replicated = !piece || holders;
   const bool are_matrices = list.is_matrix(list.tensors()[tensors.front()]);
   const bool cuts_each = replicated && distribution.uses_tree;
   std::vector<int> owners;
@@ -197,18 +204,32 @@ ShardedTensors cut_into_shards(const Device& device, const TensorList& list,
                    : partition_blocks(device, list, distribution,
                                       replicated && !cuts_each ? distribution.shards : 1, tensors);
   std::vector<std::vector<Part>> parts(cuts_each ? tensors.size() : 0);
+  ShardLoads& shard_loads =
+      holders
+          ? loads.of_holders.try_emplace(holders.get(), holders->grid.shards_by_key()).first->second
+          : loads.of_shards;
+  std::vector<std::int64_t> largest_blocks;
   for (std::size_t k = 0; k < parts.size(); ++k) {
+    if (holders) largest_blocks.push_back(list.tensors()[tensors[k]].piece->largest_block);
     const std::int64_t size = partition.size(k);
     parts[k] = are_matrices ? std::vector<Part>{{owners[k], {0, size}}}
-                            : loads.of_shards.cut(size, device.tuning().block, cost);
+                            : shard_loads.cut(size, device.tuning().block, cost);
   }
-  return {std::move(tensors), std::move(partition), std::move(parts), replicated, are_matrices};
+  return {std::move(tensors),
+          std::move(partition),
+          std::move(parts),
+          replicated,
+          are_matrices,
+          holders,
+          std::move(largest_blocks)};
 }
 
 /// Finds this rank's elements, and their places in the reduced gradient.
 void find_own_shard(const Distribution& distribution, StateBuffers& buffers) {
   const Partition& partition = buffers.partition;
-  const int owner = buffers.has_single_owners ? distribution.rank : distribution.shard;
+  const int owner = buffers.holders             ? buffers.holders->place
+                    : buffers.has_single_owners ? distribution.rank
+                                                : distribution.shard;
   const int shard = buffers.replicated ? owner : 0;
   std::int64_t end = 0;
   for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
@@ -276,17 +297,18 @@ std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorL
                                              const Distribution& distribution,
                                              const StepSettings& settings,
                                              std::vector<TensorRecord>& records, Loads& loads) {
-  std::map<std::tuple<bool, bool, DataType, DataType, std::int64_t>, std::vector<std::size_t>>
+  std::map<std::tuple<bool, bool, DataType, DataType, std::int64_t, int>, std::vector<std::size_t>>
       alike;
   for (std::size_t index = records.size(); index < list.tensors().size(); ++index) {
     const TensorEntry& tensor = list.tensors()[index];
-    records.push_back(record_without_state(list, tensor, distribution, settings));
+    records.push_back(record_without_state(device, list, tensor, distribution, settings));
     // Flat storage keeps tensors of one type together, whatever their state weighs.
     const std::int64_t bytes_per_group = distribution.storage && !distribution.uses_tree
                                              ? 0
                                              : state_bytes_per_group(list, records.back());
     alike[{tensor.piece != nullptr, list.is_matrix(tensor), tensor.weight_type,
-           tensor.gradient_type, bytes_per_group}]
+           tensor.gradient_type, bytes_per_group,
+           tensor.holders() != nullptr ? tensor.holders()->number : -1}]
         .push_back(index);
   }
   std::vector<StateBuffers> all;

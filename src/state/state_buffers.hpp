@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -32,6 +33,7 @@ struct StateBuffers : ShardedTensors {
 struct Loads {
   ShardLoads of_shards{};
   std::vector<double> of_matrices{};  ///< by rank
+  std::map<const Holders*, ShardLoads> of_holders{};
 };
 
 /// Allocates the state, all but windows, of the tensors from `records.size()` on, and appends their

@@ -53,13 +53,16 @@ Job reduction_job(const OptimizerState& state, std::size_t bucket, const Summand
           .contribution = summands.contribution,
           .addend_type = like.gradient_type,
           .may_start = may_start};
+  if (like.holders && state.distribution().averages_gradients) {
+    job.contribution.factor = 1 / static_cast<double>(like.holders->ranks.size());
+  }
   for (const Pipeline::Member& member : members) {
     const StateBuffers& buffers = state.buffers[member.set];
     const BindingRecord& binding = state.list.bindings()[member.tensor];
-    const Address gradient =
-        summands.has_call && binding.has_gradient != 0
-            ? callers_address(state, member, binding.gradient, like.gradient_type)
-            : Address{};
+    const Address gradient = summands.has_call && binding.has_gradient != 0
+                                 ? callers_address(state, member, binding.gradient,
+                                                   binding.gradient_strides, like.gradient_type)
+                                 : Address{};
     if (summands.has_windows) {
       const bool counts = !summands.in_window.empty() && summands.in_window[member.tensor] != 0;
       job.arrays.push_back(counts ? window_address(buffers, member.index) : Address{});

@@ -50,52 +50,13 @@ std::size_t find_by_name(const std::vector<Entry>& entries, const std::vector<st
   return *found;
 }
 
-void check_piece(const TensorEntry& tensor) {
-  const std::vector<std::int64_t>& local = tensor.layout.extents;
-  const auto& [global, offset] = *tensor.piece;
-  if (local.empty() || global.size() != local.size() ||
-      !std::equal(local.begin() + 1, local.end(), global.begin() + 1)) {
-    throw Error(tensor.context() + "the piece has shape " + to_text(local) +
-                ", expected rows of the global shape " + to_text(global));
-  }
-  if (offset < 0 || global[0] < local[0] || offset > global[0] - local[0]) {
-    throw Error(tensor.context() + "the piece has " + to_text(local[0]) + " rows at offset " +
-                to_text(offset) + ", expected it within the global shape " + to_text(global));
-  }
-}
-
-void check_master(const TensorEntry& tensor, Master master) {
-  if (tensor.weight_type == DataType::float16 &&
-      (master == Master::remainder || master == Master::stochastic_rounding)) {
-    throw Error(tensor.context() + "the weight has type fp16, expected bf16 for Master::" +
-                (master == Master::remainder ? "remainder" : "stochastic_rounding"));
-  }
-}
-
-void check_matrix(const TensorEntry& tensor, std::string_view rule) {
-  const std::string for_rule = " for the rule " + std::string(rule);
-  const std::vector<std::int64_t>& extents = tensor.layout.extents;
-  if (extents.size() < 2) {
-    throw Error(tensor.context() + "it has shape " + to_text(extents) +
-                ", expected a matrix or a tensor of higher rank" + for_rule +
-                "; put vectors in a group with another rule");
-  }
-  if (tensor.piece) {
-    throw Error(tensor.context() + "it is a piece, expected a whole matrix" + for_rule);
-  }
-  const MatrixShape matrix = tensor.matrix_shape();
-  if (matrix.size() > 0 && !matrix.is_row_major && tensor.layout.strides()[0] != 1) {
-    throw Error(tensor.context() + "it has " + order_text(tensor.layout) +
-                ", expected its first axis to be the slowest or the fastest" + for_rule);
-  }
-}
-
 /// Builds no message unless one is needed, as this may run for every tensor at every step.
 void check_binding(const Device& device, const TensorEntry& tensor, const Binding& change) {
   const auto check = [&](const ViewRecord& view, DataType type, bool written, const char* role) {
     if (!view.given) return;
     try {
       check_alike(device, view, tensor.layout, role);
+      check_distinct(view, tensor.layout, role);
       check_type(view, type, role);
       if (written) check_writable(view, role);
     } catch (const Error& error) {
@@ -114,14 +75,6 @@ void check_name_length(const std::string& kind, const std::string& name) {
                 std::to_string(name.size()) + " bytes, expected at most " +
                 std::to_string(max_name_bytes));
   }
-}
-
-MatrixShape TensorEntry::matrix_shape() const {
-  const std::int64_t rows = layout.extents[0];
-  const std::int64_t columns = rows == 0 ? 0 : layout.size() / rows;
-  return {.rows = rows,
-          .columns = columns,
-          .is_row_major = rows == 1 || layout.strides()[0] == columns};
 }
 
 std::size_t TensorList::find_group(std::string_view name) const {
@@ -151,83 +104,118 @@ TensorList TensorList::with(const Device& device, std::span<const Group> groups)
   larger.groups_by_name_ = index_by_name(larger.groups_, "group");
   larger.tensors_by_name_ = index_by_name(larger.tensors_, "tensor");
   for (std::size_t tensor = tensors_.size(); tensor < count; ++tensor) {
-    larger.claim_weight(tensor, larger.bindings_[tensor].weight);
+    larger.claim_weight(tensor, larger.bindings_[tensor]);
   }
   for (std::size_t tensor = 0; tensor < count; ++tensor) {
-    larger.check_gradient_is_apart(tensor, larger.bindings_[tensor].gradient);
+    larger.check_gradient_is_apart(tensor, larger.bindings_[tensor]);
+    larger.check_cells_are_apart(tensor);
   }
   return larger;
 }
 
 void TensorList::add_tensor(const Device& device, const GroupDescription::Tensor& given) {
   check_name("tensor", given.name);
-  const ViewRecord& weight = given.weight.impl_record();
-  const ViewRecord& gradient = given.gradient.impl_record();
-  TensorEntry tensor{.name = given.name,
-                     .weight_owner = weight.owner,
-                     .gradient_owner = gradient.owner,
-                     .group = static_cast<std::int32_t>(groups_.size() - 1),
-                     .weight_type = weight.type,
-                     .gradient_type = gradient.given ? gradient.type : weight.type,
-                     .gradient_is_bound = gradient.given,
-                     .gradient_is_writable = gradient.writable,
-                     .decays = given.options.use_weight_decay,
-                     .uses_trust_ratio = given.options.use_trust_ratio,
-                     .callers_arrays = given.callers_arrays};
-  tensor.layout = check_weight(device, weight, tensor.context() + "the weight");
-  if (gradient.given) {
-    const std::string what = tensor.context() + "the gradient";
-    check_alike(device, gradient, tensor.layout, what);
-    check_companion_type(gradient, weight.type, what);
-  }
-  check_master(tensor, groups_.back().options.master);
-  if (given.options.piece) {
-    tensor.piece = std::make_shared<const Piece>(*given.options.piece);
-    check_piece(tensor);
-  }
-  if (is_matrix(tensor)) check_matrix(tensor, groups_.back().rule.name());
-  tensors_.push_back(std::move(tensor));
+  TensorEntry& tensor =
+      tensors_.emplace_back(make_tensor_entry(device, given, groups_.back(), *strides_));
+  tensor.group = static_cast<std::int32_t>(groups_.size() - 1);
   bindings_.push_back(
-      {.weight = weight.data, .gradient = gradient.data, .has_gradient = gradient.given ? 1 : 0});
+      bound(device, tensor, {}, given.weight.impl_record(), given.gradient.impl_record()));
+  if (tensor.cells) with_cells_.push_back(tensors_.size() - 1);
+}
+
+BindingRecord TensorList::bound(const Device& device, const TensorEntry& tensor,
+                                BindingRecord record, const ViewRecord& weight,
+                                const ViewRecord& gradient) {
+  const auto strides_on_device = [&](const ViewRecord& view) -> const Strides* {
+    may_have_dual_views_ = may_have_dual_views_ || view.use_device_side != nullptr;
+    if (!view.given || tensor.layout.is_ordered_as(view.strides)) return nullptr;
+    return strides_->on_device(device, strides_of(view, tensor.layout));
+  };
+  if (weight.given) {
+    record.weight = weight.data;
+    record.weight_strides = strides_on_device(weight);
+  }
+  record.gradient = gradient.data;
+  record.gradient_strides = strides_on_device(gradient);
+  record.has_gradient = gradient.given ? 1 : 0;
+  return record;
+}
+
+void TensorList::share_block(std::size_t tensor, std::shared_ptr<const Holders> holders,
+                             std::int64_t largest_block) {
+  std::shared_ptr<const PieceEntry>& piece = tensors_[tensor].piece;
+  piece = std::make_shared<const PieceEntry>(
+      PieceEntry{piece->global_shape, piece->offsets, std::move(holders), largest_block});
+}
+
+void TensorList::use_views(Use use) const {
+  if (!may_have_dual_views_ && with_cells_.empty()) return;
+  for (const TensorEntry& tensor : tensors_) {
+    if (use != Use::writes_gradients) tensor.weight_owner.use(use != Use::reads_weights);
+    if (use == Use::writes_gradients || use == Use::steps) {
+      tensor.gradient_owner.use(use == Use::writes_gradients);
+    }
+    if (use != Use::steps || !tensor.cells) continue;
+    for (const ViewRecord& view : tensor.cells->views) ViewOwner(view).use(false);
+  }
 }
 
 std::string TensorList::describe(std::size_t first_group, std::size_t first_tensor) const {
   std::string lines;
   for (const GroupEntry& group : std::span(groups_).subspan(first_group)) lines += group.describe();
   for (const TensorEntry& tensor : std::span(tensors_).subspan(first_tensor)) {
-    lines += tensor.context() + "group " + quote(group_of(tensor).name) + ", " +
-             to_text(tensor.weight_type) + " weight, " + to_text(tensor.gradient_type) +
-             " gradient, " +
-             (tensor.piece
-                  ? "a piece of shape " + to_text(tensor.piece->global_shape)
-                  : "shape " + to_text(tensor.layout.extents) + ", " + order_text(tensor.layout)) +
-             (tensor.decays ? "" : ", no weight_decay") +
-             (tensor.uses_trust_ratio ? "\n" : ", no trust_ratio\n");
+    lines +=
+        tensor.context() + "group " + quote(group_of(tensor).name) + ", " +
+        to_text(tensor.weight_type) + " weight, " + to_text(tensor.gradient_type) + " gradient, " +
+        (tensor.piece ? "a piece of shape " +
+                            shape_text(tensor.piece->global_shape, tensor.layout.is_complex)
+                      : "shape " + shape_text(tensor.layout.extents, tensor.layout.is_complex) +
+                            ", " + order_text(tensor.layout) + tensor.limits_text()) +
+        (tensor.decays ? "" : ", no weight_decay") +
+        (tensor.uses_trust_ratio ? "\n" : ", no trust_ratio\n");
   }
   return lines;
 }
 
-std::int64_t TensorList::weight_bytes(std::size_t tensor) const {
-  return tensors_[tensor].layout.size() * size_of(tensors_[tensor].weight_type);
+Footprint TensorList::weight_footprint(std::size_t tensor, const BindingRecord& binding) const {
+  return {binding.weight, size_of(tensors_[tensor].weight_type), tensors_[tensor].layout.size(),
+          strides_->on_host(binding.weight_strides)};
 }
 
-void TensorList::claim_weight(std::size_t tensor, const void* data) {
-  if (const auto other = weights_.overlap(data, weight_bytes(tensor))) {
+void TensorList::claim_weight(std::size_t tensor, const BindingRecord& binding) {
+  const Footprint weight = weight_footprint(tensor, binding);
+  if (const auto other = weights_.overlap(weight)) {
     throw Error(tensors_[tensor].context() + "the weight overlaps that of tensor " +
                 quote(tensors_[static_cast<std::size_t>(*other)].name) +
                 ", expected memory of its own");
   }
-  weights_.insert(data, weight_bytes(tensor), static_cast<std::int32_t>(tensor));
+  weights_.insert(weight, static_cast<std::int32_t>(tensor));
 }
 
-void TensorList::check_gradient_is_apart(std::size_t tensor, const void* data) const {
-  if (data == nullptr) return;
-  const TensorEntry& entry = tensors_[tensor];
-  if (const auto other =
-          weights_.overlap(data, entry.layout.size() * size_of(entry.gradient_type))) {
-    throw Error(entry.context() + "the gradient overlaps the weight of tensor " +
+void TensorList::check_is_apart(std::size_t tensor, const char* role,
+                                const Footprint& array) const {
+  if (array.data == nullptr) return;
+  if (const auto other = weights_.overlap(array)) {
+    throw Error(tensors_[tensor].context() + "the " + role + " overlaps the weight of tensor " +
                 quote(tensors_[static_cast<std::size_t>(*other)].name) +
                 ", expected separate memory");
+  }
+}
+
+void TensorList::check_gradient_is_apart(std::size_t tensor, const BindingRecord& binding) const {
+  const TensorEntry& entry = tensors_[tensor];
+  check_is_apart(tensor, "gradient",
+                 {binding.gradient, size_of(entry.gradient_type), entry.layout.size(),
+                  strides_->on_host(binding.gradient_strides)});
+}
+
+void TensorList::check_cells_are_apart(std::size_t tensor) const {
+  const TensorEntry& entry = tensors_[tensor];
+  for (std::size_t k = 0; k < CellViews::roles.size() && entry.cells; ++k) {
+    const ViewRecord& view = entry.cells->views.at(k);
+    const Strides strides = strides_of(view, entry.layout);
+    check_is_apart(tensor, CellViews::roles.at(k),
+                   {view.data, size_of(view.type), entry.layout.size(), &strides});
   }
 }
 
@@ -243,31 +231,33 @@ Range TensorList::set_has_gradient(std::string_view name, bool has_gradient, boo
 }
 
 /// All the old weights leave the map before any new one enters, so that tensors can trade places.
-void TensorList::move_weights(std::span<const Binding> changes,
+void TensorList::move_weights(std::span<const BindingRecord> records,
                               std::span<const std::size_t> indices) {
-  std::vector<std::pair<std::size_t, void*>> moves;
-  for (std::size_t k = 0; k < changes.size(); ++k) {
-    const ViewRecord& weight = changes[k].weight.impl_record();
-    if (weight.given && weight.data != bindings_[indices[k]].weight) {
-      moves.emplace_back(indices[k], weight.data);
+  std::vector<std::pair<std::size_t, BindingRecord>> moves;
+  for (std::size_t k = 0; k < records.size(); ++k) {
+    const BindingRecord& former = bindings_[indices[k]];
+    if (records[k].weight != former.weight || records[k].weight_strides != former.weight_strides) {
+      moves.emplace_back(indices[k], records[k]);
     }
   }
-  for (const auto& [tensor, data] : moves) {
-    weights_.erase(bindings_[tensor].weight, weight_bytes(tensor));
+  for (const auto& [tensor, record] : moves) {
+    weights_.erase(weight_footprint(tensor, bindings_[tensor]));
   }
   std::size_t claimed = 0;
   try {
     for (; claimed < moves.size(); ++claimed) {
       claim_weight(moves[claimed].first, moves[claimed].second);
     }
-    for (std::size_t k = 0; k < changes.size(); ++k) {
-      check_gradient_is_apart(indices[k], changes[k].gradient.impl_record().data);
+    for (std::size_t k = 0; k < records.size(); ++k)
+      check_gradient_is_apart(indices[k], records[k]);
+    if (!moves.empty()) {
+      for (const std::size_t tensor : with_cells_) check_cells_are_apart(tensor);
     }
   } catch (...) {
-    for (const auto& [tensor, data] : std::span(moves).first(claimed)) {
-      weights_.erase(data, weight_bytes(tensor));
+    for (const auto& [tensor, record] : std::span(moves).first(claimed)) {
+      weights_.erase(weight_footprint(tensor, record));
     }
-    for (const auto& [tensor, data] : moves) claim_weight(tensor, bindings_[tensor].weight);
+    for (const auto& [tensor, record] : moves) claim_weight(tensor, bindings_[tensor]);
     throw;
   }
 }
@@ -275,32 +265,32 @@ void TensorList::move_weights(std::span<const Binding> changes,
 Range TensorList::rebind(const Device& device, std::span<const Binding> changes,
                          bool only_changes) {
   std::vector<std::size_t> indices;
+  std::vector<BindingRecord> records;
   indices.reserve(changes.size());
+  records.reserve(changes.size());
   for (const Binding& change : changes) {
-    indices.push_back(find_tensor(change.tensor));
-    check_binding(device, tensors_[indices.back()], change);
+    const std::size_t index = indices.emplace_back(find_tensor(change.tensor));
+    check_binding(device, tensors_[index], change);
+    records.push_back(bound(device, tensors_[index], bindings_[index], change.weight.impl_record(),
+                            change.gradient.impl_record()));
   }
   std::vector<std::size_t> sorted = indices;
   std::sort(sorted.begin(), sorted.end());
   if (const auto twin = std::adjacent_find(sorted.begin(), sorted.end()); twin != sorted.end()) {
     throw Error(tensors_[*twin].context() + "it is repeated in one rebind, expected it once");
   }
-  move_weights(changes, indices);
+  move_weights(records, indices);
 
   Range changed{.begin = static_cast<std::int64_t>(tensors_.size()), .end = 0};
   for (std::size_t k = 0; k < changes.size(); ++k) {
     const ViewRecord& weight = changes[k].weight.impl_record();
     const ViewRecord& gradient = changes[k].gradient.impl_record();
     TensorEntry& tensor = tensors_[indices[k]];
-    BindingRecord& binding = bindings_[indices[k]];
-    const BindingRecord record{.weight = weight.given ? weight.data : binding.weight,
-                               .gradient = gradient.data,
-                               .has_gradient = gradient.given ? 1 : 0};
-    if (weight.given) tensor.weight_owner = weight.owner;
-    tensor.gradient_owner = gradient.owner;
+    if (weight.given) tensor.weight_owner = ViewOwner(weight);
+    tensor.gradient_owner = ViewOwner(gradient);
     tensor.gradient_is_bound = gradient.given;
     tensor.gradient_is_writable = gradient.writable;
-    if (std::exchange(binding, record) == record && only_changes) continue;
+    if (std::exchange(bindings_[indices[k]], records[k]) == records[k] && only_changes) continue;
     const auto index = static_cast<std::int64_t>(indices[k]);
     changed = {.begin = std::min(changed.begin, index), .end = std::max(changed.end, index + 1)};
   }

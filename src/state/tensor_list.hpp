@@ -3,9 +3,10 @@
 
 #include "device/device.hpp"
 #include "kernels/tables.hpp"
-#include "plan/layout.hpp"
+#include "state/address_map.hpp"
 #include "state/settings.hpp"
-#include "state/view_checks.hpp"
+#include "state/strides_table.hpp"
+#include "state/tensor_entry.hpp"
 
 #include <fusestep/group.hpp>
 #include <fusestep/optimizer.hpp>
@@ -26,25 +27,8 @@ inline constexpr std::size_t max_name_bytes = 4096;
 
 void check_name_length(const std::string& kind, const std::string& name);
 
-struct TensorEntry {
-  std::string name;
-  Layout layout;  ///< of this rank's View
-  std::shared_ptr<const Piece> piece;
-  std::shared_ptr<const void> weight_owner;
-  std::shared_ptr<const void> gradient_owner;
-  std::int32_t group = 0;
-  DataType weight_type{};
-  DataType gradient_type{};
-  bool gradient_is_bound = false;
-  bool gradient_is_writable = true;
-  bool decays = true;
-  bool uses_trust_ratio = true;
-  std::uint8_t callers_arrays = 0;  ///< those asked for; its TensorRecord has those granted
-
-  /// How a message about the tensor begins.
-  [[nodiscard]] std::string context() const { return "tensor " + quote(name) + ": "; }
-  [[nodiscard]] MatrixShape matrix_shape() const;
-};
+/// What a call does with the caller's Views.
+enum class Use : std::uint8_t { reads_weights, writes_weights, writes_gradients, steps };
 
 /// The groups and tensors as the caller gave them, checked, on the host.
 class TensorList {
@@ -55,6 +39,9 @@ class TensorList {
   [[nodiscard]] const GroupEntry& group_of(const TensorEntry& tensor) const {
     return groups_[static_cast<std::size_t>(tensor.group)];
   }
+
+  /// All copies of a list share it.
+  [[nodiscard]] StridesTable& strides() const { return *strides_; }
 
   /// Whether the tensor's rule updates it as a whole.
   [[nodiscard]] bool is_matrix(const TensorEntry& tensor) const {
@@ -71,6 +58,11 @@ class TensorList {
   [[nodiscard]] std::string describe(std::size_t first_group, std::size_t first_tensor) const;
 
   void replace_group(std::size_t index, const GroupEntry& group) { groups_[index] = group; }
+  /// See PieceEntry.
+  void share_block(std::size_t tensor, std::shared_ptr<const Holders> holders,
+                   std::int64_t largest_block);
+  /// See ViewOwner::use.
+  void use_views(Use use) const;
 
   // These return the tensors whose BindingRecord may have changed. Without `only_changes`, that is
   // all that they were given.
@@ -79,17 +71,25 @@ class TensorList {
 
  private:
   void add_tensor(const Device& device, const GroupDescription::Tensor& given);
-  void claim_weight(std::size_t tensor, const void* data);
-  void check_gradient_is_apart(std::size_t tensor, const void* data) const;
-  void move_weights(std::span<const Binding> changes, std::span<const std::size_t> indices);
-  [[nodiscard]] std::int64_t weight_bytes(std::size_t tensor) const;
+  /// `record` with these Views. It keeps its weight if none is given.
+  BindingRecord bound(const Device& device, const TensorEntry& tensor, BindingRecord record,
+                      const ViewRecord& weight, const ViewRecord& gradient);
+  [[nodiscard]] Footprint weight_footprint(std::size_t tensor, const BindingRecord& binding) const;
+  void claim_weight(std::size_t tensor, const BindingRecord& binding);
+  void check_is_apart(std::size_t tensor, const char* role, const Footprint& array) const;
+  void check_gradient_is_apart(std::size_t tensor, const BindingRecord& binding) const;
+  void check_cells_are_apart(std::size_t tensor) const;
+  void move_weights(std::span<const BindingRecord> records, std::span<const std::size_t> indices);
 
   std::vector<GroupEntry> groups_;
   std::vector<TensorEntry> tensors_;
   std::vector<BindingRecord> bindings_;
   std::vector<std::uint32_t> groups_by_name_;
   std::vector<std::uint32_t> tensors_by_name_;
+  std::shared_ptr<StridesTable> strides_ = std::make_shared<StridesTable>();
   AddressMap weights_;
+  std::vector<std::size_t> with_cells_;  // the tensors that have limits for each cell
+  bool may_have_dual_views_ = false;
 };
 
 }  // namespace fusestep::detail

@@ -2,12 +2,13 @@
 #include "state/view_checks.hpp"
 
 #include "formats/numbers.hpp"
+#include "state/address_map.hpp"
 
 #include <fusestep/error.hpp>
 
 #include <algorithm>
 #include <array>
-#include <iterator>
+#include <cstdlib>
 #include <numeric>
 #include <string>
 #include <tuple>
@@ -22,6 +23,15 @@ namespace {
 
 std::uintptr_t address_of(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
+std::string form_text(const ViewRecord& view) {
+  const int axes = view.rank - (view.is_complex ? 1 : 0);
+  std::vector<std::int64_t> strides(view.strides.begin(), view.strides.begin() + axes);
+  for (std::int64_t& stride : strides) stride /= view.is_complex ? 2 : 1;
+  return "it has shape " +
+         shape_text({view.extents.begin(), view.extents.begin() + view.rank}, view.is_complex) +
+         " and strides " + to_text(strides);
+}
+
 }  // namespace
 
 std::string to_text(DataType type) {
@@ -32,28 +42,33 @@ std::string to_text(DataType type) {
 
 Layout layout_of(const ViewRecord& view, std::string_view what) {
   if (!view.given) throw Error(std::string(what) + " is missing, expected a View");
-  Layout layout{.extents = {view.extents.begin(), view.extents.begin() + view.rank}};
+  Layout layout{.extents = {view.extents.begin(), view.extents.begin() + view.rank},
+                .is_complex = view.is_complex};
+  const auto pace = [&](int axis) {
+    return std::tuple(std::abs(view.strides[axis]), view.extents[axis]);
+  };
   std::iota(layout.order.begin(), layout.order.end(), std::uint8_t{0});
-  std::stable_sort(layout.order.begin(), layout.order.begin() + view.rank, [&](int a, int b) {
-    return std::tie(view.strides[a], view.extents[a]) > std::tie(view.strides[b], view.extents[b]);
-  });
-  if (!layout.is_ordered_as(view.strides)) {
-    throw Error(
-        std::string(what) + " is not contiguous: it has shape " + to_text(layout.extents) +
-        " and strides " +
-        to_text(std::vector<std::int64_t>(view.strides.begin(), view.strides.begin() + view.rank)) +
-        ", expected " + order_text(layout));
+  // Neighbouring axes of one element have equal strides. They keep to the others' direction.
+  const int last = view.rank - (view.is_complex ? 2 : 1);
+  if (last > 0 && pace(0) < pace(last)) {
+    std::reverse(layout.order.begin(), layout.order.begin() + last + 1);
   }
+  std::stable_sort(layout.order.begin(), layout.order.begin() + view.rank,
+                   [&](int a, int b) { return pace(a) > pace(b); });
   if (view.data == nullptr && layout.size() > 0) {
     throw Error(std::string(what) + " has no memory, expected an allocated View");
   }
   return layout;
 }
 
-bool has_layout(const ViewRecord& view, const Layout& layout) {
-  return std::equal(layout.extents.begin(), layout.extents.end(), view.extents.begin(),
-                    view.extents.begin() + view.rank) &&
-         layout.is_ordered_as(view.strides) && (view.data != nullptr || layout.size() == 0);
+Strides strides_of(const ViewRecord& view, const Layout& layout) {
+  Strides strides;
+  if (layout.size() == 0) return strides;
+  for (std::size_t place = layout.extents.size(); place-- > 0;) {
+    const std::size_t axis = layout.order[place];
+    strides.append(layout.extents[axis], view.strides[axis]);
+  }
+  return strides;
 }
 
 void check_reachable(const Device& device, const ViewRecord& view, std::string_view what) {
@@ -80,8 +95,25 @@ void check_type(const ViewRecord& view, DataType expected, std::string_view what
 
 void check_extents(const Layout& found, const Layout& expected, std::string_view what) {
   if (found.extents != expected.extents) {
-    refuse(what, "has shape " + to_text(found.extents), to_text(expected.extents));
+    refuse(what, "has shape " + shape_text(found.extents, found.is_complex),
+           shape_text(expected.extents, expected.is_complex));
   }
+}
+
+void check_distinct(const ViewRecord& view, const Layout& layout, std::string_view what) {
+  if (!layout.is_ordered_as(view.strides) && repeats_elements(strides_of(view, layout))) {
+    refuse(what, "repeats an element: " + form_text(view), "an element for each index");
+  }
+}
+
+void check_contiguous(const ViewRecord& view, const Layout& layout, std::string_view what) {
+  if (layout.is_ordered_as(view.strides)) return;
+  const Layout own = layout_of(view, what);
+  const bool is_dense = own.is_ordered_as(view.strides);
+  refuse(
+      what,
+      (is_dense ? "has another element order (layout): " : "is not contiguous: ") + form_text(view),
+      order_text(layout));
 }
 
 Layout check_weight(const Device& device, const ViewRecord& view, std::string_view what) {
@@ -90,16 +122,17 @@ Layout check_weight(const Device& device, const ViewRecord& view, std::string_vi
     refuse(what, "has type " + to_text(view.type), "fp64, fp32, fp16 or bf16");
   }
   check_writable(view, what);
+  check_distinct(view, layout, what);
   check_reachable(device, view, what);
   return layout;
 }
 
 void check_alike(const Device& device, const ViewRecord& view, const Layout& layout,
                  std::string_view what) {
-  if (!view.given || !has_layout(view, layout)) {
-    const Layout found = layout_of(view, what);
-    check_extents(found, layout, what);
-    refuse(what, "has another element order (layout): " + order_text(found), order_text(layout));
+  const bool has_shape = std::equal(layout.extents.begin(), layout.extents.end(),
+                                    view.extents.begin(), view.extents.begin() + view.rank);
+  if (!view.given || !has_shape || view.data == nullptr) {
+    check_extents(layout_of(view, what), layout, what);
   }
   check_reachable(device, view, what);
 }
@@ -129,24 +162,6 @@ Device device_for(const ViewRecord& view, const Device& own) {
   if (!view.on_device) return Device(Kokkos::DefaultHostExecutionSpace{}, Tuning{});
   if (own.is_host()) return Device(Kokkos::DefaultExecutionSpace{}, Tuning{});
   return own;
-}
-
-std::optional<std::int32_t> AddressMap::overlap(const void* data, std::int64_t bytes) const {
-  if (bytes == 0) return std::nullopt;
-  const auto after = spans_.lower_bound(address_of(data) + static_cast<std::uintptr_t>(bytes));
-  if (after == spans_.begin()) return std::nullopt;
-  const Span& last = std::prev(after)->second;
-  return last.end > address_of(data) ? std::optional(last.owner) : std::nullopt;
-}
-
-void AddressMap::insert(const void* data, std::int64_t bytes, std::int32_t owner) {
-  if (bytes == 0) return;
-  spans_[address_of(data)] = {.end = address_of(data) + static_cast<std::uintptr_t>(bytes),
-                              .owner = owner};
-}
-
-void AddressMap::erase(const void* data, std::int64_t bytes) {
-  if (bytes > 0) spans_.erase(address_of(data));
 }
 
 }  // namespace fusestep::detail

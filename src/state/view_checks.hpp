@@ -2,14 +2,14 @@
 #pragma once
 
 #include "device/device.hpp"
+#include "formats/strides.hpp"
 #include "plan/layout.hpp"
 
 #include <fusestep/any_view.hpp>
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -19,19 +19,24 @@ namespace fusestep::detail {
 
 std::string to_text(DataType type);
 
-/// Throws unless the View is given and contiguous.
+/// Throws unless the View is given.
 Layout layout_of(const ViewRecord& view, std::string_view what);
-/// Whether the View has these extents and this element order.
-bool has_layout(const ViewRecord& view, const Layout& layout);
+/// Where a View of the layout's extents has its elements, in the layout's order.
+Strides strides_of(const ViewRecord& view, const Layout& layout);
 
 void check_reachable(const Device& device, const ViewRecord& view, std::string_view what);
 void check_writable(const ViewRecord& view, std::string_view what);
 void check_type(const ViewRecord& view, DataType expected, std::string_view what);
 void check_extents(const Layout& found, const Layout& expected, std::string_view what);
 
-/// Floating-point, writable, contiguous and within the device's reach.
+/// No two indices lead to one element.
+void check_distinct(const ViewRecord& view, const Layout& layout, std::string_view what);
+/// Dense, in this element order.
+void check_contiguous(const ViewRecord& view, const Layout& layout, std::string_view what);
+
+/// Floating-point, writable, distinct and within the device's reach.
 Layout check_weight(const Device& device, const ViewRecord& view, std::string_view what);
-/// Within reach, with this shape and element order.
+/// Within reach, with this shape.
 void check_alike(const Device& device, const ViewRecord& view, const Layout& layout,
                  std::string_view what);
 /// For a gradient or a moment: the weight's type, or fp32 beside 16-bit weights.
@@ -44,20 +49,19 @@ void check_scalar(const Device& device, const ViewRecord& view, bool may_be_inte
 /// `own` instance if it can be, so that the copy follows the caller's work there.
 Device device_for(const ViewRecord& view, const Device& own);
 
-/// Which memory the arrays that are written take up, so that no two share any.
-class AddressMap {
- public:
-  /// The owner of some array that overlaps these bytes.
-  [[nodiscard]] std::optional<std::int32_t> overlap(const void* data, std::int64_t bytes) const;
-  void insert(const void* data, std::int64_t bytes, std::int32_t owner);
-  void erase(const void* data, std::int64_t bytes);
+/// What the library keeps of a View beside its address.
+struct ViewOwner {
+  std::shared_ptr<const void> owner{};
+  decltype(ViewRecord::use_device_side) use_device_side = nullptr;
 
- private:
-  struct Span {
-    std::uintptr_t end;
-    std::int32_t owner;
-  };
-  std::map<std::uintptr_t, Span> spans_;
+  ViewOwner() = default;
+  explicit ViewOwner(const ViewRecord& view)
+      : owner(view.owner), use_device_side(view.use_device_side) {}
+
+  /// Comes before each use of the View. It matters only to a DualView.
+  void use(bool writes) const {
+    if (use_device_side != nullptr) use_device_side(owner.get(), writes);
+  }
 };
 
 }  // namespace fusestep::detail

@@ -24,9 +24,9 @@ struct Addition {
   Overlap overlap{};
 };
 
-Addition prepare_addition(const OptimizerState& state, std::span<const Group> groups) {
+Addition prepare_addition(const OptimizerState& state, TensorList larger) {
   const Device& device = state.device;
-  Addition addition{.list = state.list.with(device, groups), .loads = state.loads};
+  Addition addition{.list = std::move(larger), .loads = state.loads};
   const TensorList& list = addition.list;
   const std::size_t count = list.tensors().size();
   TableContents contents{.control = state.read_control(),
@@ -68,12 +68,11 @@ Addition prepare_addition(const OptimizerState& state, std::span<const Group> gr
   return addition;
 }
 
-std::string describe_addition(const OptimizerState& state, const Addition& addition) {
-  std::string lines =
-      addition.list.describe(state.list.groups().size(), state.list.tensors().size());
+std::string describe_storage(const OptimizerState& state, const Addition& addition) {
+  std::string lines;
   if (!state.distribution().storage) return lines;
   for (const StateBuffers& buffers : addition.buffers) {
-    if (!buffers.replicated) continue;
+    if (!buffers.replicated || buffers.holders) continue;
     for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
       lines += addition.list.tensors()[buffers.tensors[k]].context() +
                "its position in the flat storage is " + to_text(buffers.partition.position(k)) +
@@ -89,22 +88,29 @@ std::string describe_addition(const OptimizerState& state, const Addition& addit
 void add_groups(Engine& engine, std::string_view call, std::span<const Group> groups) {
   FUSESTEP_REGION("add_groups");
   OptimizerState& state = engine.state;
-  Addition addition;
-  const auto prepare = [&] {
+  const std::size_t first = state.list.tensors().size();
+  TensorList list;
+  const auto check = [&] {
     state.check_between_steps(call);
     state.check_averages_are_out(call);
     state.exchange->check_is_sound(call);
-    addition = prepare_addition(state, groups);
+    list = state.list.with(state.device, groups);
+  };
+  state.channel().agree(call, check,
+                        [&] { return list.describe(state.list.groups().size(), first); });
+  match_pieces(*state.exchange, list, first);
+  Addition addition;
+  const auto prepare = [&] {
+    addition = prepare_addition(state, std::move(list));
     state.buffers.reserve(state.buffers.size() + addition.buffers.size());
   };
-  state.channel().agree(call, prepare, [&] { return describe_addition(state, addition); });
-  check_pieces_cover(state,
-                     std::span(addition.list.tensors()).subspan(state.list.tensors().size()));
+  state.channel().agree(call, prepare, [&] { return describe_storage(state, addition); });
 
   settle_jobs(state);
   state.device.wait("FuseStep::Optimizer::replace_tables");
-  const std::int64_t first_tensor = std::ssize(state.list.tensors());
+  const auto first_tensor = static_cast<std::int64_t>(first);
   state.list = std::move(addition.list);
+  state.list.use_views(state.distribution().is_sharded ? Use::writes_weights : Use::reads_weights);
   state.tables = std::move(addition.tables);
   state.loads = std::move(addition.loads);
   engine.updater = std::move(addition.updater);

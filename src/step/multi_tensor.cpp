@@ -2,6 +2,7 @@
 // The stateless entries: their arguments, and the memory for their tables.
 
 #include "backend/runtime.hpp"
+#include "state/address_map.hpp"
 #include "state/settings.hpp"
 #include "state/view_checks.hpp"
 #include "step/stateless_step.hpp"
@@ -51,14 +52,13 @@ std::vector<StatelessTensor> checked_tensors(const Device& device, const std::st
   AddressMap written;
   const auto check_apart = [&](std::size_t list, std::size_t tensor) {
     const ViewRecord& view = view_at(list, tensor);
-    const std::int64_t bytes = tensors[tensor].size * size_of(view.type);
-    if (const auto other = written.overlap(view.data, bytes)) {
+    const Footprint array{view.data, size_of(view.type), tensors[tensor].size};
+    if (const auto other = written.overlap(array)) {
       const auto index = static_cast<std::size_t>(*other);
       throw Error(context + name_at(list, tensor) + " overlaps " +
                   name_at(index / count, index % count) + ", expected separate memory");
     }
-    if (list > 0)
-      written.insert(view.data, bytes, static_cast<std::int32_t>(list * count + tensor));
+    if (list > 0) written.insert(array, static_cast<std::int32_t>(list * count + tensor));
   };
 
   for (std::size_t tensor = 0; tensor < count; ++tensor) {
@@ -75,6 +75,7 @@ std::vector<StatelessTensor> checked_tensors(const Device& device, const std::st
       const ViewRecord& view = view_at(list, tensor);
       const std::string what = context + name_at(list, tensor);
       check_alike(device, view, shape, what);
+      check_contiguous(view, shape, what);
       check_companion_type(view, weight.type, what);
       if (list > 0) check_apart(list, tensor);
       if (list < 2) continue;
@@ -99,6 +100,12 @@ void enqueue(const std::string& context, MultiTensorWorkspace& workspace, std::i
   check_lists(context, lists, 2 + group.kind().state.size());
 
   StatelessStep plan(device, group, checked_tensors(device, context, lists));
+  ViewOwner(noop_flag.impl_record()).use(false);
+  for (const ViewList& list : lists) {
+    for (const AnyView& view : list.impl_views()) {
+      ViewOwner(view.impl_record()).use(&list != &lists.front());
+    }
+  }
   plan.enqueue(workspace.impl_reserve(plan.bytes()), step, DeviceScalar::of(noop_flag));
 }
 

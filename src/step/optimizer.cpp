@@ -112,6 +112,7 @@ void Optimizer::zero_grad() {
     }
   }
   if (state.overlap.reports.started > 0) state.overlap.reports.are_stale = true;
+  state.list.use_views(detail::Use::writes_gradients);
   launch_zero_gradients(state.device, state.tables.whole(), state.tables.whole_chunks());
 }
 
@@ -176,6 +177,7 @@ void Optimizer::copy_loss_scale(const AnyView& destination) const {
   if (!destination.impl_record().given) throw Error(std::string(what) + " is missing");
   check_scalar(state.device, destination.impl_record(), false, what);
   check_writable(destination.impl_record(), what);
+  detail::ViewOwner(destination.impl_record()).use(true);
   launch_copy_loss_scale(state.device, state.tables.control.data(),
                          detail::DeviceScalar::of(destination));
 }

@@ -34,6 +34,7 @@ struct StateCopy {
   std::size_t tensor = 0;
   TensorArray array = TensorArray::master;
   Layout view_layout{};
+  StridedArray array_in_view{};
   HostBytes values{};  ///< the whole array, in the tensor's order
 
   StateCopy(const OptimizerState& state, std::string_view call, std::string_view name,
@@ -59,7 +60,9 @@ struct StateCopy {
       check_extents(view_layout, entry.layout, what);
       check_type(view, arithmetic_type(entry.weight_type), what);
       if (!writes_state) check_writable(view, what);
+      if (!writes_state) check_distinct(view, view_layout, what);
       check_reachable(device_for(view, state.device), view, what);
+      array_in_view = {{view.data, view.type}, strides_of(view, view_layout)};
       values.resize(static_cast<std::size_t>(view_layout.size() * size_of(view.type)));
     };
     state.channel().agree(call, check, [&] { return "the " + array_name + " of " + quote(name); });
@@ -114,12 +117,12 @@ void Optimizer::read_rule_state(std::string_view tensor, std::string_view array,
   if (copy.array == TensorArray::master) access.follow_weight();
   access.read(copy.array, access.owned(),
               copy.values.data() + access.owned().begin * size_of(view.type));
-  // What a rank does not own is zero, and replicas are equal, so merging bits gathers the whole.
-  if (!access.entry().piece) state.channel().merge_bits(copy.values);
+  gather_state(state, copy.tensor, view.type, copy.values);
   const HostBytes values =
       reordered(std::move(copy.values), access.entry().layout, copy.view_layout, view.type);
   const Device copier = device_for(view, state.device);
-  copier.upload(view.data, values.data(), std::ssize(values));
+  ViewOwner(view).use(true);
+  copy.array_in_view.upload(copier, {.end = copy.view_layout.size()}, values.data());
   copier.wait("FuseStep::Optimizer::read_state");
 }
 
@@ -129,7 +132,10 @@ void Optimizer::write_rule_state(std::string_view tensor, std::string_view array
   const ViewRecord& view = source.impl_record();
   StateCopy copy(state, "write_state", tensor, std::string(array), view, true);
   const StateAccess access(state, copy.tensor);
-  device_for(view, state.device).download(copy.values.data(), view.data, std::ssize(copy.values));
+  ViewOwner(view).use(false);
+  copy.array_in_view.download(device_for(view, state.device), {.end = copy.view_layout.size()},
+                              copy.values.data());
+  access.entry().weight_owner.use(copy.array == TensorArray::master);
   const HostBytes values =
       reordered(std::move(copy.values), copy.view_layout, access.entry().layout, view.type);
   const Range range =
@@ -161,6 +167,7 @@ void Optimizer::refresh_masters() {
   state.check_between_steps("refresh_masters");
   state.check_averages_are_out("refresh_masters");
   wait_for_own_weights(state);
+  state.list.use_views(Use::reads_weights);
   const Range chunks{.end = state.tables.owned_chunks()};
   launch_refresh_masters(state.device, state.tables.owned(), chunks);
   launch_start_state(state.device, state.tables.owned(), chunks, StartScope::untrained);

@@ -47,6 +47,9 @@ void Stepper::accept(const StepOptions& options) {
   }
   if (options.tensor_norms) updater_.reserve_norms(state_);
   call_takes_norms_ = options.tensor_norms;
+  ViewOwner(options.loss_scale.impl_record()).use(false);
+  ViewOwner(options.overflow.impl_record()).use(false);
+  state_.list.use_views(Use::steps);
 }
 
 void Stepper::start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
@@ -175,6 +178,7 @@ ApplyOptions Stepper::agree_on(const ApplyOptions& options) {
     check();
   }
   state_.awaits_apply = false;
+  state_.list.use_views(Use::steps);
   return agreed;
 }
 

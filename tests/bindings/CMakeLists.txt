@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-add_executable(fusestep-c-test c_test.c)
-target_link_libraries(fusestep-c-test PRIVATE FuseStep::fusestep)
-target_compile_definitions(fusestep-c-test PRIVATE
-  HAS_MPI=$<BOOL:${FUSESTEP_ENABLE_MPI}> HAS_HDF5=$<BOOL:${FUSESTEP_ENABLE_HDF5}>
-  HAS_MUON=$<BOOL:${FUSESTEP_ENABLE_KOKKOS_KERNELS}>)
-fusestep_check_plain_languages(fusestep-c-test)
-fusestep_add_test(bindings.c PROGRAM fusestep-c-test)
+foreach(name c c_fields)
+  string(REPLACE _ - program fusestep-${name}-test)
+  add_executable(${program} ${name}_test.c)
+  target_link_libraries(${program} PRIVATE FuseStep::fusestep)
+  target_compile_definitions(${program} PRIVATE
+    HAS_MPI=$<BOOL:${FUSESTEP_ENABLE_MPI}> HAS_HDF5=$<BOOL:${FUSESTEP_ENABLE_HDF5}>
+    HAS_MUON=$<BOOL:${FUSESTEP_ENABLE_KOKKOS_KERNELS}>)
+  fusestep_check_plain_languages(${program})
+  fusestep_add_test(bindings.${name} PROGRAM ${program})
+endforeach()
 
 if(FUSESTEP_ENABLE_MPI)
   add_executable(fusestep-c-overlap-test c_overlap_test.c)
@@ -22,10 +25,13 @@ if(FUSESTEP_BUILD_FORTRAN AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KER
   fusestep_add_test(bindings.fortran PROGRAM fusestep-fortran-test)
 
   find_package(MPI REQUIRED COMPONENTS Fortran)
-  add_executable(fusestep-fortran-overlap-test fortran_overlap_test.f90)
-  target_link_libraries(fusestep-fortran-overlap-test PRIVATE FuseStep::fortran MPI::MPI_Fortran)
-  fusestep_check_plain_languages(fusestep-fortran-overlap-test)
-  fusestep_add_test(bindings.fortran PROGRAM fusestep-fortran-overlap-test RANKS 2)
+  foreach(topic overlap fields)
+    set(program fusestep-fortran-${topic}-test)
+    add_executable(${program} fortran_${topic}_test.f90)
+    target_link_libraries(${program} PRIVATE FuseStep::fortran MPI::MPI_Fortran)
+    fusestep_check_plain_languages(${program})
+    fusestep_add_test(bindings.fortran_${topic} PROGRAM ${program} RANKS 2)
+  endforeach()
 endif()
 
 if(FUSESTEP_BUILD_PYTHON AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERNELS

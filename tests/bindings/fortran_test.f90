@@ -19,11 +19,6 @@ program fortran_test
   type(fusestep_report) :: report
   type(fusestep_load_result) :: result
   type(fusestep_tensor_norms) :: norms
-  type :: node
-    real :: w, other
-  end type
-  type(node), target :: nodes(3)
-  real, pointer :: component(:)
   integer :: stat
 
   call expect_defaults(fusestep_adam(), 'adam')
@@ -40,6 +35,7 @@ program fortran_test
   call expect_defaults(fusestep_report(), 'report')
   call expect_defaults(fusestep_load_result(), 'load result')
   call expect_defaults(fusestep_tensor_norms(), 'tensor norms')
+  call expect_defaults(fusestep_trust_ratio(), 'trust ratio')
 
   call expect_step(fusestep_adam(lr=0.1d0, weight_decay=0.5d0), 0.85, 'adam')
   call expect_step(fusestep_lion(lr=0.1d0), 0.9, 'lion')
@@ -91,14 +87,6 @@ program fortran_test
   call optimizer%save('fortran_test.h5')
   call group%create('large', fusestep_adam(lr=0.1d0), &
                     fusestep_group_options(moments=fusestep_moments_int8))
-  call group%add('cut', fusestep_array(large(::2, :)), fusestep_array(dlarge(::2, :)), stat=stat)
-  call expect(stat == fusestep_error, 'a cut')
-  call expect(index(fusestep_last_error(), 'contiguous') > 0, 'the cause')
-  component => nodes%w
-  call group%add('gaps', fusestep_array(component), fusestep_array(dlarge(:3, 1)), stat=stat)
-  call expect(stat == fusestep_error, 'a pointer to a component')
-  call group%add('gaps', fusestep_array(nodes%w), fusestep_array(dlarge(:3, 1)), stat=stat)
-  call expect(stat == fusestep_error, 'a component')
   call group%add('large', fusestep_array(large), fusestep_array(dlarge))
   call optimizer%add_group(group, stat)
   call expect(stat == fusestep_error, 'a repeated name')

@@ -358,10 +358,6 @@ TEST_CASE_METHOD(Saved, "the caller's numbers, strings and Views come back") {
   CHECK(
       refused([&] { save(source.optimizer, path, {.values = {{"position", 1}}, .views = views}); },
               {"position", "twice"}));
-  const Kokkos::View<float**, Kokkos::LayoutRight> matrix("matrix", 3, 3);
-  const AnyView column = Kokkos::subview(matrix, Kokkos::ALL, 1);
-  CHECK(refused([&] { save(source.optimizer, path, {.views = {{"column", column}}}); },
-                {"column", "contiguous"}));
 }
 
 TEST_CASE("any name round-trips") {

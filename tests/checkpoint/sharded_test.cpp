@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/fixtures.hpp"
 #include "hdf5/faults.hpp"
+#include "support/grid.hpp"
 #include "support/ranks.hpp"
 #include "support/tuned.hpp"
 
@@ -291,6 +292,67 @@ TEST_CASE_METHOD(Shared, "ranks share a file without locks, and under a long pat
   Rig target(disguised(problem), Sharding{});
   load(target.optimizer, deep);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
+}
+
+TEST_CASE_METHOD(Shared, "a checkpoint of one grid loads on any other, and on one process") {
+  using Parts = std::array<int, 3>;
+  const std::vector<Parts> grids{{2, 1, 2}, {1, 4, 1}, {1, 1, 2}, {1, 3, 1}};
+  const std::size_t first = GENERATE(0, 1, 2, 3);
+  const TunedFiles copies({.tile = 7, .direct = first % 2 == 0});
+  Random random(1);
+  const Problem fields = with_fields(
+      {{random_group(random, "adam", Adam{.lr = 0.1}, {"", Type::fp64}, {Grid::size, 9}),
+        random_group(random, "lion", Lion{.lr = 0.1}, {"", Type::bf16, false, Master::remainder},
+                     {Grid::size})},
+       {.accumulation = {.calls = 2}}});
+  const Gradients gradients = random_gradients(random, fields);
+  const Sharding same_gradients{.reduction = Reduction::already_reduced};
+
+  Rig unbroken(fields);
+  const Grid before(grids[first], world_rank());
+  Rig source(before.mine(fields), same_gradients);
+  for (int call = 0; call < 3; ++call) source.step(before.mine(gradients));
+  for (int call = 0; call < 4; ++call) unbroken.step(gradients);
+  save(source.optimizer, path);
+
+  for (const Parts& parts : grids) {
+    const Grid after(parts, world_rank());
+    Rig resumed(after.mine(disguised(fields)), same_gradients);
+    load(resumed.optimizer, path);
+    resumed.step(after.mine(gradients));
+    CHECK(same_bits(resumed.snapshot(), after.mine(unbroken.snapshot())));
+    CHECK(resumed.guards_intact());
+  }
+  Rig alone(disguised(fields));
+  load(alone.optimizer, path);
+  alone.step(gradients);
+  CHECK(same_bits(alone.snapshot(), unbroken.snapshot()));
+}
+
+TEST_CASE_METHOD(Shared, "complex blocks and strided entries are saved element for element") {
+  using Complex = Kokkos::complex<float>;
+  const auto rank = static_cast<double>(world_rank());
+  const Kokkos::View<Complex**, Kokkos::LayoutLeft> column("column", 2, 1);
+  Array(column).write({rank, -rank, 10 + rank, -10 - rank});
+  const Piece piece{.global_shape = {2, 4}, .offsets = {0, world_rank()}};
+  Optimizer source(Kokkos::DefaultExecutionSpace(),
+                   {Group("all", Adam{}).add("w", column, {}, {.piece = piece})}, {}, on_world());
+  const Array entry(Type::fp64, {1, 2, 3, 4, 5, 6}, 0, {2, 3}, Spacing::ghost_cells);
+  save(source, path, {.views = {{"entry", entry.view()}}});
+
+  const Array loaded(Type::fp64, Values(6), 0, {2, 3}, Spacing::one_component);
+  const Kokkos::View<Complex**, Kokkos::LayoutRight> whole("whole", 2, 4);
+  const Array pairs(Type::fp32, Values(16), 0, {2, 4, 2}, Spacing::transposed);
+  for (const AnyView& weight : {AnyView(whole), pairs.view()}) {
+    Optimizer target(Kokkos::DefaultExecutionSpace(), {Group("all", Adam{}).add("w", weight, {})},
+                     {}, on_world());
+    load(target, path, {.views = {{"entry", loaded.view()}}});
+  }
+  const Values expected{0, 0, 1, -1, 2, -2, 3, -3, 10, -10, 11, -11, 12, -12, 13, -13};
+  CHECK(Array(whole).read() == expected);
+  CHECK(pairs.read() == expected);
+  CHECK(loaded.read() == entry.read());
+  CHECK(loaded.guards_intact());
 }
 
 }  // namespace fusestep::test

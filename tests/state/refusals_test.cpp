@@ -72,15 +72,15 @@ TEST_CASE_METHOD(Running, "Views that do not fit are refused by name", "[state]"
   CHECK(refuses(zeros(31), zeros(47), {"31", "47"}));
   CHECK(refuses(RightMatrix("w", 2, 3), RightMatrix("g", 3, 2)));
   CHECK(refuses(RightMatrix("w", 2, 3), zeros(6)));
-  CHECK(refuses(RightMatrix("w", 2, 3), LeftMatrix("g", 2, 3), {"order"}));
 
   const Vector buffer("buffer", 16);
-  const Kokkos::View<float*, Kokkos::LayoutStride> every_other(buffer.data(),
-                                                               Kokkos::LayoutStride(4, 2));
-  CHECK(refuses(every_other, zeros(4), {"contiguous"}));
-  CHECK(refuses(zeros(4), every_other, {"contiguous"}));
-  const auto columns = Kokkos::subview(RightMatrix("wide", 2, 5), Kokkos::ALL, std::pair(0, 3));
-  CHECK(refuses(columns, RightMatrix("g", 2, 3), {"contiguous"}));
+  const Kokkos::View<float*, Kokkos::LayoutStride> repeated(buffer.data(),
+                                                            Kokkos::LayoutStride(4, 0));
+  CHECK(refuses(repeated, zeros(4), {"weight repeats an element", "strides (0)"}));
+  CHECK(refuses(zeros(4), repeated, {"gradient repeats an element"}));
+  const Kokkos::View<float**, Kokkos::LayoutStride> sliding(buffer.data(),
+                                                            Kokkos::LayoutStride(2, 2, 3, 1));
+  CHECK(refuses(sliding, RightMatrix("g", 2, 3), {"repeats an element"}));
 
   CHECK(refuses(unreachable(zeros(3)), zeros(3), {"FarAway"}));
   CHECK(refuses(zeros(3), unreachable(zeros(3)), {"FarAway"}));
@@ -245,8 +245,7 @@ TEST_CASE_METHOD(Running, "Bad Views for rebinding or for state are refused", "[
 
   Optimizer unbound(Device(), {Group("group", Adam{}).add("matrix", RightMatrix("w", 2, 3), {})});
   CHECK(refused([&] { unbound.set_has_gradient("matrix", true); }, {"matrix"}));
-  CHECK(refused([&] { unbound.rebind("matrix", LeftMatrix("w", 2, 3), LeftMatrix("g", 2, 3)); },
-                {"order"}));
+  CHECK(refused([&] { unbound.rebind("matrix", LeftMatrix("w", 3, 2), {}); }, {"shape"}));
 }
 
 TEST_CASE_METHOD(Running, "Bad options of a step are refused", "[state]") {

@@ -154,9 +154,7 @@ TEST_CASE("Misaligned Views step as aligned ones do, and their neighbours stay",
     Rig rig(problem);
     rig.step(gradients);
     rig.optimizer.zero_grad();
-    CHECK(std::ranges::all_of(rig.tensors, [](const auto& entry) {
-      return entry.second.weight.guards_intact() && entry.second.gradient.guards_intact();
-    }));
+    CHECK(rig.guards_intact());
     return rig.snapshot_with_report();
   };
   const Snapshot aligned = stepped_at(0);

@@ -7,8 +7,8 @@ target_include_directories(fusestep_test_rules PRIVATE
 target_link_libraries(fusestep_test_rules PRIVATE FuseStep::rules fusestep_warnings)
 
 add_library(fusestep_test_support STATIC
-  array.cpp graphs.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp tools.cpp
-  tuned.cpp twin.cpp verdict.cpp)
+  array.cpp graphs.cpp grid.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp
+  tools.cpp tuned.cpp twin.cpp verdict.cpp)
 target_include_directories(fusestep_test_support PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/benchmarks)
 target_link_libraries(fusestep_test_support PUBLIC
@@ -55,10 +55,6 @@ endfunction()
 # leave leaks to those on fewer.
 function(fusestep_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "WITHOUT_MPI" "PROGRAM" "ARGUMENTS;RANKS")
-  # Tests use more threads and ranks than a small machine has cores.
-  set(environment OMP_NUM_THREADS=1 OMP_PROC_BIND=false OMP_WAIT_POLICY=passive
-      KOKKOS_DISABLE_WARNINGS=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
-      PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
   if(NOT arg_RANKS)
     add_test(NAME ${name} COMMAND ${arg_PROGRAM} ${arg_ARGUMENTS})
     set(entries ${name})
@@ -78,5 +74,5 @@ function(fusestep_add_test name)
     list(APPEND entries ${name}.${ranks}_ranks)
   endforeach()
   set_tests_properties(${entries} PROPERTIES TIMEOUT ${fusestep_test_timeout}
-                       ENVIRONMENT "${environment}")
+                       ENVIRONMENT "${fusestep_test_environment}")
 endfunction()

@@ -14,13 +14,18 @@ namespace fusestep::test {
 
 using Shape = std::vector<std::int64_t>;
 
+/// How an Array's elements lie in memory. All but `transposed` keep the order of its axes.
+enum class Spacing : std::uint8_t { dense, ghost_cells, one_component, reversed, transposed };
+
 /// Numbers in the default execution space's memory, read and written by copy. Copies of an Array
 /// share the memory.
 class Array {
  public:
   /// Starts `offset` elements past an aligned address, with guard bytes on both sides. The shape is
-  /// row-major; an empty one means a vector.
-  Array(Type type, const Values& values, std::size_t offset = 0, const Shape& shape = {});
+  /// row-major; an empty one means a vector. Whatever the spacing, values are in row-major order,
+  /// and any gaps hold NaN.
+  Array(Type type, const Values& values, std::size_t offset = 0, const Shape& shape = {},
+        Spacing spacing = Spacing::dense);
   /// A contiguous View's elements, in memory order.
   explicit Array(const AnyView& view);
 
@@ -37,7 +42,18 @@ class Array {
   [[nodiscard]] bool guards_intact() const;
 
  private:
+  /// All that lies between the guards.
+  template <class T>
+  [[nodiscard]] std::vector<T> span() const;
+  template <class T>
+  [[nodiscard]] std::vector<T> elements() const;
+  template <class T>
+  void set_elements(const std::vector<T>& values) const;
+
   Type type_;
+  void* start_ = nullptr;
+  std::size_t span_size_ = 0;
+  std::vector<std::size_t> places_{};  // from `start_`; empty if the array is dense
   Kokkos::View<unsigned char*> allocation_;
   AnyView view_;
 };

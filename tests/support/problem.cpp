@@ -89,6 +89,16 @@ GroupSpec random_matrices(Random& random, const std::string& name, const Rule& r
   return group;
 }
 
+Problem spaced(Problem problem, Spacing weights, Spacing gradients) {
+  for (GroupSpec& group : problem.groups) {
+    for (TensorSpec& tensor : group.tensors) {
+      tensor.spacing = weights;
+      tensor.gradient_spacing = gradients;
+    }
+  }
+  return problem;
+}
+
 Problem every_coded_kind(Random& random, const Options& options) {
   Problem problem{{}, options};
   for (const std::size_t index : {0, 2, 3, 4}) {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "support/array.hpp"
 #include "support/numbers.hpp"
 
 #include <fusestep/group.hpp>
@@ -24,6 +25,8 @@ struct TensorSpec {
   TensorOptions options{};
   std::size_t offset = 0;             ///< in elements, from an aligned address
   std::vector<std::int64_t> shape{};  ///< row-major; empty for a vector
+  Spacing spacing = Spacing::dense;
+  Spacing gradient_spacing = Spacing::dense;
 
   [[nodiscard]] Type gradient_type() const { return fp32_gradient ? Type::fp32 : type; }
 };
@@ -79,6 +82,8 @@ Problem every_precision(Random& random, const std::vector<std::size_t>& sizes,
                         const Options& options = {});
 /// A few groups with random rules, precisions, schedules, bounds, sizes and exemptions.
 Problem random_problem(Random& random, std::size_t largest_size, const Options& options = {});
+/// With every weight and every gradient spaced so.
+Problem spaced(Problem problem, Spacing weights, Spacing gradients);
 /// Rounded to each tensor's gradient type. Each is left out with probability `absence`.
 Gradients random_gradients(Random& random, const Problem& problem, double size = 1,
                            double absence = 0);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "support/rig.hpp"
 
+#include <algorithm>
+
 namespace fusestep::test {
 
 Model::Model(const Problem& problem) {
@@ -10,9 +12,9 @@ Model::Model(const Problem& problem) {
 Group Model::add(const GroupSpec& spec) {
   Group group(spec.name, spec.rule, spec.options);
   for (const TensorSpec& tensor : spec.tensors) {
-    const Array weight(tensor.type, tensor.weights, tensor.offset, tensor.shape);
+    const Array weight(tensor.type, tensor.weights, tensor.offset, tensor.shape, tensor.spacing);
     const Array gradient(tensor.gradient_type(), Values(tensor.weights.size()), tensor.offset,
-                         tensor.shape);
+                         tensor.shape, tensor.gradient_spacing);
     group.add(tensor.name, weight.view(), gradient.view(), tensor.options);
     tensors.emplace(tensor.name, Tensor{weight, gradient, states_of(spec)});
   }
@@ -26,6 +28,12 @@ Verdict Model::gradients_are(const Gradients& gradients) const {
     verdict.require(same_bits(tensors.at(name).gradient.read(), values), name);
   }
   return verdict;
+}
+
+bool Model::guards_intact() const {
+  return std::ranges::all_of(tensors, [](const auto& entry) {
+    return entry.second.weight.guards_intact() && entry.second.gradient.guards_intact();
+  });
 }
 
 Rig::Rig(const Problem& problem, const Execution& execution)

@@ -26,6 +26,8 @@ struct Model {
   /// Allocates the group's tensors.
   Group add(const GroupSpec& spec);
   Verdict gradients_are(const Gradients& gradients) const;
+  /// Whether all that lies around and between the elements is as it was.
+  [[nodiscard]] bool guards_intact() const;
 
   std::map<std::string, Tensor> tensors;
   std::vector<Group> groups;

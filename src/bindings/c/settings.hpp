@@ -12,6 +12,7 @@
 
 #include <fusestep/fusestep.h>
 
+#include <array>
 #include <cstring>
 #include <string>
 #include <type_traits>
@@ -23,7 +24,7 @@ static_assert(FUSESTEP_ADJUST_NONE == static_cast<int>(RateAdjustment::none) &&
               FUSESTEP_DECAY_POLYNOMIAL == static_cast<int>(Decay::polynomial) &&
               FUSESTEP_MASTER_NONE == static_cast<int>(Master::none) &&
               FUSESTEP_MOMENTS_INT8 == static_cast<int>(Moments::int8) &&
-              FUSESTEP_OUTCOME_SKIPPED == static_cast<int>(Outcome::skipped) &&
+              FUSESTEP_OUTCOME_MEASURED == static_cast<int>(Outcome::measured) &&
               FUSESTEP_STATE_AVERAGE == static_cast<int>(State::average));
 
 // What C++ says with optionals or in other arguments.
@@ -42,6 +43,19 @@ struct CallerTensorOptions {
   TensorOptions options{};
   std::int64_t piece_global_extent = 0;
   std::int64_t piece_offset = 0;
+  std::int64_t piece_axes = 0;
+  std::array<std::int64_t, max_rank> piece_global_shape{};
+  std::array<std::int64_t, max_rank> piece_offsets{};
+  const fusestep_array* lower_bound = nullptr;
+  const fusestep_array* upper_bound = nullptr;
+  const fusestep_array* step_factor = nullptr;
+};
+
+struct CallerStepOptions {
+  StepOptions options{};
+  const fusestep_array* loss_scale = nullptr;
+  const fusestep_array* overflow = nullptr;
+  std::intptr_t stream = 0;
 };
 
 #define FUSESTEP_PAIR(field) pair(#field, c.field, cpp.field);
@@ -74,6 +88,14 @@ void pair_fields(fusestep_tensor_options& c, CallerTensorOptions& cpp, const aut
   pair("use_trust_ratio", c.use_trust_ratio, cpp.options.use_trust_ratio);
   FUSESTEP_PAIR(piece_global_extent)
   FUSESTEP_PAIR(piece_offset)
+  FUSESTEP_PAIR(piece_axes)
+  for (int axis = 0; axis < max_rank; ++axis) {
+    FUSESTEP_PAIR(piece_global_shape[axis])
+    FUSESTEP_PAIR(piece_offsets[axis])
+  }
+  FUSESTEP_PAIR(lower_bound)
+  FUSESTEP_PAIR(upper_bound)
+  FUSESTEP_PAIR(step_factor)
 }
 
 void pair_fields(fusestep_options& c, CallerOptions& cpp, const auto& pair) {
@@ -98,10 +120,19 @@ void pair_fields(fusestep_options& c, CallerOptions& cpp, const auto& pair) {
   pair("clip_eps", c.clip_eps, cpp.options.clip_eps);
 }
 
-void pair_fields(fusestep_step_options& c, StepOptions& cpp, const auto& pair) {
-  FUSESTEP_PAIR(gradient_multiplier)
-  FUSESTEP_PAIR(last_in_window)
-  FUSESTEP_PAIR(tensor_norms)
+void pair_fields(fusestep_step_options& c, CallerStepOptions& cpp, const auto& pair) {
+  pair("gradient_multiplier", c.gradient_multiplier, cpp.options.gradient_multiplier);
+  pair("last_in_window", c.last_in_window, cpp.options.last_in_window);
+  pair("tensor_norms", c.tensor_norms, cpp.options.tensor_norms);
+  FUSESTEP_PAIR(loss_scale)
+  FUSESTEP_PAIR(overflow)
+  FUSESTEP_PAIR(stream)
+}
+
+void pair_fields(fusestep_trust_ratio& c, TrustRatio& cpp, const auto& pair) {
+  FUSESTEP_PAIR(weight_norm)
+  FUSESTEP_PAIR(update_norm)
+  FUSESTEP_PAIR(ratio)
 }
 
 void pair_fields(fusestep_tensor_norms& c, TensorNorms& cpp, const auto& pair) {
@@ -130,6 +161,7 @@ static_assert(FUSESTEP_REDUCTION_ALREADY_REDUCED == static_cast<int>(Reduction::
 struct CallerSharding : Sharding {
   std::int64_t handle = -1;
   std::int64_t mpi_takes_device_memory = -1;
+  const fusestep_flat_storage* storage_handle = nullptr;
 };
 
 void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
@@ -143,6 +175,7 @@ void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
   pair("gpu_aware_mpi", c.gpu_aware_mpi, cpp.mpi_takes_device_memory);
   FUSESTEP_PAIR(overlap)
   FUSESTEP_PAIR(reduce_each_call)
+  pair("storage", c.storage, cpp.storage_handle);
 }
 #endif
 
@@ -152,6 +185,7 @@ static_assert(FUSESTEP_RESTORE_STATE == static_cast<int>(Restore::state));
 struct CallerCheckpointOptions : LoadOptions {
   bool folder = false;
   std::int64_t keep = Folder{}.keep;
+  bool background = false;
 };
 
 void pair_fields(fusestep_checkpoint_options& c, CallerCheckpointOptions& cpp, const auto& pair) {
@@ -161,6 +195,7 @@ void pair_fields(fusestep_checkpoint_options& c, CallerCheckpointOptions& cpp, c
   FUSESTEP_PAIR(keep_settings)
   FUSESTEP_PAIR(allow_missing)
   FUSESTEP_PAIR(allow_extra)
+  FUSESTEP_PAIR(background)
 }
 
 void pair_fields(fusestep_load_result& c, LoadResult& cpp, const auto& pair) {
@@ -233,7 +268,8 @@ using COptions = CallerStruct<fusestep_options, CallerOptions, FUSESTEP_OPTIONS>
 using CGroupOptions = CallerStruct<fusestep_group_options, GroupSettings, FUSESTEP_GROUP_OPTIONS>;
 using CTensorOptions =
     CallerStruct<fusestep_tensor_options, CallerTensorOptions, FUSESTEP_TENSOR_OPTIONS>;
-using CStepOptions = CallerStruct<fusestep_step_options, StepOptions, FUSESTEP_STEP_OPTIONS>;
+using CStepOptions = CallerStruct<fusestep_step_options, CallerStepOptions, FUSESTEP_STEP_OPTIONS>;
+using CTrustRatio = CallerStruct<fusestep_trust_ratio, TrustRatio, FUSESTEP_TRUST_RATIO>;
 using CTensorNorms = CallerStruct<fusestep_tensor_norms, TensorNorms, FUSESTEP_TENSOR_NORMS>;
 using CReport = CallerStruct<fusestep_report, Report, FUSESTEP_REPORT>;
 #if FUSESTEP_HAS_MPI
@@ -263,6 +299,15 @@ inline Rule rule_from_c(const void* rule) {
   }
 }
 
+inline void rule_to_c(const Rule& rule, void* target) {
+  switch (kind_in(target)) {
+#define FUSESTEP_WRITE_C_RULE(Settings, c_struct, kind, FIELDS) \
+  case kind: return CallerStruct<c_struct, Settings, kind>::write(rule.as<Settings>(), target);
+    FUSESTEP_RULES(FUSESTEP_WRITE_C_RULE)
+    default: refuse_kind(kind_in(target), "a rule");
+  }
+}
+
 inline void fill_defaults(void* settings) {
   switch (kind_in(settings)) {
 #define FUSESTEP_FILL_C_RULE(Settings, c_struct, kind, FIELDS) \
@@ -273,6 +318,7 @@ inline void fill_defaults(void* settings) {
     case FUSESTEP_TENSOR_OPTIONS: return CTensorOptions::write_defaults(settings);
     case FUSESTEP_STEP_OPTIONS: return CStepOptions::write_defaults(settings);
     case FUSESTEP_TENSOR_NORMS: return CTensorNorms::write_defaults(settings);
+    case FUSESTEP_TRUST_RATIO: return CTrustRatio::write_defaults(settings);
     case FUSESTEP_REPORT: return CReport::write_defaults(settings);
 #if FUSESTEP_HAS_MPI
     case FUSESTEP_SHARDING: return CSharding::write_defaults(settings);

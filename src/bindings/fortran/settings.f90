@@ -2,9 +2,10 @@
 ! The structs and constants of fusestep.h. A constructor names only what differs from the
 ! defaults, as in fusestep_adam(lr=0.01d0).
 module fusestep_settings
-  use, intrinsic :: iso_c_binding, only: c_bool, c_double, c_int, c_int64_t, c_intptr_t, c_size_t
+  use, intrinsic :: iso_c_binding, only: c_bool, c_double, c_int, c_int64_t, c_intptr_t, c_null_ptr, &
+                                         c_ptr, c_size_t
   implicit none
-  private :: c_bool, c_double, c_int, c_int64_t, c_intptr_t, c_size_t
+  private :: c_bool, c_double, c_int, c_int64_t, c_intptr_t, c_null_ptr, c_ptr, c_size_t
 
   enum, bind(c)
     enumerator :: fusestep_ok = 0, fusestep_error, fusestep_unsupported, fusestep_internal_error
@@ -20,7 +21,14 @@ module fusestep_settings
     enumerator :: fusestep_from_machine = -1
     enumerator :: fusestep_restore_everything = 0, fusestep_restore_weights, fusestep_restore_state
     enumerator :: fusestep_outcome_none = 0, fusestep_outcome_applied, &
-                  fusestep_outcome_accumulating, fusestep_outcome_skipped
+                  fusestep_outcome_accumulating, fusestep_outcome_skipped, &
+                  fusestep_outcome_measured
+    enumerator :: fusestep_state_first_moment = 0, fusestep_state_second_moment, &
+                  fusestep_state_max_second_moment, fusestep_state_master, fusestep_state_average
+    enumerator :: fusestep_text_non_finite_tensor = 0, fusestep_text_path, &
+                  fusestep_text_foreground_reason, fusestep_text_missing, fusestep_text_extra, &
+                  fusestep_text_encoded_again, fusestep_text_passed_over_path, &
+                  fusestep_text_passed_over_reason
   end enum
 
   real(c_double), parameter, private :: &
@@ -123,6 +131,9 @@ module fusestep_settings
     type(struct_header), private :: header = struct_header(kind=3)
     logical(c_bool) :: use_weight_decay = .true., use_trust_ratio = .true.
     integer(c_int64_t) :: piece_global_extent = 0, piece_offset = 0
+    ! A group's `add` fills these from its arguments.
+    integer(c_int64_t) :: impl_piece_axes = 0, impl_global_shape(8) = 0, impl_offsets(8) = 0
+    type(c_ptr) :: impl_cells(3) = c_null_ptr
   end type
 
   type, bind(c) :: fusestep_step_options
@@ -131,6 +142,8 @@ module fusestep_settings
     logical(c_bool) :: last_in_window = .false.
     logical(c_bool), private :: impl_padding(7) = .false.
     logical(c_bool) :: tensor_norms = .false.
+    type(c_ptr) :: impl_loss_scale = c_null_ptr, impl_overflow = c_null_ptr
+    integer(c_intptr_t) :: stream = 0
   end type
 
   !> `comm` is a communicator of the module mpi, or the `mpi_val` of one of mpi_f08.
@@ -143,6 +156,7 @@ module fusestep_settings
     logical(c_bool) :: broadcast_weights = .true.
     integer(c_int64_t) :: gpu_aware_mpi = -1
     logical(c_bool) :: overlap = .false., reduce_each_call = .false.
+    type(c_ptr) :: impl_storage = c_null_ptr
   end type
 
   type, bind(c) :: fusestep_checkpoint_options
@@ -151,6 +165,8 @@ module fusestep_settings
     integer(c_int64_t) :: keep = 3
     integer(c_int) :: restore = fusestep_restore_everything
     logical(c_bool) :: keep_settings = .false., allow_missing = .false., allow_extra = .false.
+    logical(c_bool), private :: impl_padding = .false.
+    logical(c_bool) :: background = .false.
   end type
 
   type, bind(c) :: fusestep_report
@@ -165,6 +181,11 @@ module fusestep_settings
     type(struct_header), private :: header = struct_header(kind=9)
     real(c_double) :: gradient = 0, weight = 0, update = 0
     integer(c_int64_t) :: lost_elements = 0
+  end type
+
+  type, bind(c) :: fusestep_trust_ratio
+    type(struct_header), private :: header = struct_header(kind=10)
+    real(c_double) :: weight_norm = 0, update_norm = 0, ratio = 1
   end type
 
   type, bind(c) :: fusestep_load_result

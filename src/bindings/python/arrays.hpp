@@ -37,6 +37,7 @@ struct ArrayName {
   }
 };
 
+/// Of its parts, for a complex one.
 inline DataType data_type_from(nb::dlpack::dtype type, const ArrayName& name) {
   using Code = nb::dlpack::dtype_code;
   struct Row {
@@ -51,13 +52,17 @@ inline DataType data_type_from(nb::dlpack::dtype type, const ArrayName& name) {
       {Code::Int, 16, DataType::int16},     {Code::UInt, 16, DataType::uint16},
       {Code::Int, 32, DataType::int32},     {Code::UInt, 32, DataType::uint32},
       {Code::Int, 64, DataType::int64},     {Code::UInt, 64, DataType::uint64}};
+  if (static_cast<Code>(type.code) == Code::Complex) {
+    type = {static_cast<std::uint8_t>(Code::Float), static_cast<std::uint8_t>(type.bits / 2),
+            type.lanes};
+  }
   for (const Row& row : rows) {
     if (static_cast<Code>(type.code) == row.code && type.bits == row.bits && type.lanes == 1) {
       return row.type;
     }
   }
   name.refuse("has DLPack type code " + std::to_string(type.code) + " with " +
-              std::to_string(type.bits) + " bits, expected real numbers or integers");
+              std::to_string(type.bits) + " bits, expected floating-point numbers or integers");
 }
 
 inline bool is_on_gpu(nb::dlpack::device device, const ArrayName& name) {
@@ -76,9 +81,11 @@ inline bool is_on_gpu(nb::dlpack::device device, const ArrayName& name) {
 }
 
 inline ViewRecord record_from(const nb::dlpack::dltensor& tensor, const ArrayName& name) {
-  if (tensor.ndim > max_rank) {
+  const bool is_complex =
+      static_cast<nb::dlpack::dtype_code>(tensor.dtype.code) == nb::dlpack::dtype_code::Complex;
+  if (const int most = max_rank - (is_complex ? 1 : 0); tensor.ndim > most) {
     name.refuse("has " + std::to_string(tensor.ndim) + " axes, expected at most " +
-                std::to_string(max_rank));
+                std::to_string(most));
   }
   ViewRecord record = record_in(is_on_gpu(tensor.device, name));
   if (tensor.device.device_type == served_gpu) record.gpu = tensor.device.device_id;
@@ -91,6 +98,7 @@ inline ViewRecord record_from(const nb::dlpack::dltensor& tensor, const ArrayNam
     record.strides[axis] = tensor.strides != nullptr ? tensor.strides[axis] : row_major_stride;
     row_major_stride *= tensor.shape[axis];
   }
+  if (is_complex) record.split_complex();
   return record;
 }
 

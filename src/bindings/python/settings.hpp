@@ -155,16 +155,20 @@ inline Piece piece_from(nb::handle object) {
   Piece settings;
   FUSESTEP_READ(global_shape)
   FUSESTEP_READ(offset)
+  FUSESTEP_READ(offsets)
   return settings;
 }
 
-inline TensorOptions tensor_options_from(nb::handle object) {
+inline TensorOptions tensor_options_from(nb::handle object, const std::string& name) {
   TensorOptions settings;
   FUSESTEP_READ(use_weight_decay)
   FUSESTEP_READ(use_trust_ratio)
   if (const nb::object piece = object.attr("piece"); !piece.is_none()) {
     settings.piece = piece_from(piece);
   }
+  settings.lower_bound = view_from(object.attr("lower_bound"), {"the lower_bound", name});
+  settings.upper_bound = view_from(object.attr("upper_bound"), {"the upper_bound", name});
+  settings.step_factor = view_from(object.attr("step_factor"), {"the step_factor", name});
   return settings;
 }
 
@@ -184,7 +188,7 @@ inline Group group_from(nb::handle object) {
     const auto name = value_from<std::string>(tensor.attr("name"), "a tensor's name");
     group.add(name, view_from(tensor.attr("weight"), {"the weight", name}),
               view_from(tensor.attr("gradient"), {"the gradient", name}),
-              tensor_options_from(tensor));
+              tensor_options_from(tensor, name));
     group.impl_description().tensors.back().callers_arrays =
         nb::cast<std::uint8_t>(nb::getattr(tensor, "callers_arrays", nb::int_(0)));
   }

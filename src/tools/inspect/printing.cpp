@@ -109,8 +109,8 @@ Json to_json(const Catalog& catalog, const Norms& norms, const std::string& path
   const Node& node = catalog.at(path);
   Json json = Json::object();
   if (node.array) {
-    json["type"] = name_of(node.array->element);
-    json["shape"] = node.array->shape;
+    json["type"] = node.array->element_name();
+    json["shape"] = node.array->stored_shape();
     json["norm"] = to_json(norms.at(path));
   }
   for (const auto& [name, value] : node.attributes) json[name] = to_json(value);

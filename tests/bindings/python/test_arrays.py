@@ -119,10 +119,10 @@ def read_only(array):
 @pytest.mark.parametrize(
     ("weight", "words"),
     [
-        (np.zeros(8)[::2], "not contiguous"),
+        (np.lib.stride_tricks.as_strided(np.zeros(4), strides=[0]), "repeats an element"),
         (read_only(np.zeros(4)), "const"),
         (np.zeros(4, np.int32), "int32"),
-        (np.zeros(4, complex), "real numbers"),
+        (np.zeros(4, bool), "floating-point numbers"),
         (np.zeros((1,) * 9), "9 axes"),
         ([0.0] * 4, "list that exports no memory"),
     ],

@@ -42,11 +42,12 @@ def test_each_rank_updates_its_local_shard(mesh, placement):
     assert_same([ours["exp_avg"].full_tensor()], [theirs["exp_avg"]])
 
 
-def test_with_comm_norms_are_of_whole_tensors(mesh):
+@pytest.mark.parametrize("axis", [0, 1])
+def test_with_comm_norms_are_of_whole_tensors(mesh, axis):
     def make(params):
         return DistributedFusedLamb(params, lr=0.1, max_grad_norm=1.0, comm=WORLD)
 
-    ours, theirs = run(mesh, Shard(0), make, lambda p: Lamb(p, lr=0.1), clip=1.0)
+    ours, theirs = run(mesh, Shard(axis), make, lambda p: Lamb(p, lr=0.1), clip=1.0)
     assert_same([ours["exp_avg"].full_tensor()], [theirs["last"][1]])
 
 
@@ -71,10 +72,8 @@ def test_what_would_see_one_shard_is_refused(mesh, folder):
         FusedAdam(sharded(0), max_grad_norm=1.0).step()
     with pytest.raises(fusestep.Error, match="save would see one shard"):
         FusedAdam(sharded(0)).save(folder / "shard.h5")
-    with pytest.raises(fusestep.Error, match=r"expected Shard\(0\) over the 1 ranks"):
+    with pytest.raises(fusestep.Error, match="over the 1 ranks"):
         DistributedFusedLamb(sharded(0), comm=MPI.COMM_SELF)
-    with pytest.raises(fusestep.Error, match=r"expected Shard\(0\) over the 2 ranks"):
-        DistributedFusedLamb(sharded(1), comm=WORLD)
     replicated = Parameter(distribute_tensor(torch.ones(4), mesh, [Replicate()]))
     with pytest.raises(fusestep.Error, match="would be summed again"):
         DistributedFusedLamb([replicated], comm=WORLD)

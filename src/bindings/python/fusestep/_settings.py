@@ -15,7 +15,7 @@ State: TypeAlias = Literal[
 
 
 class Array(Protocol):
-    """A NumPy array or another DLPack tensor, dense in any order of axes."""
+    """A NumPy array or another DLPack tensor, real or complex, with any strides."""
 
     def __dlpack_device__(self) -> Any: ...
 
@@ -108,10 +108,13 @@ class Sharding:
 
 @dataclass(frozen=True)
 class Piece:
-    """This rank's rows of a tensor that the caller has divided along its first axis."""
+    """This rank's block of a tensor that the caller has divided among ranks."""
 
     global_shape: Sequence[int]
     offset: int = 0
+    """Of its first row, if only the first axis is divided."""
+    offsets: Sequence[int] = ()
+    """In place of `offset`: the global index of its first element, on each axis."""
 
 
 @dataclass(eq=False)
@@ -139,9 +142,24 @@ class Group:
         use_weight_decay: bool = True,
         use_trust_ratio: bool = True,
         piece: Piece | None = None,
+        lower_bound: Array | None = None,
+        upper_bound: Array | None = None,
+        step_factor: Array | None = None,
     ) -> Self:
-        """With None for the gradient, the tensor has none until `rebind` gives it one."""
-        tensor = SimpleNamespace(name=name, weight=weight, gradient=gradient, piece=piece)
-        tensor.use_weight_decay, tensor.use_trust_ratio = use_weight_decay, use_trust_ratio
+        """With None for the gradient, the tensor has none until `rebind` gives it one.
+
+        The bounds and the factor have a number for each cell, which every step reads anew.
+        """
+        tensor = SimpleNamespace(
+            name=name,
+            weight=weight,
+            gradient=gradient,
+            use_weight_decay=use_weight_decay,
+            use_trust_ratio=use_trust_ratio,
+            piece=piece,
+            lower_bound=lower_bound,
+            upper_bound=upper_bound,
+            step_factor=step_factor,
+        )
         self._tensors.append(tensor)
         return self

@@ -80,6 +80,20 @@ def _is_kept(holder: Holder, member: Member) -> bool:
     return any(_is_tensor_kept(holder.state[member.param], key) for key in _keys_of(member))
 
 
+def _check_holders_agree(library: Optimizer, member: Member, key: str, is_edited: bool) -> None:
+    """An edit may leave some blocks of a tensor as they are, but not some copies of one block."""
+    if member.block is not None and key != "step":
+        flags = [0] * member.block.total
+        flags[member.block.number] = _EDITED if is_edited else _NOT_EDITED
+        merged = library._handle.merge_bits("taking up optimizer.state", flags)
+        if _EDITED | _NOT_EDITED not in merged:
+            return
+    raise Error(
+        f"the {key} of {member.what} was edited on some ranks only; each rank has a copy of "
+        "it, so make the edit on all"
+    )
+
+
 class CopiedState:
     """Each method is collective if the library is sharded."""
 
@@ -179,13 +193,10 @@ class CopiedState:
         kept = {member for member in edits if next(merged)}
         changes = []
         for member in edits:
-            for key in _keys_of(member):
+            for key, is_edited in zip(_keys_of(member), edits[member], strict=True):
                 found = next(merged)
                 if member.is_cut and found == _EDITED | _NOT_EDITED:
-                    raise Error(
-                        f"the {key} of {member.what} was edited on some ranks only; each rank has "
-                        "a copy of the whole, so make the edit on all"
-                    )
+                    _check_holders_agree(library, member, key, is_edited)
                 if found & _EDITED:
                     changes.append((member, key))
 

@@ -45,7 +45,7 @@ def _never(_: Member) -> bool:
 
 def _gets_update(member: Member) -> bool:
     """A piece may get one through another rank's gradient."""
-    return member.piece is not None or member.param.grad is not None
+    return member.block is not None or member.param.grad is not None
 
 
 class Engine:
@@ -267,7 +267,7 @@ class Engine:
             if entry["step"] != 0:
                 continue
             # The ranks of a piece must all keep it or all drop it.
-            if member.piece is None and not all(torch.equal(*pair) for pair in arrays):
+            if member.block is None and not all(torch.equal(*pair) for pair in arrays):
                 continue
             for key in "step", *member.keys:
                 entry.pop(key, None)

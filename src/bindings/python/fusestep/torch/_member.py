@@ -8,9 +8,10 @@ from typing import Any, TypeAlias, get_args
 import torch
 from torch import Tensor
 
-from .. import Group, Piece
+from .. import Group
 from .._settings import Master, State
 from . import _groups, _tensors
+from ._blocks import Block
 
 Entry: TypeAlias = dict[str, Any]
 Entries: TypeAlias = MutableMapping[Any, Entry]
@@ -95,7 +96,7 @@ class Member:
     """The arrays of its entry."""
     master: Master
     decays: bool
-    piece: Piece | None
+    block: Block | None
     is_cut: bool
     """Whether each rank holds only a shard of its state."""
     live: dict[str, State] = field(init=False)
@@ -131,8 +132,8 @@ class Member:
         # The library learns of a gradient type other than the weight's from a first gradient.
         is_wide = self.gradient_type != self.weight.dtype
         gradient = _tensors.as_real(self.new_array()) if is_wide else None
-        weight = _tensors.as_real(self.weight)
-        group.add(self.name, weight, gradient, use_weight_decay=self.decays, piece=self.piece)
+        piece = None if self.block is None else self.block.piece
+        group.add(self.name, self.weight, gradient, use_weight_decay=self.decays, piece=piece)
         bits = _COUNT_BIT + sum(1 << STATES.index(state) for state in self.keys.values())
         group._tensors[-1].callers_arrays = 0 if self.is_cut else bits
 

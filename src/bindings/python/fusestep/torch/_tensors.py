@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
 
-from .. import Error, Piece, _native
-from .._settings import MpiCommunicator
+from .. import Error, _native
 
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 _CPU = torch.device("cpu")
@@ -124,20 +123,6 @@ def is_sharded(param: Tensor) -> bool:
         not placement.is_replicate() and param.device_mesh.size(axis) > 1
         for axis, placement in enumerate(param.placements)
     )
-
-
-def piece_of(name: str, param: Any, comm: MpiCommunicator) -> Piece:
-    """A sharded DTensor's rows, by which the ranks of `comm` can take it as one tensor."""
-    mesh, placement = param.device_mesh, param.placements[0]
-    if mesh.ndim != 1 or not placement.is_shard(0) or mesh.size() != comm.Get_size():
-        raise Error(
-            f'tensor "{name}" is a DTensor placed as {param.placements} on a mesh of shape '
-            f"{tuple(mesh.shape)}, expected Shard(0) over the {comm.Get_size()} ranks of comm; "
-            "redistribute it, or update each shard on its own with comm=None"
-        )
-    rows = param.shape[0]
-    rows_per_rank = -(-rows // mesh.size())
-    return Piece(tuple(param.shape), min(rows, mesh.get_local_rank() * rows_per_rank))
 
 
 _GPU_TYPE = "xpu" if _native.gpu == "sycl" else "cuda"

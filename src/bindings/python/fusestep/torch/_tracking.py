@@ -16,6 +16,7 @@ from torch.optim.optimizer import Optimizer
 from .. import Error, Group, Rule, Sharding, _native, _ranks
 from .._settings import Moments, MpiCommunicator
 from . import _graphs, _group_steps, _groups, _stacks, _state_dict, _tensors
+from ._blocks import block_of
 from ._engine import Engine, EngineGroup
 from ._groups import ParamGroup, Settings
 from ._known_groups import KnownGroups
@@ -316,16 +317,18 @@ class TrackingOptimizer(Optimizer):
         return EngineGroup(params, members, frozen, settings._replace(maximize=False), count)
 
     def _make_member(self, name: str, param: Tensor, settings: Settings) -> Member:
-        piece, comm = None, self._comm
-        if comm is not None and _tensors.is_sharded(param):
-            piece = _tensors.piece_of(name, param, comm)
-        elif comm is not None and _tensors.is_dtensor(param):
-            self._check_mean_over_ranks(name)
+        block, comm = None, self._comm
+        holders = 1 if comm is None else comm.Get_size()
+        if comm is not None and _tensors.is_dtensor(param):
+            if _tensors.is_sharded(param):
+                block = block_of(name, param, holders)
+                holders //= block.total
+            if holders > 1:
+                self._check_mean_over_ranks(name)
         elif self.max_grad_norm is not None or self._need_of_whole_tensors():
             self._check_whole(name, param, self._need_of_whole_tensors() or "max_grad_norm")
         keys = keys_of(param, settings, self._rule_of(param, settings))
-        is_cut = comm is not None and comm.Get_size() > 1 and piece is None
-        return Member(name, param, keys, settings.master, self._decays(param), piece, is_cut)
+        return Member(name, param, keys, settings.master, self._decays(param), block, holders > 1)
 
     def _is_frozen(self, param: Tensor) -> bool:
         """The library does not hold such a parameter. Ranks could not agree on when it thaws."""
@@ -344,8 +347,7 @@ class TrackingOptimizer(Optimizer):
             )
 
     def _check_mean_over_ranks(self, name: str) -> None:
-        sharding = self._options()["sharding"]
-        if sharding.reduction == "sum" and sharding.comm.Get_size() > 1:
+        if self._options()["sharding"].reduction == "sum":
             raise Error(
                 f'tensor "{name}" is a replicated DTensor, whose gradient is already that of all '
                 "ranks and would be summed again; pass is_grad_scaled_by_nranks=False"

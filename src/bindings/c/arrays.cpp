@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: Apache-2.0
+// The arrays of fusestep.h.
+
+#include "bindings/c/arrays.hpp"
+
+#include "bindings/c/calls.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+namespace fusestep::detail {
+namespace {
+
+/// In `reserved[0]`. The first release's struct ends before the strides. arrays.f90 has it too.
+constexpr std::int64_t has_strides = 0x53545249;
+constexpr int misplaced_component = -2;  // a rank that arrays.f90 gives
+constexpr std::int64_t most_bytes = std::numeric_limits<std::int64_t>::max() / 64;
+
+bool is_complex(const fusestep_array& array) {
+  return array.type == FUSESTEP_COMPLEX64 || array.type == FUSESTEP_COMPLEX128;
+}
+
+/// Of its parts, for a complex array. Checks its rank too.
+DataType type_of(const fusestep_array& array, const std::string& what) {
+  constexpr std::array types{
+      DataType::float32, DataType::float64, DataType::float16, DataType::bfloat16, DataType::int32,
+      DataType::int64,   DataType::float32, DataType::float64, DataType::int8,     DataType::int16,
+      DataType::uint8,   DataType::uint16,  DataType::uint32,  DataType::uint64};
+  if (array.rank == misplaced_component) {
+    throw Error(what +
+                " is a component such as nodes%w, whose address this Fortran compiler passes "
+                "wrongly, expected a pointer that you have set to it");
+  }
+  if (const int most = max_rank - (is_complex(array) ? 1 : 0);
+      array.rank < 0 || array.rank > most) {
+    throw Error(what + " has rank " + std::to_string(array.rank) + ", expected 0 to " +
+                std::to_string(most));
+  }
+  if (array.type < 0 || array.type >= std::ssize(types)) {
+    throw Error(what + " has type " + std::to_string(array.type) +
+                ", expected one such as FUSESTEP_FLOAT32");
+  }
+  return types.at(array.type);
+}
+
+/// Replaces the record's dense strides.
+void take_strides(const fusestep_array& array, ViewRecord& record, const std::string& what) {
+  for (int axis = 0; axis < array.rank; ++axis) {
+    const std::int64_t bytes = array.impl_byte_strides[axis];
+    const std::int64_t most = most_bytes / std::max<std::int64_t>(array.shape[axis], 1);
+    if (bytes % size_of(record.type) != 0 || bytes < -most || bytes > most) {
+      throw Error(what + " has a stride of " + std::to_string(bytes) +
+                  " bytes, expected a whole number of elements that memory can hold");
+    }
+    record.strides[axis] = bytes / size_of(record.type);
+  }
+}
+
+}  // namespace
+
+AnyView view_of(const fusestep_array* array, const std::string& what) {
+  if (array == nullptr) return {};
+  const DataType type = type_of(*array, what);
+  const bool is_strided = array->reserved[0] == has_strides;
+  if (std::ranges::count(array->reserved, 0) + (is_strided ? 1 : 0) !=
+      std::ssize(array->reserved)) {
+    throw Error(
+        what + " has reserved fields that are set, expected zeros; give the struct an initialiser");
+  }
+  ViewRecord record = record_in(array->on_device);
+  record.data = array->data;
+  if (record.on_device) record.gpu = backend::gpu_holding(array->data).value_or(-1);
+  record.type = type;
+  record.rank = array->rank;
+  constexpr std::int64_t most_elements = std::numeric_limits<std::int64_t>::max() / 16;
+  std::int64_t stride = 1;
+  for (int place = 0; place < array->rank; ++place) {
+    const int axis = array->column_major ? place : array->rank - 1 - place;
+    const std::int64_t extent = array->shape[axis];
+    if (extent < 0 || extent > most_elements / stride) {
+      throw Error(what + " has extent " + std::to_string(extent) +
+                  ", expected a size that memory can hold");
+    }
+    record.extents[axis] = extent;
+    record.strides[axis] = stride;
+    stride *= std::max<std::int64_t>(extent, 1);
+  }
+  if (is_complex(*array)) record.split_complex();
+  if (is_strided) take_strides(*array, record, what);
+  return AnyView(std::move(record));
+}
+
+AnyView view_of(const fusestep_array* array, const char* tensor, const char* role) {
+  if (array == nullptr) return {};
+  return view_of(array, "tensor \"" + std::string(tensor) + "\": " + role);
+}
+
+}  // namespace fusestep::detail
+
+fusestep_status fusestep_set_strides(fusestep_array* array, const int64_t* strides) {
+  using namespace fusestep::detail;
+  return guarded([&] {
+    std::array<std::int64_t, max_rank> byte_strides{};
+    const DataType type = type_of(*given(array, "the array"), "the array");
+    const std::int64_t bytes = size_of(type) * (is_complex(*array) ? 2 : 1);
+    for (int axis = 0; axis < array->rank; ++axis) {
+      const std::int64_t stride = given(strides, "the list of strides")[axis];
+      if (stride < -most_bytes || stride > most_bytes) {
+        throw fusestep::Error("a stride is " + std::to_string(stride) +
+                              ", expected one that memory can hold");
+      }
+      byte_strides.at(axis) = stride * bytes;
+    }
+    std::ranges::copy(byte_strides, std::begin(array->impl_byte_strides));
+    array->reserved[0] = has_strides;
+  });
+}

@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <fusestep/fusestep.h>
+#include <fusestep/any_view.hpp>
+
+#include <string>
+
+namespace fusestep::detail {
+
+/// Null gives no View. An error begins with `what`.
+AnyView view_of(const fusestep_array* array, const std::string& what);
+AnyView view_of(const fusestep_array* array, const char* tensor, const char* role);
+
+}  // namespace fusestep::detail

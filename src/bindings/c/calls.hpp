@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+// The handles of fusestep.h, and what surrounds each call on them.
+
+#include "bindings/placed_optimizer.hpp"
+
+#include <fusestep/fusestep.h>
+
+#include <exception>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// NOLINTBEGIN(readability-identifier-naming): C's names
+struct fusestep_group {
+  fusestep::Group group;
+};
+
+struct fusestep_flat_storage {
+  fusestep::FlatStorage storage;
+};
+
+struct fusestep_optimizer {
+  fusestep::detail::PlacedOptimizer optimizer;
+  std::map<std::string, fusestep::AnyView> attached{};
+  std::map<int, std::vector<std::string>> texts{};  ///< by their FUSESTEP_TEXT_ constant
+#if FUSESTEP_HAS_HDF5
+  std::map<std::string, fusestep::Value> values{};
+  fusestep::BackgroundSaver saver{};
+#endif
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace fusestep::detail {
+
+/// Keeps the text for fusestep_last_error.
+fusestep_status fail(fusestep_status status, std::string_view text);
+
+template <class Body>
+fusestep_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return FUSESTEP_OK;
+  } catch (const Unsupported& error) {
+    return fail(FUSESTEP_UNSUPPORTED, error.what());
+  } catch (const Error& error) {
+    return fail(FUSESTEP_ERROR, error.what());
+  } catch (const std::exception& error) {
+    return fail(FUSESTEP_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return fail(FUSESTEP_INTERNAL_ERROR, "an exception of unknown type");
+  }
+}
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (pointer == nullptr) throw Error(std::string(name) + " is null, expected one");
+  return pointer;
+}
+
+inline std::vector<std::string> names_in(const char* const* tensors, std::size_t count) {
+  std::vector<std::string> names;
+  names.reserve(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    names.emplace_back(given(given(tensors, "the list of names")[index], "a name"));
+  }
+  return names;
+}
+
+/// Runs `body(optimizer)`.
+template <class Body>
+fusestep_status guarded(fusestep_optimizer* handle, const Body& body) noexcept {
+  return guarded([&] { given(handle, "the optimizer")->optimizer.call(body); });
+}
+
+/// Runs `body`. Other ranks may be waiting in the same call, so `announce` gets the text of any
+/// error that they have not raised too.
+template <class Body, class Announce>
+void raising_on_all(const Body& body, const Announce& announce) {
+  const std::int64_t before = failed_agreements();
+  try {
+    body();
+  } catch (const std::exception& error) {
+    if (failed_agreements() == before) guarded([&] { announce(error.what()); });
+    throw;
+  }
+}
+
+/// As `guarded`, for a collective call.
+template <class Body>
+fusestep_status collective(fusestep_optimizer* handle, const Body& body) noexcept {
+  return guarded([&] {
+    PlacedOptimizer& optimizer = given(handle, "the optimizer")->optimizer;
+    raising_on_all([&] { optimizer.call(body); },
+                   [&](const char* text) { optimizer.announce_error(text); });
+  });
+}
+
+}  // namespace fusestep::detail

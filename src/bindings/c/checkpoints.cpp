@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: Apache-2.0
+// The checkpoints of fusestep.h.
+
+#include "bindings/c/arrays.hpp"
+#include "bindings/c/calls.hpp"
+#include "bindings/c/settings.hpp"
+
+#include <array>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+using namespace fusestep;
+using namespace fusestep::detail;
+
+namespace {
+
+const char* const only_name = "optimizer";
+
+#if FUSESTEP_HAS_HDF5
+Location location_of(const char* path, const CallerCheckpointOptions& options) {
+  if (!options.folder) return given(path, "the path");
+  return Folder{.path = given(path, "the path"), .keep = options.keep};
+}
+
+/// Runs `body(first, all)`, a collective call on the optimizers of one file.
+template <class Body>
+fusestep_status with_optimizers(fusestep_optimizer* const* handles, const char* const* names,
+                                std::size_t count, const Body& body) {
+  if (count == 0 || handles == nullptr)
+    return fail(FUSESTEP_ERROR, "the list of optimizers is empty, expected one");
+  return collective(handles[0], [&](Optimizer& /*first*/) {
+    std::vector<Optimizers::Named> list;
+    for (const std::string& name : names_in(names, count)) {
+      PlacedOptimizer& placed = given(handles[list.size()], "an optimizer")->optimizer;
+      list.push_back({name, *placed.call([](Optimizer& each) { return &each; })});
+    }
+    handles[0]->saver.wait();
+    body(*handles[0], Optimizers(std::move(list)));
+  });
+}
+
+void keep_texts(fusestep_optimizer& handle, std::string_view name, const LoadResult& result) {
+  handle.texts.clear();
+  if (result.loaded) handle.texts[FUSESTEP_TEXT_PATH] = {result.path};
+  const auto keep = [&](int list, const std::vector<LoadResult::Tensor>& tensors) {
+    for (const LoadResult::Tensor& tensor : tensors) {
+      if (tensor.optimizer == name) handle.texts[list].push_back(tensor.name);
+    }
+  };
+  keep(FUSESTEP_TEXT_MISSING, result.missing);
+  keep(FUSESTEP_TEXT_EXTRA, result.extra);
+  keep(FUSESTEP_TEXT_ENCODED_AGAIN, result.encoded_again);
+  for (const auto& [path, reason] : result.passed_over) {
+    handle.texts[FUSESTEP_TEXT_PASSED_OVER_PATH].push_back(path);
+    handle.texts[FUSESTEP_TEXT_PASSED_OVER_REASON].push_back(reason);
+  }
+}
+
+template <class T, class Given>
+fusestep_status set_value(fusestep_optimizer* optimizer, const char* name, Given value) {
+  return guarded([&] {
+    if constexpr (std::is_pointer_v<Given>) given(value, "the string");
+    given(optimizer, "the optimizer")
+        ->values.insert_or_assign(given(name, "the value's name"), T(value));
+  });
+}
+
+template <class T, class Result>
+fusestep_status get_value(fusestep_optimizer* optimizer, const char* name, Result* result) {
+  return guarded([&] {
+    const auto& values = given(optimizer, "the optimizer")->values;
+    const auto found = values.find(given(name, "the value's name"));
+    if (found == values.end()) throw Error("no value " + quote(name) + " was set or loaded");
+    const T* value = std::get_if<T>(&found->second);
+    if (value == nullptr) {
+      constexpr std::array kinds{"an integer", "a real number", "a string"};
+      throw Error("value " + quote(name) + " is " + kinds.at(found->second.index()) +
+                  ", expected " + kinds.at(Value(T{}).index()));
+    }
+    if constexpr (std::is_pointer_v<Result>) {
+      *given(result, "the place for the value") = value->c_str();
+    } else {
+      *given(result, "the place for the value") = *value;
+    }
+  });
+}
+#else
+fusestep_status unsupported() {
+  return guarded([] { throw Unsupported("a checkpoint", "HDF5"); });
+}
+
+template <class T>
+fusestep_status set_value(const auto&... /*arguments*/) {
+  return unsupported();
+}
+template <class T>
+fusestep_status get_value(const auto&... /*arguments*/) {
+  return unsupported();
+}
+#endif
+
+}  // namespace
+
+fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
+                                const fusestep_array* array) {
+  return guarded([&] {
+    auto& attached = given(optimizer, "the optimizer")->attached;
+    given(name, "the array's name");
+    if (array == nullptr) {
+      attached.erase(name);
+    } else {
+      attached.insert_or_assign(name, view_of(array, name, "the array"));
+    }
+  });
+}
+
+fusestep_status fusestep_set_integer(fusestep_optimizer* optimizer, const char* name,
+                                     int64_t value) {
+  return set_value<std::int64_t>(optimizer, name, value);
+}
+
+fusestep_status fusestep_set_real(fusestep_optimizer* optimizer, const char* name, double value) {
+  return set_value<double>(optimizer, name, value);
+}
+
+fusestep_status fusestep_set_string(fusestep_optimizer* optimizer, const char* name,
+                                    const char* value) {
+  return set_value<std::string>(optimizer, name, value);
+}
+
+fusestep_status fusestep_get_integer(fusestep_optimizer* optimizer, const char* name,
+                                     int64_t* value) {
+  return get_value<std::int64_t>(optimizer, name, value);
+}
+
+fusestep_status fusestep_get_real(fusestep_optimizer* optimizer, const char* name, double* value) {
+  return get_value<double>(optimizer, name, value);
+}
+
+fusestep_status fusestep_get_string(fusestep_optimizer* optimizer, const char* name,
+                                    const char** value) {
+  return get_value<std::string>(optimizer, name, value);
+}
+
+fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
+                              const fusestep_checkpoint_options* options) {
+  return fusestep_save_several(&optimizer, &only_name, 1, path, options);
+}
+
+fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
+                              const fusestep_checkpoint_options* options,
+                              fusestep_load_result* result) {
+  return fusestep_load_several(&optimizer, &only_name, 1, path, options, result);
+}
+
+fusestep_status fusestep_export_weights(fusestep_optimizer* optimizer, const char* path) {
+  return fusestep_export_several(&optimizer, &only_name, 1, path);
+}
+
+#if FUSESTEP_HAS_HDF5
+fusestep_status fusestep_remove_value(fusestep_optimizer* optimizer, const char* name) {
+  return guarded(
+      [&] { given(optimizer, "the optimizer")->values.erase(given(name, "the value's name")); });
+}
+
+fusestep_status fusestep_wait_for_save(fusestep_optimizer* optimizer) {
+  return guarded(optimizer, [&](Optimizer& /*self*/) { optimizer->saver.wait(); });
+}
+
+fusestep_status fusestep_save_several(fusestep_optimizer* const* optimizers,
+                                      const char* const* names, size_t count, const char* path,
+                                      const fusestep_checkpoint_options* options) {
+  return with_optimizers(
+      optimizers, names, count, [&](fusestep_optimizer& first, const Optimizers& all) {
+        const CallerCheckpointOptions caller = CCheckpointOptions::read(options);
+        const Location location = location_of(path, caller);
+        const SaveOptions entries{first.values, first.attached};
+        const SaveResult result = caller.background ? first.saver.save(all, location, entries)
+                                                    : save(all, location, entries);
+        for (fusestep_optimizer* each : std::span(optimizers, count)) {
+          each->texts = {{FUSESTEP_TEXT_PATH, {result.path}}};
+          if (!result.foreground_reason.empty())
+            each->texts[FUSESTEP_TEXT_FOREGROUND_REASON] = {result.foreground_reason};
+        }
+      });
+}
+
+fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
+                                      const char* const* names, size_t count, const char* path,
+                                      const fusestep_checkpoint_options* options,
+                                      fusestep_load_result* result) {
+  return with_optimizers(optimizers, names, count,
+                         [&](fusestep_optimizer& first, const Optimizers& all) {
+                           CallerCheckpointOptions caller = CCheckpointOptions::read(options);
+                           if (caller.restore != Restore::weights) caller.views = first.attached;
+                           if (result != nullptr)
+                             CLoadResult::write_defaults(result);  // refuses a bad struct in time
+                           const LoadResult loaded = load(all, location_of(path, caller), caller);
+                           if (result != nullptr) CLoadResult::write(loaded, result);
+                           for (std::size_t k = 0; k < count; ++k)
+                             keep_texts(*optimizers[k], names[k], loaded);
+                           for (const auto& [name, value] : loaded.values)
+                             first.values.insert_or_assign(name, value);
+                         });
+}
+
+fusestep_status fusestep_export_several(fusestep_optimizer* const* optimizers,
+                                        const char* const* names, size_t count, const char* path) {
+  return with_optimizers(optimizers, names, count,
+                         [&](fusestep_optimizer& /*first*/, const Optimizers& all) {
+                           export_weights(all, given(path, "the path"));
+                         });
+}
+#else
+fusestep_status fusestep_remove_value(fusestep_optimizer*, const char*) { return unsupported(); }
+
+fusestep_status fusestep_wait_for_save(fusestep_optimizer*) { return unsupported(); }
+
+fusestep_status fusestep_save_several(fusestep_optimizer* const*, const char* const*, size_t,
+                                      const char*, const fusestep_checkpoint_options*) {
+  return unsupported();
+}
+
+fusestep_status fusestep_load_several(fusestep_optimizer* const*, const char* const*, size_t,
+                                      const char*, const fusestep_checkpoint_options*,
+                                      fusestep_load_result*) {
+  return unsupported();
+}
+
+fusestep_status fusestep_export_several(fusestep_optimizer* const*, const char* const*, size_t,
+                                        const char*) {
+  return unsupported();
+}
+#endif

@@ -1,0 +1,73 @@
+! SPDX-License-Identifier: Apache-2.0
+! The optimizer. Its procedures are in three files beside this one.
+module fusestep_optimizers
+  use, intrinsic :: iso_c_binding
+  use fusestep_arrays
+  use fusestep_c_functions
+  use fusestep_calls
+  use fusestep_flat_storages
+  use fusestep_groups
+  use fusestep_settings
+  implicit none
+  private
+  public :: fusestep_save_several, fusestep_load_several, fusestep_export_several
+
+  type, public :: fusestep_optimizer
+    private
+    type(c_ptr) :: handle = c_null_ptr
+  contains
+    procedure :: create, destroy
+
+    procedure :: step, measure, apply, close_window, set_next_step, zero_grad, wait
+    procedure :: report, tensor_norms, trust_ratio, text, gradients_ready, wait_for_weights
+
+    procedure :: add_group, set_has_gradient, rebind, rebind_several
+    procedure, private :: get_adam, get_lion, get_lamb, get_sgd, get_muon
+    generic :: get_rule => get_adam, get_lion, get_lamb, get_sgd, get_muon
+    procedure :: group_options, scheduled_learning_rate, set_rule, set_group_options
+    procedure :: set_learning_rate, set_clip_norm, set_loss_scale, copy_loss_scale, set_steps
+    procedure :: read_state, write_state, step_count, set_step_count, reset_state
+    procedure :: refresh_masters, refresh_master, swap_averages
+
+    procedure :: attach, set_integer, set_real, set_string, get_integer, get_real, get_string
+    procedure :: remove_value, save, load, export_weights, wait_for_save
+  end type
+
+contains
+
+  subroutine create(self, groups, options, sharding, stat, storage)
+    class(fusestep_optimizer), intent(inout) :: self
+    type(fusestep_group), intent(in) :: groups(:)
+    type(fusestep_options), intent(in), optional :: options
+    type(fusestep_sharding), intent(in), optional :: sharding
+    integer, intent(out), optional :: stat
+    type(fusestep_flat_storage), intent(in), optional :: storage
+    type(fusestep_sharding) :: all
+    integer :: k
+    type(sized), target :: options_copy, sharding_copy
+    type(c_ptr) :: handles(size(groups)), given, ranks, former
+    handles = [(group_handle(groups(k)), k=1, size(groups))]
+    given = c_null_ptr
+    ranks = c_null_ptr
+    if (present(options)) given = address_of_sized(options, options_copy)
+    if (present(sharding)) then
+      all = sharding
+      if (present(storage)) all%impl_storage = storage_handle(storage)
+      ranks = address_of_sized(all, sharding_copy)
+    end if
+    former = self%handle
+    call finish(c_create(self%handle, handles, size(handles, kind=c_size_t), given, ranks), stat)
+    if (.not. c_associated(former, self%handle)) call c_destroy(former)
+  end subroutine
+
+  subroutine destroy(self)
+    class(fusestep_optimizer), intent(inout) :: self
+    call c_destroy(self%handle)
+    self%handle = c_null_ptr
+  end subroutine
+
+  include 'optimizer_steps.inc'
+  include 'optimizer_state.inc'
+  include 'optimizer_checkpoints.inc'
+
+end module

@@ -1,0 +1,156 @@
+! SPDX-License-Identifier: Apache-2.0
+! The optimizer's checkpoints; part of optimizer.f90.
+
+  !> Makes an array of the caller's own part of later saves, and of all loads but those of weights
+  !> alone. No array undoes that.
+  subroutine attach(self, name, array, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: name
+    type(fusestep_array), intent(in), optional, target :: array
+    integer, intent(out), optional :: stat
+    call finish(c_attach(self%handle, terminated(name), address_of(array)), stat)
+  end subroutine
+
+  subroutine set_integer(self, name, value, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int64_t), intent(in) :: value
+    integer, intent(out), optional :: stat
+    call finish(c_set_integer(self%handle, terminated(name), value), stat)
+  end subroutine
+
+  subroutine set_real(self, name, value, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: name
+    real(c_double), intent(in) :: value
+    integer, intent(out), optional :: stat
+    call finish(c_set_real(self%handle, terminated(name), value), stat)
+  end subroutine
+
+  subroutine set_string(self, name, value, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: name, value
+    integer, intent(out), optional :: stat
+    call finish(c_set_string(self%handle, terminated(name), terminated(value)), stat)
+  end subroutine
+
+  subroutine remove_value(self, name, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    call finish(c_remove_value(self%handle, terminated(name)), stat)
+  end subroutine
+
+  integer(c_int64_t) function get_integer(self, name, stat) result(value)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    value = 0
+    call finish(c_get_integer(self%handle, terminated(name), value), stat)
+  end function
+
+  real(c_double) function get_real(self, name, stat) result(value)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    value = 0
+    call finish(c_get_real(self%handle, terminated(name), value), stat)
+  end function
+
+  function get_string(self, name, stat) result(value)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: value
+    type(c_ptr) :: address
+    address = c_null_ptr
+    call finish(c_get_string(self%handle, terminated(name), address), stat)
+    value = text_at(address)
+  end function
+
+  subroutine save(self, path, options, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: path
+    type(fusestep_checkpoint_options), intent(in), optional :: options
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    type(c_ptr) :: given
+    given = c_null_ptr
+    if (present(options)) given = address_of_sized(options, copy)
+    call finish(c_save(self%handle, terminated(path), given), stat)
+  end subroutine
+
+  !> `loaded` is false after a failure, and for a folder that holds no checkpoint yet.
+  subroutine load(self, path, options, result, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: path
+    type(fusestep_checkpoint_options), intent(in), optional :: options
+    type(fusestep_load_result), intent(out), optional :: result
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy, found
+    type(c_ptr) :: given
+    given = c_null_ptr
+    if (present(options)) given = address_of_sized(options, copy)
+    call finish(c_load(self%handle, terminated(path), given, &
+                       address_of_sized(fusestep_load_result(), found)), stat)
+    if (present(result)) result = transfer(found%words, result)
+  end subroutine
+
+  subroutine export_weights(self, path, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: path
+    integer, intent(out), optional :: stat
+    call finish(c_export_weights(self%handle, terminated(path)), stat)
+  end subroutine
+
+  subroutine wait_for_save(self, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_wait_for_save(self%handle), stat)
+  end subroutine
+
+  subroutine fusestep_save_several(optimizers, names, path, options, stat)
+    type(fusestep_optimizer), intent(in) :: optimizers(:)
+    character(*), intent(in) :: names(:), path
+    type(fusestep_checkpoint_options), intent(in), optional :: options
+    integer, intent(out), optional :: stat
+    type(c_names), target :: list
+    type(c_ptr) :: handles(size(optimizers))
+    type(sized), target :: copy
+    type(c_ptr) :: given
+    handles = optimizers%handle
+    given = c_null_ptr
+    if (present(options)) given = address_of_sized(options, copy)
+    call finish(c_save_several(handles, address_of_names(names, size(handles), list), &
+                               size(handles, kind=c_size_t), terminated(path), given), stat)
+  end subroutine
+
+  subroutine fusestep_load_several(optimizers, names, path, options, result, stat)
+    type(fusestep_optimizer), intent(in) :: optimizers(:)
+    character(*), intent(in) :: names(:), path
+    type(fusestep_checkpoint_options), intent(in), optional :: options
+    type(fusestep_load_result), intent(out), optional :: result
+    integer, intent(out), optional :: stat
+    type(c_names), target :: list
+    type(c_ptr) :: handles(size(optimizers))
+    type(sized), target :: copy, found
+    type(c_ptr) :: given
+    handles = optimizers%handle
+    given = c_null_ptr
+    if (present(options)) given = address_of_sized(options, copy)
+    call finish(c_load_several(handles, address_of_names(names, size(handles), list), &
+                               size(handles, kind=c_size_t), terminated(path), given, &
+                               address_of_sized(fusestep_load_result(), found)), stat)
+    if (present(result)) result = transfer(found%words, result)
+  end subroutine
+
+  subroutine fusestep_export_several(optimizers, names, path, stat)
+    type(fusestep_optimizer), intent(in) :: optimizers(:)
+    character(*), intent(in) :: names(:), path
+    integer, intent(out), optional :: stat
+    type(c_names), target :: list
+    type(c_ptr) :: handles(size(optimizers))
+    handles = optimizers%handle
+    call finish(c_export_several(handles, address_of_names(names, size(handles), list), &
+                                 size(handles, kind=c_size_t), terminated(path)), stat)
+  end subroutine

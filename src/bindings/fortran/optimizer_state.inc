@@ -1,0 +1,233 @@
+! SPDX-License-Identifier: Apache-2.0
+! The optimizer's tensors, settings and state; part of optimizer.f90.
+
+  subroutine add_group(self, group, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    type(fusestep_group), intent(in) :: group
+    integer, intent(out), optional :: stat
+    call finish(c_add_group(self%handle, group_handle(group)), stat)
+  end subroutine
+
+  subroutine set_has_gradient(self, tensor, has_gradient, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensor
+    logical, intent(in) :: has_gradient
+    integer, intent(out), optional :: stat
+    call finish(c_set_has_gradient(self%handle, terminated(tensor), &
+                                   logical(has_gradient, c_bool)), stat)
+  end subroutine
+
+  !> Without `weight` the present one stays. Without `gradient` the tensor has none.
+  subroutine rebind(self, tensor, weight, gradient, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensor
+    type(fusestep_array), intent(in), optional, target :: weight, gradient
+    integer, intent(out), optional :: stat
+    call finish(c_rebind(self%handle, terminated(tensor), address_of(weight), &
+                         address_of(gradient)), stat)
+  end subroutine
+
+  subroutine rebind_several(self, tensors, weights, gradients, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensors(:)
+    type(fusestep_array), intent(in), optional, target :: weights(:), gradients(:)
+    integer, intent(out), optional :: stat
+    type(c_names), target :: list
+    type(c_ptr) :: arrays(size(tensors), 2)
+    integer :: k, count
+    ! Lists of unequal lengths leave a name null, which C refuses.
+    count = size(tensors)
+    if (present(weights)) count = merge(count, 0, size(weights) == size(tensors))
+    if (present(gradients)) count = merge(count, 0, size(gradients) == size(tensors))
+    arrays = c_null_ptr
+    do k = 1, count
+      if (present(weights)) arrays(k, 1) = c_loc(weights(k))
+      if (present(gradients)) arrays(k, 2) = c_loc(gradients(k))
+    end do
+    call finish(c_rebind_several(self%handle, address_of_names(tensors(:count), size(tensors), list), &
+                                 arrays(:, 1), arrays(:, 2), size(tensors, kind=c_size_t)), stat)
+  end subroutine
+
+  function words_of_rule(self, group, defaults, stat) result(words)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    class(*), intent(in) :: defaults
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    integer(c_size_t) :: words(size(copy%words))
+    call finish(c_get_rule(self%handle, terminated(group), address_of_sized(defaults, copy)), stat)
+    words = copy%words
+  end function
+
+  subroutine get_adam(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_adam), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
+  subroutine get_lion(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_lion), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
+  subroutine get_lamb(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_lamb), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
+  subroutine get_sgd(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_sgd), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
+  subroutine get_muon(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_muon), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
+  type(fusestep_group_options) function group_options(self, group, stat) result(options)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    call finish(c_get_group_options(self%handle, terminated(group), &
+                                    address_of_sized(fusestep_group_options(), copy)), stat)
+    options = transfer(copy%words, options)
+  end function
+
+  real(c_double) function scheduled_learning_rate(self, group, stat) result(lr)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    integer, intent(out), optional :: stat
+    lr = 0
+    call finish(c_get_scheduled_learning_rate(self%handle, terminated(group), lr), stat)
+  end function
+
+  subroutine set_group_options(self, group, options, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: group
+    type(fusestep_group_options), intent(in) :: options
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    call finish(c_set_group_options(self%handle, terminated(group), &
+                                    address_of_sized(options, copy)), stat)
+  end subroutine
+
+  subroutine set_rule(self, group, rule, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: group
+    class(*), intent(in) :: rule
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    call finish(c_set_rule(self%handle, terminated(group), address_of_sized(rule, copy)), stat)
+  end subroutine
+
+  subroutine set_learning_rate(self, group, lr, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: group
+    real(c_double), intent(in) :: lr
+    integer, intent(out), optional :: stat
+    call finish(c_set_learning_rate(self%handle, terminated(group), lr), stat)
+  end subroutine
+
+  subroutine set_clip_norm(self, clip_norm, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    real(c_double), intent(in) :: clip_norm
+    integer, intent(out), optional :: stat
+    call finish(c_set_clip_norm(self%handle, clip_norm), stat)
+  end subroutine
+
+  subroutine set_loss_scale(self, scale, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    real(c_double), intent(in) :: scale
+    integer, intent(out), optional :: stat
+    call finish(c_set_loss_scale(self%handle, scale), stat)
+  end subroutine
+
+  subroutine copy_loss_scale(self, destination, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    type(fusestep_array), intent(in) :: destination
+    integer, intent(out), optional :: stat
+    call finish(c_copy_loss_scale(self%handle, destination), stat)
+  end subroutine
+
+  subroutine set_steps(self, steps, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer(c_int64_t), intent(in) :: steps
+    integer, intent(out), optional :: stat
+    call finish(c_set_steps(self%handle, steps), stat)
+  end subroutine
+
+  subroutine read_state(self, tensor, state, destination, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: tensor
+    integer(c_int), intent(in) :: state
+    type(fusestep_array), intent(in) :: destination
+    integer, intent(out), optional :: stat
+    call finish(c_read_state(self%handle, terminated(tensor), state, destination), stat)
+  end subroutine
+
+  subroutine write_state(self, tensor, state, source, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensor
+    integer(c_int), intent(in) :: state
+    type(fusestep_array), intent(in) :: source
+    integer, intent(out), optional :: stat
+    call finish(c_write_state(self%handle, terminated(tensor), state, source), stat)
+  end subroutine
+
+  integer(c_int64_t) function step_count(self, tensor, stat) result(count)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: tensor
+    integer, intent(out), optional :: stat
+    count = 0
+    call finish(c_get_step_count(self%handle, terminated(tensor), count), stat)
+  end function
+
+  subroutine set_step_count(self, tensor, count, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensor
+    integer(c_int64_t), intent(in) :: count
+    integer, intent(out), optional :: stat
+    call finish(c_set_step_count(self%handle, terminated(tensor), count), stat)
+  end subroutine
+
+  subroutine reset_state(self, tensor, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensor
+    integer, intent(out), optional :: stat
+    call finish(c_reset_state(self%handle, terminated(tensor)), stat)
+  end subroutine
+
+  subroutine refresh_masters(self, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_refresh_masters(self%handle), stat)
+  end subroutine
+
+  subroutine refresh_master(self, tensor, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensor
+    integer, intent(out), optional :: stat
+    call finish(c_refresh_master(self%handle, terminated(tensor)), stat)
+  end subroutine
+
+  subroutine swap_averages(self, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_swap_averages(self%handle), stat)
+  end subroutine

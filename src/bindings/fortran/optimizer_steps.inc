@@ -1,0 +1,144 @@
+! SPDX-License-Identifier: Apache-2.0
+! The optimizer's steps and reports; part of optimizer.f90.
+
+  !> Calls one of C's functions that take a step's options.
+  integer(c_int) function take_step(c_function, self, options, loss_scale, overflow) result(status)
+    procedure(c_step) :: c_function
+    class(fusestep_optimizer), intent(in) :: self
+    type(fusestep_step_options), intent(in), optional :: options
+    type(fusestep_array), intent(in), optional, target :: loss_scale, overflow
+    type(fusestep_step_options) :: all
+    type(sized), target :: copy
+    if (present(options)) all = options
+    all%impl_loss_scale = address_of(loss_scale)
+    all%impl_overflow = address_of(overflow)
+    status = c_function(self%handle, address_of_sized(all, copy))
+  end function
+
+  subroutine step(self, options, stat, loss_scale, overflow)
+    class(fusestep_optimizer), intent(inout) :: self
+    type(fusestep_step_options), intent(in), optional :: options
+    integer, intent(out), optional :: stat
+    type(fusestep_array), intent(in), optional, target :: loss_scale, overflow
+    call finish(take_step(c_step, self, options, loss_scale, overflow), stat)
+  end subroutine
+
+  subroutine measure(self, options, stat, loss_scale, overflow)
+    class(fusestep_optimizer), intent(inout) :: self
+    type(fusestep_step_options), intent(in), optional :: options
+    integer, intent(out), optional :: stat
+    type(fusestep_array), intent(in), optional, target :: loss_scale, overflow
+    call finish(take_step(c_measure, self, options, loss_scale, overflow), stat)
+  end subroutine
+
+  subroutine close_window(self, options, stat, loss_scale, overflow)
+    class(fusestep_optimizer), intent(inout) :: self
+    type(fusestep_step_options), intent(in), optional :: options
+    integer, intent(out), optional :: stat
+    type(fusestep_array), intent(in), optional, target :: loss_scale, overflow
+    call finish(take_step(c_close_window, self, options, loss_scale, overflow), stat)
+  end subroutine
+
+  subroutine apply(self, gradient_norm, veto, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    real(c_double), intent(in), optional, target :: gradient_norm
+    logical, intent(in), optional :: veto
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: norm
+    logical(c_bool) :: vetoes
+    norm = c_null_ptr
+    if (present(gradient_norm)) norm = c_loc(gradient_norm)
+    vetoes = .false.
+    if (present(veto)) vetoes = logical(veto, c_bool)
+    call finish(c_apply(self%handle, norm, vetoes), stat)
+  end subroutine
+
+  subroutine set_next_step(self, gradient_multiplier, last_in_window, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    real(c_double), intent(in) :: gradient_multiplier
+    logical, intent(in) :: last_in_window
+    integer, intent(out), optional :: stat
+    call finish(c_set_next_step(self%handle, gradient_multiplier, &
+                                logical(last_in_window, c_bool)), stat)
+  end subroutine
+
+  subroutine zero_grad(self, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_zero_grad(self%handle), stat)
+  end subroutine
+
+  !> Returns once the optimizer's work on the device has ended.
+  subroutine wait(self, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_wait(self%handle), stat)
+  end subroutine
+
+  type(fusestep_report) function report(self, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    call finish(c_get_report(self%handle, address_of_sized(fusestep_report(), copy)), stat)
+    report = transfer(copy%words, report)
+  end function
+
+  !> After a step with `tensor_norms`.
+  type(fusestep_tensor_norms) function tensor_norms(self, tensor, stat) result(norms)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: tensor
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    call finish(c_get_tensor_norms(self%handle, terminated(tensor), &
+                                   address_of_sized(fusestep_tensor_norms(), copy)), stat)
+    norms = transfer(copy%words, norms)
+  end function
+
+  type(fusestep_trust_ratio) function trust_ratio(self, tensor, stat) result(ratio)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: tensor
+    integer, intent(out), optional :: stat
+    type(sized), target :: copy
+    call finish(c_get_trust_ratio(self%handle, terminated(tensor), &
+                                  address_of_sized(fusestep_trust_ratio(), copy)), stat)
+    ratio = transfer(copy%words, ratio)
+  end function
+
+  !> Entry `index`, from 1, of a list such as `fusestep_text_missing`. Empty past its end.
+  function text(self, list, index, stat) result(found)
+    class(fusestep_optimizer), intent(in) :: self
+    integer(c_int), intent(in) :: list
+    integer, intent(in), optional :: index
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: found
+    type(c_ptr) :: address
+    integer(c_size_t) :: place
+    address = c_null_ptr
+    place = 0
+    if (present(index)) place = index - 1
+    call finish(c_get_text(self%handle, list, place, address), stat)
+    found = text_at(address)
+  end function
+
+  subroutine gradients_ready(self, tensors, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensors(:)
+    integer, intent(out), optional :: stat
+    type(c_names), target :: list
+    call finish(c_gradients_ready(self%handle, address_of_names(tensors, size(tensors), list), &
+                                  size(tensors, kind=c_size_t)), stat)
+  end subroutine
+
+  !> Without `tensors`, for all.
+  subroutine wait_for_weights(self, tensors, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in), optional :: tensors(:)
+    integer, intent(out), optional :: stat
+    type(c_names), target :: list
+    if (present(tensors)) then
+      call finish(c_wait_for_weights(self%handle, address_of_names(tensors, size(tensors), list), &
+                                     size(tensors, kind=c_size_t)), stat)
+    else
+      call finish(c_wait_for_weights(self%handle, c_null_ptr, 0_c_size_t), stat)
+    end if
+  end subroutine

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "device/device.hpp"
+#include "formats/numbers.hpp"
+#include "formats/strides.hpp"
+#include "plan/range.hpp"
+
+namespace fusestep::detail {
+
+/// An array in a device's memory, as host code sees it.
+struct StridedArray {
+  Numbers origin;
+  Strides strides{};
+
+  // Both take a range of its elements, which lie side by side on the host.
+
+  /// Waits.
+  void download(const Device& device, Range range, void* target) const;
+  /// `source` is free again on return.
+  void upload(const Device& device, Range range, const void* source) const;
+};
+
+}  // namespace fusestep::detail

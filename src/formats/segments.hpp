@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "strided_numbers.hpp"
+
+#include <cstddef>
+#include <cstdint>
+
+namespace fusestep::detail {
+
+/// Shows a CPU thread a chunk's weights and gradient as dense arrays, one segment after another, so
+/// that its loop knows nothing of strides. A long row is used where it lies, and anything else is
+/// copied, a strip at a time.
+class Segments {
+ public:
+  struct Plan {
+    int size;   ///< of the chunk
+    int strip;  ///< at most `longest_strip`
+    /// False where results depend on where strips start, as norms and 8-bit moments do.
+    bool follows_rows;
+    bool writes_weights;
+  };
+
+  /// One of the two arrays, indexed from the chunk's start but right only in the present segment.
+  class Array {
+   public:
+    [[nodiscard]] void* data() const { return shown_.data; }
+    /// Close to the elements that come next.
+    [[nodiscard]] Stream stream() const { return stream_; }
+
+   private:
+    friend Segments;
+    explicit Array(const StridedNumbers& array);
+
+    [[nodiscard]] int longest_segment(const Plan& plan) const;
+    void open(int begin, int n);
+    void close(int begin, int n, bool was_written);
+
+    Numbers shown_;
+    Stream stream_;
+    void* origin_;
+    const Strides* strides_;
+    std::int64_t first_;
+    RowCursor cursor_;
+    bool is_copied_ = false;
+    alignas(64) std::byte room_[longest_strip * sizeof(double)];
+  };
+
+  Segments(StridedNumbers all_weights, StridedNumbers all_gradients, Plan plan);
+
+  /// Starts the next segment, and returns where it ends.
+  int open();
+  void close();
+
+  Array weights;
+  Array gradient;
+
+ private:
+  Plan plan_;
+  int begin_ = 0;
+  int length_ = 0;
+};
+
+}  // namespace fusestep::detail

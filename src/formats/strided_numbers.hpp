@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "numbers.hpp"
+#include "strides.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace fusestep::detail {
+
+/// One of the caller's arrays, from some element on. It is read and written a strip at a time, as
+/// Numbers are. If its elements do not lie side by side, a CPU passes each strip through its cache,
+/// and a GPU thread finds each element by itself.
+class StridedNumbers {
+ public:
+  StridedNumbers() = default;
+  /// `strides`, in the memory of whoever runs the kernel, is null for a dense array.
+  KOKKOS_FORCEINLINE_FUNCTION StridedNumbers(Numbers origin, const Strides* strides = nullptr)
+      : numbers_(origin), strides_(strides) {}
+
+  /// As `?:`, which would choose between addresses, and so keep both out of registers.
+  KOKKOS_FORCEINLINE_FUNCTION static StridedNumbers either(bool takes_first, StridedNumbers first,
+                                                           StridedNumbers second) {
+    if (takes_first) second = first;
+    return second;
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION DataType type() const { return numbers_.type; }
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool exists() const { return numbers_.data != nullptr; }
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_dense() const { return strides_ == nullptr; }
+  /// Its address, or null unless it is dense.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION void* dense_data() const {
+    return strides_ == nullptr ? numbers_.data : nullptr;
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION StridedNumbers from(std::int64_t index) const {
+    StridedNumbers rest(numbers_.from(strides_ == nullptr ? index : 0), strides_);
+    rest.first_ = first_ + index;
+    return rest;
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream stream() const {
+    return strides_ == nullptr ? numbers_.stream() : Stream::irregular();
+  }
+
+  /// For a CPU to fetch ahead: a stream that is exact at `index`, and close to it afterwards.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream stream_near(std::int64_t index) const {
+    if (strides_ == nullptr) return numbers_.stream();
+    const std::int64_t stride = strides_->axes[0].stride;
+    const std::int64_t start = strides_->offset_of(first_ + index) - index * stride;
+    return {beyond(numbers_.data, start * size_of(type())), stride * size_of(type())};
+  }
+
+  // Bits. T has the size of an element.
+
+  template <class Walk, class T>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, T> start_read(std::int64_t index,
+                                                                     int n) const {
+    if (!is_strided<Walk>()) return Walk::read(numbers_.at<T>(index), n);
+    Pack<Walk, T> pack{};
+    if constexpr (!Walk::is_one_thread) {
+      const auto strip = locate<Walk, T>(index, n);
+      Walk::each(n, [&](int i) {
+        if (i < n) pack.set(i, strip.origin[strip.offsets[i]]);
+      });
+    }
+    return pack;
+  }
+
+  /// A CPU may leave the strip in `room`.
+  template <class Walk, class T>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, T> finish_read(
+      const Pack<Walk, T>& started, [[maybe_unused]] std::int64_t index, [[maybe_unused]] int n,
+      [[maybe_unused]] T* room) const {
+#if !FUSESTEP_DEVICE_PASS
+    if constexpr (Walk::is_one_thread) {
+      if (strides_ != nullptr) {
+        return static_cast<T*>(
+            gather(*strides_, numbers_.data, sizeof(T), first_ + index, n, room));
+      }
+    }
+#endif
+    return started;
+  }
+
+  template <class Walk, class T>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, T> read(std::int64_t index, int n,
+                                                               T* room) const {
+    return finish_read<Walk>(start_read<Walk, T>(index, n), index, n, room);
+  }
+
+  /// Calls `fill(target)`, which writes the whole strip there with `write_to`.
+  template <class Walk, class T, class Fill>
+  FUSESTEP_FLAT_FUNCTION void write(std::int64_t index, int n, const Fill& fill) const {
+    if constexpr (Walk::is_one_thread) {
+      alignas(64) T room[Walk::strip];
+      fill(strides_ == nullptr ? numbers_.at<T>(index) : room);
+      if (strides_ != nullptr) scatter_strip(index, n, room);
+    } else if (is_strided<Walk>()) {
+      fill(locate<Walk, T>(index, n));
+    } else {
+      fill(numbers_.at<T>(index));
+    }
+  }
+
+  template <class Walk, class T>
+  KOKKOS_FORCEINLINE_FUNCTION void put(std::int64_t index, int n, const T* values) const {
+    if (!is_strided<Walk>()) {
+      Walk::put(numbers_.at<T>(index), n, values);
+    } else if constexpr (Walk::is_one_thread) {
+      scatter_strip(index, n, values);
+    } else {
+      write_to<Walk>(locate<Walk, T>(index, n), n, [&](int i) { return values[i]; });
+    }
+  }
+
+  template <class Walk, class T>
+  KOKKOS_FORCEINLINE_FUNCTION void zero(std::int64_t index, int n) const {
+    write<Walk, T>(index, n,
+                   [&](auto target) { write_to<Walk>(target, n, [](int) { return T(0); }); });
+  }
+
+  // Numbers, as in numbers.hpp.
+
+  template <class Walk, class Real>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, Real> fetch(std::int64_t index,
+                                                                   int n) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (is_16_bit_float(type())) {
+        return Walk::template as<Real>(start_read<Walk, std::uint16_t>(index, n));
+      }
+    }
+    return start_read<Walk, Real>(index, n);
+  }
+
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION Real* widen(const Pack<Walk, Real>& fetched, std::int64_t index,
+                                          int n, Real* scratch) const {
+    if constexpr (Walk::is_one_thread && std::is_same_v<Real, float>) {
+      if (is_16_bit_float(type())) {
+        alignas(64) std::uint16_t room[Walk::strip];
+        auto* bits = finish_read<Walk>(Walk::template as<std::uint16_t>(fetched), index, n, room);
+        detail::widen<Walk>(type(), Walk::template as<Real>(bits), n, scratch);
+        return scratch;
+      }
+      return finish_read<Walk>(fetched, index, n, scratch);
+    } else {
+      return detail::widen<Walk>(type(), finish_read<Walk>(fetched, index, n, scratch), n, scratch);
+    }
+  }
+
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION Real* load(std::int64_t index, int n, Real* scratch) const {
+    return widen<Walk>(fetch<Walk, Real>(index, n), index, n, scratch);
+  }
+
+  // The same for an array that may be missing, and then reads as zeros.
+
+  template <class Walk, class Real>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, Real> fetch_or_zero(std::int64_t index,
+                                                                           int n) const {
+    if (!exists()) return {};
+    return fetch<Walk, Real>(index, n);
+  }
+
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION Real* widen_or_zero(const Pack<Walk, Real>& fetched,
+                                                  std::int64_t index, int n, Real* scratch) const {
+    if (!Walk::is_one_thread || exists()) {  // a GPU's empty pack holds zeros
+      return widen<Walk>(fetched, index, n, scratch);
+    }
+    Walk::each(n, [&](int i) { scratch[i] = 0; });
+    return scratch;
+  }
+
+ private:
+  friend class Segments;
+
+  template <class Walk>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_strided() const {
+    return Walk::takes_irregular && strides_ != nullptr;
+  }
+
+  template <class Walk, class T>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Scattered<T, Walk::strip> locate(std::int64_t index,
+                                                                             int n) const {
+    Scattered<T, Walk::strip> strip{numbers_.at<T>(0), {}};
+    strides_->locate(first_ + index, n, strip.offsets);
+    return strip;
+  }
+
+  template <class T>
+  KOKKOS_FORCEINLINE_FUNCTION void scatter_strip([[maybe_unused]] std::int64_t index,
+                                                 [[maybe_unused]] int n,
+                                                 [[maybe_unused]] const T* values) const {
+#if !FUSESTEP_DEVICE_PASS
+    scatter(*strides_, numbers_.data, sizeof(T), first_ + index, n, values);
+#endif
+  }
+
+  Numbers numbers_{};  // with strides, from the array's element 0 on
+  const Strides* strides_ = nullptr;
+  std::int64_t first_ = 0;
+};
+
+/// With no conversion. T has the size of an element.
+template <class Walk, class T>
+KOKKOS_FORCEINLINE_FUNCTION void copy_strip(const StridedNumbers& target,
+                                            const StridedNumbers& source, int offset, int n) {
+  alignas(64) T room[Walk::strip];
+  target.put<Walk>(offset, n, Walk::borrow(source.read<Walk>(offset, n, room), room));
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "../backend/backend.hpp"
+
+#include <fusestep/data_type.hpp>
+
+#include <Kokkos_Core.hpp>
+
+#include <compare>
+#include <cstdint>
+
+namespace fusestep::detail {
+
+/// Where an array's elements lie, when they are numbered in their tensor's order. Neighbouring axes
+/// that step as one are merged, and those of one element are left out.
+struct Strides {
+  struct Axis {
+    std::int64_t extent = 1;
+    std::int64_t stride = 1;  ///< in elements; it may be negative
+    double reciprocal = 1;    ///< of the extent
+
+    auto operator<=>(const Axis&) const = default;
+
+    /// `index / extent`. Dividing 64-bit integers would cost a GPU many registers.
+    [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::int64_t quotient(std::int64_t index) const {
+      const auto guess = static_cast<std::int64_t>(static_cast<double>(index) * reciprocal);
+      const std::int64_t rest = index - guess * extent;
+      return guess + (rest >= extent ? 1 : 0) - (rest < 0 ? 1 : 0);
+    }
+  };
+
+  std::int64_t count = 1;
+  Axis axes[max_rank]{};  ///< from the fastest to the slowest
+
+  /// Adds an axis that is slower than those so far.
+  void append(std::int64_t extent, std::int64_t stride);
+  [[nodiscard]] bool is_dense() const { return count == 1 && axes[0].stride == 1; }
+  [[nodiscard]] std::int64_t size() const;
+
+  /// How many elements after element 0 this one lies.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::int64_t offset_of(std::int64_t index) const {
+    std::int64_t offset = 0;
+    const Axis* axis = axes;
+    FUSESTEP_NO_UNROLL
+    for (const Axis* last = axes + (count - 1); axis != last; ++axis) {
+      const std::int64_t outer = axis->quotient(index);
+      offset += (index - outer * axis->extent) * axis->stride;
+      index = outer;
+    }
+    return offset + index * axis->stride;
+  }
+
+  /// Fills a GPU thread's registers with the offsets of `n` elements from `first` on.
+  template <class Offset, int strip>
+  KOKKOS_FORCEINLINE_FUNCTION void locate(std::int64_t first, int n,
+                                          Offset (&offsets)[strip]) const {
+    FUSESTEP_NO_UNROLL
+    for (int i = 0; i < n; ++i) {
+      const auto offset = static_cast<Offset>(offset_of(first + i));
+      FUSESTEP_UNROLL
+      for (int k = 0; k < strip; ++k) offsets[k] = k == i ? offset : offsets[k];
+    }
+  }
+};
+
+/// For host code: an element's place among the rows, which are the runs along the fastest axis.
+/// Rows may be very short, so the next one is found without dividing.
+struct RowCursor {
+  std::int64_t offset = 0;
+  std::int64_t left_in_row = 0;  ///< counting this element; 0 until the cursor is placed
+  std::int64_t rows_left = 0;    ///< that follow at equal distances
+
+  /// Moves on by `n` elements, to `index`. The first call places the cursor there.
+  void advance(const Strides& strides, std::int64_t n, std::int64_t index) {
+    const Strides::Axis& row = strides.axes[0];
+    const Strides::Axis& outer = strides.axes[1];
+    if (n < left_in_row) {
+      offset += n * row.stride;
+      left_in_row -= n;
+    } else if (n == left_in_row && rows_left > 0) {
+      offset += outer.stride - (row.extent - n) * row.stride;
+      left_in_row = row.extent;
+      --rows_left;
+    } else {
+      const std::int64_t rows = row.quotient(index) + 1;
+      offset = strides.offset_of(index);
+      left_in_row = rows * row.extent - index;
+      rows_left = (outer.quotient(rows - 1) + 1) * outer.extent - rows;
+    }
+  }
+};
+
+// For host code. Each takes the `count` elements from `first` on; `origin` is element 0.
+
+/// Returns them side by side: where they lie if they already are, and otherwise in `room`.
+void* gather(const Strides& strides, void* origin, std::int64_t element_bytes, std::int64_t first,
+             std::int64_t count, void* room);
+/// `values` may be what `gather` returned.
+void scatter(const Strides& strides, void* origin, std::int64_t element_bytes, std::int64_t first,
+             std::int64_t count, const void* values);
+/// Writes the lower 32 bits of their offsets.
+void list_offsets(const Strides& strides, std::int64_t first, std::int64_t count,
+                  std::uint32_t* offsets);
+
+}  // namespace fusestep::detail

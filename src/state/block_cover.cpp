@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "state/block_cover.hpp"
+
+#include "formats/hash.hpp"
+
+namespace fusestep::detail {
+namespace {
+
+bool is_covered(const Block& region, std::span<const Block> blocks) {
+  std::uint64_t sum = 0;
+  for (const Block& block : blocks) sum += block.within(region).fingerprint();
+  return sum == region.fingerprint();
+}
+
+}  // namespace
+
+Block::Block(std::span<const std::int64_t> extents, std::span<const std::int64_t> offsets)
+    : axes(std::ssize(extents)) {
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    const std::int64_t begin = offsets.empty() ? 0 : offsets[axis];
+    ranges.at(axis) = {begin, begin + extents[axis]};
+  }
+}
+
+// A signed sum over the block's corners. Where two blocks meet, their corners cancel.
+std::uint64_t Block::fingerprint() const {
+  std::uint64_t product = 1;
+  for (std::int64_t axis = 0; axis < axes; ++axis) {
+    const auto edge = [axis](std::int64_t index) {
+      return scramble(scramble(static_cast<std::uint64_t>(axis)) +
+                      static_cast<std::uint64_t>(index));
+    };
+    const Range& range = ranges.at(axis);
+    product *= range.empty() ? 0 : edge(range.end) - edge(range.begin);
+  }
+  return product;
+}
+
+Block Block::within(const Block& other) const {
+  Block common = *this;
+  for (std::int64_t axis = 0; axis < axes; ++axis) {
+    common.ranges.at(axis) = ranges.at(axis).within(other.ranges.at(axis));
+  }
+  return common;
+}
+
+std::optional<CoverFault> find_cover_fault(const Block& whole, std::span<const Block> blocks) {
+  if (is_covered(whole, blocks)) return std::nullopt;
+  CoverFault fault;
+  Block region = whole;  // it has a fault, and so has one of its halves
+  for (Range& range : std::span(region.ranges).first(static_cast<std::size_t>(whole.axes))) {
+    while (range.size() > 1) {
+      const Range both = range;
+      range = both.part(0, 2);
+      if (is_covered(region, blocks)) range = both.part(1, 2);
+    }
+    fault.index.push_back(range.begin);
+  }
+  for (std::size_t k = 0; k < blocks.size(); ++k) {
+    if (blocks[k].within(region).fingerprint() != 0) fault.blocks.push_back(k);
+  }
+  return fault;
+}
+
+}  // namespace fusestep::detail

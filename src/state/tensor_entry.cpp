@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "state/tensor_entry.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace fusestep::detail {
+namespace {
+
+PieceEntry checked_piece(const TensorEntry& tensor, const Piece& piece) {
+  const std::vector<std::int64_t>& global = piece.global_shape;
+  std::vector<std::int64_t> local = tensor.layout.extents;
+  if (tensor.layout.is_complex) local.pop_back();
+  const std::string found = tensor.context() + "the piece has shape " + to_text(local);
+  if (local.empty() || global.size() != local.size()) {
+    throw Error(found + ", expected a block of the global shape " + to_text(global));
+  }
+  PieceEntry entry{global, piece.offsets};
+  if (piece.offsets.empty()) {
+    if (!std::equal(local.begin() + 1, local.end(), global.begin() + 1)) {
+      throw Error(found + ", expected rows of the global shape " + to_text(global) +
+                  ", or offsets for all its axes");
+    }
+    entry.offsets.resize(local.size());
+    entry.offsets[0] = piece.offset;
+  } else if (piece.offset != 0 || piece.offsets.size() != local.size()) {
+    throw Error(found + ", offset " + to_text(piece.offset) + " and offsets " +
+                to_text(piece.offsets) + ", expected only offsets, one for each axis");
+  }
+  std::int64_t room = std::numeric_limits<std::int64_t>::max() / 32;
+  for (std::size_t axis = 0; axis < local.size(); ++axis) {
+    const std::int64_t offset = entry.offsets[axis];
+    if (offset < 0 || global[axis] < local[axis] || offset > global[axis] - local[axis]) {
+      throw Error(found + " at offsets " + to_text(entry.offsets) +
+                  ", expected it within the global shape " + to_text(global));
+    }
+    room /= std::max<std::int64_t>(global[axis], 1);
+  }
+  if (room == 0) {
+    throw Error(tensor.context() + "the global shape is " + to_text(global) +
+                ", expected a size that a file can hold");
+  }
+  if (tensor.layout.is_complex) {
+    entry.global_shape.push_back(2);
+    entry.offsets.push_back(0);
+  }
+  return entry;
+}
+
+/// A real number serves both parts of a complex one.
+ViewRecord for_both_parts(ViewRecord view, const Layout& layout) {
+  if (layout.is_complex && !view.is_complex && view.rank + 1 == std::ssize(layout.extents)) {
+    view.extents.at(view.rank) = 2;
+    view.strides.at(view.rank++) = 0;
+    view.is_complex = true;
+  }
+  return view;
+}
+
+std::shared_ptr<const CellViews> checked_cells(const Device& device, const TensorEntry& tensor,
+                                               const TensorOptions& options, StridesTable& table) {
+  CellViews cells{{options.lower_bound.impl_record(), options.upper_bound.impl_record(),
+                   options.step_factor.impl_record()}};
+  if (std::ranges::none_of(cells.views, &ViewRecord::given)) return nullptr;
+  if (options.step_factor.impl_record().is_complex) {
+    throw Error(tensor.context() + "the step_factor is complex, expected real numbers");
+  }
+  std::array<StridedNumbers, CellViews::roles.size()> arrays{};
+  for (std::size_t k = 0; k < arrays.size(); ++k) {
+    ViewRecord& view = cells.views.at(k);
+    if (!view.given) continue;
+    const std::string what = tensor.context() + "the " + CellViews::roles.at(k);
+    view = for_both_parts(view, tensor.layout);
+    check_alike(device, view, tensor.layout, what);
+    check_companion_type(view, tensor.weight_type, what);
+    arrays.at(k) = {{view.data, view.type},
+                    table.on_device(device, strides_of(view, tensor.layout))};
+  }
+  const CellLimits limits{{arrays[0], arrays[1]}, arrays[2]};
+  cells.on_device = {device, "FuseStep::Tables::cell_limits", std::span(&limits, 1)};
+  return std::make_shared<const CellViews>(std::move(cells));
+}
+
+void check_master(const TensorEntry& tensor, Master master) {
+  if (tensor.weight_type == DataType::float16 &&
+      (master == Master::remainder || master == Master::stochastic_rounding)) {
+    throw Error(tensor.context() + "the weight has type fp16, expected bf16 for Master::" +
+                (master == Master::remainder ? "remainder" : "stochastic_rounding"));
+  }
+}
+
+void check_matrix(const TensorEntry& tensor, std::string_view rule) {
+  const std::string for_rule = " for the rule " + std::string(rule);
+  const std::vector<std::int64_t>& extents = tensor.layout.extents;
+  if (extents.size() < 2) {
+    throw Error(tensor.context() + "it has shape " + to_text(extents) +
+                ", expected a matrix or a tensor of higher rank" + for_rule +
+                "; put vectors in a group with another rule");
+  }
+  if (tensor.layout.is_complex) {
+    throw Error(tensor.context() + "it is complex, expected a real matrix" + for_rule);
+  }
+  if (tensor.piece) {
+    throw Error(tensor.context() + "it is a piece, expected a whole matrix" + for_rule);
+  }
+  const MatrixShape matrix = tensor.matrix_shape();
+  if (matrix.size() > 0 && !matrix.is_row_major && tensor.layout.strides()[0] != 1) {
+    throw Error(tensor.context() + "it has " + order_text(tensor.layout) +
+                ", expected its first axis to be the slowest or the fastest" + for_rule);
+  }
+}
+
+}  // namespace
+
+MatrixShape TensorEntry::matrix_shape() const {
+  const std::int64_t rows = layout.extents[0];
+  const std::int64_t columns = rows == 0 ? 0 : layout.size() / rows;
+  return {.rows = rows,
+          .columns = columns,
+          .is_row_major = rows == 1 || layout.strides()[0] == columns};
+}
+
+std::string TensorEntry::limits_text() const {
+  std::string text;
+  for (std::size_t k = 0; k < CellViews::roles.size() && cells; ++k) {
+    if (cells->views.at(k).given) text.append(", with ").append(CellViews::roles.at(k));
+  }
+  return text;
+}
+
+TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tensor& given,
+                              const GroupEntry& group, StridesTable& strides) {
+  const ViewRecord& weight = given.weight.impl_record();
+  const ViewRecord& gradient = given.gradient.impl_record();
+  TensorEntry tensor{.name = given.name,
+                     .layout = {},
+                     .piece = {},
+                     .cells = {},
+                     .weight_owner = ViewOwner(weight),
+                     .gradient_owner = ViewOwner(gradient),
+                     .weight_type = weight.type,
+                     .gradient_type = gradient.given ? gradient.type : weight.type,
+                     .gradient_is_bound = gradient.given,
+                     .gradient_is_writable = gradient.writable,
+                     .decays = given.options.use_weight_decay,
+                     .uses_trust_ratio = given.options.use_trust_ratio,
+                     .callers_arrays = given.callers_arrays};
+  tensor.layout = check_weight(device, weight, tensor.context() + "the weight");
+  if (gradient.given) {
+    const std::string what = tensor.context() + "the gradient";
+    check_alike(device, gradient, tensor.layout, what);
+    check_distinct(gradient, tensor.layout, what);
+    check_companion_type(gradient, weight.type, what);
+  }
+  check_master(tensor, group.options.master);
+  if (given.options.piece) {
+    tensor.piece = std::make_shared<const PieceEntry>(checked_piece(tensor, *given.options.piece));
+  }
+  if (group.kind().update_matrix != nullptr) check_matrix(tensor, group.rule.name());
+  tensor.cells = checked_cells(device, tensor, given.options, strides);
+  return tensor;
+}
+
+}  // namespace fusestep::detail

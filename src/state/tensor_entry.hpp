@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "device/device.hpp"
+#include "kernels/tables.hpp"
+#include "plan/holders.hpp"
+#include "plan/layout.hpp"
+#include "state/settings.hpp"
+#include "state/strides_table.hpp"
+#include "state/view_checks.hpp"
+
+#include <fusestep/group.hpp>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace fusestep::detail {
+
+/// A Piece with an offset on every axis, of which a complex tensor has one more.
+struct PieceEntry {
+  std::vector<std::int64_t> global_shape;
+  std::vector<std::int64_t> offsets;
+  std::shared_ptr<const Holders> holders{};  ///< unless every block has a single one
+  std::int64_t largest_block = 0;            ///< with holders: the size of the largest on any rank
+};
+
+/// The caller's bounds and factors for each cell.
+struct CellViews {
+  static constexpr std::array roles{"lower_bound", "upper_bound", "step_factor"};
+
+  std::array<ViewRecord, roles.size()> views;
+  DeviceArray<CellLimits> on_device{};
+};
+
+/// A tensor as the caller gave it, checked.
+struct TensorEntry {
+  std::string name;
+  Layout layout;  ///< of this rank's first View of the weight
+  std::shared_ptr<const PieceEntry> piece;
+  std::shared_ptr<const CellViews> cells;
+  ViewOwner weight_owner;
+  ViewOwner gradient_owner;
+  std::int32_t group = 0;
+  DataType weight_type{};
+  DataType gradient_type{};
+  bool gradient_is_bound = false;
+  bool gradient_is_writable = true;
+  bool decays = true;
+  bool uses_trust_ratio = true;
+  std::uint8_t callers_arrays = 0;  ///< those asked for; its TensorRecord has those granted
+
+  /// How a message about the tensor begins.
+  [[nodiscard]] std::string context() const { return "tensor " + quote(name) + ": "; }
+  [[nodiscard]] MatrixShape matrix_shape() const;
+  /// Names its limits for each cell, which every rank that updates a part of it must have.
+  [[nodiscard]] std::string limits_text() const;
+  [[nodiscard]] const Holders* holders() const { return piece ? piece->holders.get() : nullptr; }
+};
+
+/// Checks all that concerns this tensor alone.
+TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tensor& given,
+                              const GroupEntry& group, StridesTable& strides);
+
+}  // namespace fusestep::detail

@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Strided and complex arrays, and limits for each cell, against NumPy and PyTorch."""
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import fusestep
+from fusestep.torch import FusedAdam
+
+
+def descending(weight, gradient, **options):
+    group = fusestep.Group("g", fusestep.Sgd(lr=0.5)).add("w", weight, gradient, **options)
+    return fusestep.Optimizer([group])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.parametrize(
+    "cut", [np.s_[1:-1, 1:-1, 1:-1], np.s_[..., 2], np.s_[::-2, 3, ::3], np.s_[:, None, 2:2]]
+)
+def test_any_slice_is_updated_in_place(dtype, cut):
+    field = np.arange(210).reshape(5, 6, 7).astype(dtype)
+    gradient = np.asfortranarray(field[cut] * (2 - 4j if np.iscomplexobj(field) else 2))
+    expected = field.copy()
+    expected[cut] -= 0.5 * gradient
+    descending(field[cut], gradient).step()
+    assert np.array_equal(field, expected)
+
+
+def test_each_cell_has_its_factor_and_bounds():
+    weight, mask = np.zeros((2, 3)), np.array([[1, 0, 0.25], [1, 1, 1]])
+    lower = np.broadcast_to([[-9.0], [-1.0]], (2, 3))
+    upper = np.full((2, 3), 1.5)
+    gradient = np.array([[8.0, 8, -8], [8, 1, -8]])
+    descending(weight, gradient, lower_bound=lower, upper_bound=upper, step_factor=mask).step()
+    assert weight.tolist() == [[-4, 0, 1], [-1, -0.5, 1.5]]
+    with pytest.raises(fusestep.Error, match=r'"w": the step_factor has shape \(3\)'):
+        descending(weight, gradient, step_factor=mask[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_complex_weights_follow_pytorch_and_h5py_reads_them_as_complex(tmp_path, dtype):
+    torch.manual_seed(0)
+    theirs = torch.randn(3, 4, dtype=dtype, requires_grad=True)
+    theirs.grad = torch.randn(3, 4, dtype=dtype)
+    weight = np.asfortranarray(theirs.detach().numpy().copy())
+    group = fusestep.Group("g", fusestep.Adam(lr=0.1)).add("w", weight, theirs.grad)
+    ours, peer = fusestep.Optimizer([group]), torch.optim.Adam([theirs], lr=0.1)
+    for _ in range(3):
+        ours.step()
+        peer.step()
+    fusestep.save(ours, tmp_path / "arrays.h5")
+    FusedAdam([("w", theirs)]).save(tmp_path / "class.h5")
+
+    for name in "arrays", "class":
+        with h5py.File(tmp_path / f"{name}.h5") as file:
+            stored = file["optimizers/optimizer/tensors/weight/w"][...]
+            assert stored.dtype == weight.dtype
+            assert file.attrs["version"] == 2
+            np.testing.assert_allclose(stored, theirs.detach(), rtol=1e-5)
+    with h5py.File(tmp_path / "arrays.h5") as file:
+        moment = file["optimizers/optimizer/tensors/first_moment/w"][...]
+        np.testing.assert_allclose(moment, peer.state[theirs]["exp_avg"], rtol=1e-5)

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "support/problem.hpp"
+#include "support/verdict.hpp"
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace fusestep::test {
+
+/// One rank's view of fields that are divided into uneven blocks. Rank r holds block r modulo their
+/// number. A field is a tensor whose name ends in ".0"; the others are replicated.
+class Grid {
+ public:
+  static constexpr std::array<std::int64_t, 3> shape{5, 3, 7};
+  static constexpr std::size_t size = 105;
+
+  /// So many blocks along each axis.
+  Grid(std::array<int, 3> parts, int rank);
+
+  [[nodiscard]] static bool is_field(const std::string& name);
+  [[nodiscard]] bool holds(std::size_t cell) const;
+
+  // This rank's part of each.
+  [[nodiscard]] Problem mine(Problem whole) const;
+  [[nodiscard]] Values mine(const Values& field) const;
+  /// For Gradients too.
+  [[nodiscard]] Snapshot mine(Snapshot arrays) const;
+
+ private:
+  Shape offsets_;
+  Shape extents_;
+};
+
+/// Gives the problem's fields their shape.
+Problem with_fields(Problem problem);
+
+}  // namespace fusestep::test
