@@ -77,7 +77,7 @@ void time_field(Results& results, const Effort& effort, const std::string& layou
   const int side = static_cast<int>(192 / std::cbrt(effort.shrink));
   const auto field = [&](int border, double value) {
     const int outer = side + 2 * border;
-    const Kokkos::View<double***, Layout> view("field", outer, outer, outer);
+    Kokkos::View<double***, Layout> view("field", outer, outer, outer);
     Kokkos::deep_copy(view, value);
     return view;
   };

@@ -30,7 +30,7 @@ using IndexPolicy = Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>>;
 template <InstructionSet instruction_set, class Kernel>
 KOKKOS_FORCEINLINE_FUNCTION void walk_items(const Kernel& shared, Range items, int thread) {
   static_assert(IsWalk<CpuWalk<instruction_set>>);
-  const Kernel kernel = shared;  // a local copy cannot alias the arrays
+  const Kernel kernel = shared;  // NOLINT(performance-*): a local copy cannot alias the arrays
   for (std::int64_t item = items.begin; item < items.end; ++item) {
     kernel(CpuWalk<instruction_set>{thread}, item);
   }

@@ -43,7 +43,8 @@ class Segments {
     std::int64_t first_;
     RowCursor cursor_;
     bool is_copied_ = false;
-    alignas(64) std::byte room_[longest_strip * sizeof(double)];
+    // nvcc mistranslates a placement new of a type that is aligned more strictly.
+    alignas(std::max_align_t) std::byte room_[longest_strip * sizeof(double)];
   };
 
   Segments(StridedNumbers all_weights, StridedNumbers all_gradients, Plan plan);

@@ -176,7 +176,7 @@ struct ChunkUpdate {
   /// `gradient` then stand for the present segment, and `arrays` for what follows it.
   template <bool reads_gradient, class Walk, class Body, class... Sums>
   FUSESTEP_FLAT_FUNCTION void strips(const Walk& walk, int size, Streams<3 + count>& arrays,
-                                     const Body& body, Sums... squares) {
+                                     const Body& body, [[maybe_unused]] Sums... squares) {
     if constexpr (Walk::is_one_thread) {
 #if !FUSESTEP_DEVICE_PASS
       constexpr bool sums = sizeof...(Sums) > 0;

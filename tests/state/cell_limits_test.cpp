@@ -12,35 +12,37 @@
 namespace fusestep::test {
 namespace {
 
-const Shape shape{5, 260};
-constexpr std::size_t size = 1300;
+const Shape field_shape{5, 260};
+constexpr std::size_t field_size = 1300;
 
 TEST_CASE("Each cell takes its share of the step, within its bounds, under every rule", "[state]") {
   const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(0, 1)});
   Random random(1);
-  Problem free = every_precision(random, {size});
+  Problem free = every_precision(random, {field_size});
   free.groups.push_back(
-      random_group(random, "small lamb", Lamb{.lr = 0.1}, {"", Type::fp32}, {size}));
+      random_group(random, "small lamb", Lamb{.lr = 0.1}, {"", Type::fp32}, {field_size}));
 #if FUSESTEP_HAS_KOKKOS_KERNELS
-  free.groups.push_back(random_group(random, "muon", Muon{.lr = 0.1}, {"", Type::fp32}, {size}));
+  free.groups.push_back(
+      random_group(random, "muon", Muon{.lr = 0.1}, {"", Type::fp32}, {field_size}));
 #endif
-  Values factors(size);
-  Values lower(size);
-  Values upper(size);
-  for (std::size_t i = 0; i < size; ++i) {
+  Values factors(field_size);
+  Values lower(field_size);
+  Values upper(field_size);
+  for (std::size_t i = 0; i < field_size; ++i) {
     factors[i] = 0.5 * static_cast<double>(random.below(4));
     lower[i] = random.chance(0.5) ? -0.25 : -infinity;
     upper[i] = random.chance(0.5) ? 0.5 : infinity;
   }
-  for (GroupSpec& group : free.groups) group.tensors[0].shape = shape;
+  for (GroupSpec& group : free.groups) group.tensors[0].shape = field_shape;
   Problem limited = free;
   for (GroupSpec& group : limited.groups) {
     TensorSpec& tensor = group.tensors[0];
     group.options.upper_bound = 0.75;
-    tensor.options.lower_bound = Array(tensor.type, lower, 0, shape, Spacing::ghost_cells).view();
-    tensor.options.upper_bound = Array(tensor.type, upper, 0, shape).view();
+    tensor.options.lower_bound =
+        Array(tensor.type, lower, 0, field_shape, Spacing::ghost_cells).view();
+    tensor.options.upper_bound = Array(tensor.type, upper, 0, field_shape).view();
     tensor.options.step_factor =
-        Array(state_type(tensor.type), factors, 0, shape, Spacing::transposed).view();
+        Array(state_type(tensor.type), factors, 0, field_shape, Spacing::transposed).view();
   }
 
   Rig plain(free);
@@ -54,8 +56,8 @@ TEST_CASE("Each cell takes its share of the step, within its bounds, under every
     const bool is_rounded = master == Master::none || master == Master::stochastic_rounding;
     const Values before = round_to(tensor.type, tensor.weights);
     Values expected = plain.state(tensor.name, State::master);
-    Values distances(size);
-    for (std::size_t i = 0; i < size; ++i) {
+    Values distances(field_size);
+    for (std::size_t i = 0; i < field_size; ++i) {
       const double moved = before[i] + factors[i] * (expected[i] - before[i]);
       expected[i] =
           factors[i] == 0 ? before[i] : std::clamp(moved, lower[i], std::min(upper[i], 0.75));
