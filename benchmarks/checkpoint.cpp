@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// fusestep-bench-checkpoint FOLDER [ROUNDS [gpt2|tensors]]: checkpoints against plain writes, reads
-// and copies of the same bytes, in turns. Under mpiexec the optimizer is sharded and each rank does
-// its share.
+// fusestep-bench-checkpoint FOLDER [ROUNDS [gpt2|tensors|entries]]: checkpoints against plain
+// writes, reads and copies of the same bytes, in turns. Under mpiexec the optimizer is sharded and
+// each rank does its share.
 
 #include "model.hpp"
 
@@ -9,6 +9,9 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include <algorithm>
 #include <cstdio>
@@ -56,11 +59,14 @@ double status_mib(const std::string& key) {
   return kib / 1024;
 }
 
-double extra_mib(const Work& work) {
+double extra_mib(const Work& work, bool counts = true) {
+#ifdef __GLIBC__
+  malloc_trim(0);  // or freed memory would hide what the work takes
+#endif
   std::ofstream("/proc/self/clear_refs") << 5;  // resets the peak
   const double before = status_mib("VmRSS:");
   work();
-  return largest_of_ranks(status_mib("VmHWM:") - before);
+  return largest_of_ranks(counts ? status_mib("VmHWM:") - before : 0);
 }
 
 class File {
@@ -163,14 +169,19 @@ void measure_gpt2(const fs::path& folder, int rounds) {
   }
 
   Row saving("save / write and fsync");
+  Row all_saving("the same, with every rank a writer");
   Row cached("load / read, from the page cache");
   Row cold("load / read, from the disk");
   Row later_stall("later background saves / memcpy");
   for (int round = 0; round < rounds; ++round) {
-    remove_on_root(path);
+    // Each follows the removal of its own file, as memory that has lain free is slow to touch.
+    fs::remove(plain);
     const double writing =
         seconds([&] { File(plain, O_WRONLY | O_CREAT | O_EXCL).write_and_sync(share); });
+    remove_on_root(path);
     saving.add(writing, seconds(save));
+    remove_on_root(path);
+    all_saving.add(writing, seconds([&] { fusestep::save(optimizer, path, {.writers = ranks}); }));
     read();  // a file system may drop what it has synced
     load();
     const double from_cache = seconds(read);
@@ -178,36 +189,58 @@ void measure_gpt2(const fs::path& folder, int rounds) {
     for (const fs::path& file : {plain, fs::path(path)}) File(file, O_RDONLY).drop_from_cache();
     const double from_disk = seconds(read);
     cold.add(from_disk, seconds(load));
-    fs::remove(plain);
     const double copying = seconds([&] { std::memcpy(copy.data(), share.data(), share.size()); });
     later_stall.add(copying, stall());
   }
   remove_on_root(path);
-  for (Row* row : {&saving, &cached, &cold, &first_stall, &later_stall}) row->print();
+  fs::remove(plain);
+  for (Row* row : {&saving, &all_saving, &cached, &cold, &first_stall, &later_stall}) row->print();
   if (rank == 0)
     std::printf("extra memory a rank: save %.0f MiB, load %.0f MiB\n", save_mib, load_mib);
 }
 
 void measure_many_tensors(const fs::path& folder, int rounds) {
+  constexpr int tensors = 100'000;
   const std::string path = folder / "bench.h5";
-  fusestep::Optimizer few = trained_optimizer(Sizes(1'000, 256));
-  fusestep::Optimizer many = trained_optimizer(Sizes(10'000, 256));
-  const double mib = extra_mib([&] {
-    fusestep::save(many, path);
-    fusestep::load(many, path);
-  });
-  Row saving("save of 10,000 tensors / of 1,000");
-  Row loading("load of 10,000 tensors / of 1,000");
+  fusestep::Optimizer many = trained_optimizer(Sizes(tensors, 256));
+  const Work save = [&] { fusestep::save(many, path); };
+  const Work load = [&] { fusestep::load(many, path); };
+  const double save_mib = extra_mib(save, rank > 0 || ranks == 1);
+  const double load_mib = extra_mib(load, rank > 0 || ranks == 1);
+  Row saving("save of 100,000 tensors / 0.1 ms for each");
+  Row loading("load of 100,000 tensors / 0.1 ms for each");
   for (int round = 0; round < rounds; ++round) {
-    const double save_few = seconds([&] { fusestep::save(few, path); });
-    const double load_few = seconds([&] { fusestep::load(few, path); });
-    saving.add(save_few, seconds([&] { fusestep::save(many, path); }));
-    loading.add(load_few, seconds([&] { fusestep::load(many, path); }));
+    saving.add(tensors * 1e-4, seconds(save));
+    loading.add(tensors * 1e-4, seconds(load));
   }
   remove_on_root(path);
   saving.print();
   loading.print();
-  if (rank == 0) std::printf("extra memory a rank with 10,000 tensors: %.0f MiB\n", mib);
+  if (rank != 0) return;
+  std::printf("extra memory with 100,000 tensors, %s: save %.0f MiB, load %.0f MiB\n",
+              ranks == 1 ? "metadata included" : "rank 0 aside", save_mib, load_mib);
+}
+
+void measure_many_entries(const fs::path& folder, int rounds) {
+  const std::string path = folder / "bench.h5";
+  fusestep::Optimizer optimizer = trained_optimizer({1});
+  const auto time_with = [&](int count) {
+    fusestep::SaveOptions options;
+    for (int k = 0; k < count; ++k) options.values["value " + std::to_string(k)] = k;
+    const double saving = seconds([&] { fusestep::save(optimizer, path, options); });
+    return std::pair(saving, seconds([&] { fusestep::load(optimizer, path); }));
+  };
+  Row saving("save of 100,000 values / of 25,000");
+  Row loading("load of 100,000 values / of 25,000");
+  for (int round = 0; round < rounds; ++round) {
+    const auto few = time_with(25'000);
+    const auto many = time_with(100'000);
+    saving.add(few.first, many.first);
+    loading.add(few.second, many.second);
+  }
+  remove_on_root(path);
+  saving.print();
+  loading.print();
 }
 
 }  // namespace
@@ -215,11 +248,12 @@ void measure_many_tensors(const fs::path& folder, int rounds) {
 int main(int argc, char** argv) try {
   const int rounds = argc >= 3 ? std::stoi(argv[2]) : 5;
   const std::string only = argc == 4 ? argv[3] : "";
-  if (argc < 2 || argc > 4 || (argc == 4 && only != "gpt2" && only != "tensors") || rounds < 1 ||
+  if (argc < 2 || argc > 4 ||
+      (argc == 4 && only != "gpt2" && only != "tensors" && only != "entries") || rounds < 1 ||
       !fs::is_directory(argv[1])) {
-    std::fprintf(
-        stderr,
-        "usage: fusestep-bench-checkpoint FOLDER [ROUNDS [gpt2|tensors]]; it needs 3 GB there\n");
+    std::fprintf(stderr,
+                 "usage: fusestep-bench-checkpoint FOLDER [ROUNDS [gpt2|tensors|entries]]; it "
+                 "needs 5 GB there\n");
     return 2;
   }
 #if FUSESTEP_HAS_MPI
@@ -231,8 +265,9 @@ int main(int argc, char** argv) try {
   {
     const Kokkos::ScopeGuard kokkos;
     if (rank == 0) std::printf("ranks: %-45d %9s %9s  ratio (range)\n", ranks, "ours", "baseline");
-    if (only != "gpt2") measure_many_tensors(argv[1], rounds);
-    if (only != "tensors") measure_gpt2(argv[1], rounds);
+    if (only.empty() || only == "tensors") measure_many_tensors(argv[1], rounds);
+    if (only.empty() || only == "entries") measure_many_entries(argv[1], rounds);
+    if (only.empty() || only == "gpt2") measure_gpt2(argv[1], rounds);
   }
 #if FUSESTEP_HAS_MPI
   MPI_Finalize();

@@ -91,11 +91,13 @@ endif()
 
 if(FUSESTEP_ENABLE_HDF5)
   target_sources(fusestep PRIVATE
-    hdf5/background.cpp hdf5/catalog.cpp hdf5/checksum.cpp hdf5/disk.cpp hdf5/file_image.cpp
-    hdf5/folder.cpp hdf5/hdf5.cpp hdf5/io_tuning.cpp hdf5/memory_driver.cpp hdf5/metadata.cpp
-    hdf5/reader.cpp hdf5/slice.cpp hdf5/writer.cpp
-    checkpoint/load_plan.cpp checkpoint/loading.cpp checkpoint/parts.cpp checkpoint/saving.cpp
-    checkpoint/scalars.cpp)
+    hdf5/aggregation.cpp hdf5/background.cpp hdf5/catalog.cpp hdf5/checksum.cpp hdf5/disk.cpp
+    hdf5/file_image.cpp hdf5/folder.cpp hdf5/hdf5.cpp hdf5/io_tuning.cpp hdf5/memory_driver.cpp
+    hdf5/metadata.cpp hdf5/objects.cpp hdf5/reader.cpp hdf5/replacement.cpp hdf5/reseal.cpp
+    hdf5/slice.cpp hdf5/source_file.cpp hdf5/sparse_image.cpp hdf5/striping.cpp hdf5/windows.cpp
+    hdf5/writer.cpp
+    checkpoint/contents.cpp checkpoint/entries.cpp checkpoint/load_plan.cpp checkpoint/loading.cpp
+    checkpoint/parts.cpp checkpoint/rank_entries.cpp checkpoint/saving.cpp checkpoint/scalars.cpp)
   target_link_libraries(fusestep PRIVATE fusestep_hdf5)
   if(FUSESTEP_BUILD_TOOLS)
     add_subdirectory(tools)

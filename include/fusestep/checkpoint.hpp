@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -73,11 +74,18 @@ class Location {
 /// One of the caller's own numbers or strings. It will never have other alternatives.
 using Value = std::variant<std::int64_t, double, std::string>;
 
-/// The caller's own entries, such as the epoch or a position in the data. A name is used once.
-/// When sharded, rank 0's are saved and every rank loads them.
+/// The caller's own entries, such as the epoch or a position in the data, and how the file is
+/// written. A name is used once. An entry is shared unless it is listed in `per_rank` or `pieces`:
+/// rank 0's is saved, and every rank loads it.
 struct SaveOptions {
   std::map<std::string, Value> values{};
   std::map<std::string, AnyView> views{};  ///< in any layout and memory space
+  /// Values and Views of which each rank saves its own. A View's extents may differ between ranks.
+  std::set<std::string> per_rank{};
+  /// Views that are this rank's block of a global array. Together the blocks cover it.
+  std::map<std::string, Piece> pieces{};
+  std::int64_t writers = 0;  ///< so many ranks at most write the file; 0 means one on each node
+  std::map<std::string, std::string> hints{};  ///< MPI-IO's, such as "striping_factor"
 };
 
 struct SaveResult {
@@ -100,6 +108,10 @@ struct LoadOptions {
   bool allow_extra = false;    ///< tensors that only the file has are ignored
   /// Filled from the entries of these names, which must have their types and shapes.
   std::map<std::string, AnyView> views{};
+  /// The entries that each rank takes its own of: Views, and otherwise values. That needs as many
+  /// ranks as saved them.
+  std::set<std::string> per_rank{};
+  std::map<std::string, Piece> pieces{};  ///< Views that take a block of the array, any block
 };
 
 struct LoadResult {
@@ -122,8 +134,9 @@ struct LoadResult {
   /// moments or in another layout, and all pieces, as the file does not say how they were cut.
   std::vector<Tensor> encoded_again{};
 
-  // Serves the library and is not part of the interface: the group of each tensor in the file.
-  std::map<std::string, std::string> impl_groups{};
+  // Serves the library and is not part of the interface: by optimizer and tensor, its group in the
+  // file.
+  std::map<std::string, std::map<std::string, std::string>> impl_groups{};
 };
 
 /// Writes one HDF5 file, atomically and durably: whatever happens, its path holds the former file

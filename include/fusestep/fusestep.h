@@ -283,6 +283,7 @@ typedef struct fusestep_checkpoint_options {
   bool keep_settings, allow_missing, allow_extra;
   bool impl_padding[1]; /* where the first release's struct ends */
   bool background;      /* a save copies the state, and a thread writes it */
+  int64_t writers;      /* so many ranks at most write the file; 0 means one on each node */
 } fusestep_checkpoint_options;
 FUSESTEP_DEFAULTS(checkpoint_options, FUSESTEP_CHECKPOINT_OPTIONS)
 
@@ -478,6 +479,18 @@ fusestep_status fusestep_get_integer(fusestep_optimizer* optimizer, const char* 
 fusestep_status fusestep_get_real(fusestep_optimizer* optimizer, const char* name, double* value);
 fusestep_status fusestep_get_string(fusestep_optimizer* optimizer, const char* name,
                                     const char** value);
+
+/* Declares that each rank saves and loads its own value or array of this name. A load on another
+ * number of ranks then fails, and names it. */
+fusestep_status fusestep_set_per_rank(fusestep_optimizer* optimizer, const char* name,
+                                      bool is_per_rank);
+/* Declares that the array of this name is this rank's block of a global one. Offsets count from 0.
+ * With 0 axes, it is shared again. */
+fusestep_status fusestep_set_piece(fusestep_optimizer* optimizer, const char* name, size_t axes,
+                                   const int64_t* global_shape, const int64_t* offsets);
+/* An MPI-IO hint for every later save. NULL removes it. */
+fusestep_status fusestep_set_hint(fusestep_optimizer* optimizer, const char* key,
+                                  const char* value);
 
 fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options);

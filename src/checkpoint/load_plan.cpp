@@ -52,22 +52,22 @@ void fit_masters(const StateAccess& access, Master held_as, Range range, float* 
 
 }  // namespace
 
-LoadPlan::LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named,
+LoadPlan::LoadPlan(const hdf5::EncodedCatalog& file, const Optimizers::Named& named,
                    const LoadOptions& options, LoadResult& result)
     : file_(file),
       options_(options),
       name_(named.name),
       state_(named.optimizer.get().impl_engine().state),
       paths_(named.name),
-      rule_kinds_(children(file, paths_.kinds())) {
+      rule_kinds_(file.children(paths_.kinds())) {
   for (const std::string_view name : names_beside_state) std::erase(rule_kinds_, name);
   state_.check_averages_are_out("load");
-  if (find(paths_.root) == nullptr) {
+  if (!file.contains(paths_.root)) {
     throw Error("the file has no optimizer " + quote(name_) + "; it has " +
-                list_of(children(file, hdf5::optimizers_path)));
+                list_of(file.children(hdf5::optimizers_path)));
   }
   const bool takes_state = options.restore != Restore::weights;
-  if (takes_state && find(paths_.settings()) == nullptr) {
+  if (takes_state && !file.contains(paths_.settings())) {
     throw Error("the file holds exported weights and no state, so it needs Restore::weights");
   }
   if (options.restore != Restore::everything) {
@@ -82,11 +82,11 @@ LoadPlan::LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named,
   scalars.in_window.resize(scalars.step_counts.size());
   for (std::size_t tensor = 0; tensor < state_.list.tensors().size(); ++tensor) {
     const StateAccess access(state_, tensor);
-    if (find(hdf5::weight_kind, access.entry()) == nullptr) continue;
+    if (!find(hdf5::weight_kind, access.entry())) continue;
     if (takes_state) {
       route_state(tensor, access, scalars);
       const std::string& name = access.entry().name;
-      result.impl_groups[name] =
+      result.impl_groups[name_][name] =
           std::get<std::string>(attribute(paths_.array(hdf5::weight_kind, name), group_attribute));
       if (must_encode_again(access)) result.encoded_again.push_back({name_, name});
     } else {
@@ -95,7 +95,7 @@ LoadPlan::LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named,
     }
   }
   if (!takes_state) return;
-  scalars.counters = numbers_of(find(paths_.root)->attributes);
+  scalars.counters = numbers_of(file_.attributes(paths_.root));
   if (!options.keep_settings) read_settings(scalars);
   restoration_ = prepare_restoration(state_, scalars);
   const bool has_sums = std::ranges::count(scalars.in_window, 1) > 0;
@@ -109,9 +109,9 @@ void LoadPlan::match_tensors(LoadResult& result) {
   std::vector<std::string> missing;
   for (const TensorEntry& tensor : state_.list.tensors()) {
     ours.insert(tensor.name);
-    if (find(hdf5::weight_kind, tensor) == nullptr) missing.push_back(tensor.name);
+    if (!find(hdf5::weight_kind, tensor)) missing.push_back(tensor.name);
   }
-  std::vector<std::string> extra = children(file_, paths_.kind(hdf5::weight_kind));
+  std::vector<std::string> extra = file_.children(paths_.kind(hdf5::weight_kind));
   std::erase_if(extra, [&](const std::string& name) { return ours.contains(name); });
 
   std::string faults;
@@ -127,6 +127,13 @@ void LoadPlan::match_tensors(LoadResult& result) {
   for (const std::string& name : extra) result.extra.push_back({name_, name});
 }
 
+void LoadPlan::add_route(std::size_t tensor, const StateAccess& access, TensorArray source,
+                         Route::Way way) {
+  if (access.owned().empty()) return;
+  const hdf5::Node node = find(access.name_of(source), access.entry()).value();
+  routes_.push_back({tensor, node.number, source, node.array.value().element, way});
+}
+
 void LoadPlan::route_weights(std::size_t tensor, const StateAccess& access) {
   const TensorEntry& entry = access.entry();
   const auto stored = find(hdf5::weight_kind, entry)->array->element;
@@ -136,10 +143,10 @@ void LoadPlan::route_weights(std::size_t tensor, const StateAccess& access) {
     const TensorArray source = has(access.name_of(TensorArray::master), entry, DataType::float32)
                                    ? TensorArray::master
                                    : TensorArray::weight;
-    routes_.push_back({tensor, source, Route::Way::into_master});
+    add_route(tensor, access, source, Route::Way::into_master);
     return;
   }
-  routes_.push_back({tensor, TensorArray::weight, Route::Way::as_is});
+  add_route(tensor, access, TensorArray::weight, Route::Way::as_is);
   if (access.keeps_master()) masters_to_derive_.push_back(tensor);
 }
 
@@ -149,7 +156,7 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalar
     return has(access.name_of(array), entry, access.type_of(array));
   };
   const auto take = [&](TensorArray array, Route::Way way = Route::Way::as_is) {
-    routes_.push_back({tensor, array, way});
+    add_route(tensor, access, array, way);
   };
   std::ignore = in_file(TensorArray::weight);
   check_group(entry);
@@ -205,16 +212,15 @@ void LoadPlan::check_rule_arrays(const StateAccess& access) const {
     if (!has(name, entry, access.type_of(array))) refuse("program's", name);
   }
   for (const std::string& name : rule_kinds_) {
-    if (find(name, entry) != nullptr && !access.find(name)) refuse("file's", name);
+    if (find(name, entry) && !access.find(name)) refuse("file's", name);
   }
 }
 
 bool LoadPlan::must_encode_again(const StateAccess& access) const {
   if (!access.has_coded_moments()) return false;
-  const hdf5::Attributes& stored = find(hdf5::weight_kind, access.entry())->attributes;
-  const auto order = stored.find(coded_attribute);
-  return access.entry().piece || order == stored.end() ||
-         order->second != Value(code_order_of(access.entry()));
+  const TensorEntry& entry = access.entry();
+  return entry.piece || file_.attribute(paths_.array(hdf5::weight_kind, entry.name),
+                                        coded_attribute) != Value(code_order_of(entry));
 }
 
 void LoadPlan::check_group(const TensorEntry& tensor) const {
@@ -238,13 +244,13 @@ void LoadPlan::check_group(const TensorEntry& tensor) const {
 }
 
 void LoadPlan::read_settings(Scalars& scalars) const {
-  scalars.settings = numbers_of(find(paths_.settings())->attributes);
+  scalars.settings = numbers_of(file_.attributes(paths_.settings()));
   for (const GroupEntry& group : state_.list.groups()) {
     // A group that is new, or that shares only its name with the file's, keeps its settings.
     const std::string path = paths_.group(group.name);
-    const bool is_stored = find(path) != nullptr &&
+    const bool is_stored = file_.contains(path) &&
                            attribute(path, rule_attribute) == Value(std::string(group.rule.name()));
-    scalars.groups.push_back(is_stored ? numbers_of(find(path)->attributes) : NamedNumbers{});
+    scalars.groups.push_back(is_stored ? numbers_of(file_.attributes(path)) : NamedNumbers{});
   }
 }
 
@@ -254,38 +260,38 @@ void LoadPlan::start(std::vector<hdf5::Slice>& slices) {
   if (restoration_) restore(state_, std::move(*restoration_));
   state_.device.wait("FuseStep::load");
   Access access;  // made only now, as a restoration may allocate the windows
+  std::shared_ptr<const hdf5::Placement> placement;
+  slices.reserve(slices.size() + routes_.size());
   for (const Route& route : routes_) {
-    if (!access || &access->entry() != &state_.list.tensors()[route.tensor]) {
+    const TensorEntry& entry = state_.list.tensors()[route.tensor];
+    if (!access || &access->entry() != &entry) {
       access = std::make_shared<const StateAccess>(state_, route.tensor);
+      placement = placement_of(entry.layout, entry.piece.get());
     }
     if (access->is_coded(route.source)) access->zero(route.source);
-    if (!access->owned().empty()) slices.push_back(slice_for(route, access));
+    hdf5::Slice slice{.array = route.dataset, .placement = placement, .range = access->owned()};
+    if (route.way == Route::Way::as_is) slice.data = data_of(*access, route.source);
+    if (slice.data == nullptr) slice.copy = copy_for(route, access);
+    slices.push_back(std::move(slice));
   }
 }
 
-hdf5::Slice LoadPlan::slice_for(const Route& route, const Access& access) const {
-  const TensorEntry& entry = access->entry();
-  hdf5::Slice slice = slice_of(*access, paths_.array(access->name_of(route.source), entry.name));
-  const auto stored = find(access->name_of(route.source), entry)->array->element;
+hdf5::Slice::Copy LoadPlan::copy_for(const Route& route, const Access& access) const {
   const TensorArray target = route.way == Route::Way::as_is ? route.source : TensorArray::master;
-  if (route.way == Route::Way::as_is) {
-    slice.data = static_cast<std::byte*>(access->host_pointer(target, access->owned()));
-  }
-  slice.copy = [access, target, stored, fits = route.way == Route::Way::fitting_master,
-                held_as = state_.list.group_of(entry).options.master](
-                   std::int64_t first, std::int64_t count, std::byte* host) {
-    const Range range{first, first + count};
-    const DataType wanted = access->type_of(target);
+  return [access, target, stored = route.stored, fits = route.way == Route::Way::fitting_master,
+          held_as = state_.list.group_of(access->entry()).options.master](const Selection& elements,
+                                                                          std::byte* host) {
+    const auto [part, range] = access->select(elements);
+    const DataType wanted = part.type_of(target);
     std::vector<std::byte> converted;
     if (stored != wanted) {
-      converted.resize(static_cast<std::size_t>(count * size_of(wanted)));
-      convert({converted.data(), wanted}, {host, stored}, count);
+      converted.resize(static_cast<std::size_t>(range.size() * size_of(wanted)));
+      convert({converted.data(), wanted}, {host, stored}, range.size());
       host = converted.data();
     }
-    if (fits) fit_masters(*access, held_as, range, reinterpret_cast<float*>(host));
-    access->write(target, range, host);
+    if (fits) fit_masters(part, held_as, range, reinterpret_cast<float*>(host));
+    part.write(target, range, host);
   };
-  return slice;
 }
 
 void LoadPlan::finish() {
@@ -299,19 +305,13 @@ void LoadPlan::finish() {
   state_.is_damaged = false;
 }
 
-const hdf5::Node* LoadPlan::find(const std::string& path) const {
-  const auto found = file_.find(path);
-  return found == file_.end() ? nullptr : &found->second;
-}
-
-const hdf5::Node* LoadPlan::find(std::string_view kind, const TensorEntry& tensor) const {
-  const hdf5::Node* node = find(paths_.array(kind, tensor.name));
-  return node != nullptr && node->array ? node : nullptr;
+std::optional<hdf5::Node> LoadPlan::find(std::string_view kind, const TensorEntry& tensor) const {
+  return file_.array(paths_.array(kind, tensor.name));
 }
 
 bool LoadPlan::has(std::string_view kind, const TensorEntry& tensor, DataType type) const {
-  const hdf5::Node* node = find(kind, tensor);
-  if (node == nullptr) return false;
+  const auto node = find(kind, tensor);
+  if (!node) return false;
   if (const hdf5::ArrayType expected = array_of(tensor, type);
       !node->array->has_numbers_of(expected)) {
     throw Error(tensor.context() + "its " + std::string(kind) + " is " +
@@ -322,11 +322,9 @@ bool LoadPlan::has(std::string_view kind, const TensorEntry& tensor, DataType ty
 }
 
 Value LoadPlan::attribute(const std::string& path, const std::string& name) const {
-  const hdf5::Node* node = find(path);
-  if (node == nullptr || !node->attributes.contains(name)) {
-    throw Error(path + " has no attribute " + quote(name));
-  }
-  return node->attributes.at(name);
+  std::optional<Value> value = file_.attribute(path, name);
+  if (!value) throw Error(path + " has no attribute " + quote(name));
+  return std::move(*value);
 }
 
 }  // namespace fusestep::detail

@@ -20,8 +20,9 @@ namespace fusestep::detail {
 class LoadPlan {
  public:
   /// Throws if they do not match. Changes nothing. `result` gains the missing and extra tensors.
-  LoadPlan(const hdf5::Catalog& file, const Optimizers::Named& named, const LoadOptions& options,
-           LoadResult& result);
+  /// Only the constructor uses `file`.
+  LoadPlan(const hdf5::EncodedCatalog& file, const Optimizers::Named& named,
+           const LoadOptions& options, LoadResult& result);
 
   /// Sets the counts and settings, and adds the slices that take the arrays. The optimizer counts
   /// as damaged until `finish`.
@@ -40,26 +41,29 @@ class LoadPlan {
       fitting_master,  ///< only where it rounds to the present weight
     };
     std::size_t tensor;
+    std::size_t dataset;  ///< its Node::number
     TensorArray source;
+    DataType stored;
     Way way;
   };
 
   void match_tensors(LoadResult& result);
+  void add_route(std::size_t tensor, const StateAccess& access, TensorArray source, Route::Way way);
   void route_weights(std::size_t tensor, const StateAccess& access);
   void route_state(std::size_t tensor, const StateAccess& access, Scalars& scalars);
   void check_rule_arrays(const StateAccess& access) const;
   [[nodiscard]] bool must_encode_again(const StateAccess& access) const;
   void check_group(const TensorEntry& tensor) const;
   void read_settings(Scalars& scalars) const;
-  [[nodiscard]] hdf5::Slice slice_for(const Route& route, const Access& access) const;
+  [[nodiscard]] hdf5::Slice::Copy copy_for(const Route& route, const Access& access) const;
 
-  [[nodiscard]] const hdf5::Node* find(const std::string& path) const;
-  [[nodiscard]] const hdf5::Node* find(std::string_view kind, const TensorEntry& tensor) const;
+  [[nodiscard]] std::optional<hdf5::Node> find(std::string_view kind,
+                                               const TensorEntry& tensor) const;
   /// Whether the file has the array. Throws if it has another type or shape.
   [[nodiscard]] bool has(std::string_view kind, const TensorEntry& tensor, DataType type) const;
   [[nodiscard]] Value attribute(const std::string& path, const std::string& name) const;
 
-  const hdf5::Catalog& file_;
+  const hdf5::EncodedCatalog& file_;
   const LoadOptions& options_;
   std::string name_;
   OptimizerState& state_;

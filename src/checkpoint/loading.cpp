@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 // A checkpoint to optimizers: which file, and the order of its two passes.
 
+#include "checkpoint/entries.hpp"
 #include "checkpoint/load_plan.hpp"
 #include "checkpoint/parts.hpp"
-#include "checkpoint/paths.hpp"
+#include "checkpoint/rank_entries.hpp"
 #include "device/region.hpp"
 #include "hdf5/folder.hpp"
 #include "hdf5/io_tuning.hpp"
@@ -11,6 +12,7 @@
 
 #include <fusestep/checkpoint.hpp>
 
+#include <optional>
 #include <sstream>
 #include <utility>
 
@@ -18,45 +20,41 @@ namespace fusestep {
 namespace detail {
 namespace {
 
-std::vector<hdf5::Slice> entry_slices(const Optimizers& optimizers, const hdf5::Catalog& file,
-                                      const LoadOptions& options) {
-  std::vector<hdf5::Slice> slices;
-  for (const auto& [name, view] : options.views) {
-    const EntryView entry(optimizers, name, view, true);
-    const auto node = file.find(entry.slice().path);
-    if (node == file.end() || !node->second.array) {
-      throw Error(entry.context() + "the file has no View of this name");
-    }
-    if (!node->second.array->has_numbers_of(entry.array())) {
-      throw Error(entry.context() + "it is " + hdf5::describe(*node->second.array) +
-                  " in the file, expected " + hdf5::describe(entry.array()));
-    }
-    slices.push_back(entry.slice());
-  }
-  return slices;
-}
-
 /// Throws Damaged only while nothing has changed.
 LoadResult load_file(const Channel& ranks, const Optimizers& optimizers, const std::string& path,
                      const LoadOptions& options) {
-  const hdf5::Reader reader(ranks, path);
-  const hdf5::Catalog& file = reader.catalog();
+  // Later saves to its folder must know of a file that fails here.
+  const auto reading = [&](const auto& work) {
+    try {
+      work();
+    } catch (const Error&) {
+      if (ranks.is_root()) hdf5::note_usable(path, false);
+      throw;
+    }
+  };
+  std::optional<hdf5::Reader> reader;
+  reading([&] { reader.emplace(ranks, path); });
   LoadResult result{.loaded = true, .path = path};
   std::vector<LoadPlan> plans;
   std::vector<hdf5::Slice> slices;
+  std::vector<hdf5::Slice> shapes;
+  std::optional<RankEntries> own;
   ranks.agree([&] {
     FUSESTEP_REGION("load::plan");
+    const hdf5::EncodedCatalog& file = reader->catalog();
     for (const auto& named : optimizers.impl_list())
       plans.emplace_back(file, named, options, result);
     slices = entry_slices(optimizers, file, options);
-    if (file.contains(hdf5::entries_path)) {
-      result.values = file.at(hdf5::entries_path).attributes;
-    }
+    shapes = own.emplace(ranks, optimizers, file, options).shape_slices();
+    result.values = file.attributes(hdf5::entries_path);
   });
-  {
+  reader->drop_catalog();
+  reading([&] {
     FUSESTEP_REGION("load::verify");
-    reader.verify();
-  }
+    reader->verify();
+    if (!options.per_rank.empty()) reader->read(shapes);
+  });
+  ranks.agree([&] { own->add_slices(slices); });
   if (hdf5::io_tuning().after_verifying) hdf5::io_tuning().after_verifying();
 
   try {
@@ -64,13 +62,15 @@ LoadResult load_file(const Channel& ranks, const Optimizers& optimizers, const s
     ranks.agree([&] {
       for (LoadPlan& plan : plans) plan.start(slices);
     });
-    reader.read(slices);
+    reading([&] { reader->read(slices); });
   } catch (const Error& error) {
     throw Error(std::string(error.what()) +
                 ". This was after the file had been verified, so the state is now mixed: step and "
                 "save refuse until a load succeeds");
   }
   for (LoadPlan& plan : plans) plan.finish();
+  own->add_values(result.values);
+  if (ranks.is_root()) hdf5::note_usable(path, true);
   return result;
 }
 
@@ -95,7 +95,7 @@ std::string describe(const Optimizers& optimizers, const LoadOptions& options) {
   lines << "restore is " << static_cast<int>(options.restore) << "\nkeep_settings is "
         << options.keep_settings << "\nallow_missing is " << options.allow_missing
         << "\nallow_extra is " << options.allow_extra << '\n';
-  return lines.str() + describe_views(optimizers, options.views, true);
+  return lines.str() + describe_entries(optimizers, options);
 }
 
 }  // namespace
@@ -125,7 +125,7 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
     }
   }
   if (damaged.empty()) return {};
-  // To start afresh would soon prune these files, which someone may yet mend.
+  // To start afresh would hide the loss of these files, which someone may yet mend.
   std::string text = is_folder ? "no checkpoint in " + place + " is whole:" : "loading";
   for (const auto& [path, reason] : damaged) {
     text.append(is_folder ? "\n  " : " ").append(path).append(": ").append(reason);

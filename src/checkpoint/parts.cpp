@@ -1,19 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/parts.hpp"
 
-#include "checkpoint/paths.hpp"
+#include "hdf5/io_tuning.hpp"
 
 #include <algorithm>
 #include <set>
 
 namespace fusestep::detail {
 namespace {
-
-hdf5::Slice block_of(const Layout& shape, std::string path) {
-  return {.path = std::move(path),
-          .shape = shape.extents,
-          .order = {shape.order.begin(), shape.order.begin() + std::ssize(shape.extents)}};
-}
 
 std::string describe_location(const Location& location) {
   const std::string& path = location.impl_path();
@@ -94,13 +88,18 @@ hdf5::ArrayType array_of(const TensorEntry& tensor, DataType type) {
           .is_complex = tensor.layout.is_complex};
 }
 
-hdf5::Slice slice_of(const StateAccess& access, std::string path) {
-  const TensorEntry& tensor = access.entry();
-  hdf5::Slice slice = block_of(tensor.layout, std::move(path));
-  if (tensor.piece) slice.offsets = tensor.piece->offsets;
-  slice.begin = access.owned().begin;
-  slice.end = access.owned().end;
-  return slice;
+std::shared_ptr<const hdf5::Placement> placement_of(const Layout& layout, const PieceEntry* piece) {
+  return hdf5::Placement{
+      .array = piece != nullptr ? piece->global_shape : layout.extents,
+      .block = layout.extents,
+      .order = {layout.order.begin(), layout.order.begin() + std::ssize(layout.extents)},
+      .offsets = piece != nullptr ? piece->offsets : hdf5::Shape()}
+      .shared();
+}
+
+std::byte* data_of(const StateAccess& access, TensorArray array) {
+  if (!hdf5::io_tuning().direct) return nullptr;
+  return static_cast<std::byte*>(access.host_pointer(array, access.owned()));
 }
 
 void convert(Numbers to, Numbers from, std::int64_t count) {
@@ -110,39 +109,6 @@ void convert(Numbers to, Numbers from, std::int64_t count) {
     case DataType::bfloat16: return convert_from(to, from.at<BFloat16>(0), count);
     default: return convert_from(to, from.at<float>(0), count);
   }
-}
-
-EntryView::EntryView(const Optimizers& optimizers, const std::string& name, const AnyView& view,
-                     bool is_loaded)
-    : context_("entry " + quote(name) + ": ") {
-  const ViewRecord& record = view.impl_record();
-  const Layout shape = layout_of(record, context_ + "the View");
-  const Device device =
-      device_for(record, optimizers.impl_list().front().optimizer.get().impl_engine().state.device);
-  check_reachable(device, record, context_ + "the View");
-  if (is_loaded) check_writable(record, context_ + "the View");
-  if (is_loaded) check_distinct(record, shape, context_ + "the View");
-  ViewOwner(record).use(is_loaded);
-  array_ = {.element = record.type, .shape = shape.extents, .is_complex = shape.is_complex};
-  slice_ = block_of(shape, hdf5::child_path(hdf5::entries_path, name));
-  slice_.end = shape.size();
-  const StridedArray all{{record.data, record.type}, strides_of(record, shape)};
-  slice_.copy = [device, is_loaded, all](std::int64_t first, std::int64_t count, std::byte* host) {
-    if (!is_loaded) return all.download(device, {first, first + count}, host);
-    all.upload(device, {first, first + count}, host);
-    device.wait("FuseStep::load");
-  };
-}
-
-std::string describe_views(const Optimizers& optimizers,
-                           const std::map<std::string, AnyView>& views, bool are_loaded) {
-  std::string lines;
-  for (const auto& [name, view] : views) {
-    const EntryView entry(optimizers, name, view, are_loaded);
-    lines += entry.context() + "the View is " + hdf5::describe(entry.array()) + '\n';
-  }
-  if (!views.empty()) Kokkos::fence("FuseStep::checkpoint::entries");
-  return lines;
 }
 
 }  // namespace fusestep::detail

@@ -10,7 +10,6 @@
 #include <fusestep/checkpoint.hpp>
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -37,32 +36,13 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
 
 /// The whole tensor, of which this rank may have a piece, with elements of `type`.
 hdf5::ArrayType array_of(const TensorEntry& tensor, DataType type);
-/// This rank's share of the tensor, without the means to reach it.
-hdf5::Slice slice_of(const StateAccess& access, std::string path);
+
+/// A block of this layout, as a piece or else as the whole array.
+std::shared_ptr<const hdf5::Placement> placement_of(const Layout& layout, const PieceEntry* piece);
+/// The owned elements of `array`, if a slice may use them where they lie; or null.
+std::byte* data_of(const StateAccess& access, TensorArray array);
 
 /// Between floating-point types; `to` is fp32 or fp64.
 void convert(Numbers to, Numbers from, std::int64_t count);
-
-/// One of the caller's own Views.
-class EntryView {
- public:
-  /// Throws unless it is within reach and, to be loaded, writable.
-  EntryView(const Optimizers& optimizers, const std::string& name, const AnyView& view,
-            bool is_loaded);
-
-  [[nodiscard]] const std::string& context() const { return context_; }
-  [[nodiscard]] const hdf5::ArrayType& array() const { return array_; }
-  /// All of it.
-  [[nodiscard]] const hdf5::Slice& slice() const { return slice_; }
-
- private:
-  std::string context_;
-  hdf5::ArrayType array_;
-  hdf5::Slice slice_;
-};
-
-/// A line for each View. Checks them, and waits for the work that may use them.
-std::string describe_views(const Optimizers& optimizers,
-                           const std::map<std::string, AnyView>& views, bool are_loaded);
 
 }  // namespace fusestep::detail

@@ -11,8 +11,6 @@
 
 namespace fusestep::detail::hdf5 {
 
-inline constexpr const char* entries_path = "/entries";
-inline constexpr const char* optimizers_path = "/optimizers";
 /// The kind of array that every tensor has. Its dataset carries the tensor's attributes.
 inline constexpr const char* weight_kind = "weight";
 

@@ -88,9 +88,24 @@ class CallbackChannel final : public Channel {
     return text;
   }
 
-  void send_and_receive(const LinkMessage& sent, const LinkMessage& received) const override {
+  void send_and_receive(const LinkMessage& sent, const LinkMessage& received,
+                        Waiting /*waiting*/) const override {
     transmit(messenger_, tag_, {&sent, sent.bytes > 0 ? 1U : 0U},
              {&received, received.bytes > 0 ? 1U : 0U});
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> all_to_all(
+      std::vector<std::int64_t> numbers) const override {
+    std::vector<std::int64_t> received = numbers;
+    std::vector<LinkMessage> sends;
+    std::vector<LinkMessage> receives;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer == rank()) continue;
+      sends.push_back({peer, &numbers[peer], sizeof(std::int64_t)});
+      receives.push_back({peer, &received[peer], sizeof(std::int64_t)});
+    }
+    transmit(messenger_, tag_, sends, receives);
+    return received;
   }
 
   [[nodiscard]] std::string name() const override {

@@ -29,6 +29,11 @@ class Damaged : public Error {
 /// How often this thread has raised an error that all ranks of a channel raised.
 std::int64_t failed_agreements();
 
+enum class Waiting : std::uint8_t {
+  busy,  ///< as MPI does, and as large messages need to advance
+  idle   ///< for what may be long, beside threads that need the core
+};
+
 /// Ranks that work together. As it stands it is one process; its subclasses join several.
 /// Every function but the getters is collective, and works on the host's memory.
 class Channel {
@@ -46,7 +51,7 @@ class Channel {
   [[nodiscard]] virtual bool allows_threads() const { return true; }
   [[nodiscard]] virtual bool has_ranks_of(const Channel& other) const;
 
-  /// The same ranks, with messages of their own.
+  /// The same ranks, with messages of their own. They wait idly to agree.
   [[nodiscard]] virtual std::unique_ptr<const Channel> duplicate() const;
   /// The same ranks, for large arrays.
   [[nodiscard]] virtual std::unique_ptr<Link> open_link() const { return nullptr; }
@@ -66,8 +71,13 @@ class Channel {
   [[nodiscard]] virtual std::string text_of(int /*root*/, std::string text) const { return text; }
   /// Concerns only the two peers. Either message may be empty, and must then be so for its peer
   /// too.
-  virtual void send_and_receive(const LinkMessage& /*sent*/,
-                                const LinkMessage& /*received*/) const {}
+  virtual void send_and_receive(const LinkMessage& /*sent*/, const LinkMessage& /*received*/,
+                                Waiting /*waiting*/) const {}
+  /// Takes a number for each rank, and returns the one that each has for this.
+  [[nodiscard]] virtual std::vector<std::int64_t> all_to_all(
+      std::vector<std::int64_t> numbers) const {
+    return numbers;
+  }
 
   /// How a message about this rank's failure begins.
   [[nodiscard]] virtual std::string name() const { return {}; }

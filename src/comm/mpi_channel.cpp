@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "comm/mpi_channel.hpp"
 
+#include "comm/mpi_transfer.hpp"
 #include "plan/range.hpp"
 
 #include <fusestep/error.hpp>
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 namespace fusestep::detail {
 namespace {
@@ -26,10 +29,36 @@ void add_square_sums(void* terms, void* sums, int* count, MPI_Datatype* /*type*/
   }
 }
 
+/// Runs the requests that `start` adds. Pauses grow with the wait, so they lengthen it little.
+template <class Start>
+void wait_idly(const Start& start) {
+  using namespace std::chrono_literals;
+  Transfer transfer;
+  try {
+    start(transfer);
+    const auto begin = std::chrono::steady_clock::now();
+    while (!transfer.has_ended()) {
+      const std::chrono::nanoseconds pause = (std::chrono::steady_clock::now() - begin) / 16;
+      if (pause < 20us) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(pause, 1ms));
+      }
+    }
+  } catch (...) {
+    transfer.cancel();
+    throw;
+  }
+}
+
 }  // namespace
 
-MpiChannel::MpiChannel(MPI_Comm owned, int rank, int size, std::int64_t message_elements)
-    : Channel(rank, size), comm_(owned), message_elements_(message_elements) {
+MpiChannel::MpiChannel(MPI_Comm owned, int rank, int size, std::int64_t message_elements,
+                       Waiting waiting)
+    : Channel(rank, size),
+      comm_(owned),
+      message_elements_(message_elements),
+      waiting_to_agree_(waiting) {
   FUSESTEP_MPI(MPI_Type_contiguous, sizeof(SquareSums), MPI_BYTE, &sums_type_);
   FUSESTEP_MPI(MPI_Type_commit, &sums_type_);
   FUSESTEP_MPI(MPI_Op_create, &add_square_sums, 1, &add_sums_);
@@ -42,16 +71,17 @@ MpiChannel::~MpiChannel() {
   MPI_Comm_free(&comm_);
 }
 
-MpiChannel::Owner MpiChannel::adopt(MPI_Comm owned, std::int64_t message_elements) {
+MpiChannel::Owner MpiChannel::adopt(MPI_Comm owned, std::int64_t message_elements,
+                                    Waiting waiting) {
   int rank = 0;
   int size = 0;
   FUSESTEP_MPI(MPI_Comm_set_errhandler, owned, MPI_ERRORS_RETURN);
   FUSESTEP_MPI(MPI_Comm_rank, owned, &rank);
   FUSESTEP_MPI(MPI_Comm_size, owned, &size);
-  return Owner(new MpiChannel(owned, rank, size, message_elements));
+  return Owner(new MpiChannel(owned, rank, size, message_elements, waiting));
 }
 
-MpiChannel::Owner MpiChannel::over(MPI_Comm comm, std::int64_t message_elements) {
+MpiChannel::Owner MpiChannel::over(MPI_Comm comm, std::int64_t message_elements, Waiting waiting) {
   check_mpi_is_running();
   if (comm == MPI_COMM_NULL)
     throw Error("sharding: comm is MPI_COMM_NULL, expected a communicator");
@@ -62,7 +92,7 @@ MpiChannel::Owner MpiChannel::over(MPI_Comm comm, std::int64_t message_elements)
   }
   MPI_Comm copy = MPI_COMM_NULL;
   FUSESTEP_MPI(MPI_Comm_dup, comm, &copy);
-  return adopt(copy, message_elements);
+  return adopt(copy, message_elements, waiting);
 }
 
 MpiChannel::Owner MpiChannel::split(int color, int key) const {
@@ -94,7 +124,7 @@ bool MpiChannel::has_ranks_of(const Channel& other) const {
 std::unique_ptr<const Channel> MpiChannel::duplicate() const {
   // One rank needs no MPI, and so can save from a second thread whatever MPI allows.
   if (size() == 1) return Channel::duplicate();
-  return over(comm_, message_elements_);
+  return over(comm_, message_elements_, Waiting::idle);
 }
 
 std::vector<int> MpiChannel::nodes() const { return gather(split_by_machine()->lowest(rank())); }
@@ -148,6 +178,9 @@ void MpiChannel::all_reduce(std::span<T> values, MPI_Datatype type, MPI_Op opera
 
 void MpiChannel::minimum(std::span<std::int64_t> values) const {
   in_step([&] {
+    if (waiting_to_agree_ == Waiting::idle) {
+      return wait_idly([&](Transfer& transfer) { transfer.minimum(comm_, values); });
+    }
     FUSESTEP_MPI(MPI_Allreduce, MPI_IN_PLACE, values.data(), static_cast<int>(values.size()),
                  MPI_INT64_T, MPI_MIN, comm_);
   });
@@ -184,15 +217,32 @@ std::string MpiChannel::text_of(int root, std::string text) const {
   return text;
 }
 
-void MpiChannel::send_and_receive(const LinkMessage& sent, const LinkMessage& received) const {
+void MpiChannel::send_and_receive(const LinkMessage& sent, const LinkMessage& received,
+                                  Waiting waiting) const {
   const auto peer_of = [](const LinkMessage& message) {
     return message.bytes > 0 ? message.peer : MPI_PROC_NULL;
   };
+  if (sent.bytes == 0 && received.bytes == 0) return;
   in_step([&] {
+    if (waiting == Waiting::idle) {
+      return wait_idly([&](Transfer& transfer) {
+        transfer.receive(comm_, received.data, received.bytes, peer_of(received));
+        transfer.send(comm_, sent.data, sent.bytes, peer_of(sent));
+      });
+    }
     FUSESTEP_MPI(MPI_Sendrecv, sent.data, static_cast<int>(sent.bytes), MPI_BYTE, peer_of(sent), 0,
                  received.data, static_cast<int>(received.bytes), MPI_BYTE, peer_of(received), 0,
                  comm_, MPI_STATUS_IGNORE);
   });
+}
+
+std::vector<std::int64_t> MpiChannel::all_to_all(std::vector<std::int64_t> numbers) const {
+  std::vector<std::int64_t> received(numbers.size());
+  in_step([&] {
+    FUSESTEP_MPI(MPI_Alltoall, numbers.data(), 1, MPI_INT64_T, received.data(), 1, MPI_INT64_T,
+                 comm_);
+  });
+  return received;
 }
 
 void MpiChannel::gather_in_place(void* all, int bytes_of_each) const {

@@ -17,7 +17,7 @@ class MpiChannel final : public Channel {
 
   /// A duplicate of the caller's, so that neither sees the other's messages. A reduction of more
   /// than `message_elements` takes several calls.
-  static Owner over(MPI_Comm comm, std::int64_t message_elements);
+  static Owner over(MPI_Comm comm, std::int64_t message_elements, Waiting waiting = Waiting::busy);
   ~MpiChannel() override;
 
   [[nodiscard]] MPI_Comm handle() const { return comm_; }
@@ -37,15 +37,19 @@ class MpiChannel final : public Channel {
   void sum(std::span<std::uint64_t> values) const override;
   void add(std::span<SquareSums> sums) const override;
   [[nodiscard]] std::string text_of(int root, std::string text) const override;
-  void send_and_receive(const LinkMessage& sent, const LinkMessage& received) const override;
+  void send_and_receive(const LinkMessage& sent, const LinkMessage& received,
+                        Waiting waiting) const override;
+  [[nodiscard]] std::vector<std::int64_t> all_to_all(
+      std::vector<std::int64_t> numbers) const override;
   [[nodiscard]] std::string name() const override;
 
   /// Less than 2 GiB, in any memory that MPI reaches.
   void broadcast(void* data, std::int64_t bytes, int root) const;
 
  private:
-  MpiChannel(MPI_Comm owned, int rank, int size, std::int64_t message_elements);
-  static Owner adopt(MPI_Comm owned, std::int64_t message_elements);
+  MpiChannel(MPI_Comm owned, int rank, int size, std::int64_t message_elements, Waiting waiting);
+  static Owner adopt(MPI_Comm owned, std::int64_t message_elements,
+                     Waiting waiting = Waiting::busy);
 
   void gather_in_place(void* all, int bytes_of_each) const override;
   /// Makes a collective call. After one has failed, the next could meet any call of another rank's.
@@ -56,6 +60,7 @@ class MpiChannel final : public Channel {
 
   MPI_Comm comm_;
   std::int64_t message_elements_;
+  Waiting waiting_to_agree_;
   MPI_Datatype sums_type_ = MPI_DATATYPE_NULL;
   MPI_Op add_sums_ = MPI_OP_NULL;
   mutable std::string failure_;

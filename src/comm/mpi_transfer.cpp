@@ -47,6 +47,11 @@ void Transfer::all_gather(MPI_Comm comm, const void* source, void* target, std::
                next(Kind::collective));
 }
 
+void Transfer::minimum(MPI_Comm comm, std::span<std::int64_t> values) {
+  FUSESTEP_MPI(MPI_Iallreduce, MPI_IN_PLACE, values.data(), static_cast<int>(values.size()),
+               MPI_INT64_T, MPI_MIN, comm, next(Kind::collective));
+}
+
 bool Transfer::has_ended() {
   for (; ended_ < requests_.size(); ++ended_) {
     int is_done = 0;

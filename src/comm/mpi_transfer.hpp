@@ -6,6 +6,7 @@
 #include <fusestep/data_type.hpp>
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,7 @@ class Transfer {
                       DataType type);
   void all_to_all(MPI_Comm comm, const void* source, void* target, std::int64_t bytes);
   void all_gather(MPI_Comm comm, const void* source, void* target, std::int64_t bytes);
+  void minimum(MPI_Comm comm, std::span<std::int64_t> values);
 
   /// Never waits. Once it is true, the requests are gone.
   bool has_ended();

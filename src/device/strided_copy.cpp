@@ -48,6 +48,17 @@ void copy_in_parts(const Device& device, const StridedArray& array, Range range,
 
 }  // namespace
 
+StridedArray StridedArray::select(const Selection& elements) const {
+  const std::int64_t start = strides.offset_of(elements.first);
+  StridedArray part{origin.from(start)};
+  for (std::size_t axis = elements.axes; axis-- > 0;) {
+    if (elements.counts[axis] == 1) continue;
+    part.strides.append(elements.counts[axis],
+                        strides.offset_of(elements.first + elements.strides[axis]) - start);
+  }
+  return part;
+}
+
 void StridedArray::download(const Device& device, Range range, void* target) const {
   const std::int64_t size = size_of(origin.type);
   if (strides.is_dense()) {

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "device/device.hpp"
-#include "formats/numbers.hpp"
-#include "formats/strides.hpp"
-#include "plan/range.hpp"
+#include "../formats/numbers.hpp"
+#include "../formats/selection.hpp"
+#include "../formats/strides.hpp"
+#include "../plan/range.hpp"
+#include "device.hpp"
 
 namespace fusestep::detail {
 
@@ -12,6 +13,9 @@ namespace fusestep::detail {
 struct StridedArray {
   Numbers origin;
   Strides strides{};
+
+  /// The array of just these elements. Their axes are those of the tensor.
+  [[nodiscard]] StridedArray select(const Selection& elements) const;
 
   // Both take a range of its elements, which lie side by side on the host.
 

@@ -3,11 +3,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 namespace fusestep::detail {
 namespace {
 
-/// Halves the longest axis until both sides fit in cache, or only two axes are left to loop over.
+/// Cuts the array into planes of the two sides' fastest axes, and those until they fit in cache.
 template <std::int64_t Size>
 void copy_in_tiles(Strided to, Strided from, PerAxis count) {
   constexpr std::int64_t edge = 32;
@@ -17,14 +18,17 @@ void copy_in_tiles(Strided to, Strided from, PerAxis count) {
     count[axis] = std::max<std::int64_t>(count[axis], 1);
     if (count[axis] > 1) long_axes[axes++] = axis;
   }
-  const std::size_t longest = std::ranges::max_element(count) - count.begin();
-  if (axes > 2 || (axes == 2 && count[longest] > edge)) {
-    const std::int64_t total = count[longest];
-    count[longest] = total / 2;
+  const auto candidates = std::span(long_axes).first(std::max<std::size_t>(axes, 1));
+  const std::size_t cut = std::ranges::max(candidates, {}, [&](std::size_t axis) {
+    return axes > 2 ? std::min(to.strides[axis], from.strides[axis]) : count[axis];
+  });
+  if (axes > 2 || (axes == 2 && count[cut] > edge)) {
+    const std::int64_t total = count[cut];
+    count[cut] = total / 2;
     copy_in_tiles<Size>(to, from, count);
-    to.data += count[longest] * to.strides[longest] * Size;
-    from.data += count[longest] * from.strides[longest] * Size;
-    count[longest] = total - count[longest];
+    to.data += count[cut] * to.strides[cut] * Size;
+    from.data += count[cut] * from.strides[cut] * Size;
+    count[cut] = total - count[cut];
     copy_in_tiles<Size>(to, from, count);
     return;
   }

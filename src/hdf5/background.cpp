@@ -10,6 +10,7 @@
 
 #include <cstring>
 #include <system_error>
+#include <utility>
 
 namespace fusestep::detail {
 
@@ -49,30 +50,30 @@ void BackgroundWriter::reserve(std::int64_t bytes) {
 
 std::string BackgroundWriter::start(hdf5::Writer writer, std::vector<Slice> slices) {
   const auto bytes_of = [&](const Slice& slice) {
-    return (slice.end - slice.begin) * writer.element_size(slice);
+    return slice.range.size() * writer.element_size(slice);
   };
   constexpr std::int64_t cache_line = 64;
-  std::erase_if(slices, [](const Slice& slice) { return slice.begin >= slice.end; });
 
   try {
     writer.ranks().agree([&] {
-      writer.require_threads();
+      if (!writer.ranks().allows_threads())
+        throw Error("MPI was not started with MPI_THREAD_MULTIPLE");
       std::int64_t total = 0;
       for (const Slice& slice : slices) total += round_up(bytes_of(slice), cache_line);
       reserve(total);
     });
   } catch (const Error& obstacle) {
-    writer.write(slices);
+    writer.write(std::move(slices));
     return obstacle.what();
   }
 
   writer.ranks().agree([&] {
     std::byte* next = copy_.get();
     for (Slice& slice : slices) {
-      if (slice.is_direct()) {
+      if (slice.data != nullptr) {
         copy_past_cache(next, slice.data, bytes_of(slice));
       } else {
-        slice.copy(slice.begin, slice.end - slice.begin, next);
+        slice.copy(Selection::of(slice.range), next);
       }
       slice.data = next;
       slice.copy = nullptr;
@@ -81,7 +82,7 @@ std::string BackgroundWriter::start(hdf5::Writer writer, std::vector<Slice> slic
   });
   writer_.emplace(std::move(writer));
   slices_ = std::move(slices);
-  const auto write = [this] { writer_->write_without_hdf5(slices_); };
+  const auto write = [this] { std::exchange(writer_, std::nullopt)->write(std::move(slices_)); };
   try {
     done_ = std::async(std::launch::async, write);
   } catch (const std::system_error& error) {

@@ -5,6 +5,7 @@
 
 #include <fusestep/error.hpp>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -62,6 +63,7 @@ using Attributes = std::map<std::string, Value>;
 struct Node {
   Attributes attributes{};
   std::optional<ArrayType> array{};
+  std::size_t number = 0;  ///< by which slices know the array; it is not stored
 };
 
 /// Nodes by path. The root's path is empty.
@@ -81,22 +83,62 @@ Node& add_node(Catalog& catalog, const std::string& path);
 /// The unescaped names of the nodes just below `parent`.
 std::vector<std::string> children(const Catalog& catalog, const std::string& parent);
 
-/// The catalog as bytes, for its checksum and for other ranks.
+/// The catalog as bytes, for other ranks.
 std::string encode(const Catalog& catalog);
-/// Takes only what `encode` gave, never bytes from a file.
-Catalog decode(std::string_view bytes);
+/// That of those bytes.
+std::uint64_t checksum_of(const Catalog& catalog);
+
+/// A catalog that stays encoded, in a quarter of the memory. Arrays are numbered in its order.
+class EncodedCatalog {
+ public:
+  EncodedCatalog() = default;
+  /// Takes only what `encode` gave, never bytes from a file.
+  explicit EncodedCatalog(std::string bytes);
+
+  [[nodiscard]] bool contains(std::string_view path) const { return find(path) != nullptr; }
+  /// Without its attributes; nothing for a group.
+  [[nodiscard]] std::optional<Node> array(std::string_view path) const;
+  [[nodiscard]] std::optional<Value> attribute(std::string_view path, std::string_view name) const;
+  /// None if there is no such node.
+  [[nodiscard]] Attributes attributes(std::string_view path) const;
+  [[nodiscard]] std::vector<std::string> children(const std::string& parent) const;
+  [[nodiscard]] Catalog decode() const;
+
+ private:
+  struct Entry {
+    std::size_t start;
+    std::size_t arrays_before;
+  };
+
+  [[nodiscard]] std::string_view from(const Entry& entry) const {
+    return std::string_view(bytes_).substr(entry.start);
+  }
+  [[nodiscard]] std::vector<Entry>::const_iterator first_from(std::string_view path) const;
+  [[nodiscard]] const Entry* find(std::string_view path) const;
+
+  std::string bytes_;
+  std::vector<Entry> entries_;
+};
 
 // What every file has beside its catalog.
 inline constexpr const char* format_name = "FuseStep checkpoint";
 inline constexpr std::int64_t newest_format_version = 2;
 inline constexpr const char* checksums_path = "/checksums";
+inline constexpr const char* entries_path = "/entries";
+inline constexpr const char* optimizers_path = "/optimizers";
+inline constexpr const char* rank_entries_path = "/rank_entries";
+/// All of the catalog lies in these.
+inline constexpr std::array<std::string_view, 3> top_groups{entries_path, optimizers_path,
+                                                            rank_entries_path};
+/// An attribute of the root that lists the catalog's names, which tells them from a user's own.
+inline constexpr const char* names_attribute = "fusestep_names";
+/// A line for each node: its path, and after a tab each, its attributes' escaped names.
+std::string list_names(const Catalog& catalog);
 
-/// An array and its place in the table of checksums.
-struct ListedArray : ArrayType {
-  std::size_t index = 0;
+enum class Edits : std::uint8_t {
+  refused,
+  accepted  ///< the checksums are whatever a reader finds
 };
-using ArrayList = std::map<std::string, ListedArray>;
-ArrayList list_arrays(const Catalog& catalog);
 
 inline ArrayType checksum_table(std::size_t arrays) {
   return {.element = DataType::uint64, .shape = {static_cast<std::int64_t>(arrays)}};

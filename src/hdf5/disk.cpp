@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/disk.hpp"
 
-#include "hdf5/checksum.hpp"
-
-#include <fusestep/error.hpp>
+#include "comm/channel.hpp"
+#include "hdf5/catalog.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <linux/magic.h>
@@ -13,18 +13,15 @@
 #endif
 
 #include <cerrno>
-#include <random>
+#include <chrono>
 #include <system_error>
+#include <thread>
+#include <utility>
 
 namespace fusestep::detail::hdf5 {
 namespace {
 
 namespace fs = std::filesystem;
-
-[[noreturn]] void fail_with_errno(const char* action, int error, const fs::path& path = {}) {
-  throw Error(std::string("cannot ") + action + (path.empty() ? "" : " " + path.string()) + ": " +
-              std::generic_category().message(error));
-}
 
 /// Repeats a system call that a signal, such as a request to save, has interrupted.
 template <class Call>
@@ -32,6 +29,141 @@ auto uninterrupted(const Call& call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
   return result;
+}
+
+/// `call` returns an error number or 0, and so does this. One that may pass gets three tries.
+template <class Call>
+int with_retries(const Call& call) {
+  int error = call();
+  for (const int pause : {1, 200}) {
+    if (error != ESTALE && error != EIO && error != EAGAIN && error != ENODATA) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(pause));
+    error = call();
+  }
+  return error;
+}
+
+}  // namespace
+
+void fail_with_errno(const std::string& action, int error, const fs::path& path) {
+  throw SystemFault("cannot " + action + (path.empty() ? "" : " " + path.string()) + ": " +
+                    std::generic_category().message(error));
+}
+
+InputFile::InputFile(fs::path path) : path_(std::move(path)) {
+  const int error = with_retries([&] { return try_to_open(); });
+  if (error != 0) fail_with_errno("read it", error);
+  if (size_ >= 0) return;
+  close(descriptor_);
+  throw Damaged("it is not a regular file");
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+int InputFile::try_to_open() {
+  // O_NONBLOCK, or a pipe would wait for its writer.
+  const int opened =
+      uninterrupted([&] { return open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
+  if (opened < 0) return errno;
+  struct stat facts{};
+  if (fstat(opened, &facts) < 0) {
+    const int error = errno;
+    close(opened);
+    return error;
+  }
+  const std::array<std::int64_t, 3> identity{static_cast<std::int64_t>(facts.st_ino), facts.st_size,
+                                             facts.st_mtime};
+  if (descriptor_ < 0) {
+    descriptor_ = opened;
+    identity_ = identity;
+    if (S_ISREG(facts.st_mode)) size_ = facts.st_size;
+  } else {
+    // A handle also goes stale when a save replaces the file, whose bytes must not mix with these.
+    close(identity == identity_ ? std::exchange(descriptor_, opened) : opened);
+  }
+  return 0;
+}
+
+void InputFile::read(std::int64_t address, std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    ssize_t count = 0;
+    const int error = with_retries([&] {
+      count =
+          uninterrupted([&] { return pread(descriptor_, bytes.data(), bytes.size(), address); });
+      const int found = count < 0 ? errno : count == 0 ? ENODATA : 0;
+      if (found == ESTALE) try_to_open();
+      return found;
+    });
+    if (count == 0) {
+      throw SystemFault("cannot read it: the file system ends it at byte " +
+                        std::to_string(address) + ", but gave its size as " +
+                        std::to_string(size_));
+    }
+    if (error != 0) fail_with_errno("read it", error);
+    address += count;
+    bytes = bytes.subspan(static_cast<std::size_t>(count));
+  }
+}
+
+void InputFile::drop_from_cache() const {
+#ifdef __linux__
+  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+#endif
+}
+
+OutputFile::OutputFile(const fs::path& path, Mode mode) : descriptor_(-1) {
+  const auto try_to_open = [&] {
+    const int flags = O_WRONLY | O_CLOEXEC | (mode == Mode::create ? O_CREAT | O_EXCL : 0);
+    descriptor_ = uninterrupted([&] { return open(path.c_str(), flags, 0666); });
+    return descriptor_ < 0 ? errno : 0;
+  };
+  const int error = mode == Mode::create ? try_to_open() : with_retries(try_to_open);
+  if (error == 0) return;
+  fail_with_errno(mode == Mode::create ? "create a file in" : "open rank 0's file in", error,
+                  path.parent_path());
+}
+
+OutputFile::~OutputFile() { close(descriptor_); }
+
+void OutputFile::reserve(std::int64_t size) const {
+#ifdef __linux__
+  // Not posix_fallocate: where the file system lacks the call, that writes every block instead.
+  if (uninterrupted([&] { return fallocate(descriptor_, 0, 0, size); }) == 0) return;
+  if (const int error = errno; error == ENOSPC || error == EDQUOT || error == EFBIG) {
+    fail_with_errno("reserve room for the file", error);
+  }
+#endif
+  if (uninterrupted([&] { return ftruncate(descriptor_, size); }) < 0) {
+    const int error = errno;
+    fail_with_errno("set the file's size", error);
+  }
+}
+
+void OutputFile::write(std::int64_t address, std::span<const std::byte> bytes) const {
+  for (std::int64_t done = 0; done < std::ssize(bytes);) {
+    const ssize_t written = uninterrupted(
+        [&] { return pwrite(descriptor_, &bytes[done], bytes.size() - done, address + done); });
+    if (const int error = written < 0 ? errno : ENOSPC; written <= 0) {
+      fail_with_errno("write the file", error);
+    }
+    done += written;
+  }
+#ifdef __linux__
+  if (bytes.size() < 1 << 20) return;
+  // The disk starts on this range while the next is prepared. A failure shows in `sync`.
+  sync_file_range(descriptor_, address, std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
+  // Pages that have reached the disk are used again, so a save does not fill the page cache.
+  const Range old =
+      std::exchange(recent_.at(writes_++ % recent_.size()), {address, address + std::ssize(bytes)});
+  if (!old.empty()) posix_fadvise(descriptor_, old.begin, old.size(), POSIX_FADV_DONTNEED);
+#endif
+}
+
+// A failed fsync is not repeated: the system may have dropped the pages, and would report success.
+void OutputFile::sync() const {
+  if (uninterrupted([&] { return fsync(descriptor_); }) == 0) return;
+  const int error = errno;
+  fail_with_errno("sync the file", error);
 }
 
 void sync_folder(const fs::path& folder) {
@@ -44,99 +176,11 @@ void sync_folder(const fs::path& folder) {
     fail_with_errno("sync the folder", error, folder);
 }
 
-/// Follows links, so that the file behind one is replaced and not the link.
-fs::path resolve(const fs::path& target) {
-  fs::path resolved = fs::weakly_canonical(fs::absolute(target));
-  if (!resolved.has_filename() || (fs::exists(resolved) && !fs::is_regular_file(resolved))) {
-    throw Error("it is not a regular file");
-  }
-  return resolved;
-}
-
-/// Removes the partial files of `target` and names a new one. The name is unique, so two jobs that
-/// save to one path never mix their data.
-fs::path fresh_partial_path(const fs::path& target) {
-  const std::string prefix =
-      ".fusestep-" + std::to_string(checksum(target.filename().string())) + '-';
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(target.parent_path(), ignored)) {
-    if (entry.path().filename().string().starts_with(prefix)) fs::remove(entry, ignored);
-  }
-  return target.parent_path() / (prefix + std::to_string(std::random_device()()) + ".partial");
-}
-
-}  // namespace
-
-DiskFile::DiskFile(const fs::path& path, Mode mode)
-    : descriptor_(uninterrupted([&] {
-        const int flags = O_WRONLY | O_CLOEXEC | (mode == Mode::create ? O_CREAT | O_EXCL : 0);
-        return open(path.c_str(), flags, 0666);
-      })) {
-  if (descriptor_ >= 0) return;
-  const int error = errno;
-  fail_with_errno(mode == Mode::create ? "create a file in" : "open rank 0's file in", error,
-                  path.parent_path());
-}
-
-DiskFile::~DiskFile() { close(descriptor_); }
-
-void DiskFile::reserve(std::int64_t size) const {
-#ifdef __linux__
-  // Not posix_fallocate: where the file system lacks the call, that writes every block instead.
-  if (uninterrupted([&] { return fallocate(descriptor_, 0, 0, size); }) == 0) return;
-  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)
-    fail_with_errno("reserve room for the file", errno);
-#endif
-  if (uninterrupted([&] { return ftruncate(descriptor_, size); }) < 0) {
-    fail_with_errno("set the file's size", errno);
-  }
-}
-
-void DiskFile::write(std::int64_t address, std::span<const std::byte> bytes) const {
-  for (std::int64_t done = 0; done < std::ssize(bytes);) {
-    const ssize_t written = uninterrupted(
-        [&] { return pwrite(descriptor_, &bytes[done], bytes.size() - done, address + done); });
-    if (written <= 0) fail_with_errno("write the file", written < 0 ? errno : ENOSPC);
-    done += written;
-  }
-  start_sync(address, std::ssize(bytes));
-}
-
-void DiskFile::start_sync([[maybe_unused]] std::int64_t address,
-                          [[maybe_unused]] std::int64_t size) const {
-#ifdef __linux__
-  if (size >= 1 << 20) sync_file_range(descriptor_, address, size, SYNC_FILE_RANGE_WRITE);
-#endif
-}
-
-void DiskFile::sync() const {
-  if (uninterrupted([&] { return fsync(descriptor_); }) < 0)
-    fail_with_errno("sync the file", errno);
-}
-
-Replacement::Replacement(const fs::path& target)
-    : target_(resolve(target)),
-      path_(fresh_partial_path(target_)),
-      file_(path_, DiskFile::Mode::create) {
-  std::error_code ignored;
-  if (const fs::file_status former = fs::status(target_, ignored); fs::exists(former)) {
-    fs::permissions(path_, former.permissions() | fs::perms::owner_read | fs::perms::owner_write,
-                    ignored);
-  }
-}
-
-Replacement::~Replacement() { unlink(path_.c_str()); }
-
-void Replacement::commit() {
-  if (rename(path_.c_str(), target_.c_str()) < 0) {
-    if (errno == ENOENT) throw Error("its partial file is gone; another save to it may have begun");
-    fail_with_errno("rename the new file", errno);
-  }
-  sync_folder(target_.parent_path());
-}
-
 void make_folder(const fs::path& folder) {
-  if (fs::is_directory(folder)) return;
+  const fs::file_status status = fs::status(folder);
+  if (fs::is_directory(status)) return;
+  if (fs::exists(status)) fail_with_errno("make the folder", ENOTDIR, folder);
+  refuse_dangling_link(folder);
   const fs::path parent = fs::absolute(folder).parent_path();
   make_folder(parent);
   std::error_code error;
@@ -148,11 +192,19 @@ void make_folder(const fs::path& folder) {
 bool is_on_nfs([[maybe_unused]] const fs::path& path) {
 #ifdef __linux__
   struct statfs facts{};
-  for (fs::path at = fs::current_path() / path; at.has_relative_path(); at = at.parent_path()) {
+  for (fs::path at = fs::absolute(path); at.has_relative_path(); at = at.parent_path()) {
     if (statfs(at.c_str(), &facts) == 0) return facts.f_type == NFS_SUPER_MAGIC;
   }
 #endif
   return false;
+}
+
+void refuse_dangling_link(const fs::path& path) {
+  for (fs::path at = fs::absolute(path); !fs::exists(at); at = at.parent_path()) {
+    if (!fs::is_symlink(at)) continue;
+    throw SystemFault(at.string() + " is a link to " + fs::read_symlink(at).string() +
+                      ", which does not exist");
+  }
 }
 
 }  // namespace fusestep::detail::hdf5

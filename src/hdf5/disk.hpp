@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "plan/range.hpp"
+
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -9,53 +12,65 @@
 
 namespace fusestep::detail::hdf5 {
 
+[[noreturn]] void fail_with_errno(const std::string& action, int error,
+                                  const std::filesystem::path& path = {});
+
+/// A file that is open for reading. What a network's file system may get over is tried again.
+class InputFile {
+ public:
+  /// Throws Damaged for anything but a regular file.
+  explicit InputFile(std::filesystem::path path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  /// Fills all of `bytes`, which lie within the file, or throws a SystemFault.
+  void read(std::int64_t address, std::span<std::byte> bytes);
+  /// So that later reads reach the disk or the server.
+  void drop_from_cache() const;
+
+ private:
+  /// Returns an error number, or 0.
+  int try_to_open();
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+  std::int64_t size_ = -1;  // negative unless the file is a regular one
+  std::array<std::int64_t, 3> identity_{};
+};
+
 /// A file that is open for writing.
-class DiskFile {
+class OutputFile {
  public:
   enum class Mode : std::uint8_t { create, existing };
 
-  DiskFile(const std::filesystem::path& path, Mode mode);
-  DiskFile(const DiskFile&) = delete;
-  DiskFile& operator=(const DiskFile&) = delete;
-  ~DiskFile();
+  OutputFile(const std::filesystem::path& path, Mode mode);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
 
   /// Sets the size and, where the file system can, claims the room, so that a full disk shows now.
   void reserve(std::int64_t size) const;
   void write(std::int64_t address, std::span<const std::byte> bytes) const;
-  /// Lets the disk start on a large range while the next is prepared. A failure shows in `sync`.
-  void start_sync(std::int64_t address, std::int64_t size) const;
   /// Returns once what this process wrote is on the disk.
   void sync() const;
 
  private:
   int descriptor_;
+  mutable std::array<Range, 16> recent_{};  // the latest large writes
+  mutable std::size_t writes_ = 0;
 };
 
-/// A hidden file beside `target`, which replaces it in one step or else is removed.
-class Replacement {
- public:
-  /// Also removes what killed saves to the same target have left.
-  explicit Replacement(const std::filesystem::path& target);
-  Replacement(const Replacement&) = delete;
-  Replacement& operator=(const Replacement&) = delete;
-  ~Replacement();
-
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] const DiskFile& file() const { return file_; }
-  /// Durably, once all who wrote to the file have synced it.
-  void commit();
-
- private:
-  std::filesystem::path target_;
-  std::filesystem::path path_;
-  DiskFile file_;
-};
+void sync_folder(const std::filesystem::path& folder);
 
 /// Makes a folder and those above it, durably.
 void make_folder(const std::filesystem::path& folder);
 
-/// Whether `path`, or the nearest folder above it that exists, is on NFS. There, machines that
-/// write to one page of a file lose each other's data unless they lock it, as MPI-IO does.
+/// Whether `path`, or the nearest folder above it that exists, is on NFS.
 bool is_on_nfs(const std::filesystem::path& path);
+
+/// Throws if `path` is missing because it, or a folder above it, is a link to nothing.
+void refuse_dangling_link(const std::filesystem::path& path);
 
 }  // namespace fusestep::detail::hdf5

@@ -1,33 +1,30 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "hdf5/aggregation.hpp"
 #include "hdf5/catalog.hpp"
+#include "hdf5/sparse_image.hpp"
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <vector>
+
+// HDF5 writes only to memory. It thus never meets a full disk while it has metadata to write, after
+// which it can neither close the file nor exit.
 
 namespace fusestep::detail::hdf5 {
 
-/// A file in memory that is mostly zeros.
-struct SparseImage {
-  static constexpr std::size_t page_size = 512;
-  std::map<std::int64_t, std::array<std::byte, page_size>> pages{};  ///< by address
-  std::int64_t size = 0;
-};
-
 /// A whole HDF5 file whose arrays are still to be filled.
 struct FileImage {
-  SparseImage bytes{};
-  /// Where each array starts, by ListedArray::index, and then the table of checksums.
-  std::vector<std::uint64_t> addresses{};
+  SparseImage bytes = SparseImage();
+  std::vector<StoredArray> arrays{};  ///< by Node::number, and then the table of checksums
+  std::vector<std::size_t> listed{};  ///< the arrays' numbers, in the table's order
   std::uint64_t catalog_checksum = 0;
 };
 
-/// Has HDF5 lay the file out in memory. It thus never meets a full disk while it has metadata to
-/// write, after which it can neither close the file nor exit.
-FileImage build_file_image(const Catalog& catalog, std::int64_t version);
+FileImage build_file_image(Catalog catalog, std::int64_t version);
+
+/// Gives the image of an existing file the checksums of this catalog, and of its arrays in order.
+void replace_checksums(SparseImage& image, Catalog catalog, std::vector<std::uint64_t> sums);
 
 }  // namespace fusestep::detail::hdf5

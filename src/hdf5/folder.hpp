@@ -1,21 +1,31 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "hdf5/replacement.hpp"
+
 #include <cstdint>
+#include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
-// A folder of files named checkpoint-<number>.h5. Other files in it are left alone.
+// A folder of files named checkpoint-<number>.h5, which several jobs may use at once, without
+// locks. Other files in it are left alone.
 
 namespace fusestep::detail::hdf5 {
 
 /// The newest first; none if the folder does not exist.
 std::vector<std::string> list_checkpoints(const std::string& folder);
 
-/// The path that follows the newest.
-std::string next_checkpoint(const std::string& folder);
+/// Starts a file with a number above those of all others, whole or being written.
+std::unique_ptr<Replacement> start_checkpoint_in(const std::filesystem::path& folder,
+                                                 const Hints& hints);
+/// Gives it its name, and removes all but the `keep` newest that are usable. What cannot be removed
+/// stays for the next time.
+void commit_checkpoint(Replacement& file, std::int64_t keep);
 
-/// Removes all but the `keep` newest. What cannot be removed stays for the next time.
-void prune_checkpoints(const std::string& folder, std::int64_t keep);
+/// Records whether a load could use the file, if it is a folder's. One that was damaged or could
+/// not be read is neither counted nor removed.
+void note_usable(const std::filesystem::path& path, bool is_usable);
 
 }  // namespace fusestep::detail::hdf5

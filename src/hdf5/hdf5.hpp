@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "comm/channel.hpp"
 #include "hdf5/catalog.hpp"
-#include "hdf5/slice.hpp"
-#include "plan/range.hpp"
 
 #include <hdf5.h>
 
@@ -19,8 +16,8 @@ namespace fusestep::detail::hdf5 {
 
 inline constexpr std::string_view set_up = "set up HDF5";
 
-/// Throws "cannot <action>", with the innermost cause on HDF5's error stack: as a SystemFault if it
-/// is one.
+/// Throws "cannot <action>", with the innermost cause on HDF5's error stack: as a SystemFault if
+/// memory was lacking.
 [[noreturn]] void fail(std::string_view action);
 
 template <class Status>
@@ -72,10 +69,10 @@ class Types {
  public:
   Types();
   hid_t operator[](DataType element) const { return *types_[static_cast<std::size_t>(element)]; }
-  /// With the fields "r" and "i", as h5py has it, or with those of them that are in `parts`.
-  [[nodiscard]] Handle complex_of(DataType element, Range parts = {0, 2}) const;
-  /// Without its shape. Throws for a type that is none of ours.
-  [[nodiscard]] ArrayType array_of(hid_t type) const;
+  /// With the fields "r" and "i", as h5py has it.
+  [[nodiscard]] Handle complex_of(DataType element) const;
+  /// Without its shape. Nothing for a type that is none of ours.
+  [[nodiscard]] std::optional<ArrayType> array_of(hid_t type) const;
 
  private:
   std::array<Handle, element_types> types_;
@@ -83,36 +80,9 @@ class Types {
 
 Handle make_space(const Shape& shape);
 
-/// Properties for opening any file: no locks and a bounded cache.
-Handle file_access();
-
-/// Open MPI 5.0 overflows a buffer of 256 bytes with a long path, and ROMIO takes what stands
-/// before a colon for the name of a file system.
-inline bool uses_mpi_io(const Channel& ranks, const std::string& path) {
-  return ranks.size() > 1 && ranks.is_mpi() && path.size() <= 230 &&
-         path.find(':') == std::string::npos;
-}
-
-/// An existing file that all ranks open together: through MPI-IO if there are several and the path
-/// suits it. Opening and closing are collective; all else is independent, so one rank's failure
-/// cannot block another.
-class SharedFile {
- public:
-  SharedFile(const std::string& path, unsigned flags, const Channel& ranks);
-
-  [[nodiscard]] hid_t id() const { return *file_; }
-  [[nodiscard]] const Types& types() const { return types_; }
-  /// Opens a dataset without following a link into another file.
-  [[nodiscard]] Handle open(const std::string& path) const;
-  void read(hid_t dataset, const ArrayType& array, const Box& box, std::byte* elements) const;
-  void write(hid_t dataset, const ArrayType& array, const Box& box,
-             const std::byte* elements) const;
-  void close() { file_.close("close the file"); }
-
- private:
-  Types types_;
-  Handle dataset_access_;
-  Handle file_;
-};
+/// HDF5's cache of metadata counts bytes in the file. In memory an object's header takes some
+/// twenty times as many, so a larger cache is slower.
+inline constexpr std::size_t usual_cache_bytes = std::size_t{1} << 20;
+H5AC_cache_config_t cache_of(std::size_t bytes);
 
 }  // namespace fusestep::detail::hdf5

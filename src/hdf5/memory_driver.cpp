@@ -6,7 +6,6 @@
 #endif
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <new>
 
@@ -16,51 +15,38 @@ namespace {
 struct File {
   H5FD_t base;  // HDF5's part comes first
   SparseImage* image;
-  haddr_t written;  // the end of the last byte
 };
 
 File& file_of(H5FD_t* file) { return *reinterpret_cast<File*>(file); }
 const File& file_of(const H5FD_t* file) { return *reinterpret_cast<const File*>(file); }
 
-/// Calls `visit(page address, offset in the page, offset in the range, length)`.
-template <class Visit>
-void for_each_page(haddr_t address, std::size_t size, const Visit& visit) {
-  for (std::size_t done = 0; done < size;) {
-    const std::size_t offset = (address + done) % SparseImage::page_size;
-    const std::size_t length = std::min(size - done, SparseImage::page_size - offset);
-    visit(static_cast<std::int64_t>(address + done - offset), offset, done, length);
-    done += length;
-  }
+template <class Work>
+herr_t with_image(H5FD_t* file, const Work& work) try {
+  work(*file_of(file).image);
+  return 0;
+} catch (const std::exception&) {
+  file_of(file).image->fault = std::current_exception();
+  return -1;
 }
 
 H5FD_t* open_file(const char* /*name*/, unsigned /*flags*/, hid_t access, haddr_t /*limit*/) {
   SparseImage* image = *static_cast<SparseImage* const*>(H5Pget_driver_info(access));
-  return reinterpret_cast<H5FD_t*>(new (std::nothrow)
-                                       File{.base = {}, .image = image, .written = 0});
+  return reinterpret_cast<H5FD_t*>(new (std::nothrow) File{.base = {}, .image = image});
 }
 
-herr_t read_bytes(H5FD_t* file, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t address,
+herr_t read_bytes(H5FD_t* file, H5FD_mem_t type, hid_t /*transfer*/, haddr_t address,
                   std::size_t size, void* bytes) {
-  const auto& pages = file_of(file).image->pages;
-  std::memset(bytes, 0, size);
-  for_each_page(address, size, [&](auto page, auto offset, auto done, auto length) {
-    if (const auto found = pages.find(page); found != pages.end()) {
-      std::memcpy(static_cast<std::byte*>(bytes) + done, &found->second[offset], length);
-    }
+  return with_image(file, [&](SparseImage& image) {
+    image.read(static_cast<std::int64_t>(address), {static_cast<std::byte*>(bytes), size},
+               type != H5FD_MEM_DRAW);
   });
-  return 0;
 }
 
 herr_t write_bytes(H5FD_t* file, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t address,
-                   std::size_t size, const void* bytes) try {
-  auto& pages = file_of(file).image->pages;
-  for_each_page(address, size, [&](auto page, auto offset, auto done, auto length) {
-    std::memcpy(&pages[page][offset], static_cast<const std::byte*>(bytes) + done, length);
+                   std::size_t size, const void* bytes) {
+  return with_image(file, [&](SparseImage& image) {
+    image.write(static_cast<std::int64_t>(address), {static_cast<const std::byte*>(bytes), size});
   });
-  file_of(file).written = std::max<haddr_t>(file_of(file).written, address + size);
-  return 0;
-} catch (const std::bad_alloc&) {
-  return -1;
 }
 
 H5FD_class_t driver_class() {
@@ -89,7 +75,9 @@ H5FD_class_t driver_class() {
     file_of(file).image->size = static_cast<std::int64_t>(end);
     return 0;
   };
-  driver.get_eof = [](const H5FD_t* file, H5FD_mem_t /*type*/) { return file_of(file).written; };
+  driver.get_eof = [](const H5FD_t* file, H5FD_mem_t /*type*/) {
+    return static_cast<haddr_t>(file_of(file).image->end());
+  };
   driver.read = read_bytes;
   driver.write = write_bytes;
   const H5FD_mem_t free_lists[] = H5FD_FLMAP_DICHOTOMY;
@@ -99,7 +87,12 @@ H5FD_class_t driver_class() {
 
 }  // namespace
 
-MemoryDriver::MemoryDriver(SparseImage& image) : access_(file_access()) {
+MemoryDriver::MemoryDriver(SparseImage& image) : access_(H5Pcreate(H5P_FILE_ACCESS), set_up) {
+#if H5_VERSION_GE(1, 12, 0)
+  check(H5Pset_vol(*access_, H5VL_NATIVE, nullptr), set_up);  // whatever HDF5_VOL_CONNECTOR says
+#endif
+  H5AC_cache_config_t cache = cache_of(usual_cache_bytes);
+  check(H5Pset_mdc_config(*access_, &cache), set_up);
   const H5FD_class_t driver = driver_class();
   driver_ = Handle(H5FDregister(&driver), "register a file driver");
   SparseImage* const pointer = &image;

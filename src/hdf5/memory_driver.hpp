@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "hdf5/file_image.hpp"
 #include "hdf5/hdf5.hpp"
+#include "hdf5/sparse_image.hpp"
 
 namespace fusestep::detail::hdf5 {
 
-/// An HDF5 file driver that keeps what is written in `image`. HDF5's own core driver would also
-/// allocate the room between, which is the size of the checkpoint.
+/// An HDF5 file driver for `image`. HDF5's own core driver would also allocate the room between the
+/// metadata, which is the size of the checkpoint, and its others take a short read for zeros.
 class MemoryDriver {
  public:
   explicit MemoryDriver(SparseImage& image);

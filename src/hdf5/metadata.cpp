@@ -1,270 +1,310 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/metadata.hpp"
 
-#include "hdf5/checksum.hpp"
+#include "hdf5/objects.hpp"
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 #include <new>
+#include <ranges>
+#include <set>
+#include <unordered_map>
 
 namespace fusestep::detail::hdf5 {
 namespace {
 
-constexpr std::string_view reading_metadata = "read its metadata";
 constexpr int deepest_group = 8;
-/// HDF5 allocates a whole chunk to inflate it.
-constexpr std::int64_t largest_chunk_bytes = std::int64_t{1} << 30;
 
-/// The product, or an error if it would not fit the bytes of any file.
-std::int64_t checked_volume(const Shape& shape) {
-  std::int64_t product = 1;
-  for (const std::int64_t extent : shape) {
-    if (extent < 0 || extent > (std::numeric_limits<std::int64_t>::max() / 16) / product) {
-      throw Error("its shape is too large");
-    }
-    product *= std::max<std::int64_t>(extent, 1);
-  }
-  return volume(shape);
-}
+// Opening an object where its link points takes half as long as looking its name up again.
+#if H5_VERSION_GE(1, 12, 0) && !defined(H5_USE_110_API) && !defined(H5_USE_18_API)
+using Target = H5O_token_t;
+Target target_of(const H5L_info_t& link) { return link.u.token; }
+hid_t open_object(hid_t group, Target target) { return H5Oopen_by_token(group, target); }
+#else
+using Target = haddr_t;
+Target target_of(const H5L_info_t& link) { return link.u.address; }
+hid_t open_object(hid_t group, Target target) { return H5Oopen_by_addr(group, target); }
+#endif
 
-Shape shape_of(hid_t space) {
-  const int axes = check(H5Sget_simple_extent_ndims(space), reading_metadata);
-  if (axes > static_cast<int>(max_axes) || H5Sget_simple_extent_type(space) == H5S_NULL) {
-    throw Error("its shape is not one that checkpoints use");
-  }
-  std::array<hsize_t, max_axes> extents{};
-  check(H5Sget_simple_extent_dims(space, extents.data(), nullptr), reading_metadata);
-  Shape shape(extents.begin(), extents.begin() + axes);
-  checked_volume(shape);
-  return shape;
-}
-
-void require_whole_chunks(hid_t dataset, hid_t creation, hid_t space, std::int64_t element_size) {
-  for (int index = check(H5Pget_nfilters(creation), reading_metadata); index-- > 0;) {
-    const H5Z_filter_t filter =
-        H5Pget_filter2(creation, index, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
-    // Any other would have HDF5 load a plugin, or is lossy.
-    if (filter != H5Z_FILTER_DEFLATE && filter != H5Z_FILTER_SHUFFLE &&
-        filter != H5Z_FILTER_FLETCHER32 && filter != H5Z_FILTER_SZIP && filter != H5Z_FILTER_NBIT) {
-      throw Error("it uses filter " + std::to_string(filter) +
-                  ", expected deflate, shuffle, fletcher32, szip or nbit");
-    }
-  }
-  const Shape shape = shape_of(space);
-  std::array<hsize_t, max_axes> extents{};
-  const int axes = check(H5Pget_chunk(creation, max_axes, extents.data()), reading_metadata);
-  if (axes != std::ssize(shape)) throw Error("its chunks do not fit its shape");
-  const Shape chunk(extents.begin(), extents.begin() + axes);
-  const std::int64_t chunk_bytes = checked_volume(chunk) * element_size;
-  if (chunk_bytes == 0 || chunk_bytes > largest_chunk_bytes) {
-    throw Error("its chunks have " + std::to_string(chunk_bytes) + " bytes, expected 1 to 2^30");
-  }
-  hsize_t expected = 1;
-  for (int axis = 0; axis < axes; ++axis) expected *= (shape[axis] + chunk[axis] - 1) / chunk[axis];
-  hsize_t stored = 0;
-  check(H5Dget_num_chunks(dataset, space, &stored), reading_metadata);
-  if (stored != expected) throw Error("its shape is larger than the data in the file");
-}
-
-hsize_t size_of_file(const SharedFile& file) {
-  hsize_t size = 0;
-  check(H5Fget_filesize(file.id(), &size), reading_metadata);
-  return size;
-}
-
-/// The dataset's shape, once it is known that this file holds that many elements.
-Shape stored_shape(const SharedFile& file, hid_t dataset, std::int64_t element_size) {
-  const Handle creation(H5Dget_create_plist(dataset), reading_metadata);
-  const H5D_layout_t layout = H5Pget_layout(*creation);
-  // Before asking for the shape, for which a virtual dataset opens its sources.
-  if (layout == H5D_VIRTUAL) throw Error("it is a virtual dataset, which would read other files");
-  if (H5Pget_external_count(*creation) != 0) {
-    throw Error("it has external storage, which would read other files");
-  }
-  const Handle space(H5Dget_space(dataset), reading_metadata);
-  Shape shape = shape_of(*space);
-  const auto bytes = static_cast<hsize_t>(volume(shape) * element_size);
-  if (layout == H5D_CHUNKED) {
-    require_whole_chunks(dataset, *creation, *space, element_size);
-  } else if (H5Dget_storage_size(dataset) != bytes || bytes > size_of_file(file)) {
-    throw Error("its shape is larger than the data in the file");
-  }
-  return shape;
-}
-
-ArrayType array_of(const SharedFile& file, hid_t dataset) {
-  const Handle type(H5Dget_type(dataset), reading_metadata);
-  ArrayType array = file.types().array_of(*type);
-  array.shape = stored_shape(file, dataset, size_of(array.element) * (array.is_complex ? 2 : 1));
-  if (array.is_complex) array.shape.push_back(2);
-  if (array.shape.size() > max_axes) throw Error("its shape is not one that checkpoints use");
-  return array;
-}
-
-bool is_string(hid_t type) {
-  return H5Tget_class(type) == H5T_STRING && H5Tis_variable_str(type) == 0;
-}
-
-template <class Read>
-std::string read_string(const SharedFile& file, hid_t type, const Read& read) {
-  const std::size_t size = H5Tget_size(type);
-  if (size == 0 || size > size_of_file(file)) throw Error("a string is larger than the file");
-  std::string text(size, '\0');
-  check(read(text.data()), reading_metadata);
-  text.pop_back();
-  return text;
-}
-
-Value read_attribute(const SharedFile& file, hid_t object, const std::string& name) {
-  const Handle attribute(H5Aopen(object, name.c_str(), H5P_DEFAULT), reading_metadata);
-  const Handle type(H5Aget_type(*attribute), reading_metadata);
-  const Handle space(H5Aget_space(*attribute), reading_metadata);
-  const auto read = [&](void* value) { return H5Aread(*attribute, *type, value); };
-  const auto number = [&](auto value) {
-    check(read(&value), reading_metadata);
-    return value;
-  };
-  if (H5Sget_simple_extent_type(*space) == H5S_SCALAR) {
-    if (H5Tequal(*type, file.types()[DataType::int64]) > 0) return number(std::int64_t{0});
-    if (H5Tequal(*type, file.types()[DataType::float64]) > 0) return number(0.0);
-    if (is_string(*type)) return read_string(file, *type, read);
-  }
-  throw Error("its attribute '" + name + "' is not of a type that checkpoints use");
-}
+/// A link or an attribute.
+struct Name {
+  std::string text;
+  /// FuseStep declares every name to be UTF-8. h5py does so only for links that need it, and
+  /// h5repack drops the declaration.
+  bool is_utf8 = false;
+  std::optional<Target> target{};  ///< of a hard link
+};
 
 /// A positive result ends the iteration, and is not HDF5's own.
 constexpr herr_t out_of_memory = 1;
 
 template <class Info>
-herr_t collect_name(hid_t /*object*/, const char* name, const Info* /*info*/, void* names) try {
-  static_cast<std::vector<std::string>*>(names)->emplace_back(name);
+herr_t collect_name(hid_t /*object*/, const char* text, const Info* info, void* names) try {
+  Name name{.text = text, .is_utf8 = info->cset == H5T_CSET_UTF8};
+  if constexpr (std::is_same_v<Info, H5L_info_t>) {
+    if (info->type == H5L_TYPE_HARD) name.target = target_of(*info);
+  }
+  static_cast<std::vector<Name>*>(names)->push_back(std::move(name));
   return 0;
 } catch (const std::bad_alloc&) {
   return out_of_memory;
 }
 
-void check_collected(herr_t status) {
-  if (check(status, reading_metadata) == out_of_memory) throw std::bad_alloc();
+/// Sorted, names come in the order of their objects in the file.
+template <class Iterate>
+std::vector<Name> collect(const Iterate& iterate) {
+  std::vector<Name> names;
+  if (check(iterate(&names), reading_metadata) == out_of_memory) throw std::bad_alloc();
+  std::ranges::sort(names, {}, &Name::text);
+  return names;
 }
 
-Attributes read_attributes(const SharedFile& file, hid_t object) {
-  std::vector<std::string> names;
-  check_collected(
-      H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_name, &names));
-  Attributes attributes;
-  for (const std::string& name : names)
-    attributes[unescape(name)] = read_attribute(file, object, name);
-  return attributes;
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (const auto part : std::views::split(text, separator))
+    parts.emplace_back(part.begin(), part.end());
+  return parts;
 }
+
+/// Which names a walk takes, beside those in the file's list.
+enum class Unlisted : std::uint8_t {
+  none,
+  plausible,  ///< in nodes that are not listed, all that has a form of ours
+  utf8        ///< of those, the ones that are declared as FuseStep declares them
+};
 
 /// Walks the tree of hard links.
 class Walker {
  public:
-  explicit Walker(const SharedFile& file)
+  Walker(const SourceFile& file, std::string_view list, Unlisted unlisted)
       // Every link takes room, so more links than this are the same ones reached many ways.
-      : file_(file), links_left_(static_cast<std::int64_t>(size_of_file(file) / 32)) {}
+      : file_(file), unlisted_(unlisted), links_left_(file.size() / 32) {
+    for (const std::string_view line : split(list, '\n')) {
+      const std::size_t tab = std::min(line.find('\t'), line.size());
+      listed_.emplace(line.substr(0, tab), line.substr(tab));
+    }
+  }
 
-  Catalog walk() try {
+  Metadata walk() try {
     add_group(file_.id(), "", 0);
-    return std::move(catalog_);
+    std::vector<std::optional<std::int64_t>> addresses;
+    for (auto& [path, node] : found_.catalog) {
+      if (!node.array) continue;
+      addresses.push_back(found_.addresses[node.number]);
+      node.number = addresses.size() - 1;
+    }
+    found_.addresses = std::move(addresses);
+    return std::move(found_);
   } catch (const SystemFault&) {
     throw;
+  } catch (const Unreadable& error) {
+    throw Unreadable(place() + error.what());
   } catch (const Error& error) {
-    throw Error((place_.empty() ? "the root group" : place_) + ": " + error.what());
+    throw Error(place() + error.what());
   }
+
+  /// Why the first name that was not listed could not be taken.
+  [[nodiscard]] const std::string& first_misfit() const { return first_misfit_; }
 
  private:
-  void add_group(hid_t group, const std::string& path, int depth) {
-    if (depth > deepest_group) throw Error("its groups are nested too deeply");
-    catalog_[path].attributes = read_attributes(file_, group);
-    std::vector<std::string> links;
-    check_collected(
-        H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_name, &links));
-    // Sorted, the links come in the order of the objects in the file.
-    std::ranges::sort(links);
-    for (const std::string& link : links) add_member(group, path, link, depth);
+  /// A node's line in the list.
+  struct Listed {
+    bool exists = false;
+    std::vector<std::string_view> attributes;  ///< sorted
+
+    [[nodiscard]] bool has(std::string_view name) const {
+      return std::ranges::binary_search(attributes, name);
+    }
+  };
+
+  [[nodiscard]] std::string place() const {
+    return (place_.empty() ? "the root group" : place_) + ": ";
   }
 
-  void add_member(hid_t group, const std::string& parent, const std::string& link, int depth) {
-    const std::string path = place_ = parent + '/' + link;
-    if (--links_left_ < 0) throw Error("the file has more links than objects");
-    if (escape(unescape(link)) != link) throw Error("its name is not one that checkpoints use");
-    H5L_info_t info{};
-    check(H5Lget_info(group, link.c_str(), &info, H5P_DEFAULT), reading_metadata);
-    if (info.type != H5L_TYPE_HARD) throw Error("it is an external link or a soft one");
-    const Handle object(H5Oopen(group, link.c_str(), H5P_DEFAULT), reading_metadata);
-    if (H5Iget_type(*object) == H5I_GROUP) return add_group(*object, path, depth + 1);
+  [[nodiscard]] Listed listed(const std::string& path) const {
+    const auto line = listed_.find(path);
+    if (line == listed_.end()) return {};
+    Listed result{.exists = true, .attributes = split(line->second, '\t')};
+    std::ranges::sort(result.attributes);
+    return result;
+  }
 
-    const Handle type(H5Dget_type(*object), reading_metadata);
-    if (!is_string(*type)) {
-      catalog_[path] = {.attributes = read_attributes(file_, *object),
-                        .array = array_of(file_, *object)};
+  void take(const Name& name, bool is_listed, bool may_be_ours, const auto& read) {
+    if (is_listed) return read();
+    if (!may_be_ours || unlisted_ == Unlisted::none) return;
+    if (unlisted_ == Unlisted::utf8 && !name.is_utf8) return;
+    try {
+      if (escape(unescape(name.text)) == name.text) read();
+    } catch (const Unreadable& error) {
+      if (first_misfit_.empty()) first_misfit_ = place() + error.what();
+    }
+  }
+
+  Attributes read_attributes(hid_t object, const std::string& path, const Listed& line) {
+    Attributes attributes;
+    if (path.empty() || (line.exists && line.attributes.empty())) return attributes;
+    for (const Name& name : collect([&](void* names) {
+           return H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_name, names);
+         })) {
+      take(name, line.has(name.text), !line.exists, [&] {
+        Value value = read_attribute(file_, object, name.text);
+        attributes.insert_or_assign(attributes.end(), unescape(name.text), std::move(value));
+      });
+    }
+    return attributes;
+  }
+
+  void set_cache(std::size_t bytes) const {
+    H5AC_cache_config_t cache = cache_of(bytes);
+    check(H5Fset_mdc_config(file_.id(), &cache), set_up);
+  }
+
+  void add_group(hid_t group, const std::string& path, int depth) {
+    if (depth > deepest_group) throw Unreadable("its groups are nested too deeply");
+    const Listed line = listed(path);
+    // A group's names lie in large blocks, and come in no order. So all must stay in the cache.
+    set_cache(std::size_t{128} << 20);
+    Attributes& attributes = found_.catalog[path].attributes = read_attributes(group, path, line);
+    const std::vector<Name> links = collect([&](void* names) {
+      return H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_name, names);
+    });
+    set_cache(usual_cache_bytes);
+    for (const Name& link : links) {
+      const std::string member = path + '/' + link.text;
+      const bool is_long_string = line.has(link.text) && !attributes.contains(unescape(link.text));
+      const bool may_be_ours = !path.empty() || std::ranges::count(top_groups, member) > 0;
+      take(link, listed_.contains(member) || is_long_string, may_be_ours,
+           [&] { add_member(group, member, link, depth, attributes); });
+    }
+  }
+
+  void add_member(hid_t group, const std::string& path, const Name& link, int depth,
+                  Attributes& of_group) {
+    place_ = path;
+    if (--links_left_ < 0) throw Error("the file has more links than objects");
+    if (!link.target) throw Unreadable("it is an external link or a soft one");
+    const Handle object(open_object(group, *link.target), reading_metadata);
+    const H5I_type_t kind = H5Iget_type(*object);
+    if (kind == H5I_GROUP) return add_group(*object, path, depth + 1);
+    if (kind != H5I_DATASET) throw Unreadable("it is neither a group nor a dataset");
+
+    Dataset dataset = describe_dataset(file_, *object);
+    if (!dataset.array) {
+      of_group.try_emplace(unescape(link.text), std::move(dataset.text));
       return;
     }
-    if (!stored_shape(file_, *object, static_cast<std::int64_t>(H5Tget_size(*type))).empty()) {
-      throw Error("it is an array of strings");
-    }
-    catalog_[parent].attributes[unescape(link)] = read_string(file_, *type, [&](void* text) {
-      return H5Dread(*object, *type, H5S_ALL, H5S_ALL, H5P_DEFAULT, text);
-    });
+    Node node{.attributes = read_attributes(*object, path, listed(path)),
+              .array = std::move(dataset.array),
+              .number = found_.addresses.size()};
+    found_.catalog.insert_or_assign(found_.catalog.end(), path, std::move(node));
+    found_.addresses.push_back(dataset.address);
   }
 
-  const SharedFile& file_;
+  const SourceFile& file_;
+  std::unordered_map<std::string_view, std::string_view> listed_;
+  Unlisted unlisted_;
   std::int64_t links_left_;
-  Catalog catalog_;
+  Metadata found_;
   std::string place_;
+  std::string first_misfit_;
 };
 
-}  // namespace
+/// A dataset in the root group, without following a link into another file.
+std::optional<Dataset> find_dataset(const SourceFile& file, const char* name) {
+  H5L_info_t info{};
+  if (check(H5Lexists(file.id(), name, H5P_DEFAULT), reading_metadata) == 0) return {};
+  check(H5Lget_info(file.id(), name, &info, H5P_DEFAULT), reading_metadata);
+  if (info.type != H5L_TYPE_HARD)
+    throw Unreadable(name + std::string(" is an external link or a soft one"));
+  return describe_dataset(file, *Handle(H5Dopen2(file.id(), name, H5P_DEFAULT), reading_metadata));
+}
 
-std::int64_t read_version(const SharedFile& file) {
-  const auto has = [&](const char* name) {
-    return check(H5Aexists(file.id(), name), reading_metadata) > 0;
-  };
+std::optional<Value> find_attribute(const SourceFile& file, const char* name) {
+  if (check(H5Aexists(file.id(), name), reading_metadata) == 0) return {};
+  return read_attribute(file, file.id(), name);
+}
+
+std::int64_t read_version(const SourceFile& file) {
+  std::optional<Value> version;
   try {
-    if (has("format") && has("version") &&
-        read_attribute(file, file.id(), "format") == Value(format_name)) {
-      const Value version = read_attribute(file, file.id(), "version");
-      if (const auto* number = std::get_if<std::int64_t>(&version); number && *number > 0) {
-        return *number;
-      }
-    }
+    if (find_attribute(file, "format") == Value(format_name))
+      version = find_attribute(file, "version");
   } catch (const SystemFault&) {
     throw;
   } catch (const Error& error) {
     throw Error(std::string("it is damaged or not a FuseStep checkpoint: ") + error.what());
   }
-  throw Error("it is an HDF5 file, but not a FuseStep checkpoint");
+  const auto* number = version ? std::get_if<std::int64_t>(&*version) : nullptr;
+  if (number == nullptr || *number < 1)
+    throw Error("it is an HDF5 file, but not a FuseStep checkpoint");
+  if (*number > newest_format_version) {
+    throw Unreadable("its format has version " + std::to_string(*number) +
+                     ", newer than this FuseStep's, which is " +
+                     std::to_string(newest_format_version));
+  }
+  return *number;
 }
 
-Metadata read_metadata(const SharedFile& file) {
-  Metadata result{.catalog = Walker(file).walk()};
-  Attributes& root = result.catalog[""].attributes;
-  const Value stated = root["checksum"];
-  for (const char* name : {"format", "version", "checksum"}) root.erase(name);
-  const auto table = result.catalog.extract(checksums_path);
-  const std::uint64_t catalog_checksum = checksum(encode(result.catalog));
-  if (stated != Value(std::bit_cast<std::int64_t>(catalog_checksum))) {
-    throw Error("the checksum of its names, shapes and settings is wrong: the file was altered");
+/// Empty for a file of the first release, which has none.
+std::string read_list(const SourceFile& file) {
+  if (auto value = find_attribute(file, names_attribute)) {
+    auto* text = std::get_if<std::string>(&*value);
+    return text != nullptr ? std::move(*text) : "";
   }
-
-  result.checksums.resize(std::ranges::count_if(
-      result.catalog, [](const auto& entry) { return entry.second.array.has_value(); }));
-  const ArrayType expected = checksum_table(result.checksums.size());
-  if (table.empty() || table.mapped().array != expected) {
-    throw Error("its table of checksums is missing or of the wrong size");
-  }
-  if (!result.checksums.empty()) {
-    file.read(*file.open(checksums_path), expected, whole(expected.shape),
-              reinterpret_cast<std::byte*>(result.checksums.data()));
-  }
-  for (std::uint64_t& sum : result.checksums) sum -= catalog_checksum;
-  return result;
+  return find_dataset(file, names_attribute).value_or(Dataset{}).text;
 }
 
-void require_array(const SharedFile& file, hid_t dataset, const ArrayType& expected) {
-  if (array_of(file, dataset) != expected) throw Error("the file changed while it was opened");
+/// The catalog whose checksum is `stated`.
+Metadata read_unedited(const SourceFile& file, const std::string& list, std::uint64_t stated) {
+  std::string misfit;
+  std::set<std::uint64_t> sums;
+  const auto attempt = [&](Unlisted unlisted) -> std::optional<Metadata> {
+    Walker walker(file, list, unlisted);
+    Metadata found = walker.walk();
+    if (misfit.empty()) misfit = walker.first_misfit();
+    Attributes& root = found.catalog[""].attributes;
+    if (!list.empty()) root[names_attribute] = list;
+    if (*sums.insert(checksum_of(found.catalog)).first != stated) return {};
+    root.clear();
+    return found;
+  };
+  // Without a list, only the checksum can say which names are ours.
+  auto found = attempt(list.empty() ? Unlisted::utf8 : Unlisted::none);
+  if (!found && list.empty()) found = attempt(Unlisted::plausible);
+  if (found) return std::move(*found);
+  if (!misfit.empty()) throw Unreadable(misfit);
+  const std::string fault =
+      "the checksum of its names, shapes and settings is wrong: " + std::string(altered);
+  if (sums.size() > 1) throw Unreadable(fault);  // an addition that we cannot tell may be the cause
+  throw Error(fault);
+}
+
+}  // namespace
+
+Metadata read_metadata(SourceFile& file, Edits edits) {
+  return file.blaming_file([&] {
+    const std::int64_t version = read_version(file);
+    const std::string list = read_list(file);
+    const std::optional<Value> value = find_attribute(file, "checksum");
+    const auto* number = value ? std::get_if<std::int64_t>(&*value) : nullptr;
+    const auto stated = std::bit_cast<std::uint64_t>(number != nullptr ? *number : 0);
+    Metadata found = edits == Edits::accepted ? Walker(file, list, Unlisted::plausible).walk()
+                                              : read_unedited(file, list, stated);
+    found.version = version;
+    if (edits == Edits::accepted) return found;
+
+    found.checksums.resize(found.addresses.size());
+    const ArrayType expected = checksum_table(found.checksums.size());
+    if (find_dataset(file, checksums_path).value_or(Dataset{}).array != expected) {
+      throw Error("its table of checksums is missing or of the wrong size");
+    }
+    if (!found.checksums.empty()) {
+      file.read(checksums_path, expected, {0, expected.shape[0]},
+                reinterpret_cast<std::byte*>(found.checksums.data()));
+    }
+    for (std::uint64_t& sum : found.checksums) sum -= stated;
+    return found;
+  });
 }
 
 }  // namespace fusestep::detail::hdf5

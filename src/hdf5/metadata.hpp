@@ -2,27 +2,31 @@
 #pragma once
 
 #include "hdf5/catalog.hpp"
-#include "hdf5/hdf5.hpp"
+#include "hdf5/source_file.hpp"
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 #include <vector>
 
-// Reading a file's metadata without trusting it.
+// Finding what is ours in a file: all of it but the arrays' elements.
 
 namespace fusestep::detail::hdf5 {
 
+/// Ends the error for a wrong checksum.
+inline constexpr std::string_view altered =
+    "the file is damaged or was altered; after a deliberate edit, fusestep-inspect --reseal writes "
+    "a copy that loads";
+
 struct Metadata {
-  Catalog catalog{};
-  std::vector<std::uint64_t> checksums{};  ///< what each array's elements must sum to
+  std::int64_t version = 0;
+  Catalog catalog{};                                     ///< arrays are numbered in its order
+  std::vector<std::optional<std::int64_t>> addresses{};  ///< by array, as Dataset has them
+  /// What each array's elements must sum to; nothing if edits are accepted.
+  std::vector<std::uint64_t> checksums{};
 };
 
-/// The format's version. Throws if the file is not a checkpoint.
-std::int64_t read_version(const SharedFile& file);
-
-/// Reads and verifies all but the arrays' elements. Local.
-Metadata read_metadata(const SharedFile& file);
-
-/// Throws unless the elements of `dataset` lie in this file, and are those of `expected`.
-void require_array(const SharedFile& file, hid_t dataset, const ArrayType& expected);
+/// Throws as `blaming_file` does.
+Metadata read_metadata(SourceFile& file, Edits edits);
 
 }  // namespace fusestep::detail::hdf5

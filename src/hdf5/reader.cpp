@@ -1,138 +1,246 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/reader.hpp"
 
-#include "hdf5/hdf5.hpp"
+#include "hdf5/checksum.hpp"
 #include "hdf5/metadata.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <filesystem>
-#include <optional>
-#include <system_error>
+#include <limits>
+#include <utility>
 
 namespace fusestep::detail::hdf5 {
 namespace {
 
-/// Gives a plainer cause than HDF5 would, and keeps it from blocking on a pipe.
-void require_readable(const std::string& path) {
-  if (access(path.c_str(), R_OK) < 0) {
-    throw SystemFault("cannot read it: " + std::generic_category().message(errno));
-  }
-  if (!std::filesystem::is_regular_file(path)) throw Damaged("it is not a regular file");
-}
+/// Reading takes checksums and copies too, for which one core is slower than a node's link.
+constexpr std::int64_t readers_per_node = 4;
 
-/// Runs `work`, and takes any failure but the machine's for the file's fault.
+/// Runs `work` again if it finds damage, which counts only if it is then the same.
 template <class Work>
-auto blaming_file(const std::string& place, const Work& work) try {
-  return work();
-} catch (const SystemFault&) {
-  throw;
-} catch (const Error& error) {
-  throw Damaged(place + (place.empty() ? "" : ": ") + error.what());
+void proving_damage(const InputFile& file, const Work& work) {
+  std::string first;
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    try {
+      return work();
+    } catch (const Damaged& error) {
+      if (first == error.what()) throw;
+      first = error.what();
+      file.drop_from_cache();
+    }
+  }
+  throw SystemFault("it reads differently each time; the last time, " + first);
 }
 
 }  // namespace
 
-struct Reader::Open {
-  Silence silence;
-  std::optional<SharedFile> file;
+struct Reader::Root {
+  std::optional<SourceFile> file;
+  Metadata metadata;
+  std::vector<const Catalog::value_type*> nodes;  // by array
 };
 
-Reader::Reader(const Channel& ranks, const std::string& path)
-    : ranks_(ranks), open_(std::make_unique<Open>()) {
-  std::optional<SharedFile>& file = open_->file;
-  // Rank 0 alone meets metadata that may be corrupt, since a collective call that fails on some
-  // ranks hangs the others.
-  const std::string catalog = ranks.from_root([&] {
-    require_readable(path);
-    version_ = blaming_file(
-        "", [&] { return read_version(file.emplace(path, H5F_ACC_RDONLY, Channel())); });
-    if (version_ > newest_format_version) {
-      throw Error("its format has version " + std::to_string(version_) +
-                  ", newer than this FuseStep's, which is " +
-                  std::to_string(newest_format_version));
-    }
-    Metadata found = blaming_file("", [&] { return read_metadata(*file); });
-    catalog_ = std::move(found.catalog);
-    checksums_ = std::move(found.checksums);
-    return ranks.size() > 1 ? encode(catalog_) : std::string();
+Reader::Reader(const Channel& ranks, const std::string& path, Edits edits)
+    : ranks_(ranks), edits_(edits) {
+  std::string encoded = ranks.from_root([&] {
+    open_on_root(path);
+    return encode(root_->metadata.catalog);
   });
+  const Candidates candidates(ranks);
+  const std::int64_t readers =
+      std::min<std::int64_t>(ranks.size(), readers_per_node * candidates.nodes);
+  std::int64_t size = file_ ? file_->size() : std::numeric_limits<std::int64_t>::max();
+  ranks.minimum({&size, 1});
+  file_size_ = size;
+  const std::int64_t window = window_length(file_size_, readers);
   ranks.agree([&] {
-    if (!ranks.is_root()) catalog_ = decode(catalog);
-    arrays_ = list_arrays(catalog_);
-    checksums_.resize(arrays_.size());
+    catalog_ = EncodedCatalog(std::move(encoded));
+    if (root_) place_arrays(window);
   });
-  ranks.sum(checksums_);
-  if (ranks.size() == 1) return;
-  ranks.agree([&] { require_readable(path); });
-  ranks.agree([&] { file.emplace(path, H5F_ACC_RDONLY, ranks); });
+  share_arrays(ranks, arrays_);
+  ranks.agree([&] {
+    for (std::size_t array = 0; array < arrays_.size(); ++array) {
+      if (arrays_[array].elements > 0) by_address_.push_back(array);
+    }
+    std::ranges::sort(by_address_, {}, [&](std::size_t array) { return arrays_[array].address; });
+    const std::int64_t end = by_address_.empty() ? 0 : arrays_[by_address_.back()].bytes().end;
+    windows_ = Windows(file_size_, std::max(end, file_size_), window, candidates, readers);
+    if (root_ || !windows_.is_aggregator(ranks.rank())) return;
+    try {
+      if (file_.emplace(path).size() == file_size_) return;
+    } catch (const Damaged&) {  // NOLINT(bugprone-empty-catch): rank 0 has a regular file
+    }
+    throw SystemFault(
+        "it is not the file that rank 0 has; a save may have replaced it, or the ranks do not "
+        "share this folder");
+  });
 }
 
 Reader::~Reader() = default;
 
-void Reader::verify() const {
-  std::vector<Slice> slices;
-  ranks_.agree([&] { slices = even_share(); });
-  read(slices);
-}
+std::int64_t Reader::version() const { return root_->metadata.version; }
 
-std::vector<Slice> Reader::even_share() const {
-  std::int64_t total = 0;
-  for (const auto& [path, array] : arrays_) total += array.bytes();
-  const std::int64_t share = total / ranks_.size() + 1;
+const std::vector<std::uint64_t>& Reader::checksums() const { return root_->metadata.checksums; }
 
-  std::vector<Slice> slices;
-  std::int64_t before = 0;
-  for (const auto& entry : arrays_) {
-    const std::string& path = entry.first;
-    const auto& array = entry.second;  // not a structured binding, which OpenMP cannot capture
-    const auto edge = [&](int rank) {
-      return std::clamp<std::int64_t>(rank * share - before, 0, array.bytes()) /
-             size_of(array.element);
-    };
-    Slice slice{.path = path,
-                .shape = array.shape,
-                .begin = edge(ranks_.rank()),
-                .end = edge(ranks_.rank() + 1),
-                .copy = [](std::int64_t, std::int64_t, std::byte*) {}};
-    if (slice.begin < slice.end) slices.push_back(std::move(slice));
-    before += array.bytes();
+void Reader::open_on_root(const std::string& path) {
+  file_.emplace(path);
+  root_ = std::make_unique<Root>();
+  proving_damage(*file_,
+                 [&] { root_->metadata = read_metadata(root_->file.emplace(*file_), edits_); });
+  for (const auto& node : root_->metadata.catalog) {
+    if (node.second.array) root_->nodes.push_back(&node);
   }
-  return slices;
 }
 
-void Reader::read(const std::vector<Slice>& slices) const {
-  const SharedFile& file = *open_->file;
-  std::vector<std::uint64_t> sums;
-  std::vector<std::uint64_t> elements_read;
-  ranks_.agree([&] {
-    sums.resize(arrays_.size());
-    elements_read.resize(arrays_.size());
-    Tiler tiler;
-    for (const Slice& slice : slices) {
-      if (slice.begin >= slice.end) continue;
-      const ListedArray& array = arrays_.at(slice.path);
-      blaming_file(slice.path, [&] {
-        const Handle dataset = file.open(slice.path);
-        if (ranks_.size() > 1) require_array(file, *dataset, array);  // not the checked handle
-        sums[array.index] += tiler.load(slice, array, [&](const Box& box, std::byte* elements) {
-          file.read(*dataset, array, box, elements);
-        });
-      });
-      elements_read[array.index] += slice.end - slice.begin;
+void Reader::place_arrays(std::int64_t window) {
+  const auto& addresses = root_->metadata.addresses;
+  std::vector<std::size_t> order;
+  for (const auto* node : root_->nodes) {
+    const ArrayType& type = *node->second.array;
+    order.push_back(arrays_.size());
+    arrays_.push_back(
+        {addresses[arrays_.size()].value_or(-1), volume(type.shape), size_of(type.element)});
+  }
+  std::ranges::stable_sort(order, {}, [&](std::size_t array) { return arrays_[array].address; });
+  std::int64_t taken = 0;
+  std::int64_t made_up = round_up(file_size_, window);
+  for (const std::size_t number : order) {
+    StoredArray& array = arrays_[number];
+    if (array.address >= taken) {  // two names may stand for one dataset
+      taken = array.bytes().end;
+    } else {
+      array.address = made_up;
+      made_up = array.bytes().end;
     }
+  }
+  if (made_up == round_up(file_size_, window)) root_->file.reset();
+}
+
+std::vector<Reader::Extent> Reader::extents_in(std::int64_t window) const {
+  const Range bytes = windows_.bytes_of(window);
+  std::vector<Extent> extents;
+  auto array = std::ranges::upper_bound(by_address_, bytes.begin, {}, [&](std::size_t number) {
+    return arrays_[number].bytes().end;
   });
-  ranks_.sum(sums);
-  ranks_.sum(elements_read);
-  for (const auto& [path, array] : arrays_) {
-    if (elements_read[array.index] == 0) continue;
-    const std::uint64_t copies = elements_read[array.index] / volume(array.shape);
-    if (sums[array.index] != copies * checksums_[array.index]) {
-      throw Damaged(path + ": the checksum of its data is wrong: the file was altered");
+  for (; array != by_address_.end() && arrays_[*array].address < bytes.end; ++array) {
+    const Range elements = arrays_[*array].starting_in(bytes);
+    if (!elements.empty()) extents.push_back({*array, elements});
+  }
+  return extents;
+}
+
+void Reader::read_extents(std::int64_t window, std::vector<Extent>& extents, std::byte* bytes) {
+  const std::int64_t start = windows_.bytes_of(window).begin;
+  const auto bytes_of = [&](const Extent& extent) {
+    return arrays_[extent.array].bytes_of(extent.elements);
+  };
+  std::int64_t filled = 0;
+  for (auto extent = extents.begin(); extent != extents.end(); ++extent) {
+    const std::int64_t begin = bytes_of(*extent).begin;
+    std::byte* const place = bytes + (begin - start);
+    if (start >= file_size_) {
+      const auto& node = *root_->nodes[extent->array];
+      SourceFile& source = *root_->file;
+      proving_damage(*file_, [&] {
+        source.blaming_file(
+            [&] { source.read(node.first, *node.second.array, extent->elements, place); });
+      });
+    } else if (begin >= filled) {
+      filled = begin;
+      for (auto next = extent; next != extents.end() && bytes_of(*next).begin == filled; ++next) {
+        filled = bytes_of(*next).end;
+      }
+      file_->read(begin, {place, static_cast<std::size_t>(filled - begin)});
+    }
+    extent->sum = checksum(place, arrays_[extent->array].element_size, extent->elements.begin,
+                           extent->elements.size());
+  }
+}
+
+std::vector<std::uint64_t> Reader::sum_own_windows() {
+  std::vector<std::uint64_t> sums(arrays_.size());
+  if (!file_) return sums;
+  const auto bytes = std::make_unique_for_overwrite<std::byte[]>(windows_.length() + window_margin);
+  verified_.clear();
+  for (std::int64_t window = 0; window < windows_.count(); ++window) {
+    if (windows_.rank_of(window) != ranks_.rank()) continue;
+    std::vector<Extent> extents = extents_in(window);
+    read_extents(window, extents, bytes.get());
+    for (const Extent& extent : extents) {
+      sums[extent.array] += extent.sum;
+      verified_[window].push_back(extent.sum);
     }
   }
+  return sums;
+}
+
+void Reader::prove_damage(std::size_t array, std::uint64_t found) {
+  file_->drop_from_cache();
+  const auto bytes = std::make_unique_for_overwrite<std::byte[]>(windows_.length() + window_margin);
+  const Range all = arrays_[array].bytes();
+  std::uint64_t sum = 0;
+  for (std::int64_t window = all.begin / windows_.length(); window * windows_.length() < all.end;
+       ++window) {
+    std::vector<Extent> part{{array, arrays_[array].starting_in(windows_.bytes_of(window))}};
+    if (part[0].elements.empty()) continue;
+    read_extents(window, part, bytes.get());
+    sum += part[0].sum;
+  }
+  if (sum != found) return;
+  // The table of checksums may be what was misread.
+  std::uint64_t stated = 0;
+  proving_damage(*file_, [&] {
+    SourceFile again(*file_);
+    stated = read_metadata(again, edits_).checksums.at(array);
+  });
+  if (std::exchange(root_->metadata.checksums[array], stated) != stated) return;
+  throw Damaged(root_->nodes[array]->first +
+                ": the checksum of its data is wrong: " + std::string(altered));
+}
+
+void Reader::verify() {
+  for (int attempt = 1;; ++attempt) {
+    std::vector<std::uint64_t> sums;
+    ranks_.agree([&] { sums = sum_own_windows(); });
+    ranks_.sum(sums);
+    const std::string misread = ranks_.from_root([&] {
+      std::vector<std::uint64_t>& stated = root_->metadata.checksums;
+      if (edits_ == Edits::accepted) stated = sums;
+      const auto array =
+          static_cast<std::size_t>(std::ranges::mismatch(sums, stated).in1 - sums.begin());
+      if (array == sums.size()) return std::string();
+      prove_damage(array, sums[array]);
+      return root_->nodes[array]->first;
+    });
+    if (misread.empty()) return;
+    if (attempt == 3) {
+      throw SystemFault(misread +
+                        ": it reads differently each time or on different ranks, so the file "
+                        "system may be at fault");
+    }
+    if (file_) file_->drop_from_cache();
+  }
+}
+
+void Reader::read(const std::vector<Slice>& slices) {
+  std::vector<std::uint8_t> is_wanted;
+  ranks_.agree([&] {
+    is_wanted.resize(arrays_.size());
+    for (const Slice& slice : slices) is_wanted[slice.array] = 1;
+  });
+  ranks_.merge_bits(is_wanted);
+  Aggregation{ranks_, windows_, arrays_, slices}.scatter(
+      [&](std::int64_t window, std::byte* bytes) {
+        std::vector<Extent> expected = extents_in(window);
+        for (std::size_t k = 0; k < expected.size(); ++k)
+          expected[k].sum = verified_.at(window).at(k);
+        std::erase_if(expected, [&](const Extent& extent) { return is_wanted[extent.array] == 0; });
+        std::vector<Extent> found = expected;
+        for (int attempt = 0; attempt < 3; ++attempt) {
+          read_extents(window, found, bytes);
+          if (std::ranges::equal(found, expected, {}, &Extent::sum, &Extent::sum)) return;
+          file_->drop_from_cache();
+        }
+        throw SystemFault("its data have changed since their checksums were verified");
+      });
 }
 
 }  // namespace fusestep::detail::hdf5

@@ -2,49 +2,75 @@
 #pragma once
 
 #include "comm/channel.hpp"
+#include "hdf5/aggregation.hpp"
 #include "hdf5/catalog.hpp"
+#include "hdf5/disk.hpp"
 #include "hdf5/slice.hpp"
+#include "hdf5/windows.hpp"
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace fusestep::detail::hdf5 {
 
-/// An open checkpoint. All but the getters is collective, the destructor too, and raises the same
-/// error on every rank: Damaged, unless the file is of a newer format or the machine failed.
+/// An open checkpoint. Rank 0 alone reads the metadata, and a few ranks of each node the arrays.
+/// All but the getters is collective and raises the same error on every rank. That is Damaged only
+/// if rank 0 has found the same fault twice.
 class Reader {
  public:
   /// Verifies the catalog.
-  Reader(const Channel& ranks, const std::string& path);
+  Reader(const Channel& ranks, const std::string& path, Edits edits = Edits::refused);
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
   ~Reader();
 
-  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+  [[nodiscard]] const EncodedCatalog& catalog() const { return catalog_; }
+  /// Frees its memory.
+  void drop_catalog() { catalog_ = {}; }
 
-  /// Of the file's format. Only rank 0 has it.
-  [[nodiscard]] std::int64_t version() const { return version_; }
+  // Only rank 0 has these two.
+  [[nodiscard]] std::int64_t version() const;
+  [[nodiscard]] const std::vector<std::uint64_t>& checksums() const;
 
-  /// Checks every array against its checksum, each rank taking an equal share of the bytes.
-  void verify() const;
-  /// Fills the slices, and checks what was read. Together the ranks' slices cover each array that
-  /// they touch a whole number of times.
-  void read(const std::vector<Slice>& slices) const;
+  /// Checks every array against its checksum.
+  void verify();
+  /// After `verify`: fills the slices, with bytes that are checked to be the same.
+  void read(const std::vector<Slice>& slices);
 
  private:
-  /// This rank's part of all arrays, read only for their checksums.
-  [[nodiscard]] std::vector<Slice> even_share() const;
+  struct Root;
 
-  struct Open;
+  /// The part of an array that starts in a window.
+  struct Extent {
+    std::size_t array;
+    Range elements;
+    std::uint64_t sum = 0;
+  };
+
+  void open_on_root(const std::string& path);
+  void place_arrays(std::int64_t window);
+  [[nodiscard]] std::vector<Extent> extents_in(std::int64_t window) const;
+  /// Reads them to their places in the window's `bytes`, and sets their sums.
+  void read_extents(std::int64_t window, std::vector<Extent>& extents, std::byte* bytes);
+  [[nodiscard]] std::vector<std::uint64_t> sum_own_windows();
+  /// For an array whose sum was wrong: throws Damaged if rank 0 finds that wrong sum again.
+  void prove_damage(std::size_t array, std::uint64_t found);
 
   const Channel& ranks_;
-  std::unique_ptr<Open> open_;
-  std::int64_t version_ = 0;
-  Catalog catalog_;
-  ArrayList arrays_;
-  std::vector<std::uint64_t> checksums_;
+  Edits edits_;
+  std::optional<InputFile> file_;
+  std::unique_ptr<Root> root_;
+  EncodedCatalog catalog_;
+  std::int64_t file_size_ = 0;
+  /// By number. Those that HDF5 must fetch have made-up addresses past the file's end.
+  std::vector<StoredArray> arrays_;
+  std::vector<std::size_t> by_address_;  // of the arrays that have elements
+  Windows windows_;
+  std::map<std::int64_t, std::vector<std::uint64_t>> verified_;  // by window and extent
 };
 
 }  // namespace fusestep::detail::hdf5

@@ -1,224 +1,200 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/slice.hpp"
 
-#include "formats/strided.hpp"
-#include "hdf5/checksum.hpp"
-#include "hdf5/io_tuning.hpp"
-
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace fusestep::detail::hdf5 {
 namespace {
 
-/// Small enough to be checksummed from cache, large enough for a parallel file system.
-constexpr std::int64_t tile_bytes = std::int64_t{4} << 20;
-/// A transposed tile needs long ranges both in memory and in the file.
-constexpr std::int64_t transposed_tile_bytes = std::int64_t{16} << 20;
+using Order = std::array<std::size_t, max_axes>;  // the slowest axis first
 
-/// How a dense array lies in memory or in the file.
-struct BoxLayout {
-  std::size_t axes = 0;
-  Extents extents{};
-  std::array<std::size_t, max_axes> order{};  // the slowest axis first
-  Extents strides{};
+Order order_of(const std::vector<int>& axes) {
+  Order order{};
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::copy(axes, order.begin());
+  return order;
+}
 
-  BoxLayout(const Box& box, const std::vector<int>& axis_order)
-      : axes(box.axes), extents(box.count) {
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::copy(axis_order, order.begin());
-    std::int64_t stride = 1;
-    for (std::size_t level = axes; level-- > 0;) {
-      strides[order[level]] = stride;
-      stride *= extents[order[level]];
-    }
+PerAxis per_axis(const Shape& numbers) {
+  PerAxis all{};
+  std::ranges::copy(numbers, all.begin());
+  return all;
+}
+
+/// Those of a dense array, by axis.
+PerAxis strides_of(std::size_t axes, const PerAxis& extents, const Order& order = order_of({})) {
+  PerAxis strides{};
+  std::int64_t stride = 1;
+  for (std::size_t level = axes; level-- > 0;) {
+    strides[order[level]] = stride;
+    stride *= extents[order[level]];
   }
+  return strides;
+}
 
-  [[nodiscard]] std::int64_t offset(const Extents& index) const {
-    return std::inner_product(index.begin(), index.end(), strides.begin(), std::int64_t{0});
-  }
-
-  /// The level of the slowest axis that a contiguous range of `box` spans.
-  [[nodiscard]] std::size_t run_level(const Box& box) const {
-    std::size_t level = axes - 1;
-    while (level > 0 && box.count[order[level]] == extents[order[level]]) --level;
-    return level;
-  }
-
-  [[nodiscard]] std::int64_t run_length(const Box& box) const {
-    if (axes == 0) return 1;
-    const std::size_t axis = order[run_level(box)];
-    return box.count[axis] * strides[axis];
-  }
-
-  /// The slowest axis along which `box`, of more than one element, can be cut.
-  [[nodiscard]] std::size_t slowest_axis(const Box& box) const {
-    return *std::ranges::find_if(order, [&](std::size_t axis) { return box.count[axis] > 1; });
-  }
-
-  void for_each_run(const Box& box, const RunVisitor& visit) const {
-    const std::int64_t length = run_length(box);
-    const std::int64_t total = box.volume();
-    Extents index = box.start;
-    for (std::int64_t done = 0; done < total; done += length) {
-      visit(offset(index), length, done);
-      for (std::size_t level = axes == 0 ? 0 : run_level(box); level-- > 0;) {
-        const std::size_t axis = order[level];
-        if (++index[axis] < box.start[axis] + box.count[axis]) break;
-        index[axis] = box.start[axis];
-      }
-    }
-  }
+struct Box {
+  PerAxis start;
+  PerAxis counts;
 };
 
-Box with_range(Box box, std::size_t axis, std::int64_t start, std::int64_t count) {
-  box.start[axis] = start;
-  box.count[axis] = count;
-  return box;
-}
-
-std::pair<Box, Box> halves(const Box& box, std::size_t axis) {
-  const std::int64_t half = box.count[axis] / 2;
-  return {with_range(box, axis, box.start[axis], half),
-          with_range(box, axis, box.start[axis] + half, box.count[axis] - half)};
-}
-
-/// Covers a slice with boxes of bounded size.
+/// Cuts ranges of a dense array into boxes.
 class Cutter {
  public:
-  Cutter(const Slice& slice, const BoxLayout& memory, const BoxLayout& file, std::int64_t limit)
-      : memory_(memory), file_(file), limit_(limit), direct_(slice.is_direct()) {
-    if (memory.axes == 0) {
-      tiles_.emplace_back();
-    } else {
-      cover(whole(slice.shape), 0, slice.begin, slice.end);
-    }
-  }
+  Cutter(const Shape& shape, const Order& order)
+      : whole_{{}, per_axis(shape)},
+        order_(order),
+        strides_(strides_of(shape.size(), whole_.counts, order)) {}
 
-  [[nodiscard]] const std::vector<Box>& tiles() const { return tiles_; }
+  template <class Visit>
+  void cut(Range range, const Visit& visit) const {
+    cut(whole_, 0, range, visit);
+  }
 
  private:
   /// A range is a partial row, whole rows and a partial row, and each partial row is a range.
-  void cover(const Box& box, std::size_t level, std::int64_t begin, std::int64_t end) {
-    const std::size_t axis = memory_.order[level];
-    const std::int64_t row_size = memory_.strides[axis];
-    while (begin < end) {
-      const std::int64_t row = begin / row_size;
-      const std::int64_t row_begin = row * row_size;
-      const std::int64_t rows = begin == row_begin ? (end - begin) / row_size : 0;
-      const std::int64_t stop =
-          rows > 0 ? begin + rows * row_size : std::min(end, row_begin + row_size);
+  template <class Visit>
+  void cut(Box box, std::size_t level, Range range, const Visit& visit) const {
+    const std::size_t axis = order_[level];
+    const std::int64_t row_size = strides_[axis];
+    while (!range.empty()) {
+      box.start[axis] = range.begin / row_size;
+      const std::int64_t row_begin = box.start[axis] * row_size;
+      const std::int64_t rows = range.begin == row_begin ? range.size() / row_size : 0;
+      box.counts[axis] = std::max<std::int64_t>(rows, 1);
+      const std::int64_t stop = std::min(range.end, row_begin + box.counts[axis] * row_size);
       if (rows > 0) {
-        split(with_range(box, axis, row, rows));
+        visit(box);
       } else {
-        cover(with_range(box, axis, row, 1), level + 1, begin - row_begin, stop - row_begin);
+        cut(box, level + 1, {range.begin - row_begin, stop - row_begin}, visit);
       }
-      begin = stop;
+      range.begin = stop;
     }
   }
 
-  /// Each range is a system call in the file and, unless direct, a transfer in memory. So the cut
-  /// goes where it leaves the shorter of the two longest.
-  void split(const Box& box) {
-    if (box.volume() <= limit_) {
-      tiles_.push_back(box);
-      return;
-    }
-    const auto shortest_run = [&](const Box& half) {
-      return std::min(file_.run_length(half), memory_.run_length(half));
-    };
-    auto parts = halves(box, file_.slowest_axis(box));
-    const auto other = halves(box, memory_.slowest_axis(box));
-    if (!direct_ && shortest_run(other.first) > shortest_run(parts.first)) parts = other;
-    split(parts.first);
-    split(parts.second);
-  }
-
-  const BoxLayout& memory_;
-  const BoxLayout& file_;
-  std::int64_t limit_;
-  bool direct_;
-  std::vector<Box> tiles_;
+  Box whole_;
+  Order order_;
+  PerAxis strides_;
 };
-
-bool is_row_major(const Slice& slice) {
-  std::vector<int> order = slice.order;
-  std::erase_if(order, [&](int axis) { return slice.shape[axis] == 1; });
-  return std::ranges::is_sorted(order);
-}
-
-std::byte* room(std::vector<std::byte>& buffer, std::int64_t bytes) {
-  if (std::ssize(buffer) < bytes) buffer = std::vector<std::byte>(bytes);
-  return buffer.data();
-}
 
 }  // namespace
 
-bool Slice::is_direct() const { return data != nullptr && (io_tuning().direct || !copy); }
-
-std::int64_t Box::volume() const {
-  return std::accumulate(count.begin(), count.begin() + axes, std::int64_t{1}, std::multiplies<>());
-}
-
-Box whole(const Shape& shape) {
-  Box box{.axes = shape.size()};
-  std::ranges::copy(shape, box.count.begin());
-  return box;
-}
-
-void for_each_run(const Shape& shape, const Box& box, const RunVisitor& visit) {
-  BoxLayout(whole(shape), {}).for_each_run(box, visit);
-}
-
-std::uint64_t Tiler::save(const Slice& slice, const ArrayType& array, const Transfer& write) {
-  return move(slice, array, write, true);
-}
-
-std::uint64_t Tiler::load(const Slice& slice, const ArrayType& array, const Transfer& read) {
-  return move(slice, array, read, false);
-}
-
-std::uint64_t Tiler::move(const Slice& slice, const ArrayType& array, const Transfer& transfer,
-                          bool saving) {
-  if (slice.begin >= slice.end) return 0;
-  const std::int64_t size = size_of(array.element);
-  const bool transposed = !is_row_major(slice);
-  const bool direct = slice.is_direct();
-  const BoxLayout memory(whole(slice.shape), slice.order);
-  const BoxLayout file(whole(slice.shape), {});
-  const Cutter cutter(
-      slice, memory, file,
-      std::min(io_tuning().tile, (transposed ? transposed_tile_bytes : tile_bytes) / size));
-
-  std::uint64_t sum = 0;
-  for (const Box& tile : cutter.tiles()) {
-    const std::int64_t bytes = tile.volume() * size;
-    // The tile in memory order: where it lies, or else staged.
-    const Strided near =
-        direct
-            ? Strided{slice.data + (memory.offset(tile.start) - slice.begin) * size, memory.strides}
-            : Strided{room(in_memory_order_, bytes), BoxLayout(tile, slice.order).strides};
-    const Strided far =
-        transposed ? Strided{room(in_file_order_, bytes), BoxLayout(tile, {}).strides} : near;
-    const auto stage = [&] {
-      memory.for_each_run(tile, [&](std::int64_t first, std::int64_t count, std::int64_t done) {
-        slice.copy(first, count, near.data + done * size);
-      });
-    };
-    Box box = tile;
-    for (std::size_t axis = 0; axis < slice.offsets.size(); ++axis)
-      box.start[axis] += slice.offsets[axis];
-
-    if (saving && !direct) stage();
-    if (saving && transposed) copy_strided(size, far, near, tile.count);
-    transfer(box, far.data);
-    for_each_run(array.shape, box, [&](std::int64_t first, std::int64_t count, std::int64_t done) {
-      sum += checksum(far.data + done * size, size, first, count);
-    });
-    if (!saving && transposed) copy_strided(size, near, far, tile.count);
-    if (!saving && !direct) stage();
+std::shared_ptr<const Placement> Placement::shared() && {
+  offsets.resize(block.size());
+  std::vector<int> long_axes = order;
+  std::erase_if(long_axes, [&](int axis) { return block[axis] == 1; });
+  // Whole rows in the file's order are one range, and so is a single number.
+  const bool is_range =
+      block.empty() || (std::ranges::is_sorted(long_axes) &&
+                        std::equal(block.begin() + 1, block.end(), array.begin() + 1));
+  if (is_range) {
+    const std::int64_t offset =
+        block.empty() ? 0 : offsets[0] * volume(Shape(array.begin() + 1, array.end()));
+    *this = {
+        .array = {volume(array)}, .block = {volume(block)}, .offsets = {offset}, .first = first};
   }
-  return sum;
+  return std::make_shared<const Placement>(std::move(*this));
+}
+
+Slice Slice::flat(std::size_t array, Range range, Copy copy) {
+  return {.array = array,
+          .placement = Placement{.array = {range.end}, .block = {range.end}}.shared(),
+          .range = range,
+          .copy = std::move(copy)};
+}
+
+void for_each_box(const Shape& shape, Range range,
+                  const std::function<void(const PerAxis&, const PerAxis&)>& visit) {
+  Cutter(shape, order_of({})).cut(range, [&](const Box& box) { visit(box.start, box.counts); });
+}
+
+void Tile::cover(const Slice& slice, Range elements, const Visit& visit) {
+  const Placement& place = *slice.placement;
+  const Range wanted = Range{elements.begin - place.first, elements.end - place.first}.within(
+      {0, volume(place.array)});
+  const Cutter in_file(place.array, order_of({}));
+  Cutter(place.block, order_of(place.order)).cut(slice.range, [&](const Box& held) {
+    in_file.cut(wanted, [&](const Box& stored) {
+      Box both{};
+      for (std::size_t axis = 0; axis < place.block.size(); ++axis) {
+        const std::int64_t start = stored.start[axis] - place.offsets[axis];
+        const Range common = Range{start, start + stored.counts[axis]}.within(
+            {held.start[axis], held.start[axis] + held.counts[axis]});
+        if (common.empty()) return;
+        both.start[axis] = common.begin;
+        both.counts[axis] = common.size();
+      }
+      visit(Tile(slice, both.start, both.counts));
+    });
+  });
+}
+
+Tile::Tile(const Slice& slice, const PerAxis& start, const PerAxis& counts) : slice_(slice) {
+  const Placement& place = *slice.placement;
+  const std::size_t axes = place.block.size();
+  const Order order = order_of(place.order);
+  const PerAxis block_strides = strides_of(axes, per_axis(place.block), order);
+  in_file_ = {place.first, axes, counts, strides_of(axes, per_axis(place.array))};
+  in_memory_.axes = axes;
+  std::size_t latest_long_axis = 0;
+  for (std::size_t level = 0; level < axes; ++level) {
+    const std::size_t axis = order[level];
+    in_file_.first += (place.offsets[axis] + start[axis]) * in_file_.strides[axis];
+    in_memory_.first += start[axis] * block_strides[axis];
+    in_memory_.counts[level] = counts[axis];
+    in_memory_.strides[level] = block_strides[axis];
+    if (counts[axis] == 1) continue;
+    is_transposed_ |= axis < latest_long_axis;
+    latest_long_axis = axis;
+  }
+}
+
+std::byte* Tile::as_it_lies(std::int64_t element_size) const {
+  if (slice_.data == nullptr || is_transposed_ || !in_memory_.is_range()) return nullptr;
+  return slice_.data + (in_memory_.first - slice_.range.begin) * element_size;
+}
+
+void Tile::pack(std::int64_t element_size, std::byte* packed, std::byte* spare) const {
+  move(element_size, packed, spare, true);
+}
+
+void Tile::unpack(std::int64_t element_size, std::byte* packed, std::byte* spare) const {
+  move(element_size, packed, spare, false);
+}
+
+void Tile::move(std::int64_t element_size, std::byte* packed, std::byte* spare, bool packs) const {
+  const bool is_direct = slice_.data != nullptr;
+  const auto address_of = [&](std::int64_t element) {
+    return slice_.data + (element - slice_.range.begin) * element_size;
+  };
+  if (!is_transposed_) {
+    if (!is_direct) {
+      // `copy` works on numbers, and those of a file need not be aligned.
+      if (reinterpret_cast<std::uintptr_t>(packed) % element_size == 0)
+        return slice_.copy(in_memory_, packed);
+      const std::int64_t bytes = in_memory_.size() * element_size;
+      if (!packs) std::memcpy(spare, packed, bytes);
+      slice_.copy(in_memory_, spare);
+      if (packs) std::memcpy(packed, spare, bytes);
+      return;
+    }
+    return in_memory_.for_each_run([&](Range run, std::int64_t done) {
+      std::byte* const ours = packed + done * element_size;
+      std::memcpy(packs ? ours : address_of(run.begin), packs ? address_of(run.begin) : ours,
+                  run.size() * element_size);
+    });
+  }
+  const Placement& place = *slice_.placement;
+  const PerAxis& counts = in_file_.counts;
+  const Strided in_file_order{packed, strides_of(in_file_.axes, counts)};
+  const Strided in_memory_order{
+      is_direct ? address_of(in_memory_.first) : spare,
+      strides_of(in_file_.axes, is_direct ? per_axis(place.block) : counts, order_of(place.order))};
+  if (packs && !is_direct) slice_.copy(in_memory_, spare);
+  copy_strided(element_size, packs ? in_file_order : in_memory_order,
+               packs ? in_memory_order : in_file_order, counts);
+  if (!packs && !is_direct) slice_.copy(in_memory_, spare);
 }
 
 }  // namespace fusestep::detail::hdf5

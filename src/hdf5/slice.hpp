@@ -1,69 +1,75 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "formats/selection.hpp"
 #include "hdf5/catalog.hpp"
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <string>
+#include <memory>
 #include <vector>
 
 namespace fusestep::detail::hdf5 {
 
-/// The elements of one array that this rank saves or loads: a range, in memory order, of a dense
-/// block of the array.
+/// A dense block in memory, and its place in a row-major array.
+struct Placement {
+  Shape array{};
+  Shape block{};
+  std::vector<int> order{};  ///< the block's axes, the slowest in memory first; empty for row-major
+  Shape offsets{};           ///< empty for zeros
+  std::int64_t first = 0;    ///< where the array starts in its dataset, which may hold several
+
+  /// In the form that `Slice` takes.
+  [[nodiscard]] std::shared_ptr<const Placement> shared() &&;
+};
+
+/// The elements of one array that this rank saves or loads: a range of a block, in memory order.
 struct Slice {
-  std::string path{};
-  Shape shape{};             ///< of the block
-  std::vector<int> order{};  ///< its axes, the slowest in memory first; empty for row-major
-  Shape offsets{};           ///< of the block in the array; empty for zeros
-  std::int64_t begin = 0;
-  std::int64_t end = 0;
-  /// Element `begin`, if the range lies in host memory in the file's type.
+  /// Copies these elements of the block, side by side on `host`: to it in a save, from it in a
+  /// load.
+  using Copy = std::function<void(const Selection& elements, std::byte* host)>;
+
+  std::size_t array = 0;  ///< its Node::number
+  std::shared_ptr<const Placement> placement{};
+  Range range{};
+  /// The range's first element, if it lies in host memory in the file's type.
   std::byte* data = nullptr;
-  /// Otherwise, copies elements [first, first + count) of the block: to `host` in a save, from it
-  /// in a load.
-  std::function<void(std::int64_t first, std::int64_t count, std::byte* host)> copy{};
+  Copy copy{};  ///< otherwise
 
-  [[nodiscard]] bool is_direct() const;
+  /// A range of a flat array.
+  static Slice flat(std::size_t array, Range range, Copy copy);
 };
 
-using Extents = std::array<std::int64_t, max_axes>;
+/// Cuts a range of a row-major array, which has axes, into a few boxes, in their order.
+void for_each_box(const Shape& shape, Range range,
+                  const std::function<void(const PerAxis& start, const PerAxis& counts)>& visit);
 
-/// A rectangular part of an array, or the whole of one without axes.
-struct Box {
-  std::size_t axes = 0;
-  Extents start{};
-  Extents count{};
-
-  [[nodiscard]] std::int64_t volume() const;
-};
-
-Box whole(const Shape& shape);
-
-/// Calls `visit(first, count, done)` for each range of a row-major array that lies in `box`; `done`
-/// is the number of elements in the ranges before.
-using RunVisitor = std::function<void(std::int64_t first, std::int64_t count, std::int64_t done)>;
-void for_each_run(const Shape& shape, const Box& box, const RunVisitor& visit);
-
-/// Moves slices between memory and a file, as row-major boxes that fit its two buffers.
-class Tiler {
+/// A rectangular part of a slice.
+class Tile {
  public:
-  /// Reads or writes the box.
-  using Transfer = std::function<void(const Box& box, std::byte* elements)>;
+  using Visit = std::function<void(const Tile&)>;
 
-  /// Both return the slice's share of the array's checksum.
-  std::uint64_t save(const Slice& slice, const ArrayType& array, const Transfer& write);
-  std::uint64_t load(const Slice& slice, const ArrayType& array, const Transfer& read);
+  /// Cuts the part of `slice` that lies among these elements of its dataset into a few tiles.
+  static void cover(const Slice& slice, Range elements, const Visit& visit);
+
+  /// Among the elements of the dataset.
+  [[nodiscard]] const Selection& in_file() const { return in_file_; }
+  /// Its address, if it lies side by side in memory and in the file's order; or null.
+  [[nodiscard]] std::byte* as_it_lies(std::int64_t element_size) const;
+
+  // `packed` has its elements side by side, in the file's order. `spare` is as large.
+  void pack(std::int64_t element_size, std::byte* packed, std::byte* spare) const;
+  void unpack(std::int64_t element_size, std::byte* packed, std::byte* spare) const;
 
  private:
-  std::uint64_t move(const Slice& slice, const ArrayType& array, const Transfer& transfer,
-                     bool saving);
+  Tile(const Slice& slice, const PerAxis& start, const PerAxis& counts);
+  void move(std::int64_t element_size, std::byte* packed, std::byte* spare, bool packs) const;
 
-  std::vector<std::byte> in_file_order_;
-  std::vector<std::byte> in_memory_order_;
+  const Slice& slice_;
+  Selection in_file_;
+  Selection in_memory_;
+  bool is_transposed_ = false;
 };
 
 }  // namespace fusestep::detail::hdf5

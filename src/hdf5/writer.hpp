@@ -3,12 +3,12 @@
 
 #include "comm/channel.hpp"
 #include "hdf5/catalog.hpp"
-#include "hdf5/disk.hpp"
 #include "hdf5/file_image.hpp"
+#include "hdf5/replacement.hpp"
 #include "hdf5/slice.hpp"
+#include "hdf5/windows.hpp"
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,57 +16,47 @@
 
 namespace fusestep::detail::hdf5 {
 
-/// A file, or with `keep` a folder of them.
+/// A file, or with `keep` a folder of them, and how it is written.
 struct Destination {
   std::string path{};
   std::optional<std::int64_t> keep{};
+  std::int64_t writers = 0;
+  Hints hints{};
+  bool stripes = false;  ///< whether MPI is asked to stripe a large file
 };
 
-/// One save. All ranks list the same arrays, and their slices cover each once; the attributes are
-/// rank 0's. All but the getters is collective and raises the same error on every rank.
+/// One save. Only rank 0 has the catalog, and the ranks' slices cover each of its arrays once. All
+/// but the getters is collective and raises the same error on every rank.
 class Writer {
  public:
-  /// Lays the file out in memory.
-  Writer(std::shared_ptr<const Channel> ranks, const Catalog& catalog, std::int64_t version,
+  /// Lays the file out in memory, and creates it under a hidden name.
+  Writer(std::shared_ptr<const Channel> ranks, Catalog catalog, std::int64_t version,
          const Destination& destination);
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] const Channel& ranks() const { return *ranks_; }
   [[nodiscard]] std::int64_t element_size(const Slice& slice) const {
-    return size_of(arrays_.at(slice.path).element);
+    return image_.arrays[slice.array].element_size;
   }
 
-  /// Fills the file and gives it its name; several ranks do so through parallel HDF5.
-  void write(const std::vector<Slice>& slices) const;
-
-  /// Throws unless `write_without_hdf5` may run on a second thread. Local.
-  void require_threads() const;
-  /// The same file, written at the addresses that HDF5 chose. HDF5 is seldom built thread-safe,
-  /// and the program may be using it meanwhile.
-  void write_without_hdf5(const std::vector<Slice>& slices) const;
+  /// Fills the file and gives it its name, once. It makes no call to HDF5, which is seldom built
+  /// thread-safe, and so may run on a second thread if the ranks allow threads.
+  void write(std::vector<Slice> slices);
 
  private:
-  using ArrayWriter =
-      std::function<Tiler::Transfer(const std::string& path, const ListedArray& array)>;
-
-  void replace_file(
-      const std::function<void(const std::string& partial, const DiskFile& file)>& fill) const;
-  void fill_through_hdf5(const std::vector<Slice>& slices, const std::string& partial,
-                         const DiskFile& plain) const;
-  void fill_directly(const std::vector<Slice>& slices, const DiskFile& file) const;
-  [[nodiscard]] std::int64_t address_of(const ListedArray& array, std::int64_t element) const {
-    return static_cast<std::int64_t>(image_.addresses[array.index]) +
-           element * size_of(array.element);
-  }
-  [[nodiscard]] bool needs_mpi_io() const;
-  void store_all(const std::vector<Slice>& slices, const ArrayWriter& store) const;
+  void create(const Destination& destination);
+  void add_metadata(std::vector<Slice>& slices);
+  void write_checksums(const OutputFile* file, const std::vector<std::uint64_t>& sums) const;
 
   std::shared_ptr<const Channel> ranks_;
-  ArrayList arrays_;
   std::optional<std::int64_t> keep_;
   std::string path_;
-  std::string absolute_path_;  // the program may change its folder before a thread writes
-  FileImage image_;            // other ranks have the addresses alone
+  /// Its arrays end with one of all the file's bytes. Other ranks than 0 have nothing but these.
+  FileImage image_;
+  Windows windows_;
+  std::unique_ptr<Replacement> replacement_;  // on rank 0
+  std::string partial_path_;
+  std::string obstacle_;  // why it could not be created, which `write` raises
 };
 
 }  // namespace fusestep::detail::hdf5

@@ -114,7 +114,8 @@ void gather_state(const OptimizerState& state, std::size_t tensor, DataType type
         return LinkMessage{holders->ranks[place], values.data() + part.begin * size_of(type),
                            part.size() * size_of(type)};
       };
-      state.channel().send_and_receive(message(to, own), message(from, ranges[from]));
+      state.channel().send_and_receive(message(to, own), message(from, ranges[from]),
+                                       Waiting::busy);
     }
   }
 }

@@ -81,7 +81,29 @@ DataType StateAccess::type_of(TensorArray array) const {
   return array == TensorArray::weight ? record_.weight_type : arithmetic_type(record_.weight_type);
 }
 
+std::pair<StateAccess, Range> StateAccess::select(const Selection& elements) const {
+  if (elements.is_range()) return {*this, elements.span()};
+  StateAccess part = *this;
+  part.selection_ = &elements;
+  return {part, {0, elements.size()}};
+}
+
+StateAccess::Place StateAccess::selected(const Place& all) const {
+  if (selection_ == nullptr) return all;
+  Selection elements = *selection_;
+  elements.first -= all.first;
+  return {all.select(elements)};
+}
+
 StateAccess::Place StateAccess::locate(TensorArray array) const {
+  return selected(locate_all(array));
+}
+
+StateAccess::Place StateAccess::locate_remainders() const {
+  return selected({{{record_.master_data, DataType::int16}}, owned_.begin});
+}
+
+StateAccess::Place StateAccess::locate_all(TensorArray array) const {
   const auto of_shard = [&](void* data, DataType type) {
     return Place{{{data, type}}, owned_.begin};
   };
@@ -103,12 +125,12 @@ StateAccess::Place StateAccess::locate(TensorArray array) const {
 
 void StateAccess::download(TensorArray array, Range range, void* target) const {
   const Place place = locate(array);
-  place.download(state_.device, {range.begin - place.first, range.end - place.first}, target);
+  place.download(state_.device, place.from_first(range), target);
 }
 
 void StateAccess::upload(TensorArray array, Range range, const void* source) const {
   const Place place = locate(array);
-  place.upload(state_.device, {range.begin - place.first, range.end - place.first}, source);
+  place.upload(state_.device, place.from_first(range), source);
 }
 
 void* StateAccess::host_pointer(TensorArray array, Range range) const {
@@ -151,12 +173,39 @@ void StateAccess::visit_coded(TensorArray array, Range range, const Body& body) 
   });
 }
 
+template <class Body>
+void StateAccess::visit_coded_runs(TensorArray array, Range range, bool writes,
+                                   const Body& body) const {
+  // Runs that lie close together are decoded together, with what is between them.
+  std::vector<std::pair<Range, std::int64_t>> runs;
+  const auto flush = [&] {
+    const Range span{runs.front().first.begin, runs.back().first.end};
+    visit_coded(array, span, [&](Range part, float* values) {
+      for (const auto& [run, done] : runs) {
+        const Range both = run.within(part);
+        body(done + both.begin - run.begin, both.size(), values + (both.begin - part.begin));
+      }
+      return writes;
+    });
+    runs.clear();
+  };
+  constexpr std::int64_t longest_gap = 2048;
+  (selection_ != nullptr ? *selection_ : Selection::of(range))
+      .for_each_run([&](Range run, std::int64_t done) {
+        if (!runs.empty() && (run.begin - runs.back().first.end > longest_gap ||
+                              run.end - runs.front().first.begin > host_batch / 2)) {
+          flush();
+        }
+        runs.emplace_back(run, done);
+      });
+  flush();
+}
+
 void StateAccess::read(TensorArray array, Range range, void* target) const {
   if (range.empty()) return;
   if (is_coded(array)) {
-    return visit_coded(array, range, [&](Range part, const float* values) {
-      std::copy_n(values, part.size(), static_cast<float*>(target) + (part.begin - range.begin));
-      return false;
+    return visit_coded_runs(array, range, false, [&](auto done, auto count, const float* values) {
+      std::copy_n(values, count, static_cast<float*>(target) + done);
     });
   }
   if (locate(array).origin.type == type_of(array)) {
@@ -168,13 +217,12 @@ void StateAccess::read(TensorArray array, Range range, void* target) const {
 
 void StateAccess::read_converted(TensorArray array, Range range, float* target) const {
   const bool has_remainders = array == TensorArray::master && record_.master == Master::remainder;
-  const Numbers remainders{record_.master_data, DataType::int16};
+  const Place remainders = has_remainders ? locate_remainders() : Place{};
   HostBatch host(range);
   for_each_batch(range, [&](Range part) {
     download(array, part, host.visible.data());
     if (has_remainders) {
-      state_.device.download(host.remainders.data(),
-                             remainders.from(part.begin - owned_.begin).data, 2 * part.size());
+      remainders.download(state_.device, remainders.from_first(part), host.remainders.data());
     }
     host.as(locate(array).origin.type, has_remainders)
         .load<HostWalk>(0, static_cast<int>(part.size()), target + (part.begin - range.begin));
@@ -185,14 +233,12 @@ void StateAccess::write(TensorArray array, Range range, const void* source) cons
   if (range.empty()) return;
   const Device& device = state_.device;
   if (is_coded(array)) {
-    visit_coded(array, range, [&](Range part, float* values) {
-      const float* first = static_cast<const float*>(source) + (part.begin - range.begin);
-      std::transform(first, first + part.size(), values,
-                     [](float x) { return flush_subnormal(x); });
-      return true;
+    visit_coded_runs(array, range, true, [&](auto done, auto count, float* values) {
+      const float* first = static_cast<const float*>(source) + done;
+      std::transform(first, first + count, values, [](float x) { return flush_subnormal(x); });
     });
   } else if (array == TensorArray::master && record_.master == Master::float32) {
-    const Range kept = range.within(owned_);
+    const Range kept = owned_part(range);
     if (!kept.empty()) {
       upload(array, kept, static_cast<const float*>(source) + (kept.begin - range.begin));
     }
@@ -207,16 +253,16 @@ void StateAccess::write(TensorArray array, Range range, const void* source) cons
 
 void StateAccess::write_converted(TensorArray array, Range range, const float* source) const {
   const bool has_remainders = array == TensorArray::master && record_.master == Master::remainder;
-  const Numbers remainders{record_.master_data, DataType::int16};
+  const Place remainders = has_remainders ? locate_remainders() : Place{};
   HostBatch host(range);
   for_each_batch(range, [&](Range part) {
     const TensorArray narrow = array == TensorArray::master ? TensorArray::weight : array;
     host.as(locate(narrow).origin.type, has_remainders)
         .store<HostWalk>(0, static_cast<int>(part.size()), source + (part.begin - range.begin));
     upload(narrow, part, host.visible.data());
-    if (const Range kept = part.within(owned_); has_remainders && !kept.empty()) {
-      state_.device.upload(remainders.from(kept.begin - owned_.begin).data,
-                           host.remainders.data() + (kept.begin - part.begin), 2 * kept.size());
+    if (const Range kept = owned_part(part); has_remainders && !kept.empty()) {
+      remainders.upload(state_.device, remainders.from_first(kept),
+                        host.remainders.data() + (kept.begin - part.begin));
     }
   });
 }

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace fusestep::detail {
@@ -27,6 +28,10 @@ enum class TensorArray : std::uint8_t {
 class StateAccess {
  public:
   StateAccess(const OptimizerState& state, std::size_t tensor);
+
+  /// An access and a range for `read` or `write` that stand for these elements, all of them owned.
+  /// On a GPU they then take one transfer, however they are spread. It refers to `elements`.
+  [[nodiscard]] std::pair<StateAccess, Range> select(const Selection& elements) const;
 
   [[nodiscard]] const TensorEntry& entry() const { return entry_; }
   /// The elements whose state this rank holds.
@@ -74,9 +79,19 @@ class StateAccess {
   /// Where an array is, and which of the tensor's elements is its first.
   struct Place : StridedArray {
     std::int64_t first = 0;
+
+    [[nodiscard]] Range from_first(Range range) const {
+      return {range.begin - first, range.end - first};
+    }
   };
 
   [[nodiscard]] Place locate(TensorArray array) const;
+  [[nodiscard]] Place locate_all(TensorArray array) const;
+  [[nodiscard]] Place locate_remainders() const;
+  [[nodiscard]] Place selected(const Place& all) const;
+  [[nodiscard]] Range owned_part(Range range) const {
+    return selection_ != nullptr ? range : range.within(owned_);
+  }
   // Both without conversion.
   void download(TensorArray array, Range range, void* target) const;
   void upload(TensorArray array, Range range, const void* source) const;
@@ -86,12 +101,16 @@ class StateAccess {
   /// returns true, encodes them again.
   template <class Body>
   void visit_coded(TensorArray array, Range range, const Body& body) const;
+  /// The same for `body(done, count, values)`, with the selection's runs or else with `range`.
+  template <class Body>
+  void visit_coded_runs(TensorArray array, Range range, bool writes, const Body& body) const;
 
   const OptimizerState& state_;
   const TensorEntry& entry_;
   BindingRecord binding_;
   TensorRecord record_;
   Range owned_;
+  const Selection* selection_ = nullptr;
 };
 
 }  // namespace fusestep::detail

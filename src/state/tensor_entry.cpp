@@ -10,46 +10,6 @@
 namespace fusestep::detail {
 namespace {
 
-PieceEntry checked_piece(const TensorEntry& tensor, const Piece& piece) {
-  const std::vector<std::int64_t>& global = piece.global_shape;
-  std::vector<std::int64_t> local = tensor.layout.extents;
-  if (tensor.layout.is_complex) local.pop_back();
-  const std::string found = tensor.context() + "the piece has shape " + to_text(local);
-  if (local.empty() || global.size() != local.size()) {
-    throw Error(found + ", expected a block of the global shape " + to_text(global));
-  }
-  PieceEntry entry{global, piece.offsets};
-  if (piece.offsets.empty()) {
-    if (!std::equal(local.begin() + 1, local.end(), global.begin() + 1)) {
-      throw Error(found + ", expected rows of the global shape " + to_text(global) +
-                  ", or offsets for all its axes");
-    }
-    entry.offsets.resize(local.size());
-    entry.offsets[0] = piece.offset;
-  } else if (piece.offset != 0 || piece.offsets.size() != local.size()) {
-    throw Error(found + ", offset " + to_text(piece.offset) + " and offsets " +
-                to_text(piece.offsets) + ", expected only offsets, one for each axis");
-  }
-  std::int64_t room = std::numeric_limits<std::int64_t>::max() / 32;
-  for (std::size_t axis = 0; axis < local.size(); ++axis) {
-    const std::int64_t offset = entry.offsets[axis];
-    if (offset < 0 || global[axis] < local[axis] || offset > global[axis] - local[axis]) {
-      throw Error(found + " at offsets " + to_text(entry.offsets) +
-                  ", expected it within the global shape " + to_text(global));
-    }
-    room /= std::max<std::int64_t>(global[axis], 1);
-  }
-  if (room == 0) {
-    throw Error(tensor.context() + "the global shape is " + to_text(global) +
-                ", expected a size that a file can hold");
-  }
-  if (tensor.layout.is_complex) {
-    entry.global_shape.push_back(2);
-    entry.offsets.push_back(0);
-  }
-  return entry;
-}
-
 /// A real number serves both parts of a complex one.
 ViewRecord for_both_parts(ViewRecord view, const Layout& layout) {
   if (layout.is_complex && !view.is_complex && view.rank + 1 == std::ssize(layout.extents)) {
@@ -115,6 +75,46 @@ void check_matrix(const TensorEntry& tensor, std::string_view rule) {
 
 }  // namespace
 
+PieceEntry checked_piece(const Layout& layout, const Piece& piece, const std::string& context) {
+  const std::vector<std::int64_t>& global = piece.global_shape;
+  std::vector<std::int64_t> local = layout.extents;
+  if (layout.is_complex) local.pop_back();
+  const std::string found = context + "the piece has shape " + to_text(local);
+  if (local.empty() || global.size() != local.size()) {
+    throw Error(found + ", expected a block of the global shape " + to_text(global));
+  }
+  PieceEntry entry{global, piece.offsets};
+  if (piece.offsets.empty()) {
+    if (!std::equal(local.begin() + 1, local.end(), global.begin() + 1)) {
+      throw Error(found + ", expected rows of the global shape " + to_text(global) +
+                  ", or offsets for all its axes");
+    }
+    entry.offsets.resize(local.size());
+    entry.offsets[0] = piece.offset;
+  } else if (piece.offset != 0 || piece.offsets.size() != local.size()) {
+    throw Error(found + ", offset " + to_text(piece.offset) + " and offsets " +
+                to_text(piece.offsets) + ", expected only offsets, one for each axis");
+  }
+  std::int64_t room = std::numeric_limits<std::int64_t>::max() / 32;
+  for (std::size_t axis = 0; axis < local.size(); ++axis) {
+    const std::int64_t offset = entry.offsets[axis];
+    if (offset < 0 || global[axis] < local[axis] || offset > global[axis] - local[axis]) {
+      throw Error(found + " at offsets " + to_text(entry.offsets) +
+                  ", expected it within the global shape " + to_text(global));
+    }
+    room /= std::max<std::int64_t>(global[axis], 1);
+  }
+  if (room == 0) {
+    throw Error(context + "the global shape is " + to_text(global) +
+                ", expected a size that a file can hold");
+  }
+  if (layout.is_complex) {
+    entry.global_shape.push_back(2);
+    entry.offsets.push_back(0);
+  }
+  return entry;
+}
+
 MatrixShape TensorEntry::matrix_shape() const {
   const std::int64_t rows = layout.extents[0];
   const std::int64_t columns = rows == 0 ? 0 : layout.size() / rows;
@@ -157,7 +157,8 @@ TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tens
   }
   check_master(tensor, group.options.master);
   if (given.options.piece) {
-    tensor.piece = std::make_shared<const PieceEntry>(checked_piece(tensor, *given.options.piece));
+    tensor.piece = std::make_shared<const PieceEntry>(
+        checked_piece(tensor.layout, *given.options.piece, tensor.context()));
   }
   if (group.kind().update_matrix != nullptr) check_matrix(tensor, group.rule.name());
   tensor.cells = checked_cells(device, tensor, given.options, strides);

@@ -26,6 +26,9 @@ struct PieceEntry {
   std::int64_t largest_block = 0;            ///< with holders: the size of the largest on any rank
 };
 
+/// For a block of this layout. An error begins with `context`.
+PieceEntry checked_piece(const Layout& layout, const Piece& piece, const std::string& context);
+
 /// The caller's bounds and factors for each cell.
 struct CellViews {
   static constexpr std::array roles{"lower_bound", "upper_bound", "step_factor"};

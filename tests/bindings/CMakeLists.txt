@@ -48,5 +48,6 @@ if(FUSESTEP_BUILD_PYTHON AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERN
                     ARGUMENTS -m mpi4py ${pytest} -x ${CMAKE_CURRENT_SOURCE_DIR}/python_ranks)
   set_property(TEST bindings.python bindings.python.2_ranks APPEND PROPERTY ENVIRONMENT
                PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
-               FUSESTEP_TEST_TOOL=$<TARGET_FILE:fusestep-test-tool>)
+               FUSESTEP_TEST_TOOL=$<TARGET_FILE:fusestep-test-tool>
+               FUSESTEP_INSPECT=${PROJECT_BINARY_DIR}/fusestep-inspect)
 endif()

@@ -172,6 +172,15 @@ static void test_checkpoints(void) {
   uint8_t seed[2] = {200, 201};
   const fusestep_array bytes = {.data = seed, .type = FUSESTEP_UINT8, .rank = 1, .shape = {2}};
   OK(fusestep_attach(both[0], "seed", &bytes));
+  const int64_t extent = 2;
+  const int64_t offset = 1;
+  OK(fusestep_set_piece(both[0], "seed", 1, &extent, &offset));
+  REFUSED(fusestep_save(both[0], path, NULL), "within the global shape");
+  OK(fusestep_set_piece(both[0], "seed", 0, NULL, NULL));
+  OK(fusestep_set_hint(both[0], "cb_nodes", "none"));
+  REFUSED(fusestep_save(both[0], path, NULL), "cb_nodes");
+  OK(fusestep_set_hint(both[0], "cb_nodes", NULL));
+  OK(fusestep_set_per_rank(both[0], "seed", true));
   OK(fusestep_save_several(both, names, 2, path, &options));
   seed[1] = 0;
   OK(fusestep_set_integer(both[0], "epoch", 4));

@@ -94,7 +94,7 @@ contains
   end subroutine
 
   subroutine test_blocks_and_checkpoints()
-    real(c_double), target :: u(0:3, 0:3), whole(2, 4), row(1, 4)
+    real(c_double), target :: u(0:3, 0:3), whole(2, 4), row(1, 4), copy(2, 4)
     type(fusestep_optimizer) :: both(2)
     type(fusestep_load_result) :: result
     character(*), parameter :: path = 'fortran_fields_test.h5'
@@ -111,14 +111,28 @@ contains
     call optimizer%set_integer('epoch', 3_c_int64_t)
     call optimizer%set_real('misfit', 0.5d0)
     call optimizer%set_string('survey', 'north')
-    call optimizer%save(path, fusestep_checkpoint_options(background=.true.))
+    call optimizer%set_integer('seed', int(42 + rank, c_int64_t))
+    call optimizer%set_per_rank('seed', .true.)
+    call optimizer%attach('copy', fusestep_array(u(1:2, 1:2)))
+    call optimizer%set_piece('copy', [2_c_int64_t, 4_c_int64_t], [0_c_int64_t], stat)
+    call expect(index(fusestep_last_error(), 'lacks offsets') > 0, 'a piece with too few offsets')
+    call optimizer%set_piece('copy', int([2, 4], c_int64_t), int([0, 2*rank], c_int64_t))
+    call optimizer%set_hint('striping_unit', 'wide')
+    call optimizer%save(path, stat=stat)
+    call expect(index(fusestep_last_error(), 'wide') > 0, 'a bad hint')
+    call optimizer%set_hint('striping_unit')
+    call optimizer%save(path, fusestep_checkpoint_options(background=.true., writers=2))
     call expect(optimizer%text(fusestep_text_foreground_reason) == '', 'a save in the background')
     call optimizer%wait_for_save()
 
     call group%create('g', fusestep_adam())
     call group%add('u', fusestep_array(row), global_shape=[2, 4], offsets=[rank, 0])
     call both(1)%create([group], sharding=world)
+    call both(1)%set_per_rank('seed', .true.)
+    call both(1)%attach('copy', fusestep_array(copy))
     call both(1)%load(path)
+    call expect(both(1)%get_integer('seed') == 42 + rank, 'a value of each rank')
+    call expect(all(near(copy, whole)), 'an entry in pieces')
     call expect(all(near(row(1, :), whole(rank + 1, :))), 'another grid')
     call expect(both(1)%text(fusestep_text_path) == path, 'the path')
     call expect(both(1)%get_integer('epoch') == 3, 'an integer')

@@ -8,14 +8,15 @@ endif()
 # Objects, not an archive: faults.cpp must be linked although only other libraries call it.
 add_library(checkpoint_fixtures OBJECT ../hdf5/faults.cpp fixtures.cpp)
 fusestep_use_test_support(checkpoint_fixtures)
+target_link_libraries(checkpoint_fixtures PUBLIC ${CMAKE_DL_LIBS})
 
 add_executable(checkpoint_victim ../hdf5/victim.cpp)
 target_include_directories(checkpoint_victim PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(checkpoint_victim PRIVATE FuseStep::fusestep fusestep_warnings)
 
 fusestep_add_test_program(checkpoint_tests
-  SOURCES ../hdf5/disk_test.cpp ../hdf5/kill_test.cpp format_test.cpp restart_test.cpp
-          version_2_test.cpp
+  SOURCES ../hdf5/disk_test.cpp ../hdf5/folder_test.cpp ../hdf5/kill_test.cpp
+          ../hdf5/windows_test.cpp format_test.cpp restart_test.cpp version_2_test.cpp
   LIBRARIES checkpoint_fixtures fusestep_hdf5 nlohmann_json::nlohmann_json)
 add_dependencies(checkpoint_tests checkpoint_victim fusestep-inspect)
 target_compile_definitions(checkpoint_tests PRIVATE
@@ -29,7 +30,8 @@ fusestep_add_test(checkpoint PROGRAM checkpoint_tests WITHOUT_MPI)
 
 if(FUSESTEP_ENABLE_MPI)
   fusestep_add_test_program(checkpoint_sharded_tests MPI
-    SOURCES random_runs_test.cpp record_bits.cpp sharded_test.cpp
+    SOURCES ../hdf5/failing_calls_test.cpp ../hdf5/traffic_test.cpp entries_test.cpp
+            random_runs_test.cpp record_bits.cpp sharded_test.cpp
     LIBRARIES checkpoint_fixtures fusestep_test_data_parallel)
   fusestep_add_test(checkpoint.sharded PROGRAM checkpoint_sharded_tests RANKS 4)
 endif()

@@ -84,6 +84,36 @@ std::string corrupted(std::string bytes, Random& random) {
   return bytes;
 }
 
+void check_corruptions(int count) {
+  Saved saved;
+  const Scratch& scratch = saved.scratch;
+  const std::string& path = saved.path;
+  Rig& target = saved.target;
+  const std::string good = read_file(path);
+  const std::string bad = scratch / "bad.h5";
+  // The two optimizers are compared through their files, which hold the settings too.
+  const auto file_of = [&](Rig& rig) {
+    save(rig.optimizer, scratch / "probe.h5");
+    return read_file(scratch / "probe.h5");
+  };
+  const std::string untouched = file_of(target);
+  int refusals = 0;
+  for (int seed = 0; seed < count; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    write_file(bad, corrupted(good, random));
+    if (!error_of([&] { load(target.optimizer, bad); }).empty()) {
+      ++refusals;
+      continue;
+    }
+    REQUIRE(file_of(target) == good);
+    write_file(bad, untouched);
+    load(target.optimizer, bad);
+  }
+  CHECK(refusals > count * 7 / 10);
+  CHECK(file_of(target) == untouched);
+}
+
 /// What version_1.h5 holds: one call of a window of two, after one applied step. Every gradient
 /// is 1.
 Problem version_1_problem() {
@@ -115,7 +145,7 @@ TEST_CASE("checksums are those of the format's page") {
   const Scratch scratch;
   Random random(2);
   Rig rig(one_group(Lion{}, {{"a", random.values(2500)}, {"b", random.values(3)}}));
-  const TunedFiles tuned({.tile = 700});
+  const TunedFiles tuned({.window = 2803});
   export_weights(rig.optimizer, scratch / "weights.h5");
   const auto checksum_of = [&](const std::string& name) {
     return documented_checksum(read_dataset<float>(
@@ -256,37 +286,22 @@ TEST_CASE_METHOD(Saved, "a file that is not a whole checkpoint is refused, with 
                        [&](hid_t creation) { H5Pset_chunk(creation, 2, chunk.data()); });
       },
       {"larger", moment_path});
-  edited(
-      [](hid_t file) {
-        H5Lcreate_hard(file, "/", file, "/optimizers/loop", H5P_DEFAULT, H5P_DEFAULT);
-      },
-      {"loop"});
 }
 
-TEST_CASE_METHOD(Saved, "each of 1,000 corruptions is refused or loads the right values") {
-  const std::string good = read_file(path);
-  const std::string bad = scratch / "bad.h5";
-  // The two optimizers are compared through their files, which hold the settings too.
-  const auto file_of = [&](Rig& rig) {
-    save(rig.optimizer, scratch / "probe.h5");
-    return read_file(scratch / "probe.h5");
-  };
-  const std::string untouched = file_of(target);
-  int refusals = 0;
-  for (int seed = 0; seed < 1000; ++seed) {
-    CAPTURE(seed);
-    Random random(seed);
-    write_file(bad, corrupted(good, random));
-    if (!error_of([&] { load(target.optimizer, bad); }).empty()) {
-      ++refusals;
-      continue;
-    }
-    REQUIRE(file_of(target) == good);
-    write_file(bad, untouched);
-    load(target.optimizer, bad);
+TEST_CASE("each of 1,000 corruptions is refused or loads the right values") {
+  check_corruptions(1000);
+}
+
+TEST_CASE("the same for 20,000 corruptions", "[.all_corruptions]") { check_corruptions(20'000); }
+
+TEST_CASE_METHOD(Saved, "links that a user adds are not followed, wherever they lead") {
+  {
+    const Handle file = own(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT));
+    H5Lcreate_hard(*file, "/", *file, "/optimizers/loop", H5P_DEFAULT, H5P_DEFAULT);
+    H5Lcreate_external("absent.h5", "/", *file, "/optimizers/other", H5P_DEFAULT, H5P_DEFAULT);
   }
-  CHECK(refusals > 700);
-  CHECK(file_of(target) == untouched);
+  load(target.optimizer, path);
+  CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
 
 TEST_CASE_METHOD(Saved, "after a failed second pass, step and save refuse until a load succeeds") {

@@ -76,7 +76,7 @@ TEST_CASE("8-bit moments and Muon resume to the bit") {
   problem.groups.push_back(
       random_matrices(random, "muon", Muon{.lr = 0.02}, all_precisions()[8], {{6, 4}, {3, 5}}));
 #endif
-  const TunedFiles tuned({.tile = GENERATE(1003, 1 << 20)});  // the first cuts groups of codes
+  const TunedFiles tuned({.window = GENERATE(4013, 1 << 20)});  // the first cuts groups of codes
   const Scratch scratch;
   Rig unbroken(problem);
   train(unbroken, problem, 0, 4);
@@ -170,7 +170,7 @@ TEST_CASE("masters and moments keep their bits, between masters and remainders t
 }
 
 TEST_CASE("element (i, j, k) loads into element (i, j, k), whatever the layouts") {
-  const TunedFiles tuned({.tile = GENERATE(1, 7, 1000), .direct = GENERATE(true, false)});
+  const TunedFiles tuned({.window = GENERATE(9, 61, 4001), .direct = GENERATE(true, false)});
   const Scratch scratch;
   check_layouts<Kokkos::LayoutLeft, Kokkos::LayoutRight>(scratch / "left.h5");
   check_layouts<Kokkos::LayoutRight, Kokkos::LayoutLeft>(scratch / "right.h5");

@@ -1,52 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "checkpoint/fixtures.hpp"
+#include "checkpoint/shared_fixtures.hpp"
 #include "hdf5/faults.hpp"
 #include "support/grid.hpp"
 #include "support/ranks.hpp"
-#include "support/tuned.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
 #include <cerrno>
-#include <exception>
 #include <optional>
 
 // These run on four ranks.
 
 namespace fusestep::test {
 namespace {
-
-/// Rank 0's folder, and blocks and tiles so small that tensors are really cut.
-struct Shared {
-  Shared() {
-    MPI_Bcast(folder.data(), static_cast<int>(folder.size()), MPI_CHAR, 0, MPI_COMM_WORLD);
-    path = folder + "/run.h5";
-  }
-  Shared(const Shared&) = delete;
-  Shared& operator=(const Shared&) = delete;
-  ~Shared() {
-    if (std::uncaught_exceptions() == 0) MPI_Barrier(MPI_COMM_WORLD);  // before the folder goes
-  }
-
-  Scratch own;
-  std::string folder = own.path();
-  std::string path;
-  Tuned blocks{{.block = 4}};
-  TunedFiles tiles{{.tile = 7}};
-  Problem problem = small_problem(busy_options());
-};
-
-/// Runs `work` on the first so many ranks, while the others wait.
-void on_first(int ranks, const std::function<void(MPI_Comm)>& work) {
-  MPI_Comm comm = MPI_COMM_NULL;
-  MPI_Comm_split(MPI_COMM_WORLD, world_rank() < ranks ? 0 : MPI_UNDEFINED, 0, &comm);
-  if (comm != MPI_COMM_NULL) {
-    work(comm);
-    MPI_Comm_free(&comm);
-  }
-  MPI_Barrier(MPI_COMM_WORLD);
-}
 
 /// A tensor whose rank r holds rows [edges[r], edges[r + 1]), beside a replicated one.
 template <class Layout>
@@ -161,7 +128,7 @@ TEST_CASE_METHOD(Shared, "weights only, state only and exports work when sharded
 TEST_CASE_METHOD(Shared, "pieces form one dataset, and load when cut and laid out differently") {
   using Left = Cube<Kokkos::LayoutLeft>;
   using Right = Cube<Kokkos::LayoutRight>;
-  const TunedFiles tuned({.tile = 7, .direct = GENERATE(true, false)});
+  const TunedFiles tuned({.window = 61, .direct = GENERATE(true, false)});
   on_first(3, [&](MPI_Comm comm) {
     Pieces<Kokkos::LayoutLeft> source(comm, {0, 20, 20, 22}, 0);
     source.optimizer.write_state("piece", State::first_moment,
@@ -205,7 +172,7 @@ TEST_CASE_METHOD(Shared, "a disk that fails on one rank raises on all, and keeps
   CAPTURE(failing_rank, in_background, full);
   // So large that MPI's own files stay below the limit.
   const Problem large = one_group(Lion{}, {{"w", Values(20'000, 1)}});
-  const TunedFiles whole_tiles({});
+  const TunedFiles four_windows({.window = 45'000});
   Rig rig(large, Sharding{});
   save(rig.optimizer, path);
   const std::string before = read_file(path);
@@ -219,7 +186,9 @@ TEST_CASE_METHOD(Shared, "a disk that fails on one rank raises on all, and keeps
     if (world_rank() == failing_rank && !full) {
       faults.emplace(Faults::Kinds{.on_sync = [](int) { return EIO; }});
     }
-    in_background ? saver.save(rig.optimizer, path) : save(rig.optimizer, path);
+    const SaveOptions all_write{.writers = 4};
+    in_background ? saver.save(rig.optimizer, path, all_write)
+                  : save(rig.optimizer, path, all_write);
     saver.wait();
   };
   CHECK(refused_on_all_ranks(failing_save, {path}));
@@ -298,7 +267,7 @@ TEST_CASE_METHOD(Shared, "a checkpoint of one grid loads on any other, and on on
   using Parts = std::array<int, 3>;
   const std::vector<Parts> grids{{2, 1, 2}, {1, 4, 1}, {1, 1, 2}, {1, 3, 1}};
   const std::size_t first = GENERATE(0, 1, 2, 3);
-  const TunedFiles copies({.tile = 7, .direct = first % 2 == 0});
+  const TunedFiles copies({.window = 61, .direct = first % 2 == 0});
   Random random(1);
   const Problem fields = with_fields(
       {{random_group(random, "adam", Adam{.lr = 0.1}, {"", Type::fp64}, {Grid::size, 9}),

@@ -83,7 +83,7 @@ TEST_CASE("after a kill the path holds a whole checkpoint, and the next save wor
   check_kills(4);
 }
 
-TEST_CASE("the same for 200 kills", "[.all_kills]") { check_kills(200); }
+TEST_CASE("the same for 2,000 kills", "[.all_kills]") { check_kills(2000); }
 
 #if FUSESTEP_HAS_MPI
 TEST_CASE("without MPI_THREAD_MULTIPLE a background save is done at once, and says so") {

@@ -9,6 +9,7 @@
 
 #include <exception>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,9 @@ struct fusestep_flat_storage {
 struct fusestep_optimizer {
   fusestep::detail::PlacedOptimizer optimizer;
   std::map<std::string, fusestep::AnyView> attached{};
+  std::set<std::string> per_rank{};
+  std::map<std::string, fusestep::Piece> pieces{};
+  std::map<std::string, std::string> hints{};
   std::map<int, std::vector<std::string>> texts{};  ///< by their FUSESTEP_TEXT_ constant
 #if FUSESTEP_HAS_HDF5
   std::map<std::string, fusestep::Value> values{};

@@ -118,6 +118,44 @@ fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
   });
 }
 
+fusestep_status fusestep_set_per_rank(fusestep_optimizer* optimizer, const char* name,
+                                      bool is_per_rank) {
+  return guarded([&] {
+    auto& names = given(optimizer, "the optimizer")->per_rank;
+    names.erase(given(name, "the entry's name"));
+    if (is_per_rank) names.insert(name);
+  });
+}
+
+fusestep_status fusestep_set_piece(fusestep_optimizer* optimizer, const char* name, size_t axes,
+                                   const int64_t* global_shape, const int64_t* offsets) {
+  return guarded([&] {
+    auto& pieces = given(optimizer, "the optimizer")->pieces;
+    given(name, "the array's name");
+    if (axes > FUSESTEP_MAX_RANK) {
+      throw Error("the piece has " + std::to_string(axes) +
+                  " axes, expected at most FUSESTEP_MAX_RANK");
+    }
+    if (axes == 0) {
+      pieces.erase(name);
+      return;
+    }
+    given(global_shape, "the global shape");
+    if (offsets == nullptr) throw Error("the piece lacks offsets, expected one for each axis");
+    pieces[name] = {.global_shape = {global_shape, global_shape + axes},
+                    .offsets = {offsets, offsets + axes}};
+  });
+}
+
+fusestep_status fusestep_set_hint(fusestep_optimizer* optimizer, const char* key,
+                                  const char* value) {
+  return guarded([&] {
+    auto& hints = given(optimizer, "the optimizer")->hints;
+    hints.erase(given(key, "the hint's key"));
+    if (value != nullptr) hints[key] = value;
+  });
+}
+
 fusestep_status fusestep_set_integer(fusestep_optimizer* optimizer, const char* name,
                                      int64_t value) {
   return set_value<std::int64_t>(optimizer, name, value);
@@ -178,7 +216,8 @@ fusestep_status fusestep_save_several(fusestep_optimizer* const* optimizers,
       optimizers, names, count, [&](fusestep_optimizer& first, const Optimizers& all) {
         const CallerCheckpointOptions caller = CCheckpointOptions::read(options);
         const Location location = location_of(path, caller);
-        const SaveOptions entries{first.values, first.attached};
+        const SaveOptions entries{first.values, first.attached, first.per_rank,
+                                  first.pieces, caller.writers, first.hints};
         const SaveResult result = caller.background ? first.saver.save(all, location, entries)
                                                     : save(all, location, entries);
         for (fusestep_optimizer* each : std::span(optimizers, count)) {
@@ -196,7 +235,11 @@ fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
   return with_optimizers(optimizers, names, count,
                          [&](fusestep_optimizer& first, const Optimizers& all) {
                            CallerCheckpointOptions caller = CCheckpointOptions::read(options);
-                           if (caller.restore != Restore::weights) caller.views = first.attached;
+                           if (caller.restore != Restore::weights) {
+                             caller.views = first.attached;
+                             caller.per_rank = first.per_rank;
+                             caller.pieces = first.pieces;
+                           }
                            if (result != nullptr)
                              CLoadResult::write_defaults(result);  // refuses a bad struct in time
                            const LoadResult loaded = load(all, location_of(path, caller), caller);

@@ -186,6 +186,7 @@ struct CallerCheckpointOptions : LoadOptions {
   bool folder = false;
   std::int64_t keep = Folder{}.keep;
   bool background = false;
+  std::int64_t writers = 0;
 };
 
 void pair_fields(fusestep_checkpoint_options& c, CallerCheckpointOptions& cpp, const auto& pair) {
@@ -196,6 +197,7 @@ void pair_fields(fusestep_checkpoint_options& c, CallerCheckpointOptions& cpp, c
   FUSESTEP_PAIR(allow_missing)
   FUSESTEP_PAIR(allow_extra)
   FUSESTEP_PAIR(background)
+  FUSESTEP_PAIR(writers)
 }
 
 void pair_fields(fusestep_load_result& c, LoadResult& cpp, const auto& pair) {

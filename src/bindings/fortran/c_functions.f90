@@ -327,6 +327,29 @@ module fusestep_c_functions
       character(kind=c_char), intent(in) :: name(*), value(*)
     end function
 
+    integer(c_int) function c_set_per_rank(optimizer, name, is_per_rank) &
+      bind(c, name='fusestep_set_per_rank')
+      import
+      type(c_ptr), value :: optimizer
+      character(kind=c_char), intent(in) :: name(*)
+      logical(c_bool), value :: is_per_rank
+    end function
+
+    integer(c_int) function c_set_piece(optimizer, name, axes, global_shape, offsets) &
+      bind(c, name='fusestep_set_piece')
+      import
+      type(c_ptr), value :: optimizer, offsets
+      character(kind=c_char), intent(in) :: name(*)
+      integer(c_size_t), value :: axes
+      integer(c_int64_t), intent(in) :: global_shape(*)
+    end function
+
+    integer(c_int) function c_set_hint(optimizer, key, value) bind(c, name='fusestep_set_hint')
+      import
+      type(c_ptr), value :: optimizer, value
+      character(kind=c_char), intent(in) :: key(*)
+    end function
+
     integer(c_int) function c_remove_value(optimizer, name) bind(c, name='fusestep_remove_value')
       import
       type(c_ptr), value :: optimizer

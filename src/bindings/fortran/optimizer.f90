@@ -30,7 +30,8 @@ module fusestep_optimizers
     procedure :: refresh_masters, refresh_master, swap_averages
 
     procedure :: attach, set_integer, set_real, set_string, get_integer, get_real, get_string
-    procedure :: remove_value, save, load, export_weights, wait_for_save
+    procedure :: remove_value, set_per_rank, set_piece, set_hint
+    procedure :: save, load, export_weights, wait_for_save
   end type
 
 contains

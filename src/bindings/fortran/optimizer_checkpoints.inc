@@ -41,6 +41,47 @@
     call finish(c_remove_value(self%handle, terminated(name)), stat)
   end subroutine
 
+  !> Declares that each rank saves and loads its own value or array of this name.
+  subroutine set_per_rank(self, name, is_per_rank, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: name
+    logical, intent(in) :: is_per_rank
+    integer, intent(out), optional :: stat
+    call finish(c_set_per_rank(self%handle, terminated(name), logical(is_per_rank, c_bool)), stat)
+  end subroutine
+
+  !> Declares that the array of this name is this rank's block of a global one. Offsets count from
+  !> 0, one for each axis. With no axes, it is shared again.
+  subroutine set_piece(self, name, global_shape, offsets, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int64_t), intent(in) :: global_shape(:), offsets(:)
+    integer, intent(out), optional :: stat
+    integer(c_int64_t), target :: copy(size(offsets) + 1)
+    type(c_ptr) :: given
+    copy(:size(offsets)) = offsets
+    given = c_null_ptr
+    if (size(offsets) == size(global_shape)) given = c_loc(copy)
+    call finish(c_set_piece(self%handle, terminated(name), size(global_shape, kind=c_size_t), &
+                            global_shape, given), stat)
+  end subroutine
+
+  !> An MPI-IO hint for every later save. No value removes it.
+  subroutine set_hint(self, key, value, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: key
+    character(*), intent(in), optional :: value
+    integer, intent(out), optional :: stat
+    character(kind=c_char), allocatable, target :: letters(:)
+    type(c_ptr) :: given
+    given = c_null_ptr
+    if (present(value)) then
+      letters = transfer(terminated(value), c_null_char, len(terminated(value)))
+      given = c_loc(letters)
+    end if
+    call finish(c_set_hint(self%handle, terminated(key), given), stat)
+  end subroutine
+
   integer(c_int64_t) function get_integer(self, name, stat) result(value)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: name

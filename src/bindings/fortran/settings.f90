@@ -167,6 +167,7 @@ module fusestep_settings
     logical(c_bool) :: keep_settings = .false., allow_missing = .false., allow_extra = .false.
     logical(c_bool), private :: impl_padding = .false.
     logical(c_bool) :: background = .false.
+    integer(c_int64_t) :: writers = 0
   end type
 
   type, bind(c) :: fusestep_report

@@ -10,6 +10,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -55,6 +56,23 @@ class Handle {
     const std::scoped_lock lock(mutex_);
     optimizer_->use_stream(stream);
     optimizer_->call(function, arguments...);
+  }
+
+  /// Returns `function(optimizers)`, which runs where the first of them does.
+  template <class Function>
+  static auto call_together(const std::vector<Handle*>& handles, Function function) {
+    const ReleasedGil release;
+    const ActiveCall active;
+    std::vector<std::unique_lock<std::mutex>> locks;
+    locks.reserve(handles.size());
+    // In one order on all threads, and once each.
+    for (Handle* each : std::set(handles.begin(), handles.end())) locks.emplace_back(each->mutex_);
+    std::vector<Optimizer*> all;
+    all.reserve(handles.size());
+    for (Handle* each : handles) {
+      all.push_back(each->optimizer_->call([](Optimizer& optimizer) { return &optimizer; }));
+    }
+    return handles.at(0)->optimizer_->call([&](Optimizer& /*first*/) { return function(all); });
   }
 
   /// Calls `function(state)`, for what the C++ interface does not offer.

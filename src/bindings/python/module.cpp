@@ -2,20 +2,14 @@
 // fusestep._native. The package's Python files are its only callers; _native.pyi has the types.
 
 #include "bindings/python/callers_state.hpp"
+#include "bindings/python/checkpoints.hpp"
 #include "bindings/python/contents.hpp"
 #include "bindings/python/handle.hpp"
 #include "state/settings.hpp"
 
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/variant.h>
-
 #include <array>
 #include <chrono>
 #include <functional>
-#include <map>
-#include <mutex>
-#include <random>
-#include <thread>
 #include <utility>
 
 namespace fusestep::detail {
@@ -160,97 +154,6 @@ void bind_optimizer(nb::module_& native) {
       .def("refresh_master", &forward<&Optimizer::refresh_master, Name>);
 }
 
-#if FUSESTEP_HAS_HDF5
-/// HDF5 is seldom built thread-safe, and calls release the GIL. The lock is held across collective
-/// calls, so no rank may wait for it: all get it together, or all try again.
-std::unique_lock<std::mutex> lock_hdf5(const Optimizer& optimizer, std::string_view call) {
-  static std::mutex mutex;
-  const Channel& ranks = optimizer.impl_engine().state.channel();
-  ranks.agree(call, [] {}, [] { return ""; });
-  for (std::minstd_rand pauses(std::random_device{}());;) {
-    std::unique_lock lock(mutex, std::try_to_lock);
-    if (ranks.lowest(lock.owns_lock() ? 1 : 0) == 1) return lock;
-    lock = {};
-    std::this_thread::sleep_for(std::chrono::microseconds(pauses() % 10'000));
-  }
-}
-
-Location location_from(Name path, std::optional<std::int64_t> keep) {
-  if (keep) return Folder{.path = path, .keep = *keep};
-  return path;
-}
-
-std::map<std::string, AnyView> views_from(const nb::dict& arrays) {
-  std::map<std::string, AnyView> views;
-  for (const auto& [key, array] : arrays) {
-    const auto name = value_from<std::string>(key, "an array's name");
-    views[name] = view_from(array, {"the array", name});
-  }
-  return views;
-}
-
-std::string save_from_python(Handle& self, Name path, std::optional<std::int64_t> keep,
-                             const nb::dict& values, const nb::dict& arrays) {
-  SaveOptions options{.views = views_from(arrays)};
-  for (const auto& [key, value] : values) {
-    const auto name = value_from<std::string>(key, "a value's name");
-    options.values[name] = value_from<Value>(value, name.c_str());
-  }
-  const Location location = location_from(path, keep);
-  return self
-      .call([&](Optimizer& optimizer) {
-        const auto lock = lock_hdf5(optimizer, "save");
-        return save(optimizer, location, options);
-      })
-      .path;
-}
-
-nb::dict load_from_python(Handle& self, Name path, std::optional<std::int64_t> keep,
-                          nb::handle restore, bool keep_settings, bool allow_missing,
-                          bool allow_extra, const nb::dict& arrays) {
-  const LoadOptions options{.restore = value_from<Restore>(restore, "restore"),
-                            .keep_settings = keep_settings,
-                            .allow_missing = allow_missing,
-                            .allow_extra = allow_extra,
-                            .views = views_from(arrays)};
-  const Location location = location_from(path, keep);
-  const LoadResult settings = self.call([&](Optimizer& optimizer) {
-    const auto lock = lock_hdf5(optimizer, "load");
-    return load(optimizer, location, options);
-  });
-  const auto names = [](const std::vector<LoadResult::Tensor>& tensors) {
-    nb::list list;
-    for (const auto& tensor : tensors) list.append(tensor.name);
-    return list;
-  };
-  nb::dict object;
-  FUSESTEP_WRITE(loaded)
-  FUSESTEP_WRITE(path)
-  FUSESTEP_WRITE(values)
-  object["groups"] = nb::cast(settings.impl_groups);
-  object["missing"] = names(settings.missing);
-  object["extra"] = names(settings.extra);
-  object["encoded_again"] = names(settings.encoded_again);
-  nb::dict passed_over;
-  for (const auto& file : settings.passed_over) passed_over[nb::cast(file.path)] = file.reason;
-  object["passed_over"] = passed_over;
-  return object;
-}
-
-void bind_checkpoints(nb::module_& native) {
-  const nb::arg some;
-  const auto any = nb::arg().none();
-  native.def("save", &save_from_python, some, some, any, some, some);
-  native.def("load", &load_from_python, some, some, any, some, some, some, some, some);
-}
-#else
-void bind_checkpoints(nb::module_& native) {
-  for (const char* name : {"save", "load"}) {
-    native.def(name, [name](const nb::args&) { throw Unsupported(name, "HDF5"); });
-  }
-}
-#endif
-
 /// Binds an enqueue_multi_tensor function. `reserve(bytes)` returns the address of its workspace.
 template <auto function, class... Scalars>
 void stateless(StreamHandle stream, nb::handle reserve, std::int64_t chunk_size,
@@ -302,6 +205,17 @@ NB_MODULE(_native, native) {
   nb::set_leak_warnings(false);  // an optimizer may well outlive the interpreter's last collection
   const nb::exception<fusestep::Error> error(native, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "fusestep";
+  // A text may quote a path or a damaged file, which need not be UTF-8.
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const fusestep::Error& found) {
+          PyErr_SetObject(static_cast<PyObject*>(type),
+                          decoded(found.what(), "backslashreplace").ptr());
+        }
+      },
+      error.ptr());
   native.attr("version") = fusestep::version();
   constexpr std::array backends{"", "cuda", "hip", "sycl"};
   native.attr("gpu") = backends[static_cast<std::size_t>(backend::kind)];

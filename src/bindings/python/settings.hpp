@@ -74,6 +74,12 @@ nb::object object_from(const T& value) {
   }
 }
 
+/// `errors` is Python's name for what becomes of bytes that are not UTF-8.
+inline nb::object decoded(std::string_view bytes, const char* errors = "surrogateescape") {
+  return nb::steal(
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), errors));
+}
+
 template <class T>
 void read(nb::handle object, const char* name, T& field) {
   field = value_from<T>(object.attr(name), name);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/reader.hpp"
+#include "hdf5/reseal.hpp"
 #include "tools/inspect/norms.hpp"
 #include "tools/inspect/printing.hpp"
 
@@ -17,11 +18,13 @@ using fusestep::detail::Damaged;
 using namespace fusestep::detail::hdf5;
 
 constexpr std::string_view usage = R"(usage: fusestep-inspect [--verify] [--json] FILE
+       fusestep-inspect --reseal FILE COPY
 
 Prints a checkpoint's step counts, its settings and a table of its tensors with their norms.
 
   --verify  only check the file against its checksums
   --json    print JSON
+  --reseal  write a copy of a file that you have edited, with new checksums, so that it loads
 
 The exit status is 0 if the file is a whole checkpoint, 1 if not, 2 for bad arguments, and 3 if that
 cannot be told, as the file could not be read or has a newer format.
@@ -29,17 +32,16 @@ cannot be told, as the file could not be read or has a newer format.
 
 void inspect(const std::string& path, bool verify, bool json) {
   const Channel alone;
-  const Reader reader(alone, path);
+  Reader reader(alone, path);
+  reader.verify();
   if (verify) {
-    reader.verify();
     std::cout << (json ? R"({"valid": true})" : path + ": valid") << '\n';
-  } else if (json) {
-    Catalog catalog = reader.catalog();
-    catalog[""].attributes["version"] = reader.version();
-    print_json(std::cout, catalog, read_norms(reader));
-  } else {
-    print_text(std::cout, reader.catalog(), read_norms(reader));
+    return;
   }
+  Catalog catalog = reader.catalog().decode();
+  const Norms norms = read_norms(reader, catalog);
+  catalog[""].attributes["version"] = reader.version();
+  json ? print_json(std::cout, catalog, norms) : print_text(std::cout, catalog, norms);
 }
 
 }  // namespace
@@ -48,12 +50,15 @@ void inspect(const std::string& path, bool verify, bool json) {
 int main(int argc, char** argv) {
   bool verify = false;
   bool json = false;
+  bool reseals = false;
   std::vector<std::string> others;
   for (const std::string_view argument : std::span(argv + 1, argv + argc)) {
     if (argument == "--verify") {
       verify = true;
     } else if (argument == "--json") {
       json = true;
+    } else if (argument == "--reseal") {
+      reseals = true;
     } else if (argument == "--help" || argument == "-h") {
       std::cout << usage;
       return 0;
@@ -61,12 +66,13 @@ int main(int argc, char** argv) {
       others.emplace_back(argument);
     }
   }
-  if (others.size() != 1 || others[0].starts_with('-')) {
+  if (others.size() != (reseals ? 2 : 1) || (reseals && (verify || json)) ||
+      others.front().starts_with('-') || others.back().starts_with('-')) {
     std::cerr << usage;
     return 2;
   }
   try {
-    inspect(others[0], verify, json);
+    reseals ? reseal(others[0], others[1]) : inspect(others[0], verify, json);
   } catch (const std::exception& error) {
     const bool is_damaged = dynamic_cast<const Damaged*>(&error) != nullptr;
     if (json) {

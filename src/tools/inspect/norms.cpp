@@ -52,18 +52,16 @@ long double squares(DataType element, const std::byte* elements, std::int64_t co
 
 }  // namespace
 
-Norms read_norms(const Reader& reader) {
+Norms read_norms(Reader& reader, const Catalog& catalog) {
   std::map<std::string, long double> sums;
   std::vector<Slice> slices;
-  for (const auto& [path, node] : reader.catalog()) {
+  for (const auto& [path, node] : catalog) {
     if (!node.array) continue;
-    slices.push_back({.path = path,
-                      .shape = node.array->shape,
-                      .end = volume(node.array->shape),
-                      .copy = [sum = &sums[path], element = node.array->element](
-                                  std::int64_t /*first*/, std::int64_t count, std::byte* host) {
-                        *sum += squares(element, host, count);
-                      }});
+    slices.push_back(Slice::flat(node.number, {0, volume(node.array->shape)},
+                                 [sum = &sums[path], element = node.array->element](
+                                     const Selection& elements, std::byte* host) {
+                                   *sum += squares(element, host, elements.size());
+                                 }));
   }
   reader.read(slices);
   Norms norms;

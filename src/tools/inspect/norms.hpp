@@ -12,6 +12,6 @@ namespace fusestep::detail::hdf5 {
 using Norms = std::map<std::string, double>;
 
 /// The Euclidean norm of every array. Reading them all also verifies them.
-Norms read_norms(const Reader& reader);
+Norms read_norms(Reader& reader, const Catalog& catalog);
 
 }  // namespace fusestep::detail::hdf5

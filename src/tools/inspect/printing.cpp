@@ -136,6 +136,13 @@ void print_text(std::ostream& out, const Catalog& catalog, const Norms& norms) {
     }
     print_tensors(out, catalog, norms, paths);
   }
+  for (const std::string& name : children(catalog, rank_entries_path)) {
+    const auto shapes = catalog.find(child_path(rank_entries_path, name) + "/shapes");
+    if (shapes == catalog.end() || !shapes->second.array || shapes->second.array->shape.empty())
+      continue;
+    out << std::exchange(gap, "") << "entry " << quote(name) << ": one for each of "
+        << shapes->second.array->shape[0] << " ranks\n";
+  }
   if (!catalog.contains(entries_path)) return;
   print_attributes(out << gap, "entries", catalog, entries_path);
   std::vector<Row> rows{{"entry", "type and shape", "norm"}};

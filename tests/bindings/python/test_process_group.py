@@ -51,11 +51,16 @@ def train(rank, comm, ranks, path):
 
 
 def job(rank, folder):
+    saver = fusestep.BackgroundSaver()
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=RANKS)
     world, pair = dist.group.WORLD, dist.new_group([1, 2])
     if rank > 0:
         train(rank, pair, [1, 2], folder / "pair.h5")
     params, fused = train(rank, world, range(RANKS), folder / "world.h5")
+
+    fused.save(folder / "later.h5", saver=saver, values={"seed": rank}, per_rank="seed")
+    assert fused.load(folder / "later.h5", per_rank="seed").values["seed"] == rank
+    saver.wait()
 
     twin_params, twin = pickle.loads(pickle.dumps((params, fused)))
     for each_params, each in ((params, fused), (twin_params, twin)):
@@ -78,7 +83,8 @@ def job(rank, folder):
     last.step()
     if rank == 0:
         sum(param.sum() for param in params).backward()
-    return last
+    fused.save(folder / "last.h5", saver=saver)
+    return last, saver
 
 
 def test_a_job_without_mpi_trains_saves_and_resumes(tmp_path):
@@ -93,6 +99,7 @@ def test_a_job_without_mpi_trains_saves_and_resumes(tmp_path):
         for each in jobs:
             each.kill()
 
+    assert (tmp_path / "last.h5").exists()
     ours, theirs = parameters(shapes=CUT_SHAPES), parameters(shapes=CUT_SHAPES)
     alone, peer = FusedAdam(ours), torch.optim.AdamW(theirs, **SETTINGS)
     alone.load(tmp_path / "world.h5")

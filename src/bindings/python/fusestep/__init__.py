@@ -5,7 +5,7 @@ from . import _rocm  # noqa: F401  # before the extension is loaded
 
 # isort: split
 from . import _native, _rules
-from ._checkpoint import Folder, LoadResult, SaveResult, load, save
+from ._checkpoint import BackgroundSaver, Folder, LoadResult, SaveResult, export_weights, load, save
 from ._native import Error
 from ._optimizer import Binding, Optimizer, Report, TensorNorms, TrustRatio
 from ._rules import *  # noqa: F403  # so that a new rule needs no line here
@@ -25,6 +25,7 @@ __version__ = _native.version
 __all__ = [
     "Accumulation",
     "Average",
+    "BackgroundSaver",
     "Binding",
     "Error",
     "Folder",
@@ -40,6 +41,7 @@ __all__ = [
     "Sharding",
     "TensorNorms",
     "TrustRatio",
+    "export_weights",
     "load",
     "save",
 ]

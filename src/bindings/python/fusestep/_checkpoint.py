@@ -2,14 +2,19 @@
 """HDF5 checkpoints: the same files as in C++."""
 
 import os
-from collections.abc import Mapping
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from functools import wraps
+from types import SimpleNamespace
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
-from . import _native
-from ._optimizer import Optimizer, collective
-from ._settings import Array
+from . import _native, _ranks
+from ._optimizer import Optimizer
+from ._settings import Array, Piece
 
 Value: TypeAlias = int | float | str
 
@@ -23,11 +28,17 @@ class Folder:
 
 
 Location: TypeAlias = str | os.PathLike[str] | Folder
+Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer]
+ONLY_NAME = "optimizer"
 
 
 @dataclass(frozen=True)
 class SaveResult:
     path: str
+    in_background: bool = False
+    """Whether the file is whole only after `BackgroundSaver.wait`."""
+    foreground_reason: str = ""
+    """Why a BackgroundSaver had to write it at once."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,7 @@ class LoadResult:
     path: str
     values: dict[str, Value]
     missing: list[str]
+    """With several optimizers, this and the next two have names of the form optimizer/tensor."""
     extra: list[str]
     encoded_again: list[str]
     """Tensors whose 8-bit moments may have been rounded on the way in."""
@@ -44,41 +56,189 @@ class LoadResult:
     """A Folder's newer files that are damaged, each with the reason."""
 
 
-def _path_and_keep(location: Location) -> tuple[str, int | None]:
+def _path_and_keep(location: Location) -> tuple[bytes, int | None]:
     if isinstance(location, Folder):
-        return os.fspath(location.path), location.keep
-    return os.fspath(location), None
+        return os.fsencode(location.path), location.keep
+    return os.fsencode(location), None
 
 
-def _plain_value(name: str, value: Any) -> Value:
+def _plain_value(name: str, value: Any) -> int | float | bytes:
     """NumPy's and PyTorch's scalars count as the numbers that they hold."""
     plain = value
     with suppress(AttributeError, RuntimeError, ValueError):
         plain = value.item()
-    if isinstance(plain, float | str) or (isinstance(plain, int) and -(2**63) <= plain < 2**63):
+    if isinstance(plain, str):
+        with suppress(UnicodeError):
+            return plain.encode(errors="surrogateescape")
+    if isinstance(plain, float) or (isinstance(plain, int) and -(2**63) <= plain < 2**63):
         return int(plain) if isinstance(plain, bool) else plain
     raise _native.Error(
         f'entry "{name}" is {value!r}, expected a string, a real number or a 64-bit signed integer'
     )
 
 
-@collective
+def _entries(
+    arrays: Mapping[str, Array] | None, per_rank: Iterable[str], pieces: Mapping[str, Piece] | None
+) -> dict[str, object]:
+    names = {per_rank} if isinstance(per_rank, str) else set(per_rank)
+    return {"arrays": dict(arrays or {}), "per_rank": names, "pieces": dict(pieces or {})}
+
+
+class _Saving:
+    """A thread's save, and its error until that has been raised."""
+
+    def __init__(self) -> None:
+        self.saver = _native.Saver()
+        self.lock = threading.RLock()
+        self._error: str | None = None  # an exception would keep its frames, and the saver, alive
+
+    def finish(self) -> None:
+        with self.lock:
+            try:
+                self.saver.wait()
+            except _native.Error as error:
+                self._error = str(error)
+
+    def wait(self) -> None:
+        with self.lock:
+            self.finish()
+            error, self._error = self._error, None
+        if error is not None:
+            raise _native.Error(error)
+
+    def close(self) -> None:
+        try:
+            self.wait()
+        except _native.Error as error:
+            warnings.warn(f"a background save failed: {error}", RuntimeWarning, stacklevel=1)
+
+
+_latest_saving: weakref.WeakKeyDictionary[Optimizer, weakref.ref[_Saving]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def _by_name(optimizers: Optimizers) -> dict[str, Optimizer]:
+    return dict(optimizers) if isinstance(optimizers, Mapping) else {ONLY_NAME: optimizers}
+
+
+_Call = TypeVar("_Call", bound=Callable[..., Any])
+
+
+def _collective(call: _Call) -> _Call:
+    """Raises an error on all ranks, also one about the arguments."""
+
+    @wraps(call)
+    def marked(*arguments: Any, **keywords: Any) -> Any:
+        given = (each for each in arguments if not isinstance(each, BackgroundSaver))
+        listed = _by_name(next(given, keywords.get("optimizer", {}))).values()
+        sharded = (o._handle for o in listed if isinstance(o, Optimizer) and o._is_sharded)
+        with _ranks.raising_on_all(None, lambda: next(sharded, None)):
+            return call(*arguments, **keywords)
+
+    return cast(_Call, marked)
+
+
+def _handles_of(optimizers: Optimizers) -> dict[str, _native.Handle]:
+    named = _by_name(optimizers)
+    if not named or not all(isinstance(each, Optimizer) for each in named.values()):
+        raise _native.Error(
+            f"optimizer is {optimizers!r}, expected a fusestep.Optimizer or several by name; "
+            "fusestep.torch has the calls for its classes"
+        )
+    for each in named.values():  # over a process group, two files' messages would meet
+        if each in _latest_saving and (saving := _latest_saving[each]()):
+            saving.finish()
+    return {name: each._handle for name, each in named.items()}
+
+
+def _save(
+    saver: _native.Saver | None,
+    optimizer: Optimizers,
+    location: Location,
+    values: Mapping[str, Value] | None,
+    arrays: Mapping[str, Array] | None,
+    per_rank: Iterable[str],
+    pieces: Mapping[str, Piece] | None,
+    writers: int,
+    hints: Mapping[str, str | int] | None,
+) -> SaveResult:
+    handles = _handles_of(optimizer)
+    options = SimpleNamespace(
+        **_entries(arrays, per_rank, pieces),
+        values={name: _plain_value(name, value) for name, value in (values or {}).items()},
+        writers=writers,
+        hints={key: str(value) for key, value in (hints or {}).items()},
+    )
+    return SaveResult(*_native.save(handles, *_path_and_keep(location), options, saver))
+
+
+@_collective
 def save(
-    optimizer: Optimizer,
+    optimizer: Optimizers,
     location: Location,
     *,
     values: Mapping[str, Value] | None = None,
     arrays: Mapping[str, Array] | None = None,
+    per_rank: Iterable[str] = (),
+    pieces: Mapping[str, Piece] | None = None,
+    writers: int = 0,
+    hints: Mapping[str, str | int] | None = None,
 ) -> SaveResult:
-    """Writes the weights, the state and the caller's own entries."""
-    path, keep = _path_and_keep(location)
-    plain = {name: _plain_value(name, value) for name, value in (values or {}).items()}
-    return SaveResult(_native.save(optimizer._handle, path, keep, plain, dict(arrays or {})))
+    """Writes the weights and state of one optimizer, or of several by name, and the caller's own
+    entries. Those are rank 0's, unless they are listed in `per_rank` or `pieces`."""
+    return _save(None, optimizer, location, values, arrays, per_rank, pieces, writers, hints)
 
 
-@collective
+class BackgroundSaver:
+    """Saves while training goes on, from a copy of this rank's share. An exit waits for it."""
+
+    def __init__(self) -> None:
+        self._saving = _Saving()
+        self._finalizer = _ranks.finalize(self, self._saving.close)
+
+    @_collective
+    def save(
+        self,
+        optimizer: Optimizers,
+        location: Location,
+        *,
+        values: Mapping[str, Value] | None = None,
+        arrays: Mapping[str, Array] | None = None,
+        per_rank: Iterable[str] = (),
+        pieces: Mapping[str, Piece] | None = None,
+        writers: int = 0,
+        hints: Mapping[str, str | int] | None = None,
+    ) -> SaveResult:
+        """Calls `wait`, copies what `fusestep.save` would write, and returns."""
+        saving = self._saving
+        with saving.lock:
+            saving.wait()
+            result = _save(
+                saving.saver, optimizer, location, values, arrays, per_rank, pieces, writers, hints
+            )
+            for each in _by_name(optimizer).values():
+                _latest_saving[each] = weakref.ref(saving)
+            # At exit the latest finalizer runs first, and this must precede the process group's.
+            self._finalizer.detach()
+            self._finalizer = _ranks.finalize(self, saving.close)
+        return result
+
+    def wait(self) -> None:
+        """Returns once the latest save is durable, or raises its error, once."""
+        self._saving.wait()
+
+
+@_collective
+def export_weights(optimizer: Optimizers, path: str | os.PathLike[str]) -> None:
+    """Writes the weights alone, as fp32, from the masters where there are any."""
+    handles = _handles_of(optimizer)
+    _native.export_weights(handles, os.fsencode(path))
+
+
+@_collective
 def load(
-    optimizer: Optimizer,
+    optimizer: Optimizers,
     location: Location,
     *,
     restore: Literal["everything", "weights", "state"] = "everything",
@@ -86,21 +246,36 @@ def load(
     allow_missing: bool = False,
     allow_extra: bool = False,
     arrays: Mapping[str, Array] | None = None,
+    per_rank: Iterable[str] = (),
+    pieces: Mapping[str, Piece] | None = None,
 ) -> LoadResult:
     """Verifies a file and reads it, on any number of ranks. `arrays` are filled in place."""
-    flags = keep_settings, allow_missing, allow_extra
-    return load_with_groups(optimizer, location, restore, flags, arrays or {})[0]
+    return load_with_groups(
+        optimizer,
+        location,
+        arrays,
+        per_rank,
+        pieces,
+        restore=restore,
+        keep_settings=keep_settings,
+        allow_missing=allow_missing,
+        allow_extra=allow_extra,
+    )[0]
 
 
 def load_with_groups(
-    optimizer: Optimizer,
+    optimizer: Optimizers,
     location: Location,
-    restore: str,
-    flags: tuple[bool, bool, bool],
-    arrays: Mapping[str, Array],
-) -> tuple[LoadResult, dict[str, str]]:
-    """Also returns the group that each tensor has in the file."""
-    path, keep = _path_and_keep(location)
-    fields = _native.load(optimizer._handle, path, keep, restore, *flags, dict(arrays))
+    arrays: Mapping[str, Array] | None,
+    per_rank: Iterable[str],
+    pieces: Mapping[str, Piece] | None,
+    **choices: str | bool,
+) -> tuple[LoadResult, dict[str, dict[str, str]]]:
+    """Also returns, by optimizer, the group that each tensor has in the file."""
+    handles = _handles_of(optimizer)
+    options = SimpleNamespace(**_entries(arrays, per_rank, pieces), **choices)
+    fields = _native.load(handles, *_path_and_keep(location), options)
+    for key in "missing", "extra", "encoded_again":
+        fields[key] = ["/".join(names) if len(handles) > 1 else names[1] for names in fields[key]]
     groups = fields.pop("groups")
     return LoadResult(**fields), groups

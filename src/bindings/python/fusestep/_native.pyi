@@ -75,30 +75,26 @@ class Handle:
     def group_counts(self) -> list[int]: ...
     def group_total(self) -> int: ...
 
+class Saver:
+    def wait(self) -> None: ...
+
 def failed_agreements() -> int: ...
 def agree_without_optimizer(comm: Communicator, call: str, error: str | None, /) -> None: ...
 def contents_are(containers: tuple[object, ...], items: list[object], /) -> bool: ...
 def placement_of(array_type: type, arrays: Sequence[object], /) -> bytes | None: ...
 def check_settings(group: Group, options: object, /) -> None: ...
 def save(
-    handle: Handle,
-    path: str,
+    handles: dict[str, Handle],
+    path: bytes,
     keep: int | None,
-    values: dict[str, int | float | str],
-    arrays: dict[str, Array],
+    options: object,
+    saver: Saver | None,
     /,
-) -> str: ...
+) -> tuple[str, bool, str]: ...
 def load(
-    handle: Handle,
-    path: str,
-    keep: int | None,
-    restore: str,
-    keep_settings: bool,
-    allow_missing: bool,
-    allow_extra: bool,
-    arrays: dict[str, Array],
-    /,
+    handles: dict[str, Handle], path: bytes, keep: int | None, options: object, /
 ) -> dict[str, Any]: ...
+def export_weights(handles: dict[str, Handle], path: bytes, /) -> None: ...
 def multi_tensor_adam(
     stream: int | None,
     reserve: Callable[[int], int],

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Drop-in `torch.optim.Optimizer`s for those of PyTorch, Apex, DeepSpeed and Paddle."""
 
+from ._checkpoints import export_weights, load, save
 from ._lamb import DistributedFusedLamb
 from ._multi_tensor import FusedAdamBuilder, FusedLionBuilder, multi_tensor_adam, multi_tensor_lion
 from ._optimizers import FusedAdam, FusedLion, FusedMuon, FusedSGD
@@ -13,8 +14,11 @@ __all__ = [
     "FusedLionBuilder",
     "FusedMuon",
     "FusedSGD",
+    "export_weights",
+    "load",
     "multi_tensor_adam",
     "multi_tensor_lion",
+    "save",
 ]
 
 # Pickles name a class by its module, which must outlast any rearranging of the private ones.

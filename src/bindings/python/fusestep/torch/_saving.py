@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from .. import Error, LoadResult, SaveResult, Sgd, _checkpoint, _native
-from . import _files, _group_steps, _groups, _state_dict
+from . import _checkpoints, _files, _group_steps, _groups, _state_dict
 from ._engine import Engine
 from ._group_steps import SHOWN_KEY
 from ._groups import ParamGroup
@@ -213,43 +213,42 @@ class SavingOptimizer(TrackingOptimizer):
             engine.drop_unused_state(state, started)
 
     @collective
-    def save(self, path: _checkpoint.Location) -> SaveResult:
-        """Writes the trained weights, their state and the groups' settings to one HDF5 file."""
-        with self._engine_for_file("save") as engine:
-            values: dict[str, _checkpoint.Value] = {
-                "torch.param_groups": _files.groups_to_text(self.param_groups)
-            }
-            if self._internals.loss_scale is not None:
-                values["torch.loss_scale"] = float(self._internals.loss_scale)
-            if engine.gradients.window_scale is not None:
-                values["torch.window_scale"] = engine.gradients.window_scale
-            return _checkpoint.save(engine.library, path, values=values)
+    def save(self, path: _checkpoint.Location, **keywords: Any) -> SaveResult:
+        """As `fusestep.torch.save`, for this optimizer."""
+        return _checkpoints.save(self, path, **keywords)
 
     @collective
-    def load(
-        self, path: _checkpoint.Location, *, allow_missing: bool = False, allow_extra: bool = False
-    ) -> LoadResult:
-        """Reads what `save` wrote, on any number of ranks, into the model and this optimizer."""
-        with self._engine_for_file("load") as engine:
-            flags = True, allow_missing, allow_extra
-            result, groups = _checkpoint.load_with_groups(
-                engine.library, path, "everything", flags, {}
-            )
-            increment_version(engine.gradients.params)
-            if not result.loaded:
-                return result
-            engine.keep_averages()
-            engine.accumulates |= engine.library.report().window_calls > 0
-            engine.widen_counts(self._internals.state)
-        values = result.values
-        window_scale = values.get("torch.window_scale")
+    def load(self, path: _checkpoint.Location, **keywords: Any) -> LoadResult:
+        """As `fusestep.torch.load`, for this optimizer."""
+        return _checkpoints.load(self, path, **keywords)
+
+    def _values_for_file(self, engine: Engine) -> dict[str, _checkpoint.Value]:
+        values: dict[str, _checkpoint.Value] = {
+            "param_groups": _files.groups_to_text(self.param_groups)
+        }
+        if self._internals.loss_scale is not None:
+            values["loss_scale"] = float(self._internals.loss_scale)
+        if engine.gradients.window_scale is not None:
+            values["window_scale"] = engine.gradients.window_scale
+        return values
+
+    def _take_loaded_state(self, engine: Engine) -> None:
+        increment_version(engine.gradients.params)
+        engine.keep_averages()
+        engine.accumulates |= engine.library.report().window_calls > 0
+        engine.widen_counts(self._internals.state)
+
+    def _take_loaded_values(
+        self, engine: Engine, values: dict[str, _checkpoint.Value], groups: dict[str, str]
+    ) -> None:
+        """`groups` has each tensor's group in the file."""
+        window_scale = values.get("window_scale")
         engine.gradients.window_scale = None if window_scale is None else float(window_scale)
         _group_steps.show_all(self.param_groups, engine)
-        if "torch.param_groups" in values:
-            text = str(values["torch.param_groups"])
+        if "param_groups" in values:
+            text = str(values["param_groups"])
             _files.restore_groups(self.param_groups, engine.groups, text, groups)
-        if "torch.loss_scale" in values and self._internals.loss_scale is None:
-            self.set_loss_scale(float(values["torch.loss_scale"]))
-        elif "torch.loss_scale" in values and self._internals.loss_scale is not None:
-            self._internals.loss_scale.detach().fill_(float(values["torch.loss_scale"]))
-        return result
+        if "loss_scale" in values and self._internals.loss_scale is None:
+            self.set_loss_scale(float(values["loss_scale"]))
+        elif "loss_scale" in values and self._internals.loss_scale is not None:
+            self._internals.loss_scale.detach().fill_(float(values["loss_scale"]))

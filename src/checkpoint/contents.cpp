@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "checkpoint/contents.hpp"
+
+#include "checkpoint/parts.hpp"
+
+#include <utility>
+
+namespace fusestep::detail {
+namespace {
+
+hdf5::Attributes attributes_of(const NamedNumbers& numbers) {
+  hdf5::Attributes attributes;
+  for (const auto& [name, number] : numbers) {
+    attributes[name] = std::visit([](auto value) { return Value(value); }, number);
+  }
+  return attributes;
+}
+
+/// What this rank saves of one tensor.
+class TensorShare {
+ public:
+  TensorShare(const OptimizerState& state, std::size_t tensor)
+      : access_(std::make_shared<const StateAccess>(state, tensor)) {
+    access_->follow_weight();
+    if (!access_->is_first_replica() || access_->owned().empty()) return;
+    placement_ = placement_of(access_->entry().layout, access_->entry().piece.get());
+  }
+
+  [[nodiscard]] const StateAccess& access() const { return *access_; }
+
+  /// `type` is the array's own, or fp32 for an array of fp64.
+  [[nodiscard]] hdf5::Slice slice(TensorArray array, DataType type) const {
+    if (!placement_) return {};
+    hdf5::Slice slice{.placement = placement_, .range = access_->owned()};
+    if (type == access_->type_of(array)) slice.data = data_of(*access_, array);
+    if (slice.data != nullptr) return slice;
+    slice.copy = [access = access_, array, type](const Selection& elements, std::byte* host) {
+      const auto [part, range] = access->select(elements);
+      if (type == part.type_of(array)) return part.read(array, range, host);
+      std::vector<double> wide(static_cast<std::size_t>(range.size()));
+      part.read(array, range, wide.data());
+      convert({host, type}, {wide.data(), DataType::float64}, range.size());
+    };
+    return slice;
+  }
+
+ private:
+  std::shared_ptr<const StateAccess> access_;
+  std::shared_ptr<const hdf5::Placement> placement_;
+};
+
+}  // namespace
+
+void Contents::add_group(const std::string& path, hdf5::Attributes attributes) {
+  if (is_root_) add_node(catalog, path).attributes = std::move(attributes);
+}
+
+void Contents::add_array(const std::string& path, const hdf5::ArrayType& type, hdf5::Slice share,
+                         hdf5::Attributes attributes) {
+  share.array = arrays_++;
+  if (is_root_) add_node(catalog, path) = {std::move(attributes), type, share.array};
+  if (type.is_complex) version = 2;
+  if (!share.range.empty()) slices.push_back(std::move(share));
+}
+
+void Contents::add_optimizer(const hdf5::OptimizerPaths& paths, const OptimizerState& state,
+                             const Scalars& scalars) {
+  if (scalars.needs_format_2) version = 2;
+  add_group(paths.root, attributes_of(scalars.counters));
+  add_group(paths.settings(), attributes_of(scalars.settings));
+  for (std::size_t index = 0; index < scalars.groups.size(); ++index) {
+    const GroupEntry& group = state.list.groups()[index];
+    hdf5::Attributes attributes = attributes_of(scalars.groups[index]);
+    attributes[rule_attribute] = std::string(group.rule.name());
+    add_group(paths.group(group.name), std::move(attributes));
+  }
+  for (std::size_t tensor = 0; tensor < scalars.step_counts.size(); ++tensor) {
+    const TensorShare share(state, tensor);
+    const StateAccess& access = share.access();
+    const TensorEntry& entry = access.entry();
+    const auto add = [&](TensorArray array, hdf5::Attributes attributes = {}) {
+      const DataType type = access.type_of(array);
+      add_array(paths.array(access.name_of(array), entry.name), array_of(entry, type),
+                share.slice(array, type), std::move(attributes));
+    };
+    hdf5::Attributes attributes = membership_of(state, entry);
+    attributes[steps_attribute] = scalars.step_counts[tensor];
+    if (access.has_coded_moments()) attributes[coded_attribute] = code_order_of(entry);
+    add(TensorArray::weight, std::move(attributes));
+    if (access.keeps_master()) add(TensorArray::master);
+    if (access.keeps_average()) add(TensorArray::average);
+    for (const TensorArray array : access.rule_arrays()) add(array);
+    if (scalars.in_window[tensor] != 0) add(TensorArray::window);
+  }
+}
+
+void Contents::add_fp32_weights(const hdf5::OptimizerPaths& paths, const OptimizerState& state) {
+  add_group(paths.root);
+  for (std::size_t tensor = 0; tensor < state.list.tensors().size(); ++tensor) {
+    const TensorShare share(state, tensor);
+    const TensorEntry& entry = share.access().entry();
+    add_array(paths.array(hdf5::weight_kind, entry.name), array_of(entry, DataType::float32),
+              share.slice(TensorArray::master, DataType::float32));
+  }
+}
+
+}  // namespace fusestep::detail

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "hdf5/disk.hpp"
+#include "hdf5/striping.hpp"
+
+#include <filesystem>
+#include <string>
+
+namespace fusestep::detail::hdf5 {
+
+/// A hidden file beside its target, which replaces that in one step or else is removed.
+class Replacement {
+ public:
+  /// Follows links to the target, and removes what killed saves to it have left.
+  explicit Replacement(const std::filesystem::path& target, const Hints& hints = {});
+  /// For a target that does not exist, and a hidden name that no other file has.
+  Replacement(std::filesystem::path target, const std::string& hidden_name, const Hints& hints);
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  ~Replacement();
+
+  [[nodiscard]] const std::filesystem::path& target() const { return target_; }
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const OutputFile& file() const { return file_; }
+  /// Durably, once all who wrote to the file have synced it.
+  void commit();
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path path_;
+  OutputFile file_;
+};
+
+}  // namespace fusestep::detail::hdf5

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+// MPI-IO's hints. MPI creates the file with them, as it knows how each file system takes a layout.
+
+namespace fusestep::detail::hdf5 {
+
+using Hints = std::map<std::string, std::string>;
+
+/// Throws for one that MPI would abort on, or that should be a number and is not.
+void check_hints(const Hints& hints);
+std::optional<std::int64_t> number_among(const Hints& hints, const std::string& key);
+
+/// Adds the striping of a large file, unless the caller has chosen it.
+void add_striping(Hints& hints, std::int64_t file_size, std::int64_t window, std::int64_t writers);
+
+/// False if there are no hints, or MPI could not be used or failed; there is then no file.
+bool create_with_hints(const std::filesystem::path& path, const Hints& hints);
+
+}  // namespace fusestep::detail::hdf5
