@@ -23,7 +23,10 @@ extern fusestep::Group group;
 extern fusestep::Optimizer optimizer;
 extern fusestep::Folder folder;
 extern MPI_Comm comm;
-extern std::int64_t epochs;
+extern std::int64_t epoch, epochs;
+extern std::string rng_state;
+extern Kokkos::View<double***> wave;
+extern fusestep::Piece my_block;
 extern std::vector<std::string> layers;
 void train_one_epoch(), forward(const std::string&), backward(const std::string&);
 """

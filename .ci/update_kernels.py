@@ -18,6 +18,7 @@ WIDE = r"\.(v4\.[busf]32|v2\.[busf]64)\s"
 # LAMB's first pass over 8-bit moments is excused, as it stores only their codes.
 NO_WIDE_STORE = "has no 16-byte `st`"
 
+IRREGULAR = ", irregular"
 MOST_REGISTERS = 128
 # With 64 registers, half of a multiprocessor's 2,048 threads can be resident.
 LEAN_KERNELS = {
@@ -72,7 +73,10 @@ def inspect(code: str, ptxas_log: str) -> list[Finding]:
         if not UPDATE_KERNEL.search(entry[1]):
             continue
         stores, loads, registers = resources[entry[1]]
-        finding = Finding(demangled(entry[1]), registers, access_faults(entry[0]))
+        name = demangled(entry[1])
+        # A kernel for strided arrays has no aligned loop, so only its registers are checked.
+        faults = [] if name.endswith(IRREGULAR) else access_faults(entry[0])
+        finding = Finding(name, registers, faults)
         if finding.name.startswith("DirectionKernel") and not finding.name.endswith(", 1"):
             finding.faults = [fault for fault in finding.faults if fault != NO_WIDE_STORE]
         if stores + loads > 0:
@@ -85,5 +89,5 @@ def inspect(code: str, ptxas_log: str) -> list[Finding]:
 
 def demangled(symbol: str) -> str:
     name = subprocess.check_output(["c++filt", symbol], text=True).replace("fusestep::detail::", "")
-    functor = re.search(r"TeamWalker<(.*?, \d+, \d+)>", name)
-    return functor[1] if functor else name
+    functor = re.search(r"TeamWalker<(.*?, \d+, \d+), \(StreamKinds\)(\d)>", name)
+    return functor[1] + (IRREGULAR if functor[2] == "2" else "") if functor else name

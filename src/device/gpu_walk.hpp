@@ -90,12 +90,21 @@ class GpuSquares {
   double sum_ = 0;
 };
 
+/// The Streams that a kernel is compiled for. One that took both kinds would need more registers
+/// than its loop over aligned strips can spare.
+enum class StreamKinds : std::uint8_t {
+  any,
+  regular,   ///< none is irregular
+  irregular  ///< any may be, and there is no loop over aligned strips
+};
+
 /// How a team goes over a chunk. A strip is 16 bytes of the widest array, in one thread's
 /// registers, and neighbouring threads take neighbouring strips. CpuWalk describes the members.
 ///
 /// With `sharing` above 1, so many vector lanes hold a span between them and can confer. They then
 /// all take each turn, so a strip past the chunk's end has an `n` of 0 or less.
-template <class Team, int strip_length, int sharing = 1, bool is_aligned = false>
+template <class Team, int strip_length, int sharing = 1, StreamKinds kinds = StreamKinds::any,
+          bool is_aligned = false>
 class GpuWalk {
  public:
   static constexpr bool is_one_thread = false;
@@ -104,7 +113,7 @@ class GpuWalk {
   static constexpr int strip = strip_length;
   static constexpr int span = strip * sharing;
   static constexpr bool moves_in_step = is_aligned || sharing > 1;
-  static constexpr bool takes_irregular = !is_aligned;
+  static constexpr bool takes_irregular = !is_aligned && kinds != StreamKinds::regular;
   using Squares = GpuSquares<strip>;
 
   KOKKOS_FORCEINLINE_FUNCTION explicit GpuWalk(const Team& team) : team_(team) {}
@@ -281,7 +290,8 @@ class GpuWalk {
       stray_bits |= reinterpret_cast<std::uintptr_t>(array.start) &
                     static_cast<std::uintptr_t>(array.element_bytes * strip - 1);
     }
-    return stray_bits % gpu_access_bytes == 0 ? count / turn * turn : 0;
+    const bool is_whole = kinds != StreamKinds::irregular && stray_bits % gpu_access_bytes == 0;
+    return is_whole ? count / turn * turn : 0;
   }
 
   template <class Body>
@@ -307,10 +317,12 @@ class GpuWalk {
   template <class Body>
   KOKKOS_FORCEINLINE_FUNCTION void aligned_strips_first(int lane, int aligned, int count,
                                                         const Body& body) const {
-    const GpuWalk<Team, strip, sharing, true> aligned_walk(team_);
-    FUSESTEP_NO_UNROLL
-    for (int start = 0; start < aligned; start += turn) {
-      body(aligned_walk, start + lane * strip, strip);
+    if constexpr (kinds != StreamKinds::irregular) {
+      const GpuWalk<Team, strip, sharing, kinds, true> aligned_walk(team_);
+      FUSESTEP_NO_UNROLL
+      for (int start = 0; start < aligned; start += turn) {
+        body(aligned_walk, start + lane * strip, strip);
+      }
     }
     strips_of_lane(lane, aligned, count, [&](int offset, int n) { body(*this, offset, n); });
   }

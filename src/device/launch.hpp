@@ -78,14 +78,14 @@ struct ThreadWalker {
   }
 };
 
-template <class Kernel, int strip, int sharing>
+template <class Kernel, int strip, int sharing, StreamKinds kinds>
 struct TeamWalker {
   Kernel kernel;
 
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Team& team) const {
-    static_assert(IsWalk<GpuWalk<Team, strip, sharing>>);
-    kernel(GpuWalk<Team, strip, sharing>(team), team.league_rank());
+    static_assert(IsWalk<GpuWalk<Team, strip, sharing, kinds>>);
+    kernel(GpuWalk<Team, strip, sharing, kinds>(team), team.league_rank());
   }
 };
 
@@ -154,12 +154,13 @@ void launch_each(const Device& device, std::int64_t count, const Kernel& kernel)
 
 /// How a kernel's teams run on a GPU.
 template <int strip_length = gpu_access_bytes / sizeof(float), int span_length = strip_length,
-          int resident = 1>
+          int resident = 1, StreamKinds stream_kinds = StreamKinds::any>
 struct TeamShape {
   static constexpr int strip = strip_length;
   static constexpr int span = span_length;
   /// Teams that must fit on a multiprocessor at once. Four leave each thread 64 registers.
   static constexpr int resident_teams = resident;
+  static constexpr StreamKinds kinds = stream_kinds;
 };
 
 template <class Shape, class Space, class Kernel>
@@ -173,7 +174,8 @@ void launch_teams(const Space& space, const std::string& label, std::int64_t ite
       space, static_cast<int>(items), team_size / sharing, sharing);
   teams.set_scratch_size(0, Kokkos::PerTeam(gpu_scratch_bytes));
   const auto launch = [&] {
-    Kokkos::parallel_for(label, teams, TeamWalker<Kernel, Shape::span / sharing, sharing>{kernel});
+    Kokkos::parallel_for(label, teams,
+                         TeamWalker<Kernel, Shape::span / sharing, sharing, Shape::kinds>{kernel});
   };
   backend::launch_teams(space, std::cref(launch));
 }

@@ -96,6 +96,16 @@ struct BatchKernel {
   std::int64_t first_chunk;
 };
 
+template <int strip, int span, int regular_teams, int irregular_teams, class Kernel>
+void launch_for_streams(const Device& device, std::int64_t items, const Kernel& kernel,
+                        const Chunk* chunks, std::int64_t most_threads) {
+  using Regular = TeamShape<strip, span, regular_teams, StreamKinds::regular>;
+  using Irregular = TeamShape<strip, span, irregular_teams, StreamKinds::irregular>;
+  if (kernel.tables.is_regular != 0)
+    return launch_walk<Regular>(device, items, kernel, chunks, most_threads);
+  launch_walk<Irregular>(device, items, kernel, chunks, most_threads);
+}
+
 /// As launch_walk, for a kernel that touches state. The more teams are resident, the more loads
 /// are in flight; but 8-bit codes and doubles need the 128 registers that only two teams leave, and
 /// more than three arrays of them need all 255.
@@ -106,13 +116,14 @@ void launch_with_state(const Device& device, std::int64_t items, bool coded, con
   constexpr int strip = gpu_access_bytes / sizeof(Real);
   constexpr int few_teams = state_count<Rule> <= 3 ? 2 : 1;
   if constexpr (std::is_same_v<Real, double>) {
-    launch_walk<TeamShape<strip, strip, few_teams>>(device, items, kernel, chunks, most_threads);
+    launch_for_streams<strip, strip, few_teams, few_teams>(device, items, kernel, chunks,
+                                                           most_threads);
   } else if (coded) {
-    launch_walk<TeamShape<strip, code_group, few_teams>>(device, items, kernel, chunks,
-                                                         most_threads);
+    launch_for_streams<strip, code_group, few_teams, few_teams>(device, items, kernel, chunks,
+                                                                most_threads);
   } else {
-    launch_walk<TeamShape<strip, strip, Kernel::resident_teams>>(device, items, kernel, chunks,
-                                                                 most_threads);
+    launch_for_streams<strip, strip, Kernel::resident_teams, few_teams>(device, items, kernel,
+                                                                        chunks, most_threads);
   }
 }
 

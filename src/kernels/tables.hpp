@@ -273,6 +273,8 @@ struct Tables {
   SquareSums* sum_nodes;      ///< see SumTree
   std::byte* step_constants;  ///< per tensor, its rule's Step for the present update
   std::int64_t step_stride;
+  /// 1 promises that no tensor has strides or limits. A bool would leave padding in a kernel.
+  std::int64_t is_regular = 0;
 
   template <class Step>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Step* step_of(std::int32_t tensor) const {

@@ -25,6 +25,19 @@ bool knows_device_bindings(OptimizerState& state) {
   return !state.bindings_were_captured;
 }
 
+void refuse_strides(const TensorList& list, std::span<const Binding> bindings) {
+  for (const Binding& binding : bindings) {
+    const TensorEntry& tensor = list.tensors()[list.find_tensor(binding.tensor)];
+    for (const ViewRecord* view :
+         {&binding.weight.impl_record(), &binding.gradient.impl_record()}) {
+      if (!view->given || tensor.layout.is_ordered_as(view->strides)) continue;
+      throw Error(tensor.context() +
+                  "a graph holds a step for dense arrays alone, expected a dense View of the "
+                  "tensor's shape, or strides bound before the capture");
+    }
+  }
+}
+
 }  // namespace
 
 void set_has_gradient(OptimizerState& state, std::string_view tensor, bool has_gradient) {
@@ -42,6 +55,7 @@ void rebind(OptimizerState& state, std::span<const Binding> bindings) {
 
 void rebind_moved(OptimizerState& state, std::span<const Binding> bindings) {
   state.check_between_steps("rebind");
+  if (state.tables.regular_step_was_captured) refuse_strides(state.list, bindings);
   if (std::ranges::any_of(bindings, moves_weight)) wait_for_own_weights(state);
   upload_bindings(state, state.list.rebind(state.device, bindings, knows_device_bindings(state)));
 }

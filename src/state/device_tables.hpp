@@ -43,6 +43,9 @@ class DeviceTables {
   DeviceArray<BindingRecord> bindings;
   DeviceArray<Progress> progress;
   DeviceArray<std::uint8_t> present_elsewhere;
+  bool has_limits = false;  ///< for the cells of any tensor
+  /// A graph holds kernels that were launched with Tables::is_regular.
+  mutable bool regular_step_was_captured = false;
 
  private:
   bool is_sharded_ = false;

@@ -17,6 +17,7 @@ class StridesTable {
   const Strides* on_device(const Device& device, const Strides& strides);
   /// The reverse.
   [[nodiscard]] const Strides* on_host(const Strides* on_device) const;
+  [[nodiscard]] bool empty() const { return by_address_.empty(); }
 
  private:
   std::map<std::vector<Strides::Axis>, DeviceArray<Strides>> by_pattern_;

@@ -146,7 +146,8 @@ void StatelessStep::enqueue(std::byte* memory, std::int64_t step, DeviceScalar n
                       .members = expand.members,
                       .chunks = expand.chunks,
                       .step_constants = step_constants,
-                      .step_stride = step_bytes};
+                      .step_stride = step_bytes,
+                      .is_regular = 1};
   launch_open_and_decide(device_, tables.control, {.overflow = noop_flag});
   for (const Batch& batch : batches_) {
     batch.kind->prepare(device_, tables, batch);

@@ -11,6 +11,14 @@
 namespace fusestep::detail {
 namespace {
 
+Tables tables_for_update(const OptimizerState& state) {
+  Tables tables = state.tables.owned();
+  tables.is_regular = !state.tables.has_limits && state.list.strides().empty() ? 1 : 0;
+  if (tables.is_regular != 0 && state.device.is_capturing())
+    state.tables.regular_step_was_captured = true;
+  return tables;
+}
+
 /// The largest tensor that one thread takes through both of LAMB's passes. Its arrays must stay in
 /// a core's share of the cache, it must be a small part of a thread's work, and all threads' room
 /// for a direction must weigh little beside the state.
@@ -120,7 +128,7 @@ void Updater::prepare(const OptimizerState& state) const {
 
 void Updater::find_trust_ratios(const OptimizerState& state, const Batch& batch) const {
   const Device& device = state.device;
-  const Tables tables = state.tables.owned();
+  const Tables tables = tables_for_update(state);
   batch.kind->find_directions(device, tables, batch);
   launch_sum_norms(device, tables, batch, norm_shares_.data());
   if (!state.distribution().is_sharded) return;
@@ -141,7 +149,7 @@ void Updater::update_matrices(const OptimizerState& state, const NormRecorder* n
       if (updated != nullptr && (*updated)[matrix.tensor] == 0) return;
       if (!known.empty() && !known[matrix.tensor].updates) return;
       const GroupEntry& group = state.list.groups()[matrix.group];
-      group.kind().update_matrix(state.device, state.tables.owned(), matrix, group.rule,
+      group.kind().update_matrix(state.device, tables_for_update(state), matrix, group.rule,
                                  matrix_workspace_.get());
     };
     if (norms == nullptr) {
@@ -159,7 +167,7 @@ void Updater::update(const OptimizerState& state, bool takes_norms,
     if (batch.kind->find_directions != nullptr) find_trust_ratios(state, batch);
     if (batch.kind->update == nullptr) continue;
     Batch part = batch;
-    const auto update = [&] { batch.kind->update(state.device, state.tables.owned(), part); };
+    const auto update = [&] { batch.kind->update(state.device, tables_for_update(state), part); };
     if (norms == nullptr) {
       update();
       continue;

@@ -132,6 +132,12 @@ int MPI_Allreduce(const void* terms, void* sums, int count, MPI_Datatype type, M
   return PMPI_Allreduce(terms, sums, count, type, operation, comm);
 }
 
+int MPI_Iallreduce(const void* terms, void* sums, int count, MPI_Datatype type, MPI_Op operation,
+                   MPI_Comm comm, MPI_Request* request) {
+  note(&Traffic::collectives, sums, count, type);
+  return PMPI_Iallreduce(terms, sums, count, type, operation, comm, request);
+}
+
 int MPI_Bcast(void* data, int count, MPI_Datatype type, int root, MPI_Comm comm) {
   count_one(&Traffic::other_calls);
   return PMPI_Bcast(data, count, type, root, comm);

@@ -37,6 +37,24 @@ TEST_CASE("One recorded step replays across setters, windows and skips", "[step]
   CHECK(same_bits(replayed.snapshot_with_report(), stepped.snapshot_with_report()));
 }
 
+TEST_CASE("A replayed step takes strides only if there were any at its capture", "[step][graph]") {
+  Graphs graphs;
+  const Array strided(Type::fp32, {1, 2}, 0, {2}, Spacing::one_component);
+  Rig dense(one_group(Sgd{.lr = 1}, {{"w", {0, 0}}}));
+  Rig mixed(
+      one_group(Sgd{.lr = 1},
+                {{"w", {0, 0}}, {.name = "u", .weights = {0, 0}, .spacing = Spacing::reversed}}));
+  for (Rig* rig : {&dense, &mixed}) rig->step({{"w", {0, 0}}});
+  const Replay of_dense = graphs.capture([&] { dense.optimizer.step(); });
+  const Replay of_mixed = graphs.capture([&] { mixed.optimizer.step(); });
+  CHECK(refused([&] { dense.optimizer.rebind("w", {}, strided.view()); }, {"graph", "dense"}));
+  mixed.optimizer.rebind("w", {}, strided.view());
+  of_dense();
+  of_mixed();
+  CHECK(dense.weights("w") == Values{0, 0});
+  CHECK(mixed.weights("w") == Values{-1, -2});
+}
+
 TEST_CASE("A replayed step reads the caller's present scale and flag", "[step][graph]") {
   Graphs graphs;
   Rig rig(one_group(Adam{.beta1 = 0}, {{"w", {1}}}));
