@@ -130,7 +130,9 @@ def load(
     file = _File(optimizer)
     with file.opened("load") as libraries:
 
-        def read(place: Location, restore: str, tensors: Mapping[str, Any], **entries: Any) -> Any:
+        def read(
+            place: Location, restore: str, tensors: Mapping[str, Any], **entries: Any
+        ) -> tuple[LoadResult, dict[str, dict[str, str]]]:
             found, blocks = file.arrays_and_pieces("load", tensors, entries.get("pieces"))
             with _model_entries.advising():
                 loaded = _checkpoint.load_with_groups(
@@ -148,7 +150,6 @@ def load(
                 increment_version([each for each in tensors.values() if isinstance(each, Tensor)])
             return loaded
 
-        result: LoadResult
         tensors = file.tensors(model, arrays)
         result, groups = read(path, "everything", tensors, per_rank=per_rank, pieces=pieces)
         if not result.loaded:
