@@ -132,7 +132,8 @@ void update_matrix(const Device& device, const Tables& tables, const Matrix& mat
               NormaliseKernel<Rule, Real>{step, tables.progress + matrix.tensor, workspace});
   const Real* result =
       orthogonalise(device, matrix.shape, workspace, &step->polynomial, iterations);
-  launch_walk<TeamShape<gpu_access_bytes / sizeof(Real)>>(
+  constexpr int strip = gpu_access_bytes / sizeof(Real);
+  launch_for_streams<strip, strip, 2, 2>(
       device, matrix.chunks.size(),
       MatrixUpdateKernel<Rule, Real>{over, result, static_cast<double>(matrix.shape.rows),
                                      static_cast<double>(matrix.shape.columns)});

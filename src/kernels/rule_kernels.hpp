@@ -98,7 +98,7 @@ struct BatchKernel {
 
 template <int strip, int span, int regular_teams, int irregular_teams, class Kernel>
 void launch_for_streams(const Device& device, std::int64_t items, const Kernel& kernel,
-                        const Chunk* chunks, std::int64_t most_threads) {
+                        const Chunk* chunks = nullptr, std::int64_t most_threads = INT_MAX) {
   using Regular = TeamShape<strip, span, regular_teams, StreamKinds::regular>;
   using Irregular = TeamShape<strip, span, irregular_teams, StreamKinds::irregular>;
   if (kernel.tables.is_regular != 0)
