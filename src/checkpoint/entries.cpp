@@ -2,8 +2,10 @@
 #include "checkpoint/entries.hpp"
 
 #include "checkpoint/parts.hpp"
+#include "checkpoint/value_kind.hpp"
 #include "state/block_cover.hpp"
 
+#include <algorithm>
 #include <set>
 
 namespace fusestep::detail {
@@ -59,30 +61,17 @@ void check_limits(const SaveOptions& options) {
 /// the array once.
 bool saves_piece(const Channel& ranks, const std::string& name, const EntryView& entry) {
   const std::vector<Block> all = ranks.gather(Block(entry.layout.extents, entry.piece->offsets));
-  std::vector<Block> blocks;
-  std::vector<int> holders;
-  std::set<std::uint64_t> seen;
-  for (int rank = 0; rank < ranks.size(); ++rank) {
-    if (!seen.insert(all[rank].fingerprint()).second) continue;
-    blocks.push_back(all[rank]);
-    holders.push_back(rank);
-  }
+  bool is_first = false;
   ranks.agree([&] {
-    auto fault = find_cover_fault(Block(entry.array.shape), blocks);
-    if (!fault) return;
-    if (entry.array.is_complex) fault->index.pop_back();
-    const std::string place =
-        "index " + to_text(fault->index) + " of " + hdf5::describe(entry.array);
-    if (fault->blocks.size() < 2) {
-      throw Error(entry_context(name) + "no rank's piece has " + place +
-                  ", expected pieces that leave no gap");
-    }
-    throw Error(entry_context(name) + "the pieces of ranks " +
-                std::to_string(holders[fault->blocks[0]]) + " and " +
-                std::to_string(holders[fault->blocks[1]]) + " overlap at " + place +
-                ", expected pieces that are either apart or the very same block");
+    std::vector<std::uint64_t> identities(all.size());
+    std::ranges::transform(all, identities.begin(), &Block::fingerprint);
+    const HeldBlocks held(all, identities);
+    const auto fault =
+        held.fault(Block(entry.array.shape), hdf5::describe(entry.array), entry.array.is_complex);
+    if (fault) throw Error(entry_context(name) + *fault);
+    is_first = held.is_first_holder(ranks.rank());
   });
-  return std::ranges::binary_search(holders, ranks.rank());
+  return is_first;
 }
 
 }  // namespace
@@ -125,8 +114,7 @@ std::string describe_entries(const Optimizers& optimizers, const SaveOptions& op
       throw Error(entry_context(name) +
                   "it is listed in per_rank, expected the name of a value or a View");
     }
-    constexpr std::array kinds{"an integer", "a real number", "a string"};
-    lines += entry_context(name) + "it is " + kinds.at(options.values.at(name).index()) + '\n';
+    lines += entry_context(name) + "it is " + kind_text(options.values.at(name)) + '\n';
   }
   return lines + describe_views(optimizers, options, false);
 }

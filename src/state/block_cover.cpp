@@ -2,6 +2,10 @@
 #include "state/block_cover.hpp"
 
 #include "formats/hash.hpp"
+#include "plan/layout.hpp"
+
+#include <algorithm>
+#include <set>
 
 namespace fusestep::detail {
 namespace {
@@ -60,6 +64,37 @@ std::optional<CoverFault> find_cover_fault(const Block& whole, std::span<const B
     if (blocks[k].within(region).fingerprint() != 0) fault.blocks.push_back(k);
   }
   return fault;
+}
+
+HeldBlocks::HeldBlocks(std::span<const Block> by_rank, std::span<const std::uint64_t> identities) {
+  std::set<std::uint64_t> seen;
+  for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
+    if (!seen.insert(identities[rank]).second) continue;
+    blocks_.push_back(by_rank[rank]);
+    first_holders_.push_back(static_cast<int>(rank));
+  }
+}
+
+bool HeldBlocks::is_first_holder(int rank) const {
+  return std::ranges::binary_search(first_holders_, rank);
+}
+
+std::optional<std::string> HeldBlocks::fault(const Block& whole, const std::string& array,
+                                             bool is_complex, std::string_view if_twice) const {
+  std::optional<CoverFault> found = find_cover_fault(whole, blocks_);
+  if (!found) return std::nullopt;
+  if (is_complex) found->index.pop_back();
+  const std::string place = "index " + to_text(found->index) + " of " + array;
+  if (found->blocks.size() < 2) {
+    return "no rank's piece has " + place + ", expected pieces that leave no gap";
+  }
+  const std::size_t a = found->blocks[0];
+  const std::size_t b = found->blocks[1];
+  std::string text = "the pieces of ranks " + std::to_string(first_holders_[a]) + " and " +
+                     std::to_string(first_holders_[b]);
+  if (blocks_[a].fingerprint() == blocks_[b].fingerprint()) return text.append(if_twice);
+  return text + " overlap at " + place +
+         ", expected pieces that are either apart or the very same block";
 }
 
 }  // namespace fusestep::detail

@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 // Whether blocks cover an array once, in time that grows only as their number does.
@@ -38,5 +40,22 @@ struct CoverFault {
 
 /// The first in row-major order, if there is any.
 std::optional<CoverFault> find_cover_fault(const Block& whole, std::span<const Block> blocks);
+
+/// The blocks that ranks hold. Ranks with equal `identities` hold one block together.
+class HeldBlocks {
+ public:
+  HeldBlocks(std::span<const Block> by_rank, std::span<const std::uint64_t> identities);
+
+  [[nodiscard]] bool is_first_holder(int rank) const;
+  /// The first gap or overlap in words, or nothing. `array` describes `whole`, whose last axis is
+  /// left unsaid if `is_complex`. `if_twice` is said of a block that has two identities.
+  [[nodiscard]] std::optional<std::string> fault(const Block& whole, const std::string& array,
+                                                 bool is_complex,
+                                                 std::string_view if_twice = {}) const;
+
+ private:
+  std::vector<Block> blocks_;
+  std::vector<int> first_holders_;
+};
 
 }  // namespace fusestep::detail

@@ -7,7 +7,6 @@
 #include <fusestep/error.hpp>
 
 #include <algorithm>
-#include <set>
 #include <vector>
 
 namespace fusestep::detail {
@@ -28,34 +27,14 @@ std::uint64_t identity_of(const TensorEntry& tensor) {
 /// Every rank sees the same blocks here, so all throw alike.
 [[noreturn]] void name_the_fault(const Channel& channel, const TensorEntry& tensor) {
   const std::vector<Block> all = channel.gather(block_of(tensor));
-  const std::vector<std::uint64_t> identities = channel.gather(identity_of(tensor));
-  std::vector<Block> blocks;
-  std::vector<std::size_t> ranks;
-  std::set<std::uint64_t> seen;
-  for (std::size_t rank = 0; rank < all.size(); ++rank) {
-    if (!seen.insert(identities[rank]).second) continue;
-    blocks.push_back(all[rank]);
-    ranks.push_back(rank);
-  }
-  CoverFault fault = find_cover_fault(whole_of(tensor), blocks).value_or(CoverFault{});
-  if (tensor.layout.is_complex && !fault.index.empty()) fault.index.pop_back();
-  const std::string place = "index " + to_text(fault.index) + " of the global shape " +
-                            shape_text(tensor.piece->global_shape, tensor.layout.is_complex);
-  if (fault.blocks.size() < 2) {
-    throw Error(tensor.context() + "no rank's piece has " + place +
-                ", expected pieces that leave no gap");
-  }
-  const std::size_t a = ranks[fault.blocks[0]];
-  const std::size_t b = ranks[fault.blocks[1]];
-  const std::string pair = "the pieces of ranks " + std::to_string(a) + " and " + std::to_string(b);
-  if (all[a].fingerprint() == all[b].fingerprint()) {
-    throw Error(
-        tensor.context() + pair +
-        " are the same block in different layouts or with different limits, expected one order of "
-        "its axes, and each of lower_bound, upper_bound and step_factor on both or on neither");
-  }
-  throw Error(tensor.context() + pair + " overlap at " + place +
-              ", expected pieces that are either apart or the very same block");
+  const HeldBlocks held(all, channel.gather(identity_of(tensor)));
+  const bool is_complex = tensor.layout.is_complex;
+  const auto fault = held.fault(
+      whole_of(tensor), "the global shape " + shape_text(tensor.piece->global_shape, is_complex),
+      is_complex,
+      " are the same block in different layouts or with different limits, expected one order of "
+      "its axes, and each of lower_bound, upper_bound and step_factor on both or on neither");
+  throw Error(tensor.context() + fault.value_or("its pieces do not cover the global shape once"));
 }
 
 /// A division of all ranks into groups, as this rank needs to know it.

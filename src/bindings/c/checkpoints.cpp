@@ -4,8 +4,8 @@
 #include "bindings/c/arrays.hpp"
 #include "bindings/c/calls.hpp"
 #include "bindings/c/settings.hpp"
+#include "checkpoint/value_kind.hpp"
 
-#include <array>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -77,9 +77,8 @@ fusestep_status get_value(fusestep_optimizer* optimizer, const char* name, Resul
     if (found == values.end()) throw Error("no value " + quote(name) + " was set or loaded");
     const T* value = std::get_if<T>(&found->second);
     if (value == nullptr) {
-      constexpr std::array kinds{"an integer", "a real number", "a string"};
-      throw Error("value " + quote(name) + " is " + kinds.at(found->second.index()) +
-                  ", expected " + kinds.at(Value(T{}).index()));
+      throw Error("value " + quote(name) + " is " + kind_text(found->second) + ", expected " +
+                  kind_text(T{}));
     }
     if constexpr (std::is_pointer_v<Result>) {
       *given(result, "the place for the value") = value->c_str();
