@@ -28,9 +28,12 @@ constexpr std::array formats{
     Format{"fp64", DataType::float64},
     Format{"fp32", DataType::float32},
     Format{"fp32, 8-bit moments", DataType::float32, Master::none, Moments::int8},
+    Format{"fp32, bf16 moments", DataType::float32, Master::none, Moments::bfloat16},
     Format{"bf16 master", DataType::bfloat16, Master::float32},
     Format{"bf16 remainder", DataType::bfloat16, Master::remainder},
     Format{"bf16 remainder, 8-bit moments", DataType::bfloat16, Master::remainder, Moments::int8},
+    Format{"bf16 remainder, bf16 moments", DataType::bfloat16, Master::remainder,
+           Moments::bfloat16},
     Format{"bf16 stochastic", DataType::bfloat16, Master::stochastic_rounding},
     Format{"bf16 plain", DataType::bfloat16},
     Format{"fp16 master", DataType::float16, Master::float32},
@@ -45,8 +48,9 @@ struct TimedRule {
 /// The bytes that a step reads and writes.
 std::int64_t traffic_of(const Format& format, int moments, std::int64_t weights) {
   using namespace fusestep::detail;
-  const DataType moment_type =
-      format.moments == Moments::int8 ? DataType::int8 : arithmetic_type(format.type);
+  const DataType moment_type = format.moments == Moments::int8       ? DataType::int8
+                               : format.moments == Moments::bfloat16 ? DataType::bfloat16
+                                                                     : arithmetic_type(format.type);
   return weights * (size_of(format.type) + weight_traffic(size_of(format.type), format.master)) +
          moment_bytes(moment_type, weights) * 2 * moments;
 }

@@ -35,6 +35,7 @@ constexpr std::array sections{
     Section{"rules", &bench::time_rules},
     Section{"small", &bench::time_small_tensors},
     Section{"precision", &bench::time_precision},
+    Section{"bf16-moments", &bench::time_bf16_moments},
     Section{"8-bit", &bench::time_8_bit_state},
     Section{"cached-lamb", &bench::time_cached_lamb},
     Section{"averages", &bench::time_averages_and_norms},

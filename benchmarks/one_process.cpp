@@ -16,12 +16,19 @@ namespace bench {
 namespace {
 
 using fusestep::Master;
+using fusestep::Moments;
 
 void against_limit(Results& results, const Effort& effort, const std::string& name,
                    const Work& ours, std::vector<Work> contenders) {
   contenders.push_back(ours);
   const auto times = race(contenders, effort.rounds);
   results.add(name, times.back(), Limit::name, sum_of_faster({times.begin(), times.end() - 1}));
+}
+
+void against_fp32(Results& results, const Effort& effort, const std::string& name,
+                  const fusestep::Rule& rule, const fusestep::Group& narrow, const Model& wide) {
+  const auto times = race({stepper(narrow), stepper(wide.group(rule))}, effort.rounds);
+  results.add("GPT-2 small, " + name, times[0], "the same rule in fp32", times[1]);
 }
 
 /// Does nothing in a build without Kokkos Kernels.
@@ -101,15 +108,26 @@ void time_precision(Results& results, const Effort& effort) {
   time_mode(model, Master::float32, "fp16 master");
 }
 
+void time_bf16_moments(Results& results, const Effort& effort) {
+  const Model narrow(gpt2_small(effort.shrink), DataType::bfloat16);
+  const Model wide(gpt2_small(effort.shrink));
+  const auto time_mode = [&](const std::string& name, const fusestep::Rule& rule,
+                             const Model& model, Master master) {
+    against_fp32(results, effort, name + ", bf16 moments", rule,
+                 model.group(rule, {.master = master, .moments = Moments::bfloat16}), wide);
+  };
+  time_mode("AdamW, fp32", adamw, wide, Master::none);
+  time_mode("AdamW, bf16 remainder", adamw, narrow, Master::remainder);
+  time_mode("AdamW, bf16 stochastic", adamw, narrow, Master::stochastic_rounding);
+  time_mode("Lion, bf16 remainder", fusestep::Lion{}, narrow, Master::remainder);
+  time_mode("LAMB, bf16 remainder", lamb, narrow, Master::remainder);
+}
+
 void time_8_bit_state(Results& results, const Effort& effort) {
   const Model narrow(gpt2_small(effort.shrink), DataType::bfloat16);
   const Model wide(gpt2_small(effort.shrink));
-  const fusestep::GroupOptions options{.master = Master::remainder,
-                                       .moments = fusestep::Moments::int8};
-  const auto times =
-      race({stepper(narrow.group(adamw, options)), stepper(wide.group(adamw))}, effort.rounds);
-  results.add("GPT-2 small, AdamW, bf16 remainder, 8-bit moments", times[0], "our fp32 AdamW",
-              times[1]);
+  against_fp32(results, effort, "AdamW, bf16 remainder, 8-bit moments", adamw,
+               narrow.group(adamw, {.master = Master::remainder, .moments = Moments::int8}), wide);
 }
 
 void time_cached_lamb(Results& results, const Effort& effort) {
@@ -130,6 +148,13 @@ void time_averages_and_norms(Results& results, const Effort& effort) {
   const auto times = race(
       {[&] { optimizer.step({.tensor_norms = true}); }, [&] { optimizer.step(); }}, effort.rounds);
   results.add("GPT-2 small, AdamW, with tensor norms", times[0], "the same without", times[1]);
+  const auto in_turn = [&] {
+    optimizer.step();
+    optimizer.zero_grad();
+  };
+  const auto zeroing = race({[&] { optimizer.step({.zero_grad = true}); }, in_turn}, effort.rounds);
+  results.add("GPT-2 small, AdamW, with zero_grad", zeroing[0], "a step, then zero_grad",
+              zeroing[1]);
 }
 
 }  // namespace bench

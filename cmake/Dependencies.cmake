@@ -26,6 +26,16 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   endif()
 endif()
 
+# For Muon on a CPU. Without one, its products are those of Kokkos Kernels.
+set(FUSESTEP_HAS_BLAS OFF)
+if(FUSESTEP_ENABLE_KOKKOS_KERNELS AND NOT CMAKE_DISABLE_FIND_PACKAGE_BLAS)
+  block(PROPAGATE FUSESTEP_HAS_BLAS)
+    set(BLA_SIZEOF_INTEGER 4)
+    find_package(BLAS)
+    set(FUSESTEP_HAS_BLAS ${BLAS_FOUND})
+  endblock()
+endif()
+
 # mpi.h would otherwise pull in the retired C++ bindings, and their library.
 set(FUSESTEP_MPI_DEFINITIONS OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 

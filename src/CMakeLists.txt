@@ -12,7 +12,7 @@ add_library(fusestep
   plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp plan/partition.cpp
   plan/rank_grid.cpp plan/schedule.cpp plan/shard_loads.cpp plan/topology.cpp
   rules/fields.cpp
-  formats/avx2.cpp formats/avx512.cpp formats/segments.cpp formats/strided.cpp formats/strides.cpp
+  formats/avx2.cpp formats/segments.cpp formats/strided.cpp formats/strides.cpp
   device/device.cpp device/first_launch.cpp device/store.cpp device/strided_copy.cpp
   device/tuning.cpp
   comm/barrier.cpp comm/callback_channel.cpp comm/channel.cpp
@@ -44,6 +44,8 @@ target_link_libraries(fusestep PUBLIC Kokkos::kokkos
 # the loops vectorise; without contraction every instruction set, and a loop's tail, round alike; and
 # fast-math would remove the tests for NaN.
 set(FUSESTEP_KERNEL_FLAGS -fno-fast-math -fno-math-errno -fno-trapping-math -ffp-contract=off)
+# Functions that pass wide vectors are always inlined, so their calling convention does not matter.
+list(APPEND FUSESTEP_KERNEL_FLAGS -Wno-psabi)
 if(fusestep_compiler MATCHES "Clang|IntelLLVM")
   list(APPEND FUSESTEP_KERNEL_FLAGS -Wno-pass-failed) # unoptimised and sanitized loops stay scalar
 else()

@@ -10,13 +10,14 @@ add_subdirectory(support)
 fusestep_add_test_program(fusestep-tests SOURCES
   rules/custom_rule_test.cpp rules/extremes_test.cpp rules/formulas_test.cpp rules/muon_test.cpp
   rules/trajectories_test.cpp
-  formats/coded_moments_test.cpp formats/conversions_test.cpp formats/masters_test.cpp
+  formats/bf16_moments_test.cpp formats/coded_moments_test.cpp formats/conversions_test.cpp
+  formats/masters_test.cpp formats/rows_test.cpp
   device/device_test.cpp
   kernels/control_test.cpp kernels/endurance_test.cpp kernels/repeatability_test.cpp
   state/accumulation_test.cpp state/averages_test.cpp state/block_cover_test.cpp
   state/callers_state_test.cpp state/cell_limits_test.cpp state/containers_test.cpp
   state/management_test.cpp state/refusals_test.cpp state/strided_test.cpp state/views_test.cpp
-  step/graph_test.cpp step/multi_tensor_test.cpp step/reporting_test.cpp
+  step/graph_test.cpp step/multi_tensor_test.cpp step/reporting_test.cpp step/zero_grad_test.cpp
   bindings/device_arrays_test.cpp)
 set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS
   FUSESTEP_TRAJECTORIES="${CMAKE_CURRENT_SOURCE_DIR}/rules/trajectories.txt")

@@ -16,13 +16,26 @@ from pathlib import Path
 
 import chart
 import contenders as them
+import muon
 import torch
 from models import CLIP, DECAY, GPT2_SMALL, SMALL_NETWORK, parameters
 from race import Contender, Race, Row
 
 from fusestep.torch import FusedAdam, FusedLion
 
-WORK = ["adamw", "clipped", "bf16", "lion", "lamb", "small", "groups", "sharded"]
+WORK = [
+    "adamw",
+    "clipped",
+    "bf16",
+    "recipe",
+    "8-bit",
+    "lion",
+    "lamb",
+    "muon",
+    "small",
+    "groups",
+    "sharded",
+]
 adamw = partial(them.of_fusestep, FusedAdam, weight_decay=DECAY)
 
 
@@ -53,7 +66,7 @@ def with_many_groups(count: int, device: str, race: Race) -> Iterator[Row]:
 
 
 def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
-    """DeepSpeed's CPU optimizers and optax sit out on a GPU."""
+    """On a GPU, only PyTorch takes part."""
     on_cpu = device == "cpu"
     race = Race.on(device, rounds)
     gpt2 = partial(parameters, GPT2_SMALL, device)
@@ -69,7 +82,21 @@ def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
         narrow = partial(gpt2, torch.bfloat16)
         ours = adamw(narrow(), max_grad_norm=CLIP, master_weights="remainder")
         field = [them.pytorch_with_masters(narrow(), clips_in_kernel=form) for form in both]
-        return race.run("AdamW, bf16 masters, clipped", [ours, *field])
+        rows = race.run("AdamW, bf16 masters, clipped", [ours, *field])
+        del ours, field
+        ours = adamw(narrow(), max_grad_norm=CLIP, master_weights="remainder", moments="bfloat16")
+        peer = them.pytorch_with_masters(narrow(), clips_in_kernel=True)
+        peer.name = "PyTorch, fp32 moments"
+        return rows + race.run("the same with bf16 moments", [ours, peer])
+    if work == "recipe":
+        field = [them.fusestep_full_recipe(gpt2()), them.pytorch_full_recipe(gpt2())]
+        return race.run("AdamW, clip, average, zero", field)
+    if work == "8-bit" and on_cpu:
+        field = [them.with_8_bit_moments(name, gpt2()) for name in ("torchao", "bitsandbytes")]
+        # Each library's codes round the first step's moments in their own way.
+        return race.run("AdamW, 8-bit moments", [adamw(gpt2(), moments="int8"), *field], apart=0.15)
+    if work == "muon":
+        return muon.rows(device, race)
     if work == "small":
         small = partial(parameters, SMALL_NETWORK, device)
         field = [adamw(small()), them.pytorch_adamw(small())]
@@ -140,7 +167,7 @@ def main() -> None:
         if on_cpu
         else torch.get_device_module(arguments.device).get_device_name(arguments.device)
     )
-    peers = ["torch", "deepspeed", "optax", "jax"] if on_cpu else ["torch"]
+    peers = ["torch", *["deepspeed", "optax", "jax", "torchao", "bitsandbytes"] * on_cpu]
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in peers)
     print(f"{machine}; {versions}\n\n{'work':38}ours  {'against':28}its time  speed-up (quartiles)")
     rows = []

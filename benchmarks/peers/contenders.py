@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """Each library's step, in the fastest forms that it offers."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from models import CLIP, DECAY, LR, gradients_of
+from models import AVERAGE_DECAY, CLIP, DECAY, LR, gradients_of
 from race import Contender
 from torch.nn import Parameter
 from torch.nn.utils import clip_grad_norm_, get_total_norm
@@ -82,6 +83,37 @@ def pytorch_with_masters(params: Params, *, clips_in_kernel: bool) -> Contender:
         torch._foreach_copy_(tuple(params), tuple(masters))
 
     return Contender(inner.name, step, inner.weights)
+
+
+def fusestep_full_recipe(params: Params) -> Contender:
+    """Clips, averages and zeroes the gradients. `fusestep.Optimizer` does all three in its step."""
+    average = fusestep.Average(decay=AVERAGE_DECAY)
+    group = fusestep.Group("all", fusestep.Adam(lr=LR, weight_decay=DECAY), average=average)
+    for index, param in enumerate(params):
+        group.add(str(index), param.detach(), param.grad)
+    optimizer = fusestep.Optimizer([group], clip_norm=CLIP)
+    return Contender("FuseStep", partial(optimizer.step, zero_grad=True), lambda: params)
+
+
+def pytorch_full_recipe(params: Params) -> Contender:
+    inner = pytorch_clipped_adamw(params, clips_in_kernel=True)
+    averages = [param.detach().clone() for param in params]
+
+    @torch.no_grad()
+    def step() -> None:
+        inner.step()
+        torch._foreach_lerp_(averages, list(params), 1 - AVERAGE_DECAY)
+        torch._foreach_zero_(gradients_of(params))
+
+    return Contender(inner.name, step, inner.weights)
+
+
+def with_8_bit_moments(library: str, params: Params) -> Contender:
+    """torchao compiles its step. Both have a scale for each 256 moments, and finer codes than ours."""
+    module = importlib.import_module(f"{library}.optim")
+    return Contender(
+        library, module.AdamW8bit(params, lr=LR, weight_decay=DECAY).step, lambda: params
+    )
 
 
 def of_deepspeed(name: str, params: Params) -> Contender:

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch.nn import Parameter
 
-LR, DECAY, CLIP = 1e-4, 0.01, 1.0
+LR, DECAY, CLIP, AVERAGE_DECAY = 1e-4, 0.01, 1.0, 0.999
 
 _WIDTH = 768
 _BLOCK = [1, 1, 3 * _WIDTH, 3, _WIDTH, 1, 1, 1, 4 * _WIDTH, 4, 4 * _WIDTH, 1]
 GPT2_SMALL = [rows * _WIDTH for rows in [50257, 1024, *_BLOCK * 12, 1, 1]]
+GPT2_MATRICES = [
+    (rows * _WIDTH, columns * _WIDTH) for rows, columns in [(3, 1), (1, 1), (4, 1), (1, 4)] * 12
+]
 SMALL_NETWORK = [4 * 128, 128, *[128 * 128, 128] * 8, 128 * 4, 4]
 
 

@@ -53,15 +53,18 @@ class Race:
             return cls(rounds, lambda: None)
         return cls(rounds, partial(torch.get_device_module(device).synchronize, device), True)
 
-    def run(self, work: str, contenders: Sequence[Contender], repeats: int = 1) -> list[Row]:
-        """Ours comes first."""
+    def run(
+        self, work: str, contenders: Sequence[Contender], repeats: int = 1, apart: float = 0.01
+    ) -> list[Row]:
+        """Ours comes first. After two steps, the weights must differ by less than `apart` of the
+        way that they moved."""
         ours, *peers = contenders
         start = [weight.detach().clone() for weight in ours.weights()]
         for contender in contenders:
             self._time(contender, 2)
         result = ours.weights()
         for peer in peers:
-            _check_agreement(f"{work}, {peer.name}", start, result, peer.weights())
+            _check_agreement(f"{work}, {peer.name}", start, result, peer.weights(), apart)
         del start, result
         return self.compare(work, contenders, repeats)
 
@@ -110,9 +113,9 @@ def _check_agreement(
     start: Sequence[torch.Tensor],
     ours: Sequence[torch.Tensor],
     theirs: Sequence[torch.Tensor],
+    share: float,
 ) -> None:
-    """After two steps, the weights must differ by less than 1% of the way that they moved."""
     for index, (before, own, other) in enumerate(zip(start, ours, theirs, strict=True)):
         apart, moved = torch.dist(own, other).item(), torch.dist(own, before).item()
-        if not apart < 0.01 * moved:
+        if not apart < share * moved:
             raise RuntimeError(f"{what}: tensor {index} moved {moved:.3g} and is {apart:.3g} apart")

@@ -17,7 +17,7 @@ int parse_and_train(const example::Ranks& ranks, int argc, char** argv) {
   app.add_option("--precision", settings.precision, "The type of weights and gradients")
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
   app.add_option("--state", settings.state, "The type of the moments")
-      ->check(CLI::IsMember({"fp32", "int8"}));
+      ->check(CLI::IsMember({"fp32", "bf16", "int8"}));
   app.add_option("--epochs", settings.epochs, "Passes over the training set")->check(positive);
   app.add_option("--batch", settings.batch, "Samples in an update, over all ranks")
       ->check(positive);

@@ -77,7 +77,9 @@ class Trainer {
         .decay = fusestep::Decay::cosine, .warmup_steps = steps / 20, .total_steps = steps};
     const fusestep::GroupOptions shared{
         .schedule = schedule,
-        .moments = settings_.state == "int8" ? fusestep::Moments::int8 : fusestep::Moments::full};
+        .moments = settings_.state == "int8"   ? fusestep::Moments::int8
+                   : settings_.state == "bf16" ? fusestep::Moments::bfloat16
+                                               : fusestep::Moments::full};
     fusestep::Group hidden("hidden", rule_of(settings_, true), shared);
     fusestep::Group others("others", rule_of(settings_, false), shared);
     parameters_.add_to(hidden, others);

@@ -39,7 +39,9 @@ def main() -> int:
     parser.add_argument("--text", type=Path, default=f"{sysconfig.get_path('stdlib')}/LICENSE.txt")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--tokens", type=int, default=32, help="in each batch")
-    parser.add_argument("--state", choices=["full", "int8"], default="full", help="the moments")
+    parser.add_argument(
+        "--state", choices=["full", "bfloat16", "int8"], default="full", help="the moments"
+    )
     arguments = parser.parse_args()
 
     needed = arguments.steps * arguments.tokens

@@ -171,6 +171,7 @@ typedef struct fusestep_muon {
   double eps;
   int64_t ns_steps;
   int adjust_lr;
+  double ns_schedule[16][3];
 } fusestep_muon;
 FUSESTEP_DEFAULTS(muon, FUSESTEP_MUON)
 
@@ -188,7 +189,7 @@ enum {
   FUSESTEP_MASTER_STOCHASTIC_ROUNDING,
   FUSESTEP_MASTER_NONE
 };
-enum { FUSESTEP_MOMENTS_FULL, FUSESTEP_MOMENTS_INT8 };
+enum { FUSESTEP_MOMENTS_FULL, FUSESTEP_MOMENTS_INT8, FUSESTEP_MOMENTS_BFLOAT16 };
 
 typedef struct fusestep_group_options {
   fusestep_header header;
@@ -270,6 +271,7 @@ typedef struct fusestep_step_options {
   bool tensor_norms;
   const fusestep_array *loss_scale, *overflow; /* one number each, or NULL */
   intptr_t stream; /* as in fusestep_options, until the next step; 0 means the optimizer's */
+  bool zero_grad;
 } fusestep_step_options;
 FUSESTEP_DEFAULTS(step_options, FUSESTEP_STEP_OPTIONS)
 

@@ -40,8 +40,9 @@ enum class Master : std::uint8_t {
 
 /// How a rule's moments are held.
 enum class Moments : std::uint8_t {
-  full = 0,  ///< fp32, or fp64 for fp64 weights
-  int8 = 1   ///< 8-bit codes; tensors under 4,096 elements and fp64 tensors keep full moments
+  full = 0,     ///< fp32, or fp64 for fp64 weights
+  int8 = 1,     ///< 8-bit codes; tensors under 4,096 elements and fp64 tensors keep full moments
+  bfloat16 = 2  ///< rounded at random; fp64 tensors keep full moments
 };
 
 /// An exponential moving average e of each weight p. It starts as the weight, and after a tensor's

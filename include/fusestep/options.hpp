@@ -54,6 +54,9 @@ struct StepOptions {
   AnyView overflow{};
   /// Fills Report::tensor_norms, if this call closes a window. The first such call allocates.
   bool tensor_norms = false;
+  /// As `Optimizer::zero_grad` after this call, or after the `apply` that follows a `measure`, but
+  /// without a pass of its own.
+  bool zero_grad = false;
 };
 
 /// These act on the next call alone, beside its own StepOptions.

@@ -34,7 +34,7 @@ inline constexpr Limits flag{0, 1, "0 or 1"};
 struct StateArray {
   std::string_view name{};        ///< in checkpoints, and for `read_rule_state`
   bool can_be_negative = true;    ///< false gives an 8-bit array twice the range, and no sign
-  bool starts_as_weight = false;  ///< otherwise as zero; such an array is never held in 8 bits
+  bool starts_as_weight = false;  ///< otherwise as zero; such an array is never held narrow
 };
 
 namespace detail {

@@ -82,13 +82,15 @@ struct Muon {
   double eps = 1e-7;          ///< the least norm that a matrix is divided by; above 0
   std::int64_t ns_steps = 5;  ///< below 100; a recorded graph keeps the count it was recorded with
   RateAdjustment adjust_lr = RateAdjustment::original;
+  /// Row i holds a, b and c for iteration i. A row of zeros stands for ns_a, ns_b and ns_c.
+  double ns_schedule[16][3] = {};
 };
 
 namespace detail {
 
 /// Room for the settings of any rule.
 struct alignas(double) SettingsBytes {
-  std::array<std::byte, 128> bytes{};
+  std::array<std::byte, sizeof(Muon)> bytes{};
 };
 
 struct RuleKind;
@@ -114,7 +116,8 @@ class Rule {
  public:
   template <detail::NamesItsRule Settings>
   Rule(const Settings& settings) : name_(Settings::rule_name), custom_type_(type_of<Settings>()) {
-    static_assert(sizeof(Settings) <= sizeof(settings_) && std::is_trivially_copyable_v<Settings>,
+    constexpr std::size_t room = detail::BringsItsOwnRule<Settings> ? 128 : sizeof(settings_);
+    static_assert(sizeof(Settings) <= room && std::is_trivially_copyable_v<Settings>,
                   "FuseStep: a rule's settings must be plain numbers, of at most 128 bytes in all");
     std::memcpy(settings_.bytes.data(), &settings, sizeof(Settings));
     if constexpr (detail::BringsItsOwnRule<Settings>) {

@@ -61,6 +61,14 @@
 #define FUSESTEP_FLAT_FUNCTION KOKKOS_FORCEINLINE_FUNCTION
 #endif
 
+/// Names the conversion of fp16 that a compiler turns into a CPU's own instruction, if there is
+/// one.
+#if defined(__aarch64__)
+#define FUSESTEP_CPU_FLOAT16(function) backend::function
+#else
+#define FUSESTEP_CPU_FLOAT16(function) function
+#endif
+
 #if defined(KOKKOS_ENABLE_OPENMP)
 #define FUSESTEP_OPENMP 1
 #else
@@ -125,6 +133,11 @@ __device__ inline std::uint16_t round_to_float16(float value) {
   std::uint16_t bits = 0;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
+}
+#elif defined(__aarch64__) && !FUSESTEP_DEVICE_PASS
+inline float widen_float16(std::uint16_t bits) { return __builtin_bit_cast(__fp16, bits); }
+inline std::uint16_t round_to_float16(float value) {
+  return __builtin_bit_cast(std::uint16_t, static_cast<__fp16>(value));
 }
 #elif FUSESTEP_DEVICE_PASS
 KOKKOS_FORCEINLINE_FUNCTION float widen_float16(std::uint16_t bits) {

@@ -5,7 +5,8 @@
 
 #include <fusestep/rules.hpp>
 
-#include <array>
+#include <cstddef>
+#include <type_traits>
 
 // FUSESTEP_RULES calls RULE(C++ struct, C struct, C kind, fields) for each built-in rule.
 
@@ -49,7 +50,8 @@
   F(ns_c) \
   F(eps) \
   F(ns_steps) \
-  F(adjust_lr)
+  F(adjust_lr) \
+  F(ns_schedule)
 #define FUSESTEP_RULES(RULE) \
   RULE(Adam, fusestep_adam, FUSESTEP_ADAM, FUSESTEP_ADAM_FIELDS) \
   RULE(Lion, fusestep_lion, FUSESTEP_LION, FUSESTEP_LION_FIELDS) \
@@ -60,9 +62,15 @@
 // clang-format on
 
 // So a member that the script could not read stops the build.
-#define FUSESTEP_NAME(field) #field,
-#define FUSESTEP_HAS_EVERY_FIELD(Settings, c_struct, kind, FIELDS)                                 \
-  static_assert(                                                                                   \
-      fusestep::detail::has_exactly<fusestep::Settings, std::array{FIELDS(FUSESTEP_NAME)}.size()>, \
-      "the bindings miss a setting of " #Settings "; declare it as `type name = value;`");
+// NOLINTBEGIN(bugprone-macro-parentheses): they spell a sum and a type
+#define FUSESTEP_PLUS_NUMBERS(field) \
+  +sizeof(Struct::field) / sizeof(std::remove_all_extents_t<decltype(Struct::field)>)
+#define FUSESTEP_HAS_EVERY_FIELD(Settings, c_struct, kind, FIELDS)                        \
+  template <class Struct>                                                                 \
+  inline constexpr std::size_t numbers_in_##c_struct = 0 FIELDS(FUSESTEP_PLUS_NUMBERS);   \
+  static_assert(fusestep::detail::has_exactly<fusestep::Settings,                         \
+                                              numbers_in_##c_struct<fusestep::Settings>>, \
+                "the bindings miss a setting of " #Settings                               \
+                "; declare it as `type name = value;`");
+// NOLINTEND(bugprone-macro-parentheses)
 FUSESTEP_RULES(FUSESTEP_HAS_EVERY_FIELD)

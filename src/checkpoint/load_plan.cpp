@@ -217,10 +217,14 @@ void LoadPlan::check_rule_arrays(const StateAccess& access) const {
 }
 
 bool LoadPlan::must_encode_again(const StateAccess& access) const {
-  if (!access.has_coded_moments()) return false;
+  if (!access.has_coded_moments() && !access.has_bf16_moments()) return false;
   const TensorEntry& entry = access.entry();
-  return entry.piece || file_.attribute(paths_.array(hdf5::weight_kind, entry.name),
-                                        coded_attribute) != Value(code_order_of(entry));
+  const std::string path = paths_.array(hdf5::weight_kind, entry.name);
+  const std::optional<Value> code_order = file_.attribute(path, coded_attribute);
+  if (access.has_coded_moments()) return entry.piece || code_order != Value(code_order_of(entry));
+  const std::string group = std::get<std::string>(attribute(path, group_attribute));
+  const Value bf16 = static_cast<std::int64_t>(Moments::bfloat16);
+  return !code_order && attribute(paths_.group(group), "moments") != bf16;  // which holds any code
 }
 
 void LoadPlan::check_group(const TensorEntry& tensor) const {

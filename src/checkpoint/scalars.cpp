@@ -12,7 +12,13 @@ namespace {
 // Format 1 lacks these settings, and its runs had these values. A file leaves them out while they
 // still do, so that the first release can load it.
 NamedNumbers implied_options() { return {{"clip_eps", 1e-6}}; }
-NamedNumbers implied_group_options() { return {{"schedule.stable_steps", std::int64_t{0}}}; }
+NamedNumbers implied_settings(const GroupEntry& group) {
+  NamedNumbers implied{{"schedule.stable_steps", std::int64_t{0}}};
+  for (const Field& field : group.kind().fields) {
+    if (field.name.starts_with("ns_schedule[")) implied.emplace(field.name, 0.0);
+  }
+  return implied;
+}
 
 /// Returns whether one of them had to stay.
 bool leave_out(const NamedNumbers& implied, NamedNumbers& numbers) {
@@ -42,7 +48,7 @@ Scalars export_scalars(OptimizerState& state) {
     export_fields(group.kind().fields, &group.rule.impl_settings(), numbers);
     export_fields(group_options_fields(), &group.options, numbers);
     if (group.options.has_average) export_fields(average_fields(), &group.options, numbers);
-    if (leave_out(implied_group_options(), numbers) || group.options.has_average ||
+    if (leave_out(implied_settings(group), numbers) || group.options.has_average ||
         group.rule.impl_custom_kind() != nullptr) {
       scalars.needs_format_2 = true;
     }
@@ -88,7 +94,7 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
 
   for (std::size_t index = 0; index < scalars.groups.size(); ++index) {
     GroupEntry& group = restoration.groups.at(index);
-    const NamedNumbers numbers = completed(scalars.groups[index], implied_group_options());
+    const NamedNumbers numbers = completed(scalars.groups[index], implied_settings(group));
     import_fields(group.context(), group.kind().fields, numbers, &group.rule.impl_settings());
     import_fields(group.context(), group_options_fields(), numbers, &group.options);
     import_fields(group.context(), average_fields(), numbers, &group.options);

@@ -13,6 +13,36 @@
 
 namespace fusestep::detail {
 
+/// Runs `body()` in a function of its own, into which all that it calls is compiled again for the
+/// instruction set.
+template <InstructionSet instruction_set>
+struct CompiledFor {
+  template <class Body>
+  __attribute__((noinline, flatten)) static void run(const Body& body) {
+    body();
+  }
+};
+
+#if FUSESTEP_X86
+template <>
+struct CompiledFor<InstructionSet::avx2> {
+  template <class Body>
+  __attribute__((target(FUSESTEP_AVX2_FEATURES), noinline, flatten)) static void run(
+      const Body& body) {
+    body();
+  }
+};
+
+template <>
+struct CompiledFor<InstructionSet::avx512> {
+  template <class Body>
+  __attribute__((target(FUSESTEP_AVX512_FEATURES), noinline, flatten)) static void run(
+      const Body& body) {
+    body();
+  }
+};
+#endif
+
 /// How one CPU thread goes over a chunk: in strips that stay in the first-level cache, with a
 /// vectorised loop for each stage. So a format and a rule are compiled apart, not once per pair.
 /// GpuWalk has the same members.
@@ -32,6 +62,13 @@ struct CpuWalk {
   static constexpr Cache cache = is_avx512 ? Cache::second_level : Cache::first_level;
   static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use
   static constexpr int measured_ahead = 1536;           // where there is only one array to read
+
+  static constexpr int rows_ahead = is_avx512 ? 1024 : 512;  // in a RowUpdate
+  static constexpr int vector_bytes = is_avx512 ? 64 : is_avx2 ? 32 : 16;
+  /// Not for an x86 without AVX2, which is too rare to be worth the time to compile them.
+  static constexpr bool has_fixed_row_formats = vector_bytes > 16 || FUSESTEP_X86 == 0;
+
+  using Compiled = CompiledFor<instruction_set>;
 
   int thread = 0;  ///< among those of the launch
 
@@ -139,6 +176,13 @@ struct CpuWalk {
   template <class Body>
   FUSESTEP_FLAT_FUNCTION static void each(int n, const Body& body) {
     FUSESTEP_VECTORISE
+    for (int i = 0; i < n; ++i) body(i);
+  }
+
+  /// As `each`, for a few vectors.
+  template <int n, class Body>
+  FUSESTEP_FLAT_FUNCTION static void each_of(const Body& body) {
+    FUSESTEP_VECTORISE_SHORT
     for (int i = 0; i < n; ++i) body(i);
   }
 

@@ -61,8 +61,6 @@ struct CodedMoment {
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void decode(int index, int n, float* values) const {
-    FUSESTEP_PREFER(avx512, decode(*this, index, n, values));
-    FUSESTEP_PREFER(avx2, decode(*this, index, n, values));
     alignas(64) std::uint16_t halves[Walk::strip];
     spread<Walk>(bases + index / code_group, n, halves);
     const std::uint8_t* code = codes + index;
@@ -77,8 +75,6 @@ struct CodedMoment {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void encode(int index, int n, const float* values,
                                           std::uint32_t noise) const {
-    FUSESTEP_PREFER(avx512, encode(*this, index, n, values, noise));
-    FUSESTEP_PREFER(avx2, encode(*this, index, n, values, noise));
     alignas(64) std::uint16_t halves[Walk::strip];
     Walk::each(whole_groups(n), [&](int i) { halves[i] = rounded(values, i, n, noise); });
 

@@ -3,7 +3,6 @@
 
 #include "../backend/backend.hpp"
 #include "avx2.hpp"
-#include "avx512.hpp"
 
 #include <fusestep/float16.hpp>
 
@@ -13,12 +12,12 @@
 
 // Strips of floats to and from 16 bits. `Walk` is one of device/*_walk.hpp.
 
-/// Where the walk uses the instruction `set`, leaves the function's work to its twin for that.
+/// On that condition, leaves the function's work to its twin in avx2.hpp.
 #if FUSESTEP_X86
-#define FUSESTEP_PREFER(set, ...) \
-  if constexpr (Walk::is_##set) return set::__VA_ARGS__
+#define FUSESTEP_PREFER_AVX2(condition, ...) \
+  if constexpr (condition) return avx2::__VA_ARGS__
 #else
-#define FUSESTEP_PREFER(set, ...) static_assert(true)
+#define FUSESTEP_PREFER_AVX2(condition, ...) static_assert(true)
 #endif
 
 namespace fusestep::detail {
@@ -67,8 +66,7 @@ KOKKOS_FORCEINLINE_FUNCTION float joined(std::uint16_t upper, std::int16_t lower
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void load_float16(const Pack<Walk, std::uint16_t>& bits, int n,
                                               float* values) {
-  FUSESTEP_PREFER(avx512, load_float16(bits, n, values));
-  FUSESTEP_PREFER(avx2, load_float16(bits, n, values));
+  FUSESTEP_PREFER_AVX2(Walk::is_avx2 || Walk::is_avx512, load_float16(bits, n, values));
 #if FUSESTEP_DEVICE_PASS
   using backend::widen_float16;
 #endif
@@ -77,8 +75,7 @@ KOKKOS_FORCEINLINE_FUNCTION void load_float16(const Pack<Walk, std::uint16_t>& b
 
 template <class Walk, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void store_float16(Target target, int n, const float* values) {
-  FUSESTEP_PREFER(avx512, store_float16(target, n, values));
-  FUSESTEP_PREFER(avx2, store_float16(target, n, values));
+  FUSESTEP_PREFER_AVX2(Walk::is_avx2 || Walk::is_avx512, store_float16(target, n, values));
 #if FUSESTEP_DEVICE_PASS
   using backend::round_to_float16;
 #endif
@@ -88,20 +85,19 @@ KOKKOS_FORCEINLINE_FUNCTION void store_float16(Target target, int n, const float
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void load_bfloat16(const Pack<Walk, std::uint16_t>& bits, int n,
                                                float* values) {
-  FUSESTEP_PREFER(avx2, load_bfloat16(bits, n, values));
+  FUSESTEP_PREFER_AVX2(Walk::is_avx2, load_bfloat16(bits, n, values));
   Walk::each(n, [&](int i) { values[i] = widen_bfloat16(bits[i]); });
 }
 
 template <class Walk, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void store_bfloat16(Target target, int n, const float* values) {
-  FUSESTEP_PREFER(avx2, store_bfloat16(target, n, values));
+  FUSESTEP_PREFER_AVX2(Walk::is_avx2, store_bfloat16(target, n, values));
   write_to<Walk>(target, n, [&](int i) { return round_to_bfloat16(values[i]); });
 }
 
 template <class Walk, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void store_upper_halves(Target target, int n, const float* values,
                                                     const std::uint32_t* nudges) {
-  FUSESTEP_PREFER(avx2, store_upper_halves(target, n, values, nudges));
   write_to<Walk>(target, n, [&](int i) { return upper_half(values[i], nudges[i]); });
 }
 
@@ -109,14 +105,12 @@ template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void join_halves(const Pack<Walk, std::uint16_t>& upper,
                                              const Pack<Walk, std::int16_t>& lower, int n,
                                              float* values) {
-  FUSESTEP_PREFER(avx2, join_halves(upper, lower, n, values));
   Walk::each(n, [&](int i) { values[i] = joined(upper[i], lower[i]); });
 }
 
 template <class Walk, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void split_halves(Target upper, std::int16_t* lower, int n,
                                               const float* values) {
-  FUSESTEP_PREFER(avx2, split_halves(upper, lower, n, values));
   write_to<Walk>(upper, n, [&](int i) { return rounded_half(values[i]); });
   Walk::write(lower, n, [&](int i) { return remainder_half(values[i]); });
 }

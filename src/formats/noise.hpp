@@ -35,16 +35,53 @@ class Noise {
     return strides_ != nullptr;
   }
 
-  /// Gives 16 bits to each of the chunk's `n` elements from `offset` on.
+  // The multiples of these odd numbers spread evenly. Both are near 2^n over the golden ratio.
+  static constexpr std::uint32_t weight_stride = 0x9E3779B1U;
+  static constexpr std::uint16_t moment_stride = 0x9E37U;
+
+  /// Of the chunk's element `offset`, unless the noise is irregular.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::uint32_t keyed_place(int offset) const {
+    return start_ + static_cast<std::uint32_t>(offset);
+  }
+
+  /// Takes keyed places times `weight_stride`, and leaves a weight's bits in their upper halves.
+  template <class Words>
+  KOKKOS_FORCEINLINE_FUNCTION void mix(Words& words) const {
+    words = (words ^ (words >> 15U) ^ mask_) * 0x85EBCA6BU;
+  }
+
+  /// The key is new at every step, so these are random for any one element. All its moments share
+  /// them, and their errors then partly cancel in a quotient.
+  KOKKOS_FORCEINLINE_FUNCTION static std::uint16_t moment_bits(std::uint32_t keyed_place) {
+    return static_cast<std::uint16_t>(keyed_place * moment_stride);
+  }
+
+  // These give 16 bits to each of the chunk's `n` elements from `offset` on.
+
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void draw(int offset, int n,
-                                        std::uint32_t (&bits)[Walk::strip]) const {
-    const auto mix = [start = start_, mask = mask_](std::uint32_t place) {
-      const std::uint32_t x = (start + place) * 0x9E3779B1U;
-      return ((x ^ (x >> 15U) ^ mask) * 0x85EBCA6BU) >> 16U;
-    };
+  KOKKOS_FORCEINLINE_FUNCTION void draw_for_weights(int offset, int n,
+                                                    std::uint32_t (&bits)[Walk::strip]) const {
+    draw<Walk>(offset, n, bits, [noise = *this](std::uint32_t place) {
+      std::uint32_t word = place * weight_stride;
+      noise.mix(word);
+      return word >> 16U;
+    });
+  }
+
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void draw_for_moments(int offset, int n,
+                                                    std::uint32_t (&bits)[Walk::strip]) const {
+    draw<Walk>(offset, n, bits, [](std::uint32_t place) { return moment_bits(place); });
+  }
+
+ private:
+  template <class Walk, class BitsAt>
+  FUSESTEP_FLAT_FUNCTION void draw(int offset, int n, std::uint32_t (&bits)[Walk::strip],
+                                   const BitsAt& bits_at) const {
+    const std::uint32_t start = start_;
     if (!Walk::takes_irregular || strides_ == nullptr) {
-      return Walk::each(n, [&](int i) { bits[i] = mix(static_cast<std::uint32_t>(offset + i)); });
+      return Walk::each(
+          n, [&](int i) { bits[i] = bits_at(start + static_cast<std::uint32_t>(offset + i)); });
     }
     if constexpr (Walk::is_one_thread) {
 #if !FUSESTEP_DEVICE_PASS
@@ -54,10 +91,9 @@ class Noise {
       Walk::each(n, [&](int i) { bits[i] = 0; });
       strides_->locate(first_ + offset, n, bits);
     }
-    Walk::each(n, [&](int i) { bits[i] = mix(bits[i]); });
+    Walk::each(n, [&](int i) { bits[i] = bits_at(start + bits[i]); });
   }
 
- private:
   const Strides* strides_ = nullptr;
   std::int64_t first_ = 0;
   std::uint32_t start_ = 0;

@@ -42,6 +42,13 @@ KOKKOS_FORCEINLINE_FUNCTION Real flush_subnormal(Real value) {
   return Kokkos::fabs(value) < smallest ? Real(0) : value;
 }
 
+/// What a state array keeps of a value. One without a sign keeps nothing below 0.
+template <class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real kept_in_state(Real value, bool has_sign) {
+  constexpr Real smallest = std::is_same_v<Real, float> ? Real(FLT_MIN) : Real(DBL_MIN);
+  return (has_sign ? Kokkos::fabs(value) : value) < smallest ? Real(0) : value;
+}
+
 /// `after - before`, but 0 for an infinite weight that has stayed.
 template <class Real>
 KOKKOS_FORCEINLINE_FUNCTION Real change_between(Real before, Real after) {

@@ -167,7 +167,7 @@ struct Weights {
     if constexpr (std::is_same_v<Real, float>) {
       if (master == Master::stochastic_rounding) {
         alignas(64) std::uint32_t nudges[Walk::strip];
-        noise.draw<Walk>(index, n, nudges);
+        noise.draw_for_weights<Walk>(index, n, nudges);
         return visible.write<Walk, std::uint16_t>(
             index, n, [&](auto target) { store_upper_halves<Walk>(target, n, values, nudges); });
       }

@@ -24,7 +24,14 @@ add_rule(SgdRule sgd element_wise)
 add_rule(LambRule lamb trust_ratio)
 if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   add_rule(MuonRule muon matrix)
-  target_sources(fusestep PRIVATE newton_schulz.cpp)
+  target_sources(fusestep PRIVATE newton_schulz.cpp products.cpp)
+endif()
+if(FUSESTEP_HAS_BLAS)
+  target_sources(fusestep PRIVATE blas_products.cpp)
+  # Kokkos Kernels may declare the BLAS's functions differently.
+  set_source_files_properties(blas_products.cpp TARGET_DIRECTORY fusestep
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_link_libraries(fusestep PRIVATE BLAS::BLAS)
 endif()
 
 configure_file(built_in_rules.hpp.in built_in_rules.hpp @ONLY)

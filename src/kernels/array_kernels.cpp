@@ -2,6 +2,7 @@
 #include "kernels/chunk_kernel.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/window_sum.hpp"
+#include "kernels/zero_gradient.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -14,7 +15,12 @@ struct Accumulate {
   template <class Real, class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
                                        std::int64_t index) const {
-    const Chunk chunk = tables.chunks[index];
+    add<Real>(walk, tables, tables.chunks[index]);
+    if (tables.zeroes_gradients != 0) zero_gradient<Real>(walk, tables, index);
+  }
+
+  template <class Real, class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION static void add(const Walk& walk, const Tables& tables, Chunk chunk) {
     const BindingRecord& binding = tables.bindings[chunk.tensor];
     if (!tables.control->call.takes_gradients || binding.has_gradient == 0) return;
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
@@ -73,16 +79,7 @@ struct ZeroGradients {
   template <class Real, class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
                                        std::int64_t index) const {
-    const Chunk chunk = tables.chunks[index];
-    const StridedNumbers gradient = tables.bound_gradient(chunk);
-    if (!gradient.exists()) return;
-    walk.strips(chunk.count, [&](int offset, int n) {
-      if (is_16_bit_float(gradient.type())) {
-        gradient.zero<Walk, std::uint16_t>(offset, n);
-      } else {
-        gradient.zero<Walk, Real>(offset, n);
-      }
-    });
+    zero_gradient<Real>(walk, tables, index);
   }
 };
 
@@ -199,8 +196,8 @@ void launch_measure(const Device& device, const Tables& tables, std::int64_t chu
   launch_over_chunks(device, tables, {.end = chunks}, Measure{own_gradients ? 1 : 0});
 }
 
-void launch_zero_gradients(const Device& device, const Tables& tables, std::int64_t chunks) {
-  launch_over_chunks(device, tables, {.end = chunks}, ZeroGradients{});
+void launch_zero_gradients(const Device& device, const Tables& tables, Range chunks) {
+  launch_over_chunks(device, tables, chunks, ZeroGradients{});
 }
 
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,

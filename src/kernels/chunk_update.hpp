@@ -21,7 +21,6 @@ template <class Walk, class Real, class Rule>
 struct StateStrips {
   static constexpr int count = state_count<Rule>;
   static constexpr unsigned with_sign = signed_arrays<Rule>;
-  static constexpr Real least_normal = Kokkos::Experimental::norm_min_v<Real>;
   /// One element of each array.
   using Element = Real[state_room<Rule>];
 
@@ -44,8 +43,7 @@ struct StateStrips {
   KOKKOS_FORCEINLINE_FUNCTION void set(int i, Element& state) {
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
-      const Real raised = state[k] < least_normal ? Real(0) : state[k];
-      values(k)[i] = state[k] = has_bit(with_sign, k) ? flush_subnormal(state[k]) : raised;
+      values(k)[i] = state[k] = kept_in_state(state[k], has_bit(with_sign, k));
     }
   }
 };
@@ -67,6 +65,26 @@ FUSESTEP_FLAT_FUNCTION void with_known_floor(Step step, const Body& body) {
   body(step);
 }
 
+/// For a loop that is compiled without that floor: tells the compiler so, or returns false if the
+/// step needs it.
+template <class Step>
+KOKKOS_FORCEINLINE_FUNCTION bool drop_floor([[maybe_unused]] Step& step) {
+  if constexpr (HasAdamMoments<Step>) {
+    if (step.adam.has_floor) return false;
+    step.adam.has_floor = false;
+  }
+  return true;
+}
+
+template <class Real, class Step>
+KOKKOS_FORCEINLINE_FUNCTION Real gradient_decay_of([[maybe_unused]] const Step& step) {
+  if constexpr (std::is_base_of_v<GradientDecay<Real>, Step>) {
+    return step.gradient_decay;
+  } else {
+    return 0;
+  }
+}
+
 /// All that a rule's kernels need for one chunk, read from the tables once.
 template <class Rule, class Real>
 struct ChunkUpdate {
@@ -86,6 +104,7 @@ struct ChunkUpdate {
   std::int64_t first;  ///< the chunk's first element
   Real coarse_factor, fine_factor, lower_bound, upper_bound;
   bool is_bounded;
+  bool has_random_moments;
   DataType moment_type;
 
   KOKKOS_FORCEINLINE_FUNCTION ChunkUpdate(const Tables& tables, const Chunk& chunk)
@@ -99,6 +118,7 @@ struct ChunkUpdate {
     limits = tensor.limits;
     first = chunk.begin;
     moment_type = tensor.moment_type;
+    has_random_moments = tensor.has_random_moments;
     const std::int64_t in_shard = chunk.begin - tensor.owned_begin;
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
@@ -108,7 +128,7 @@ struct ChunkUpdate {
       code_noise[k] = 0;
     }
     // A small tensor would notice this work. A GPU does it anyway, rather than branch.
-    if (FUSESTEP_DEVICE_PASS != 0 || moment_type == DataType::int8 ||
+    if (FUSESTEP_DEVICE_PASS != 0 || moment_type == DataType::int8 || has_random_moments ||
         tensor.master == Master::stochastic_rounding) {
       const std::uint64_t key = scramble(scramble(control.settings.seed ^ tensor.name_hash) +
                                          static_cast<std::uint64_t>(progress.steps));
@@ -126,8 +146,7 @@ struct ChunkUpdate {
     fine_factor = Real(group.maximizes != 0 ? -control.call.fine_factor : control.call.fine_factor);
     lower_bound = Real(group.options.lower_bound);
     upper_bound = Real(group.options.upper_bound);
-    is_bounded =
-        Kokkos::isfinite(group.options.lower_bound) || Kokkos::isfinite(group.options.upper_bound);
+    is_bounded = group.options.is_bounded();
   }
 
   static constexpr DataType data_type_of_real = data_type_of<Real>();
@@ -173,10 +192,12 @@ struct ChunkUpdate {
   }
 
   /// Calls `body(walk, offset, n)` for strips that cover the chunk. On a CPU, `weights` and
-  /// `gradient` then stand for the present segment, and `arrays` for what follows it.
-  template <bool reads_gradient, class Walk, class Body, class... Sums>
+  /// `gradient` then stand for the present segment, and `arrays` for what follows it. Each
+  /// segment first goes to `start(offset, n)`, which may take some of it and move both past that.
+  template <bool reads_gradient, class Walk, class Start, class Body, class... Sums>
   FUSESTEP_FLAT_FUNCTION void strips(const Walk& walk, int size, Streams<3 + count>& arrays,
-                                     const Body& body, [[maybe_unused]] Sums... squares) {
+                                     [[maybe_unused]] const Start& start, const Body& body,
+                                     [[maybe_unused]] Sums... squares) {
     if constexpr (Walk::is_one_thread) {
 #if !FUSESTEP_DEVICE_PASS
       constexpr bool sums = sizeof...(Sums) > 0;
@@ -204,7 +225,10 @@ struct ChunkUpdate {
         }
         weights.visible = dense_weights;
         gradient = dense_gradient;
-        for (int offset = begin; offset < end; offset += Walk::strip) {
+        int offset = begin;
+        int n = end - begin;
+        start(offset, n);
+        for (; offset < end; offset += Walk::strip) {
           body(walk, offset, end - offset < Walk::strip ? end - offset : Walk::strip, squares...);
         }
         if (is_strided) segment->close();
@@ -221,7 +245,7 @@ struct ChunkUpdate {
                                          double* totals, const Body& body) {
     if constexpr (Walk::is_one_thread) {
       typename Walk::Squares squares[sums];
-      strips<true>(walk, size, arrays, body, &squares[0]);
+      strips<true>(walk, size, arrays, [](int&, int&) {}, body, &squares[0]);
       for (int k = 0; k < sums; ++k) totals[k] = squares[k].total();
     } else {
       walk.template sum_strips<sums>(size, arrays, totals, body);
@@ -299,11 +323,16 @@ struct ChunkUpdate {
     }
   }
 
-  /// With 8-bit moments, `load_state` can then give their rounded values.
+  /// Leaves bf16 moments rounded in `strips`. With 8-bit ones, `load_state` can then give theirs.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void store_state([[maybe_unused]] const Walk& walk,
                                                [[maybe_unused]] Fetched<Walk>& fetched, int offset,
                                                int n, Strips<Walk>& strips) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (has_random_moments && !has_coded_moments<Walk>()) {
+        return store_at_random<Walk>(offset, n, strips);
+      }
+    }
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
       [[maybe_unused]] const std::uint32_t first_noise =
@@ -352,10 +381,29 @@ struct ChunkUpdate {
     weights.store_update<Walk>(offset, n, values, noise);
   }
 
- private:
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real within_group_bounds(Real value) const {
     const Real raised = value < lower_bound ? lower_bound : value;
     return raised > upper_bound ? upper_bound : raised;
+  }
+
+ private:
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void store_at_random(int offset, int n, Strips<Walk>& strips) const {
+    alignas(64) std::uint32_t nudges[Walk::strip];
+    noise.draw_for_moments<Walk>(offset, n, nudges);
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) {
+      float* values = strips.values(k);
+      if (!is_moment(k)) {
+        Walk::put(state[k].template at<float>(offset), n, values);
+        continue;
+      }
+      Walk::write(state[k].template at<std::uint16_t>(offset), n, [&](int i) {
+        const std::uint16_t rounded = upper_half(values[i], nudges[i]);
+        values[i] = widen_bfloat16(rounded);
+        return rounded;
+      });
+    }
   }
 
   template <class Walk>

@@ -52,7 +52,7 @@ void launch_accumulate(const Device& device, const Tables& tables, std::int64_t 
 /// Sums the squares of each block of the gradient that is applied, or of this rank's own.
 void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
                     bool own_gradients);
-void launch_zero_gradients(const Device& device, const Tables& tables, std::int64_t chunks);
+void launch_zero_gradients(const Device& device, const Tables& tables, Range chunks);
 /// For those of `chunks` that belong to `first_tensor` or a later one.
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
                             std::int64_t first_tensor = 0);

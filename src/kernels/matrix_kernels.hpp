@@ -5,20 +5,19 @@
 #include "rule_kernels.hpp"
 #include "sum_tree.hpp"
 
-// The update of a rule that orthogonalises, one matrix at a time, through a workspace.
+// The update of a rule that orthogonalises, a batch of matrices at a time, through a workspace.
 
 namespace fusestep::detail {
 
 template <class Rule, class Real>
-concept Orthogonalises = requires(const Rule rule, const StepOf<Rule, Real> step, Real x,
-                                  Real (&state)[state_room<Rule>]) {
-  { rule.iteration_count() } -> std::same_as<std::int64_t>;
-  { step.direction(x, state) } -> std::same_as<Real>;
-  { step.polynomial } -> std::convertible_to<Polynomial<Real>>;
-  { step.least_norm } -> std::convertible_to<double>;
-  { step.rate(1.0, 1.0) } -> std::same_as<double>;
-  { step.decay } -> std::convertible_to<Real>;
-};
+concept Orthogonalises =
+    requires(const StepOf<Rule, Real> step, Real x, Real (&state)[state_room<Rule>]) {
+      requires std::derived_from<Rule, Muon>;
+      { step.direction(x, state) } -> std::same_as<Real>;
+      { step.least_norm } -> std::convertible_to<double>;
+      { step.rate(1.0, 1.0) } -> std::same_as<double>;
+      { step.decay } -> std::convertible_to<Real>;
+    };
 
 /// Advances the momentum, and leaves the direction in the workspace and its squares in the
 /// partials.
@@ -118,36 +117,53 @@ struct MatrixUpdateKernel : BatchKernel<Real> {
   }
 };
 
+/// Leaves the matrix's direction, normalised, in `slot`.
 template <class Rule, class Real>
-void update_matrix(const Device& device, const Tables& tables, const Matrix& matrix,
-                   std::int64_t iterations, Real* workspace) {
-  const BatchKernel<Real> over{tables, matrix.chunks.begin};
-  const auto* step = tables.step_of<StepOf<Rule, Real>>(matrix.tensor);
+void find_matrix_direction(const Device& device, const Tables& tables, const Matrix& matrix,
+                           Real* slot) {
   launch_with_state<Rule>(device, matrix.chunks.size(), matrix.has_coded_moments,
-                          MatrixDirectionKernel<Rule, Real>{over, workspace}, nullptr);
+                          MatrixDirectionKernel<Rule, Real>{{tables, matrix.chunks.begin}, slot},
+                          nullptr);
   launch_walk(device, 1,
               MatrixNormKernel{tables, build_sum_tree(device, tables, Sums::of_rule, matrix.chunks),
                                matrix.tensor});
   launch_each(device, matrix.shape.size(),
-              NormaliseKernel<Rule, Real>{step, tables.progress + matrix.tensor, workspace});
+              NormaliseKernel<Rule, Real>{tables.step_of<StepOf<Rule, Real>>(matrix.tensor),
+                                          tables.progress + matrix.tensor, slot});
+}
+
+template <class Rule, class Real>
+void update_batch(const Device& device, const Tables& tables, std::span<const Matrix> matrices,
+                  std::int64_t iterations, Real* workspace, const RuleKind::AroundUpdate& around) {
+  const MatrixShape& shape = matrices.front().shape;
+  for (Real* slot = workspace; const Matrix& matrix : matrices) {
+    find_matrix_direction<Rule>(device, tables, matrix, slot);
+    slot += shape.matrix_room();
+  }
+  const auto* settings =
+      reinterpret_cast<const Muon*>(&tables.groups[matrices.front().group].settings);
   const Real* result =
-      orthogonalise(device, matrix.shape, workspace, &step->polynomial, iterations);
+      orthogonalise(device, shape, std::ssize(matrices), workspace, settings, iterations);
   constexpr int strip = gpu_access_bytes / sizeof(Real);
-  launch_for_streams<strip, strip, 2, 2>(
-      device, matrix.chunks.size(),
-      MatrixUpdateKernel<Rule, Real>{over, result, static_cast<double>(matrix.shape.rows),
-                                     static_cast<double>(matrix.shape.columns)});
+  for (const Matrix& matrix : matrices) {
+    const MatrixUpdateKernel<Rule, Real> kernel{{tables, matrix.chunks.begin},
+                                                result,
+                                                static_cast<double>(shape.rows),
+                                                static_cast<double>(shape.columns)};
+    around(matrix,
+           [&] { launch_for_streams<strip, strip, 2, 2>(device, matrix.chunks.size(), kernel); });
+    result += shape.matrix_room();
+  }
 }
 
 // Not named Rule, because nvcc would then drop the qualifier of fusestep::Rule.
 template <class Settings>
-void launch_matrix_update(const Device& device, const Tables& tables, const Matrix& matrix,
-                          const fusestep::Rule& rule, void* workspace) {
-  Settings settings;
-  std::memcpy(static_cast<void*>(&settings), &rule.impl_settings(), sizeof(Settings));
-  with_arithmetic(matrix.arithmetic, [&](auto real) {
-    update_matrix<Settings>(device, tables, matrix, settings.iteration_count(),
-                            static_cast<decltype(real)*>(workspace));
+void launch_matrix_updates(const Device& device, const Tables& tables,
+                           std::span<const Matrix> matrices, const fusestep::Rule& rule,
+                           void* workspace, const RuleKind::AroundUpdate& around) {
+  with_arithmetic(matrices.front().arithmetic, [&](auto real) {
+    update_batch<Settings>(device, tables, matrices, rule.as<Muon>().ns_steps,
+                           static_cast<decltype(real)*>(workspace), around);
   });
 }
 
@@ -155,7 +171,7 @@ template <class Rule>
 const RuleKind* matrix_kind() {
   static_assert(is_well_declared<Rule>() && Orthogonalises<Rule, float> &&
                 Orthogonalises<Rule, double>);
-  static const RuleKind kind = kind_with<Rule>(nullptr, nullptr, &launch_matrix_update<Rule>);
+  static const RuleKind kind = kind_with<Rule>(nullptr, nullptr, &launch_matrix_updates<Rule>);
   return &kind;
 }
 

@@ -2,114 +2,102 @@
 #include "kernels/newton_schulz.hpp"
 
 #include "device/launch.hpp"
-
-#include <KokkosBlas3_gemm.hpp>
+#include "kernels/products.hpp"
 
 #include <utility>
-#include <variant>
 
 namespace fusestep::detail {
 namespace {
 
-/// Turns `square`, A A, into a I + b A + c A A.
-template <class Real>
-struct PolynomialKernel {
-  static constexpr const char* label = "FuseStep::Muon::polynomial";
-  const Polynomial<Real>* coefficients;
-  const Real* gram;
-  Real* square;
-  std::int64_t side;
-
-  KOKKOS_FUNCTION void operator()(std::int64_t i) const {
-    const auto [a, b, c] = *coefficients;
-    square[i] = (i % (side + 1) == 0 ? a : Real(0)) + b * gram[i] + c * square[i];
-  }
-};
-
-/// A column-major matrix: the layout on which gemm is fastest.
-template <class Real>
-struct Operand {
-  Real* data;
-  std::int64_t rows;
-  std::int64_t columns;
-};
-
 template <class Real>
 struct TransposeKernel {
   static constexpr const char* label = "FuseStep::Muon::transpose";
-  Operand<Real> source;
+  Matrices<Real> source;
   Real* target;
 
-  KOKKOS_FUNCTION void operator()(std::int64_t i) const {
-    target[i] = source.data[i / source.columns + i % source.columns * source.rows];
+  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
+    const std::int64_t size = source.rows * source.columns;
+    const std::int64_t start = index / size * source.room;
+    const std::int64_t i = index % size;
+    target[start + i] = source.data[start + i / source.columns + i % source.columns * source.rows];
   }
 };
 
-/// Afterwards `matrix` is its transpose, and `spare` is room for another of that shape.
+/// Afterwards `matrices` are their transposes, and `spare` is room for others of that shape.
 template <class Real>
-void transpose(const Device& device, Operand<Real>& matrix, Operand<Real>& spare) {
-  launch_each(device, matrix.rows * matrix.columns, TransposeKernel<Real>{matrix, spare.data});
-  std::swap(matrix.data, spare.data);
-  std::swap(matrix.rows, matrix.columns);
+void transpose(const Device& device, std::int64_t count, Matrices<Real>& matrices,
+               Matrices<Real>& spare) {
+  launch_each(device, count * matrices.rows * matrices.columns,
+              TransposeKernel<Real>{matrices, spare.data});
+  std::swap(matrices.data, spare.data);
+  std::swap(matrices.rows, matrices.columns);
   std::swap(spare.rows, spare.columns);
-}
-
-template <class Real>
-void multiply(const Device& device, const char* a_mode, Operand<Real> a, const char* b_mode,
-              Operand<Real> b, Operand<Real> product) {
-  std::visit(
-      [&]<class Space>(const Space& space) {
-        const auto view = [](Operand<Real> matrix) {
-          return Kokkos::View<Real**, Kokkos::LayoutLeft, Space, Kokkos::MemoryUnmanaged>(
-              matrix.data, matrix.rows, matrix.columns);
-        };
-        backend::launch_teams(space, [&] {
-          KokkosBlas::gemm(space, a_mode, b_mode, Real(1), view(a), view(b), Real(0),
-                           view(product));
-        });
-      },
-      device.execution().impl_instance());
 }
 
 }  // namespace
 
 template <class Real>
-Real* orthogonalise(const Device& device, const MatrixShape& shape, Real* workspace,
-                    const Polynomial<Real>* coefficients, std::int64_t steps) {
+Real* orthogonalise(const Device& device, const MatrixShape& shape, std::int64_t count,
+                    Real* workspace, const Muon* settings, std::int64_t steps) {
   // Read as column-major, a row-major matrix is its transpose, whose result is the transposed one.
   const std::int64_t rows = shape.is_row_major ? shape.columns : shape.rows;
-  const std::int64_t columns = shape.size() / rows;
   const std::int64_t side = shape.short_side();
-  Operand<Real> matrix{workspace, rows, columns};
-  Operand<Real> next{matrix.data + shape.size(), rows, columns};
-  const Operand<Real> gram{next.data + shape.size(), side, side};
-  const Operand<Real> polynomial{gram.data + side * side, side, side};
+  const auto take = [&](std::int64_t height, std::int64_t width, std::int64_t room) {
+    return Matrices<Real>{std::exchange(workspace, workspace + count * room), height, width, room};
+  };
+  Matrices<Real> x = take(rows, shape.size() / rows, shape.matrix_room());
+  Matrices<Real> next = take(x.rows, x.columns, x.room);
+  const Matrices<Real> gram = take(side, side, shape.square_room());
+  const Matrices<Real> first = take(side, side, gram.room);
+  const Matrices<Real> second = take(side, side, gram.room);
+
   // On a device, Kokkos Kernels sums the Gram matrix of a tall, thin one with atomic additions,
   // whose order changes from run to run.
-  const bool transposes = rows > columns && !device.is_host();
-  if (transposes) transpose(device, matrix, next);
-  const bool is_wide = matrix.rows <= matrix.columns;
+  const bool transposes = x.rows > x.columns && !device.is_host();
+  if (transposes) transpose(device, count, x, next);
+  const bool is_wide = x.rows <= x.columns;
 
-  for (std::int64_t step = 0; step < steps; ++step) {
-    multiply(device, is_wide ? "N" : "T", matrix, is_wide ? "T" : "N", matrix, gram);
-    // Both squares are symmetric, and the form with a transpose is the faster.
-    multiply(device, "N", gram, "T", gram, polynomial);
-    launch_each(device, side * side,
-                PolynomialKernel<Real>{coefficients, gram.data, polynomial.data, side});
-    if (is_wide) {
-      multiply(device, "N", polynomial, "N", matrix, next);
-    } else {
-      multiply(device, "N", matrix, "T", polynomial, next);
+  // All squares here are symmetric and commute, so their products are symmetric too. The form with
+  // a transpose is the faster.
+  const auto multiply_squares = [&](Matrices<Real> a, Matrices<Real> b, Matrices<Real> result,
+                                    Polynomial polynomial = {}) {
+    multiply<Real>(device,
+                   {a, b, result, count, polynomial, Transposed::second, Symmetry::symmetric});
+  };
+  // The Gram form takes a second iteration on the short side alone. A third would lose accuracy,
+  // since rounding errors in A grow as the square of those in X.
+  const bool is_oblong = 4 * shape.size() >= 5 * side * side;
+  for (std::int64_t step = 0; step < steps;) {
+    multiply<Real>(device, {x,
+                            x,
+                            gram,
+                            count,
+                            {},
+                            is_wide ? Transposed::second : Transposed::first,
+                            Symmetry::symmetric});
+    multiply_squares(gram, gram, first, {settings, step++});
+    Matrices<Real> factor = first;
+    if (is_oblong && step < steps) {
+      multiply_squares(gram, first, second);
+      multiply_squares(first, second, gram);
+      multiply_squares(gram, gram, second, {settings, step++});
+      multiply_squares(second, first, gram);
+      factor = gram;
     }
-    std::swap(matrix, next);
+    if (is_wide) {
+      multiply<Real>(device, {factor, x, next, count, {}, Transposed::neither, Symmetry::none});
+    } else {
+      multiply<Real>(device, {x, factor, next, count, {}, Transposed::second, Symmetry::none});
+    }
+    std::swap(x, next);
   }
-  if (transposes) transpose(device, matrix, next);
-  return matrix.data;
+  if (transposes) transpose(device, count, x, next);
+  return x.data;
 }
 
-template float* orthogonalise(const Device&, const MatrixShape&, float*, const Polynomial<float>*,
+template float* orthogonalise(const Device&, const MatrixShape&, std::int64_t, float*, const Muon*,
                               std::int64_t);
-template double* orthogonalise(const Device&, const MatrixShape&, double*,
-                               const Polynomial<double>*, std::int64_t);
+template double* orthogonalise(const Device&, const MatrixShape&, std::int64_t, double*,
+                               const Muon*, std::int64_t);
 
 }  // namespace fusestep::detail

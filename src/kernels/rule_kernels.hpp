@@ -6,8 +6,10 @@
 #include "../rules/schedule.hpp"
 #include "average.hpp"
 #include "chunk_update.hpp"
+#include "row_update.hpp"
 #include "rule_kind.hpp"
 #include "tables.hpp"
+#include "zero_gradient.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -139,7 +141,7 @@ void launch_over_batch(const Device& device, const Tables& tables, const Batch& 
 /// The rule's kind, with those of the kernels that its family has.
 template <class Rule>
 RuleKind kind_with(RuleKind::Launch find_directions, RuleKind::Launch update,
-                   RuleKind::MatrixLaunch update_matrix = nullptr) {
+                   RuleKind::MatrixLaunch update_matrices = nullptr) {
   static constexpr auto fields = Rule::settings();
   constexpr std::size_t step_bytes =
       std::max(sizeof(StepOf<Rule, float>), sizeof(StepOf<Rule, double>));
@@ -151,7 +153,7 @@ RuleKind kind_with(RuleKind::Launch find_directions, RuleKind::Launch update,
           &launch_prepare<Rule>,
           find_directions,
           update,
-          update_matrix};
+          update_matrices};
 }
 
 }  // namespace fusestep::detail

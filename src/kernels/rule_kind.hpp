@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 namespace fusestep::detail {
@@ -19,8 +20,11 @@ struct Tables;
 /// A rule as the rest of the library sees it: its settings, its state and its kernels.
 struct RuleKind {
   using Launch = void (*)(const Device&, const Tables&, const Batch&);
-  using MatrixLaunch = void (*)(const Device&, const Tables&, const Matrix&, const Rule&,
-                                void* workspace);
+  /// Calls a function that changes the weights of that matrix.
+  using AroundUpdate = std::function<void(const Matrix&, const std::function<void()>&)>;
+  /// For matrices of one group, shape and arithmetic.
+  using MatrixLaunch = void (*)(const Device&, const Tables&, std::span<const Matrix>, const Rule&,
+                                void* workspace, const AroundUpdate&);
 
   std::string_view name{};
   Fields fields{};
@@ -31,7 +35,7 @@ struct RuleKind {
   Launch find_directions = nullptr;  ///< only for a rule with trust ratios
   Launch update = nullptr;
   /// In place of `update`, for a rule that works on whole matrices.
-  MatrixLaunch update_matrix = nullptr;
+  MatrixLaunch update_matrices = nullptr;
 };
 
 /// The kind that runs these settings. Throws if this build has none.

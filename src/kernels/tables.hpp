@@ -56,6 +56,10 @@ struct GroupSettings {
         has_average(options.average.has_value()),
         average(options.average.value_or(Average{})) {}
 
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_bounded() const {
+    return Kokkos::isfinite(lower_bound) || Kokkos::isfinite(upper_bound);
+  }
+
   [[nodiscard]] GroupOptions as_options() const {
     GroupOptions options{schedule, lower_bound, upper_bound, master, moments};
     if (has_average) options.average = average;
@@ -193,6 +197,7 @@ struct TensorRecord {
   DataType window_type{};
   DataType moment_type{};  ///< of the arrays that start at zero; int8 means a CodedMoment
   Master master = Master::none;
+  bool has_random_moments = false;  ///< bf16 moments are rounded at random, not to nearest
   bool decays = true;
   bool uses_trust_ratio = true;
   bool counts_in_norms = true;  ///< false where another replica's equal copy is counted
@@ -273,8 +278,10 @@ struct Tables {
   SquareSums* sum_nodes;      ///< see SumTree
   std::byte* step_constants;  ///< per tensor, its rule's Step for the present update
   std::int64_t step_stride;
-  /// 1 promises that no tensor has strides or limits. A bool would leave padding in a kernel.
-  std::int64_t is_regular = 0;
+  // Bools would leave padding in a kernel.
+  std::int32_t is_regular = 0;  ///< 1 promises that no tensor has strides or limits
+  /// 1 asks the kernel that reads the caller's gradients last to fill them with zeros.
+  std::int32_t zeroes_gradients = 0;
 
   template <class Step>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Step* step_of(std::int32_t tensor) const {

@@ -19,6 +19,37 @@ concept HasDirection =
       { step.takes_norm_of_master } -> std::convertible_to<bool>;
     };
 
+/// The first pass over a row of the strip at `start`.
+template <class Real>
+struct FindRowDirection {
+  int start;
+  bool norm_of_visible;
+  Real* counted;  ///< gets the strip's weights, as their norm counts them
+  Real* directions;
+
+  template <class Rows>
+  FUSESTEP_FLAT_FUNCTION void operator()(Rows& rows, int index) const {
+    const auto& work = rows.work();
+    typename Rows::Values values{};
+    rows.load_gradient(values, index);
+    rows.load_state(values, index);
+    values.each([&](Real gradient, Real, auto& state) {
+      work.step.advance(work.true_gradient(gradient), state);
+    });
+    rows.store_state(values, index);
+    // The second pass sees the rounded moments, and the norm must be that of its direction.
+    rows.load_state(values, index);
+    rows.load_weights(values, index);
+    values.each([&](Real& result, Real weight, auto& state) {
+      result = work.step.direction(weight, state);
+    });
+    Rows::copy(values.gradient, directions + (index - start));
+    if (norm_of_visible) rows.load_visible_weights(values, index);
+    values.each([](Real, Real& weight, auto&) { weight = finite_part(weight); });
+    Rows::copy(values.weight, counted + (index - start));
+  }
+};
+
 /// Advances the moments of one chunk, and sums the squares of its weights and direction. Unless
 /// null, `kept` takes the direction of the whole tensor.
 template <class Rule, class Real, class ChunkWalk>
@@ -31,16 +62,28 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
   auto streams = work.streams();
 
   const auto pass = [&]<class Walk>(const Walk& walk, int offset, int n, auto* squares) {
+    alignas(64) Real scratch[4][Walk::strip];
+    Real* counted = scratch[3];
+    const auto directions_at = [&](int at) {
+      return kept != nullptr ? kept + chunk.begin + at : scratch[2];
+    };
+    const int start = offset;
+    take_rows<Walk>(work, offset, n,
+                    FindRowDirection<Real>{start, norm_of_visible, counted, directions_at(start)});
+    if (Walk::is_one_thread && offset > start) {
+      squares[0].add(counted, offset - start);
+      squares[1].add(directions_at(start), offset - start);
+      if (n == 0) return;
+    }
+
     Pack<Walk, Real> visible{};
     if (norm_of_visible) visible = work.weights.visible.template fetch<Walk, Real>(offset, n);
     auto fetched = work.template fetch<Walk>(offset, n);
     StateStrips<Walk, Real, Rule> strips;
-    alignas(64) Real scratch[4][Walk::strip];
     work.load_state(fetched, offset, n, strips);
     const Real* weights = work.weights.widen(fetched.weights, offset, n, scratch[0]);
     const Real* gradients = work.load_gradients(fetched, offset, n, scratch[1]);
-    Real* counted = scratch[3];
-    Real* directions = kept != nullptr ? kept + chunk.begin + offset : scratch[2];
+    Real* directions = directions_at(offset);
     with_known_floor<Walk>(step, [&](const StepOf<Rule, Real>& known) {
       Walk::template each<Real>(n, streams, offset, [&](int i) {
         Real state[state_room<Rule>];
@@ -52,9 +95,9 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
       });
     });
     work.store_state(walk, fetched, offset, n, strips);
-    if (work.template has_coded_moments<Walk>()) {
-      // The second pass sees the rounded moments, and the norm must be that of its direction.
-      work.load_state(fetched, offset, n, strips);
+    const bool is_coded = work.template has_coded_moments<Walk>();
+    if (is_coded || work.has_random_moments) {  // from the rounded moments, as in a row
+      if (is_coded) work.load_state(fetched, offset, n, strips);
       Walk::each(n, [&](int i) {
         Real state[state_room<Rule>];
         strips.get(i, state);
@@ -70,6 +113,22 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
   };
   work.template sum_strips<2>(chunk_walk, chunk.count, streams, tables.partials + 2 * index, pass);
 }
+
+template <class Real>
+struct FollowRow {
+  Real rate;
+
+  template <class Rows>
+  FUSESTEP_FLAT_FUNCTION void operator()(Rows& rows, int index) const {
+    typename Rows::Values values{};
+    rows.load_weights(values, index);
+    rows.load_state(values, index);
+    values.each([&](Real, Real& weight, auto& state) {
+      weight -= rate * rows.work().step.direction(weight, state);
+    });
+    rows.store_weights(values, index);
+  }
+};
 
 /// Moves the weights of one chunk along the direction.
 template <class Rule, class Real, class ChunkWalk>
@@ -94,7 +153,10 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const ChunkWalk& chunk_walk, c
     });
     work.template store_weights<Walk>(offset, n, weights);
   };
-  work.template strips<false>(chunk_walk, chunk.count, streams, pass);
+  const auto in_rows = [&](int& offset, int& n) {
+    take_rows<ChunkWalk, false>(work, offset, n, FollowRow<Real>{rate});
+  };
+  work.template strips<false>(chunk_walk, chunk.count, streams, in_rows, pass);
   update_average<Real>(chunk_walk, tables, index);
 }
 
@@ -128,20 +190,24 @@ struct DirectionKernel : BatchKernel<Real> {
   Batch::DirectionCache cache;
 
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
+  FUSESTEP_FLAT_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const Tables& all = this->tables;
     const std::int64_t first = this->first_chunk + item;
     const std::int32_t index = all.chunks[first].tensor;
-    if (!all.progress[index].updates) return;
+    const bool updates = all.progress[index].updates;
+    const auto find = [&](std::int64_t chunk, Real* kept) {
+      if (updates) find_direction<Rule, Real>(walk, all, chunk, kept);
+      if (all.zeroes_gradients != 0) zero_gradient<Real>(walk, all, chunk);
+    };
     if constexpr (Walk::is_one_thread) {
       const TensorRecord& tensor = all.tensors[index];
-      const bool both_passes = all.updates_in_cache(index);
+      const bool both_passes = updates && all.updates_in_cache(index);
       if (both_passes && first != tensor.first_chunk) return;
 
       Real* kept = static_cast<Real*>(cache.data) + walk.thread * cache.elements;
       const std::int64_t end = first + (both_passes ? tensor.chunk_count : 1);
       for (std::int64_t chunk = first; chunk < end; ++chunk) {
-        find_direction<Rule, Real>(walk, all, chunk, both_passes ? kept : nullptr);
+        find(chunk, both_passes ? kept : nullptr);
       }
       if (!both_passes) return;
       SquareSums squares;
@@ -153,7 +219,7 @@ struct DirectionKernel : BatchKernel<Real> {
         follow_kept<Rule, Real>(walk, all, chunk, kept, size);
       }
     } else {
-      find_direction<Rule, Real>(walk, all, first, nullptr);
+      find(first, nullptr);
     }
   }
 };

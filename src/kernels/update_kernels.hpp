@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "plain_update.hpp"
 #include "rule_kernels.hpp"
 
 #include <Kokkos_Core.hpp>
@@ -19,8 +20,24 @@ struct UpdateKernel : BatchKernel<Real> {
   template <class ChunkWalk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const ChunkWalk& chunk_walk,
                                               std::int64_t item) const {
-    const Chunk chunk = this->tables.chunks[this->first_chunk + item];
-    if (!this->tables.progress[chunk.tensor].updates) return;
+    const Tables& all = this->tables;
+    const std::int64_t index = this->first_chunk + item;
+    const Chunk chunk = all.chunks[index];
+    if (all.progress[chunk.tensor].updates) {
+      update_chunk(chunk_walk, chunk);
+      update_average<Real>(chunk_walk, all, index);
+    }
+    if (all.zeroes_gradients != 0) zero_gradient<Real>(chunk_walk, all, index);
+  }
+
+  template <class ChunkWalk>
+  KOKKOS_FORCEINLINE_FUNCTION void update_chunk(const ChunkWalk& chunk_walk,
+                                                const Chunk& chunk) const {
+#if !FUSESTEP_DEVICE_PASS
+    if constexpr (ChunkWalk::is_one_thread) {
+      if (PlainUpdate<Rule, Real>::template run<ChunkWalk>(this->tables, chunk)) return;
+    }
+#endif
     ChunkUpdate<Rule, Real> work(this->tables, chunk);
     const StepOf<Rule, Real> step = work.step;
     auto streams = work.streams();
@@ -34,7 +51,7 @@ struct UpdateKernel : BatchKernel<Real> {
       const Real* gradients = work.load_gradients(fetched, offset, n, scratch[1]);
       Real factor = work.fine_factor;
       // A loop of its own, so that a rule without such a decay has a shorter chain of operations.
-      if (const Real decay = gradient_decay_of(step); decay != 0) {
+      if (const Real decay = gradient_decay_of<Real>(step); decay != 0) {
         Walk::each(n, [&](int i) {
           scratch[1][i] = gradients[i] * factor + decay * finite_part(weights[i]);
         });
@@ -52,18 +69,32 @@ struct UpdateKernel : BatchKernel<Real> {
       work.store_state(walk, fetched, offset, n, strips);
       work.template store_weights<Walk>(offset, n, weights);
     };
-    work.template strips<true>(chunk_walk, chunk.count, streams, update);
-    update_average<Real>(chunk_walk, this->tables, this->first_chunk + item);
+    const auto in_rows = [&](int& offset, int& n) {
+      take_rows<ChunkWalk>(work, offset, n, UpdateRow{});
+    };
+    work.template strips<true>(chunk_walk, chunk.count, streams, in_rows, update);
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION static Real gradient_decay_of(
-      [[maybe_unused]] const StepOf<Rule, Real>& step) {
-    if constexpr (std::is_base_of_v<GradientDecay<Real>, StepOf<Rule, Real>>) {
-      return step.gradient_decay;
-    } else {
-      return 0;
+  struct UpdateRow {
+    template <class Rows>
+    FUSESTEP_FLAT_FUNCTION void operator()(Rows& rows, int index) const {
+      const ChunkUpdate<Rule, Real>& work = rows.work();
+      typename Rows::Values values{};
+      rows.load_gradient(values, index);
+      rows.load_weights(values, index);
+      rows.load_state(values, index);
+      values.each([&](Real& gradient, Real, auto&) { gradient = work.true_gradient(gradient); });
+      if (const Real decay = gradient_decay_of<Real>(work.step); decay != 0) [[unlikely]] {
+        values.each(
+            [&](Real& gradient, Real weight, auto&) { gradient += decay * finite_part(weight); });
+      }
+      values.each([&](Real gradient, Real& weight, auto& state) {
+        weight = work.step.update(gradient, weight, state);
+      });
+      rows.store_state(values, index);
+      rows.store_weights(values, index);
     }
-  }
+  };
 };
 
 template <class Rule>

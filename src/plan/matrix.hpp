@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "range.hpp"
+
 #include <algorithm>
 #include <cstdint>
 
@@ -15,10 +17,14 @@ struct MatrixShape {
   [[nodiscard]] std::int64_t size() const { return rows * columns; }
   [[nodiscard]] std::int64_t short_side() const { return std::min(rows, columns); }
 
-  /// Elements of room for a Newton-Schulz iteration: two such matrices and two squares.
-  [[nodiscard]] std::int64_t workspace() const {
-    return 2 * (size() + short_side() * short_side());
+  // In a workspace, each matrix and each square of its short side starts on a cache line.
+  [[nodiscard]] std::int64_t matrix_room() const { return round_up(size(), 16); }
+  [[nodiscard]] std::int64_t square_room() const {
+    return round_up(short_side() * short_side(), 16);
   }
+
+  /// Elements of room for the Newton-Schulz iteration.
+  [[nodiscard]] std::int64_t workspace() const { return 2 * matrix_room() + 3 * square_room(); }
 
   /// Multiplications in one iteration.
   [[nodiscard]] double cost() const {

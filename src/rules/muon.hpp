@@ -6,43 +6,65 @@
 
 #include "declaration.hpp"
 #include "fields.hpp"
-#include "polynomial.hpp"
 
 #include <fusestep/rules.hpp>
 
 #include <Kokkos_Core.hpp>
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
 namespace fusestep::detail {
+
+/// Each number of Muon::ns_schedule is a setting by itself, called "ns_schedule[07][2]" and so on.
+inline constexpr auto ns_schedule_names = [] {
+  std::array<std::array<char, sizeof("ns_schedule[00][0]")>,
+             sizeof(Muon::ns_schedule) / sizeof(double)>
+      names{};
+  for (int k = 0; auto& name : names) {
+    name = std::to_array("ns_schedule[00][0]");
+    name[12] = static_cast<char>('0' + k / 30);
+    name[13] = static_cast<char>('0' + k / 3 % 10);
+    name[16] = static_cast<char>('0' + k++ % 3);
+  }
+  return names;
+}();
 
 struct MuonRule : Muon {
   static constexpr Limits iterations{0, 99, "a count below 100"};
   static constexpr Limits adjustment{0, 3, "a value of fusestep::RateAdjustment"};
   static constexpr auto settings() {
-    return std::array{FUSESTEP_SETTING(Muon, lr, limits::non_negative),
-                      FUSESTEP_SETTING(Muon, weight_decay, limits::non_negative),
-                      FUSESTEP_SETTING(Muon, momentum, limits::below_one),
-                      FUSESTEP_SETTING(Muon, nesterov, limits::flag),
-                      FUSESTEP_SETTING(Muon, ns_a, limits::finite),
-                      FUSESTEP_SETTING(Muon, ns_b, limits::finite),
-                      FUSESTEP_SETTING(Muon, ns_c, limits::finite),
-                      FUSESTEP_SETTING(Muon, eps, normal_float),
-                      FUSESTEP_SETTING(Muon, ns_steps, iterations),
-                      FUSESTEP_SETTING(Muon, adjust_lr, adjustment)};
+    constexpr std::array single{FUSESTEP_SETTING(Muon, lr, limits::non_negative),
+                                FUSESTEP_SETTING(Muon, weight_decay, limits::non_negative),
+                                FUSESTEP_SETTING(Muon, momentum, limits::below_one),
+                                FUSESTEP_SETTING(Muon, nesterov, limits::flag),
+                                FUSESTEP_SETTING(Muon, ns_a, limits::finite),
+                                FUSESTEP_SETTING(Muon, ns_b, limits::finite),
+                                FUSESTEP_SETTING(Muon, ns_c, limits::finite),
+                                FUSESTEP_SETTING(Muon, eps, normal_float),
+                                FUSESTEP_SETTING(Muon, ns_steps, iterations),
+                                FUSESTEP_SETTING(Muon, adjust_lr, adjustment)};
+    std::array<Field, single.size() + ns_schedule_names.size()> all{};
+    std::ranges::copy(single, all.begin());
+    for (std::size_t k = 0; k < ns_schedule_names.size(); ++k) {
+      all[single.size() + k] = {{ns_schedule_names[k].data(), ns_schedule_names[k].size() - 1},
+                                offsetof(Muon, ns_schedule) + k * sizeof(double),
+                                Field::Kind::real,
+                                limits::finite};
+    }
+    return all;
   }
   static constexpr StateArray state[] = {{.name = "first_moment"}};
 
-  [[nodiscard]] std::int64_t iteration_count() const { return ns_steps; }
-
   template <class Real>
   struct Step {
-    Polynomial<Real> polynomial;
     Real momentum, rest, of_gradient, of_momentum, decay;
     double lr, least_norm;
     RateAdjustment adjustment;
 
     KOKKOS_INLINE_FUNCTION Step(const Muon& rule, std::int64_t /*step*/)
-        : polynomial{Real(rule.ns_a), Real(rule.ns_b), Real(rule.ns_c)},
-          momentum(Real(rule.momentum)),
+        : momentum(Real(rule.momentum)),
           rest(Real(1 - rule.momentum)),
           of_gradient(rule.nesterov ? rest : 0),
           of_momentum(rule.nesterov ? momentum : 1),

@@ -39,7 +39,9 @@ void exchange_counts(const OptimizerState& state, bool takes_edits) {
 
 std::uint8_t callers_arrays_of(const TensorRecord& record, std::uint8_t wanted) {
   unsigned granted = wanted;
-  if (record.moment_type == DataType::int8) granted &= ~((1U << unsigned{master_bit}) - 1);
+  if (record.moment_type != arithmetic_type(record.weight_type)) {
+    granted &= ~((1U << unsigned{master_bit}) - 1);
+  }
   if (record.master != Master::float32) granted &= ~(1U << unsigned{master_bit});
   return static_cast<std::uint8_t>(granted);
 }

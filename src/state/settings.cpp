@@ -33,6 +33,7 @@ Fields step_settings_fields() {
 Fields group_options_fields() {
   constexpr Limits decay{0, 3, "a value of fusestep::Decay"};
   constexpr Limits master{0, 3, "a value of fusestep::Master"};
+  constexpr Limits moments{0, 2, "a value of fusestep::Moments"};
   constexpr Limits lower{-infinity, DBL_MAX, "a number below infinity"};
   constexpr Limits upper{-DBL_MAX, infinity, "a number above -infinity"};
   static constexpr Field fields[] = {
@@ -45,7 +46,7 @@ Fields group_options_fields() {
       FUSESTEP_SETTING(GroupSettings, lower_bound, lower),
       FUSESTEP_SETTING(GroupSettings, upper_bound, upper),
       FUSESTEP_SETTING(GroupSettings, master, master, true),
-      FUSESTEP_SETTING(GroupSettings, moments, limits::flag, true)};
+      FUSESTEP_SETTING(GroupSettings, moments, moments, true)};
   return fields;
 }
 

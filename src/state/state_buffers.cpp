@@ -31,11 +31,13 @@ Placement placement_of(const Device& device, const TensorList& list, const Tenso
           .strides = list.strides().on_device(device, strides_of(in_whole, tensor.layout))};
 }
 
-/// Small tensors, such as biases and norms, weigh little and bear rounding worst.
-bool has_coded_moments(const TensorEntry& tensor, const GroupSettings& options) {
+DataType moment_type_of(const TensorEntry& tensor, const GroupSettings& options) {
+  if (tensor.weight_type == DataType::float64) return DataType::float64;
+  if (options.moments == Moments::bfloat16) return DataType::bfloat16;
+  // Small tensors, such as biases and norms, weigh little and bear 8 bits worst.
   const Layout whole{.extents = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents};
-  return options.moments == Moments::int8 && tensor.weight_type != DataType::float64 &&
-         whole.size() >= 4096;
+  return options.moments == Moments::int8 && whole.size() >= 4096 ? DataType::int8
+                                                                  : DataType::float32;
 }
 
 TensorRecord record_without_state(const Device& device, const TensorList& list,
@@ -51,7 +53,7 @@ TensorRecord record_without_state(const Device& device, const TensorList& list,
       .weight_type = tensor.weight_type,
       .gradient_type = tensor.gradient_type,
       .window_type = settings.accumulation.in_gradient_type ? tensor.gradient_type : arithmetic,
-      .moment_type = has_coded_moments(tensor, options) ? DataType::int8 : arithmetic,
+      .moment_type = moment_type_of(tensor, options),
       .master = is_16_bit_float(tensor.weight_type) ? options.master : Master::none,
       .decays = tensor.decays,
       .uses_trust_ratio = tensor.uses_trust_ratio,
@@ -63,7 +65,8 @@ TensorRecord record_without_state(const Device& device, const TensorList& list,
       .signed_arrays = static_cast<std::uint8_t>(mask_of(state, &StateArray::can_be_negative)),
       .weight_like_arrays =
           static_cast<std::uint8_t>(mask_of(state, &StateArray::starts_as_weight))};
-  if (record.master == Master::stochastic_rounding) {
+  record.has_random_moments = record.moment_type == DataType::bfloat16;
+  if (record.master == Master::stochastic_rounding || record.has_random_moments) {
     record.placement = placement_of(device, list, tensor);
   }
   record.callers_arrays = callers_arrays_of(record, tensor.callers_arrays);

@@ -160,7 +160,7 @@ TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tens
     tensor.piece = std::make_shared<const PieceEntry>(
         checked_piece(tensor.layout, *given.options.piece, tensor.context()));
   }
-  if (group.kind().update_matrix != nullptr) check_matrix(tensor, group.rule.name());
+  if (group.kind().update_matrices != nullptr) check_matrix(tensor, group.rule.name());
   tensor.cells = checked_cells(device, tensor, given.options, strides);
   return tensor;
 }

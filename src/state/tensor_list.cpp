@@ -94,6 +94,7 @@ TensorList TensorList::with(const Device& device, std::span<const Group> groups)
   TensorList larger = *this;
   larger.tensors_.reserve(count);
   larger.bindings_.reserve(count);
+  larger.has_separate_gradients_.reset();
   for (const Group& group : groups) {
     const GroupDescription& given = group.impl_description();
     check_name("group", given.name);
@@ -202,11 +203,37 @@ void TensorList::check_is_apart(std::size_t tensor, const char* role,
   }
 }
 
+Footprint TensorList::gradient_footprint(std::size_t tensor, const BindingRecord& binding) const {
+  return {binding.gradient, size_of(tensors_[tensor].gradient_type), tensors_[tensor].layout.size(),
+          strides_->on_host(binding.gradient_strides)};
+}
+
 void TensorList::check_gradient_is_apart(std::size_t tensor, const BindingRecord& binding) const {
-  const TensorEntry& entry = tensors_[tensor];
-  check_is_apart(tensor, "gradient",
-                 {binding.gradient, size_of(entry.gradient_type), entry.layout.size(),
-                  strides_->on_host(binding.gradient_strides)});
+  check_is_apart(tensor, "gradient", gradient_footprint(tensor, binding));
+}
+
+void TensorList::check_gradients_are_writable() const {
+  for (const TensorEntry& tensor : tensors_) {
+    if (!tensor.gradient_is_writable) {
+      throw Error(tensor.context() +
+                  "the gradient is const, expected one that zero_grad can write");
+    }
+  }
+}
+
+bool TensorList::has_separate_gradients() {
+  if (has_separate_gradients_) return *has_separate_gradients_;
+  AddressMap gradients;
+  // A cell's limit may be a gradient too, and is read after it.
+  bool are_separate = with_cells_.empty();
+  for (std::size_t tensor = 0; tensor < tensors_.size() && are_separate; ++tensor) {
+    const Footprint array = gradient_footprint(tensor, bindings_[tensor]);
+    if (array.data == nullptr || array.size == 0) continue;
+    are_separate = !(array.strides != nullptr && repeats_elements(*array.strides)) &&
+                   !gradients.overlap(array);
+    if (are_separate) gradients.insert(array, static_cast<std::int32_t>(tensor));
+  }
+  return has_separate_gradients_.emplace(are_separate);
 }
 
 void TensorList::check_cells_are_apart(std::size_t tensor) const {
@@ -290,6 +317,7 @@ Range TensorList::rebind(const Device& device, std::span<const Binding> changes,
     tensor.gradient_owner = ViewOwner(gradient);
     tensor.gradient_is_bound = gradient.given;
     tensor.gradient_is_writable = gradient.writable;
+    if (bindings_[indices[k]] != records[k]) has_separate_gradients_.reset();
     if (std::exchange(bindings_[indices[k]], records[k]) == records[k] && only_changes) continue;
     const auto index = static_cast<std::int64_t>(indices[k]);
     changed = {.begin = std::min(changed.begin, index), .end = std::max(changed.end, index + 1)};

@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,7 +46,7 @@ class TensorList {
 
   /// Whether the tensor's rule updates it as a whole.
   [[nodiscard]] bool is_matrix(const TensorEntry& tensor) const {
-    return group_of(tensor).kind().update_matrix != nullptr;
+    return group_of(tensor).kind().update_matrices != nullptr;
   }
 
   /// Both throw for an unknown name.
@@ -63,6 +64,10 @@ class TensorList {
                    std::int64_t largest_block);
   /// See ViewOwner::use.
   void use_views(Use use) const;
+  /// For `zero_grad`.
+  void check_gradients_are_writable() const;
+  /// Whether each element of each gradient is memory of its own, as the caller need not make it.
+  [[nodiscard]] bool has_separate_gradients();
 
   // These return the tensors whose BindingRecord may have changed. Without `only_changes`, that is
   // all that they were given.
@@ -75,6 +80,8 @@ class TensorList {
   BindingRecord bound(const Device& device, const TensorEntry& tensor, BindingRecord record,
                       const ViewRecord& weight, const ViewRecord& gradient);
   [[nodiscard]] Footprint weight_footprint(std::size_t tensor, const BindingRecord& binding) const;
+  [[nodiscard]] Footprint gradient_footprint(std::size_t tensor,
+                                             const BindingRecord& binding) const;
   void claim_weight(std::size_t tensor, const BindingRecord& binding);
   void check_is_apart(std::size_t tensor, const char* role, const Footprint& array) const;
   void check_gradient_is_apart(std::size_t tensor, const BindingRecord& binding) const;
@@ -90,6 +97,7 @@ class TensorList {
   AddressMap weights_;
   std::vector<std::size_t> with_cells_;  // the tensors that have limits for each cell
   bool may_have_dual_views_ = false;
+  std::optional<bool> has_separate_gradients_;  // until the bindings change
 };
 
 }  // namespace fusestep::detail

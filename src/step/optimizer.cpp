@@ -105,15 +105,8 @@ void Optimizer::wait_for_weights() { detail::wait_for_weights(impl_engine().stat
 void Optimizer::zero_grad() {
   OptimizerState& state = impl_engine().state;
   state.check_between_steps("zero_grad");
-  for (const detail::TensorEntry& tensor : state.list.tensors()) {
-    if (!tensor.gradient_is_writable) {
-      throw Error(tensor.context() +
-                  "the gradient is const, expected one that zero_grad can write");
-    }
-  }
-  if (state.overlap.reports.started > 0) state.overlap.reports.are_stale = true;
-  state.list.use_views(detail::Use::writes_gradients);
-  launch_zero_gradients(state.device, state.tables.whole(), state.tables.whole_chunks());
+  state.list.check_gradients_are_writable();
+  zero_gradients(state);
 }
 
 void Optimizer::add_group(const Group& group) {

@@ -24,7 +24,26 @@ CallArguments arguments_of(const StepOptions& options, bool takes_gradients) {
 
 }  // namespace
 
-void Stepper::accept(const StepOptions& options) {
+void zero_gradients(OptimizerState& state) {
+  if (state.overlap.reports.started > 0) state.overlap.reports.are_stale = true;
+  state.list.use_views(Use::writes_gradients);
+  launch_zero_gradients(state.device, state.tables.whole(), {.end = state.tables.whole_chunks()});
+}
+
+Stepper::Zeroing Stepper::zeroing_for(const StepOptions& options, bool is_whole_step) const {
+  if (!options.zero_grad) return Zeroing::none;
+  state_.list.check_gradients_are_writable();
+  // Other ranks or other tensors may still need a gradient. In a graph, a later rebind could make
+  // two tensors share one.
+  if (state_.distribution().is_sharded || state_.device.is_capturing() ||
+      !state_.list.has_separate_gradients()) {
+    return Zeroing::afterwards;
+  }
+  if (state_.window.exists) return is_whole_step ? Zeroing::in_accumulation : Zeroing::afterwards;
+  return options.tensor_norms ? Zeroing::afterwards : Zeroing::in_update;
+}
+
+void Stepper::accept(const StepOptions& options, bool is_whole_step) {
   state_.check_between_steps("step");
   state_.check_undamaged("step");
   state_.exchange->check_is_sound("step");
@@ -45,6 +64,7 @@ void Stepper::accept(const StepOptions& options) {
                 (state_.window.exists ? "with accumulation" : "on SYCL") +
                 ", which waits for the device; step outside the graph");
   }
+  zeroing_ = zeroing_for(options, is_whole_step);
   if (options.tensor_norms) updater_.reserve_norms(state_);
   call_takes_norms_ = options.tensor_norms;
   ViewOwner(options.loss_scale.impl_record()).use(false);
@@ -62,7 +82,7 @@ void Stepper::start_call(std::string_view call, const StepOptions& options, bool
         "the other ranks; step outside the graph");
   }
   const bool collective = is_sharded && is_collective_call(state_, options, takes_gradients);
-  const auto check = [&] { accept(options); };
+  const auto check = [&] { accept(options, call == "step"); };
   if (collective) {
     state_.channel().agree(call, check, [&] {
       return describe_step(state_, options, takes_gradients) + (measures ? "it measures\n" : "");
@@ -79,7 +99,9 @@ void Stepper::start_call(std::string_view call, const StepOptions& options, bool
   launch_open(state_.device, state_.tables.control.data(), arguments_of(options, takes_gradients));
   if (state_.window.exists) {
     FUSESTEP_REGION("step::accumulate");
-    launch_accumulate(state_.device, state_.tables.whole(), state_.tables.whole_chunks());
+    Tables tables = state_.tables.whole();
+    tables.zeroes_gradients = zeroing_ == Zeroing::in_accumulation ? 1 : 0;
+    launch_accumulate(state_.device, tables, state_.tables.whole_chunks());
   }
   if (measures) {
     FUSESTEP_REGION("step::measure");
@@ -101,16 +123,29 @@ void Stepper::finish_call(const ApplyOptions& options) {
 }
 
 void Stepper::update(const ApplyOptions& options) {
+  update_and_share(options);
+  if (zeroing_ == Zeroing::afterwards) {
+    zero_gradients(state_);
+  } else if (zeroing_ != Zeroing::none) {
+    state_.list.use_views(Use::writes_gradients);
+  }
+}
+
+void Stepper::update_and_share(const ApplyOptions& options) {
   const Distribution& distribution = state_.distribution();
   const bool updates = distribution.is_sharded && sharded_.updates(options);
   {
     FUSESTEP_REGION("step::update");
     updater_.prepare(state_);
-    if (!distribution.is_sharded) return updater_.update(state_, call_takes_norms_, nullptr);
+    if (!distribution.is_sharded) {
+      return updater_.update(state_, {.takes_norms = call_takes_norms_,
+                                      .zeroes_gradients = zeroing_ == Zeroing::in_update});
+    }
     sharded_.finish(state_);
     if (!updates && !(sharded_.closes_window() && call_takes_norms_)) return;
     const std::vector<std::uint8_t> none(sharded_.present().size());
-    updater_.update(state_, call_takes_norms_, updates ? &sharded_.present() : &none);
+    updater_.update(state_, {.takes_norms = call_takes_norms_,
+                             .updated = updates ? &sharded_.present() : &none});
   }
   if (!updates) return;
   if (distribution.overlaps) {
@@ -139,7 +174,7 @@ void Stepper::step(const StepOptions& options, bool takes_gradients) {
       finish_call({});
     });
   } else {
-    accept(options);
+    accept(options, true);
     launch_open_and_decide(state_.device, state_.tables.control.data(),
                            arguments_of(options, takes_gradients));
     update({});

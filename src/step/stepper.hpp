@@ -24,13 +24,18 @@ class Stepper {
   void apply(const ApplyOptions& options);
 
  private:
+  /// Where a call fills the gradients with zeros.
+  enum class Zeroing : std::uint8_t { none, in_accumulation, in_update, afterwards };
+
+  [[nodiscard]] Zeroing zeroing_for(const StepOptions& options, bool is_whole_step) const;
   /// Checks the options, and moves to their execution space instance.
-  void accept(const StepOptions& options);
+  void accept(const StepOptions& options, bool is_whole_step);
   void start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
                   bool measures);
   ApplyOptions agree_on(const ApplyOptions& options);
   void finish_call(const ApplyOptions& options);
   void update(const ApplyOptions& options);
+  void update_and_share(const ApplyOptions& options);
   /// Runs `stages`. If MPI fails in them, nothing stays under way, and later steps are refused.
   template <class Stages>
   void guard_exchange(const Stages& stages);
@@ -40,6 +45,10 @@ class Stepper {
   ShardedCall sharded_;
   bool call_is_collective_ = false;
   bool call_takes_norms_ = false;
+  Zeroing zeroing_ = Zeroing::none;
 };
+
+/// Fills every bound gradient with zeros, in a pass of its own. None may be const.
+void zero_gradients(OptimizerState& state);
 
 }  // namespace fusestep::detail

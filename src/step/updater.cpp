@@ -30,6 +30,12 @@ std::int64_t largest_cached_tensor(const Batch& batch, std::int64_t elements,
   return threads == 1 ? largest : std::min(largest, elements / (16 * threads));
 }
 
+/// A batch of matrices gives all threads work. One that is larger than this does so by itself.
+std::int64_t matrix_workspace_budget(const Device& device) {
+  constexpr std::int64_t mebibyte = 1 << 20;
+  return device.is_host() ? 16 * mebibyte * device.concurrency() : 64 * mebibyte;
+}
+
 }  // namespace
 
 Updater::Updater(const Device& device, const TensorList& list, std::span<const Range> owned,
@@ -103,6 +109,8 @@ void Updater::plan_direction_cache(const Device& device, std::span<const Range> 
 void Updater::plan_matrices(const Device& device, const TensorList& list,
                             const TableContents& contents) {
   std::int64_t bytes = 0;
+  std::map<std::tuple<std::int32_t, std::int64_t, std::int64_t, bool, DataType>, std::size_t>
+      latest;
   for (std::size_t index = 0; index < contents.tensors.size(); ++index) {
     const TensorRecord& tensor = contents.tensors[index];
     const TensorEntry& entry = list.tensors()[index];
@@ -113,8 +121,18 @@ void Updater::plan_matrices(const Device& device, const TensorList& list,
                         .group = tensor.group,
                         .arithmetic = arithmetic_type(tensor.weight_type),
                         .has_coded_moments = tensor.moment_type == DataType::int8};
-    matrices_.push_back(matrix);
-    bytes = std::max(bytes, matrix.shape.workspace() * size_of(matrix.arithmetic));
+    const MatrixShape& shape = matrix.shape;
+    const std::int64_t each = shape.workspace() * size_of(matrix.arithmetic);
+    auto [found, is_new] = latest.try_emplace(
+        {matrix.group, shape.rows, shape.columns, shape.is_row_major, matrix.arithmetic});
+    if (is_new ||
+        (std::ssize(matrix_batches_[found->second]) + 1) * each > matrix_workspace_budget(device)) {
+      found->second = matrix_batches_.size();
+      matrix_batches_.emplace_back();
+    }
+    std::vector<Matrix>& batch = matrix_batches_[found->second];
+    batch.push_back(matrix);
+    bytes = std::max(bytes, std::ssize(batch) * each);
   }
   matrix_workspace_ = device.allocate("FuseStep::Muon::workspace", bytes);
 }
@@ -126,9 +144,9 @@ void Updater::prepare(const OptimizerState& state) const {
   show_counts(state);
 }
 
-void Updater::find_trust_ratios(const OptimizerState& state, const Batch& batch) const {
+void Updater::find_trust_ratios(const OptimizerState& state, const Tables& tables,
+                                const Batch& batch) const {
   const Device& device = state.device;
-  const Tables tables = tables_for_update(state);
   batch.kind->find_directions(device, tables, batch);
   launch_sum_norms(device, tables, batch, norm_shares_.data());
   if (!state.distribution().is_sharded) return;
@@ -138,36 +156,51 @@ void Updater::find_trust_ratios(const OptimizerState& state, const Batch& batch)
   launch_set_trust_ratios(device, tables, batch.members, norm_shares_.data());
 }
 
-void Updater::update_matrices(const OptimizerState& state, const NormRecorder* norms,
+void Updater::update_matrices(const OptimizerState& state, const Tables& tables,
+                              const NormRecorder* norms,
                               const std::vector<std::uint8_t>* updated) const {
-  if (matrices_.empty()) return;
+  if (matrix_batches_.empty()) return;
   // Where most calls update nothing, asking costs less than multiplying.
   std::vector<Progress> known;
   if (state.window.exists && updated == nullptr) known = state.tables.progress.read(state.device);
-  for (const Matrix& matrix : matrices_) {
-    const auto update = [&] {
-      if (updated != nullptr && (*updated)[matrix.tensor] == 0) return;
-      if (!known.empty() && !known[matrix.tensor].updates) return;
-      const GroupEntry& group = state.list.groups()[matrix.group];
-      group.kind().update_matrix(state.device, tables_for_update(state), matrix, group.rule,
-                                 matrix_workspace_.get());
-    };
-    if (norms == nullptr) {
-      update();
-    } else {
-      norms->around(state, matrix.chunks, update);
+  const RuleKind::AroundUpdate around = [&](const Matrix& matrix,
+                                            const std::function<void()>& update) {
+    if (norms == nullptr) return update();
+    norms->around(state, matrix.chunks, update);
+  };
+  std::vector<Matrix> wanted;
+  for (const std::vector<Matrix>& batch : matrix_batches_) {
+    wanted.clear();
+    for (const Matrix& matrix : batch) {
+      const bool updates = updated != nullptr ? (*updated)[matrix.tensor] != 0
+                                              : known.empty() || known[matrix.tensor].updates;
+      if (updates) {
+        wanted.push_back(matrix);
+      } else {
+        around(matrix, [] {});
+      }
+    }
+    if (wanted.empty()) continue;
+    const GroupEntry& group = state.list.groups()[batch.front().group];
+    group.kind().update_matrices(state.device, tables, wanted, group.rule, matrix_workspace_.get(),
+                                 around);
+  }
+  for (const Batch& batch : batches_) {
+    if (tables.zeroes_gradients != 0 && batch.kind->update_matrices != nullptr) {
+      launch_zero_gradients(state.device, tables, batch.chunks);
     }
   }
 }
 
-void Updater::update(const OptimizerState& state, bool takes_norms,
-                     const std::vector<std::uint8_t>* updated) const {
-  const NormRecorder* norms = takes_norms && norms_ ? &*norms_ : nullptr;
+void Updater::update(const OptimizerState& state, const Request& request) const {
+  const NormRecorder* norms = request.takes_norms && norms_ ? &*norms_ : nullptr;
+  Tables tables = tables_for_update(state);
+  tables.zeroes_gradients = request.zeroes_gradients ? 1 : 0;
   for (const Batch& batch : batches_) {
-    if (batch.kind->find_directions != nullptr) find_trust_ratios(state, batch);
+    if (batch.kind->find_directions != nullptr) find_trust_ratios(state, tables, batch);
     if (batch.kind->update == nullptr) continue;
     Batch part = batch;
-    const auto update = [&] { batch.kind->update(state.device, tables_for_update(state), part); };
+    const auto update = [&] { batch.kind->update(state.device, tables, part); };
     if (norms == nullptr) {
       update();
       continue;
@@ -177,14 +210,16 @@ void Updater::update(const OptimizerState& state, bool takes_norms,
       norms->around(state, part.chunks, update);
     }
   }
-  update_matrices(state, norms, updated);
+  update_matrices(state, tables, norms, request.updated);
   if (norms != nullptr) norms->finish(state);
 }
 
 void Updater::reserve_norms(const OptimizerState& state) {
   if (norms_) return;
   std::int64_t most_chunks = 1;
-  for (const Matrix& matrix : matrices_) most_chunks = std::max(most_chunks, matrix.chunks.size());
+  for (const std::vector<Matrix>& batch : matrix_batches_) {
+    most_chunks = std::max(most_chunks, batch.front().chunks.size());
+  }
   norms_.emplace(state, most_chunks);
 }
 

@@ -18,14 +18,18 @@ class Updater {
   Updater(const Device& device, const TensorList& list, std::span<const Range> owned,
           TableContents& contents);
 
-  [[nodiscard]] bool has_matrices() const { return !matrices_.empty(); }
+  [[nodiscard]] bool has_matrices() const { return !matrix_batches_.empty(); }
 
   /// Always follows the decision.
   void prepare(const OptimizerState& state) const;
-  /// Collective. Norms need `reserve_norms` first. `updated` tells the tensors that get an update,
-  /// if the host knows them.
-  void update(const OptimizerState& state, bool takes_norms,
-              const std::vector<std::uint8_t>* updated) const;
+  struct Request {
+    bool takes_norms = false;       ///< after `reserve_norms`
+    bool zeroes_gradients = false;  ///< for one process, whose gradients share no memory
+    /// The tensors that get an update, if the host knows them.
+    const std::vector<std::uint8_t>* updated = nullptr;
+  };
+  /// Collective.
+  void update(const OptimizerState& state, const Request& request) const;
 
   void reserve_norms(const OptimizerState& state);
   /// Of the latest step; none unless it took them. Waits.
@@ -36,12 +40,13 @@ class Updater {
   void plan_direction_cache(const Device& device, std::span<const Range> owned,
                             TableContents& contents);
   void plan_matrices(const Device& device, const TensorList& list, const TableContents& contents);
-  void find_trust_ratios(const OptimizerState& state, const Batch& batch) const;
-  void update_matrices(const OptimizerState& state, const NormRecorder* norms,
+  void find_trust_ratios(const OptimizerState& state, const Tables& tables,
+                         const Batch& batch) const;
+  void update_matrices(const OptimizerState& state, const Tables& tables, const NormRecorder* norms,
                        const std::vector<std::uint8_t>* updated) const;
 
   std::vector<Batch> batches_;
-  std::vector<Matrix> matrices_;
+  std::vector<std::vector<Matrix>> matrix_batches_;
   DeviceArray<SquareSums> norm_shares_;
   Buffer direction_cache_{};
   Buffer matrix_workspace_{};

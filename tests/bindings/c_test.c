@@ -31,7 +31,20 @@ static void test_rules(void) {
   muon.ns_steps = 1; /* the one singular value goes from 1 to a + b + c */
   step_once(&muon);
   NEAR(w[0], 1 - 0.1 * 0.6 * (3.4445 - 4.775 + 2.0315));
+  muon.ns_schedule[0][2] = 0.5;
+  step_once(&muon);
+  NEAR(w[0], 1 - 0.1 * 0.6 * 0.5);
 #endif
+}
+
+static void test_zero_grad_in_a_step(void) {
+  const fusestep_sgd sgd = fusestep_default_sgd();
+  fusestep_optimizer* optimizer = create(&sgd, NULL);
+  fusestep_step_options options = fusestep_default_step_options();
+  options.zero_grad = true;
+  OK(fusestep_step(optimizer, &options));
+  EXPECT(w[0] < 1 && dw[0] == 0 && dw[1] == 0);
+  fusestep_destroy(optimizer);
 }
 
 static void test_clipping_scaling_and_accumulation(void) {
@@ -255,6 +268,7 @@ static void test_8_bit_moments(void) {
 int main(void) {
   test_8_bit_moments();
   test_rules();
+  test_zero_grad_in_a_step();
   test_clipping_scaling_and_accumulation();
   test_changes_between_steps();
   test_a_struct_of_an_older_header();

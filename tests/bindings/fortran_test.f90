@@ -42,6 +42,9 @@ program fortran_test
   call expect_step(fusestep_lamb(lr=0.1d0, weight_decay=0.5d0), 0.9, 'lamb')
   call expect_step(fusestep_sgd(lr=0.1d0, momentum=0.5d0, nesterov=.true.), 0.55, 'sgd')
   call expect_step(fusestep_muon(lr=0.1d0, ns_steps=1), 1 - 0.06*0.701, 'muon')
+  call expect_step(fusestep_muon(lr=0.1d0, ns_steps=2, ns_schedule= &
+                                 reshape([0.5d0, 0d0, 0d0, 0d0, 2d0], [3, 16], pad=[0d0])), &
+                   1 - 0.06*0.25, 'a schedule for muon')
 
   call start(fusestep_sgd(lr=1d0))
   call optimizer%create([group], fusestep_options(clip_norm=1d0))
@@ -93,8 +96,9 @@ program fortran_test
   call optimizer%create([group])
   call optimizer%load('fortran_test.h5', result=result)
   call expect(result%loaded .and. result%encoded_again == 1, 'fp32 moments into 8 bits')
-  call optimizer%step()
+  call optimizer%step(fusestep_step_options(zero_grad=.true.))
   call expect(maxval(abs(large - 0.9)) < 5e-3, '8-bit moments')
+  call expect(maxval(abs(dlarge)) < tiny(dlarge), 'zero_grad in a step')
 
   call optimizer%load('no such file.h5', stat=stat)
   call expect(stat == fusestep_error, 'a missing file')

@@ -112,7 +112,8 @@ Problem disguised(Problem problem) {
     if (group.rule.name() == Lion::rule_name) group.rule = other(group.rule.as<Lion>());
     if (group.rule.name() == Lamb::rule_name) group.rule = other(group.rule.as<Lamb>());
     if (group.rule.name() == Sgd::rule_name) group.rule = Sgd{.lr = 0.7, .nesterov = true};
-    if (group.rule.name() == Muon::rule_name) group.rule = Muon{.lr = 0.7, .ns_steps = 1};
+    if (group.rule.name() == Muon::rule_name)
+      group.rule = Muon{.lr = 0.7, .ns_steps = 1, .ns_schedule = {{}, {1, 2, 3}}};
     group.options = {
         .upper_bound = 0.125,
         .master = group.options.master,

@@ -43,6 +43,7 @@ Problem draw_problem(Random& random) {
       group.options.average = Average{.decay = random.uniform(0, 1), .warmup = random.chance(0.5)};
     if (random.chance(0.3) && group.options.schedule.total_steps > 0)
       group.options.schedule.stable_steps = 2;
+    if (group.name.ends_with("stochastic")) group.options.moments = Moments::bfloat16;
   }
   return problem;
 }

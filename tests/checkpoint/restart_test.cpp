@@ -69,12 +69,16 @@ TEST_CASE("a resumed run equals an unbroken one to the bit, for every rule and p
   CHECK(same_bits(lasting_state(resumed), lasting_state(unbroken)));
 }
 
-TEST_CASE("8-bit moments and Muon resume to the bit") {
+TEST_CASE("narrow moments and Muon resume to the bit") {
   Random random(2);
-  Problem problem = every_coded_kind(random, busy_options());
+  Problem problem = with_moments(every_coded_kind(random, busy_options()),
+                                 GENERATE(Moments::int8, Moments::bfloat16));
 #if FUSESTEP_HAS_KOKKOS_KERNELS
   problem.groups.push_back(
       random_matrices(random, "muon", Muon{.lr = 0.02}, all_precisions()[8], {{6, 4}, {3, 5}}));
+  problem.groups.push_back(random_matrices(random, "scheduled",
+                                           Muon{.lr = 0.02, .ns_schedule = {{4, -6, 2.5}}},
+                                           all_precisions()[0], {{6, 4}}));
 #endif
   const TunedFiles tuned({.window = GENERATE(4013, 1 << 20)});  // the first cuts groups of codes
   const Scratch scratch;
@@ -117,6 +121,11 @@ TEST_CASE("8-bit moments load into fp32 and back, and across layouts are encoded
   Optimizer back = make(Right::filled(0, 0, rows), Moments::int8);
   CHECK(pass(full, back) == Names{"optimizer:w"});
   CHECK(same_bits(moment_of(back), expected));
+
+  Optimizer halved = make(Left::filled(0, 0, rows), Moments::bfloat16);
+  CHECK(pass(coded, halved).empty());
+  CHECK(same_bits(moment_of(halved), expected));
+  CHECK(pass(full, halved) == Names{"optimizer:w"});
 
   // These values span so few powers of two that any group of them keeps its bits.
   Optimizer turned = make(Left::filled(0, 0, rows), Moments::int8);

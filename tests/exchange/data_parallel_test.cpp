@@ -146,17 +146,20 @@ TEST_CASE("The default block and bucket sizes follow the reference", "[exchange]
   CHECK(step_on_all_ranks(twin, random_rank_gradients(random, problem), Reduction::mean));
 }
 
-TEST_CASE("Sharded 8-bit moments are the bits of no sharding", "[exchange]") {
+TEST_CASE("Sharded narrow moments are the bits of no sharding, also with zero_grad", "[exchange]") {
   const Tuned tuned({.block = 272});
   Random random(4);
-  const Problem problem = every_coded_kind(random, scaled_and_clipped);
+  const Problem problem = with_moments(every_coded_kind(random, scaled_and_clipped),
+                                       GENERATE(Moments::int8, Moments::bfloat16));
   Rig alone(problem);
   Rig sharded(problem, Sharding{.reduction = Reduction::already_reduced});
   for (int step = 0; step < 2; ++step) {
     const Gradients gradients = random_gradients(random, problem);
-    for (Rig* rig : {&alone, &sharded}) rig->step(gradients);
+    alone.step(gradients);
+    sharded.step(gradients, {.zero_grad = step == 1});
   }
   CHECK(same_bits(sharded.snapshot_with_report(), alone.snapshot_with_report()));
+  CHECK(sharded.gradients_are({{"coded0.0", Values(4096)}}));
 }
 
 #if FUSESTEP_HAS_KOKKOS_KERNELS

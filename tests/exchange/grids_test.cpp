@@ -49,7 +49,8 @@ TEST_CASE("Strided Views are exchanged as dense ones are, by every transport", "
 TEST_CASE("Blocks on any grid round as the whole would, shared or not", "[exchange]") {
   const Tuned tuned(small_buckets());
   Random random(2);
-  Problem problem = with_fields(every_precision(random, {Grid::size}));
+  Problem problem = with_moments(with_fields(every_precision(random, {Grid::size})),
+                                 GENERATE(Moments::full, Moments::bfloat16));
   std::erase_if(problem.groups,
                 [](const GroupSpec& group) { return group.rule.name() == Lamb::rule_name; });
   const Gradients gradients = random_gradients(random, problem);

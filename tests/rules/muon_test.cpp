@@ -8,7 +8,10 @@
 
 #include <fusestep/config.hpp>
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
+#include <numeric>
 
 namespace fusestep::test {
 namespace {
@@ -16,6 +19,14 @@ namespace {
 #if FUSESTEP_HAS_KOKKOS_KERNELS
 
 const Muon muon{.lr = 0.02, .weight_decay = 0.1};
+
+/// What becomes of a singular value.
+double iterated(double x, int steps) {
+  for (int step = 0; step < steps; ++step) {
+    x = 3.4445 * x - 4.775 * std::pow(x, 3) + 2.0315 * std::pow(x, 5);
+  }
+  return x;
+}
 
 TEST_CASE("Muon follows the reference for every shape and precision, beside Adam", "[rules]") {
   const int team = GENERATE(0, 1);
@@ -50,17 +61,99 @@ TEST_CASE("Muon follows the reference through windows, clipping, a skip and 8-bi
   }
 }
 
+TEST_CASE("Muon takes each iteration's coefficients from its schedule", "[rules]") {
+  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  Muon rule{.lr = 0.02,
+            .ns_a = 1.875,
+            .ns_b = -1.25,
+            .ns_c = 0.375,
+            .ns_steps = GENERATE(4, 19),
+            .ns_schedule = {{4, -6, 2.5}, {3, -3.25, 1.25}, {}, {1.5, -0.5, 0}}};
+  rule.ns_schedule[15][0] = 0.9;
+  Random random(5);
+  const Problem problem{
+      {random_matrices(random, "w", rule, all_precisions()[1], {{4, 9}, {5, 5}})}};
+  Twin twin(problem);
+  CHECK(twin.step_both(random_gradients(random, problem)));
+  rule.ns_schedule[7][2] = infinity;
+  CHECK(refused([&] { twin.optimizer.set_rule("w", rule); }, {"ns_schedule[07][2]"}));
+}
+
+TEST_CASE("A matrix has the same bits alone and in a batch, on any threads", "[rules]") {
+  const int team = GENERATE(0, 1);
+  const Tuned tuned({.gpu_walk_team = team});
+  Random random(6);
+  const Problem problem{{random_matrices(random, "w", muon, all_precisions()[0],
+                                         {{7, 19}, {19, 7}, {7, 19}, {19, 7}, {7, 19}})}};
+  const Gradients gradients = random_gradients(random, problem);
+  Twin batch(problem, with_threads(3));
+  const auto kernels = watch([&] { CHECK(batch.step_both(gradients)); }).kernels;
+  // Each of two shapes has two rounds of two iterations, and one of one.
+  CHECK(std::ranges::count_if(kernels, [](const std::string& label) {
+          return label.find("product") != std::string::npos;
+        }) == 2 * (7 + 7 + 3));
+  for (const TensorSpec& tensor : problem.groups[0].tensors) {
+    Rig alone(one_group(muon, {tensor}), with_threads(1));
+    alone.step({{tensor.name, gradients.at(tensor.name)}});
+    CHECK(same_bits(alone.weights(tensor.name), batch.weights(tensor.name)));
+  }
+}
+
+// Row i is a multiple of row i of a Hadamard matrix, so that the result is known without products.
+TEST_CASE("Muon is right for matrices of several tiles", "[rules]") {
+  if (FUSESTEP_HAS_BLAS == 0) SKIP("only a BLAS is given tiles");
+  const auto [side, length, is_wide] =
+      GENERATE(table<int, int, bool>({{200, 1024, true}, {200, 256, false}, {790, 1024, true}}));
+  const Values singular = Random(7).values(static_cast<std::size_t>(side));
+  const auto matrix_of = [&, side = side, length = length,
+                          is_wide = is_wide](const Values& values) {
+    const Kokkos::View<float**, Kokkos::LayoutRight, Kokkos::HostSpace> matrix(
+        "matrix", is_wide ? side : length, is_wide ? length : side);
+    for (int i = 0; i < side; ++i) {
+      for (int j = 0; j < length; ++j) {
+        const double sign = std::popcount(static_cast<unsigned>(i & j)) % 2 == 0 ? 1 : -1;
+        matrix.data()[is_wide ? i * length + j : j * side + i] =
+            float(sign * values[i] / std::sqrt(length));
+      }
+    }
+    return matrix;
+  };
+  // A reflection mixes the rows, so that the Gram matrix is full.
+  const auto mixed = [&, side = side, length = length, is_wide = is_wide](const Values& values) {
+    const auto matrix = matrix_of(values);
+    for (int j = 0; j < length; ++j) {
+      float* line = matrix.data() + (is_wide ? j : j * side);
+      const int stride = is_wide ? length : 1;
+      double sum = 0;
+      for (int i = 0; i < side; ++i) sum += line[i * stride];
+      for (int i = 0; i < side; ++i) line[i * stride] -= float(2 * sum / side);
+    }
+    return matrix;
+  };
+  const auto weight = matrix_of(Values(singular.size()));
+  const Muon rule{.lr = 1, .ns_steps = 3, .adjust_lr = RateAdjustment::none};
+  Optimizer(Kokkos::DefaultHostExecutionSpace(),
+            {Group("g", rule).add("w", weight, mixed(singular))})
+      .step();
+
+  const double norm =
+      std::sqrt(std::inner_product(singular.begin(), singular.end(), singular.begin(), 0.0));
+  Values expected = singular;
+  for (double& x : expected) x = -iterated(x / norm, 3);
+  const auto wanted = mixed(expected);
+  double furthest = 0;
+  for (std::size_t i = 0; i < weight.size(); ++i) {
+    const double distance = std::abs(weight.data()[i] - wanted.data()[i]);
+    furthest = distance <= furthest ? furthest : std::isnan(distance) ? infinity : distance;
+  }
+  CHECK(furthest < 1e-5);
+}
+
 TEST_CASE("Muon brings a diagonal gradient's entries near 1, and leaves zeros", "[rules]") {
   Rig rig(one_group(Muon{.lr = 1}, {{.name = "w", .weights = Values(6), .shape = {2, 3}},
                                     {.name = "zero", .weights = Values(6, 2), .shape = {3, 2}}}));
   rig.step({{"w", {3, 0, 0, 0, -4, 0}}, {"zero", Values(6)}});
-  const auto iterated = [](double x) {
-    for (int step = 0; step < 5; ++step) {
-      x = 3.4445 * x - 4.775 * std::pow(x, 3) + 2.0315 * std::pow(x, 5);
-    }
-    return x;
-  };
-  CHECK(near(rig.weights("w"), {-iterated(0.6), 0, 0, 0, iterated(0.8), 0}, 1e-4));
+  CHECK(near(rig.weights("w"), {-iterated(0.6, 5), 0, 0, 0, iterated(0.8, 5), 0}, 1e-4));
   CHECK(same_bits(rig.weights("zero"), Values(6, 2)));
 }
 

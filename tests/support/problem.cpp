@@ -89,6 +89,11 @@ GroupSpec random_matrices(Random& random, const std::string& name, const Rule& r
   return group;
 }
 
+Problem with_moments(Problem problem, Moments moments) {
+  for (GroupSpec& group : problem.groups) group.options.moments = moments;
+  return problem;
+}
+
 Problem spaced(Problem problem, Spacing weights, Spacing gradients) {
   for (GroupSpec& group : problem.groups) {
     for (TensorSpec& tensor : group.tensors) {

@@ -82,6 +82,8 @@ Problem every_precision(Random& random, const std::vector<std::size_t>& sizes,
                         const Options& options = {});
 /// A few groups with random rules, precisions, schedules, bounds, sizes and exemptions.
 Problem random_problem(Random& random, std::size_t largest_size, const Options& options = {});
+/// With such moments in every group.
+Problem with_moments(Problem problem, Moments moments);
 /// With every weight and every gradient spaced so.
 Problem spaced(Problem problem, Spacing weights, Spacing gradients);
 /// Rounded to each tensor's gradient type. Each is left out with probability `absence`.

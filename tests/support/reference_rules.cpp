@@ -117,8 +117,11 @@ void apply(const Muon& muon, const Values& g, ReferenceTensor& tensor) {
   for (std::int64_t step = 0; step < muon.ns_steps; ++step) {
     const Values third = gram_times(x, x, rows);
     const Values fifth = gram_times(x, third, rows);
+    Values abc(3);
+    if (step < std::ssize(muon.ns_schedule)) std::ranges::copy(muon.ns_schedule[step], abc.begin());
+    if (abc == Values(3)) abc = {muon.ns_a, muon.ns_b, muon.ns_c};
     for (std::size_t i = 0; i < x.size(); ++i) {
-      x[i] = muon.ns_a * x[i] + muon.ns_b * third[i] + muon.ns_c * fifth[i];
+      x[i] = abc[0] * x[i] + abc[1] * third[i] + abc[2] * fifth[i];
     }
   }
   const std::size_t columns = p.size() / rows;

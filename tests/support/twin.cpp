@@ -36,6 +36,11 @@ bool is_coded(Reference& reference, const ReferenceTensor& tensor) {
          tensor.spec.type != Type::fp64 && tensor.spec.weights.size() >= 4096;
 }
 
+bool has_bf16_moments(Reference& reference, const ReferenceTensor& tensor) {
+  return reference.group(tensor.group).options.moments == Moments::bfloat16 &&
+         tensor.spec.type != Type::fp64;
+}
+
 /// Three bits of mantissa, and a range that ends so far below the largest of each 16 neighbours.
 double code_spacing(const Values& moment, std::size_t index, bool is_signed) {
   double largest = 0;
@@ -50,7 +55,7 @@ double code_spacing(const Values& moment, std::size_t index, bool is_signed) {
 void Twin::step_reference(const Gradients& gradients, const Call& call) {
   for (ReferenceTensor& tensor : reference.tensors) {
     const bool is_lamb = reference.group(tensor.group).rule.name() == Lamb::rule_name;
-    if (!is_lamb || !is_coded(reference, tensor)) continue;
+    if (!is_lamb || !(is_coded(reference, tensor) || has_bf16_moments(reference, tensor))) continue;
     tensor.rounded_moments = {first_moment(tensor.spec.name),
                               state(tensor.spec.name, State::second_moment)};
   }
@@ -160,8 +165,13 @@ Verdict Twin::compare_tensor(ReferenceTensor& expected) {
     for (std::size_t i = 0; coded && i < wanted.size(); ++i) {
       distances[i] += code_spacing(wanted, i, kind == State::first_moment);
     }
+    const bool is_bf16 = !follows_weight && has_bf16_moments(reference, expected);
+    for (std::size_t i = 0; is_bf16 && i < wanted.size(); ++i) {
+      distances[i] += spacing(Type::bf16, wanted[i]);
+    }
+    if (is_bf16) verdict.require(same_bits(found, round_to(Type::bf16, found)), "bf16 moments");
     verdict.require(within(found, wanted, distances), name_of(kind));
-    if (coded || (follows_weight && masterless)) wanted = found;
+    if (coded || is_bf16 || (follows_weight && masterless)) wanted = found;
   }
   return verdict;
 }

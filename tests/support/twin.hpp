@@ -26,7 +26,7 @@ struct Twin : Rig {
   Verdict step_both(const Gradients& gradients, const Call& call = {});
 
   /// Compares weights, state, counts and the report, to 1e-5 of the largest value that each array
-  /// has held (1e-12 in fp64). Weights without a master and 8-bit moments may differ by their
+  /// has held (1e-12 in fp64). Weights without a master and narrow moments may differ by their
   /// rounding; the reference then takes them over, so a test must compare after every step.
   Verdict compare();
   /// Takes over the reference of the twin whose checkpoint this one has loaded.

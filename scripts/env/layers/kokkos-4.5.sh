@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # shellcheck shell=bash disable=SC2046
 # The oldest supported pair, Kokkos and Kokkos Kernels 4.5 (Serial), in /opt/kokkos-4.5.
-apt_install libopenblas-serial-dev
 update_lists sid
 unpack sid "${tree:?}/opt/kokkos-4.5" trilinos-dev \
   libtrilinos-kokkos-dev $(runtime_of libtrilinos-kokkos-dev ^libtrilinos-kokkos) \

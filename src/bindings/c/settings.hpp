@@ -23,7 +23,7 @@ namespace fusestep::detail {
 static_assert(FUSESTEP_ADJUST_NONE == static_cast<int>(RateAdjustment::none) &&
               FUSESTEP_DECAY_POLYNOMIAL == static_cast<int>(Decay::polynomial) &&
               FUSESTEP_MASTER_NONE == static_cast<int>(Master::none) &&
-              FUSESTEP_MOMENTS_INT8 == static_cast<int>(Moments::int8) &&
+              FUSESTEP_MOMENTS_BFLOAT16 == static_cast<int>(Moments::bfloat16) &&
               FUSESTEP_OUTCOME_MEASURED == static_cast<int>(Outcome::measured) &&
               FUSESTEP_STATE_AVERAGE == static_cast<int>(State::average));
 
@@ -58,7 +58,16 @@ struct CallerStepOptions {
   std::intptr_t stream = 0;
 };
 
-#define FUSESTEP_PAIR(field) pair(#field, c.field, cpp.field);
+template <class C>
+void pair_numbers(const char* name, C& c, auto& cpp, const auto& pair) {
+  if constexpr (std::is_array_v<C>) {
+    for (std::size_t i = 0; i < std::size(c); ++i) pair_numbers(name, c[i], cpp[i], pair);
+  } else {
+    pair(name, c, cpp);
+  }
+}
+
+#define FUSESTEP_PAIR(field) pair_numbers(#field, c.field, cpp.field, pair);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
 #define FUSESTEP_PAIR_RULE(Settings, c_struct, kind, FIELDS) \
@@ -89,10 +98,8 @@ void pair_fields(fusestep_tensor_options& c, CallerTensorOptions& cpp, const aut
   FUSESTEP_PAIR(piece_global_extent)
   FUSESTEP_PAIR(piece_offset)
   FUSESTEP_PAIR(piece_axes)
-  for (int axis = 0; axis < max_rank; ++axis) {
-    FUSESTEP_PAIR(piece_global_shape[axis])
-    FUSESTEP_PAIR(piece_offsets[axis])
-  }
+  FUSESTEP_PAIR(piece_global_shape)
+  FUSESTEP_PAIR(piece_offsets)
   FUSESTEP_PAIR(lower_bound)
   FUSESTEP_PAIR(upper_bound)
   FUSESTEP_PAIR(step_factor)
@@ -127,6 +134,7 @@ void pair_fields(fusestep_step_options& c, CallerStepOptions& cpp, const auto& p
   FUSESTEP_PAIR(loss_scale)
   FUSESTEP_PAIR(overflow)
   FUSESTEP_PAIR(stream)
+  pair("zero_grad", c.zero_grad, cpp.options.zero_grad);
 }
 
 void pair_fields(fusestep_trust_ratio& c, TrustRatio& cpp, const auto& pair) {

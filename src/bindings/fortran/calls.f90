@@ -10,7 +10,7 @@ module fusestep_calls
 
   !> A copy of any struct of settings, with its size filled in.
   type :: sized
-    integer(c_size_t) :: words(32) = 0
+    integer(c_size_t) :: words(64) = 0
   end type
 
   !> Names as C's list of strings.

@@ -11,7 +11,7 @@ module fusestep_settings
     enumerator :: fusestep_ok = 0, fusestep_error, fusestep_unsupported, fusestep_internal_error
     enumerator :: fusestep_decay_constant = 0, fusestep_decay_linear, fusestep_decay_cosine, &
                   fusestep_decay_polynomial
-    enumerator :: fusestep_moments_full = 0, fusestep_moments_int8
+    enumerator :: fusestep_moments_full = 0, fusestep_moments_int8, fusestep_moments_bfloat16
     enumerator :: fusestep_adjust_original = 0, fusestep_adjust_match_rms_adamw, &
                   fusestep_adjust_spectral_unclamped, fusestep_adjust_none
     enumerator :: fusestep_reduction_mean = 0, fusestep_reduction_sum, &
@@ -93,6 +93,7 @@ module fusestep_settings
     real(c_double) :: eps = 1d-7
     integer(c_int64_t) :: ns_steps = 5
     integer(c_int) :: adjust_lr = 0
+    real(c_double) :: ns_schedule(3, 16) = 0d0
   end type
 
   ! end generated
@@ -144,6 +145,7 @@ module fusestep_settings
     logical(c_bool) :: tensor_norms = .false.
     type(c_ptr) :: impl_loss_scale = c_null_ptr, impl_overflow = c_null_ptr
     integer(c_intptr_t) :: stream = 0
+    logical(c_bool) :: zero_grad = .false.
   end type
 
   !> `comm` is a communicator of the module mpi, or the `mpi_val` of one of mpi_f08.

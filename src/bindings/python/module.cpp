@@ -17,12 +17,13 @@ namespace {
 
 template <void (Optimizer::*method)(const StepOptions&)>
 void stepping(Handle& self, double gradient_multiplier, bool last_in_window, nb::handle loss_scale,
-              nb::handle overflow, bool tensor_norms, StreamHandle stream) {
+              nb::handle overflow, bool tensor_norms, bool zero_grad, StreamHandle stream) {
   const StepOptions options{.gradient_multiplier = gradient_multiplier,
                             .last_in_window = last_in_window,
                             .loss_scale = view_from(loss_scale, {"loss_scale"}),
                             .overflow = view_from(overflow, {"overflow"}),
-                            .tensor_norms = tensor_norms};
+                            .tensor_norms = tensor_norms,
+                            .zero_grad = zero_grad};
   self.call_on(stream, method, options);
 }
 
@@ -89,7 +90,7 @@ void bind_optimizer(nb::module_& native) {
   bind_overlap(handle);
 
   const auto def_stepping = [&](const char* name, decltype(&stepping<&Optimizer::step>) function) {
-    handle.def(name, function, nb::arg(), nb::arg(), any, any, nb::arg(), any);
+    handle.def(name, function, nb::arg(), nb::arg(), any, any, nb::arg(), nb::arg(), any);
   };
   def_stepping("step", &stepping<&Optimizer::step>);
   def_stepping("measure", &stepping<&Optimizer::measure>);

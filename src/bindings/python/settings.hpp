@@ -10,9 +10,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace fusestep::detail {
 
@@ -21,7 +24,7 @@ constexpr auto names_of(Decay) { return std::array{"constant", "linear", "cosine
 constexpr auto names_of(Master) {
   return std::array{"float32", "remainder", "stochastic_rounding", "none"};
 }
-constexpr auto names_of(Moments) { return std::array{"full", "int8"}; }
+constexpr auto names_of(Moments) { return std::array{"full", "int8", "bfloat16"}; }
 constexpr auto names_of(RateAdjustment) {
   return std::array{"original", "match_rms_adamw", "spectral_unclamped", "none"};
 }
@@ -74,6 +77,18 @@ nb::object object_from(const T& value) {
   }
 }
 
+/// A table, as a tuple of its rows up to the last that is not all zeros.
+template <std::size_t rows, std::size_t columns>
+nb::object object_from(const double (&table)[rows][columns]) {
+  nb::list all;
+  std::size_t used = rows;
+  while (used > 0 && std::ranges::count(table[used - 1], 0) == columns) --used;
+  for (const auto& row : std::span(table, used)) {
+    all.append(nb::tuple(nb::cast(std::vector<double>(row, row + columns))));
+  }
+  return nb::tuple(all);
+}
+
 /// `errors` is Python's name for what becomes of bytes that are not UTF-8.
 inline nb::object decoded(std::string_view bytes, const char* errors = "surrogateescape") {
   return nb::steal(
@@ -83,6 +98,19 @@ inline nb::object decoded(std::string_view bytes, const char* errors = "surrogat
 template <class T>
 void read(nb::handle object, const char* name, T& field) {
   field = value_from<T>(object.attr(name), name);
+}
+
+template <std::size_t rows, std::size_t columns>
+void read(nb::handle object, const char* name, double (&table)[rows][columns]) {
+  const nb::object value = object.attr(name);
+  std::vector<std::vector<double>> given;
+  if (!nb::try_cast(value, given) || given.size() > rows ||
+      !std::ranges::all_of(given, [](const auto& row) { return row.size() == columns; })) {
+    refuse_value(
+        name, value,
+        "at most " + std::to_string(rows) + " rows of " + std::to_string(columns) + " numbers");
+  }
+  for (std::size_t row = 0; row < given.size(); ++row) std::ranges::copy(given[row], table[row]);
 }
 
 // These expect the Python object in `object` and the struct in `settings`.

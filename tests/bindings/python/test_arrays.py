@@ -38,6 +38,7 @@ def first_moment(optimizer, like):
         (fusestep.Lamb(lr=0.1, weight_decay=0.5), 0.9),
         (fusestep.Sgd(lr=0.1, momentum=0.5, nesterov=True), 1 - 0.1 * 1.5 * 3),
         (fusestep.Muon(lr=0.1, ns_steps=1), 1 - 0.06 * (3.4445 - 4.775 + 2.0315)),
+        (fusestep.Muon(lr=0.1, ns_steps=2, ns_schedule=((0.5, 0, 0), (0, 2, 0))), 1 - 0.06 * 0.25),
     ],
 )
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-6), ("f4", 1e-6), ("f2", 5e-4)])
@@ -46,6 +47,19 @@ def test_each_rule_updates_the_callers_array(rule, expected, dtype, tolerance):
     optimizer.step()
     assert abs(float(w[0, 0]) - expected) < tolerance
     assert optimizer.rule("g") == rule
+
+
+@pytest.mark.parametrize("schedule", [[(1, 2)], [(1, 2, 3)] * 17, (1, 2, 3)])
+def test_a_schedule_of_the_wrong_shape_is_refused(schedule):
+    with pytest.raises(fusestep.Error, match=r"ns_schedule is .* at most 16 rows of 3"):
+        one_tensor(fusestep.Muon(ns_schedule=schedule))
+
+
+def test_a_step_can_zero_the_gradients():
+    optimizer, w, dw = one_tensor(fusestep.Sgd(lr=1))
+    optimizer.step(zero_grad=True)
+    assert_array_equal(w, [[-2, -3]])
+    assert not dw.any()
 
 
 def test_eight_bit_moments_are_close_but_rounded():

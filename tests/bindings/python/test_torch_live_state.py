@@ -84,7 +84,7 @@ def test_a_parameter_has_no_state_before_its_first_update(tmp_path):
     assert [id(param) for param in optimizer.state] == [id(used)]
 
 
-@pytest.mark.parametrize("moments", ["full", "int8"])
+@pytest.mark.parametrize("moments", ["full", "int8", "bfloat16"])
 @pytest.mark.parametrize("is_kept", [False, True])
 @pytest.mark.parametrize("edit", [lambda m: m.data.zero_(), lambda m: m.numpy().fill(0)])
 def test_edits_that_no_counter_shows_count(moments, is_kept, edit):
@@ -391,7 +391,7 @@ def test_a_shallow_copy_shares_the_state():
     assert holds(first.state[param]["exp_avg"], 0.271)
 
 
-@pytest.mark.parametrize("moments", ["full", "int8"])
+@pytest.mark.parametrize("moments", ["full", "int8", "bfloat16"])
 def test_a_step_under_inference_mode_leaves_state_that_can_be_edited(moments):
     param = ones(4096)
     optimizer = FusedLion([param], betas=(0.5, 0.5), moments=moments)

@@ -212,3 +212,15 @@ def test_lightning_alone_is_told_to_unscale_first():
     assert not asked_by(plugin, FusedAdam(parameters()))
     assert asked_by("torch.amp.grad_scaler", FusedAdam(parameters()))
     assert asked_by(plugin, FusedAdam(parameters(torch.float16)))  # GradScaler would refuse
+
+
+@pytest.mark.parametrize("form", [list, torch.tensor])
+def test_muon_takes_coefficients_for_each_iteration(form):
+    param = torch.nn.Parameter(torch.zeros(1, 2))
+    param.grad = torch.tensor([[3.0, 4.0]])
+    rows = form([(0.5, 0.0, 0.0), (0.0, 2.0, 0.0)])
+    FusedMuon([param], lr=1, ns_coefficients=rows, ns_steps=3).step()
+    # The one singular value goes from 1 to 1/2, and the last row then takes x to 2 x**3 twice.
+    torch.testing.assert_close(param.detach(), -torch.tensor([[0.6, 0.8]]) / 32)
+    with pytest.raises(fusestep.Error, match="ns_coefficients"):
+        FusedMuon([param], ns_coefficients=[(1, 2)]).step()

@@ -28,6 +28,7 @@ KINDS = {
     "remainders": (partial(FusedAdam, master_weights="remainder"), torch.bfloat16),
     "stochastic": (partial(FusedAdam, master_weights="stochastic_rounding"), torch.bfloat16),
     "int8": (partial(FusedAdam, moments="int8"), torch.float32),
+    "bfloat16_moments": (partial(FusedAdam, moments="bfloat16"), torch.float32),
     "lion": (partial(FusedLion, max_grad_norm=1.0), torch.bfloat16),
     "sgd": (partial(FusedSGD, momentum=0.9, dampening=0.5, moments="int8"), torch.float32),
     "muon": (partial(FusedMuon, master_weights=True, maximize=True), torch.bfloat16),

@@ -51,7 +51,7 @@ class LoadResult:
     """With several optimizers, this and the next two have names of the form optimizer/tensor."""
     extra: list[str]
     encoded_again: list[str]
-    """Tensors whose 8-bit moments may have been rounded on the way in."""
+    """Tensors whose narrow moments may have been rounded on the way in."""
     passed_over: dict[str, str]
     """A Folder's newer files that are damaged, each with the reason."""
 

@@ -5,7 +5,9 @@ from typing import Any, Literal, TypeAlias
 from ._optimizer import Binding
 from ._settings import Array, Average, Communicator, Group, Rule, Schedule, Sharding, State
 
-_Stepping: TypeAlias = Callable[[float, bool, Array | None, Array | None, bool, int | None], None]
+_Stepping: TypeAlias = Callable[
+    [float, bool, Array | None, Array | None, bool, bool, int | None], None
+]
 
 version: str
 gpu: Literal["", "cuda", "hip", "sycl"]

@@ -159,11 +159,18 @@ class Optimizer:
         loss_scale: Array | None = None,
         overflow: Array | None = None,
         tensor_norms: bool = False,
+        zero_grad: bool = False,
         stream: int | None = None,
     ) -> None:
         """Takes the present gradients. `loss_scale` and `overflow` hold one number each."""
         self._handle.step(
-            gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream
+            gradient_multiplier,
+            last_in_window,
+            loss_scale,
+            overflow,
+            tensor_norms,
+            zero_grad,
+            stream,
         )
 
     @_collective_unless_accumulating
@@ -175,11 +182,18 @@ class Optimizer:
         loss_scale: Array | None = None,
         overflow: Array | None = None,
         tensor_norms: bool = False,
+        zero_grad: bool = False,
         stream: int | None = None,
     ) -> None:
         """The first half of `step`: `report` then gives the norm."""
         self._handle.measure(
-            gradient_multiplier, last_in_window, loss_scale, overflow, tensor_norms, stream
+            gradient_multiplier,
+            last_in_window,
+            loss_scale,
+            overflow,
+            tensor_norms,
+            zero_grad,
+            stream,
         )
 
     @_collective_if(
@@ -200,7 +214,7 @@ class Optimizer:
     ) -> None:
         """Applies an open accumulation window without taking gradients."""
         self._handle.close_window(
-            gradient_multiplier, False, loss_scale, None, tensor_norms, stream
+            gradient_multiplier, False, loss_scale, None, tensor_norms, False, stream
         )
 
     def gradients_ready(self, tensors: str | Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The settings of the built-in rules."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -65,6 +66,7 @@ class Muon(Rule):
     eps: float = 1e-7
     ns_steps: int = 5
     adjust_lr: Literal["original", "match_rms_adamw", "spectral_unclamped", "none"] = "original"
+    ns_schedule: Sequence[tuple[float, float, float]] = ()
 
 
 __all__ = [

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 Master: TypeAlias = Literal["float32", "remainder", "stochastic_rounding", "none"]
-Moments: TypeAlias = Literal["full", "int8"]
+Moments: TypeAlias = Literal["full", "int8", "bfloat16"]
 State: TypeAlias = Literal[
     "first_moment", "second_moment", "max_second_moment", "master", "average"
 ]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The part of `optimizer.state` that the library holds in a form of its own: 8-bit moments,
+"""The part of `optimizer.state` that the library holds in a form of its own: narrow moments,
 remainders and shards.
 
 Reading `optimizer.state` puts copies into the entries. The next call writes back those whose

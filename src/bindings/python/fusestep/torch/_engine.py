@@ -342,7 +342,7 @@ class Engine:
         self.copies.may_be_stale = True
         stream = None if self._stream is None else _tensors.stream_of(self.device)
         try:
-            library._handle.step(1.0, False, loss_scale, overflow, False, stream)
+            library._handle.step(1.0, False, loss_scale, overflow, False, False, stream)
         finally:
             self.gradients.release()
         if self.live.staged:

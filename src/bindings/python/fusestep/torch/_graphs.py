@@ -31,6 +31,12 @@ def is_device_rate(rate: object, device: torch.device) -> bool:
     )
 
 
+def _holds_tensor(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_holds_tensor, value))
+    return torch.is_tensor(value)
+
+
 def check_group(index: int, group: ParamGroup, device: torch.device) -> None:
     """A replay would miss any later change of a setting that the host reads."""
     if not is_device_rate(group["lr"], device) and (
@@ -40,8 +46,7 @@ def check_group(index: int, group: ParamGroup, device: torch.device) -> None:
             f"the changing lr of group {index}", f"make it a float32 or float64 tensor on {device}"
         )
     for key in _NUMBERS:
-        values = group.get(key)
-        if any(map(torch.is_tensor, values if isinstance(values, tuple | list) else [values])):
+        if _holds_tensor(group.get(key)):
             refuse(f"a tensor as {key} of group {index}", "give a number, which the graph keeps")
     if "max_momentum" in group:  # OneCycleLR and CyclicLR
         refuse(f"the cycling momentum of group {index}", "pass cycle_momentum=False")

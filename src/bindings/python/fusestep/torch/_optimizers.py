@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """The drop-ins but LAMB: their upstream arguments, and how those map to the library's settings."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
 
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
@@ -198,6 +199,20 @@ class FusedSGD(FusedOptimizer):
         return (Sgd(lr=lr, nesterov=flag("nesterov", group["nesterov"]), **numbers),)
 
 
+Coefficients: TypeAlias = tuple[float, float, float]
+
+
+def _coefficients(given: Any) -> list[Coefficients]:
+    """One row for all iterations, or one for each; the last then serves any further ones."""
+    try:
+        has_rows = isinstance(given[0], Sequence) or getattr(given[0], "ndim", 0) > 0
+        return [(float(a), float(b), float(c)) for a, b, c in (given if has_rows else [given])]
+    except (TypeError, ValueError, IndexError):
+        raise Error(
+            f"ns_coefficients is {given!r}, expected three numbers, or a list of such rows"
+        ) from None
+
+
 class FusedMuon(FusedOptimizer):
     """Muon for real tensors of two or more axes, with the arguments of `torch.optim.Muon`, and
     AdamW for the others. A group with `use_muon=False` gets AdamW throughout."""
@@ -210,7 +225,7 @@ class FusedMuon(FusedOptimizer):
         weight_decay: float = 0.1,
         momentum: float = 0.95,
         nesterov: bool = True,
-        ns_coefficients: tuple[float, float, float] = (Muon.ns_a, Muon.ns_b, Muon.ns_c),
+        ns_coefficients: Coefficients | Sequence[Coefficients] = (Muon.ns_a, Muon.ns_b, Muon.ns_c),
         eps: float = 1e-7,
         ns_steps: int = 5,
         adjust_lr_fn: Literal["original", "match_rms_adamw", "spectral_unclamped"] | None = None,
@@ -272,7 +287,7 @@ class FusedMuon(FusedOptimizer):
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
         _groups.require(group, "decoupled_weight_decay", True, "Muon")
         decay = float(group["weight_decay"])
-        a, b, c = map(float, group["ns_coefficients"])
+        *schedule, (a, b, c) = _coefficients(group["ns_coefficients"])
         muon = Muon(
             lr=lr,
             weight_decay=decay,
@@ -284,6 +299,7 @@ class FusedMuon(FusedOptimizer):
             eps=float(group["eps"]),
             ns_steps=group["ns_steps"],
             adjust_lr=group["adjust_lr_fn"] or "original",
+            ns_schedule=tuple(schedule),
         )
         beta1, beta2 = map(float, group["betas" if "betas" in group else "adamw_betas"])
         eps, amsgrad = (

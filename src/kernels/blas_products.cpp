@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: Apache-2.0
+// Kokkos's threads share out fixed tiles of a product, and each calls the BLAS for its own. So the
+// bits do not depend on the number of threads, and a symmetric result needs only its upper tiles.
+
+#include "device/launch.hpp"
+#include "kernels/products.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <cstddef>
+#include <mutex>
+#include <string_view>
+
+// NOLINTBEGIN(readability-identifier-naming): the BLAS's names
+// Fortran adds the two strings' lengths.
+template <class Real>
+using FortranGemm = void(const char*, const char*, const int*, const int*, const int*, const Real*,
+                         const Real*, const int*, const Real*, const int*, const Real*, Real*,
+                         const int*, std::size_t, std::size_t);
+extern "C" {
+FortranGemm<float> sgemm_;
+FortranGemm<double> dgemm_;
+[[gnu::weak]] char* openblas_get_config();
+}
+// NOLINTEND(readability-identifier-naming)
+
+namespace fusestep::detail {
+namespace {
+
+/// An OpenBLAS that was built without threads, as Debian's serial one is, gives wrong results when
+/// two threads call it at once.
+std::unique_lock<std::mutex> wait_for_blas() {
+  static const bool takes_turns = [] {
+    const std::string_view options = openblas_get_config != nullptr ? openblas_get_config() : "";
+    return options.find("SINGLE_THREADED") != std::string_view::npos &&
+           options.find("USE_LOCKING") == std::string_view::npos;
+  }();
+  static std::mutex mutex;
+  return takes_turns ? std::unique_lock(mutex) : std::unique_lock<std::mutex>();
+}
+
+template <class Real>
+struct TileKernel {
+  static constexpr const char* label = "FuseStep::Muon::product";
+  static constexpr std::int64_t height = 768;
+  Product<Real> product;
+
+  /// It divides the height, so that one tile holds each block on the diagonal.
+  [[nodiscard]] std::int64_t width() const { return is_symmetric() ? 192 : 384; }
+  [[nodiscard]] bool is_symmetric() const { return product.symmetry == Symmetry::symmetric; }
+  [[nodiscard]] std::int64_t tiles_down() const { return divide_up(product.result.rows, height); }
+  [[nodiscard]] std::int64_t tiles_across() const {
+    return divide_up(product.result.columns, width());
+  }
+
+  void operator()(std::int64_t index) const {
+    const std::int64_t matrix = index / (tiles_down() * tiles_across());
+    const Range columns =
+        Range{.end = product.result.columns}.slice(index / tiles_down() % tiles_across(), width());
+    const Range all_rows{.end = is_symmetric() ? columns.end : product.result.rows};
+    if (index % tiles_down() * height >= all_rows.end) return;
+    const Range rows = all_rows.slice(index % tiles_down(), height);
+    multiply_tile(matrix, rows, columns);
+    if (product.polynomial.settings != nullptr) finish_polynomial(matrix, rows, columns);
+    if (is_symmetric()) mirror(matrix, rows, columns);
+  }
+
+  void multiply_tile(std::int64_t matrix, Range rows, Range columns) const {
+    const auto& [first, second, result, count, polynomial, transposed, symmetry] = product;
+    const bool turns_first = transposed == Transposed::first;
+    const bool turns_second = transposed == Transposed::second;
+    const int sizes[]{int(rows.size()), int(columns.size()), int(product.terms())};
+    const int strides[]{int(first.rows), int(second.rows), int(result.rows)};
+    const Real one = 1;
+    const Real zero = 0;
+    FortranGemm<Real>* gemm = nullptr;
+    if constexpr (std::is_same_v<Real, float>) {
+      gemm = &sgemm_;
+    } else {
+      gemm = &dgemm_;
+    }
+    const auto turn = wait_for_blas();
+    gemm(turns_first ? "T" : "N", turns_second ? "T" : "N", &sizes[0], &sizes[1], &sizes[2], &one,
+         turns_first ? first.at(matrix, 0, rows.begin) : first.at(matrix, rows.begin, 0),
+         &strides[0],
+         turns_second ? second.at(matrix, columns.begin, 0) : second.at(matrix, 0, columns.begin),
+         &strides[1], &zero, result.at(matrix, rows.begin, columns.begin), &strides[2], 1, 1);
+  }
+
+  void finish_polynomial(std::int64_t matrix, Range rows, Range columns) const {
+    const auto polynomial = product.polynomial.template coefficients<Real>();
+    for (std::int64_t column = columns.begin; column < columns.end; ++column) {
+      const Real* gram = product.first.at(matrix, 0, column);
+      Real* square = product.result.at(matrix, 0, column);
+      for (std::int64_t row = rows.begin; row < std::min(rows.end, column); ++row) {
+        square[row] = polynomial(false, gram[row], square[row]);
+      }
+      if (column < rows.end) square[column] = polynomial(true, gram[column], square[column]);
+    }
+  }
+
+  /// In blocks whose cache lines stay in the first-level cache.
+  void mirror(std::int64_t matrix, Range rows, Range columns) const {
+    constexpr std::int64_t block = 16;
+    for (std::int64_t left = columns.begin; left < columns.end; left += block) {
+      const std::int64_t right = std::min(left + block, columns.end);
+      for (std::int64_t row = rows.begin; row < std::min(rows.end, right); ++row) {
+        for (std::int64_t column = std::max(left, row + 1); column < right; ++column) {
+          *product.result.at(matrix, column, row) = *product.result.at(matrix, row, column);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace
+
+template <class Real>
+bool multiply_with_blas(const Device& device, const Product<Real>& product) {
+  if (std::max({product.result.rows, product.result.columns, product.terms()}) > INT_MAX)
+    return false;
+  const TileKernel<Real> kernel{product};
+  const std::int64_t tiles = product.count * kernel.tiles_down() * kernel.tiles_across();
+  submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
+    if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>) {
+      using Policy = Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>,
+                                         Kokkos::Schedule<Kokkos::Dynamic>>;
+      Kokkos::parallel_for(label, Policy(space, 0, tiles, Kokkos::ChunkSize(1)), kernel);
+    }
+  });
+  return true;
+}
+
+template bool multiply_with_blas(const Device&, const Product<float>&);
+template bool multiply_with_blas(const Device&, const Product<double>&);
+
+}  // namespace fusestep::detail

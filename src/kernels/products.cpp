@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "kernels/products.hpp"
+
+#include "device/launch.hpp"
+
+#include <fusestep/config.hpp>
+
+#include <KokkosBlas3_gemm.hpp>
+
+#include <variant>
+
+namespace fusestep::detail {
+namespace {
+
+/// The place of one of a batch's results.
+struct ResultElement {
+  std::int64_t matrix, row, column;
+
+  template <class Real>
+  KOKKOS_FORCEINLINE_FUNCTION ResultElement(const Matrices<Real>& result, std::int64_t index)
+      : matrix(index / (result.rows * result.columns)),
+        row(index % result.rows),
+        column(index / result.rows % result.columns) {}
+};
+
+template <class Real>
+struct PolynomialKernel {
+  static constexpr const char* label = "FuseStep::Muon::polynomial";
+  Product<Real> product;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
+    const ResultElement at(product.result, index);
+    Real& square = *product.result.at(at.matrix, at.row, at.column);
+    square = product.polynomial.template coefficients<Real>()(
+        at.row == at.column, *product.first.at(at.matrix, at.row, at.column), square);
+  }
+};
+
+/// Small products of a whole batch in one launch, since a launch for each would cost more than it.
+template <class Real>
+struct SmallProductsKernel {
+  static constexpr const char* label = "FuseStep::Muon::small_products";
+  Product<Real> product;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
+    const ResultElement at(product.result, index);
+    const auto element = [&](const Matrices<Real>& factor, bool is_transposed, std::int64_t i,
+                             std::int64_t j) {
+      return *factor.at(at.matrix, is_transposed ? j : i, is_transposed ? i : j);
+    };
+    Real sum = 0;
+    for (std::int64_t k = 0; k < product.terms(); ++k) {
+      sum += element(product.first, product.transposed == Transposed::first, at.row, k) *
+             element(product.second, product.transposed == Transposed::second, k, at.column);
+    }
+    *product.result.at(at.matrix, at.row, at.column) = sum;
+  }
+};
+
+/// On a GPU these reach cuBLAS, rocBLAS or oneMKL, if Kokkos Kernels was built with one.
+template <class Real, class Space>
+void multiply_each(const Space& space, const Product<Real>& product) {
+  for (std::int64_t matrix = 0; matrix < product.count; ++matrix) {
+    const auto view = [matrix](const Matrices<Real>& all) {
+      return Kokkos::View<Real**, Kokkos::LayoutLeft, Space, Kokkos::MemoryUnmanaged>(
+          all.at(matrix), all.rows, all.columns);
+    };
+    backend::launch_teams(space, [&] {
+      KokkosBlas::gemm(space, product.transposed == Transposed::first ? "T" : "N",
+                       product.transposed == Transposed::second ? "T" : "N", Real(1),
+                       view(product.first), view(product.second), Real(0), view(product.result));
+    });
+  }
+}
+
+}  // namespace
+
+template <class Real>
+void multiply(const Device& device, const Product<Real>& product) {
+#if FUSESTEP_HAS_BLAS
+  if (device.walks_as_cpu() && multiply_with_blas(device, product)) return;
+#endif
+  constexpr std::int64_t small = 128;
+  const std::int64_t size = product.result.rows * product.result.columns;
+  if (product.terms() <= small && size <= small * small) {
+    launch_each(device, product.count * size, SmallProductsKernel<Real>{product});
+  } else {
+    std::visit([&](const auto& space) { multiply_each(space, product); },
+               device.execution().impl_instance());
+  }
+  if (product.polynomial.settings != nullptr) {
+    launch_each(device, product.count * size, PolynomialKernel<Real>{product});
+  }
+}
+
+template void multiply(const Device&, const Product<float>&);
+template void multiply(const Device&, const Product<double>&);
+
+}  // namespace fusestep::detail

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: Apache-2.0
+// A CPU's loop over rows against the scalar conversions, which the GPU walk uses and the other
+// tests check against the reference.
+
+#include "support/custom_rules.hpp"
+#include "support/rig.hpp"
+#include "support/tuned.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace fusestep::test {
+namespace {
+
+/// Any float at all, and often one at which some rounding changes its way.
+Values awkward_values(Random& random, std::size_t count) {
+  constexpr std::uint32_t uppers[]{0,      1,      0x007F, 0x0080, 0x3380, 0x3880, 0x3F80,
+                                   0x3F81, 0x477F, 0x7F7F, 0x7F80, 0x7FC0, 0x7FFF};
+  constexpr std::uint32_t lowers[]{0, 1, 0x1000, 0x7FFF, 0x8000, 0x8001, 0xFFFF};
+  const auto pick = [&](const auto& special) {
+    return random.chance(0.5) ? special[random.below(std::size(special))]
+                              : static_cast<std::uint32_t>(random.below(0x10000));
+  };
+  Values values = random.values(count);
+  for (double& value : values) {
+    const std::uint32_t sign = random.chance(0.5) ? 0x80000000U : 0;
+    const std::uint32_t upper = pick(uppers) << 16U;
+    if (random.chance(0.3)) value = std::bit_cast<float>(sign | upper | pick(lowers));
+  }
+  return round_to(Type::fp32, values);
+}
+
+Problem every_row_format(Random& random, Moments moments) {
+  const std::vector<Rule> rules{all_rules()[0],    all_rules()[1], all_rules()[2],
+                                all_rules()[3],    all_rules()[6], delayed_descent(0.5),
+                                plain_descent(0.5)};
+  Problem problem;
+  for (const Precision& precision : all_precisions()) {
+    const std::size_t k = problem.groups.size();
+    const std::size_t size = moments == Moments::int8 ? 4096 + 70 : 256 + 70;
+    GroupSpec group =
+        random_group(random, precision.name, rules[random.below(rules.size())], precision, {size});
+    group.options.master_follows_weight = k % 2 == 1;
+    if (k % 3 == 2) group.options.upper_bound = 0.5;
+    problem.groups.push_back(group);
+  }
+  return with_moments(problem, moments);
+}
+
+TEST_CASE("Rows give the scalar conversions' bits for any numbers, in every format", "[formats]") {
+  const Moments moments = GENERATE(Moments::full, Moments::bfloat16, Moments::int8);
+  CAPTURE(moments);
+  const auto run = [&](const detail::Tuning& tuning) {
+    const Tuned tuned(tuning);
+    Random random(1 + static_cast<unsigned>(moments));
+    const Problem problem = every_row_format(random, moments);
+    Rig rig(problem);
+    Gradients gradients;
+    for (const auto& [name, tensor] : rig.tensors) {
+      const std::size_t size = tensor.weight.size();
+      rig.write_state(name, State::master, awkward_values(random, size));
+      // An edit, which some of the masters follow. Others keep a remainder that no longer fits.
+      Values weights = tensor.weight.read();
+      const Values edits = awkward_values(random, size);
+      for (std::size_t i = 0; i < size; i += 3) weights[i] = edits[i];
+      tensor.weight.write(weights);
+      gradients[name] = awkward_values(random, size);
+    }
+    for (int step = 0; step < 2; ++step) rig.step(gradients);
+    return rig.snapshot();
+  };
+  const Snapshot expected = run({.gpu_walk_team = 1});
+  for (const detail::InstructionSet set : instruction_sets()) {
+    CAPTURE(set);
+    CHECK(same_bits(run({.instruction_set = set}), expected));
+  }
+}
+
+TEST_CASE("LAMB's narrow moments are the same bits on every instruction set", "[formats]") {
+  Random random(5);
+  Problem problem;
+  for (const Precision& precision : all_precisions()) {
+    const Lamb lamb{.lr = 0.05, .weight_decay = 0.1, .norm_of_master = random.chance(0.5)};
+    problem.groups.push_back(random_group(random, precision.name, lamb, precision, {700}));
+  }
+  problem = with_moments(problem, Moments::bfloat16);
+  const Gradients gradients = random_gradients(random, problem);
+  const auto run = [&](detail::InstructionSet set) {
+    const Tuned tuned({.instruction_set = set});
+    Rig rig(problem);
+    for (int step = 0; step < 2; ++step) rig.step(gradients);
+    return rig.snapshot_with_report();
+  };
+  const Snapshot expected = run(detail::InstructionSet::baseline);
+  for (const detail::InstructionSet set : instruction_sets()) CHECK(same_bits(run(set), expected));
+}
+
+}  // namespace
+}  // namespace fusestep::test
