@@ -132,6 +132,7 @@ struct LoadResult {
   std::vector<PassedOver> passed_over{};  ///< a Folder's newer files that are damaged
   /// Tensors whose 8-bit moments were encoded again, and so may be rounded: those saved with full
   /// moments or in another layout, and all pieces, as the file does not say how they were cut.
+  /// Likewise those whose full moments were rounded to bf16.
   std::vector<Tensor> encoded_again{};
 
   // Serves the library and is not part of the interface: by optimizer and tensor, its group in the

@@ -20,6 +20,21 @@
 #define FUSESTEP_X86 0
 #endif
 
+// Whether the compiler takes formats/rows.hpp. nvcc cannot pass on Clang's shuffles.
+#if FUSESTEP_DEVICE_PASS || defined(__NVCOMPILER) || (defined(__NVCC__) && defined(__clang__)) || \
+    __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#define FUSESTEP_HAS_ROWS 0
+#else
+#define FUSESTEP_HAS_ROWS 1
+#endif
+
+/// For a vector whose element i is element `places[i]` of `a` followed by `b`.
+#if defined(__clang__)
+#define FUSESTEP_SHUFFLE(Vector, a, b, places) __builtin_shufflevector(a, b, places)
+#else
+#define FUSESTEP_SHUFFLE(Vector, a, b, places) __builtin_shuffle(a, b, Vector{places})
+#endif
+
 // For `__attribute__((target(...)))`. device/tuning.cpp asks the processor for the same features.
 #define FUSESTEP_AVX2_FEATURES "avx2,f16c"
 #define FUSESTEP_AVX512_FEATURES "avx512f,avx512bw,avx512dq,avx512vl,f16c"

@@ -25,7 +25,7 @@
 // A function that takes or returns a vector must be forced inline: one that is left out of line is
 // compiled for the baseline instruction set, and passes vectors differently.
 
-#if !FUSESTEP_DEVICE_PASS
+#if FUSESTEP_HAS_ROWS
 
 namespace fusestep::detail {
 
@@ -309,7 +309,7 @@ class Rows {
 
   template <class Order, class Vector, std::size_t... places>
   FUSESTEP_ROW_FUNCTION Vector shuffle(Vector a, Vector b, std::index_sequence<places...> /*all*/) {
-    return __builtin_shufflevector(a, b, Order::from(places, sizeof...(places))...);
+    return FUSESTEP_SHUFFLE(Vector, a, b, Order::from(places, sizeof...(places))...);
   }
   template <class Order, class Vector>
   FUSESTEP_ROW_FUNCTION Vector shuffle(Vector a, Vector b) {

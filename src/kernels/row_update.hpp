@@ -9,7 +9,7 @@
 
 namespace fusestep::detail {
 
-#if !FUSESTEP_DEVICE_PASS
+#if FUSESTEP_HAS_ROWS
 
 /// Formats that a loop over rows tells apart by branches, which are always predicted.
 struct RowFormats {
@@ -318,7 +318,7 @@ template <class Walk, bool reads_gradient = true, class Rule, class Real, class 
 FUSESTEP_FLAT_FUNCTION void take_rows([[maybe_unused]] const ChunkUpdate<Rule, Real>& work,
                                       [[maybe_unused]] int& offset, [[maybe_unused]] int& n,
                                       [[maybe_unused]] const Body& body) {
-#if !FUSESTEP_DEVICE_PASS
+#if FUSESTEP_HAS_ROWS
   if constexpr (Walk::is_one_thread && std::is_same_v<Real, float>) {
     if (n < Walk::vector_bytes || !suits_rows(work, reads_gradient)) return;
     const int begin = offset;

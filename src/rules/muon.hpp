@@ -22,11 +22,12 @@ inline constexpr auto ns_schedule_names = [] {
   std::array<std::array<char, sizeof("ns_schedule[00][0]")>,
              sizeof(Muon::ns_schedule) / sizeof(double)>
       names{};
-  for (int k = 0; auto& name : names) {
+  for (std::size_t k = 0; k < names.size(); ++k) {
+    auto& name = names[k];
     name = std::to_array("ns_schedule[00][0]");
     name[12] = static_cast<char>('0' + k / 30);
     name[13] = static_cast<char>('0' + k / 3 % 10);
-    name[16] = static_cast<char>('0' + k++ % 3);
+    name[16] = static_cast<char>('0' + k % 3);
   }
   return names;
 }();

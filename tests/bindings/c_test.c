@@ -189,8 +189,8 @@ static void test_refusals(void) {
   group_options.master = 256;
   REFUSED(try_create(&optimizer, &adam, &group_options, NULL), "master is 256");
   group_options = fusestep_default_group_options();
-  group_options.moments = 2;
-  REFUSED(try_create(&optimizer, &adam, &group_options, NULL), "moments is 2");
+  group_options.moments = 3;
+  REFUSED(try_create(&optimizer, &adam, &group_options, NULL), "moments is 3");
   adam.beta1 = 1;
   REFUSED(try_create(&optimizer, &adam, NULL, NULL), "beta1 is 1");
   adam.header.size += 8;

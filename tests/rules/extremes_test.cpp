@@ -9,10 +9,12 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include <link.h>
 #include <pthread.h>
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 namespace fusestep::test {
 namespace {
@@ -120,6 +122,19 @@ TEST_CASE("The report counts the elements that 8 bits cannot hold", "[rules]") {
   }
 }
 
+/// glibc takes all libraries' thread-local data from a thread's stack. OpenBLAS has 60 KiB of it.
+std::size_t thread_local_bytes() {
+  std::size_t bytes = 0;
+  const auto add = [](dl_phdr_info* library, std::size_t /*size*/, void* sum) {
+    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      if (segment.p_type == PT_TLS) *static_cast<std::size_t*>(sum) += segment.p_memsz;
+    }
+    return 0;
+  };
+  dl_iterate_phdr(add, &bytes);
+  return bytes;
+}
+
 TEST_CASE("Every rule runs on a thread with a stack of 64 KiB", "[rules]") {
   if (device_memory_is_poisoned()) SKIP("the sanitizer's frames are larger");
   const Kokkos::View<double*, Kokkos::HostSpace> wide("wide", 100'000),
@@ -137,8 +152,8 @@ TEST_CASE("Every rule runs on a thread with a stack of 64 KiB", "[rules]") {
 
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    REQUIRE(pthread_attr_setstacksize(&attributes,
-                                      std::max<std::size_t>(65536, PTHREAD_STACK_MIN)) == 0);
+    REQUIRE(pthread_attr_setstacksize(&attributes, std::max<std::size_t>(65536, PTHREAD_STACK_MIN) +
+                                                       thread_local_bytes()) == 0);
     const auto step = [](void* argument) -> void* {
       static_cast<Optimizer*>(argument)->step();
       static_cast<Optimizer*>(argument)->step({.tensor_norms = true});

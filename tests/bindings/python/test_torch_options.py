@@ -222,5 +222,5 @@ def test_muon_takes_coefficients_for_each_iteration(form):
     FusedMuon([param], lr=1, ns_coefficients=rows, ns_steps=3).step()
     # The one singular value goes from 1 to 1/2, and the last row then takes x to 2 x**3 twice.
     torch.testing.assert_close(param.detach(), -torch.tensor([[0.6, 0.8]]) / 32)
-    with pytest.raises(fusestep.Error, match="ns_coefficients"):
-        FusedMuon([param], ns_coefficients=[(1, 2)]).step()
+    with pytest.raises(ValueError, match="ns_coefficients"):
+        FusedMuon([param], ns_coefficients=[(1, 2)])
