@@ -61,12 +61,15 @@ struct TileKernel {
     if (index % tiles_down() * height >= all_rows.end) return;
     const Range rows = all_rows.slice(index % tiles_down(), height);
     multiply_tile(matrix, rows, columns);
-    if (product.polynomial.settings != nullptr) finish_polynomial(matrix, rows, columns);
+    for (std::int64_t column = columns.begin; product.combines() && column < columns.end;
+         ++column) {
+      product.combine(matrix, rows.begin, column, rows.size());
+    }
     if (is_symmetric()) mirror(matrix, rows, columns);
   }
 
   void multiply_tile(std::int64_t matrix, Range rows, Range columns) const {
-    const auto& [first, second, result, count, polynomial, transposed, symmetry] = product;
+    const auto& [first, second, result, count, combination, transposed, symmetry] = product;
     const bool turns_first = transposed == Transposed::first;
     const bool turns_second = transposed == Transposed::second;
     const int sizes[]{int(rows.size()), int(columns.size()), int(product.terms())};
@@ -85,18 +88,6 @@ struct TileKernel {
          &strides[0],
          turns_second ? second.at(matrix, columns.begin, 0) : second.at(matrix, 0, columns.begin),
          &strides[1], &zero, result.at(matrix, rows.begin, columns.begin), &strides[2], 1, 1);
-  }
-
-  void finish_polynomial(std::int64_t matrix, Range rows, Range columns) const {
-    const auto polynomial = product.polynomial.template coefficients<Real>();
-    for (std::int64_t column = columns.begin; column < columns.end; ++column) {
-      const Real* gram = product.first.at(matrix, 0, column);
-      Real* square = product.result.at(matrix, 0, column);
-      for (std::int64_t row = rows.begin; row < std::min(rows.end, column); ++row) {
-        square[row] = polynomial(false, gram[row], square[row]);
-      }
-      if (column < rows.end) square[column] = polynomial(true, gram[column], square[column]);
-    }
   }
 
   /// In blocks whose cache lines stay in the first-level cache.

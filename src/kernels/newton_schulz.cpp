@@ -60,36 +60,42 @@ Real* orthogonalise(const Device& device, const MatrixShape& shape, std::int64_t
   // All squares here are symmetric and commute, so their products are symmetric too. The form with
   // a transpose is the faster.
   const auto multiply_squares = [&](Matrices<Real> a, Matrices<Real> b, Matrices<Real> result,
-                                    Polynomial polynomial = {}) {
+                                    Combination combination) {
     multiply<Real>(device,
-                   {a, b, result, count, polynomial, Transposed::second, Symmetry::symmetric});
+                   {a, b, result, count, combination, Transposed::second, Symmetry::symmetric});
+  };
+  // An iteration multiplies X by a I + Z, with Z = b A + c A A. Adding a to the diagonal of Z would
+  // treble the rounding error, so its term is added after each product.
+  const auto find_z = [&](Matrices<Real> z, int step) {
+    multiply_squares(gram, gram, z, {settings, step, Factor::c, Factor::b});
   };
   // The Gram form takes a second iteration on the short side alone. A third would lose accuracy,
   // since rounding errors in A grow as the square of those in X.
   const bool is_oblong = 4 * shape.size() >= 5 * side * side;
-  for (std::int64_t step = 0; step < steps;) {
-    multiply<Real>(device, {x,
-                            x,
-                            gram,
-                            count,
-                            {},
-                            is_wide ? Transposed::second : Transposed::first,
-                            Symmetry::symmetric});
-    multiply_squares(gram, gram, first, {settings, step++});
-    Matrices<Real> factor = first;
-    if (is_oblong && step < steps) {
-      multiply_squares(gram, first, second);
-      multiply_squares(first, second, gram);
-      multiply_squares(gram, gram, second, {settings, step++});
-      multiply_squares(second, first, gram);
-      factor = gram;
+  for (int step = 0; step < steps;) {
+    const Transposed for_gram = is_wide ? Transposed::second : Transposed::first;
+    multiply<Real>(device, {x, x, gram, count, {}, for_gram, Symmetry::symmetric});
+    find_z(first, step);
+    const bool takes_two = is_oblong && step + 1 < steps;
+    if (takes_two) {
+      // A becomes (a I + Z) A (a I + Z). Then the two iterations' factors are multiplied.
+      multiply_squares(gram, first, second, {settings, step, Factor::one, Factor::a});
+      multiply_squares(second, first, gram, {settings, step, Factor::one, Factor::a});
+      find_z(second, step + 1);
+      multiply_squares(second, first, gram,
+                       {settings, step, Factor::one, Factor::a, Factor::next_a});
     }
+    const Matrices<Real> z = takes_two ? gram : first;
+    const Factor of_x = takes_two ? Factor::a_times_next_a : Factor::a;
     if (is_wide) {
-      multiply<Real>(device, {factor, x, next, count, {}, Transposed::neither, Symmetry::none});
+      const Combination plus_x{settings, step, Factor::one, Factor::zero, of_x};
+      multiply<Real>(device, {z, x, next, count, plus_x, Transposed::neither, Symmetry::none});
     } else {
-      multiply<Real>(device, {x, factor, next, count, {}, Transposed::second, Symmetry::none});
+      const Combination plus_x{settings, step, Factor::one, of_x};
+      multiply<Real>(device, {x, z, next, count, plus_x, Transposed::second, Symmetry::none});
     }
     std::swap(x, next);
+    step += takes_two ? 2 : 1;
   }
   if (transposes) transpose(device, count, x, next);
   return x.data;

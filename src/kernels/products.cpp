@@ -24,15 +24,13 @@ struct ResultElement {
 };
 
 template <class Real>
-struct PolynomialKernel {
-  static constexpr const char* label = "FuseStep::Muon::polynomial";
+struct CombineKernel {
+  static constexpr const char* label = "FuseStep::Muon::combine";
   Product<Real> product;
 
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
     const ResultElement at(product.result, index);
-    Real& square = *product.result.at(at.matrix, at.row, at.column);
-    square = product.polynomial.template coefficients<Real>()(
-        at.row == at.column, *product.first.at(at.matrix, at.row, at.column), square);
+    product.combine(at.matrix, at.row, at.column, 1);
   }
 };
 
@@ -88,8 +86,8 @@ void multiply(const Device& device, const Product<Real>& product) {
     std::visit([&](const auto& space) { multiply_each(space, product); },
                device.execution().impl_instance());
   }
-  if (product.polynomial.settings != nullptr) {
-    launch_each(device, product.count * size, PolynomialKernel<Real>{product});
+  if (product.combines()) {
+    launch_each(device, product.count * size, CombineKernel<Real>{product});
   }
 }
 

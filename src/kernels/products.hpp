@@ -29,47 +29,72 @@ struct Matrices {
   }
 };
 
-/// That of one Newton-Schulz iteration, a I + b A + c A A, or none.
-struct Polynomial {
-  const Muon* settings = nullptr;  ///< in device memory, so that a graph follows them
-  std::int64_t iteration = 0;
-
-  template <class Real>
-  struct Coefficients {
-    Real a, b, c;
-
-    /// An element of the result, from those of A and A A.
-    KOKKOS_FORCEINLINE_FUNCTION Real operator()(bool is_diagonal, Real gram, Real square) const {
-      return (is_diagonal ? a : Real(0)) + b * gram + c * square;
-    }
-  };
-
-  template <class Real>
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Coefficients<Real> coefficients() const {
-    if (iteration < std::int64_t{std::extent_v<decltype(Muon::ns_schedule)>}) {
-      const double* row = settings->ns_schedule[iteration];
-      if (row[0] != 0 || row[1] != 0 || row[2] != 0)
-        return {Real(row[0]), Real(row[1]), Real(row[2])};
-    }
-    return {Real(settings->ns_a), Real(settings->ns_b), Real(settings->ns_c)};
-  }
-};
-
 // NOLINTBEGIN(performance-enum-size): kernels have no padding
 enum class Transposed : std::int32_t { neither, first, second };
 enum class Symmetry : std::int32_t { none, symmetric };
+/// A number made of the coefficients of one Newton-Schulz iteration, and the next one's a.
+enum class Factor : std::int32_t { zero, one, a, b, c, next_a, a_times_next_a };
 // NOLINTEND(performance-enum-size)
+
+/// Turns the product of F and S into `of_product` F S + `of_first` F + `of_second` S.
+struct Combination {
+  const Muon* settings = nullptr;  ///< in device memory, so that a graph follows them
+  std::int32_t iteration = 0;
+  Factor of_product = Factor::one;
+  Factor of_first = Factor::zero;
+  Factor of_second = Factor::zero;
+
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION double value(Factor factor) const {
+    switch (factor) {
+      case Factor::zero: return 0;
+      case Factor::one: return 1;
+      case Factor::a: return coefficient(iteration, 0);
+      case Factor::b: return coefficient(iteration, 1);
+      case Factor::c: return coefficient(iteration, 2);
+      case Factor::next_a: return coefficient(iteration + 1, 0);
+      default: return coefficient(iteration, 0) * coefficient(iteration + 1, 0);
+    }
+  }
+
+ private:
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION double coefficient(int step, int which) const {
+    if (step < int{std::extent_v<decltype(Muon::ns_schedule)>}) {
+      const double* row = settings->ns_schedule[step];
+      if (row[0] != 0 || row[1] != 0 || row[2] != 0) return row[which];
+    }
+    if (which == 0) return settings->ns_a;
+    return which == 1 ? settings->ns_b : settings->ns_c;
+  }
+};
 
 template <class Real>
 struct Product {
   Matrices<Real> first, second, result;
   std::int64_t count;
-  Polynomial polynomial;  ///< if given, both factors are A, and the result is the polynomial
+  Combination combination;  ///< a factor that it adds has the result's shape, or is symmetric
   Transposed transposed;
   Symmetry symmetry;  ///< of the result
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::int64_t terms() const {
     return transposed == Transposed::first ? first.rows : first.columns;
+  }
+
+  [[nodiscard]] bool combines() const { return combination.settings != nullptr; }
+
+  /// Applies the combination to a run of one column of the result.
+  KOKKOS_INLINE_FUNCTION void combine(std::int64_t matrix, std::int64_t row, std::int64_t column,
+                                      std::int64_t length) const {
+    Real* values = result.at(matrix, row, column);
+    const auto of_product = Real(combination.value(combination.of_product));
+    for (std::int64_t i = 0; i < length; ++i) values[i] *= of_product;
+    const auto add = [&](Factor factor, const Matrices<Real>& addends) {
+      if (factor == Factor::zero) return;
+      const auto weight = Real(combination.value(factor));
+      const Real* run = addends.at(matrix, row, column);
+      for (std::int64_t i = 0; i < length; ++i) values[i] += weight * run[i];
+    };
+    add(combination.of_first, first);
+    add(combination.of_second, second);
   }
 };
 
