@@ -31,7 +31,8 @@ if(FUSESTEP_HAS_BLAS)
   # Kokkos Kernels may declare the BLAS's functions differently.
   set_source_files_properties(blas_products.cpp TARGET_DIRECTORY fusestep
                               PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  target_link_libraries(fusestep PRIVATE BLAS::BLAS)
+  # Not BLAS::BLAS, which in the program that links us may be another, with 64-bit integers.
+  target_link_libraries(fusestep PRIVATE ${BLAS_LIBRARIES})
 endif()
 
 configure_file(built_in_rules.hpp.in built_in_rules.hpp @ONLY)

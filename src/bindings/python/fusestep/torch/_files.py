@@ -18,6 +18,10 @@ from ._state_dict import PROGRAMS_KEYS
 _LEFT_OUT = ("params", "step", SHOWN_KEY, *PROGRAMS_KEYS)
 
 
+def _as_tuples(value: object) -> object:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
 def groups_to_text(groups: Iterable[ParamGroup]) -> str:
     """The groups' plain settings, a scheduler's among them."""
 
@@ -81,4 +85,4 @@ def restore_groups(
         elif key == "average":  # whether there is one is the program's choice
             group[key] = old and (average_of(value) or old)
         else:
-            group[key] = tuple(value) if isinstance(old, tuple) else value
+            group[key] = _as_tuples(value) if isinstance(old, tuple) else value
