@@ -102,11 +102,12 @@ TEST_CASE("A matrix has the same bits alone and in a batch, on any threads", "[r
 // Row i is a multiple of row i of a Hadamard matrix, so that the result is known without products.
 TEST_CASE("Muon is right for matrices of several tiles", "[rules]") {
   if (FUSESTEP_HAS_BLAS == 0) SKIP("only a BLAS is given tiles");
-  const auto [side, length, is_wide] =
-      GENERATE(table<int, int, bool>({{200, 1024, true}, {200, 256, false}, {790, 1024, true}}));
+  const int side = GENERATE(200, 790);
+  const bool is_wide = GENERATE(true, false);
+  if (side > 256 && !is_wide) return;
+  const int length = is_wide ? 1024 : 256;
   const Values singular = Random(7).values(static_cast<std::size_t>(side));
-  const auto matrix_of = [&, side = side, length = length,
-                          is_wide = is_wide](const Values& values) {
+  const auto matrix_of = [&](const Values& values) {
     const Kokkos::View<float**, Kokkos::LayoutRight, Kokkos::HostSpace> matrix(
         "matrix", is_wide ? side : length, is_wide ? length : side);
     for (int i = 0; i < side; ++i) {
@@ -119,7 +120,7 @@ TEST_CASE("Muon is right for matrices of several tiles", "[rules]") {
     return matrix;
   };
   // A reflection mixes the rows, so that the Gram matrix is full.
-  const auto mixed = [&, side = side, length = length, is_wide = is_wide](const Values& values) {
+  const auto mixed = [&](const Values& values) {
     const auto matrix = matrix_of(values);
     for (int j = 0; j < length; ++j) {
       float* line = matrix.data() + (is_wide ? j : j * side);
