@@ -8,9 +8,9 @@
 
 namespace fusestep::detail {
 
-/// A CPU thread's update of dense arrays that need no conversion, bounds or limits. It reads only
-/// what it needs of the tables, since a small tensor would spend more time on a ChunkUpdate than on
-/// its weights.
+/// A CPU thread's update of a short chunk of dense arrays that need no conversion, bounds or
+/// limits. It reads only what it needs of the tables, since setting up a ChunkUpdate would take as
+/// long as the update.
 template <class Rule, class Real>
 class PlainUpdate {
   static constexpr int count = state_count<Rule>;
@@ -20,6 +20,8 @@ class PlainUpdate {
   /// Returns false, and does nothing, for any other chunk.
   template <class Walk>
   FUSESTEP_FLAT_FUNCTION static bool run(const Tables& tables, const Chunk& chunk) {
+    constexpr int longest = 2048;  // a longer chunk would wait for memory at its last line
+    if (chunk.count > longest) return false;
     constexpr DataType type = data_type_of<Real>();
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     const BindingRecord& binding = tables.bindings[chunk.tensor];
