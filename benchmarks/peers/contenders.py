@@ -109,7 +109,7 @@ def pytorch_full_recipe(params: Params) -> Contender:
 
 
 def with_8_bit_moments(library: str, params: Params) -> Contender:
-    """torchao compiles its step. Both have a scale for each 256 moments, and finer codes than ours."""
+    """torchao compiles its step. Both keep a scale for each 256 moments."""
     module = importlib.import_module(f"{library}.optim")
     return Contender(
         library, module.AdamW8bit(params, lr=LR, weight_decay=DECAY).step, lambda: params

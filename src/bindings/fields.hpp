@@ -5,6 +5,7 @@
 
 #include <fusestep/rules.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <type_traits>
 
@@ -64,7 +65,8 @@
 // So a member that the script could not read stops the build.
 // NOLINTBEGIN(bugprone-macro-parentheses): they spell a sum and a type
 #define FUSESTEP_PLUS_NUMBERS(field) \
-  +sizeof(Struct::field) / sizeof(std::remove_all_extents_t<decltype(Struct::field)>)
+  +std::max<std::size_t>(            \
+      1, std::extent_v<decltype(Struct::field), 0> * std::extent_v<decltype(Struct::field), 1>)
 #define FUSESTEP_HAS_EVERY_FIELD(Settings, c_struct, kind, FIELDS)                        \
   template <class Struct>                                                                 \
   inline constexpr std::size_t numbers_in_##c_struct = 0 FIELDS(FUSESTEP_PLUS_NUMBERS);   \
