@@ -65,8 +65,8 @@ struct CpuWalk {
 
   static constexpr int rows_ahead = is_avx512 ? 1024 : 512;  // in a RowUpdate
   static constexpr int vector_bytes = is_avx512 ? 64 : is_avx2 ? 32 : 16;
-#if defined(FUSESTEP_ONE_ROW_LOOP) || \
-    !defined(__OPTIMIZE__)  // a build that checks, and is not timed
+// A build that only checks saves the time to compile a loop over rows for each common format.
+#if defined(FUSESTEP_ONE_ROW_LOOP) || !defined(__OPTIMIZE__)
   static constexpr bool has_fixed_row_formats = false;
 #else
   /// Not for an x86 without AVX2, which is too rare to be worth the time to compile them.
