@@ -79,7 +79,8 @@ def rows(device: str, race: Race) -> list[Row]:
     exact = with_matmul(make(block, dtype=torch.float64))
     print_distances([ours(make(block)), with_matmul(make(block))], exact)
     field = [ours(make(GPT2_MATRICES)), with_matmul(make(GPT2_MATRICES))]
-    own_class = of_class(torch.optim.Muon, "torch.optim.Muon, in bf16", make(square))
+    optimizers: Any = torch.optim  # the PyTorch that the types are checked with has no Muon
+    own_class = of_class(optimizers.Muon, "torch.optim.Muon, in bf16", make(square))
     return race.run("Muon, 48 matrices", field) + race.compare(
         "Muon, one of 768 x 768", [ours(make(square)), own_class]
     )
