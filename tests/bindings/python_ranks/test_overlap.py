@@ -212,6 +212,8 @@ def under_functorch(model):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("use", ["scripted", in_evaluation, under_functorch, "asked"])
 def test_code_that_could_read_any_weight_unseen_waits_for_all(use):
+    if use == "scripted" and not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch has no TorchScript")
     model = Network()
     scripted = torch.jit.script(model) if use == "scripted" else None
     optimizer = FusedAdam(model.parameters(), comm=WORLD, overlap=True)
