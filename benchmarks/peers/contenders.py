@@ -41,11 +41,16 @@ def of_fusestep(
     return Contender("FuseStep", step_of(optimizer, params, reads_state), weights)
 
 
-def fusestep_lamb(params: Params) -> Contender:
-    """Not the drop-in, which also reads the gradients for an overflow, as optax does not."""
-    group = fusestep.Group("all", fusestep.Lamb(lr=LR, weight_decay=DECAY))
+def group_of(params: Params, rule: fusestep.Rule, **options: Any) -> fusestep.Group:
+    group = fusestep.Group("all", rule, **options)
     for index, param in enumerate(params):
         group.add(str(index), param.detach(), param.grad)
+    return group
+
+
+def fusestep_lamb(params: Params) -> Contender:
+    """Not the drop-in, which also reads the gradients for an overflow, as optax does not."""
+    group = group_of(params, fusestep.Lamb(lr=LR, weight_decay=DECAY))
     return Contender("FuseStep", fusestep.Optimizer([group]).step, lambda: params)
 
 
@@ -88,9 +93,7 @@ def pytorch_with_masters(params: Params, *, clips_in_kernel: bool) -> Contender:
 def fusestep_full_recipe(params: Params) -> Contender:
     """Clips, averages and zeroes the gradients. `fusestep.Optimizer` does all three in its step."""
     average = fusestep.Average(decay=AVERAGE_DECAY)
-    group = fusestep.Group("all", fusestep.Adam(lr=LR, weight_decay=DECAY), average=average)
-    for index, param in enumerate(params):
-        group.add(str(index), param.detach(), param.grad)
+    group = group_of(params, fusestep.Adam(lr=LR, weight_decay=DECAY), average=average)
     optimizer = fusestep.Optimizer([group], clip_norm=CLIP)
     return Contender("FuseStep", partial(optimizer.step, zero_grad=True), lambda: params)
 
