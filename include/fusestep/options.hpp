@@ -54,8 +54,8 @@ struct StepOptions {
   AnyView overflow{};
   /// Fills Report::tensor_norms, if this call closes a window. The first such call allocates.
   bool tensor_norms = false;
-  /// As `Optimizer::zero_grad` after this call, or after the `apply` that follows a `measure`, but
-  /// without a pass of its own.
+  /// As `Optimizer::zero_grad` after this call, or after the `apply` that follows a `measure`. It
+  /// usually needs no pass of its own; docs/precision.md lists the exceptions.
   bool zero_grad = false;
 };
 
