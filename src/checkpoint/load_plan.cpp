@@ -217,7 +217,7 @@ void LoadPlan::check_rule_arrays(const StateAccess& access) const {
 }
 
 bool LoadPlan::must_encode_again(const StateAccess& access) const {
-  if (!access.has_coded_moments() && !access.has_bf16_moments()) return false;
+  if (!access.has_coded_moments() && !access.has_random_moments()) return false;
   const TensorEntry& entry = access.entry();
   const std::string path = paths_.array(hdf5::weight_kind, entry.name);
   const std::optional<Value> code_order = file_.attribute(path, coded_attribute);

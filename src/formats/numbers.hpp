@@ -35,14 +35,8 @@ struct Numbers {
   }
 };
 
-/// Subnormal numbers slow some processors a hundredfold, so none is kept in a moment.
-template <class Real>
-KOKKOS_FORCEINLINE_FUNCTION Real flush_subnormal(Real value) {
-  constexpr Real smallest = std::is_same_v<Real, float> ? Real(FLT_MIN) : Real(DBL_MIN);
-  return Kokkos::fabs(value) < smallest ? Real(0) : value;
-}
-
-/// What a state array keeps of a value. One without a sign keeps nothing below 0.
+/// What a state array keeps of a value. Subnormal numbers become 0, since they slow some processors
+/// a hundredfold. So do negative numbers in an array that has no sign.
 template <class Real>
 KOKKOS_FORCEINLINE_FUNCTION Real kept_in_state(Real value, bool has_sign) {
   constexpr Real smallest = std::is_same_v<Real, float> ? Real(FLT_MIN) : Real(DBL_MIN);

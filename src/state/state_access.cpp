@@ -235,7 +235,7 @@ void StateAccess::write(TensorArray array, Range range, const void* source) cons
   if (is_coded(array)) {
     visit_coded_runs(array, range, true, [&](auto done, auto count, float* values) {
       const float* first = static_cast<const float*>(source) + done;
-      std::transform(first, first + count, values, [](float x) { return flush_subnormal(x); });
+      std::transform(first, first + count, values, [](float x) { return kept_in_state(x, true); });
     });
   } else if (array == TensorArray::master && record_.master == Master::float32) {
     const Range kept = owned_part(range);

@@ -51,7 +51,7 @@ class StateAccess {
     return state_.list.group_of(entry_).options.has_average;
   }
   [[nodiscard]] bool has_coded_moments() const { return record_.moment_type == DataType::int8; }
-  [[nodiscard]] bool has_bf16_moments() const { return record_.has_random_moments; }
+  [[nodiscard]] bool has_random_moments() const { return record_.has_random_moments; }
   /// Whether the array is held in 8 bits. Writing then rounds, except values that were read from
   /// such an array in the same element order. To write all of it in parts, `zero` it first.
   [[nodiscard]] bool is_coded(TensorArray array) const {
