@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 cmake_minimum_required(VERSION 3.25)
-project(FuseStep VERSION 0.1.0 LANGUAGES C CXX
-        DESCRIPTION "Fused Adam, Lion and LAMB optimizers as Kokkos kernels")
+project(FuseStep VERSION 0.2.0 LANGUAGES C CXX
+        DESCRIPTION "Fused optimizers as Kokkos kernels, for HPC training codes")
 
 option(FUSESTEP_ENABLE_MPI "Shard optimizers over MPI ranks" ON)
 option(FUSESTEP_ENABLE_HDF5 "Save and load HDF5 checkpoints" ON)

@@ -5,8 +5,8 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/FuseStep)
 
 # A static library needs its private dependencies at the consumer's link.
-foreach(target fusestep fusestep_rules fusestep_warnings fusestep_hdf5 fusestep_kokkos_kernels
-               fusestep_nccl)
+foreach(target fusestep fusestep_c fusestep_rules fusestep_warnings fusestep_hdf5
+               fusestep_kokkos_kernels fusestep_nccl)
   if(TARGET ${target})
     install(TARGETS ${target} EXPORT FuseStepTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   endif()
@@ -15,6 +15,7 @@ install(EXPORT FuseStepTargets NAMESPACE FuseStep:: DESTINATION ${package_dir})
 
 install(DIRECTORY include/fusestep DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} PATTERN *.in EXCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/include/fusestep/config.hpp
+              ${PROJECT_BINARY_DIR}/include/fusestep/version.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fusestep)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
@@ -24,6 +25,8 @@ write_basic_package_version_file(FuseStepConfigVersion.cmake COMPATIBILITY AnyNe
 install(FILES ${PROJECT_BINARY_DIR}/FuseStepConfig.cmake
               ${PROJECT_BINARY_DIR}/FuseStepConfigVersion.cmake
         DESTINATION ${package_dir})
+
+include(${CMAKE_CURRENT_LIST_DIR}/PkgConfig.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

@@ -4,6 +4,7 @@ set(FUSESTEP_HAS_MPI ${FUSESTEP_ENABLE_MPI})
 set(FUSESTEP_HAS_HDF5 ${FUSESTEP_ENABLE_HDF5})
 set(FUSESTEP_HAS_KOKKOS_KERNELS ${FUSESTEP_ENABLE_KOKKOS_KERNELS})
 configure_file(config.hpp.in ${PROJECT_BINARY_DIR}/include/fusestep/config.hpp)
+configure_file(version.h.in ${PROJECT_BINARY_DIR}/include/fusestep/version.h)
 
 string(REGEX REPLACE "cuda|hip" cuda_hip runtime ${fusestep_backend})
 
@@ -106,4 +107,5 @@ if(FUSESTEP_ENABLE_HDF5)
   endif()
 endif()
 
+add_subdirectory(version)
 add_subdirectory(bindings)

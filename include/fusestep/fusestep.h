@@ -8,6 +8,8 @@
  * handle. */
 
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming, bugprone-macro-parentheses) */
+#include <fusestep/version.h>
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -26,6 +28,8 @@ typedef enum fusestep_status {
 /* Why this thread's latest failed call failed. Valid until its next one. */
 const char* fusestep_last_error(void);
 const char* fusestep_version(void);
+/* Several lines for a bug report: the version, the commit, the backend and the optional parts. */
+const char* fusestep_build_info(void);
 /* Finalises Kokkos if FuseStep started it, so that its tools write their results. Every optimizer
  * must have been destroyed, and none can be made afterwards. */
 fusestep_status fusestep_finalize(void);

@@ -44,8 +44,6 @@ std::vector<std::size_t> indices_of(const OptimizerState& state,
 
 }  // namespace
 
-const char* version() { return FUSESTEP_VERSION; }
-
 Optimizer::Optimizer(const Execution& execution, const std::vector<Group>& groups,
                      const Options& options)
     : engine_(make_engine(detail::Device(execution), std::make_unique<detail::Exchange>(), groups,

@@ -2,7 +2,7 @@
 foreach(name c c_fields)
   string(REPLACE _ - program fusestep-${name}-test)
   add_executable(${program} ${name}_test.c)
-  target_link_libraries(${program} PRIVATE FuseStep::fusestep)
+  target_link_libraries(${program} PRIVATE FuseStep::c m)
   target_compile_definitions(${program} PRIVATE
     HAS_MPI=$<BOOL:${FUSESTEP_ENABLE_MPI}> HAS_HDF5=$<BOOL:${FUSESTEP_ENABLE_HDF5}>
     HAS_MUON=$<BOOL:${FUSESTEP_ENABLE_KOKKOS_KERNELS}>)

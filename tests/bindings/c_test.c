@@ -265,7 +265,20 @@ static void test_8_bit_moments(void) {
   fusestep_group_destroy(group);
 }
 
+static void test_build_info(void) {
+  char first_line[64];
+  snprintf(first_line, sizeof(first_line), "FuseStep %d.%d.%d\n", FUSESTEP_VERSION_MAJOR,
+           FUSESTEP_VERSION_MINOR, FUSESTEP_VERSION_PATCH);
+  const char* info = fusestep_build_info(); /* neither Kokkos nor MPI has started */
+  EXPECT(strstr(info, first_line) == info);
+  EXPECT(strcmp(fusestep_version(), FUSESTEP_VERSION) == 0);
+  EXPECT((strstr(info, "\nMPI: no\n") == NULL) == HAS_MPI);
+  EXPECT((strstr(info, "\nHDF5: no\n") == NULL) == HAS_HDF5);
+  EXPECT((strstr(info, "\nKokkos Kernels: yes\n") != NULL) == HAS_MUON);
+}
+
 int main(void) {
+  test_build_info();
   test_8_bit_moments();
   test_rules();
   test_zero_grad_in_a_step();

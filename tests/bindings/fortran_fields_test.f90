@@ -207,6 +207,7 @@ contains
     call optimizer%copy_loss_scale(fusestep_array(scale))
     call expect(near(scale, 8d0), 'the loss scale')
     call expect(fusestep_version() /= '', 'the version')
+    call expect(index(fusestep_build_info(), 'FuseStep '//fusestep_version()) == 1, 'the build')
     call optimizer%destroy()
   end subroutine
 

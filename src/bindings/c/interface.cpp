@@ -109,6 +109,12 @@ fusestep_status detail::fail(fusestep_status status, std::string_view text) {
 const char* fusestep_last_error() { return last_error.data(); }
 const char* fusestep_version() { return version(); }
 
+const char* fusestep_build_info() {
+  const char* text = version();  // if there is no memory for more
+  guarded([&] { text = build_info(); });
+  return text;
+}
+
 fusestep_status fusestep_finalize() {
   return guarded([] {
     if (const std::int64_t live = live_optimizers; live > 0) {

@@ -435,6 +435,10 @@ module fusestep_c_functions
     type(c_ptr) function c_version() bind(c, name='fusestep_version')
       import
     end function
+
+    type(c_ptr) function c_build_info() bind(c, name='fusestep_build_info')
+      import
+    end function
   end interface
 
 end module

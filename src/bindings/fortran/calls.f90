@@ -44,6 +44,12 @@ contains
     text = text_at(c_version())
   end function
 
+  !> Several lines for a bug report: the version, the commit, the backend and the optional parts.
+  function fusestep_build_info() result(text)
+    character(:), allocatable :: text
+    text = text_at(c_build_info())
+  end function
+
   subroutine finish(status, stat)
     integer(c_int), intent(in) :: status
     integer, intent(out), optional :: stat

@@ -5,7 +5,8 @@
 !> The one module that programs use.
 module fusestep
   use fusestep_arrays, only: fusestep_array
-  use fusestep_calls, only: fusestep_finalize, fusestep_last_error, fusestep_version
+  use fusestep_calls, only: fusestep_build_info, fusestep_finalize, fusestep_last_error, &
+                            fusestep_version
   use fusestep_flat_storages, only: fusestep_flat_storage
   use fusestep_groups, only: fusestep_group
   use fusestep_optimizers

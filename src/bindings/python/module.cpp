@@ -229,6 +229,7 @@ NB_MODULE(_native, native) {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
     }
   });
+  native.def("build_info", &fusestep::build_info);
   native.def("check_settings", &check_settings);
   native.def("contents_are", &contents_are);
   native.def("placement_of", &placement_of);

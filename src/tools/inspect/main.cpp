@@ -4,6 +4,8 @@
 #include "tools/inspect/norms.hpp"
 #include "tools/inspect/printing.hpp"
 
+#include <fusestep/config.hpp>
+
 #include <exception>
 #include <iostream>
 #include <span>
@@ -19,12 +21,14 @@ using namespace fusestep::detail::hdf5;
 
 constexpr std::string_view usage = R"(usage: fusestep-inspect [--verify] [--json] FILE
        fusestep-inspect --reseal FILE COPY
+       fusestep-inspect --version
 
 Prints a checkpoint's step counts, its settings and a table of its tensors with their norms.
 
-  --verify  only check the file against its checksums
-  --json    print JSON
-  --reseal  write a copy of a file that you have edited, with new checksums, so that it loads
+  --verify   only check the file against its checksums
+  --json     print JSON
+  --reseal   write a copy of a file that you have edited, with new checksums, so that it loads
+  --version  print the version, the commit, the backend and the optional parts
 
 The exit status is 0 if the file is a whole checkpoint, 1 if not, 2 for bad arguments, and 3 if that
 cannot be told, as the file could not be read or has a newer format.
@@ -59,6 +63,9 @@ int main(int argc, char** argv) {
       json = true;
     } else if (argument == "--reseal") {
       reseals = true;
+    } else if (argument == "--version") {
+      std::cout << fusestep::build_info() << '\n';
+      return 0;
     } else if (argument == "--help" || argument == "-h") {
       std::cout << usage;
       return 0;

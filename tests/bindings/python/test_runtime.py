@@ -196,3 +196,13 @@ def test_a_world_of_one_under_torchrun_is_refused():
                 print("pass the process group" in str(error))
     """
     assert run(OPTIMIZER, shard, RANK="1", WORLD_SIZE="2")[:-1] == ["True", "True"]
+
+
+def test_python_and_the_tool_describe_the_same_build():
+    tool = subprocess.check_output([os.environ["FUSESTEP_INSPECT"], "--version"], text=True)
+    assert tool == fusestep.build_info() + "\n"
+    title, *lines = tool.splitlines()
+    assert title == f"FuseStep {fusestep.__version__}"
+    parts = dict(line.split(": ", 1) for line in lines)
+    assert (parts["backend"].lower() == _native.gpu) == bool(_native.gpu)
+    assert {"commit", "MPI", "HDF5", "Kokkos Kernels", "BLAS", "NCCL"} <= parts.keys()

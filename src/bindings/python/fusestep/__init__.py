@@ -22,6 +22,12 @@ from ._settings import (
 
 __version__ = _native.version
 
+
+def build_info() -> str:
+    """Lines for a bug report: the version, the commit, the backend and the optional parts."""
+    return _native.build_info()
+
+
 __all__ = [
     "Accumulation",
     "Average",
@@ -41,6 +47,7 @@ __all__ = [
     "Sharding",
     "TensorNorms",
     "TrustRatio",
+    "build_info",
     "export_weights",
     "load",
     "save",

@@ -12,6 +12,8 @@ _Stepping: TypeAlias = Callable[
 version: str
 gpu: Literal["", "cuda", "hip", "sycl"]
 
+def build_info() -> str: ...
+
 class Error(RuntimeError): ...
 
 class Handle:
