@@ -20,7 +20,8 @@
 #define FUSESTEP_X86 0
 #endif
 
-// Whether the compiler takes formats/rows.hpp. nvcc cannot pass on Clang's shuffles.
+// Whether the compiler can build formats/rows.hpp. nvcc cannot pass Clang's shuffle builtin through
+// to the host compiler.
 #if FUSESTEP_DEVICE_PASS || defined(__NVCOMPILER) || (defined(__NVCC__) && defined(__clang__)) || \
     __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #define FUSESTEP_HAS_ROWS 0
@@ -28,7 +29,7 @@
 #define FUSESTEP_HAS_ROWS 1
 #endif
 
-/// For a vector whose element i is element `places[i]` of `a` followed by `b`.
+/// Builds a vector whose element i is element `places[i]` of the concatenation of `a` and `b`.
 #if defined(__clang__)
 #define FUSESTEP_SHUFFLE(Vector, a, b, places) __builtin_shufflevector(a, b, places)
 #else
@@ -124,7 +125,7 @@ namespace fusestep::detail::backend {
 
 enum class Kind : std::uint8_t { host, cuda, hip, sycl };
 
-/// That of Kokkos's default execution space.
+/// The backend of Kokkos's default execution space.
 inline constexpr Kind kind = Kind::FUSESTEP_BACKEND;
 inline constexpr bool has_device = kind != Kind::host;
 /// Whether Kokkos can run on another GPU than the one that it was started on.

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-// What Kokkos does not offer of a device's runtime. CMake picks the runtime_*.cpp that defines it.
-// Only the functions that take or return a Space need Kokkos to be running.
+// The calls to a device's runtime that Kokkos does not offer. CMake picks the runtime_*.cpp that
+// defines them. Only the functions that take or return a Space need Kokkos to be running.
 
 #include "backend.hpp"
 
@@ -28,7 +28,7 @@ using Stream = std::uintptr_t;
 /// Whether the default space is OpenMP, whose instances each have a number of threads.
 inline constexpr bool has_threads = !has_device && std::is_constructible_v<Space, int>;
 
-/// An instance of the default space; of so many threads if `has_threads`.
+/// Returns an instance of the default space, with `count` threads if `has_threads`.
 template <class Default = Space>
 Default with_threads([[maybe_unused]] int count) {
   if constexpr (has_threads) {
@@ -52,10 +52,11 @@ inline void prepare_for_fork() {
 // GPUs are numbered as their runtime lists them.
 
 int gpu_count();
-/// The calling thread's. SYCL has no such thing.
+/// The calling thread's current GPU. SYCL has no current GPU, so the result is empty there.
 std::optional<int> current_gpu();
 void set_current_gpu(int gpu);
-/// Nothing for the host's memory, for managed memory, or where the runtime cannot tell.
+/// The GPU whose memory holds `address`. The result is empty for host memory, for managed memory,
+/// and where the runtime cannot tell.
 std::optional<int> gpu_holding(const void* address);
 
 int gpu_of(const Space& space);
@@ -70,7 +71,7 @@ std::size_t memory_id(const Space& space);
 /// A stream of the current GPU that is never destroyed. With `follows_null_stream` it takes turns
 /// with the null stream of CUDA or HIP, as Kokkos's own stream does.
 Stream new_stream(int gpu, bool follows_null_stream);
-/// The null stream is that of the current GPU.
+/// Returns an instance that runs on `stream`. A null stream means that of the current GPU.
 Space instance_on(Stream stream);
 bool runs_on(const Space& space, Stream stream);
 /// Later work on `follower` starts after the present work on `leader`. The host does not wait. If
@@ -79,7 +80,8 @@ void order_streams(Stream leader, Stream follower);
 
 /// The stream of an instance, as `instance_on` takes it; 0 on the host.
 Stream stream_of(const Space& space);
-/// An instance on the same GPU whose work runs beside all other. Its stream ends with the pointer.
+/// Returns an instance on the same GPU with a stream of its own, which waits for no other stream.
+/// The last copy of the pointer destroys that stream.
 std::shared_ptr<const Space> instance_beside(const Space& space);
 /// Returns a function, for any thread, that tells whether the instance's present work has ended.
 /// It may wait for that.
@@ -91,7 +93,7 @@ bool is_capturing(const Space& space);
 /// Runs `launch`, which launches teams on the instance. Kokkos manages their scratch memory in ways
 /// that a capture would not survive, although we ask for none that it has to allocate.
 void launch_teams(const Space& space, const std::function<void()>& launch);
-/// A host space beside a device needs no such care.
+/// Launches on a host space are never captured, so this overload just runs `launch`.
 template <class HostSpace>
 void launch_teams(const HostSpace& /*space*/, const std::function<void()>& launch) {
   launch();

@@ -14,7 +14,7 @@ namespace {
 
 using NativeStream = FUSESTEP_GPU(Stream_t);
 
-/// The runtime remembers a failure, and would report it again after somebody else's next launch.
+/// Also clears the runtime's last error, which somebody else's next launch would otherwise report.
 bool has_failed(FUSESTEP_GPU(Error_t) status) {
   if (status == FUSESTEP_GPU(Success)) return false;
   static_cast<void>(FUSESTEP_GPU(GetLastError)());
@@ -30,7 +30,7 @@ void check_gpu(FUSESTEP_GPU(Error_t) status, const std::string& call) {
 
 NativeStream native(Stream stream) { return reinterpret_cast<NativeStream>(stream); }
 
-/// Destroys a handle of the runtime's with its last copy.
+/// Wraps a runtime handle in a shared pointer whose last copy destroys it.
 template <class Handle, class Destroy>
 std::shared_ptr<std::remove_pointer_t<Handle>> owning(Handle handle, Destroy destroy) {
   return {handle, [destroy](Handle owned) { has_failed(destroy(owned)); }};
@@ -44,7 +44,8 @@ auto recorded_event(Stream stream) {
   return event;
 }
 
-/// Streams and events are made on the current GPU.
+/// Calls `make` with the instance's GPU current, since the runtime creates streams and events on
+/// the current GPU.
 template <class Make>
 auto on_gpu_of(const Space& space, const Make& make) {
   int former = current_gpu().value_or(0);
@@ -138,7 +139,8 @@ bool is_capturing(Stream stream) {
 
 bool is_capturing(const Space& space) { return is_capturing(stream_of(space)); }
 
-// Kokkos allocates 0 bytes at each such launch, and only the relaxed mode allows any allocation.
+// Kokkos allocates 0 bytes at each launch of teams, and only the relaxed capture mode allows any
+// allocation during a capture.
 void launch_teams(const Space& /*space*/, const std::function<void()>& launch) {
   auto mode = FUSESTEP_GPU(StreamCaptureModeRelaxed);
   FUSESTEP_CALL_GPU(ThreadExchangeStreamCaptureMode, &mode);

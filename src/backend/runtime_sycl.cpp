@@ -84,7 +84,7 @@ std::shared_ptr<const Space> instance_beside(const Space& space) {
       sycl::queue(queue.get_context(), queue.get_device(), sycl::property::queue::in_order()));
 }
 
-// Only waiting is sure to make a queue start its work.
+// The function waits rather than polls, because only a wait is sure to make a queue start its work.
 std::function<bool()> mark_work(const Space& space) {
   return [event = space.sycl_queue().ext_oneapi_submit_barrier()]() mutable {
     event.wait_and_throw();

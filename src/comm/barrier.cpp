@@ -9,7 +9,8 @@ namespace fusestep::detail {
 Barrier::Barrier(std::unique_ptr<Link> link, int rank, int ranks)
     : link_(std::move(link)), rank_(rank), ranks_(ranks) {}
 
-// After each round, a rank has heard from `radix` times as many of those before it.
+// A dissemination barrier: each round multiplies by `radix` the number of preceding ranks that this
+// one has heard from, directly or through others.
 void Barrier::pass(const Device& device, const std::function<void()>& pause) {
   for (std::int64_t step = 1; step < ranks_; step *= radix) {
     std::vector<LinkMessage> sends;

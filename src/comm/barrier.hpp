@@ -10,7 +10,8 @@
 
 namespace fusestep::detail {
 
-/// A barrier on the host that a second thread can give up, unlike a channel's own calls.
+/// A barrier on the host. Unlike a channel's collective calls, it can be abandoned part-way, which
+/// the exchange's second thread needs.
 class Barrier {
  public:
   Barrier(std::unique_ptr<Link> link, int rank, int ranks);
@@ -20,7 +21,7 @@ class Barrier {
   void give_up(const std::string& reason) { link_->give_up(reason); }
 
  private:
-  /// Three rounds then serve 32,768 ranks.
+  /// With this radix, three rounds are enough for 32,768 ranks.
   static constexpr int radix = 32;
 
   std::unique_ptr<Link> link_;

@@ -121,7 +121,7 @@ class CallbackChannel final : public Channel {
     merge_bits(bytes);
   }
 
-  /// Up a tree to rank 0, and down again.
+  /// Combines the values up a tree to rank 0, then sends the result back down the tree.
   template <class T, class Combine>
   void all_reduce(std::span<T> all, const Combine& combine) const {
     const Range children = Range{.begin = 1, .end = size()}.slice(rank(), widest_split);

@@ -15,7 +15,7 @@ struct Messenger {
   int rank;
   int ranks;
   std::uintptr_t identity;  ///< equal for the same ranks
-  int first_tag;            ///< it and the next `tags - 1` are the channel's alone
+  int first_tag;            ///< the first of `tags` consecutive tags reserved for the channel
   /// Starts these messages in host memory, and waits for all. Two threads may call it at once.
   std::function<void(int tag, std::span<const LinkMessage> sends,
                      std::span<const LinkMessage> receives)>

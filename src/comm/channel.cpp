@@ -58,7 +58,8 @@ void Channel::compare(std::string_view call, const std::optional<Failure>& failu
                       const std::string& facts) const {
   const std::string own = std::string("the call is ").append(call) + '\n' + facts;
   const auto digest = static_cast<std::int64_t>(hash_text(own) >> 1U);
-  // The lowest bit of the first carries the kind of that rank's error.
+  // One reduction finds the lowest failed rank and the least and greatest digest. The lowest bit of
+  // the first number says whether that rank's error is a Damaged.
   const std::int64_t no_rank = 2 * std::int64_t{size_};
   std::array<std::int64_t, 3> least{
       failure ? 2 * std::int64_t{rank_} + (failure->is_damage ? 1 : 0) : no_rank, digest, -digest};

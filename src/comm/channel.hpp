@@ -19,8 +19,8 @@
 
 namespace fusestep::detail {
 
-/// A file is at fault, not the program that asks for it, so an older one may serve. It is the one
-/// kind of error that keeps its type when ranks agree on it.
+/// The error for a damaged file. The program is not at fault, so it may try an older file. This is
+/// the only error that keeps its type when `agree` raises it on all ranks.
 class Damaged : public Error {
  public:
   using Error::Error;
@@ -30,12 +30,12 @@ class Damaged : public Error {
 std::int64_t failed_agreements();
 
 enum class Waiting : std::uint8_t {
-  busy,  ///< as MPI does, and as large messages need to advance
-  idle   ///< for what may be long, beside threads that need the core
+  busy,  ///< polls without rest, as MPI does; large messages need this to advance
+  idle   ///< sleeps between polls, for long waits beside threads that need the core
 };
 
-/// Ranks that work together. As it stands it is one process; its subclasses join several.
-/// Every function but the getters is collective, and works on the host's memory.
+/// Ranks that work together. The base class is a single process; its subclasses join several. Every
+/// function but the getters is collective, and works on the host's memory.
 class Channel {
  public:
   Channel() = default;
@@ -51,11 +51,12 @@ class Channel {
   [[nodiscard]] virtual bool allows_threads() const { return true; }
   [[nodiscard]] virtual bool has_ranks_of(const Channel& other) const;
 
-  /// The same ranks, with messages of their own. They wait idly to agree.
+  /// Returns a channel over the same ranks whose messages never meet this one's. With MPI, its
+  /// `agree` waits idly.
   [[nodiscard]] virtual std::unique_ptr<const Channel> duplicate() const;
-  /// The same ranks, for large arrays.
+  /// Opens a link that carries large arrays among the same ranks.
   [[nodiscard]] virtual std::unique_ptr<Link> open_link() const { return nullptr; }
-  /// By rank, a number that those on one machine share.
+  /// Returns a number for each rank. Ranks on the same machine have the same number.
   [[nodiscard]] virtual std::vector<int> nodes() const { return {0}; }
   /// Runs `action` when the program ends MPI, if the result is still alive then.
   [[nodiscard]] virtual std::shared_ptr<void> at_finalize(
@@ -65,15 +66,15 @@ class Channel {
 
   virtual void minimum(std::span<std::int64_t> /*values*/) const {}
   virtual void merge_bits(std::span<std::uint8_t> /*bytes*/) const {}
-  /// Modulo 2^64.
+  /// Sums each value over all ranks, modulo 2^64.
   virtual void sum(std::span<std::uint64_t> /*values*/) const {}
   virtual void add(std::span<SquareSums> /*sums*/) const {}
   [[nodiscard]] virtual std::string text_of(int /*root*/, std::string text) const { return text; }
-  /// Concerns only the two peers. Either message may be empty, and must then be so for its peer
-  /// too.
+  /// This call is not collective: only the peers take part. Either message may be empty, and the
+  /// peer's matching message must then be empty too.
   virtual void send_and_receive(const LinkMessage& /*sent*/, const LinkMessage& /*received*/,
                                 Waiting /*waiting*/) const {}
-  /// Takes a number for each rank, and returns the one that each has for this.
+  /// Sends `numbers[r]` to each rank r, and returns the numbers received, by sender.
   [[nodiscard]] virtual std::vector<std::int64_t> all_to_all(
       std::vector<std::int64_t> numbers) const {
     return numbers;
@@ -93,8 +94,8 @@ class Channel {
   }
 
   /// Runs local `work`. If it throws on any rank, all raise the error of the lowest such rank. They
-  /// also raise one if they differ in `call`, or in the lines that `describe` returns. Whatever
-  /// ranks do together starts here, so those that part ways do not hang.
+  /// also raise an error if they differ in `call`, or in the lines that `describe` returns. Every
+  /// collective operation starts here, so ranks that diverge get an error instead of hanging.
   template <class Work, class Describe>
   void agree(std::string_view call, const Work& work, const Describe& describe) const {
     std::optional<Failure> failure;
@@ -114,11 +115,11 @@ class Channel {
     agree({}, work, [] { return ""; });
   }
 
-  /// For an error that this rank found before it reached `agree`, where the others are waiting.
-  /// They raise it; this returns.
+  /// Reports an error that this rank found before it reached `agree`, where the others are waiting.
+  /// The other ranks raise the error; on this rank the function returns.
   void announce_error(const std::string& text) const;
 
-  /// As `agree`, for work that rank 0 does on behalf of all; every rank gets its result.
+  /// Runs `work` on rank 0 alone. Every rank gets its result, or raises its error.
   std::string from_root(const std::function<std::string()>& work) const;
 
  protected:

@@ -7,7 +7,8 @@
 
 namespace fusestep::detail {
 
-/// Asks the running MPI library. One that cannot be asked is taken to need host memory.
+/// Asks the running MPI library whether it accepts GPU memory. A library that cannot be asked is
+/// assumed to need host memory.
 bool mpi_takes_gpu_memory(backend::Kind gpu, Transport transport);
 
 }  // namespace fusestep::detail

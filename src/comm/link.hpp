@@ -17,14 +17,14 @@ class CommunicationError : public Error {
   using Error::Error;
 };
 
-/// The same on another rank, which has told this one.
+/// Communication has failed on another rank, which has told this one.
 class FailedElsewhere : public CommunicationError {
  public:
   using CommunicationError::CommunicationError;
 };
 
-/// Less than 2 GiB, and not empty. Between two ranks, messages meet in the order in which they
-/// start.
+/// A message is not empty and holds less than 2 GiB. Between two ranks, sends and receives are
+/// matched in the order in which they start.
 struct LinkMessage {
   int peer;
   void* data;
@@ -39,12 +39,14 @@ class Link {
   Link& operator=(const Link&) = delete;
   virtual ~Link() = default;
 
-  /// So many rounds may be under way at once, each in a slot. Only messages of one slot meet.
+  /// The number of rounds that may be under way at once, each in a slot of its own. A send only
+  /// matches a receive of the same slot.
   [[nodiscard]] virtual int slots() const { return 1; }
-  /// Whether rounds take their turn on the device's stream, so that nobody need wait for it.
+  /// Whether rounds are enqueued on the device's stream, so that the host need not wait for the
+  /// device before it starts one.
   [[nodiscard]] virtual bool follows_stream() const { return false; }
 
-  /// With a single slot, it may wait for the round.
+  /// Starts a round. A link with a single slot may block until the round has ended.
   virtual void start(int slot, const Device& device, std::span<const LinkMessage> sends,
                      std::span<const LinkMessage> receives) = 0;
   /// Also throws if another rank has given up.

@@ -6,7 +6,7 @@
 namespace fusestep::detail {
 
 bool mpi_is_running();
-/// Throws unless it is. Most of MPI's functions would abort the process instead.
+/// Throws unless MPI is running. Most of MPI's functions would abort the process instead.
 void check_mpi_is_running();
 /// Throws a CommunicationError for a failure.
 void check_mpi(int status, const char* function);

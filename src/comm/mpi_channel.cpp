@@ -29,7 +29,8 @@ void add_square_sums(void* terms, void* sums, int* count, MPI_Datatype* /*type*/
   }
 }
 
-/// Runs the requests that `start` adds. Pauses grow with the wait, so they lengthen it little.
+/// Waits for the requests that `start` adds, pausing between polls. A pause is at most a sixteenth
+/// of the time waited so far, so it lengthens the wait little.
 template <class Start>
 void wait_idly(const Start& start) {
   using namespace std::chrono_literals;
@@ -193,7 +194,8 @@ void MpiChannel::merge_bits(std::span<std::uint8_t> bytes) const {
 void MpiChannel::add(std::span<SquareSums> sums) const { all_reduce(sums, sums_type_, add_sums_); }
 
 void MpiChannel::sum(std::span<std::uint64_t> values) const {
-  // MPI does not promise that a sum wraps round, so halves that cannot overflow travel instead.
+  // MPI does not promise that a sum wraps round, so each value is summed as two 32-bit halves,
+  // which cannot overflow.
   std::vector<std::uint64_t> halves(2 * values.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
     halves[2 * i] = values[i] & 0xFFFFFFFF;

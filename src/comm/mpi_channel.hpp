@@ -15,8 +15,8 @@ class MpiChannel final : public Channel {
  public:
   using Owner = std::unique_ptr<const MpiChannel>;
 
-  /// A duplicate of the caller's, so that neither sees the other's messages. A reduction of more
-  /// than `message_elements` takes several calls.
+  /// Makes a channel on a duplicate of `comm`, so that the caller and the library never see each
+  /// other's messages. A reduction of more than `message_elements` takes several calls.
   static Owner over(MPI_Comm comm, std::int64_t message_elements, Waiting waiting = Waiting::busy);
   ~MpiChannel() override;
 
@@ -43,7 +43,7 @@ class MpiChannel final : public Channel {
       std::vector<std::int64_t> numbers) const override;
   [[nodiscard]] std::string name() const override;
 
-  /// Less than 2 GiB, in any memory that MPI reaches.
+  /// `data` holds less than 2 GiB, and may lie in any memory that MPI can reach.
   void broadcast(void* data, std::int64_t bytes, int root) const;
 
  private:
@@ -52,7 +52,8 @@ class MpiChannel final : public Channel {
                      Waiting waiting = Waiting::busy);
 
   void gather_in_place(void* all, int bytes_of_each) const override;
-  /// Makes a collective call. After one has failed, the next could meet any call of another rank's.
+  /// Makes a collective call, or throws if an earlier one has failed. After a failure the ranks are
+  /// out of step, and the call could be matched with any call of another rank.
   template <class Call>
   void in_step(const Call& call) const;
   template <class T>

@@ -19,7 +19,8 @@ class MpiLink final : public Link {
   void start(int slot, const Device& /*device*/, std::span<const LinkMessage> sends,
              std::span<const LinkMessage> receives) override {
     check_mpi_is_running();
-    // In shared memory, a receive may copy at once. The peer should have our data meanwhile.
+    // Sends start first. In shared memory, starting a receive may copy its data at once, and the
+    // peer should be able to take ours meanwhile.
     for (const auto& [peer, data, bytes] : sends) {
       transfers_.at(slot).send(ranks_->handle(), data, bytes, peer, slot);
     }

@@ -25,10 +25,11 @@ class Transfer {
   void all_gather(MPI_Comm comm, const void* source, void* target, std::int64_t bytes);
   void minimum(MPI_Comm comm, std::span<std::int64_t> values);
 
-  /// Never waits. Once it is true, the requests are gone.
+  /// Never waits. Once it has returned true, the requests are freed and the Transfer is empty.
   bool has_ended();
-  /// Cancels the receives, gives the rest a second to end, and frees them. MPI allows neither for a
-  /// collective call, and may still read a send's buffer.
+  /// Cancels the receives, gives the other requests a second to end, and frees them. MPI allows a
+  /// collective request to be neither cancelled nor freed, and may still read a send's buffer
+  /// afterwards.
   void cancel() noexcept;
 
  private:
@@ -46,9 +47,9 @@ class FailureNotices {
  public:
   explicit FailureNotices(MPI_Comm comm) : comm_(comm) {}
 
-  /// This object must then stay, as MPI may read its text at any time.
+  /// This object must stay alive afterwards, as MPI may read its copy of `reason` at any time.
   void send(const std::string& reason) noexcept;
-  /// For a rank that is waiting. Throws another's reason.
+  /// A waiting rank polls this. It throws FailedElsewhere if another rank's notice has arrived.
   void check();
 
  private:

@@ -29,7 +29,8 @@ void check_nccl(ncclResult_t result, const char* function) {
   throw CommunicationError(std::string(function) + " failed: " + ncclGetErrorString(result));
 }
 
-/// NCCL's own reduce-scatter would sum 16-bit numbers in 16 bits, and needs equal parts.
+/// Uses only NCCL's point-to-point calls. Its reduce-scatter would sum 16-bit numbers in 16 bits,
+/// and needs equal parts.
 class NcclLink final : public Link {
  public:
   NcclLink(const Device& device, const ncclUniqueId& id, const Channel& ranks) {

@@ -13,8 +13,8 @@
 
 namespace fusestep::detail {
 
-/// Runs `body()` in a function of its own, into which all that it calls is compiled again for the
-/// instruction set.
+/// Runs `body()` in a separate function that is compiled for the instruction set. Everything that
+/// `body` calls is inlined there, and so uses that instruction set too.
 template <InstructionSet instruction_set>
 struct CompiledFor {
   template <class Body>
@@ -54,7 +54,8 @@ struct CpuWalk {
   static constexpr int strip = is_avx512 ? longest_strip : 256;
   /// Consecutive elements that one thread, or a few together, hold at once.
   static constexpr int span = strip;
-  /// Whether several threads all take every turn, and so may wait for each other.
+  /// Whether all threads of a group run every iteration of the loop over strips, so that they may
+  /// safely wait for each other inside it.
   static constexpr bool moves_in_step = false;
   /// False for a walk that is only ever given chunks without an irregular Stream.
   static constexpr bool takes_irregular = true;
@@ -65,11 +66,12 @@ struct CpuWalk {
 
   static constexpr int rows_ahead = is_avx512 ? 1024 : 512;  // in a RowUpdate
   static constexpr int vector_bytes = is_avx512 ? 64 : is_avx2 ? 32 : 16;
-// A build that only checks saves the time to compile a loop over rows for each common format.
+// A build that is only for checking saves compile time: it has one loop over rows, instead of one
+// for each common format.
 #if defined(FUSESTEP_ONE_ROW_LOOP) || !defined(__OPTIMIZE__)
   static constexpr bool has_fixed_row_formats = false;
 #else
-  /// Not for an x86 without AVX2, which is too rare to be worth the time to compile them.
+  /// An x86 without AVX2 is too rare to be worth compiling a loop for each common format.
   static constexpr bool has_fixed_row_formats = vector_bytes > 16 || FUSESTEP_X86 == 0;
 #endif
 
@@ -80,7 +82,8 @@ struct CpuWalk {
   /// Sums squares in double. Element i always goes to lane i % 16, whatever the vector width.
   class Squares {
    public:
-    /// `stream` is given where the sum is all the work on the strip at `offset`.
+    /// Pass `stream` if this sum is the only work on the strip at `offset`. The sum then prefetches
+    /// from it.
     template <class Real>
     KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream stream = {},
                                          int offset = 0) {
@@ -145,8 +148,8 @@ struct CpuWalk {
     }
   }
 
-  /// The same with `body(walk, offset, n)`, for a body that touches only `streams`. It must use the
-  /// walk that it is given, which on a GPU may know the strip to be whole and aligned.
+  /// Calls `body(walk, offset, n)` for each strip. The body may touch only `streams`, and must use
+  /// the walk that it is given, which on a GPU may know the strip to be whole and aligned.
   template <int arrays, class Body>
   FUSESTEP_FLAT_FUNCTION void strips(int count, const Streams<arrays>& /*streams*/,
                                      const Body& body) const {
@@ -155,8 +158,8 @@ struct CpuWalk {
     }
   }
 
-  /// The same with `body(walk, offset, n, squares)`; the totals of the `sums` Squares go to
-  /// `totals`.
+  /// Calls `body(walk, offset, n, squares)` for each strip, where `squares` is an array of `sums`
+  /// accumulators. Their totals go to `totals`.
   template <int sums, int arrays, class Body>
   FUSESTEP_FLAT_FUNCTION void sum_strips(int count, const Streams<arrays>& /*streams*/,
                                          double* totals, const Body& body) const {
@@ -184,16 +187,16 @@ struct CpuWalk {
     for (int i = 0; i < n; ++i) body(i);
   }
 
-  /// As `each`, for a few vectors.
+  /// As `each`, for a short loop of fixed length that fills only a few vectors.
   template <int n, class Body>
   FUSESTEP_FLAT_FUNCTION static void each_of(const Body& body) {
     FUSESTEP_VECTORISE_SHORT
     for (int i = 0; i < n; ++i) body(i);
   }
 
-  /// As `each`, for the loop that takes most of the time of the strip at `offset`. Between its rows
-  /// it asks for a cache line of every stream: an even trickle, as a burst would stall. `Real` is
-  /// the widest type among them.
+  /// As `each`, for the loop that takes most of the time of the strip at `offset`. After each cache
+  /// line's worth of elements it prefetches a line of every stream, since a burst of prefetches
+  /// would stall. `Real` is the widest type among the streams.
   template <class Real = float, int count, class Body>
   FUSESTEP_FLAT_FUNCTION static void each(int n, const Streams<count>& streams, int offset,
                                           const Body& body) {
@@ -207,7 +210,8 @@ struct CpuWalk {
     each(n - row, [&](int i) { body(row + i); });
   }
 
-  /// A strip that was read, to index. A GPU holds it in registers; a CPU holds only its address.
+  /// An indexable strip, as `read` returns it. A GPU holds it in registers; a CPU holds only its
+  /// address.
   template <class T>
   using Pack = T*;
 
@@ -216,7 +220,8 @@ struct CpuWalk {
     return source;
   }
 
-  /// The same bits as a Pack of another type, so that a strip can be read before its type is asked.
+  /// Reinterprets a Pack as one of another type, so that a strip can be read before the code
+  /// branches on its type.
   template <class T, class Other>
   KOKKOS_FORCEINLINE_FUNCTION static T* as(Other* pack) {
     return reinterpret_cast<T*>(pack);
@@ -227,7 +232,8 @@ struct CpuWalk {
     each(n, [&](int i) { target[i] = value(i); });
   }
 
-  /// A Pack's elements, to read and change. Changes are certain only after `put`.
+  /// Returns a Pack's elements, to read and change. They may be a copy, so changes are only sure to
+  /// reach the array after `put`.
   template <class T>
   KOKKOS_FORCEINLINE_FUNCTION static T* borrow(T* pack, T* /*scratch*/) {
     return pack;

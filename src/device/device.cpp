@@ -25,7 +25,7 @@ Bytes<Space> bytes_at(const void* address, std::int64_t count) {
                       static_cast<std::size_t>(count));
 }
 
-/// `place` is a memory space, and may go on with the instance that is to use it.
+/// `place` is either empty or the execution space instance that is to use the memory.
 template <class Memory, class... Place>
 Buffer allocate_in(const std::string& label, std::int64_t bytes, const Memory& memory,
                    const Place&... place) {
@@ -41,7 +41,8 @@ Buffer allocate_in(const std::string& label, std::int64_t bytes, const Memory& m
   }
 }
 
-/// When it frees memory, Kokkos may wait only for the GPU that it was started on.
+/// Fences all GPUs before the buffer is freed. Kokkos itself may wait only for the GPU that it was
+/// started on.
 Buffer fenced_before_freeing(const Buffer& buffer) {
   return {buffer.get(), [buffer](std::byte*) { Kokkos::fence("FuseStep::Device::free"); }};
 }

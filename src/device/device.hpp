@@ -32,7 +32,7 @@ class Device {
   [[nodiscard]] const char* name() const;
   [[nodiscard]] int concurrency() const;
   [[nodiscard]] bool is_host() const { return execution_.impl_instance().index() == 0; }
-  /// The runtime's number for it, unless it is the host.
+  /// The runtime's number for the GPU. It is empty on the host.
   [[nodiscard]] std::optional<int> gpu() const { return gpu_; }
   [[nodiscard]] bool walks_as_cpu() const { return is_host() && tuning_.gpu_walk_team == 0; }
   [[nodiscard]] bool host_reaches_memory() const { return is_host() && !tuning_.memory_is_remote; }
@@ -48,26 +48,29 @@ class Device {
   void use(const Execution& execution);
   void wait(const std::string& why) const;
 
-  /// The same memory, for a second thread whose work runs beside the caller's. On a GPU it has a
-  /// stream of its own. On the host that thread runs each kernel itself, without Kokkos.
+  /// Returns a Device on the same memory, for a second thread whose work runs beside the caller's.
+  /// On a GPU it has a stream of its own. On the host that thread runs each kernel itself, without
+  /// Kokkos.
   [[nodiscard]] Device for_second_thread() const;
   [[nodiscard]] bool stays_on_thread() const { return stays_on_thread_; }
-  /// Returns a function with which that thread asks whether the work so far has ended.
+  /// Returns a function with which the second thread asks whether the work enqueued so far has
+  /// ended.
   [[nodiscard]] std::function<bool()> mark_work() const;
 
-  /// Zeroed, by the threads that will work on it.
+  /// The memory is zeroed by the threads that will work on it, so that its pages lie near them.
   [[nodiscard]] Buffer allocate(const std::string& label, std::int64_t bytes) const;
   /// Host memory that the device copies to and from at full speed.
   [[nodiscard]] static Buffer allocate_pinned(const std::string& label, std::int64_t bytes);
 
   void zero(void* target, std::int64_t bytes) const;
-  /// `source` is free again on return, for which a GPU waits.
+  /// The caller may reuse `source` on return. On a GPU, the call therefore waits for the copy.
   void upload(void* target, const void* source, std::int64_t bytes) const;
-  /// For records. Never waits, `source` is free again on return, and a graph keeps the bytes.
+  /// Copies small records to the device without waiting. The caller may reuse `source` on return,
+  /// and a captured graph keeps its own copy of the bytes.
   void store(void* target, const void* source, std::int64_t bytes) const;
   /// Never waits, so `source` must stay as it is until the next wait.
   void start_upload(void* target, const void* source, std::int64_t bytes) const;
-  /// Waits.
+  /// Waits until the bytes have arrived.
   void download(void* target, const void* source, std::int64_t bytes) const;
 
  private:

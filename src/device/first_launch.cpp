@@ -8,7 +8,8 @@
 namespace fusestep::detail {
 namespace {
 
-/// A library with a rule of its own may be loaded after the first launch.
+/// The first launches that are still to be made. The list can grow at any time, since a library
+/// with a rule of its own may be loaded late.
 struct PendingLaunches {
   std::mutex mutex;
   std::vector<void (*)(const backend::Space&)> launches;

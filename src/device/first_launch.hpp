@@ -5,11 +5,11 @@
 #include "device.hpp"
 
 // At the first launch from each source file, Kokkos copies to the device and waits, which would end
-// the capture of a graph. So the process's first launch brings about those of all files.
+// the capture of a graph. So the process's first launch also runs an empty kernel from every file.
 
 namespace fusestep::detail {
 
-/// For a file's static initialiser. Returns true.
+/// Registers a source file's empty kernel. Returns true, so that a static initialiser can call it.
 bool add_first_launch(void (*launch)(const backend::Space&));
 void make_first_launches(const Device& device);
 

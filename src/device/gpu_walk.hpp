@@ -35,8 +35,8 @@ struct AddReducer {
   }
 };
 
-/// `length` numbers in registers, as the words that memory delivers. Taking narrow numbers out of
-/// their words is left until they are used, because that is what waits for the load.
+/// `length` numbers in registers, still packed in the words that were loaded. A narrow number is
+/// only extracted when it is used, because extracting it waits for the load.
 template <class T, int length>
 struct GpuPack {
   using Word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
@@ -56,7 +56,7 @@ struct GpuPack {
     }
   }
 
-  /// For a pack that starts as zeros.
+  /// The element must still be zero, since narrow numbers are ORed into their word.
   KOKKOS_FORCEINLINE_FUNCTION void set(int i, T value) {
     if constexpr (per_word == 1) {
       words[i] = Kokkos::bit_cast<Word>(value);
@@ -101,8 +101,8 @@ enum class StreamKinds : std::uint8_t {
 /// How a team goes over a chunk. A strip is 16 bytes of the widest array, in one thread's
 /// registers, and neighbouring threads take neighbouring strips. CpuWalk describes the members.
 ///
-/// With `sharing` above 1, so many vector lanes hold a span between them and can confer. They then
-/// all take each turn, so a strip past the chunk's end has an `n` of 0 or less.
+/// With `sharing` above 1, that many vector lanes hold a span between them and can exchange values.
+/// They then all run every iteration, so a strip past the chunk's end has an `n` of 0 or less.
 template <class Team, int strip_length, int sharing = 1, StreamKinds kinds = StreamKinds::any,
           bool is_aligned = false>
 class GpuWalk {
@@ -267,8 +267,8 @@ class GpuWalk {
     return is_aligned || allows_pack;
   }
 
-  /// CUDA moves a pack in one instruction only if it is accessed by its type. Other compilers would
-  /// conclude from that type that it cannot be the numbers that are there.
+  /// CUDA moves a pack in one instruction only if it is accessed as a Pack. Other compilers get a
+  /// memcpy, since strict aliasing lets them assume that a Pack does not overlap the numbers.
   template <class T>
   KOKKOS_FORCEINLINE_FUNCTION static void copy_pack(void* target, const void* source) {
     if constexpr (FUSESTEP_DEVICE_PASS && backend::kind == backend::Kind::cuda) {
@@ -279,7 +279,8 @@ class GpuWalk {
     }
   }
 
-  /// The elements in whole turns, if every array allows whole packs; otherwise none.
+  /// The number of leading elements that fill whole turns, or 0 unless every array is aligned for
+  /// whole packs.
   template <int arrays>
   KOKKOS_FORCEINLINE_FUNCTION static int aligned_part(int count, const Streams<arrays>& streams) {
     std::uintptr_t stray_bits = 0;
@@ -313,7 +314,8 @@ class GpuWalk {
     }
   }
 
-  /// In the first loop no test of length or alignment stands between a thread's loads.
+  /// Takes the aligned strips first, in a loop with no test of length or alignment between a
+  /// thread's loads. A second loop takes the rest.
   template <class Body>
   KOKKOS_FORCEINLINE_FUNCTION void aligned_strips_first(int lane, int aligned, int count,
                                                         const Body& body) const {

@@ -13,7 +13,8 @@ namespace fusestep::detail {
 
 inline constexpr std::size_t huge_page = std::size_t{1} << 21U;
 
-/// A pass over gigabytes would miss the TLB, and at first fault, at every small page.
+/// Asks for huge pages. With small ones, a pass over gigabytes would miss the TLB at every page,
+/// and the first pass would also fault at each.
 inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   auto space = static_cast<std::size_t>(bytes);

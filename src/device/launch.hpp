@@ -123,8 +123,9 @@ void submit(const Device& device, const Kernel& kernel, const Enqueue& enqueue) 
   run(device.execution());
 }
 
-/// Runs a little work on the calling thread, since waking the others would take longer. A profiler
-/// sees only what Kokkos launches, and a thread pool may still be running the kernel before.
+/// Runs a little work on the calling thread, since waking the others would take longer. It
+/// declines, and returns false, on a device, under a profiler, which sees only what Kokkos
+/// launches, and with a thread pool, which may still be running the previous kernel.
 template <class Space, class Kernel>
 bool run_on_calling_thread(std::int64_t count, const Kernel& kernel) {
   if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace> && !FUSESTEP_THREAD_POOL) {
@@ -167,7 +168,8 @@ template <class Shape, class Space, class Kernel>
 void launch_teams(const Space& space, const std::string& label, std::int64_t items, int team_size,
                   const Kernel& kernel) {
   static_assert(sizeof(Kernel) <= 256);  // with its policy it stays under 512 bytes
-  // The host's vector lanes are one thread's loop and cannot confer, so a thread holds the span.
+  // On the host, vector lanes are iterations of one thread's loop and cannot exchange values. So
+  // one thread holds the whole span there.
   constexpr bool is_host = std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>;
   constexpr int sharing = is_host ? 1 : Shape::span / Shape::strip;
   Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<gpu_lanes, Shape::resident_teams>> teams(

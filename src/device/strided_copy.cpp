@@ -27,7 +27,8 @@ struct StridedCopyKernel {
   }
 };
 
-/// Through a dense buffer on the device, a part at a time.
+/// Copies between the host and a strided array through a dense buffer on the device, a part at a
+/// time.
 void copy_in_parts(const Device& device, const StridedArray& array, Range range, std::byte* host,
                    bool downloads) {
   constexpr std::int64_t most = 1 << 20;

@@ -17,11 +17,11 @@ struct StridedArray {
   /// The array of just these elements. Their axes are those of the tensor.
   [[nodiscard]] StridedArray select(const Selection& elements) const;
 
-  // Both take a range of its elements, which lie side by side on the host.
+  // Both copy a range of the array's elements. On the host those elements are contiguous.
 
-  /// Waits.
+  /// Waits until the elements have arrived.
   void download(const Device& device, Range range, void* target) const;
-  /// `source` is free again on return.
+  /// The caller may reuse `source` on return.
   void upload(const Device& device, Range range, const void* source) const;
 };
 

@@ -37,9 +37,11 @@ struct Tuning {
   std::function<bool()> is_capturing{};
   /// Terms in a node of the tree that adds up the blocks' sums.
   std::int64_t fan_in = 1024;
-  /// Stands in for the machine: any number for each rank's node.
+  /// If set, this replaces the machine's real layout: ranks for which it returns the same number
+  /// share a node.
   std::function<int(int rank)> node_of_rank{};
-  /// How long an optimizer that ends waits for weights that do not advance.
+  /// How long an optimizer that is being destroyed waits for a transfer of weights that makes no
+  /// progress.
   std::int64_t patience_ms = 30'000;
 };
 

@@ -16,7 +16,7 @@ struct Sharding;
 
 namespace fusestep::detail {
 
-/// Sharding, for any kind of channel.
+/// The options of `Sharding`, with any kind of channel in place of the MPI communicator.
 struct Connection {
   static constexpr int from_machine = -1;
 
@@ -56,8 +56,8 @@ struct Distribution {
   bool uses_tree = false;
   std::optional<FlatStorage> storage{};
 
-  /// Whether a call's sums are formed apart from the window's, so that they can start early and
-  /// still be done again.
+  /// Whether each call's sums over ranks are kept apart from the window's. The reduction can then
+  /// start early, and be repeated without spoiling the window.
   [[nodiscard]] bool sums_calls_apart() const { return overlaps && reduces_each_call && uses_tree; }
 };
 

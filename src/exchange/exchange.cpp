@@ -79,7 +79,8 @@ std::string describe_connection(const Connection& connection, Transport transpor
          line("bucket", tuning.bucket);
 }
 
-/// Without MPI, a GPU's memory would otherwise go through the host.
+/// Without MPI, `automatic` picks NCCL on a GPU, since the data would otherwise go through the
+/// host.
 Transport chosen_transport(const Connection& connection, const Device& device,
                            const Channel& ranks) {
   const bool prefers_nccl = !ranks.is_mpi() && !device.is_host() && has_nccl();
@@ -163,8 +164,9 @@ Exchange::Exchange(const Device& device, const Connection& connection)
   const bool stages = must_stage(connection, transport, device, ranks);
   std::unique_ptr<Pipeline> pipeline;
   if (distribution_.uses_tree) {
-    // An early bucket may wait for another rank's step. On a GPU's stream, that would block any
-    // call of the program's that waits for the whole device, and with it the step.
+    // A bucket that starts early may have to wait for another rank's step. A wait on a GPU's stream
+    // would block any call of the program's that waits for the whole device, and with it the step.
+    // So the ranks first meet at a barrier on the host.
     std::shared_ptr<Barrier> barrier;
     if (transport == Transport::nccl && distribution_.overlaps) {
       barrier = std::make_shared<Barrier>(ranks.open_link(), ranks.rank(), ranks.size());

@@ -23,12 +23,12 @@ class Exchange {
 
   [[nodiscard]] const Distribution& distribution() const { return distribution_; }
   [[nodiscard]] const Channel& channel() const { return *channel_; }
-  /// Those of no tensors.
+  /// The shards' loads before any tensor has been added.
   [[nodiscard]] const ShardLoads& first_loads() const { return first_loads_; }
-  /// Only when sharded.
+  /// The queue exists only in a sharded optimizer.
   [[nodiscard]] JobQueue& jobs() const { return *jobs_; }
 
-  /// `ranks` include this one.
+  /// Describes a group of ranks that hold the same block. `ranks` must include this rank.
   [[nodiscard]] std::shared_ptr<const Holders> holders_among(const std::vector<int>& ranks,
                                                              int number) const;
 

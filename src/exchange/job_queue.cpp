@@ -19,7 +19,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// For what a library that we cannot stop may still use: buffers, communicators and threads.
+/// Leaks a buffer, communicator or thread that a library we cannot stop may still be using.
 void keep_for_ever(std::shared_ptr<const void> object) {
   static std::mutex mutex;
   static auto* const kept = new std::vector<std::shared_ptr<const void>>;
@@ -204,7 +204,8 @@ void JobQueue::close() {
   shared.is_awaited = true;
   const auto is_idle = [&] { return shared.ended == shared.submitted; };
   for (std::int64_t seen = -1; !is_idle() && std::exchange(seen, shared.moves) != shared.moves;) {
-    // No step will use the sums, and the other ranks may never have started them.
+    // If only reductions are left, wait much less: no step will use their sums, and the other ranks
+    // may never have started them.
     const auto patience = shared.patience / (shared.ended < shared.latest_weights ? 1 : 15);
     shared.changed.wait_until(lock, Clock::now() + patience, is_idle);
   }
@@ -217,7 +218,7 @@ void JobQueue::close() {
   lock.unlock();
   if (has_stopped) {
     thread_->join();
-  } else {  // it waits inside another library
+  } else {  // the thread is blocked inside another library
     thread_->detach();
     keep_for_ever(shared_);
   }

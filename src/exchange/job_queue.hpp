@@ -17,7 +17,7 @@ namespace fusestep::detail {
 /// After a failure it drops them all, and nobody waits any more. One thread at a time may call it.
 class JobQueue {
  public:
-  /// The number of jobs up to and with one.
+  /// Identifies a job by its place in the order of submission, counted from 1.
   using Ticket = std::int64_t;
 
   struct Failure {
@@ -32,9 +32,9 @@ class JobQueue {
   JobQueue& operator=(const JobQueue&) = delete;
   ~JobQueue();
 
-  /// Only what a running job leaves alone may be asked of it.
+  /// A job may be running on the other thread, so read only what jobs do not change.
   [[nodiscard]] const Pipeline& pipeline() const;
-  /// Once all jobs have ended.
+  /// Call this only once all jobs have ended.
   void replace_pipeline(std::unique_ptr<Pipeline> pipeline);
 
   Ticket submit(Job job);
@@ -46,7 +46,7 @@ class JobQueue {
   [[nodiscard]] std::optional<Failure> failure() const;
   /// For a failure that was found outside the queue. Returns once no transfer is under way.
   void fail(const std::string& text);
-  /// Lets the jobs end for as long as they advance, and stops the thread.
+  /// Waits for the remaining jobs as long as they make progress, then stops the thread.
   void close();
 
  private:

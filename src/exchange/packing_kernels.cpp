@@ -8,8 +8,8 @@
 namespace fusestep::detail {
 namespace {
 
-/// Calls `body(numbers, position, count)` for runs that cover `range`; between arrays, without
-/// data.
+/// Calls `body(numbers, position, count)` for runs that cover `range`. For a gap between two
+/// arrays, `numbers` has no data.
 template <class Body>
 FUSESTEP_FLAT_FUNCTION void for_each_run(DeviceSegments array, Range range, const Body& body) {
   const auto type = static_cast<DataType>(array.type);

@@ -39,7 +39,7 @@ struct Slots {
 void launch_pack(const Device& device, DeviceSegments array, const Slots& slots, void* buffer);
 void launch_unpack(const Device& device, DeviceSegments array, const Slots& slots, void* buffer);
 
-/// Where terms are summed: in fp32, or in fp64 if they are.
+/// Where terms are summed. The sum is in fp64 for fp64 terms, and in fp32 otherwise.
 struct SumTarget {
   void* sum;  ///< at position `range.begin`
   Range range;
@@ -56,7 +56,8 @@ struct Terms {
   const double* factors = nullptr;  ///< in device memory, one per term, in place of `factor`
 };
 
-/// `received`, one array of terms, is added after the own ones in the same pass.
+/// Adds this rank's own terms to the target, and in the same pass `received`, which is one array of
+/// terms.
 void launch_add_own(const Device& device, DeviceSegments array, double factor,
                     const SumTarget& target, const Terms& received = {});
 void launch_add_terms(const Device& device, const Terms& terms, const SumTarget& target);

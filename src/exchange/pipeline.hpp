@@ -22,13 +22,14 @@ namespace fusestep::detail {
 /// Tensors that were added together and are held alike, and how they are cut into shards.
 struct ShardedTensors {
   std::vector<std::size_t> tensors;  ///< in the partition's order
-  /// Lays them side by side, and cuts them unless `parts` does.
+  /// Lays the tensors side by side. It also cuts them into shards, unless `parts` is given.
   Partition partition;
-  std::vector<std::vector<Part>> parts{};  ///< of each, where each is cut by itself
+  std::vector<std::vector<Part>> parts{};  ///< by tensor, if each is cut by itself
   bool replicated = true;          ///< false for pieces that one rank holds, which are not cut
   bool has_single_owners = false;  ///< Muon's: each belongs to one of all ranks
-  std::shared_ptr<const Holders> holders{};    ///< of blocks that several ranks hold
-  std::vector<std::int64_t> largest_blocks{};  ///< with them: of each tensor, on any rank
+  std::shared_ptr<const Holders> holders{};  ///< of blocks that several ranks hold
+  /// With `holders`: each tensor's largest block on any rank.
+  std::vector<std::int64_t> largest_blocks{};
   DataType weight_type{};
   DataType gradient_type{};
   DataType window_type{};
@@ -65,7 +66,8 @@ struct Job {
   std::vector<Address> arrays{};
   std::vector<Address> sums{};
   Contribution contribution{};
-  /// If there are any, `arrays` are windows, and are reduced as if these had been added to them.
+  /// If there are addends, `arrays` are accumulation windows, and are reduced as if the addends had
+  /// been added to them.
   std::vector<Address> addends{};
   DataType addend_type{};
   /// Whether the device has finished the work that comes before the job.
@@ -88,8 +90,8 @@ class Pipeline {
   Pipeline& operator=(const Pipeline&) = delete;
   virtual ~Pipeline() = default;
 
-  /// The same transport for these tensors, of which the sets from `first_new` on are yet to be
-  /// broadcast. Local, and changes nothing.
+  /// Returns a pipeline with the same transport for these tensors. The sets from `first_new` on are
+  /// yet to be broadcast. The call is not collective, and leaves this pipeline unchanged.
   [[nodiscard]] virtual std::unique_ptr<Pipeline> planned_for(
       const Device& device, std::span<const ShardedTensors* const> sets,
       std::size_t first_new) const = 0;
@@ -103,7 +105,7 @@ class Pipeline {
   virtual void start(const Device& device, const Job& job, const std::function<void()>& pause) = 0;
   /// Returns whether a job got further.
   virtual bool advance(const Device& /*device*/) { return false; }
-  /// The oldest job that has not ended, and those that started after it.
+  /// The number of jobs from the oldest unfinished one to the latest that has started.
   [[nodiscard]] virtual std::int64_t open_jobs() const { return 0; }
   /// See Link::check_stream.
   virtual void check_stream() {}

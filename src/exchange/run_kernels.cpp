@@ -36,7 +36,7 @@ KOKKOS_FORCEINLINE_FUNCTION StridedNumbers numbers_at(const Address* addresses, 
       .from(run.begin + position - run.position - address.first);
 }
 
-/// For the library's own arrays.
+/// As `numbers_at`, for the library's own arrays, which are always dense.
 KOKKOS_FORCEINLINE_FUNCTION Numbers dense_at(const Address* addresses, DataType type,
                                              const Run& run, std::int64_t position) {
   return {numbers_at(addresses, type, run, position).dense_data(), type};
@@ -121,8 +121,8 @@ struct SumRunsKernel : SumArguments {
         .from(index);
   }
 
-  // The own terms join the first sender's loop, and on a CPU the last loop writes the target. So
-  // two ranks make a single pass, in which all three arrays stream.
+  // This rank's terms are added in the first sender's loop, and on a CPU the last loop writes the
+  // target. With two ranks, the sum is thus a single pass that streams all three arrays.
   template <class Real, class Walk>
   FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, const StridedNumbers& own, Numbers first,
                                        std::int64_t index, int count, Real* target) const {

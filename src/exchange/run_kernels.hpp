@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <limits>
 
-// Kernels over a schedule's runs. A buffer holds each position at that index.
+// Kernels over a schedule's runs. Element i of a buffer holds position i.
 
 namespace fusestep::detail {
 
@@ -25,8 +25,8 @@ struct MemberArrays {
   std::int64_t type;  // a DataType, widened so that kernels have no padding
 };
 
-/// Both leave out the runs of `long_run` elements or more, unless their array is missing or
-/// strided.
+/// Packing and unpacking skip runs of `long_run` elements or more, which travel in place, unless
+/// their array is missing or strided.
 void launch_pack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,
                       std::int64_t long_run, void* buffer);
 void launch_unpack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,
@@ -36,7 +36,8 @@ void launch_unpack_runs(const Device& device, RunList runs, MemberArrays arrays,
 void launch_pack_windows(const Device& device, RunList runs, MemberArrays windows,
                          MemberArrays gradients, std::int64_t size, void* buffer);
 
-/// Own terms, then received ones, each times its factor, in fp32 or fp64.
+/// Describes a sum in fp32 or fp64: this rank's terms and then the received ones, each times its
+/// factor.
 struct SumArguments {
   struct Received {
     double factor;
@@ -46,11 +47,11 @@ struct SumArguments {
 
   const Run* runs = nullptr;
   const Address* own_arrays = nullptr;
-  void* own_buffer = nullptr;  ///< from `begin` on, if there are no arrays; null is zeros
+  void* own_buffer = nullptr;  ///< starts at `begin`; used without `own_arrays`; null is zeros
   double own_factor = 1;
   std::byte* incoming = nullptr;
   const Address* target_arrays = nullptr;
-  void* target_buffer = nullptr;  ///< likewise
+  void* target_buffer = nullptr;  ///< starts at `begin`; used if there are no `target_arrays`
   /// In runs of this length or more, the first sender's terms have arrived in the target.
   std::int64_t long_run = std::numeric_limits<std::int64_t>::max();
   std::int32_t begin = 0;

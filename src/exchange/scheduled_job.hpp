@@ -60,7 +60,7 @@ class ScheduledJob {
   /// Where the run lies in its own array, if it can travel from or to there; otherwise null.
   [[nodiscard]] void* in_place(Payload payload, const Run* run) const;
   [[nodiscard]] void* partial_sums_at(std::int64_t position) const;
-  /// The buffer in which a message arrives that does not go to its arrays.
+  /// The buffer that receives a message which does not go straight to its arrays.
   [[nodiscard]] Numbers landing_of(const Message& message, bool on_host) const;
 
   /// Whether the first sender's long runs arrive where their sums will be, which saves a pass over

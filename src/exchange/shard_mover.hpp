@@ -45,7 +45,7 @@ class ShardMover {
 
   ShardMover(const Device& device, const Options& options);
 
-  /// Room on the device for the segments of the arrays that follow.
+  /// Gives the mover device memory for the segment tables of the arrays that it moves next.
   void use(const DeviceArray<Segment>& segments) { segments_ = segments; }
 
   /// Sums each rank's part over all ranks, into `sum`, which starts at its own part's start.
@@ -71,8 +71,8 @@ class ShardMover {
   DeviceSegments upload(const DividedArray& divided);
   /// The elements that each rank has in one collective call.
   [[nodiscard]] std::int64_t slot_of(const DividedArray& divided) const;
-  /// What MPI is to send for these bytes on the device, once the kernels that write them have
-  /// ended.
+  /// Waits for the kernels that write these bytes on the device, and returns the address that MPI
+  /// is to send: the bytes themselves, or a copy on the host.
   const void* hand_over(const Device& device, Buffers& buffers, const void* data,
                         std::int64_t bytes) const;
   /// Where MPI is to receive bytes that belong at `destination` on the device.

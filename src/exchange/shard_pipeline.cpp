@@ -10,8 +10,8 @@
 namespace fusestep::detail {
 namespace {
 
-/// The ranks as RankGrid has them. Every sum is formed on one rank and copied, so replicas agree to
-/// the bit.
+/// Communicators for the rows and columns of a RankGrid. Every sum is formed on one rank and
+/// copied, so replicas agree to the bit.
 struct Communicators {
   MpiChannel::Owner world;
   MpiChannel::Owner row;
@@ -37,7 +37,8 @@ FlatArray flat_array_of(const Partition& partition, const Job& job) {
   return array;
 }
 
-/// The sums of a shard's tensors lie as their positions do.
+/// Returns the address of the sum at the shard's first position. The sums of a shard's tensors are
+/// laid out in memory as in the partition, so any one of them gives it.
 void* start_of_sums(const Partition& partition, Range shard, const Job& job) {
   for (std::size_t k = 0; k < job.sums.size(); ++k) {
     if (job.sums[k].data == nullptr) continue;
@@ -125,7 +126,7 @@ class ShardPipeline final : public Pipeline {
     void* slice_sum = sums.from(slice.begin - shard.begin).data;
 
     if (hierarchical_ && ranks_->column->size() > 1) {
-      if (contribution.onto_earlier_sum) {  // every replica holds it, and one is to count it
+      if (contribution.onto_earlier_sum) {  // all replicas hold that sum; only one may add it
         device.zero(sum, (slice.begin - shard.begin) * size_of(sums.type));
         device.zero(sums.from(slice.end - shard.begin).data,
                     (shard.end - slice.end) * size_of(sums.type));

@@ -11,7 +11,7 @@ namespace fusestep::detail {
 /// The elements that one team or thread takes at a time.
 inline constexpr std::int64_t tile_length = 8192;
 
-/// Range::slice, which device code cannot call.
+/// A copy of Range::slice, which device code cannot call.
 KOKKOS_FORCEINLINE_FUNCTION Range slice_of(Range range, std::int64_t index, std::int64_t length) {
   return {.begin = Kokkos::min(range.end, range.begin + index * length),
           .end = Kokkos::min(range.end, range.begin + (index + 1) * length)};
@@ -35,7 +35,7 @@ KOKKOS_FORCEINLINE_FUNCTION void copy_run(const Walk& walk, const StridedNumbers
   });
 }
 
-/// With no conversion. A missing source gives zeros.
+/// Copies `count` elements without conversion. A missing source gives zeros.
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void copy_bits(const Walk& walk, const StridedNumbers& target,
                                            const StridedNumbers& source, int count) {

@@ -68,7 +68,8 @@ class TreePipeline final : public Pipeline {
 
   bool advance(const Device& device) override {
     bool has_moved = false;
-    // One at a time, so that a slot that falls free is filled before the next sum.
+    // Only one job advances per call, so that a freed slot gets its next job before another sum
+    // runs.
     for (std::size_t number = ended_; number < started_ && !has_moved; ++number) {
       if (auto& job = jobs_[number % jobs_.size()]) has_moved = job->advance(device);
     }

@@ -25,7 +25,7 @@ FUSESTEP_AVX2 void store(void* target, __m256i bits) {
 /// Packing and unpacking stay within each half of a register; this swap puts the order right.
 FUSESTEP_AVX2 __m256i swap_middle(__m256i bits) { return _mm256_permute4x64_epi64(bits, 0xD8); }
 
-/// Sixteen floats from halves that went through `swap_middle`.
+/// Stores sixteen floats, given their upper and lower halves after `swap_middle`.
 FUSESTEP_AVX2 void store_joined(float* values, __m256i upper, __m256i lower) {
   store(values, _mm256_unpacklo_epi16(lower, upper));
   store(values + 8, _mm256_unpackhi_epi16(lower, upper));

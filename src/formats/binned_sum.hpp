@@ -45,7 +45,7 @@ class BinnedSum {
   [[nodiscard]] KOKKOS_INLINE_FUNCTION double value() const {
     if (top_ == nan_bin) return Kokkos::bit_cast<double>(std::uint64_t{0x7FF8} << 48U);
     if (top_ == infinite_bin) return Kokkos::bit_cast<double>(std::uint64_t{0x7FF0} << 48U);
-    // The low bin's unit may lie below the range of double; its square root does not.
+    // The low bin's unit may be too small for a double, so multiply twice by its square root.
     const std::int64_t half_exponent = 16 * (top_ - 2) - 537;
     const auto root =
         Kokkos::bit_cast<double>(static_cast<std::uint64_t>(half_exponent + 1023) << 52U);

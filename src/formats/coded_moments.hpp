@@ -14,16 +14,16 @@ namespace fusestep::detail {
 /// Elements that share one scale.
 inline constexpr int code_group = 16;
 
-/// A moment in one byte an element and one a group.
+/// A moment stored as one byte per element (its code) and one byte per group (its base).
 ///
 /// A code is a small float: three bits of mantissa under an exponent that counts up from its
-/// group's base, which is chosen so that the group's largest element has the top exponent. A signed
-/// moment spans 16 powers of two and is 0 below them. An unsigned one spans 32, the same range once
-/// its root is taken, and below them rounds *up*: so no element has a first moment over a vanished
-/// second.
+/// group's base. The base is chosen so that the group's largest element has the top exponent. A
+/// signed moment spans 16 powers of two, and smaller values become 0. An unsigned one spans 32, the
+/// same range once its root is taken, and smaller values round *up*. So a first moment is never
+/// divided by a second moment that has vanished.
 ///
-/// Rounding is random and unbiased. To nearest, a decay of 0.999 would never move a code. A value
-/// that was decoded is encoded exactly, whatever the noise.
+/// Rounding is random and unbiased, because with rounding to nearest a decay of 0.999 would never
+/// change a code. A value that was decoded is encoded exactly, whatever the noise.
 struct CodedMoment {
   std::uint8_t* codes;
   std::uint8_t* bases;
@@ -32,7 +32,7 @@ struct CodedMoment {
   /// 2^32 over the golden ratio: its multiples spread evenly, at one addition an element.
   static constexpr std::uint32_t noise_stride = 0x9E3779B1U;
 
-  /// The top exponent, over the base.
+  /// How far the top exponent lies above the base.
   KOKKOS_INLINE_FUNCTION static constexpr int span(bool has_sign) { return has_sign ? 15 : 31; }
 
   KOKKOS_INLINE_FUNCTION static constexpr std::int64_t groups_of(std::int64_t count) {
@@ -145,7 +145,8 @@ struct CodedMoment {
     return bases + static_cast<unsigned>(index) / code_group;
   }
 
-  /// Sign, exponent, mantissa, and four spare bits.
+  /// Rounds element i at random. The 16 bits hold its sign, its exponent, the code's three bits of
+  /// mantissa, and four spare bits.
   KOKKOS_FORCEINLINE_FUNCTION static std::uint16_t rounded(const float* values, int i, int n,
                                                            std::uint32_t noise) {
     return i < n ? upper_half(values[i], noise_at(noise, i) >> 12U) : 0;

@@ -10,7 +10,8 @@
 namespace fusestep::detail {
 
 KOKKOS_INLINE_FUNCTION constexpr std::int64_t size_of(DataType type) {
-  // A digit for each type, from the right. Comparisons would become a table of jumps.
+  // Each hex digit, from the right, is the size of one DataType. Comparisons would compile to a
+  // jump table.
   constexpr std::uint64_t sizes = 0x8844'2211'2284;
   return static_cast<std::int64_t>(sizes >> (4U * static_cast<unsigned>(type)) & 15U);
 }

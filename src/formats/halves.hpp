@@ -12,7 +12,7 @@
 
 // Strips of floats to and from 16 bits. `Walk` is one of device/*_walk.hpp.
 
-/// On that condition, leaves the function's work to its twin in avx2.hpp.
+/// If `condition` holds, returns from the calling function through its AVX2 version in avx2.hpp.
 #if FUSESTEP_X86
 #define FUSESTEP_PREFER_AVX2(condition, ...) \
   if constexpr (condition) return avx2::__VA_ARGS__

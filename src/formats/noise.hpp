@@ -39,19 +39,22 @@ class Noise {
   static constexpr std::uint32_t weight_stride = 0x9E3779B1U;
   static constexpr std::uint16_t moment_stride = 0x9E37U;
 
-  /// Of the chunk's element `offset`, unless the noise is irregular.
+  /// The key plus the place in the whole tensor of the chunk's element `offset`. It is not valid if
+  /// the noise is irregular.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::uint32_t keyed_place(int offset) const {
     return start_ + static_cast<std::uint32_t>(offset);
   }
 
-  /// Takes keyed places times `weight_stride`, and leaves a weight's bits in their upper halves.
+  /// Hashes keyed places that were multiplied by `weight_stride`. The upper half of each word then
+  /// holds the random bits for one weight.
   template <class Words>
   KOKKOS_FORCEINLINE_FUNCTION void mix(Words& words) const {
     words = (words ^ (words >> 15U) ^ mask_) * 0x85EBCA6BU;
   }
 
-  /// The key is new at every step, so these are random for any one element. All its moments share
-  /// them, and their errors then partly cancel in a quotient.
+  /// The random bits for an element's moments. They need no hash, since the key is new at every
+  /// step. All moments of an element share them, so their rounding errors partly cancel in a
+  /// quotient.
   KOKKOS_FORCEINLINE_FUNCTION static std::uint16_t moment_bits(std::uint32_t keyed_place) {
     return static_cast<std::uint16_t>(keyed_place * moment_stride);
   }

@@ -43,7 +43,7 @@ KOKKOS_FORCEINLINE_FUNCTION Real kept_in_state(Real value, bool has_sign) {
   return (has_sign ? Kokkos::fabs(value) : value) < smallest ? Real(0) : value;
 }
 
-/// `after - before`, but 0 for an infinite weight that has stayed.
+/// `after - before`, but 0 rather than NaN for an infinite weight that has not changed.
 template <class Real>
 KOKKOS_FORCEINLINE_FUNCTION Real change_between(Real before, Real after) {
   return after == before ? Real(0) : after - before;

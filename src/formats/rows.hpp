@@ -141,7 +141,7 @@ class Rows {
     store(target + half / 2, shuffle<QuadsInTurn<1>>(values.first, values.second));
   }
 
-  /// In the order of the registers, for work that treats all elements alike.
+  /// Stores a row in register order, not element order, which suffices for element-wise work.
   FUSESTEP_ROW_FUNCTION void spill(float* target, const Wide (&row)[2]) {
     FUSESTEP_UNROLL_STATE
     for (int part = 0; part < 2; ++part) {
@@ -186,7 +186,7 @@ class Rows {
   FUSESTEP_ROW_FUNCTION Narrow lower_halves(const Wide& values) { return halves_of<0>(values); }
   FUSESTEP_ROW_FUNCTION Narrow upper_halves(const Wide& values) { return halves_of<1>(values); }
 
-  /// As `upper_half`.
+  /// Rounds to bf16 by adding `nudges` to the lower 16 bits and truncating, as `upper_half` does.
   FUSESTEP_ROW_FUNCTION Narrow round_with(const Wide& values, Narrow nudges) {
     const auto lower = SignedHalves(lower_halves(values) ^ 0x8000U);
     return carry(upper_halves(values), Halves(lower > SignedHalves(nudges ^ 0x7FFFU)));
@@ -195,7 +195,7 @@ class Rows {
     return round_with(values, (upper_halves(values) & 1U) + 0x7FFFU);
   }
 
-  /// As `kept_in_state`, and then `upper_half`.
+  /// Rounds a moment to bf16 with `nudges`. Values that `kept_in_state` would drop become 0.
   FUSESTEP_ROW_FUNCTION Narrow round_moment(const Wide& values, Narrow nudges, bool has_sign) {
     if (!has_sign) return round_with(kept_in_state(values, false), nudges);
     return round_with(values, nudges) & ~Halves((upper_halves(values) & 0x7F80U) == 0);
@@ -204,19 +204,19 @@ class Rows {
   FUSESTEP_ROW_FUNCTION Wide join_remainders(Narrow weights, Narrow remainders) {
     return join(weights + negative(remainders), remainders);
   }
-  /// As `rounded_half`.
+  /// The bf16 weights that go with `remainders`. Ties round away from zero, as in `rounded_half`.
   FUSESTEP_ROW_FUNCTION Narrow round_for(Narrow remainders, const Wide& values) {
     return carry(upper_halves(values), negative(remainders));
   }
 
-  /// See `Weights::drop_stale_remainders`.
+  /// Zeroes the remainders that no longer fit their weights; see `Weights::drop_stale_remainders`.
   FUSESTEP_ROW_FUNCTION Narrow without_stale(Narrow remainders, Narrow weights) {
     const Halves size = weights & 0x7FFFU;
     const Halves extreme = larger(size, Halves(size + negative(remainders)));
     return remainders & Halves(extreme <= 0x7F7FU);
   }
 
-  /// `kept` where the two are equal, and `other` elsewhere.
+  /// Selects `kept` where `a` equals `b`, and `other` elsewhere.
   FUSESTEP_ROW_FUNCTION Wide where_equal(Narrow a, Narrow b, const Wide& kept, const Wide& other) {
     const Wide keeps = join(Halves(a == b), Halves(a == b));
     return {(kept.first & keeps.first) | (other.first & ~keeps.first),
@@ -341,7 +341,8 @@ class Rows {
   /// All ones where the top bit is set.
   FUSESTEP_ROW_FUNCTION Halves negative(Halves a) { return Halves(SignedHalves(a) >> 15); }
 
-  /// Adds 1 where `carries` is all ones. The two largest NaN would wrap round to zeros, and stay.
+  /// Adds 1 where `carries` is all ones. The NaNs 0x7FFF and 0xFFFF are left alone, since they
+  /// would wrap round to zeros.
   FUSESTEP_ROW_FUNCTION Halves carry(Halves upper, Halves carries) {
     return Halves(
         larger(SignedHalves(larger(Halves(upper - carries), upper)), SignedHalves(upper)));

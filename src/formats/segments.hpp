@@ -16,16 +16,18 @@ class Segments {
   struct Plan {
     int size;   ///< of the chunk
     int strip;  ///< at most `longest_strip`
-    /// False where results depend on where strips start, as norms and 8-bit moments do.
+    /// Whether a segment may be a long row instead of a strip. It is false where results depend on
+    /// where strips start, as norms and 8-bit moments do.
     bool follows_rows;
     bool writes_weights;
   };
 
-  /// One of the two arrays, indexed from the chunk's start but right only in the present segment.
+  /// The weights or the gradient. Indices count from the chunk's start, but only those within the
+  /// present segment are valid.
   class Array {
    public:
     [[nodiscard]] void* data() const { return shown_.data; }
-    /// Close to the elements that come next.
+    /// A stream for prefetching, which approximates the addresses of the elements that come next.
     [[nodiscard]] Stream stream() const { return stream_; }
 
    private:

@@ -9,7 +9,8 @@
 
 namespace fusestep::detail {
 
-/// A rectangular part of an array, by the numbers of its elements in that array. They rise.
+/// A rectangular part of an array, given by the indices of its elements in that array. The indices
+/// are in rising order.
 struct Selection {
   std::int64_t first = 0;
   std::size_t axes = 1;  ///< the slowest first

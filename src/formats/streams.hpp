@@ -15,7 +15,7 @@ KOKKOS_FORCEINLINE_FUNCTION const void* beyond(const void* start, std::int64_t b
                                        static_cast<std::uintptr_t>(bytes));
 }
 
-/// The values are the compiler's.
+/// The values are the locality argument of `__builtin_prefetch`.
 enum class Cache : std::uint8_t { first_level = 3, second_level = 2 };
 
 template <Cache cache = Cache::first_level>
@@ -38,8 +38,8 @@ struct Stream {
   KOKKOS_FORCEINLINE_FUNCTION static Stream irregular() { return {nullptr, 0}; }
 };
 
-/// The arrays of one chunk, for a CPU to fetch ahead of their use. Its own prefetcher stops at each
-/// page's end, and idles while a strip is being computed.
+/// The arrays of one chunk, which a CPU prefetches in software. The hardware prefetcher stops at
+/// each page's end, and idles while a strip is being computed.
 template <int count>
 struct Streams {
   Stream arrays[count];

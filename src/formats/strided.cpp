@@ -8,7 +8,8 @@
 namespace fusestep::detail {
 namespace {
 
-/// Cuts the array into planes of the two sides' fastest axes, and those until they fit in cache.
+/// Halves the array recursively: first into planes spanned by the fastest axes of the source and
+/// the target, then into tiles that fit in cache.
 template <std::int64_t Size>
 void copy_in_tiles(Strided to, Strided from, PerAxis count) {
   constexpr std::int64_t edge = 32;

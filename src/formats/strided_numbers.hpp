@@ -21,7 +21,8 @@ class StridedNumbers {
   KOKKOS_FORCEINLINE_FUNCTION StridedNumbers(Numbers origin, const Strides* strides = nullptr)
       : numbers_(origin), strides_(strides) {}
 
-  /// As `?:`, which would choose between addresses, and so keep both out of registers.
+  /// Selects by value. The operator `?:` would choose between addresses, and so keep both objects
+  /// out of registers.
   KOKKOS_FORCEINLINE_FUNCTION static StridedNumbers either(bool takes_first, StridedNumbers first,
                                                            StridedNumbers second) {
     if (takes_first) second = first;
@@ -54,7 +55,7 @@ class StridedNumbers {
     return {beyond(numbers_.data, start * size_of(type())), stride * size_of(type())};
   }
 
-  // Bits. T has the size of an element.
+  // These functions move bits without conversion. T has the size of an element.
 
   template <class Walk, class T>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, T> start_read(std::int64_t index,
@@ -123,7 +124,7 @@ class StridedNumbers {
                    [&](auto target) { write_to<Walk>(target, n, [](int) { return T(0); }); });
   }
 
-  // Numbers, as in numbers.hpp.
+  // These functions convert to the arithmetic type, as those of numbers.hpp do.
 
   template <class Walk, class Real>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, Real> fetch(std::int64_t index,
@@ -206,7 +207,7 @@ class StridedNumbers {
   std::int64_t first_ = 0;
 };
 
-/// With no conversion. T has the size of an element.
+/// Copies a strip without conversion. T has the size of an element.
 template <class Walk, class T>
 KOKKOS_FORCEINLINE_FUNCTION void copy_strip(const StridedNumbers& target,
                                             const StridedNumbers& source, int offset, int n) {

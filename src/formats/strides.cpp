@@ -47,7 +47,8 @@ void copy_elements(const Strides& strides, void* origin, std::int64_t element_by
   copy(strides, static_cast<std::byte*>(origin), first, count, static_cast<std::byte*>(dense));
 }
 
-/// Their address, if the elements lie side by side; otherwise null.
+/// Returns the address of the `count` elements from `first` on if they are contiguous, or else
+/// null.
 void* as_one_run(const Strides& strides, void* origin, std::int64_t element_bytes,
                  std::int64_t first, std::int64_t count) {
   const Strides::Axis& inner = strides.axes[0];

@@ -66,13 +66,15 @@ struct Weights {
     return most_precise().widen<Walk>(fetched.numbers, index, n, scratch);
   }
 
-  /// A weight and any remainder round to that weight, except where a negative remainder borrows
-  /// from a zero, which makes NaN, or the weight is infinite.
+  /// Drops remainders that no longer fit a weight which the caller has edited. Joined with any
+  /// remainder, a weight still rounds to itself, with two exceptions: a negative remainder under a
+  /// zero weight, which makes NaN, and an infinite weight. There the weight alone is used.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION static void drop_stale_remainders(
       const Pack<Walk, std::uint16_t>& upper, int n, float* values) {
     if constexpr (Walk::is_one_thread) {
-      // Without their sign and shifted so, zeros and numbers that are not finite are the smallest.
+      // A quick test for those cases: doubling drops the sign, and adding 0x100 makes zeros,
+      // infinities and NaNs the smallest values.
       std::uint16_t least = 0xFFFF;
       for (int i = 0; i < n; ++i) {
         const auto shifted = static_cast<std::uint16_t>(2 * upper[i] + 0x100);
@@ -86,8 +88,9 @@ struct Weights {
     });
   }
 
-  /// A quick test for a CPU. Edits are rare, and there `values` are the masters themselves, which a
-  /// pass that only reads them should not write.
+  /// Returns true only if every master still rounds to its visible weight. A CPU asks this first:
+  /// edits are rare, and its `values` are the masters themselves, which a pass that only reads them
+  /// should not write.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION bool surely_round_to(const std::uint16_t* bits, int n,
                                                    const float* values) const {

@@ -32,8 +32,8 @@ struct Accumulate {
   }
 };
 
-/// In double, the squares of finite floats cannot overflow; so a sum that is not finite shows an
-/// element that is not, and no separate test is needed.
+/// Sums the gradient's squares. In double, the squares of finite floats cannot overflow. So the sum
+/// is infinite or NaN only if an element is, and no separate test is needed.
 struct Measure {
   static constexpr const char* label = "FuseStep::Optimizer::measure";
   std::int64_t own_gradients;
@@ -152,7 +152,7 @@ struct StartState {
 };
 
 /// Weights of full precision trade places with their averages. 16-bit weights without a master
-/// would round them, so those wait in an array of their own.
+/// would round the averages, so those weights are copied to `swapped_out` and the averages stay.
 struct SwapAverages {
   static constexpr const char* label = "FuseStep::Optimizer::swap_averages";
   std::int64_t swaps_in;

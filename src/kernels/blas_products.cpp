@@ -12,7 +12,7 @@
 #include <string_view>
 
 // NOLINTBEGIN(readability-identifier-naming): the BLAS's names
-// Fortran adds the two strings' lengths.
+// The last two arguments are the lengths of the two strings, which Fortran passes implicitly.
 template <class Real>
 using FortranGemm = void(const char*, const char*, const int*, const int*, const int*, const Real*,
                          const Real*, const int*, const Real*, const int*, const Real*, Real*,
@@ -45,7 +45,7 @@ struct TileKernel {
   static constexpr std::int64_t height = 768;
   Product<Real> product;
 
-  /// It divides the height, so that one tile holds each block on the diagonal.
+  /// The width divides the height, so that each block on the diagonal lies within one tile.
   [[nodiscard]] std::int64_t width() const { return is_symmetric() ? 192 : 384; }
   [[nodiscard]] bool is_symmetric() const { return product.symmetry == Symmetry::symmetric; }
   [[nodiscard]] std::int64_t tiles_down() const { return divide_up(product.result.rows, height); }
@@ -90,7 +90,8 @@ struct TileKernel {
          &strides[1], &zero, result.at(matrix, rows.begin, columns.begin), &strides[2], 1, 1);
   }
 
-  /// In blocks whose cache lines stay in the first-level cache.
+  /// Copies the tile's part of the upper triangle to the lower one, in blocks that stay in the
+  /// first-level cache.
   void mirror(std::int64_t matrix, Range rows, Range columns) const {
     constexpr std::int64_t block = 16;
     for (std::int64_t left = columns.begin; left < columns.end; left += block) {

@@ -97,7 +97,7 @@ struct ChunkUpdate {
   StridedNumbers gradient;
   Weights weights;
   Numbers state[room];             ///< from the chunk's start
-  std::uint8_t* code_bases[room];  ///< likewise, of 8-bit moments
+  std::uint8_t* code_bases[room];  ///< the bases of 8-bit moments, from the chunk's start
   std::uint32_t code_noise[room];
   Noise noise;
   const CellLimits* limits;
@@ -127,7 +127,8 @@ struct ChunkUpdate {
       code_bases[k] = nullptr;
       code_noise[k] = 0;
     }
-    // A small tensor would notice this work. A GPU does it anyway, rather than branch.
+    // A CPU sets up noise and codes only if they are needed, since that would slow a small tensor.
+    // A GPU always does, rather than branch.
     if (FUSESTEP_DEVICE_PASS != 0 || moment_type == DataType::int8 || has_random_moments ||
         tensor.master == Master::stochastic_rounding) {
       const std::uint64_t key = scramble(scramble(control.settings.seed ^ tensor.name_hash) +
@@ -137,7 +138,7 @@ struct ChunkUpdate {
       for (int k = 0; k < count; ++k) {
         code_bases[k] =
             CodedMoment::at(tensor.state[k], tensor.code_groups, in_shard, is_signed(k)).bases;
-        // 64 bits hold three windows of 32 that start 16 apart.
+        // One hash serves three arrays: each takes 32 of its bits, 16 bits further on.
         const std::uint64_t bits = scramble(key + k / 3) >> (16U * (k % 3));
         code_noise[k] = CodedMoment::noise_at(static_cast<std::uint32_t>(bits), chunk.begin);
       }
@@ -174,13 +175,14 @@ struct ChunkUpdate {
     return {state[k].template at<std::uint8_t>(0), code_bases[k], is_signed(k)};
   }
 
-  /// That of the visible weights, for a kernel that calls `store_weights`.
+  /// The stream of the visible weights, for a kernel that calls `store_weights`. It is irregular if
+  /// the store needs per-cell limits or irregular noise.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream stored_stream() const {
     return limits != nullptr || noise.is_irregular() ? Stream::irregular()
                                                      : weights.visible.stream();
   }
 
-  /// The chunk's arrays. One that is missing or not wanted is stood in for by the weights.
+  /// The chunk's arrays. The weights stand in for an array that is missing or not wanted.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Streams<3 + count> streams(
       bool reads_gradient = true) const {
     const Stream visible = stored_stream();
@@ -191,9 +193,10 @@ struct ChunkUpdate {
     return all;
   }
 
-  /// Calls `body(walk, offset, n)` for strips that cover the chunk. On a CPU, `weights` and
-  /// `gradient` then stand for the present segment, and `arrays` for what follows it. Each
-  /// segment first goes to `start(offset, n)`, which may take some of it and move both past that.
+  /// Calls `body(walk, offset, n)` for strips that cover the chunk. A CPU goes segment by segment:
+  /// it points `weights` and `gradient` at the present one, and `arrays` at what is to be
+  /// prefetched. It first offers each segment to `start(offset, n)`, which may process the leading
+  /// elements itself, and then advances `offset` and reduces `n` by their number.
   template <bool reads_gradient, class Walk, class Start, class Body, class... Sums>
   FUSESTEP_FLAT_FUNCTION void strips(const Walk& walk, int size, Streams<3 + count>& arrays,
                                      [[maybe_unused]] const Start& start, const Body& body,
@@ -239,7 +242,8 @@ struct ChunkUpdate {
     }
   }
 
-  /// The same for a pass that leaves the weights alone, as the walk's `sum_strips`.
+  /// As `strips`, for a pass that does not write the weights but sums squares into `totals`, as the
+  /// walk's `sum_strips` does.
   template <int sums, class Walk, class Body>
   FUSESTEP_FLAT_FUNCTION void sum_strips(const Walk& walk, int size, Streams<3 + count>& arrays,
                                          double* totals, const Body& body) {
@@ -283,13 +287,15 @@ struct ChunkUpdate {
         fetched.codes[k] = coded(k).template fetch<Walk>(offset, n);
       }
     }
-    // In these the compiler would otherwise start on the first numbers between the loads.
+    // With 8-bit codes or doubles, the compiler would otherwise use the first values, and so wait
+    // for them, before it has started the last load.
     if constexpr (Walk::moves_in_step && (Walk::span > Walk::strip || sizeof(Real) == 8))
       backend::end_loads();
     return fetched;
   }
 
-  /// `true_gradient` finishes these.
+  /// Returns the gradients times `coarse_factor`, or zeros if there are none. `true_gradient`
+  /// applies the rest of the factor.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(const Fetched<Walk>& fetched, int offset,
                                                          int n, Real* scratch) const {
@@ -323,7 +329,8 @@ struct ChunkUpdate {
     }
   }
 
-  /// Leaves bf16 moments rounded in `strips`. With 8-bit ones, `load_state` can then give theirs.
+  /// Stores the state. Moments that are rounded to bf16 at random keep their rounded values in
+  /// `strips`. For 8-bit moments, call `load_state` again to get the rounded values.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void store_state([[maybe_unused]] const Walk& walk,
                                                [[maybe_unused]] Fetched<Walk>& fetched, int offset,
@@ -350,8 +357,8 @@ struct ChunkUpdate {
     }
   }
 
-  /// Squares underflow first in fp16, and a second moment of 0 under a live first one would make a
-  /// huge step.
+  /// Raises tiny positive values to the least fp16 number. Squares underflow first, and dividing a
+  /// non-zero first moment by a second moment of 0 would make a huge step.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION static void raise_to_least_half(int n, Real* values) {
     constexpr auto least = Real(0x1p-24);
@@ -359,8 +366,8 @@ struct ChunkUpdate {
                [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
   }
 
-  /// The weights to change and give to `store_weights`. That may want the old ones, so a CPU does
-  /// not always work in place.
+  /// Returns the weights to change and give to `store_weights`. With per-cell limits that function
+  /// reads the old weights again, so a CPU then works on a copy.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION Real* load_weights(const Weights::Fetched<Walk, Real>& fetched,
                                                  int offset, int n, Real* scratch) const {

@@ -42,7 +42,8 @@ struct ShowCountsKernel {
     });
   }
 
-  /// A float stops counting at 2^24, so the exact count stays while it rounds to the shown one.
+  /// A float cannot hold every count above 2^24. So the shown value counts as an edit only if it
+  /// differs from the exact count rounded to its type.
   KOKKOS_FUNCTION static void show_count(DeviceScalar shown, bool takes_edit, std::int64_t& steps) {
     if (shown.address == nullptr) return;
     const bool is_float = static_cast<DataType>(shown.type) == DataType::float32;

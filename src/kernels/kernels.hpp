@@ -37,9 +37,10 @@ void launch_total(const Device& device, const Tables& tables, std::int64_t chunk
                   bool own_gradients);
 /// Skips or clips; moves the counts and the loss scale.
 void launch_decide(const Device& device, Control* control, const DecisionArguments& arguments);
-/// Both in one launch, for a call with no stage between them.
+/// Opens and decides in one launch, for a call with no stage between the two.
 void launch_open_and_decide(const Device& device, Control* control, const CallArguments& arguments);
-/// Adds up each tensor's block sums: into `shares`, one per member, or if null into its ratio.
+/// Adds up each tensor's block sums into `shares`, one per member. If `shares` is null, it sets the
+/// tensor's trust ratio from them instead.
 void launch_sum_norms(const Device& device, const Tables& tables, const Batch& batch,
                       SquareSums* shares);
 void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,
@@ -53,7 +54,8 @@ void launch_accumulate(const Device& device, const Tables& tables, std::int64_t 
 void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
                     bool own_gradients);
 void launch_zero_gradients(const Device& device, const Tables& tables, Range chunks);
-/// For those of `chunks` that belong to `first_tensor` or a later one.
+/// Resets the masters from the visible weights, in those of `chunks` that belong to `first_tensor`
+/// or a later tensor.
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
                             std::int64_t first_tensor = 0);
 /// Restarts the masters that follow their weights, wherever they no longer round to them.
@@ -65,8 +67,8 @@ enum class StartScope : std::uint8_t {
   untrained,  ///< of the tensors that have had no update
 };
 
-/// Likewise: copies the weights into the averages, and into the rule's arrays that start as them.
-/// The masters must be current.
+/// Copies the weights into the averages, and into the rule's arrays that start as the weights. It
+/// skips tensors before `first_tensor`. The masters must be current.
 void launch_start_state(const Device& device, const Tables& tables, Range chunks, StartScope scope,
                         std::int64_t first_tensor = 0);
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,
@@ -81,7 +83,8 @@ struct ShownCounts {
   std::int64_t groups;
 };
 
-/// Writes the library's counts there. With `takes_edits`, it first takes those that have changed.
+/// Writes the library's step counts to `counts`. With `takes_edits`, it first adopts those that the
+/// caller has changed.
 void launch_show_counts(const Device& device, Progress* progress, const ShownCounts& counts,
                         bool takes_edits);
 
@@ -101,7 +104,7 @@ void launch_measure_change(const Device& device, const Tables& tables, Range chu
 /// After the update: sums the squares of the gradient, and counts its lost elements.
 void launch_measure_applied_gradient(const Device& device, const Tables& tables,
                                      std::int64_t chunks);
-/// Adds up the sums of either for each tensor.
+/// Adds up, for each tensor, the block sums that either of the two kernels above has left.
 void launch_sum_tensors(const Device& device, const Tables& tables, std::int64_t chunks,
                         std::int64_t tensors, SquareSums* sums);
 

@@ -52,7 +52,7 @@ struct MatrixDirectionKernel : BatchKernel<Real> {
       Walk::put(matrix + chunk.begin + offset, n, directions);
       squares->add(directions, n);
     };
-    // The workspace's chunks are aligned as its start is.
+    // The workspace need not be among the streams: its chunks are as well aligned as its start.
     chunk_walk.template sum_strips<1>(chunk.count, work.streams(),
                                       this->tables.partials + 2 * index + 1, pass);
   }

@@ -39,7 +39,8 @@ void transpose(const Device& device, std::int64_t count, Matrices<Real>& matrice
 template <class Real>
 Real* orthogonalise(const Device& device, const MatrixShape& shape, std::int64_t count,
                     Real* workspace, const Muon* settings, std::int64_t steps) {
-  // Read as column-major, a row-major matrix is its transpose, whose result is the transposed one.
+  // A row-major matrix is read as its column-major transpose. That needs no copy, because the
+  // iteration commutes with transposition.
   const std::int64_t rows = shape.is_row_major ? shape.columns : shape.rows;
   const std::int64_t side = shape.short_side();
   const auto take = [&](std::int64_t height, std::int64_t width, std::int64_t room) {
@@ -69,8 +70,8 @@ Real* orthogonalise(const Device& device, const MatrixShape& shape, std::int64_t
   const auto find_z = [&](Matrices<Real> z, int step) {
     multiply_squares(gram, gram, z, {settings, step, Factor::c, Factor::b});
   };
-  // The Gram form takes a second iteration on the short side alone. A third would lose accuracy,
-  // since rounding errors in A grow as the square of those in X.
+  // For an oblong matrix, a second iteration is done on the small Gram matrix A alone. A third
+  // would lose accuracy, since rounding errors in A grow as the square of those in X.
   const bool is_oblong = 4 * shape.size() >= 5 * side * side;
   for (int step = 0; step < steps;) {
     const Transposed for_gram = is_wide ? Transposed::second : Transposed::first;

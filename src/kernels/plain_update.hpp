@@ -69,8 +69,9 @@ class PlainUpdate {
     constexpr int line = 64 / sizeof(Real);
     if (size < line) return Walk::each(size, [&](int i) { update_into(arrays, i, i); });
 
-    // The last line may overlap the one before, so it is worked out first and stored last. A loop
-    // over a tail of any length would be mispredicted several times.
+    // The last cache line's worth of elements may overlap the one before, so it is computed first,
+    // from the old values, and stored last. A loop over a tail of any length would be mispredicted
+    // several times.
     Real last[1 + room][line];
     Arrays aside{nullptr, last[0], {}};
     Streams<2 + count> streams{{{arrays.gradient, sizeof(Real)}, {arrays.weight, sizeof(Real)}}};

@@ -34,7 +34,8 @@ struct CombineKernel {
   }
 };
 
-/// Small products of a whole batch in one launch, since a launch for each would cost more than it.
+/// Computes the small products of a whole batch in one launch, since a launch costs more than one
+/// such product.
 template <class Real>
 struct SmallProductsKernel {
   static constexpr const char* label = "FuseStep::Muon::small_products";

@@ -113,7 +113,7 @@ class RowUpdate {
          values.gradient);
   }
 
-  /// Without their masters.
+  /// Loads the weights that the caller sees, and ignores any masters.
   KOKKOS_FORCEINLINE_FUNCTION void load_visible_weights(Values& values, int index) const {
     load(visible(), index, values.weight);
   }
@@ -211,7 +211,7 @@ class RowUpdate {
     }
   }
 
-  /// In the order of its elements.
+  /// Stores a row as floats, in the order of its elements.
   FUSESTEP_FLAT_FUNCTION static void copy(const Row& row, float* target) {
     both_halves([&](int part) { Format::store_float32(target + part * half, row[part]); });
   }
@@ -278,8 +278,9 @@ class RowUpdate {
   Wide code_noise_[room];
 };
 
-/// Whether rows serve this chunk. The rare cases go through the stages of ChunkUpdate, and so do
-/// plain floats, for which those are one loop too.
+/// Whether this chunk can be updated in rows. Rare cases use the strips of ChunkUpdate. So do
+/// chunks of fp32 weights and moments, which need no conversion and already take a single loop
+/// there.
 template <class Rule>
 KOKKOS_FORCEINLINE_FUNCTION bool suits_rows(const ChunkUpdate<Rule, float>& work,
                                             bool reads_gradient) {
@@ -298,7 +299,7 @@ void loop_over_rows(const ChunkUpdate<Rule, float>& work, Formats formats, int b
                     const Body& body) {
   Walk::Compiled::run([&, formats, begin, end] {
     RowUpdate<Rule, Walk, Formats> rows(work, formats, begin);
-    const Body own = body;  // no store can alias it either
+    const Body own = body;  // a copy, which no store can alias
     for (int index = begin, last = end; index < last; index += Walk::vector_bytes) own(rows, index);
   });
 }
@@ -312,8 +313,8 @@ bool loop_if_fixed(FormatList<Fixed...> /*all*/, const Work& work, RowFormats fo
 
 #endif
 
-/// Where rows serve, calls `body(rows, index)` for each whole one among the `n` elements at
-/// `offset`, and moves both past them.
+/// If the chunk suits rows, calls `body(rows, index)` for each whole row among the `n` elements at
+/// `offset`. It then advances `offset` and reduces `n` by the elements that it has taken.
 template <class Walk, bool reads_gradient = true, class Rule, class Real, class Body>
 FUSESTEP_FLAT_FUNCTION void take_rows([[maybe_unused]] const ChunkUpdate<Rule, Real>& work,
                                       [[maybe_unused]] int& offset, [[maybe_unused]] int& n,

@@ -34,7 +34,8 @@ struct PrepareKernel {
     const Call& call = tables.control->call;
     const std::int64_t first = members.begin + item * members_per_item;
     const std::int64_t last = Kokkos::min(first + members_per_item, members.end);
-    // Neighbours mostly share a group and a count, and powers cost more than a small tensor does.
+    // Neighbouring tensors mostly share a group and a step count, and then a Step is copied.
+    // Computing its powers would cost more than a small tensor's update.
     std::int32_t latest[2] = {-1, -1};  // the tensors without and with decay
     for (std::int64_t member = first; member < last; ++member) {
       const std::int32_t tensor = tables.members[member];
@@ -58,10 +59,10 @@ struct PrepareKernel {
     }
   }
 
-  /// With this step's rate and this tensor's decay.
+  /// Returns the group's settings, with this step's rate and this tensor's decay.
   [[nodiscard]] KOKKOS_FUNCTION Rule settings_for(const TensorRecord& tensor) const {
     const GroupRecord& group = tables.groups[tensor.group];
-    // The bytes are a copy of such a struct. A GPU's memcpy would read them one at a time.
+    // The bytes hold a copy of a Rule. A GPU's memcpy would read them one at a time.
     Rule settings = *reinterpret_cast<const Rule*>(&group.settings);
     if (group.lr.address != nullptr) settings.lr = group.lr.value();
     settings.lr *= schedule_factor(group.options.schedule, tables.control->counters.steps - 1);

@@ -95,7 +95,8 @@ struct Call {
   double loss_scale = 1;
   double unscale = 1;  ///< turns the summed gradient into the true one
   double gradient_norm = 0;
-  /// Their product is the whole factor on the gradient, which alone may underflow a float.
+  /// The factor on the gradient is split into these two, because their product may underflow a
+  /// float.
   double coarse_factor = 1;
   double fine_factor = 1;
   SquareSums gradient{};
@@ -112,7 +113,7 @@ struct Control {
   Call call{};
   bool averages_are_swapped_in = false;  ///< a replayed step must not train them
 
-  /// Once Call::gradient_norm is set.
+  /// The result is valid only once Call::gradient_norm is set.
   [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_overflow() const {
     return counters.window_overflow || !Kokkos::isfinite(call.gradient_norm) ||
            call.gradient.non_finite_tensor != SquareSums::no_tensor;
@@ -151,7 +152,7 @@ struct GroupRecord {
   DeviceScalar lr{};           ///< if given, each step reads it in place of the rule's `lr`
   std::int64_t maximizes = 0;  ///< the rule sees the gradient with its sign changed
 
-  /// The host checks the rule's own rate, but never sees this one.
+  /// Checks the rate in device memory, which the host never sees. The host checks the rule's own.
   [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_valid_rate() const {
     return lr.address == nullptr || (lr.value() >= 0 && Kokkos::isfinite(lr.value()));
   }
@@ -278,7 +279,7 @@ struct Tables {
   SquareSums* sum_nodes;      ///< see SumTree
   std::byte* step_constants;  ///< per tensor, its rule's Step for the present update
   std::int64_t step_stride;
-  // Bools would leave padding in a kernel.
+  // These flags are integers, because bools would leave padding in a kernel's arguments.
   std::int32_t is_regular = 0;  ///< 1 promises that no tensor has strides or limits
   /// 1 asks the kernel that reads the caller's gradients last to fill them with zeros.
   std::int32_t zeroes_gradients = 0;
@@ -288,7 +289,8 @@ struct Tables {
     return reinterpret_cast<Step*>(step_constants + tensor * step_stride);
   }
 
-  /// Norms need all weights to stay as they are until the second pass.
+  /// Whether the tensor gets both of LAMB's passes at once. It does not in a call that takes tensor
+  /// norms, which need all weights unchanged until the second pass.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool updates_in_cache(std::int32_t tensor) const {
     return tensors[tensor].fits_in_cache && !control->call.takes_tensor_norms;
   }

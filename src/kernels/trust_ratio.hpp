@@ -9,7 +9,8 @@
 
 namespace fusestep::detail {
 
-/// From the squares of a whole tensor's weights and direction.
+/// Sets a tensor's norms and trust ratio from the sums of squares of all its weights and its whole
+/// direction.
 KOKKOS_INLINE_FUNCTION void set_trust_ratio(const Tables& tables, std::int32_t tensor,
                                             const SquareSums& squares) {
   Progress& progress = tables.progress[tensor];

@@ -160,8 +160,9 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_direction(const ChunkWalk& chunk_walk, c
   update_average<Real>(chunk_walk, tables, index);
 }
 
-/// The same along a direction that was kept, which spares a CPU the second root and division.
-/// Memory would idle meanwhile, so it fetches a moment of the next tensor, `size` elements on.
+/// Moves the weights of one chunk along a direction that was kept, which spares a CPU the second
+/// root and division. Memory would be idle meanwhile, so the loop prefetches the next tensor's
+/// first state array, `size` elements on.
 template <class Rule, class Real, class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void follow_kept(const Walk& walk, const Tables& tables,
                                              std::int64_t index, const Real* kept,
@@ -183,7 +184,8 @@ KOKKOS_FORCEINLINE_FUNCTION void follow_kept(const Walk& walk, const Tables& tab
   update_average<Real>(walk, tables, index);
 }
 
-/// The first pass. A tensor that fits in cache gets both, from the thread that has its first chunk.
+/// The first pass. A tensor that fits in cache gets both passes here, from the thread that has its
+/// first chunk.
 template <class Rule, class Real>
 struct DirectionKernel : BatchKernel<Real> {
   static constexpr const char* label = "FuseStep::Optimizer::direction";

@@ -103,7 +103,7 @@ const RuleKind* element_wise_kind() {
     static const RuleKind kind = kind_with<Rule>(nullptr, &launch_over_batch<UpdateKernel, Rule>);
     return &kind;
   } else {
-    return nullptr;  // the compiler has named the mistake
+    return nullptr;  // a static_assert has already reported the mistake
   }
 }
 

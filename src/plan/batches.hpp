@@ -28,7 +28,7 @@ struct BatchPlan {
 
   std::vector<Extent> batches;
   std::vector<std::int32_t> members;  ///< tensors, batch by batch
-  std::vector<Chunk> chunks;          ///< likewise
+  std::vector<Chunk> chunks;          ///< also batch by batch
   std::vector<Range> chunks_of_tensor;
 };
 

@@ -35,19 +35,19 @@ struct Bucket {
   std::vector<Share> shares{};
 };
 
-/// The most that a bucket holds in fp32, over the least.
+/// The ratio of the largest capacity of a bucket, in fp32, to the smallest.
 inline constexpr std::int64_t largest_bucket_factor = 16;
 
-/// One crosses the network while another is summed or moves within the node, and a third fills the
-/// gaps that uneven messages leave.
+/// One bucket crosses the network while another is summed or moves within the node, and a third
+/// fills the gaps that uneven messages leave.
 inline constexpr int buckets_under_way = 3;
 
-/// Enough buckets to keep the links busy and to overlap, and few enough for their rounds to cost
-/// little.
+/// Chooses a capacity that gives enough buckets to keep the links busy and to overlap, but few
+/// enough for their rounds to cost little.
 std::int64_t bucket_capacity(std::int64_t elements, std::int64_t least, std::int64_t most);
 
-/// Fills buckets in the order of the tensors, each to `capacity` elements and by less than a block
-/// beyond. A tensor may span several.
+/// Fills buckets in the order of the tensors. Each is filled to `capacity` elements, and may exceed
+/// that by less than a block. A tensor may span several buckets.
 std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::int64_t capacity,
                                  std::int64_t block);
 

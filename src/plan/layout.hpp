@@ -25,7 +25,7 @@ struct Layout {
 
 /// "(3, 4)"
 std::string to_text(const std::vector<std::int64_t>& extents);
-/// The same as the caller has it, as in "(3, 4) complex".
+/// Formats a shape as the caller sees it. A complex array loses its last axis: "(3, 4) complex".
 std::string shape_text(std::vector<std::int64_t> extents, bool is_complex);
 /// "strides (4, 1)"
 std::string order_text(const Layout& layout);

@@ -17,7 +17,7 @@ class Partition {
   /// Tensors start on multiples of `alignment`, which moves positions but no cut within a tensor.
   Partition(std::vector<std::int64_t> sizes, std::int64_t alignment, int shards,
             std::int64_t block);
-  /// Shards of whole tensors. `owners` gives each tensor's shard, and does not fall.
+  /// Shards of whole tensors. `owners` gives each tensor's shard, and must be sorted.
   Partition(std::vector<std::int64_t> sizes, std::int64_t alignment, int shards,
             const std::vector<int>& owners);
 

@@ -11,7 +11,8 @@ namespace fusestep::detail {
 /// one shard.
 class RankGrid {
  public:
-  /// Both have any number for each node or row. Rows must be of equal length.
+  /// The arguments give each rank's node and row, numbered in any way. Rows must be of equal
+  /// length.
   RankGrid(const std::vector<int>& node_of_rank, const std::vector<int>& row_of_rank);
 
   [[nodiscard]] int ranks() const { return static_cast<int>(shard_of_rank_.size()); }

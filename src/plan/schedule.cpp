@@ -82,7 +82,7 @@ class Rounds {
  public:
   explicit Rounds(BucketSchedule& schedule) : schedule_(schedule) {}
 
-  /// Those that follow use these runs.
+  /// The rounds that are appended from now on use this arrangement's runs.
   void use(const Arrangement& arrangement) {
     arrangement_ = &arrangement;
     schedule_.runs.push_back(arrangement.runs);
@@ -249,7 +249,8 @@ BucketSchedule Scheduler::schedule(const Bucket& bucket, std::int64_t number) co
   return schedule;
 }
 
-// All ranks share the summing, so that an owner receives its tensor once.
+// All ranks share the summing, so that an owner receives one finished sum of its tensor instead of
+// every rank's terms.
 BucketSchedule Scheduler::for_single_owners(const Bucket& bucket, std::int64_t number) const {
   BucketSchedule schedule;
   Rounds rounds(schedule);

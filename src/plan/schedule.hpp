@@ -65,7 +65,8 @@ struct BucketSchedule {
   std::int64_t incoming = 0;    ///< the end of the furthest `offset`
 
   void drop_reduction() { *this = {.runs = std::move(runs), .gather = std::move(gather)}; }
-  /// For a schedule among some ranks, which it has known by their places in this list.
+  /// For a schedule made among a subset of the ranks: replaces each peer, an index into `ranks`, by
+  /// the rank itself.
   void translate_peers(std::span<const int> ranks);
 };
 
@@ -89,7 +90,7 @@ class Scheduler {
   std::vector<Level> column_;
 };
 
-/// Packing a run of so many blocks takes longer than a message of its own.
+/// From this many blocks on, packing a run takes longer than sending it as a message of its own.
 inline constexpr std::int64_t long_run_blocks = 4;
 
 /// Cuts a message into those that are really sent, and calls `body(range, run)` for each. A run of

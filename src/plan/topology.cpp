@@ -15,7 +15,7 @@ struct Split {
   std::vector<std::int64_t> senders{};
 };
 
-/// The narrowest split that takes no more levels than the widest.
+/// The fewest groups per level that need no more levels than `widest_split` groups would.
 std::int64_t groups_among(std::int64_t members) {
   const auto levels_with = [&](std::int64_t groups) {
     int levels = 0;
@@ -27,7 +27,8 @@ std::int64_t groups_among(std::int64_t members) {
   return groups;
 }
 
-/// Those outside a group send to its members in turn, so that all receive about as much.
+/// The levels of the tree as member `own` sees them. The members outside a group are dealt out in
+/// turn to its members, so that all receive about as much.
 std::vector<Split> splits_of(std::int64_t members, std::int64_t own) {
   std::vector<Split> splits;
   for (Range all{.end = members}; all.size() > 1; all = splits.back().kept) {
@@ -68,7 +69,7 @@ Topology::Topology(std::span<const int> ranks, std::span<const int> node_of_rank
 }
 
 const Topology::Seat& Topology::seat_of(int rank) const {
-  // Mostly the ranks are all of them.
+  // A topology usually covers all ranks, and then a rank is its own index.
   if (rank < std::ssize(seats_) && seats_[rank].rank == rank) return seats_[rank];
   return *std::ranges::lower_bound(seats_, rank, {}, &Seat::rank);
 }

@@ -11,7 +11,8 @@ namespace fusestep::detail {
 
 /// A group of ranks divides into at most so many groups at each level of a tree.
 inline constexpr int widest_split = 8;
-/// Groups may differ in size by one, and a member of a small one then hears from more.
+/// The most ranks that send one rank terms for one sum. It exceeds `widest_split - 1` because
+/// groups may differ in size by one, and a member of a small group then hears from more.
 inline constexpr int most_senders = 11;
 
 /// One level of a reduce-scatter, as one rank sees it. An all-gather takes the same levels in
@@ -41,12 +42,12 @@ struct Level {
 /// carries a lane across the network, so in a smaller node some ranks carry several.
 class Topology {
  public:
-  /// `node_of_rank` has any number for each node, and may cover more ranks than `ranks`.
+  /// `node_of_rank` may number the nodes in any way, and may cover more ranks than `ranks`.
   Topology(std::span<const int> ranks, std::span<const int> node_of_rank);
 
   [[nodiscard]] const std::vector<int>& ranks_by_key() const { return ranks_by_key_; }
   [[nodiscard]] std::int64_t key_of(int rank) const;
-  /// None if the rank is alone.
+  /// The rank's levels of the tree. There are none if it is the only rank.
   [[nodiscard]] std::vector<Level> levels_of(int rank) const;
 
  private:

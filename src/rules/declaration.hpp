@@ -23,7 +23,7 @@ inline constexpr int max_state_arrays = 8;
 
 template <class Rule>
 inline constexpr int state_count = static_cast<int>(std::size(Rule::state));
-/// The length of a C array with an element for each, which cannot be 0.
+/// The length of a C array with one element per state array. It is at least 1, as C++ requires.
 template <class Rule>
 inline constexpr int state_room = state_count<Rule> == 0 ? 1 : state_count<Rule>;
 
@@ -95,7 +95,8 @@ constexpr bool lists_each_setting_once() {
   return has_exactly<Rule, list.size()>;
 }
 
-/// A checkpoint keeps each of these beside others of fixed names.
+/// Whether the entries' names are non-empty, distinct and not `taken`. A checkpoint stores the
+/// entries beside others that have those fixed names.
 template <class Entries, std::size_t count>
 constexpr bool has_own_names(const Entries& entries,
                              const std::array<std::string_view, count>& taken) {
@@ -176,7 +177,8 @@ KOKKOS_FORCEINLINE_FUNCTION Real finite_part(Real weight) {
   return Kokkos::fabs(weight) == Kokkos::Experimental::infinity_v<Real> ? Real(0) : weight;
 }
 
-/// A base of a built-in Step: so much of the weight is added to the gradient before `update`.
+/// A built-in Step may derive from this. The kernel then adds `gradient_decay` times the weight to
+/// the gradient before `update`.
 template <class Real>
 struct GradientDecay {
   Real gradient_decay;
