@@ -174,7 +174,8 @@ void measure_gpt2(const fs::path& folder, int rounds) {
   Row cold("load / read, from the disk");
   Row later_stall("later background saves / memcpy");
   for (int round = 0; round < rounds; ++round) {
-    // Each follows the removal of its own file, as memory that has lain free is slow to touch.
+    // Each timed write comes right after its own file is removed, because memory that has been free
+    // for a while is slow to touch.
     fs::remove(plain);
     const double writing =
         seconds([&] { File(plain, O_WRONLY | O_CREAT | O_EXCL).write_and_sync(share); });

@@ -37,7 +37,7 @@ struct HandWritten {
                     rule.weight_decay * w);
   }
 
-  /// On a CPU, one of these takes a row, which the compiler vectorises.
+  /// Updates one row. On a CPU the compiler vectorises this loop.
   KOKKOS_FUNCTION void operator()(int row) const {
     const int side = first.extent_int(0);
     FUSESTEP_VECTORISE
@@ -58,7 +58,7 @@ struct HandWritten {
     return [*this, cells] { Kokkos::parallel_for("by_cells", cells, *this); };
   }
 
-  /// On a CPU with the widest vectors that it has, as a build for that machine would use.
+  /// On a CPU this uses the widest vectors available, as a build for that machine would.
   [[nodiscard]] Work by_rows() const {
     namespace detail = fusestep::detail;
     const int rows = first.extent_int(0) * first.extent_int(1);

@@ -12,7 +12,8 @@ namespace {
 using namespace fusestep::detail;
 using fusestep::Master;
 
-/// `zero` is 0, which the compiler cannot know: every value seems to depend on all that is read.
+/// `zero` is always 0, but the compiler cannot know that. Every result thus seems to depend on all
+/// that is read, and no load is optimised away.
 template <Pass pass, class Bits, Master master = Master::none>
 struct BareKernel {
   static constexpr const char* label = "bench::limit";

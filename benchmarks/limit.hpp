@@ -25,9 +25,10 @@ enum class Pass : std::uint8_t {
   lamb_update      ///< reads two moments; reads and writes the weight
 };
 
-/// The speed of memory: loops that move a step's bytes and compute next to nothing. They run on the
-/// model's own Views, with the library's allocation, instruction set and threads. On a device
-/// such a loop would share the faults of our walk, so the runtime copies as many bytes instead.
+/// Measures the speed of memory with loops that move a step's bytes and compute next to nothing.
+/// They run on the model's own Views, with the library's allocation, instruction set and threads.
+/// On a device such a loop would share any inefficiency of the library's kernels, so the runtime
+/// copies as many bytes instead.
 class Limit {
  public:
   static constexpr const char* name =
@@ -43,13 +44,13 @@ class Limit {
   explicit Limit(const Model& model, fusestep::Master master = fusestep::Master::none,
                  Pass widest = Pass::two_moments);
 
-  /// Each pass twice: without prefetching and with it, as either may be the faster. They leave the
-  /// weights as they are, unless those have fp32 masters.
+  /// Returns two runs of each pass, without prefetching and with it, as either may be the faster.
+  /// They leave the weights as they are, unless those have fp32 masters.
   [[nodiscard]] std::vector<std::function<void()>> variants(const std::vector<Pass>& passes) const;
 
  private:
   void run(Pass pass, bool prefetches) const;
-  /// Read and written, for each weight.
+  /// The bytes that `pass` reads and writes for each weight.
   [[nodiscard]] std::int64_t bytes_of(Pass pass) const;
 
   fusestep::detail::Device device_;

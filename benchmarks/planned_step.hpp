@@ -34,7 +34,7 @@ class PlannedStep {
     std::vector<Job> reduce{};
     std::vector<Job> gather{};
 
-    /// What is sent.
+    /// Counts the rounds, and the messages and bytes that are sent.
     [[nodiscard]] Count count() const {
       Count count;
       for (const auto* direction : {&reduce, &gather}) {
@@ -70,7 +70,7 @@ class PlannedStep {
     buckets = form_buckets(tensors, capacity, block);
   }
 
-  /// In the order in which they start. Rounds without messages are left out.
+  /// Returns a rank's jobs in the order in which they start. Rounds without messages are left out.
   [[nodiscard]] Jobs jobs_of(int rank) const {
     const fusestep::detail::Scheduler scheduler(grid, rank, block);
     Jobs jobs;
@@ -117,7 +117,7 @@ class PlannedStep {
   }
 };
 
-/// Nodes of these sizes in turn, by rank.
+/// Returns each rank's node. The nodes' sizes cycle through `sizes`.
 inline std::vector<int> nodes_of(int ranks, const std::vector<int>& sizes) {
   std::vector<int> nodes;
   for (std::size_t node = 0; std::ssize(nodes) < ranks; ++node) {

@@ -11,11 +11,11 @@ namespace bench {
 
 using Work = std::function<void()>;
 
-/// A step of an optimizer of its own.
+/// Builds an optimizer for `group`, and returns work that takes one step of it.
 Work stepper(const fusestep::Group& group, const fusestep::Options& options = {},
              const Space& space = {});
 
-/// For work too short to time once.
+/// Repeats work that is too short to time in one run.
 Work repeated(const Work& work, int times);
 
 /// Times the contenders of one process in turn. On a device each timing covers many runs, as the

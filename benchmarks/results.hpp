@@ -17,7 +17,7 @@ using Series = std::vector<double>;
 std::vector<Series> interleave(const std::vector<std::function<void()>>& contenders, int rounds,
                                const std::function<void()>& settle);
 
-/// Of each pair of series takes the one with the lower median, and adds those up, round by round.
+/// Picks the series with the lower median from each pair, and adds the picks round by round.
 Series sum_of_faster(std::span<const Series> pairs);
 
 double median(Series series);

@@ -51,7 +51,7 @@ def measure(count: int, size: int, folder: Path | None) -> dict[str, float]:
 
 
 def measure_machine(count: int, size: int, folder: Path | None) -> dict[str, float]:
-    """The same bytes without FuseStep, as memory and disks need not scale either."""
+    """A baseline on the same bytes without FuseStep, as memory and disks may not scale either."""
     weights = count * size
     callers = torch.ones(4 * weights, dtype=torch.uint8)
     state = mmap.mmap(-1, 10 * weights, mmap.MAP_PRIVATE)

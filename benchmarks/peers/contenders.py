@@ -49,7 +49,7 @@ def group_of(params: Params, rule: fusestep.Rule, **options: Any) -> fusestep.Gr
 
 
 def fusestep_lamb(params: Params) -> Contender:
-    """Not the drop-in, which also reads the gradients for an overflow, as optax does not."""
+    """Avoids the drop-in class, which also checks the gradients for overflow. optax does not."""
     group = group_of(params, fusestep.Lamb(lr=LR, weight_decay=DECAY))
     return Contender("FuseStep", fusestep.Optimizer([group]).step, lambda: params)
 
@@ -112,7 +112,7 @@ def pytorch_full_recipe(params: Params) -> Contender:
 
 
 def with_8_bit_moments(library: str, params: Params) -> Contender:
-    """torchao compiles its step. Both keep a scale for each 256 moments."""
+    """torchao compiles its step. It and bitsandbytes keep one scale for each 256 moments."""
     module = importlib.import_module(f"{library}.optim")
     return Contender(
         library, module.AdamW8bit(params, lr=LR, weight_decay=DECAY).step, lambda: params

@@ -64,7 +64,7 @@ def against_links(rounds: int) -> dict[str, float]:
 
 
 class Model(torch.nn.Module):
-    """Its passes cost next to nothing, and give each rank gradients of its own."""
+    """A model whose passes cost next to nothing and give each rank different gradients."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -95,7 +95,8 @@ def against_pytorch(rounds: int) -> None:
             training("DDP and ZeRO on gloo", ddp, zero),
         ]
         race = Race(rounds, WORLD.Barrier)
-        # Only the first starts level with the peer, so that their results can be compared.
+        # The peer's weights equal ours only at the start of the first race, so only that race
+        # compares results.
         say(*(race.run if comm is WORLD else race.compare)(f"over {name}", contenders))
 
 
@@ -106,7 +107,7 @@ def hidden_by_overlap(name: str, sizes: Sequence[int], rounds: int) -> None:
     layers = [(str(index), exchange / 3 * size / sum(sizes)) for index, size in enumerate(sizes)]
 
     def iterate(optimizer: fusestep.Optimizer | None) -> None:
-        """From the start of one backward pass to that of the next."""
+        """Times from the start of one backward pass to the start of the next."""
         late = 0.0  # a sleep takes a little longer than asked, and the next one makes up for it
 
         def compute(seconds: float) -> None:

@@ -18,7 +18,7 @@ class Contender:
     name: str
     step: Callable[[], object]
     weights: Callable[[], Sequence[torch.Tensor]]
-    """In full precision."""
+    """Returns the weights in full precision."""
 
 
 @dataclass
@@ -56,8 +56,8 @@ class Race:
     def run(
         self, work: str, contenders: Sequence[Contender], repeats: int = 1, apart: float = 0.01
     ) -> list[Row]:
-        """Ours comes first. After two steps, the weights must differ by less than `apart` of the
-        way that they moved."""
+        """Checks that the contenders agree, then times them. FuseStep must be the first. After two
+        steps, the weights must differ by less than `apart` times the distance that they moved."""
         ours, *peers = contenders
         start = [weight.detach().clone() for weight in ours.weights()]
         for contender in contenders:
@@ -69,7 +69,7 @@ class Race:
         return self.compare(work, contenders, repeats)
 
     def compare(self, work: str, contenders: Sequence[Contender], repeats: int = 1) -> list[Row]:
-        """The timing alone."""
+        """Times the contenders without checking that they agree."""
         peers = contenders[1:]
         if self.on_gpu:  # the first step after a wait finds the queue empty and the clocks low
             repeats = max(repeats, _STEPS_ON_GPU)

@@ -15,7 +15,7 @@ namespace {
 
 using bench::PlannedStep;
 
-/// More would take SimGrid hours.
+/// SimGrid would take hours to simulate more ranks.
 constexpr int most_simulated_ranks = 1024;
 
 /// The seconds of a rank that never waits for another, and has one round under way at a time.

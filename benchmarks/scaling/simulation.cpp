@@ -15,8 +15,8 @@ namespace {
 
 namespace s4u = simgrid::s4u;
 
-/// One rank's part, as the library takes it with MPI: several buckets are under way, and one thread
-/// starts the next round of whichever has ended its last.
+/// Simulates one rank as the library behaves over MPI: several buckets are under way, and one
+/// thread starts a bucket's next round when its previous round has ended.
 class Rank {
  public:
   Rank(const Cluster& cluster, int number) : cluster_(cluster), number_(number) {}
@@ -75,7 +75,7 @@ class Rank {
   s4u::ActivitySet under_way_;
 };
 
-/// With routes only between the ranks that exchange messages.
+/// Builds the simulated hosts and links. Only ranks that exchange messages get a route.
 std::vector<s4u::Host*> build(s4u::NetZone& zone, const Cluster& cluster,
                               const std::vector<PlannedStep::Jobs>& jobs) {
   const int ranks = static_cast<int>(jobs.size());

@@ -38,7 +38,8 @@ struct AdEMAMix {
       {.name = "second_moment", .can_be_negative = false},
       {.name = "slow_moment"}};
 
-  /// What is the same for all elements of a tensor in one step.
+  /// The coefficients that all elements of a tensor share in one step, and the update that uses
+  /// them.
   template <class Real>
   struct Step {
     static constexpr Real least_square = 2 * Kokkos::Experimental::norm_min_v<Real>;
@@ -60,7 +61,8 @@ struct AdEMAMix {
       auto& [fast, second, slow] = moments;
       fast += rate1 * (gradient - fast);
       second = beta2 * second + rate2 * gradient * gradient;
-      // Squares underflow first. With a tiny eps, a divisor of 0 would make a huge step or NaN.
+      // The second moment holds squares, so it underflows before the others do. Keep it above 0, or
+      // a tiny eps would give a huge step or NaN.
       second = second < least_square ? least_square : second;
       slow += rate3 * (gradient - slow);
       const Real mix = correction1 * fast + alpha * slow;

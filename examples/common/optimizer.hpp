@@ -9,8 +9,8 @@
 
 namespace example {
 
-/// On several ranks, a sharded optimizer that sums their gradients. With `overlap`, they
-/// travel in the background if MPI allows it.
+/// Makes an optimizer. On several ranks it is sharded and sums the ranks' gradients. With
+/// `overlap`, the gradients are sent in the background, if MPI allows a second thread.
 inline fusestep::Optimizer make_optimizer([[maybe_unused]] const Ranks& ranks,
                                           const std::vector<fusestep::Group>& groups,
                                           const fusestep::Options& options,

@@ -10,7 +10,8 @@ struct Range {
   int end = 0;
 
   [[nodiscard]] int size() const { return end - begin; }
-  /// One of `parts` pieces, whose sizes differ by at most one.
+  /// Cuts the range into `parts` pieces, whose sizes differ by at most one, and returns piece
+  /// `index`.
   [[nodiscard]] Range part(int index, int parts) const {
     const auto edge = [&](long long i) { return begin + static_cast<int>(size() * i / parts); };
     return {.begin = edge(index), .end = edge(index + 1)};

@@ -27,7 +27,8 @@ Checkpoints::Checkpoints(std::string folder, const Ranks& ranks)
   }
 }
 
-// The signal reaches the ranks at different steps, and all must save at the same one.
+// The signal may reach the ranks at different steps. They sum their flags, so that all of them save
+// at the same step.
 bool Checkpoints::requested() const {
   return !folder_.empty() && ranks_.sum(signalled.exchange(false) ? 1 : 0) > 0;
 }

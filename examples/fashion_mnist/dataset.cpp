@@ -24,7 +24,7 @@ class IdxFile {
     }
   }
 
-  /// The whole data, if the file is a list of items with this shape.
+  /// Returns all the data. Throws unless the file is a list of items with this shape.
   std::vector<std::uint8_t> read_items(const std::vector<std::size_t>& item_shape) {
     const std::size_t axes = item_shape.size() + 1;
     if (read_number() != 0x800 + axes)
@@ -60,7 +60,8 @@ class IdxFile {
     return got;
   }
 
-  // In blocks, so that a header cannot claim more memory than the file fills.
+  // Reads in blocks, so that a wrong size in the header cannot allocate much more memory than the
+  // file has data.
   std::vector<std::uint8_t> read_exactly(std::size_t size) {
     std::vector<std::uint8_t> bytes;
     while (bytes.size() < size) {

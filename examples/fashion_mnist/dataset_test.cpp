@@ -66,7 +66,7 @@ TEST_CASE_METHOD(Files, "A missing file is refused with a way to get it") {
 
 TEST_CASE_METHOD(Files, "A file cut at any byte is refused") {
   for (const fs::path& file : {labels, images}) {
-    // zlib takes a lone first byte for a plain file, which is just as short.
+    // zlib reads a gzip file cut to one byte as a plain file, which also counts as truncated.
     for (auto size = fs::file_size(file); size-- > 0;) {
       fs::resize_file(file, size);
       check_refused(file, "truncated");

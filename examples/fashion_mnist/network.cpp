@@ -14,7 +14,8 @@ namespace {
 
 constexpr std::array widths{image_size, 256, 128, class_count};
 
-// Each kernel takes one sample, a column, unless it says otherwise.
+// Each sample is a column. One call of a kernel handles one column, unless its comment says
+// otherwise.
 
 struct LoadImage {
   Samples samples;
@@ -79,7 +80,7 @@ struct RectifierBackward {
   }
 };
 
-/// Takes one row.
+/// One call handles one row, which it sums over the samples.
 struct BiasBackward {
   Matrix output_gradient, bias_gradient;
   float weight;

@@ -50,14 +50,15 @@ class Network {
   Network(int largest_batch, unsigned seed);
 
   [[nodiscard]] std::vector<Parameter> parameters() const;
-  /// A factor on the loss, and so on the gradients: 1 until overwritten.
+  /// The factor that multiplies the loss, and so the gradients. It is 1 until the caller writes to
+  /// it.
   [[nodiscard]] Kokkos::View<float> loss_scale() const { return loss_scale_; }
 
-  /// Adds the samples at these places of the order to the score. Calls the hook before it reads a
-  /// parameter.
+  /// Runs the samples at positions `batch` of `samples.order` through the network, and adds them to
+  /// the score. Calls `before_use` before it reads each parameter.
   void forward(const Samples& samples, Range batch, const Hook& before_use);
-  /// Sets the gradients to those of `weight` times the summed loss of the latest `forward`. Calls
-  /// the hook as soon as a parameter has its gradient.
+  /// Computes the gradients of `weight` times the summed loss of the latest `forward`. Calls
+  /// `after_gradient` as soon as a parameter's gradient is complete.
   void backward(float weight, const Hook& after_gradient) const;
   /// Returns the score and clears it.
   Score take_score();

@@ -18,8 +18,9 @@ struct Convert {
   KOKKOS_FUNCTION void operator()(int i) const { to[i] = To(static_cast<float>(from[i])); }
 };
 
-/// The network's weights and gradients as the optimizer sees them: in `Real`. Kokkos Kernels has no
-/// 16-bit gemm on a CPU, so the network multiplies widened copies. For float nothing is copied.
+/// The network's weights and gradients in the type `Real`, as the optimizer sees them. Kokkos
+/// Kernels has no 16-bit gemm on a CPU, so the network computes on float copies. If `Real` is
+/// float, nothing is copied.
 template <class Real>
 class StoredParameters {
  public:

@@ -15,7 +15,7 @@
 namespace example {
 namespace {
 
-/// Muon takes the hidden matrices alone, and leaves the other tensors to AdamW.
+/// With Muon, only the hidden layers' matrices use it. The other tensors use AdamW.
 fusestep::Rule rule_of(const Settings& settings, bool for_hidden_matrices) {
   if (settings.optimizer == "muon" && for_hidden_matrices) {
     return fusestep::Muon{.lr = settings.lr.value_or(2e-3),
@@ -57,7 +57,8 @@ class Trainer {
   }
 
  private:
-  // fp16 gradients would underflow without it. bf16 has the range of fp32.
+  // fp16 gradients would underflow without loss scaling. bf16 needs none, as it has the range of
+  // fp32.
   static constexpr bool scales_loss = std::is_same_v<Real, fusestep::Float16>;
 
   [[nodiscard]] int count_steps() const {
@@ -95,7 +96,7 @@ class Trainer {
 
   void train_epoch(Position start) {
     const Kokkos::Timer timer;
-    // Seeded by the epoch alone, so the batches are the same on any number of ranks.
+    // The shuffle does not depend on the rank, so the batches are the same on any number of ranks.
     training_set_.shuffle(settings_.seed + start.epoch);
     const int batch = settings_.batch;
     const int first = std::clamp(start.sample / batch, 0, steps_per_epoch_ - 1);
@@ -127,14 +128,14 @@ class Trainer {
     since_test_.reset();
   }
 
-  /// The batch is divided among the ranks and the calls of a window, whose gradients add up to
-  /// that of its mean loss.
+  /// Trains on one batch. It is divided among the ranks, and each rank's part among the calls of
+  /// one accumulation window. The gradients of all parts add up to that of the batch's mean loss.
   void step(Range batch) {
     const Range own = batch.part(ranks_.rank, ranks_.count);
     if (scales_loss) optimizer_.copy_loss_scale(network_.loss_scale());
     for (int call = 0; call < settings_.accumulate; ++call) {
       forward(training_set_, own.part(call, settings_.accumulate));
-      // On several ranks, a gradient starts to travel while those before it are being formed.
+      // On several ranks, a layer's gradient is sent while those of earlier layers are computed.
       network_.backward(1 / static_cast<float>(batch.size()), [&](const Parameter& parameter) {
         parameters_.store_gradient(parameter);
         optimizer_.gradients_ready({parameter.name});
@@ -143,7 +144,7 @@ class Trainer {
     }
   }
 
-  /// Each layer waits for its own weights, while the later layers' are still arriving.
+  /// Each layer waits only for its own weights, so it can run while later layers' weights arrive.
   void forward(const Samples& samples, Range batch) {
     network_.forward(samples, batch, [&](const Parameter& parameter) {
       optimizer_.wait_for_weights({parameter.name});
@@ -180,7 +181,7 @@ class Trainer {
   Network network_;
   StoredParameters<Real> parameters_;
   fusestep::Optimizer optimizer_;
-  std::optional<double> target_;  // until it is reached
+  std::optional<double> target_;  // the accuracy to reach; cleared once it is reached
   Kokkos::Timer since_test_;
   double training_seconds_ = 0;
 };

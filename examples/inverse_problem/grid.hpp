@@ -34,21 +34,21 @@ class Grid {
   [[nodiscard]] Kokkos::MDRangePolicy<Kokkos::Rank<3>> cells() const;
 
   [[nodiscard]] Field zeros() const;
-  /// With the values of a function of x, y and z, each in (0, 1).
+  /// Makes a field from a function of x, y and z, each in (0, 1).
   [[nodiscard]] Field field(const std::function<double(double, double, double)>& function) const;
   [[nodiscard]] Interior interior(const Field& field) const;
 
-  // These are collective.
+  // The next three functions are collective.
 
-  /// Ghost cells beyond the cube stay 0.
+  /// Fills the ghost cells from the neighbouring ranks. Ghost cells outside the cube stay 0.
   void exchange_halos(const Field& field) const;
   /// The sum over the whole cube of (a - b)^2.
   [[nodiscard]] double squared_distance(const Field& a, const Field& b) const;
-  /// The cells with this third index, row by row.
+  /// Returns the cells of the whole cube whose third index is `k`, row by row.
   [[nodiscard]] std::vector<double> slice(const Field& field, int k) const;
 
  private:
-  /// The cells with one index on this axis.
+  /// Returns the cells of `field` whose index along `axis` is `index`.
   [[nodiscard]] Interior layer(const Field& field, int axis, int index) const;
 
   MPI_Comm comm_ = MPI_COMM_NULL;

@@ -19,7 +19,8 @@ struct Slope {
         z(u(i, j, l + 1) - u(i, j, l)) {}
 };
 
-/// The time step's matrix is symmetric, so this moves the adjoint too.
+/// Returns `u` at one cell after a time step of conduction. The step's matrix is symmetric, so the
+/// adjoint equation uses this function too.
 KOKKOS_INLINE_FUNCTION double advanced(const Field& k, const Field& u, int i, int j, int l) {
   const Slope slope(u, i, j, l);
   const double here = u(i, j, l);
@@ -36,7 +37,8 @@ struct ForwardStep {
   }
 };
 
-/// From the adjoint of the next time step: that of this one, and this one's part of the gradient.
+/// Computes this time step's adjoint from the next step's, and adds this step's part to the
+/// gradient.
 struct AdjointStep {
   Field k, simulated, measured, next_adjoint, adjoint, gradient;
 
@@ -50,7 +52,8 @@ struct AdjointStep {
 }  // namespace
 
 Heat::Heat(const Grid& grid) : grid_(grid) {
-  // Conductivity shows only where heat flows, so the pattern of heating turns from step to step.
+  // Temperatures reveal the conductivity only where heat flows, so the heating pattern changes
+  // direction at each step.
   for (int n = 0; n < time_steps; ++n) {
     heating_.push_back(grid.field([n](double x, double y, double z) {
       return std::sin(20 * (std::cos(n) * x + std::sin(n) * y + std::cos(2.5 * n) * z) + n);

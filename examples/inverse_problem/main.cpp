@@ -21,7 +21,8 @@ constexpr double highest = Heat::largest_conductivity;
 constexpr int iterations = 300;
 constexpr double tolerance = 1e-5;
 
-/// A conducting and an insulating body, whose cores lie on the bounds.
+/// The field to recover has one conducting and one insulating body. At their centres the
+/// conductivity reaches the upper and the lower bound.
 double true_conductivity(double x, double y, double z) {
   const auto body = [&](double x0, double y0) {
     return std::exp(-30 * (std::pow(x - x0, 2) + std::pow(y - y0, 2) + std::pow(z - 0.5, 2)));
@@ -29,7 +30,7 @@ double true_conductivity(double x, double y, double z) {
   return std::clamp(1 + 1.5 * body(0.3, 0.35) - 1.2 * body(0.7, 0.65), lowest, highest);
 }
 
-/// A core from a borehole has shown the conductivity there.
+/// Whether a point lies in the borehole through the cube's middle, where the conductivity is known.
 bool is_known(double x, double y) { return std::hypot(x - 0.5, y - 0.5) < 0.05; }
 
 int recover(const Ranks& /*ranks*/, int argc, char** argv) {
@@ -56,7 +57,8 @@ int recover(const Ranks& /*ranks*/, int argc, char** argv) {
       {.schedule = {.decay = fusestep::Decay::cosine, .total_steps = iterations},
        .lower_bound = lowest,
        .upper_bound = highest});
-  // With its block declared, a rank saves and loads its part of one global array.
+  // The Piece says where this rank's block lies in the cube, so that the ranks save and load one
+  // global array.
   const fusestep::Piece block{.global_shape = {Grid::side, Grid::side, Grid::side},
                               .offsets = {grid.offsets().begin(), grid.offsets().end()}};
   material.add("conductivity", grid.interior(conductivity), grid.interior(gradient),

@@ -21,7 +21,7 @@ struct CudaLog {
   std::vector<std::string> faults{};
 };
 
-/// Since the last call.
+/// Returns what has been logged since the last call.
 CudaLog take_cuda_log();
 
 }  // namespace fusestep::test

@@ -43,7 +43,7 @@ backend::Stream stream_on(int gpu) {
   return on_gpu(gpu, [=] { return backend::new_stream(gpu, false); });
 }
 
-/// As DLPack describes it.
+/// An array on this GPU, described as it would be if it came through DLPack.
 AnyView array_on(int gpu) {
   detail::ViewRecord record = detail::record_in(true);
   record.data = memory_on(gpu);

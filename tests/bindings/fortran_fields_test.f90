@@ -1,6 +1,6 @@
 ! SPDX-License-Identifier: Apache-2.0
-! Sections, blocks and complex fields in Fortran, and the calls that only some programs need. It runs
-! on two ranks. A step of SGD at rate 1 takes the gradient off each weight.
+! Sections, blocks and complex fields in Fortran, and the calls that only some programs need. It
+! runs on two ranks. A step of SGD at rate 1 takes the gradient off each weight.
 program fortran_fields_test
   use, intrinsic :: iso_c_binding
   use fusestep
@@ -77,7 +77,8 @@ contains
     call optimizer%add_group(group, stat)
     call expect(index(fusestep_last_error(), 'overlaps that of tensor "u"') > 0, 'a shared cell')
 
-    ! Some compilers pass a component without a pointer wrongly. It must never be another one.
+    ! Some compilers pass a component of a derived-type array wrongly unless it goes through a
+    ! pointer. The library must update the right component or refuse the array.
     do k = 1, 3, 2
       nodes = node((0, 0), 0)
       call group%create('g', fusestep_sgd(lr=1d0))

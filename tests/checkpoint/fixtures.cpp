@@ -21,7 +21,7 @@ fusestep::detail::hdf5::IoTuning& current_io_tuning() {
 
 }  // namespace
 
-/// Takes the place of the library's own.
+/// Replaces the library's definition, so that tests can set the I/O tuning.
 fusestep::detail::hdf5::IoTuning fusestep::detail::hdf5::io_tuning() { return current_io_tuning(); }
 
 namespace fusestep::test {

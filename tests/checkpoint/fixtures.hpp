@@ -31,7 +31,7 @@ class Scratch {
 
 using Names = std::vector<std::string>;
 
-/// Sorted, hidden files too.
+/// Returns the sorted names in a folder, including those of hidden files.
 Names names_in(const std::string& folder);
 std::string read_file(const std::string& path);
 void write_file(const std::string& path, const std::string& bytes);
@@ -51,7 +51,7 @@ class TunedFiles {
   ~TunedFiles();
 };
 
-/// During its life this process cannot write past so many bytes of a file, as on a full disk.
+/// While this object lives, the process cannot write past `bytes` in a file, as on a full disk.
 class FullDisk {
  public:
   explicit FullDisk(rlim_t bytes);

@@ -252,7 +252,8 @@ TEST_CASE_METHOD(Saved, "a file that is not a whole checkpoint is refused, with 
       },
       {"checksum", moment_path});
 
-  // These would read the good file beside it, and so find the right values.
+  // These edits point the dataset at the good file beside it. Its values would pass the checksum,
+  // so the load must refuse the indirection itself.
   edited(
       [&](hid_t file) {
         H5Ldelete(file, moment_path, H5P_DEFAULT);

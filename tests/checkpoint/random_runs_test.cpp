@@ -48,8 +48,8 @@ Problem draw_problem(Random& random) {
   return problem;
 }
 
-/// One seed's run. Every rank draws the same numbers. The first so many hold the optimizer, and
-/// rank 0, which is always among them, judges it.
+/// One seed's run. Every rank draws the same numbers. Only the first few ranks hold the optimizer.
+/// Rank 0 is always among them, and checks the results.
 class RandomRun {
  public:
   RandomRun(std::uint64_t seed, std::string path)

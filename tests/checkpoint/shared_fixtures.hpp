@@ -29,7 +29,7 @@ struct Shared {
   Problem problem = small_problem(busy_options());
 };
 
-/// Runs `work` on the first so many ranks, while the others wait.
+/// Runs `work` on the first `ranks` ranks, while the others wait.
 inline void on_first(int ranks, const std::function<void(MPI_Comm)>& work) {
   MPI_Comm comm = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, world_rank() < ranks ? 0 : MPI_UNDEFINED, 0, &comm);

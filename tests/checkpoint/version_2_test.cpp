@@ -37,7 +37,7 @@ TEST_CASE("each new setting raises the version, and resumes to the bit") {
   CHECK(mentions(inspected(scratch / "run.h5"),
                  {novelty == 0 ? R"("version": 1)" : R"("version": 2)"}));
 
-  // A file that leaves a setting out still decides it.
+  // A setting that the file leaves out is reset to its default by the load.
   Problem other = disguised(problem);
   other.options.clip_eps = 7;
   other.groups[0].options.schedule.stable_steps = 5;

@@ -95,7 +95,7 @@ TEST_CASE("A steady step allocates nothing, copies nothing and does not wait", "
   CHECK(std::ranges::all_of(
       activity.kernels, [](const std::string& label) { return label.starts_with("FuseStep::"); }));
 
-  // The callbacks do see a wait.
+  // This control shows that the callbacks would have seen a wait.
   CHECK(!watch([&] { CHECK(rig.optimizer.report().steps > 0); }).fences.empty());
 }
 

@@ -6,7 +6,7 @@
 namespace fusestep::test {
 
 std::vector<Sharding> all_layouts(Reduction reduction) {
-  // One by one: GCC 12 crashes on what nvcc makes of a braced list of them.
+  // The layouts are added one by one, as GCC 12 crashes on what nvcc makes of a braced list.
   std::vector<Sharding> layouts(1);
   layouts.push_back({.gpu_aware_mpi = false});
   layouts.push_back({.transport = Transport::collectives});

@@ -19,7 +19,8 @@ using RankGradients = std::vector<Gradients>;
 
 RankGradients random_rank_gradients(Random& random, const Problem& problem, double size = 1,
                                     double absence = 0);
-/// In double. An absent gradient counts as zero, unless it is absent on all ranks.
+/// Reduces the ranks' gradients in double. An absent gradient counts as zero, unless it is absent
+/// on all ranks.
 Gradients reduced(const RankGradients& gradients, Reduction reduction);
 
 /// Steps the library with this rank's gradients and the reference with the reduced ones. They must

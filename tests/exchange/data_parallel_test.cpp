@@ -19,7 +19,8 @@ detail::Tuning tiny() { return {.block = 4, .bucket = 12}; }
 
 const Options scaled_and_clipped{.clip_norm = 1, .loss_scaling = LossScaling{.initial = 4}};
 
-/// A third of the groups, another at each `turn`. Ranks that share cores make each message slow.
+/// Returns a third of the groups, a different third at each `turn`. This keeps tests short, as
+/// messages are slow when ranks share cores.
 Problem third_of(const Problem& problem, std::size_t turn) {
   Problem third{{}, problem.options};
   for (std::size_t index = turn % 3; index < problem.groups.size(); index += 3) {

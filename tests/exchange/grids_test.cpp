@@ -15,7 +15,8 @@ namespace {
 
 using Parts = std::array<int, 3>;
 
-/// With a block for each rank, some of them empty; and with fewer, which ranks then share unevenly.
+/// Some grids have a block for each rank, of which some are empty. Others have fewer blocks, which
+/// the ranks then share unevenly.
 std::vector<Parts> all_grids() {
   const int ranks = world_size();
   std::vector<Parts> grids{{1, ranks, 1}, {1, 1, 1}};

@@ -162,7 +162,8 @@ TEST_CASE("Whatever happens between the reports and the step, the bits are the s
   }
 }
 
-/// Calls neither the library nor MPI. Only a transfer that stands still meets the deadline.
+/// Waits for `condition` without calling the library or MPI. The deadline is so long that only a
+/// stalled transfer reaches it.
 bool comes_true(const std::function<bool()>& condition) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
   while (!condition() && std::chrono::steady_clock::now() < deadline) {

@@ -14,8 +14,8 @@ namespace {
 constexpr std::int64_t rows = 22;
 constexpr std::int64_t columns = 3;
 
-/// Where a rank's rows begin and end. From the first rank on they hold 20 rows, none, 2 and none,
-/// the first rank's being the last rows.
+/// Where a rank's rows begin and end. Ranks 0 to 3 hold 20, 0, 2 and 0 rows, and rank 0 holds the
+/// tensor's last rows.
 std::pair<std::int64_t, std::int64_t> rows_of(int rank) {
   if (world_size() == 1) return {0, rows};
   if (rank == 0) return {2, rows};
@@ -31,7 +31,7 @@ Values mine(const std::string& name, const Values& whole) {
   return {whole.begin() + first * columns, whole.begin() + end * columns};
 }
 
-/// For Gradients too.
+/// Also takes Gradients, which is the same type.
 Snapshot mine(Snapshot arrays) {
   for (auto& [name, values] : arrays) {
     if (values.size() == rows * columns) values = mine(name.substr(0, name.find(' ')), values);

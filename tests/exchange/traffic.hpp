@@ -30,15 +30,15 @@ struct Traffic {
 };
 
 Traffic traffic_of(const std::function<void()>& action);
-/// Within that action.
+/// The traffic up to now. Call it from within the action of `traffic_of`.
 Traffic traffic_so_far();
 
 std::int64_t total_bytes(const std::vector<Traffic::Buffer>& buffers);
 
-/// Those that were started, and neither completed nor freed.
+/// Counts the MPI requests that were started, and neither completed nor freed.
 int live_requests();
 
-/// Makes one call of this function fail, after so many that succeed.
+/// Makes one call of this MPI function fail, after `successes` calls that succeed.
 void fail_mpi_call(const std::string& function, int successes);
 /// Makes the next MPI_Query_thread deny threads.
 void deny_threads_once();

@@ -108,7 +108,8 @@ TEST_CASE("An outlier of a million does not blow up its neighbours' updates", "[
   Values before = rig.weights("w");
   double largest_move = 0;
   for (int step = 0; step < 60; ++step) {
-    // The neighbours' gradients end half-way, and leave their first moments over nothing new.
+    // One element in 16 gets a huge gradient. The others' gradients stop half-way, so their first
+    // moments are then divided by second moments that get no new input.
     Values gradient = random.values(least_coded, step < 30 ? 1e-3 : 0);
     for (std::size_t i = 5; i < least_coded && (lasts || step == 10); i += 16) gradient[i] = 1e3;
     rig.step({{"w", gradient}});

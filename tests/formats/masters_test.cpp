@@ -60,7 +60,8 @@ struct EditedWeights {
     weights[5] = expected[5] = 0;
     weights[300] = expected[300] = -infinity;
     weights[699] = 2;
-    // A remainder cannot tell that its weight is another, and still rounds to it.
+    // A remainder cannot detect that its weight was edited, but the master that the two form still
+    // rounds to the new weight.
     expected[699] = held_as == Master::remainder ? 2 - 0x1p-13 : 2;
     rig.tensors.at("w").weight.write(weights);
   }

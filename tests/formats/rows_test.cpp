@@ -16,7 +16,7 @@
 namespace fusestep::test {
 namespace {
 
-/// Any float at all, and often one at which some rounding changes its way.
+/// Draws from all floats, favouring those at which some conversion changes how it rounds.
 Values awkward_values(Random& random, std::size_t count) {
   constexpr std::uint32_t uppers[]{0,      1,      0x007F, 0x0080, 0x3380, 0x3880, 0x3F80,
                                    0x3F81, 0x477F, 0x7F7F, 0x7F80, 0x7FC0, 0x7FFF};

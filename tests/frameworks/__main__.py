@@ -19,8 +19,8 @@ STACKS = {
     "lightning": "lightning",
     "deepspeed": "deepspeed",
 }
-# Adam's quotient magnifies the rounding of small gradients, but a lost moment or count shows far
-# above this share of the way that the weights moved.
+# The tolerance, as a share of the distance that the weights moved. Adam's division magnifies the
+# rounding of small gradients, but a lost moment or step count gives a far larger error.
 TOLERANCE = 1e-3
 
 

@@ -13,9 +13,9 @@ import torch.distributed as dist
 from fusestep.torch import FusedAdam
 
 FIRST, LAST = 4, 8
-"""A run is stopped after so many steps, and resumed up to so many."""
+"""A run is stopped after FIRST steps, and then resumed until step LAST."""
 BATCH = 12
-"""Over all ranks."""
+"""The batch size, summed over all ranks."""
 
 fused = partial(FusedAdam, lr=0.01, weight_decay=0.1)
 adamw = partial(torch.optim.AdamW, lr=0.01, weight_decay=0.1)

@@ -89,7 +89,7 @@ TEST_CASE_METHOD(Saved, "a file system without locks serves") {
   hid_t plain = H5I_INVALID_HID;
   H5E_BEGIN_TRY { plain = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT); }
   H5E_END_TRY
-  CHECK(plain < 0);  // the fault bites
+  CHECK(plain < 0);  // shows that the injected fault takes effect
   save(source.optimizer, path);
   load(target.optimizer, path);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));

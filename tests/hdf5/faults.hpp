@@ -30,7 +30,7 @@ class Faults {
     std::function<int(int descriptor)> on_sync{};
     /// The same for pread.
     std::function<int()> on_read{};
-    /// The same for every call on `folder` and what is in it.
+    /// `on_call` does the same for every call on `folder` or on anything in it.
     std::string folder{};
     std::function<int(const FileCall&)> on_call{};
   };

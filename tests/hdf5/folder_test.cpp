@@ -44,7 +44,7 @@ TEST_CASE_METHOD(ThreeSaved, "damaged files do not count as kept, for a later jo
   const std::string good = read_file(paths[2]);
   for (const int k : {1, 2}) fs::resize_file(paths[k], 3000);
   CHECK(load(target.optimizer, folder).path == paths[0]);
-  // Under another name, this process knows nothing of the folder.
+  // A copy of the folder stands in for a later job, as this process remembers nothing about it.
   const Folder later{scratch / "later", 3};
   fs::copy(folder.path, later.path);
   for (const Folder& each : {folder, later}) {

@@ -121,7 +121,8 @@ TEST_CASE_METHOD(Large,
     CHECK(call.name != "pread");
     if (call.name != "pwrite") continue;
     ++writes;
-    if (call.size != 3 * sizeof(std::uint64_t)) CHECK(call.offset % mib == 0);  // but the checksums
+    // Every write is aligned, except that of the checksums.
+    if (call.size != 3 * sizeof(std::uint64_t)) CHECK(call.offset % mib == 0);
     std::fill(writers_of_page.begin() + call.offset / page,
               writers_of_page.begin() + (call.offset + call.size - 1) / page + 1, 1);
   }

@@ -11,7 +11,7 @@
 
 namespace {
 
-/// In one write, as the ranks share a pipe.
+/// Prints a line in one write, as the ranks share a pipe.
 void say(std::string line) {
   line += '\n';
   if (write(STDOUT_FILENO, line.data(), line.size()) < 0) _exit(1);

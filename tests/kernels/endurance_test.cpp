@@ -14,7 +14,7 @@
 namespace fusestep::test {
 namespace {
 
-/// During its life this process can map only so many more bytes.
+/// While this object lives, the process can map only `bytes` more bytes.
 class ScarceMemory {
  public:
   explicit ScarceMemory(rlim_t bytes) {
@@ -62,7 +62,8 @@ TEST_CASE("100,000 steps with rebinding and reports leak nothing", "[kernels]") 
     return mallinfo2().uordblks;
   };
   const std::size_t before = run(100);
-  // The allocator caches some freed blocks. One lost in a hundred steps would exceed this.
+  // The margin allows for freed blocks that the allocator caches. A leak of one block every hundred
+  // steps would exceed it.
   CHECK(run(100'000) <= before + 16'000);
   CHECK(rig.optimizer.report().steps == 50'050);
 }

@@ -37,7 +37,8 @@ const Options everything{.clip_norm = 1,
                          .accumulation = {.calls = 2, .mean = true}};
 
 TEST_CASE("No compiler fuses a product with a sum", "[kernels]") {
-  // Each weight is its step, rounded. A fused step would leave the error of that rounding.
+  // Each weight is lr * gradient, rounded, so the step must leave exactly 0. A fused multiply-add
+  // would leave the rounding error instead.
   const Type type = GENERATE(Type::fp32, Type::fp64);
   const double lr = round_to(type, Values{0.3})[0];
   const Values gradients = round_to(type, Random(16).values(2000));
@@ -114,7 +115,8 @@ TEST_CASE("A tree of any width adds the blocks' sums to the same bits", "[kernel
   const Gradients gradients = random_gradients(random, problem);
   Gradients overflowing = gradients;
   overflowing.at("lamb.4")[1000] = infinity;
-  // A team, as one thread would take these small tensors through LAMB without the tree.
+  // The GPU walk is forced, as the CPU walk would take these small tensors through LAMB on one
+  // thread, without the tree of sums.
   const auto run = [&](std::int64_t fan_in) {
     const Tuned tuned({.block = 16, .gpu_walk_team = 1, .fan_in = fan_in});
     Twin twin(problem);

@@ -22,15 +22,16 @@ using bench::PlannedStep;
 /// A bucket's member, and an index in it.
 using Element = std::pair<std::int32_t, std::int64_t>;
 
-/// No two ranks' terms can stand in for each other.
+/// A rank's term of the sum for one element. Terms differ by rank, so that a mix-up changes the
+/// sum.
 std::uint64_t term_of(int rank, Element element) {
   const std::uint64_t mixed = 0x9E3779B97F4A7C15 * static_cast<std::uint64_t>(rank + 1);
   return (mixed ^ mixed >> 29U) *
          static_cast<std::uint64_t>(1 + element.first + 64 * element.second);
 }
 
-/// Runs the schedules of all ranks on integers. A send ends only once its receive has started, so
-/// an order that could block does.
+/// Runs the schedules of all ranks on integers. A send ends only once its receive has started, so a
+/// schedule that could deadlock does deadlock here.
 class Network {
  public:
   struct Rank {
@@ -271,7 +272,8 @@ TEST_CASE("A matrix's owner receives one sum, and sends its weights once") {
       for (const PlannedStep::Transfer& transfer : round.receives) received += transfer.bytes;
     }
   }
-  // The sum in fp32, beside its part in forming it, which is less than as much again.
+  // The owner receives the sum in fp32. What it receives while helping to form that sum is less
+  // than as much again.
   CHECK(received <= 2 * 4 * size);
   CHECK(plan.jobs_of(0).count().bytes <= 2 * 4 * size);
 }

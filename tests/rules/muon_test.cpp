@@ -20,7 +20,7 @@ namespace {
 
 const Muon muon{.lr = 0.02, .weight_decay = 0.1};
 
-/// What becomes of a singular value.
+/// Returns the singular value `x` after `steps` Newton-Schulz iterations.
 double iterated(double x, int steps) {
   for (int step = 0; step < steps; ++step) {
     x = 3.4445 * x - 4.775 * std::pow(x, 3) + 2.0315 * std::pow(x, 5);

@@ -17,7 +17,7 @@ namespace {
 
 /// The lines that record_trajectories.py wrote, by name.
 Snapshot recorded() {
-  // The variable serves a program that was carried to another machine.
+  // The environment variable locates the file if the program was copied to another machine.
   const char* moved = std::getenv("FUSESTEP_TRAJECTORIES");
   std::ifstream file(moved != nullptr ? moved : FUSESTEP_TRAJECTORIES);
   Snapshot lines;

@@ -33,7 +33,7 @@ struct CallerWithState {
     return all;
   }
 
-  /// The others have no state.
+  /// Binds state to the first `count` tensors. The others get none.
   void bind_first(std::size_t count) const {
     std::array<detail::StateBinding, 2> bindings{};
     for (std::size_t k = 0; k < count; ++k) {

@@ -38,7 +38,7 @@ class Running {
     return verdict;
   }
 
-  /// Both at construction and in add_group.
+  /// Checks that both the constructor and add_group refuse `group`.
   Verdict refuses(const Group& group, const Words& words) {
     Verdict verdict = refuses([&](Optimizer& optimizer) { optimizer.add_group(group); }, words);
     verdict.require(refused([&] { Optimizer(Device(), {rig_.groups[0], group}); }, words),

@@ -46,7 +46,8 @@ std::vector<T> download(void* device, std::size_t count) {
   return host;
 }
 
-/// Sets the record's strides. Returns the elements before its first, and those that it spans.
+/// Sets the record's strides. Returns the offset of its first element and the size of the memory
+/// that it spans, both in elements.
 std::pair<std::int64_t, std::int64_t> space_out(detail::ViewRecord& record, Spacing spacing) {
   const std::int64_t ghosts = spacing == Spacing::ghost_cells ? 2 : 0;
   std::int64_t stride = spacing == Spacing::one_component ? 3 : 1;

@@ -26,7 +26,7 @@ class Array {
   /// and any gaps hold NaN.
   Array(Type type, const Values& values, std::size_t offset = 0, const Shape& shape = {},
         Spacing spacing = Spacing::dense);
-  /// A contiguous View's elements, in memory order.
+  /// Wraps a contiguous View. Values are read and written in memory order.
   explicit Array(const AnyView& view);
 
   [[nodiscard]] const AnyView& view() const { return view_; }
@@ -42,7 +42,7 @@ class Array {
   [[nodiscard]] bool guards_intact() const;
 
  private:
-  /// All that lies between the guards.
+  /// Returns everything between the guard bytes, including the gaps between elements.
   template <class T>
   [[nodiscard]] std::vector<T> span() const;
   template <class T>

@@ -11,8 +11,9 @@ namespace fusestep::test {
 
 using Replay = std::function<void()>;
 
-/// Captures graphs on the default instance, for optimizers that are built during its life. On a
-/// device they are the runtime's own. On the host a list of the launches stands in for one.
+/// Captures graphs on the default execution space instance, for optimizers that are built while
+/// this object lives. On a device they are real graphs. On the host a list of the launches stands
+/// in for a graph.
 class Graphs {
  public:
   explicit Graphs(detail::Tuning tuning = {});
@@ -28,8 +29,8 @@ class Graphs {
   Tuned tuned_;
 };
 
-/// All that a caller may do between two replays of a step, and the gradients for the second. Call
-/// 4 has an overflow.
+/// Makes the changes that a caller may make between two replays of a step, and loads the gradients
+/// for the next replay. If the problem clips, those of call 4 hold an infinity.
 void change_things(Rig& rig, const Problem& problem, int call);
 
 }  // namespace fusestep::test

@@ -10,23 +10,23 @@
 
 namespace fusestep::test {
 
-/// One rank's view of fields that are divided into uneven blocks. Rank r holds block r modulo their
-/// number. A field is a tensor whose name ends in ".0"; the others are replicated.
+/// One rank's view of fields that are divided into uneven blocks. Rank r holds block r modulo the
+/// number of blocks. A field is a tensor whose name ends in ".0"; other tensors are replicated.
 class Grid {
  public:
   static constexpr std::array<std::int64_t, 3> shape{5, 3, 7};
   static constexpr std::size_t size = 105;
 
-  /// So many blocks along each axis.
+  /// `parts` is the number of blocks along each axis.
   Grid(std::array<int, 3> parts, int rank);
 
   [[nodiscard]] static bool is_field(const std::string& name);
   [[nodiscard]] bool holds(std::size_t cell) const;
 
-  // This rank's part of each.
+  // Each `mine` returns this rank's part of its argument.
   [[nodiscard]] Problem mine(Problem whole) const;
   [[nodiscard]] Values mine(const Values& field) const;
-  /// For Gradients too.
+  /// Also takes Gradients, which is the same type.
   [[nodiscard]] Snapshot mine(Snapshot arrays) const;
 
  private:

@@ -33,7 +33,7 @@ const std::vector<Rule>& all_rules() {
            .weight_decay = 0.2,
            .decoupled_decay = false,
            .bias_correction = false},
-      // A short memory, so that the second moment often falls below its maximum.
+      // beta2 is small, so that the second moment often falls below its maximum.
       Adam{.lr = 0.05, .beta2 = 0.6, .weight_decay = 0.1, .amsgrad = true},
       Lion{.lr = 0.03, .weight_decay = 0.3}, Lamb{.lr = 0.05, .weight_decay = 0.1},
       Lamb{.lr = 0.05, .beta2 = 0.9, .eps = 1e-2, .weight_decay = 0.5, .bias_correction = false},
@@ -132,7 +132,7 @@ Problem every_precision(Random& random, const std::vector<std::size_t>& sizes,
                         const Options& options) {
   Problem problem{{}, options};
   for (const Precision& precision : all_precisions()) {
-    // From the fifth on, so that LAMB gets fp32 and fp64.
+    // The rules start at the fifth, so that LAMB gets fp32 and fp64.
     const Rule rule = all_rules()[(4 + problem.groups.size()) % all_rules().size()];
     problem.groups.push_back(random_group(random, precision.name, rule, precision, sizes));
   }

@@ -59,15 +59,15 @@ const std::vector<Precision>& all_precisions();
 const std::vector<Rule>& all_rules();
 /// The arrays that `read_state` gives under this rule, the master included.
 std::vector<State> states_of(const Rule& rule);
-/// The same, and the average.
+/// The states of the group's rule, and the average if the group keeps one.
 std::vector<State> states_of(const GroupSpec& group);
 
-/// A group "group" of these tensors.
+/// A problem with one group, named "group", that holds these tensors.
 Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Options& options = {});
 /// Tensors of these sizes, named "<name>.<index>", with random weights and offsets.
 GroupSpec random_group(Random& random, const std::string& name, const Rule& rule,
                        const Precision& precision, const std::vector<std::size_t>& sizes);
-/// The same with tensors of these shapes.
+/// Like `random_group`, but the tensors have these shapes.
 GroupSpec random_matrices(Random& random, const std::string& name, const Rule& rule,
                           const Precision& precision,
                           const std::vector<std::vector<std::int64_t>>& shapes);
@@ -82,11 +82,12 @@ Problem every_precision(Random& random, const std::vector<std::size_t>& sizes,
                         const Options& options = {});
 /// A few groups with random rules, precisions, schedules, bounds, sizes and exemptions.
 Problem random_problem(Random& random, std::size_t largest_size, const Options& options = {});
-/// With such moments in every group.
+/// Returns the problem with every group's moments stored as `moments`.
 Problem with_moments(Problem problem, Moments moments);
-/// With every weight and every gradient spaced so.
+/// Returns the problem with these spacings for all its weights and gradients.
 Problem spaced(Problem problem, Spacing weights, Spacing gradients);
-/// Rounded to each tensor's gradient type. Each is left out with probability `absence`.
+/// Draws a gradient for each tensor, rounded to its gradient type. Each gradient is left out with
+/// probability `absence`.
 Gradients random_gradients(Random& random, const Problem& problem, double size = 1,
                            double absence = 0);
 

@@ -46,7 +46,8 @@ Sharding on_world(Sharding sharding) {
   if (mpi_must_stage(sharding.transport)) {
     sharding.gpu_aware_mpi = false;
   } else if (detail::backend::has_device && !sharding.gpu_aware_mpi) {
-    sharding.gpu_aware_mpi = true;  // the library does not know that a device on a CPU allows it
+    // MPI can reach the memory of a device that runs on a CPU, but the library cannot tell.
+    sharding.gpu_aware_mpi = true;
   }
   return sharding;
 }

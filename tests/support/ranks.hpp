@@ -16,16 +16,17 @@ namespace fusestep::test {
 int world_rank();
 int world_size();
 
-/// Whether device memory is poisoned or beyond this MPI's reach, so that no test may hand it over.
+/// Whether tests must keep device pointers from MPI, because device memory is poisoned (see
+/// tools.hpp) or this MPI cannot reach it.
 bool mpi_must_stage(Transport transport = Transport::pairwise);
-/// `sharding` over all ranks, unless it has a communicator, and with device pointers unless it says
-/// otherwise or they must be staged. Rig and Twin
-/// apply this themselves.
+/// Completes `sharding` for a test. The communicator defaults to MPI_COMM_WORLD. MPI is given
+/// device pointers, unless `sharding` forbids it or `mpi_must_stage` is true. Rig and Twin call
+/// this themselves.
 Sharding on_world(Sharding sharding = {});
 
 // The functions below are collective.
 
-/// This rank holds the values that rank 0 holds.
+/// Checks that this rank holds the same values as rank 0.
 Verdict same_on_all_ranks(const Values& values);
 /// `action` throws the same fusestep::Error on every rank, and its text holds all of `words`.
 Verdict refused_on_all_ranks(const std::function<void()>& action,

@@ -36,18 +36,20 @@ struct ReferenceTensor {
   std::optional<TrustRatio> trust_ratio{};
   /// How far each weight may be off because Lion took the sign of a number too near zero to tell.
   Values doubt{};
-  /// If given, the direction comes from these: how the library rounded LAMB's new 8-bit moments.
+  /// LAMB's new 8-bit or bf16 moments, as the library rounded them. If they are set, the direction
+  /// is computed from them instead of the exact moments.
   std::pair<Values, Values> rounded_moments{};
 };
 
-/// One update of a tensor whose step count has been advanced. A new rule goes here.
+/// Updates a tensor once. The caller has already advanced its step count. The reference for a new
+/// rule belongs in this function.
 void apply_rule(const Rule& rule, double lr_factor, const Values& gradient,
                 ReferenceTensor& tensor);
 
 double schedule_factor(const Schedule& schedule, std::int64_t steps);
 double norm_of(const Values& values);
 
-/// Its data is open: a test mirrors a setter by assigning to it.
+/// The members are public, so that a test can mirror an Optimizer's setter by assigning to them.
 struct Reference {
   explicit Reference(const Problem& problem);
 

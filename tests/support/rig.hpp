@@ -26,7 +26,7 @@ struct Model {
   /// Allocates the group's tensors.
   Group add(const GroupSpec& spec);
   Verdict gradients_are(const Gradients& gradients) const;
-  /// Whether all that lies around and between the elements is as it was.
+  /// Whether the memory around and between the arrays' elements is unchanged.
   [[nodiscard]] bool guards_intact() const;
 
   std::map<std::string, Tensor> tensors;
@@ -41,7 +41,8 @@ struct Rig : Model {
   Rig(const Problem& problem, const Sharding& sharding);
   Rig(Model model, const Options& options, const Sharding& sharding);
 
-  /// Writes the gradients. Those not listed are marked absent, and filled with NaN to show a read.
+  /// Writes the gradients. Those not listed are marked absent and filled with NaN, so that a test
+  /// fails if the library reads them.
   void load(const Gradients& gradients);
   void step(const Gradients& gradients, const StepOptions& options = {});
 
@@ -53,7 +54,7 @@ struct Rig : Model {
 
   /// Each tensor's weights, state and step count, and the count of applied steps.
   [[nodiscard]] Snapshot snapshot() const;
-  /// The same, and the numbers of the report.
+  /// `snapshot()` plus the numbers of the report.
   [[nodiscard]] Snapshot snapshot_with_report() const;
 
   Optimizer optimizer;

@@ -33,7 +33,7 @@ int device_work_depth = 0;  // a deep copy may launch a kernel
 
 std::thread::id watching_thread;
 
-/// An exchange in the background is not what a test is watching.
+/// Only the thread that called `watch` is recorded, which leaves out an exchange in the background.
 bool is_watched() { return std::this_thread::get_id() == watching_thread && watched; }
 
 void set_poisoned([[maybe_unused]] const char* data, [[maybe_unused]] const Allocation& allocation,
@@ -84,7 +84,8 @@ const char* data_after(const void* header) {
 
 void allocate(Kokkos_Profiling_SpaceHandle /*space*/, const char* label, const void* header,
               std::uint64_t bytes) {
-  if (bytes == 0) return;  // as Kokkos reports at each launch of teams on CUDA
+  // On CUDA, Kokkos reports an empty allocation at each launch of teams.
+  if (bytes == 0) return;
   const Allocation allocation{label, static_cast<std::int64_t>(bytes)};
   if (watched) watched->allocations.push_back(allocation.label);
   if (!allocation.label.starts_with("FuseStep::") ||

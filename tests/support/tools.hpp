@@ -18,7 +18,8 @@ namespace fusestep::test {
 void install_tools();
 bool device_memory_is_poisoned();
 
-/// For work on device memory that Kokkos does not see: a second thread's on the host, or NCCL's.
+/// Lifts the poison while it lives. Use it around work on device memory that Kokkos does not see,
+/// such as that of a second host thread or of NCCL.
 struct Unpoisoned {
   Unpoisoned();
   Unpoisoned(const Unpoisoned&) = delete;

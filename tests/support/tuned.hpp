@@ -11,10 +11,10 @@
 
 namespace fusestep::test {
 
-/// Takes the place of the library's own in a test program.
+/// The tuning that a test program uses in place of the library's default.
 detail::Tuning& current_tuning();
 
-/// Sets the tuning of the optimizers that are built during its life.
+/// Sets the tuning of the optimizers that are built while this object lives.
 class Tuned {
  public:
   explicit Tuned(detail::Tuning tuning)
@@ -29,7 +29,7 @@ class Tuned {
   detail::Tuning former_;
 };
 
-/// Those that this processor runs.
+/// The instruction sets that this processor can run.
 inline std::vector<detail::InstructionSet> instruction_sets() {
   using enum detail::InstructionSet;
   std::vector<detail::InstructionSet> sets;

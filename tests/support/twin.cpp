@@ -16,7 +16,8 @@ Values counts_of(const Report& report) {
           static_cast<double>(report.window_calls)};
 }
 
-/// A clip ties an fp64 tensor to the fp32 sums of the others.
+/// Whether `tensor` can be compared at fp64 precision. With clipping, all tensors must be fp64, as
+/// every update then depends on their joint norm.
 bool is_all_double(const Reference& reference, const ReferenceTensor& tensor) {
   const auto is_double = [](const ReferenceTensor& each) { return each.spec.type == Type::fp64; };
   return reference.options.clip_norm ? std::ranges::all_of(reference.tensors, is_double)
@@ -41,7 +42,8 @@ bool has_bf16_moments(Reference& reference, const ReferenceTensor& tensor) {
          tensor.spec.type != Type::fp64;
 }
 
-/// Three bits of mantissa, and a range that ends so far below the largest of each 16 neighbours.
+/// A bound on the gap between 8-bit codes at `moment[index]`. A code has three bits of mantissa,
+/// and its range ends at 2^-14 (unsigned: 2^-30) of the largest value in its group of 16.
 double code_spacing(const Values& moment, std::size_t index, bool is_signed) {
   double largest = 0;
   for (std::size_t i = index / 16 * 16; i < std::min(moment.size(), index / 16 * 16 + 16); ++i) {
@@ -123,7 +125,8 @@ Verdict Twin::compare_report() const {
     const TrustRatio& wanted = *tensor.trust_ratio;
     const auto found = std::ranges::find(actual.trust_ratios, wanted.tensor, &TrustRatio::tensor);
     if (found == actual.trust_ratios.end()) return {"no trust ratio for " + wanted.tensor};
-    // An update's elements are sums of terms near 1, which may cancel; their rounding does not.
+    // An update's elements are sums of terms near 1. The terms may cancel while their rounding
+    // errors remain, so the tolerance has an absolute part.
     const double rounding = 2e-7 * std::sqrt(static_cast<double>(tensor.spec.weights.size()));
     const double relative = wanted.update_norm == 0 ? 0 : rounding / wanted.update_norm;
     verdict.require(near({found->weight_norm}, {wanted.weight_norm}), wanted.tensor + " norm");

@@ -18,7 +18,7 @@ struct Twin : Rig {
   Twin(const Problem& problem, const Sharding& sharding)
       : Rig(problem, sharding), reference(problem) {}
 
-  /// The step is split if `call` has a norm or a veto.
+  /// Steps the library, as `measure` and `apply` if `call` has a norm or a veto.
   void step_library(const Gradients& gradients, const Call& call);
   /// Call it after the library's step.
   void step_reference(const Gradients& gradients, const Call& call);
@@ -27,7 +27,8 @@ struct Twin : Rig {
 
   /// Compares weights, state, counts and the report, to 1e-5 of the largest value that each array
   /// has held (1e-12 in fp64). Weights without a master and narrow moments may differ by their
-  /// rounding; the reference then takes them over, so a test must compare after every step.
+  /// rounding. The reference then adopts the library's values, so a test must compare after every
+  /// step.
   Verdict compare();
   /// Takes over the reference of the twin whose checkpoint this one has loaded.
   void succeed(const Twin& former);

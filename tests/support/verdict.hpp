@@ -31,7 +31,7 @@ Verdict within(const Values& actual, const Values& expected, const Values& dista
 Verdict near(const Values& actual, const Values& expected, double tolerance = 1e-5);
 /// Each element within `tolerance` times the largest expected size in its array.
 Verdict near(const Snapshot& actual, const Snapshot& expected, double tolerance);
-/// Tells 0 from -0, but not one NaN from another.
+/// Compares bit for bit, so 0 differs from -0, except that any NaN matches any other.
 Verdict same_bits(const Values& actual, const Values& expected);
 Verdict same_bits(const Snapshot& actual, const Snapshot& expected);
 

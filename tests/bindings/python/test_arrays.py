@@ -191,7 +191,7 @@ def test_scalars_are_saved_as_the_numbers_they_hold(tmp_path):
 
 
 def run_python(*arguments):
-    """With OpenMP's own defaults, of which Kokkos would like to warn."""
+    """Runs Python with OMP_PROC_BIND unset, which Kokkos would normally warn about."""
     environment = {k: v for k, v in os.environ.items() if k != "OMP_PROC_BIND"}
     result = subprocess.run(
         [sys.executable, *arguments], env=environment, capture_output=True, text=True

@@ -22,12 +22,12 @@ OURS = {
     SGD: FusedSGD,
 }
 INFOS = {info.optim_cls: info for info in common_optimizers.optim_db if info.optim_cls in OURS}
-# The first release took these, and so they go on working.
+# PyTorch refuses mixed betas with this message. The first release took them, so they still work.
 MIXED_BETAS = "betas must be either both floats or both Tensors"
 
 
 def inputs(list_of):
-    """Those for a GPU too, which differ only in their keywords."""
+    """Lists PyTorch's inputs for the CPU and for a GPU, which differ only in their keywords."""
     return [
         pytest.param(peer, each, id=f"{peer.__name__}-{device}-{index}")
         for peer, info in INFOS.items()
@@ -49,7 +49,8 @@ def bad(device, info):
 
 def assert_trains_as(peer, keywords, dtype):
     models = [parameters(dtype, [(), (0,), (7,), (3, 5)]) for _ in "ab"]
-    # These choose among PyTorch's kernels, some of which need a GPU. Its tensors round to fp32.
+    # The peer runs without the keywords that pick PyTorch's kernels, as some of those need a GPU.
+    # It also gets floats in place of tensor settings, which would round to fp32.
     plain = {k: v for k, v in keywords.items() if k not in ("foreach", "fused", "capturable")}
     if "betas" in plain:
         plain["betas"] = tuple(map(float, plain["betas"]))

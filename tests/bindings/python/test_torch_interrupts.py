@@ -14,7 +14,7 @@ from fusestep.torch import DistributedFusedLamb, FusedAdam, FusedLion
 
 @contextmanager
 def on_each_line(call):
-    """Of our own package."""
+    """Calls `call(frame)` before each line that runs in the fusestep package."""
 
     def trace(frame, event, _):
         if not frame.f_globals.get("__name__", "").startswith("fusestep"):

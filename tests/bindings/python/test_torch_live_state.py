@@ -16,7 +16,7 @@ from twins import assert_same, holds, ones, parameters, train
 import fusestep
 from fusestep.torch import FusedAdam, FusedLion, FusedMuon
 
-# Each with a key of its state, and that key's value after n steps.
+# Each form has a dtype, options, a key of its state, and that key's value after n steps.
 FORMS = {
     "plain": (torch.float32, {}, "exp_avg", lambda n: 1 - 0.9**n),
     "int8": (torch.float32, {"moments": "int8"}, "exp_avg", lambda n: 1 - 0.9**n),
@@ -166,7 +166,7 @@ def test_one_tensor_in_several_places_is_separated():
 
 
 class Lookahead(torch.optim.Optimizer):
-    """As far as it shares its inner optimizer's state."""
+    """Imitates Lookahead only in how it shares its inner optimizer's state."""
 
     def __init__(self, inner):
         super().__init__(inner.param_groups, inner.defaults)

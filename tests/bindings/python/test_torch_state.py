@@ -272,7 +272,7 @@ def test_a_groups_count_that_went_stale_in_pytorch_is_passed_over():
 
 
 def test_a_state_dict_has_the_keys_of_version_1():
-    """torch.distributed.checkpoint refuses a file that lacks one."""
+    """A new key would break old files: torch.distributed.checkpoint refuses any that lack it."""
     saved = torch.load(Path(__file__).parent / "version_1.pt", weights_only=False)
     fused = DistributedFusedLamb(saved["model"], fused=True)
     train([fused], [saved["model"]], [0])

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""After a few steps without edits, a step only checks that nothing has changed. Each kind of edit
-must end that, so each is made then, to ours and to PyTorch's AdamW."""
+"""After a few steps without edits, a step takes a fast path that only checks that nothing has
+changed. Every kind of edit must end that path, so these tests make each edit at that point, to
+FusedAdam and to PyTorch's AdamW."""
 
 import pytest
 import torch

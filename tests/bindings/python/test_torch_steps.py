@@ -423,7 +423,8 @@ def test_a_window_has_one_scale_and_counts_its_writes():
 def test_a_scale_that_moves_within_a_window_is_divided_out_of_each_call(tmp_path):
     param = Parameter(torch.ones(2))
     fused = DistributedFusedLamb([param], gradient_accumulation_steps=3)
-    for scale, calls in (8.0, 3), (4.0, 1), (32.0, 1):  # a file's open window ends in any program
+    # A window that was open in the file must close, even if the new optimizer's is shorter.
+    for scale, calls in (8.0, 3), (4.0, 1), (32.0, 1):
         fused.set_loss_scale(scale)
         param.grad = torch.full((2,), scale)
         fused.step()

@@ -26,7 +26,7 @@ def holds(tensor, value, tolerance=1e-5):
 
 
 def give_gradients(step, *models, absent=(), scale=1.0):
-    """Newly allocated, and exact in every 16-bit type."""
+    """Gives all models the same newly allocated gradients, exact in every 16-bit type."""
     source = torch.Generator().manual_seed(1 + step)
     for index, twins in enumerate(zip(*models, strict=True)):
         gradient = torch.randint(-100, 100, twins[0].shape, generator=source) * scale / 64

@@ -22,7 +22,7 @@ NcclLog take_nccl_log();
 /// From then on, this rank's newest communicator reports an error.
 void fail_nccl();
 
-/// A group that has not ended after so long counts as a deadlock.
+/// A group that has not ended after `patience` counts as a deadlock.
 void set_nccl_patience(std::chrono::milliseconds patience);
 
 }  // namespace fusestep::test
