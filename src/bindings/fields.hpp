@@ -62,7 +62,7 @@
 // end generated
 // clang-format on
 
-// So a member that the script could not read stops the build.
+// This check stops the build if the script missed a member of a rule's struct.
 // NOLINTBEGIN(bugprone-macro-parentheses): they spell a sum and a type
 #define FUSESTEP_PLUS_NUMBERS(field) \
   +std::max<std::size_t>(            \

@@ -63,7 +63,7 @@ class PlacedOptimizer {
            is_collective_call(state, {.last_in_window = last_in_window}, true);
   }
 
-  /// For the calls that follow. Without one, they return to the constructor's.
+  /// Sets the stream for later calls. Without a stream, they return to the constructor's.
   void use_stream(std::optional<backend::Stream> stream) {
     const Target former = target_;
     target_.stream = stream ? stream : home_;

@@ -18,8 +18,8 @@
 namespace fusestep::detail {
 namespace {
 
-/// The instances on callers' streams and ours. They are costly to make, and are never destroyed: a
-/// caller's stream may be gone by then.
+/// The execution space instances on callers' streams and on our own. They are kept because they are
+/// costly to make, and never destroyed because a caller's stream may be gone by then.
 class Instances {
  public:
   [[nodiscard]] const backend::Space* find(std::optional<int> gpu, backend::Stream stream) const {
@@ -91,13 +91,13 @@ struct SharedRuntime {
   }
 };
 
-/// No thread count is given: that would also change PyTorch's, through the shared OpenMP.
+/// Gives Kokkos no thread count, as that would also change PyTorch's through the shared OpenMP.
 void start_kokkos(std::optional<int> gpu) {
   if (Kokkos::is_finalized()) throw Error("Kokkos has been finalised, expected it running");
   if (Kokkos::is_initialized()) return;
   Kokkos::InitializationSettings settings;
   settings.set_disable_warnings(true);
-  // GPU 0 is current until somebody chooses, and then Kokkos's own choice by rank is better.
+  // GPU 0 is current by default, so it may be nobody's choice. Kokkos then picks a GPU by rank.
   if (!gpu && backend::current_gpu() > 0) gpu = backend::current_gpu();
   // Kokkos numbers SYCL devices in its own way, and starting on the wrong one costs little.
   if (gpu && backend::kind != backend::Kind::sycl) settings.set_device_id(*gpu);
@@ -177,7 +177,7 @@ Execution CallScope::enter(const Target& target) {
   const std::scoped_lock lock(shared.mutex);
   if (gpu) {
     check_gpu_exists(*gpu);
-    backend::set_current_gpu(*gpu);  // which also gives the null stream its meaning
+    backend::set_current_gpu(*gpu);  // the null stream refers to the current GPU
   }
   if (stream && backend::is_capturing(*stream) && !Kokkos::is_finalized() &&
       shared.instances.find(gpu, *stream) == nullptr) {
@@ -222,7 +222,8 @@ ViewRecord record_in(bool device_memory) {
   const auto in = []<class Memory>(Memory* /*type*/, bool on_device) {
     return ViewRecord{
         .given = true,
-        // A host that can reach the device's memory would not wait for the work on it.
+        // Device memory counts as out of the host's reach even where it is accessible, because host
+        // code would not wait for the device's work on it.
         .host_reaches = !on_device,
         .device_reaches = Kokkos::SpaceAccessibility<backend::Space, Memory>::accessible,
         .space = Memory::name(),

@@ -30,7 +30,7 @@ struct Target {
   std::optional<int> gpu{};
   std::optional<backend::Stream> stream{};
 
-  /// Follows an array to where its owner says that it lives, unless the caller has chosen a GPU.
+  /// Targets the device and GPU on which the array lives. A GPU that is already chosen stays.
   void follow(const AnyView& array);
   void follow_weights(std::span<const Group> groups);
 };
@@ -47,8 +47,8 @@ class CurrentGpuGuard {
   std::optional<int> former_ = backend::current_gpu();
 };
 
-/// Counts a call as under way, for a fork or an exit. Throws in a child that cannot use the
-/// library.
+/// Marks a call as under way, so that a fork or an exit can tell. Throws in a forked child that
+/// cannot use the library.
 class ActiveCall {
  public:
   ActiveCall();
@@ -80,8 +80,8 @@ class CallScope {
   Execution execution_;
 };
 
-/// From now on a forked child can step, or gets an error that says why not. The first call does
-/// this by itself; do it earlier if other code may start OpenMP's threads.
+/// Installs fork handlers, so that a forked child either can step or gets an error that says why
+/// not. The first library call does this; call it earlier if other code may start OpenMP's threads.
 void watch_forks();
 
 /// Finalises a Kokkos that this process's calls started. Does nothing if another thread's call is
@@ -99,8 +99,8 @@ MPI_Comm communicator_of(std::int64_t handle);
 /// Collective. `comm` is a Fortran handle.
 std::unique_ptr<const Channel> mpi_channel_of(std::int64_t comm);
 
-/// The agreement that starts an optimizer, for a rank that has none: `Channel::announce_error` if
-/// there is an error, and otherwise `Channel::agree`.
+/// Lets a rank without an optimizer join the agreement at the start of a collective call. It calls
+/// `Channel::announce_error` if there is an error, and otherwise `Channel::agree`.
 void agree_without_optimizer(const Channel& ranks, const std::string& call,
                              const std::optional<std::string>& error);
 

@@ -26,7 +26,7 @@ class Contents {
   std::int64_t version = 1;
 
   void add_group(const std::string& path, hdf5::Attributes attributes = {});
-  /// Adds `share` too, unless it is empty; this sets its `array`.
+  /// Adds an array, and this rank's `share` of it unless that is empty. Sets `share.array`.
   void add_array(const std::string& path, const hdf5::ArrayType& type, hdf5::Slice share,
                  hdf5::Attributes attributes = {});
 

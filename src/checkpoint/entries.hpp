@@ -11,7 +11,8 @@
 #include <string>
 #include <vector>
 
-// The caller's own entries. rank_entries.hpp has those of which each rank has its own.
+// The values and Views that the caller saves with the optimizers. For per-rank entries, see
+// rank_entries.hpp.
 
 namespace fusestep::detail {
 
@@ -34,10 +35,10 @@ struct EntryView {
 std::string describe_entries(const Optimizers& optimizers, const SaveOptions& options);
 std::string describe_entries(const Optimizers& optimizers, const LoadOptions& options);
 
-/// The shared ones and the pieces. Collective.
+/// Adds the entries that all ranks share, and those held in pieces, to `contents`. Collective.
 void add_entries(const Channel& ranks, const Optimizers& optimizers, const SaveOptions& options,
                  Contents& contents);
-/// The slices that take them from a file. Throws if they do not match it.
+/// The slices that load the shared Views and the pieces. Throws if they do not match the file.
 std::vector<hdf5::Slice> entry_slices(const Optimizers& optimizers,
                                       const hdf5::EncodedCatalog& file, const LoadOptions& options);
 

@@ -25,7 +25,7 @@ std::string text_of(const Value& value) {
   return integer != nullptr ? to_text(*integer) : to_text(std::get<double>(value));
 }
 
-/// The first few.
+/// Lists the first few names, for an error message.
 std::string list_of(const std::vector<std::string>& names) {
   constexpr std::size_t most = 5;
   std::string text;
@@ -224,7 +224,8 @@ bool LoadPlan::must_encode_again(const StateAccess& access) const {
   if (access.has_coded_moments()) return entry.piece || code_order != Value(code_order_of(entry));
   const std::string group = std::get<std::string>(attribute(path, group_attribute));
   const Value bf16 = static_cast<std::int64_t>(Moments::bfloat16);
-  return !code_order && attribute(paths_.group(group), "moments") != bf16;  // which holds any code
+  // bf16 holds every 8-bit code's value exactly, so only other moments need encoding again.
+  return !code_order && attribute(paths_.group(group), "moments") != bf16;
 }
 
 void LoadPlan::check_group(const TensorEntry& tensor) const {

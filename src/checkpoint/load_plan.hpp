@@ -19,21 +19,21 @@ namespace fusestep::detail {
 /// How one optimizer takes its part of a file.
 class LoadPlan {
  public:
-  /// Throws if they do not match. Changes nothing. `result` gains the missing and extra tensors.
-  /// Only the constructor uses `file`.
+  /// Throws if the file does not match the optimizer, which stays unchanged. Adds the missing and
+  /// extra tensors to `result`. Only the constructor uses `file`.
   LoadPlan(const hdf5::EncodedCatalog& file, const Optimizers::Named& named,
            const LoadOptions& options, LoadResult& result);
 
   /// Sets the counts and settings, and adds the slices that take the arrays. The optimizer counts
   /// as damaged until `finish`.
   void start(std::vector<hdf5::Slice>& slices);
-  /// After the slices are filled. Collective.
+  /// Completes the load once the slices are filled. Collective.
   void finish();
 
  private:
   using Access = std::shared_ptr<const StateAccess>;
 
-  /// One dataset's way into one array.
+  /// How one dataset of the file is loaded into one of a tensor's arrays.
   struct Route {
     enum class Way : std::uint8_t {
       as_is,

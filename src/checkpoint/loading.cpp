@@ -20,10 +20,10 @@ namespace fusestep {
 namespace detail {
 namespace {
 
-/// Throws Damaged only while nothing has changed.
+/// Throws Damaged only before any optimizer has changed, so the caller may try an older file.
 LoadResult load_file(const Channel& ranks, const Optimizers& optimizers, const std::string& path,
                      const LoadOptions& options) {
-  // Later saves to its folder must know of a file that fails here.
+  // Marks a file that fails to read, so that later saves neither count nor remove it.
   const auto reading = [&](const auto& work) {
     try {
       work();
@@ -125,7 +125,7 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
     }
   }
   if (damaged.empty()) return {};
-  // To start afresh would hide the loss of these files, which someone may yet mend.
+  // Throw: starting from scratch would hide the loss of these files, which may yet be repaired.
   std::string text = is_folder ? "no checkpoint in " + place + " is whole:" : "loading";
   for (const auto& [path, reason] : damaged) {
     text.append(is_folder ? "\n  " : " ").append(path).append(": ").append(reason);

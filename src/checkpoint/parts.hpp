@@ -25,7 +25,7 @@ inline constexpr const char* rule_attribute = "rule";
 /// On a tensor with 8-bit moments: the element order in which their groups were formed.
 inline constexpr const char* coded_attribute = "coded_in";
 std::string code_order_of(const TensorEntry& tensor);
-/// The tensor's place in the program, which a load cannot change.
+/// The tensor's group and its flags for weight decay and trust ratio, which no load can change.
 hdf5::Attributes membership_of(const OptimizerState& state, const TensorEntry& tensor);
 
 /// Checks the optimizers, and that all ranks make this call with the same `location` and the same
@@ -37,7 +37,7 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
 /// The whole tensor, of which this rank may have a piece, with elements of `type`.
 hdf5::ArrayType array_of(const TensorEntry& tensor, DataType type);
 
-/// A block of this layout, as a piece or else as the whole array.
+/// Where a block of this layout lies in its array. Without a `piece`, it is the whole array.
 std::shared_ptr<const hdf5::Placement> placement_of(const Layout& layout, const PieceEntry* piece);
 /// The owned elements of `array`, if a slice may use them where they lie; or null.
 std::byte* data_of(const StateAccess& access, TensorArray array);

@@ -10,7 +10,7 @@ namespace fusestep::detail {
 namespace {
 
 constexpr const char* kind_attribute = "kind";
-/// By Value::index, and then for a View.
+/// The names of the kinds of entry: Value's alternatives in order, and then a View.
 constexpr std::array kinds{"integer", "real", "string", "view"};
 constexpr std::size_t view_kind = 3;
 
@@ -26,7 +26,7 @@ std::byte* bytes_of(Value& value) {
   return std::visit([](auto& number) { return reinterpret_cast<std::byte*>(&number); }, value);
 }
 
-/// All of `data`, as so many elements of a flat dataset from `first` on.
+/// A slice that maps `data` to `count` elements of a flat dataset, starting at `first`.
 hdf5::Slice flat_slice(std::size_t array, std::int64_t first, std::int64_t count, std::byte* data) {
   return {.array = array,
           .placement = hdf5::Placement{.array = {count}, .block = {count}, .first = first}.shared(),
@@ -34,7 +34,7 @@ hdf5::Slice flat_slice(std::size_t array, std::int64_t first, std::int64_t count
           .data = data};
 }
 
-/// The same for a save, with a copy that the slice keeps.
+/// A flat slice for a save, which keeps its own copy of `data`.
 hdf5::Slice saved_copy(std::int64_t first, const hdf5::ArrayType& type, const void* data) {
   hdf5::Slice slice = flat_slice(0, first, hdf5::volume(type.shape), nullptr);
   const auto* const start = static_cast<const std::byte*>(data);

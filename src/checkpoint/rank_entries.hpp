@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-// Entries of which each rank has its own. A file has one's elements end to end, and their shapes.
+// Per-rank entries. For each, a file holds all ranks' elements end to end, and each rank's shape.
 
 namespace fusestep::detail {
 
@@ -21,17 +21,18 @@ namespace fusestep::detail {
 void add_rank_entries(const Channel& ranks, const Optimizers& optimizers,
                       const SaveOptions& options, Contents& contents);
 
-/// How this rank takes its own from a file. The slices refer to this object.
+/// Loads this rank's per-rank entries from a file. The slices refer to this object.
 class RankEntries {
  public:
-  /// Throws unless the file has them for so many ranks, in their types.
+  /// Throws unless the file has each entry, for this number of ranks and as the same kind (value or
+  /// View).
   RankEntries(const Channel& ranks, const Optimizers& optimizers, const hdf5::EncodedCatalog& file,
               const LoadOptions& options);
 
   [[nodiscard]] std::vector<hdf5::Slice> shape_slices();
-  /// Once those are filled. Throws if a View has another shape.
+  /// Call once the `shape_slices` are filled. Throws if an entry's type or shape differs.
   void add_slices(std::vector<hdf5::Slice>& slices);
-  /// Once these are.
+  /// Call once the slices from `add_slices` are filled.
   void add_values(std::map<std::string, Value>& values);
 
  private:

@@ -34,7 +34,8 @@ std::string describe_writing(const SaveOptions& options) {
 
 hdf5::Destination destination_of(const Optimizers& optimizers, const Location& location,
                                  const SaveOptions& options) {
-  // Otherwise this process may have nothing to do with MPI, or be a fork of a rank.
+  // Striping calls MPI. Without an MPI channel or hints it is left out, as this process may have
+  // nothing to do with MPI, or be a fork of a rank.
   const bool uses_mpi =
       optimizers.impl_list().front().optimizer.get().impl_engine().state.channel().is_mpi();
   return {.path = location.impl_path(),

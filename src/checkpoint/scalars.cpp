@@ -9,8 +9,8 @@
 namespace fusestep::detail {
 namespace {
 
-// Format 1 lacks these settings, and its runs had these values. A file leaves them out while they
-// still do, so that the first release can load it.
+// Format 1 lacks these settings, and implies these values. A file leaves out each setting that has
+// its implied value, so that the first release can load it.
 NamedNumbers implied_options() { return {{"clip_eps", 1e-6}}; }
 NamedNumbers implied_settings(const GroupEntry& group) {
   NamedNumbers implied{{"schedule.stable_steps", std::int64_t{0}}};
@@ -20,14 +20,15 @@ NamedNumbers implied_settings(const GroupEntry& group) {
   return implied;
 }
 
-/// Returns whether one of them had to stay.
+/// Removes the numbers that have their implied values. Returns whether any had another value.
 bool leave_out(const NamedNumbers& implied, NamedNumbers& numbers) {
   return std::erase_if(numbers, [&](const auto& entry) {
            return std::ranges::count(implied, entry) > 0;
          }) < implied.size();
 }
 
-/// No numbers at all mean that the program keeps its own.
+/// Adds the implied values that are missing. An empty set stays empty: it means that the program
+/// keeps its own settings.
 NamedNumbers completed(NamedNumbers numbers, NamedNumbers implied) {
   if (!numbers.empty()) numbers.merge(implied);
   return numbers;

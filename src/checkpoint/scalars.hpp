@@ -8,7 +8,7 @@
 
 namespace fusestep::detail {
 
-/// All that lasts between steps but the arrays, under the names of the lists of fields.
+/// An optimizer's state apart from its arrays, named as in the field lists of state/settings.hpp.
 struct Scalars {
   NamedNumbers settings{};
   NamedNumbers counters{};
@@ -30,7 +30,7 @@ struct Restoration {
 
 /// Collective, as it folds an open window.
 Scalars export_scalars(OptimizerState& state);
-/// Throws if they are out of range. Changes nothing. Numbers that are left out keep their values.
+/// Throws if a scalar is out of range. Changes nothing. Numbers that are absent keep their values.
 Restoration prepare_restoration(const OptimizerState& state, const Scalars& scalars);
 /// Leaves the window's sums zero, for StateAccess to fill. Not collective.
 void restore(OptimizerState& state, Restoration restoration);

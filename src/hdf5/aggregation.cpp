@@ -19,8 +19,8 @@ struct Parcel {
   std::int64_t window = 0;
   std::int64_t regions = 0;
   std::int64_t bytes = 0;
-  /// The round, and how many ranks after the holder the aggregator comes. All ranks go by this
-  /// order, so none waits for one that waits for it.
+  /// When the parcel travels: the round times the number of ranks, plus the distance from holder to
+  /// aggregator. All ranks follow this order, so they cannot deadlock.
   std::int64_t turn = 0;
 };
 
@@ -154,7 +154,7 @@ class Mover {
     std::ranges::sort(served_, {}, &Parcel::turn);
   }
 
-  /// All that the turns need. Pages that stay unused cost nothing.
+  /// Allocates every buffer that the turns need. Pages that stay unused cost nothing.
   void allocate() {
     const auto largest = [](const std::vector<Parcel>& parcels, std::int64_t Parcel::* field) {
       return parcels.empty() ? 0 : std::ranges::max(parcels, {}, field).*field;
@@ -197,8 +197,8 @@ class Mover {
     }
   }
 
-  /// Also returns the address of the parcel's bytes, if they lie in memory just as they travel. It
-  /// allocates only the first time for each window.
+  /// Fills `held_regions_` for this window. Returns the address of the parcel's bytes if they can
+  /// be sent without packing, or null. Only the first call for a window may allocate.
   std::byte* list_regions(std::int64_t window) {
     held_regions_.clear();
     std::byte* start = nullptr;
@@ -219,7 +219,7 @@ class Mover {
     return start;
   }
 
-  /// Counts the part for the checksum. `bytes` has it already, unless `packs`.
+  /// Adds the part to its array's checksum. With `packs`, it first packs the part into `bytes`.
   void take(const Part& part, std::byte* bytes, bool packs) {
     if (packs) part.tile.pack(part.element_size, bytes, spare_.get());
     if (!part.starts_in_window) return;
@@ -319,7 +319,7 @@ class Mover {
   const std::byte* gather_remotely(const Turn& turn) {
     const auto [held, is_own] = prepare_held(turn);
     if (turn.held.bytes > 0) take_all(turn.held.window, held, !is_own);
-    // The holder sleeps until the aggregator has written its last window and asks for more.
+    // The holder sleeps until the aggregator has written its previous window and asks for more.
     std::byte asking{};
     std::byte asked{};
     ranks_.send_and_receive(message(turn.holder, &asking, turn.served.bytes > 0 ? 1 : 0),

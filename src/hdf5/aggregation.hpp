@@ -30,10 +30,10 @@ struct StoredArray {
   [[nodiscard]] Range starting_in(Range range) const;
 };
 
-/// Gives every rank rank 0's. Collective.
+/// Copies rank 0's `arrays` to every rank. Collective.
 void share_arrays(const Channel& ranks, std::vector<StoredArray>& arrays);
 
-/// The last element that starts in a window ends less than so many bytes after it.
+/// Spare bytes around a window's buffer, enough for an element that crosses the window's edge.
 inline constexpr std::int64_t window_margin = 64;
 
 struct Aggregation {

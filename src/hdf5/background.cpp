@@ -18,8 +18,8 @@ using hdf5::Slice;
 
 namespace {
 
-/// `to` is aligned. memcpy bypasses the cache only for huge arrays; for all others it would read
-/// the target first, and evict what training is about to use.
+/// Copies without filling the cache; `to` must be aligned. memcpy does so only for huge arrays. For
+/// others it would read the target first, and evict what training is about to use.
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::size_t done = 0;
 #ifdef __SSE2__

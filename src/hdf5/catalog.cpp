@@ -17,7 +17,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little,
               "checkpoints are little-endian and are written without conversion");
 
-/// Is added to the number of its parts' type.
+/// A complex type is encoded as this plus the number of its parts' type.
 constexpr std::uint64_t complex_code = 256;
 
 class Encoder {
@@ -93,7 +93,7 @@ class Decoder {
     }
   }
 
-  // A node is its path and then these two.
+  // An encoded node is its path, then what `array` reads, then what `attributes` reads.
 
   std::optional<ArrayType> array() {
     if (number() == 0) return {};

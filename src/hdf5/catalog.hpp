@@ -39,11 +39,11 @@ struct ArrayType {
   /// The last axis then holds real and imaginary parts. In the file, they form one element.
   bool is_complex = false;
 
-  /// As a reader of the file sees them.
+  /// The shape as the file has it: without the last axis of a complex array.
   [[nodiscard]] Shape stored_shape() const {
     return {shape.begin(), shape.end() - (is_complex ? 1 : 0)};
   }
-  /// As NumPy has it.
+  /// NumPy's name for the element type.
   [[nodiscard]] std::string element_name() const;
   /// Complex numbers and pairs of real ones load into each other.
   [[nodiscard]] bool has_numbers_of(const ArrayType& other) const {
@@ -85,7 +85,7 @@ std::vector<std::string> children(const Catalog& catalog, const std::string& par
 
 /// The catalog as bytes, for other ranks.
 std::string encode(const Catalog& catalog);
-/// That of those bytes.
+/// The checksum of the bytes that `encode` gives.
 std::uint64_t checksum_of(const Catalog& catalog);
 
 /// A catalog that stays encoded, in a quarter of the memory. Arrays are numbered in its order.
@@ -96,7 +96,7 @@ class EncodedCatalog {
   explicit EncodedCatalog(std::string bytes);
 
   [[nodiscard]] bool contains(std::string_view path) const { return find(path) != nullptr; }
-  /// Without its attributes; nothing for a group.
+  /// The dataset at `path`, without its attributes. Returns nothing for a group or an unknown path.
   [[nodiscard]] std::optional<Node> array(std::string_view path) const;
   [[nodiscard]] std::optional<Value> attribute(std::string_view path, std::string_view name) const;
   /// None if there is no such node.
@@ -132,7 +132,7 @@ inline constexpr std::array<std::string_view, 3> top_groups{entries_path, optimi
                                                             rank_entries_path};
 /// An attribute of the root that lists the catalog's names, which tells them from a user's own.
 inline constexpr const char* names_attribute = "fusestep_names";
-/// A line for each node: its path, and after a tab each, its attributes' escaped names.
+/// One line for each node: its path and its attributes' escaped names, separated by tabs.
 std::string list_names(const Catalog& catalog);
 
 enum class Edits : std::uint8_t {

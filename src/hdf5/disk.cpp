@@ -31,7 +31,7 @@ auto uninterrupted(const Call& call) {
   return result;
 }
 
-/// `call` returns an error number or 0, and so does this. One that may pass gets three tries.
+/// Tries `call` up to three times while its error may be transient. Both return an errno or 0.
 template <class Call>
 int with_retries(const Call& call) {
   int error = call();
@@ -78,7 +78,8 @@ int InputFile::try_to_open() {
     identity_ = identity;
     if (S_ISREG(facts.st_mode)) size_ = facts.st_size;
   } else {
-    // A handle also goes stale when a save replaces the file, whose bytes must not mix with these.
+    // A handle also goes stale when a save replaces the file. Take the new descriptor only if it is
+    // for the same file, so that the bytes of two files never mix.
     close(identity == identity_ ? std::exchange(descriptor_, opened) : opened);
   }
   return 0;
@@ -152,7 +153,7 @@ void OutputFile::write(std::int64_t address, std::span<const std::byte> bytes) c
   if (bytes.size() < 1 << 20) return;
   // The disk starts on this range while the next is prepared. A failure shows in `sync`.
   sync_file_range(descriptor_, address, std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
-  // Pages that have reached the disk are used again, so a save does not fill the page cache.
+  // Drop an earlier write's pages, so that a save does not fill the page cache.
   const Range old =
       std::exchange(recent_.at(writes_++ % recent_.size()), {address, address + std::ssize(bytes)});
   if (!old.empty()) posix_fadvise(descriptor_, old.begin, old.size(), POSIX_FADV_DONTNEED);

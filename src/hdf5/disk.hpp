@@ -15,7 +15,7 @@ namespace fusestep::detail::hdf5 {
 [[noreturn]] void fail_with_errno(const std::string& action, int error,
                                   const std::filesystem::path& path = {});
 
-/// A file that is open for reading. What a network's file system may get over is tried again.
+/// A file that is open for reading. Errors that may be transient on a network are retried.
 class InputFile {
  public:
   /// Throws Damaged for anything but a regular file.

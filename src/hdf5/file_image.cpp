@@ -10,7 +10,7 @@
 namespace fusestep::detail::hdf5 {
 namespace {
 
-/// A longer string of a group is a dataset: h5repack cannot copy large attributes.
+/// A group's string above this length becomes a dataset, as h5repack cannot copy large attributes.
 constexpr std::size_t longest_attribute = 4096;
 
 class Builder {
@@ -21,7 +21,7 @@ class Builder {
     file_ = Handle(H5Fopen("file", H5F_ACC_RDWR, driver_.access()), "open it for editing");
   }
 
-  /// Creates one.
+  /// Creates a new file in `image`.
   Builder(SparseImage& image, std::size_t nodes) : driver_(image) {
     set_properties();
     // The format of 1.8 is the first with checksums on all metadata, and every reader takes it.
@@ -34,7 +34,7 @@ class Builder {
     file_ = Handle(H5Fcreate("file", H5F_ACC_EXCL, *root, driver_.access()), "lay out the file");
   }
 
-  /// Whether it is a link or an attribute.
+  /// Removes the root's link or attribute of this name, if there is one.
   void remove_from_root(const char* name) {
     if (check(H5Aexists(*file_, name), set_up) > 0) check(H5Adelete(*file_, name), set_up);
     if (check(H5Lexists(*file_, name, H5P_DEFAULT), set_up) > 0) {
@@ -89,7 +89,7 @@ class Builder {
     check(H5Pset_fill_time(*dataset_, H5D_FILL_TIME_NEVER), set_up);
   }
 
-  /// With its terminator, as HDF5 has no empty strings.
+  /// The type includes the terminator, because HDF5 has no strings of size 0.
   static Handle string_type(const std::string& text) {
     Handle type(H5Tcopy(H5T_C_S1), set_up);
     check(H5Tset_size(*type, text.size() + 1), "store a string of this length");
@@ -137,7 +137,7 @@ class Builder {
   Handle attribute_{H5Pcreate(H5P_ATTRIBUTE_CREATE), set_up};
   Handle group_{H5Pcreate(H5P_GROUP_CREATE), set_up};
   Handle dataset_{H5Pcreate(H5P_DATASET_CREATE), set_up};
-  // Neighbours often share these.
+  // The latest dataspace and string type are kept, as consecutive objects often share them.
   Shape space_shape_;
   Handle space_ = make_space({});
   std::size_t text_size_ = 0;

@@ -27,7 +27,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Six digits, or as many more as it needs: people number files by their date too.
+/// A checkpoint's number. It has six digits or more, since people also number files by date.
 struct Number {
   std::string digits = "000000";
 
@@ -73,7 +73,7 @@ fs::path mark_of(const fs::path& folder, const Number& number) {
   return folder / (std::string(mark_prefix) + number.digits);
 }
 
-/// Equal where process numbers mean the same.
+/// Identifies the host and PID namespace, within which process IDs can be compared.
 std::uint64_t this_machine() {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
@@ -210,7 +210,7 @@ std::unique_ptr<Replacement> start_checkpoint_in(const fs::path& folder, const H
     const auto is_rival = [&](const auto& other) {
       return other.first == own && other.second != file->path();
     };
-    // In this order, a rival that gets its name meanwhile is seen under one of the two.
+    // Check the partial files first: a rival that is renamed meanwhile is then seen as the target.
     if (std::ranges::none_of(Listing(folder).partials, is_rival) &&
         !fs::exists(fs::symlink_status(file->target()))) {
       return file;

@@ -20,12 +20,12 @@ std::vector<std::string> list_checkpoints(const std::string& folder);
 /// Starts a file with a number above those of all others, whole or being written.
 std::unique_ptr<Replacement> start_checkpoint_in(const std::filesystem::path& folder,
                                                  const Hints& hints);
-/// Gives it its name, and removes all but the `keep` newest that are usable. What cannot be removed
-/// stays for the next time.
+/// Gives the file its final name, and removes the usable checkpoints beyond the `keep` newest. One
+/// that cannot be removed stays until the next save.
 void commit_checkpoint(Replacement& file, std::int64_t keep);
 
-/// Records whether a load could use the file, if it is a folder's. One that was damaged or could
-/// not be read is neither counted nor removed.
+/// Records whether a load could use this file, if it is a numbered checkpoint. An unusable one does
+/// not count towards `keep`, and is never removed.
 void note_usable(const std::filesystem::path& path, bool is_usable);
 
 }  // namespace fusestep::detail::hdf5

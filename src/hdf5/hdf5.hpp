@@ -54,7 +54,7 @@ class Handle {
     if (id_ >= 0) H5Idec_ref(id_);
   }
 
-  /// For when a failure matters.
+  /// Closes it now and throws on failure, which the destructor would ignore.
   void close(std::string_view action) {
     check(H5Idec_ref(std::exchange(id_, H5I_INVALID_HID)), action);
   }
@@ -69,9 +69,9 @@ class Types {
  public:
   Types();
   hid_t operator[](DataType element) const { return *types_[static_cast<std::size_t>(element)]; }
-  /// With the fields "r" and "i", as h5py has it.
+  /// A complex type: a compound of the fields "r" and "i", as h5py writes it.
   [[nodiscard]] Handle complex_of(DataType element) const;
-  /// Without its shape. Nothing for a type that is none of ours.
+  /// Our type for an HDF5 type, with an empty shape. Returns nothing if we have no such type.
   [[nodiscard]] std::optional<ArrayType> array_of(hid_t type) const;
 
  private:

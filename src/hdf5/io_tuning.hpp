@@ -9,7 +9,7 @@ namespace fusestep::detail::hdf5 {
 /// Choices that are not the user's to make. Tests change them, to reach with tiny arrays what
 /// otherwise takes huge ones, a GPU or a failing disk.
 struct IoTuning {
-  /// The bytes of a file that a rank writes or reads at once, unless 0.
+  /// The bytes of a file that a rank writes or reads at once. With 0, `window_length` chooses.
   std::int64_t window = 0;
   /// False copies all arrays as if they lay on a GPU.
   bool direct = true;

@@ -6,8 +6,8 @@
 
 namespace fusestep::detail::hdf5 {
 
-/// An HDF5 file driver for `image`. HDF5's own core driver would also allocate the room between the
-/// metadata, which is the size of the checkpoint, and its others take a short read for zeros.
+/// An HDF5 file driver for `image`. HDF5's core driver would also allocate the gaps between the
+/// metadata, which are as large as the checkpoint. Its other drivers pad a short read with zeros.
 class MemoryDriver {
  public:
   explicit MemoryDriver(SparseImage& image);

@@ -35,7 +35,7 @@ struct Name {
   std::optional<Target> target{};  ///< of a hard link
 };
 
-/// A positive result ends the iteration, and is not HDF5's own.
+/// A callback's result. It is positive, so it ends the iteration and is not one of HDF5's errors.
 constexpr herr_t out_of_memory = 1;
 
 template <class Info>
@@ -50,7 +50,7 @@ herr_t collect_name(hid_t /*object*/, const char* text, const Info* info, void* 
   return out_of_memory;
 }
 
-/// Sorted, names come in the order of their objects in the file.
+/// Sorts the names, which puts them in the order of their objects in the file.
 template <class Iterate>
 std::vector<Name> collect(const Iterate& iterate) {
   std::vector<Name> names;
@@ -69,15 +69,15 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 /// Which names a walk takes, beside those in the file's list.
 enum class Unlisted : std::uint8_t {
   none,
-  plausible,  ///< in nodes that are not listed, all that has a form of ours
-  utf8        ///< of those, the ones that are declared as FuseStep declares them
+  plausible,  ///< in unlisted nodes, whatever has a form that FuseStep writes
+  utf8        ///< as `plausible`, but only names that are declared to be UTF-8
 };
 
 /// Walks the tree of hard links.
 class Walker {
  public:
   Walker(const SourceFile& file, std::string_view list, Unlisted unlisted)
-      // Every link takes room, so more links than this are the same ones reached many ways.
+      // Every link takes room in the file, so a walk that exceeds this count is revisiting links.
       : file_(file), unlisted_(unlisted), links_left_(file.size() / 32) {
     for (const std::string_view line : split(list, '\n')) {
       const std::size_t tab = std::min(line.find('\t'), line.size());
@@ -245,7 +245,7 @@ std::int64_t read_version(const SourceFile& file) {
   return *number;
 }
 
-/// Empty for a file of the first release, which has none.
+/// Reads the list of names. Files of the first release have none, and give an empty string.
 std::string read_list(const SourceFile& file) {
   if (auto value = find_attribute(file, names_attribute)) {
     auto* text = std::get_if<std::string>(&*value);
@@ -275,7 +275,8 @@ Metadata read_unedited(const SourceFile& file, const std::string& list, std::uin
   if (!misfit.empty()) throw Unreadable(misfit);
   const std::string fault =
       "the checksum of its names, shapes and settings is wrong: " + std::string(altered);
-  if (sums.size() > 1) throw Unreadable(fault);  // an addition that we cannot tell may be the cause
+  // An object that a user added, and that looks like ours, may be the cause, rather than damage.
+  if (sums.size() > 1) throw Unreadable(fault);
   throw Error(fault);
 }
 

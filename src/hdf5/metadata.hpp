@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-// Finding what is ours in a file: all of it but the arrays' elements.
+// Reads a file's catalog, addresses and checksums: all of FuseStep's data but the arrays' elements.
 
 namespace fusestep::detail::hdf5 {
 

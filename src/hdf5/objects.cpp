@@ -39,7 +39,7 @@ void require_whole_chunks(hid_t dataset, hid_t creation, hid_t space, std::int64
   for (int index = check(H5Pget_nfilters(creation), reading_metadata); index-- > 0;) {
     const H5Z_filter_t filter =
         H5Pget_filter2(creation, index, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
-    // Any other would have HDF5 load a plugin, or is lossy.
+    // Any other filter is lossy, or would make HDF5 load a plugin.
     if (filter != H5Z_FILTER_DEFLATE && filter != H5Z_FILTER_SHUFFLE &&
         filter != H5Z_FILTER_FLETCHER32 && filter != H5Z_FILTER_SZIP && filter != H5Z_FILTER_NBIT) {
       throw Unreadable("it uses filter " + std::to_string(filter) +
@@ -70,9 +70,10 @@ void require_whole_chunks(hid_t dataset, hid_t creation, hid_t space, std::int64
 Shape stored_shape(const SourceFile& file, hid_t dataset, std::optional<std::int64_t> address,
                    std::int64_t element_size) {
   Handle creation;
-  if (!address) {  // it is slow to get, and an address rules all these out
+  // The creation properties are slow to get, and a dataset with an address needs no check of them.
+  if (!address) {
     creation = Handle(H5Dget_create_plist(dataset), reading_metadata);
-    // Before asking for the shape, for which a virtual dataset opens its sources.
+    // Check this before asking for the shape, which makes a virtual dataset open its sources.
     if (H5Pget_layout(*creation) == H5D_VIRTUAL) {
       throw Unreadable("it is a virtual dataset, which would read other files");
     }

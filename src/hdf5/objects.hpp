@@ -20,7 +20,7 @@ Value read_attribute(const SourceFile& file, hid_t object, const std::string& na
 /// An array, or a long string.
 struct Dataset {
   std::optional<ArrayType> array{};
-  /// Of its elements, unless HDF5 must fetch them: they are chunked or compact.
+  /// Where its elements start in the file. Empty if they are chunked or compact: HDF5 reads those.
   std::optional<std::int64_t> address{};
   std::string text{};
 };

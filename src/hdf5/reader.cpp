@@ -11,10 +11,10 @@
 namespace fusestep::detail::hdf5 {
 namespace {
 
-/// Reading takes checksums and copies too, for which one core is slower than a node's link.
+/// A reader also checksums and copies, so a single one could not keep up with a node's link.
 constexpr std::int64_t readers_per_node = 4;
 
-/// Runs `work` again if it finds damage, which counts only if it is then the same.
+/// Runs `work`, and again if it finds damage. Only the same fault twice in a row counts as damage.
 template <class Work>
 void proving_damage(const InputFile& file, const Work& work) {
   std::string first;

@@ -18,8 +18,8 @@
 namespace fusestep::detail::hdf5 {
 
 /// An open checkpoint. Rank 0 alone reads the metadata, and a few ranks of each node the arrays.
-/// All but the getters is collective and raises the same error on every rank. That is Damaged only
-/// if rank 0 has found the same fault twice.
+/// Every member but the getters is collective and raises the same error on every rank. The error is
+/// Damaged only if rank 0 has found the same fault twice.
 class Reader {
  public:
   /// Verifies the catalog.
@@ -38,7 +38,7 @@ class Reader {
 
   /// Checks every array against its checksum.
   void verify();
-  /// After `verify`: fills the slices, with bytes that are checked to be the same.
+  /// Fills the slices, and checks that the bytes are those that `verify` saw. Call `verify` first.
   void read(const std::vector<Slice>& slices);
 
  private:
@@ -54,7 +54,7 @@ class Reader {
   void open_on_root(const std::string& path);
   void place_arrays(std::int64_t window);
   [[nodiscard]] std::vector<Extent> extents_in(std::int64_t window) const;
-  /// Reads them to their places in the window's `bytes`, and sets their sums.
+  /// Reads the extents to their places in the window's `bytes`, and sets their sums.
   void read_extents(std::int64_t window, std::vector<Extent>& extents, std::byte* bytes);
   [[nodiscard]] std::vector<std::uint64_t> sum_own_windows();
   /// For an array whose sum was wrong: throws Damaged if rank 0 finds that wrong sum again.
@@ -66,7 +66,7 @@ class Reader {
   std::unique_ptr<Root> root_;
   EncodedCatalog catalog_;
   std::int64_t file_size_ = 0;
-  /// By number. Those that HDF5 must fetch have made-up addresses past the file's end.
+  /// By array number. Arrays that HDF5 must read for us get made-up addresses past the file's end.
   std::vector<StoredArray> arrays_;
   std::vector<std::size_t> by_address_;  // of the arrays that have elements
   Windows windows_;

@@ -9,7 +9,7 @@
 
 namespace fusestep::detail::hdf5 {
 
-/// A hidden file beside its target, which replaces that in one step or else is removed.
+/// A hidden file beside its target. It either replaces the target atomically or is removed.
 class Replacement {
  public:
   /// Follows links to the target, and removes what killed saves to it have left.
@@ -23,7 +23,7 @@ class Replacement {
   [[nodiscard]] const std::filesystem::path& target() const { return target_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const OutputFile& file() const { return file_; }
-  /// Durably, once all who wrote to the file have synced it.
+  /// Renames the file to its target, durably. Every writer must have synced the file first.
   void commit();
 
  private:

@@ -23,7 +23,7 @@ PerAxis per_axis(const Shape& numbers) {
   return all;
 }
 
-/// Those of a dense array, by axis.
+/// The strides of a dense array, by axis.
 PerAxis strides_of(std::size_t axes, const PerAxis& extents, const Order& order = order_of({})) {
   PerAxis strides{};
   std::int64_t stride = 1;
@@ -53,7 +53,8 @@ class Cutter {
   }
 
  private:
-  /// A range is a partial row, whole rows and a partial row, and each partial row is a range.
+  /// Splits a range into a partial row, whole rows and a partial row. The whole rows form one box,
+  /// and each partial row is cut likewise along the next axis.
   template <class Visit>
   void cut(Box box, std::size_t level, Range range, const Visit& visit) const {
     const std::size_t axis = order_[level];

@@ -20,14 +20,14 @@ struct Placement {
   Shape offsets{};           ///< empty for zeros
   std::int64_t first = 0;    ///< where the array starts in its dataset, which may hold several
 
-  /// In the form that `Slice` takes.
+  /// Returns this placement as `Slice` takes it, flattened if the block is one range of the array.
   [[nodiscard]] std::shared_ptr<const Placement> shared() &&;
 };
 
 /// The elements of one array that this rank saves or loads: a range of a block, in memory order.
 struct Slice {
-  /// Copies these elements of the block, side by side on `host`: to it in a save, from it in a
-  /// load.
+  /// Copies these elements of the block to `host` in a save, and from it in a load. On `host` they
+  /// are contiguous.
   using Copy = std::function<void(const Selection& elements, std::byte* host)>;
 
   std::size_t array = 0;  ///< its Node::number
@@ -35,7 +35,7 @@ struct Slice {
   Range range{};
   /// The range's first element, if it lies in host memory in the file's type.
   std::byte* data = nullptr;
-  Copy copy{};  ///< otherwise
+  Copy copy{};  ///< used if `data` is null
 
   /// A range of a flat array.
   static Slice flat(std::size_t array, Range range, Copy copy);
@@ -53,9 +53,9 @@ class Tile {
   /// Cuts the part of `slice` that lies among these elements of its dataset into a few tiles.
   static void cover(const Slice& slice, Range elements, const Visit& visit);
 
-  /// Among the elements of the dataset.
+  /// The tile's elements, as positions in the dataset.
   [[nodiscard]] const Selection& in_file() const { return in_file_; }
-  /// Its address, if it lies side by side in memory and in the file's order; or null.
+  /// The tile's address, if it is contiguous in memory and in the file's order; otherwise null.
   [[nodiscard]] std::byte* as_it_lies(std::int64_t element_size) const;
 
   // `packed` has its elements side by side, in the file's order. `spare` is as large.

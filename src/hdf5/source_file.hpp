@@ -17,8 +17,8 @@ class SourceFile {
  public:
   explicit SourceFile(InputFile& input);
 
-  /// Runs `work`, which uses this file, and tells its failures apart. HDF5's are Damaged, unless
-  /// the machine failed first; a SystemFault and Unreadable stay as they are.
+  /// Runs `work`, which uses this file, and classifies its failures. An error from HDF5 becomes
+  /// Damaged, unless a failure of the machine caused it. SystemFault and Unreadable pass unchanged.
   template <class Work>
   auto blaming_file(const Work& work) try {
     image_.fault = nullptr;

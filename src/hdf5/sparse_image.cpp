@@ -21,7 +21,8 @@ void for_each_page(std::int64_t page_size, std::int64_t address, std::int64_t si
   }
 }
 
-/// A thousandth of the file, since what a page holds beside metadata is read once too often.
+/// A page is about a thousandth of the file. It is kept small because any array data that share a
+/// page with metadata are read one extra time.
 std::int64_t page_size_for(std::int64_t file_size) {
   const auto share = std::bit_floor(static_cast<std::uint64_t>(file_size / 1024));
   return std::clamp<std::int64_t>(static_cast<std::int64_t>(share), 512, 1 << 18);

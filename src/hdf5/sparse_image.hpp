@@ -12,8 +12,8 @@
 
 namespace fusestep::detail::hdf5 {
 
-/// A file of which memory holds the pages that were used. The others are those of `source`, which
-/// is never written, or without one zeros.
+/// A file image that keeps only its used pages in memory. The other pages read as those of
+/// `source`, which is never written, or as zeros if there is no source.
 class SparseImage {
  public:
   explicit SparseImage(InputFile* source = nullptr);
@@ -21,12 +21,13 @@ class SparseImage {
   /// As far as it was written, or as far as the source goes.
   [[nodiscard]] std::int64_t end() const { return end_; }
 
-  /// With `keeps`, these bytes of the source need never be read again.
+  /// With `keeps`, the pages stay in memory, so they are not read from the source again.
   void read(std::int64_t address, std::span<std::byte> bytes, bool keeps = false);
   void write(std::int64_t address, std::span<const std::byte> bytes);
 
-  std::int64_t size = 0;  ///< that HDF5 has allotted
-  /// The latest failure of the source or of memory, which HDF5 would report as any other.
+  std::int64_t size = 0;  ///< the bytes that HDF5 has allocated in the file
+  /// The latest failure to read the source or to allocate. It is kept here because HDF5's own
+  /// report would not tell it from damage.
   std::exception_ptr fault;
 
  private:

@@ -53,7 +53,7 @@ void add_striping(Hints& hints, std::int64_t file_size, std::int64_t window, std
   constexpr std::int64_t fewest_stripes = 8;
   constexpr std::int64_t most_stripes = 160;  // what every Lustre allows
   if (file_size <= large_file) return;
-  // Writers that are a multiple of the stripes, or divide them, each keep to their own servers.
+  // If either count, of writers or of stripes, divides the other, each writer keeps to its servers.
   const std::int64_t stripes = writers / divide_up(writers, most_stripes);
   hints.try_emplace("striping_factor", std::to_string(std::min(round_up(fewest_stripes, stripes),
                                                                divide_up(file_size, window))));

@@ -13,14 +13,15 @@ namespace fusestep::detail::hdf5 {
 
 using Hints = std::map<std::string, std::string>;
 
-/// Throws for one that MPI would abort on, or that should be a number and is not.
+/// Throws for a hint that MPI would abort on, or that should be a number and is not.
 void check_hints(const Hints& hints);
 std::optional<std::int64_t> number_among(const Hints& hints, const std::string& key);
 
 /// Adds the striping of a large file, unless the caller has chosen it.
 void add_striping(Hints& hints, std::int64_t file_size, std::int64_t window, std::int64_t writers);
 
-/// False if there are no hints, or MPI could not be used or failed; there is then no file.
+/// Creates the file through MPI-IO. Returns false, and leaves no file, if there are no hints or if
+/// MPI could not be used or failed.
 bool create_with_hints(const std::filesystem::path& path, const Hints& hints);
 
 }  // namespace fusestep::detail::hdf5

@@ -36,12 +36,13 @@ Range Windows::bytes_of(std::int64_t window) const {
   return Range{0, window < in_file_ ? file_size_ : end_}.slice(window, length_);
 }
 
-// Windows go round as stripes do, so that an aggregator keeps to few of the file system's servers.
+// Windows are dealt round-robin, as stripes are, so that an aggregator uses few file servers.
 int Windows::rank_of(std::int64_t window) const {
   return window < in_file_ ? ranks_[window % aggregators()] : 0;
 }
 
-// Aggregators start at different places. Side by side, all would want the same few ranks' shards.
+// Aggregators start at different places in the file. If they took neighbouring windows, all would
+// need the same few ranks' shards at once.
 std::int64_t Windows::round_of(std::int64_t window) const {
   const std::int64_t rounds = divide_up(in_file_, aggregators());
   if (window >= in_file_) return rounds + window - in_file_;

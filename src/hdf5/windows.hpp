@@ -48,7 +48,7 @@ class Windows {
   std::vector<int> ranks_;
 };
 
-/// The usual one, or less if each of so many aggregators would not get one.
+/// Returns `usual_window`, or less if the file is too small to give each aggregator a window.
 std::int64_t window_length(std::int64_t file_size, std::int64_t aggregators);
 
 }  // namespace fusestep::detail::hdf5

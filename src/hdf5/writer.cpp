@@ -90,7 +90,8 @@ void Writer::write_checksums(const OutputFile* file, const std::vector<std::uint
   const std::string table = ranks_->from_root([&] {
     std::string bytes;
     for (const std::size_t array : image_.listed) {
-      // With the catalog's checksum, so that a file whose data are all lost to zeros fails.
+      // Adding the catalog's checksum makes a file fail if its data and table are all lost to
+      // zeros.
       const std::uint64_t entry = sums[array] + image_.catalog_checksum;
       bytes.append(reinterpret_cast<const char*>(&entry), sizeof(entry));
     }

@@ -51,7 +51,7 @@ class Writer {
   std::shared_ptr<const Channel> ranks_;
   std::optional<std::int64_t> keep_;
   std::string path_;
-  /// Its arrays end with one of all the file's bytes. Other ranks than 0 have nothing but these.
+  /// Its last array spans the whole file. Ranks other than 0 have only `image_.arrays`.
   FileImage image_;
   Windows windows_;
   std::unique_ptr<Replacement> replacement_;  // on rank 0

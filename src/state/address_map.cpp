@@ -34,12 +34,12 @@ class StrideSums {
   struct Term {
     std::int64_t stride;
     std::int64_t most;
-    std::int64_t highest;  ///< that it reaches together with all smaller terms
-    std::int64_t divisor;  ///< of all those sums
+    std::int64_t highest;  ///< the largest sum of this term and all smaller ones
+    std::int64_t divisor;  ///< the greatest common divisor of those terms' strides
   };
 
-  /// Tries the multiples of the largest stride that leave a rest within the others' reach. For
-  /// parts of one array, those are one or two.
+  /// Whether some sum lies in [low, high]. Tries each multiple of the largest stride whose
+  /// remainder the other terms could reach. For parts of one array, there are only one or two.
   static bool reaches(std::span<const Term> terms, std::int64_t low, std::int64_t high) {
     if (terms.empty()) return low <= 0 && high >= 0;
     const Term& term = terms.back();

@@ -19,7 +19,7 @@ struct Footprint {
 
 /// Whether two of an array's indices lead to one element.
 bool repeats_elements(const Strides& strides);
-/// Exact, so arrays may interleave.
+/// Whether two arrays have a byte in common. The test is exact, so arrays may interleave.
 bool share_memory(const Footprint& a, const Footprint& b);
 
 /// The arrays that are written, so that no two share any memory. Their strides must outlive it.
@@ -40,7 +40,7 @@ class AddressMap {
     std::int32_t owner;
   };
 
-  // Both by their lowest address, which no two have in common.
+  // Both maps are keyed by an array's lowest address, which no two arrays have in common.
   std::map<std::intptr_t, Dense> dense_;
   std::map<std::intptr_t, Interleaved> strided_;
   std::int64_t widest_strided_ = 0;

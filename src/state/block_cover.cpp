@@ -51,7 +51,8 @@ Block Block::within(const Block& other) const {
 std::optional<CoverFault> find_cover_fault(const Block& whole, std::span<const Block> blocks) {
   if (is_covered(whole, blocks)) return std::nullopt;
   CoverFault fault;
-  Block region = whole;  // it has a fault, and so has one of its halves
+  // Bisect: if a region has a fault, so has one of its halves.
+  Block region = whole;
   for (Range& range : std::span(region.ranges).first(static_cast<std::size_t>(whole.axes))) {
     while (range.size() > 1) {
       const Range both = range;

@@ -13,7 +13,7 @@
 #include <string_view>
 #include <vector>
 
-// Whether blocks cover an array once, in time that grows only as their number does.
+// Checks that blocks cover an array exactly once, in time linear in their number.
 
 namespace fusestep::detail {
 
@@ -23,11 +23,11 @@ struct Block {
   std::array<Range, max_rank> ranges{};
 
   Block() = default;
-  /// No `offsets` are zeros.
+  /// Empty `offsets` mean zeros.
   explicit Block(std::span<const std::int64_t> extents, std::span<const std::int64_t> offsets = {});
 
-  /// Those of blocks add up, modulo 2^64, to that of the block that they cover once. Otherwise they
-  /// do so only by a chance of less than one in a billion.
+  /// If blocks cover a larger block exactly once, their fingerprints add up to its own, modulo
+  /// 2^64. Otherwise the chance of that is less than one in a billion.
   [[nodiscard]] std::uint64_t fingerprint() const;
   [[nodiscard]] Block within(const Block& other) const;
 };
@@ -38,7 +38,7 @@ struct CoverFault {
   std::vector<std::size_t> blocks;  ///< those that have it
 };
 
-/// The first in row-major order, if there is any.
+/// The first gap or overlap in row-major order, if there is any.
 std::optional<CoverFault> find_cover_fault(const Block& whole, std::span<const Block> blocks);
 
 /// The blocks that ranks hold. Ranks with equal `identities` hold one block together.
@@ -47,8 +47,8 @@ class HeldBlocks {
   HeldBlocks(std::span<const Block> by_rank, std::span<const std::uint64_t> identities);
 
   [[nodiscard]] bool is_first_holder(int rank) const;
-  /// The first gap or overlap in words, or nothing. `array` describes `whole`, whose last axis is
-  /// left unsaid if `is_complex`. `if_twice` is said of a block that has two identities.
+  /// Describes the first gap or overlap, if any. `array` names `whole` in the text, which omits the
+  /// last axis if `is_complex`. `if_twice` ends the text if one block has two identities.
   [[nodiscard]] std::optional<std::string> fault(const Block& whole, const std::string& array,
                                                  bool is_complex,
                                                  std::string_view if_twice = {}) const;

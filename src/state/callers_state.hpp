@@ -33,8 +33,8 @@ struct CallersCounts {
   DeviceArray<GroupCount> of_groups{};
 };
 
-/// Those of the `wanted` bits that can be granted: 8-bit moments and remainders are no plain
-/// arrays.
+/// Returns the `wanted` bits that can be granted. The caller can hold only plain arrays in the
+/// arithmetic's type, which rules out narrow moments and remainders.
 std::uint8_t callers_arrays_of(const TensorRecord& record, std::uint8_t wanted);
 
 /// Takes a binding for every tensor. `groups` starts with those of the last call. Waits.

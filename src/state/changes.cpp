@@ -19,7 +19,8 @@ void upload_bindings(const OptimizerState& state, Range changed) {
 
 bool moves_weight(const Binding& binding) { return binding.weight.impl_record().given; }
 
-/// A graph that holds a change of bindings makes it again at each replay, unseen by the host.
+/// Whether the host's copy of the bindings is sure to match the device's. It is not once a graph
+/// has captured a change, as each replay repeats that change unseen by the host.
 bool knows_device_bindings(OptimizerState& state) {
   state.bindings_were_captured = state.bindings_were_captured || state.device.is_capturing();
   return !state.bindings_were_captured;

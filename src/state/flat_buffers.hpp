@@ -33,7 +33,7 @@ class FlatBuffers {
   [[nodiscard]] bool is_on_host() const { return on_host_; }
   /// By name.
   [[nodiscard]] const auto& slots() const { return slots_; }
-  /// Tensors with such weights start on multiples of so many elements.
+  /// The alignment, in elements, of tensors whose weights have this type.
   [[nodiscard]] std::int64_t alignment_of(DataType weight_type) const;
   [[nodiscard]] ViewRecord find(std::string_view name, bool gradient,
                                 const ViewRecord& wanted) const;

@@ -29,7 +29,7 @@ struct OptimizerState {
   Window window{};
   CallersCounts callers_counts{};
   Overlap overlap{};
-  /// After all that its jobs use, so that they end first.
+  /// Declared after everything that its jobs use, so that the jobs end before that is destroyed.
   std::unique_ptr<Exchange> exchange;
   bool awaits_apply = false;
   bool is_damaged = false;  ///< a load failed half-way
@@ -46,7 +46,7 @@ struct OptimizerState {
   [[nodiscard]] bool needs_window(const StateBuffers& some) const {
     return !(some.replicated && distribution().reduces_each_call);
   }
-  /// Waits.
+  /// Waits for the device.
   [[nodiscard]] Control read_control() const { return tables.control.read(device, 0); }
 
   /// Throws between `measure` and `apply`.
@@ -55,7 +55,7 @@ struct OptimizerState {
   void check_averages_are_out(std::string_view call) const;
 };
 
-/// Without tensors. Collective.
+/// Makes a state that has no tensors yet. Collective.
 OptimizerState make_optimizer_state(const Device& device, std::unique_ptr<Exchange> exchange,
                                     const Options& options);
 

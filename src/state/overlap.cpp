@@ -112,7 +112,8 @@ void settle_jobs(OptimizerState& state) {
   if (!state.distribution().overlaps) return;
   Overlap& overlap = state.overlap;
   JobQueue& jobs = state.exchange->jobs();
-  // The other ranks' jobs can end only if this one takes part. Their sums are thrown away.
+  // Start each bucket that any rank has started, since that rank's job can end only if this one
+  // takes part. The sums are thrown away.
   const auto most =
       static_cast<std::size_t>(-state.channel().lowest(-static_cast<int>(overlap.reports.started)));
   const std::function<bool()> may_start = mark_for_jobs(state);

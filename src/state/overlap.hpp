@@ -25,8 +25,8 @@ struct Overlap {
     std::vector<std::size_t> counts{};     ///< by bucket
     std::vector<std::int64_t> ready_at{};  ///< by bucket: `total` when it became ready, or 0
     std::int64_t total = 0;
-    std::size_t started = 0;  ///< of the buckets, in their order
-    bool are_stale = false;   ///< what was started no longer holds
+    std::size_t started = 0;  ///< how many buckets of `order` have been started
+    bool are_stale = false;   ///< the started reductions must be done again
     /// The bindings that were started, and what keeps their memory alive.
     std::vector<std::pair<std::size_t, BindingRecord>> bindings{};
     std::vector<std::shared_ptr<const void>> owners{};
@@ -36,26 +36,27 @@ struct Overlap {
   bool order_is_learnt = false;
   std::vector<std::vector<std::size_t>> buckets_of_tensor{};  ///< only with overlap
   Reports reports{};
-  std::vector<JobQueue::Ticket> weights{};  ///< by tensor: the last job that brings some
+  std::vector<JobQueue::Ticket> weights{};  ///< by tensor: the last job that gathers it
   JobQueue::Ticket all_weights = 0;
 };
 
-/// For a new pipeline. The backward pass is taken to meet the tensors in reverse.
+/// The initial state for a new pipeline. It assumes that gradients become ready in reverse order.
 Overlap make_overlap(const Pipeline& pipeline, std::size_t tensors, bool overlaps);
 
-/// A Job's `may_start`, for the work that is enqueued so far.
+/// Returns a Job's `may_start`, which tells whether the device work enqueued so far has finished.
 std::function<bool()> mark_for_jobs(const OptimizerState& state);
 
 /// Optimizer::gradients_ready. Local.
 void report_gradients(OptimizerState& state, std::span<const std::size_t> tensors);
 /// Whether any gradient has changed since its bucket was started.
 bool started_gradients_changed(const OptimizerState& state);
-/// After all buckets have been reduced.
+/// Call after all buckets have been reduced.
 void forget_reports(OptimizerState& state);
 /// Puts the buckets in the order in which they became ready on the slowest rank. Collective.
 void learn_order(OptimizerState& state);
 
-/// Before jobs outside a step: ends all that are under way, and forgets the reports. Collective.
+/// Finishes all jobs under way and forgets the reports. Call it before submitting jobs outside a
+/// step. Collective.
 void settle_jobs(OptimizerState& state);
 
 }  // namespace fusestep::detail

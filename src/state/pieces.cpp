@@ -40,8 +40,8 @@ std::uint64_t identity_of(const TensorEntry& tensor) {
 /// A division of all ranks into groups, as this rank needs to know it.
 struct Grouping {
   std::vector<int> own_group;
-  /// Random, but for adding up to 0 in each group. So the identities, each times its rank's
-  /// coefficient, add up to 0 if they are equal within every group.
+  /// Pseudo-random, except that each group's coefficients add up to 0. So the sum over ranks of
+  /// coefficient times identity is 0 if the identities are equal within every group.
   std::uint64_t coefficient = 0;
 
   Grouping(std::vector<int> group, int rank) : own_group(std::move(group)) {
@@ -63,8 +63,8 @@ Grouping grouping_by(const Channel& channel, const TensorEntry& tensor) {
   return {std::move(group), channel.rank()};
 }
 
-/// Removes and returns the tensors of which each group holds one block, and the groups together
-/// all.
+/// Removes from `tensors`, and returns, those that fit the grouping: each group holds one block,
+/// and the groups' blocks cover the tensor once.
 std::vector<std::size_t> take_fitting(const Channel& channel, const TensorList& list,
                                       const Grouping& grouping, std::vector<std::size_t>& tensors) {
   const bool is_first = grouping.own_group.front() == channel.rank();
@@ -86,7 +86,8 @@ std::vector<std::size_t> take_fitting(const Channel& channel, const TensorList& 
 
 }  // namespace
 
-// Most tensors are divided alike, so the calls grow with the ways of dividing and not with them.
+// Most tensors are divided among the ranks in the same way. So the number of collective calls grows
+// with the number of different divisions, not with the number of tensors.
 void match_pieces(const Exchange& exchange, TensorList& list, std::size_t first) {
   const Channel& channel = exchange.channel();
   std::vector<std::size_t> unmatched;

@@ -44,7 +44,7 @@ struct GroupEntry {
   [[nodiscard]] std::string describe() const;
 
   void check() const;
-  /// As `check`, and throws unless a live group `before` can become this one.
+  /// Runs `check`, and also throws unless the live group `before` may be changed into this one.
   void check_change_from(const GroupEntry& before) const;
 };
 

@@ -54,7 +54,7 @@ Address callers_address(const OptimizerState& state, const Pipeline::Member& mem
   const std::int64_t size = partition.size(member.index);
   const auto* slot =
       storage && data != nullptr ? storage->impl_buffers().slot_at(data, size, type) : nullptr;
-  // Matrices are not padded as their storage is.
+  // A partition of matrices is padded differently from flat storage, so limit the reach to both.
   const std::int64_t room = partition.position(member.index + 1) - partition.position(member.index);
   return {.data = data, .reach = slot == nullptr ? size : std::min(slot->padded_size, room)};
 }

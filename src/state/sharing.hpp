@@ -11,13 +11,13 @@
 
 namespace fusestep::detail {
 
-/// One of the caller's arrays of a bucket's member.
+/// The Address of the caller's weight or gradient for one member of a bucket.
 Address callers_address(const OptimizerState& state, const Pipeline::Member& member, void* data,
                         const Strides* strides, DataType type);
 
 /// Starts to give every rank the weights that the others own. Collective.
 void start_sharing_weights(OptimizerState& state);
-/// The same, and waits.
+/// Starts sharing the weights, and waits until they have arrived.
 void share_weights(OptimizerState& state);
 /// Gives every rank rank 0's weights of the tensors that were added last. Collective.
 void broadcast_weights(const OptimizerState& state);
@@ -31,7 +31,8 @@ void gather_state(const OptimizerState& state, std::size_t tensor, DataType type
 void wait_for_weights(const OptimizerState& state);
 void wait_for_weights(const OptimizerState& state, std::size_t tensor);
 
-/// Before the library touches a weight. This rank's shard is whole even after a failure.
+/// Call before the library touches a weight. It does not throw for a failed transfer, since this
+/// rank's own shard is whole even then.
 void wait_for_own_weights(const OptimizerState& state);
 
 }  // namespace fusestep::detail

@@ -22,7 +22,7 @@ void for_each_batch(Range range, const Body& body) {
   }
 }
 
-/// Host room for a batch of 16-bit numbers and for what stands behind them.
+/// Host buffers for a batch of 16-bit numbers and their remainders.
 struct HostBatch {
   std::vector<std::uint16_t> visible;
   std::vector<std::int16_t> remainders;

@@ -29,8 +29,8 @@ class StateAccess {
  public:
   StateAccess(const OptimizerState& state, std::size_t tensor);
 
-  /// An access and a range for `read` or `write` that stand for these elements, all of them owned.
-  /// On a GPU they then take one transfer, however they are spread. It refers to `elements`.
+  /// Returns an access and a range with which `read` or `write` covers just `elements`, in one
+  /// transfer on a GPU. The elements must all be owned, and `elements` must outlive the result.
   [[nodiscard]] std::pair<StateAccess, Range> select(const Selection& elements) const;
 
   [[nodiscard]] const TensorEntry& entry() const { return entry_; }
@@ -40,9 +40,9 @@ class StateAccess {
   [[nodiscard]] bool is_first_replica() const { return record_.counts_in_norms; }
 
   [[nodiscard]] std::vector<TensorArray> rule_arrays() const;
-  /// As in checkpoints.
+  /// The array's name in checkpoints.
   [[nodiscard]] std::string_view name_of(TensorArray array) const;
-  /// Among those that the caller may read and write.
+  /// Finds an array by name, among those that the caller may read and write.
   [[nodiscard]] std::optional<TensorArray> find(std::string_view name) const;
 
   /// `master` can always be read and written, but is kept only where it says more than `weight`.
@@ -68,9 +68,9 @@ class StateAccess {
   /// set. Writing `weight` leaves a master as it is.
   void write(TensorArray array, Range range, const void* source) const;
 
-  /// For one of the rule's arrays.
+  /// Fills one of the rule's arrays with zeros.
   void zero(TensorArray array) const;
-  /// Sets the arrays that start as the weight to the present one.
+  /// Copies the present weight into the arrays whose initial value is the weight.
   void start_from_weight(StartScope scope) const;
   void refresh_master() const;
   /// Takes the caller's edits of the weight into a master that follows it, before that is read.
@@ -93,7 +93,7 @@ class StateAccess {
   [[nodiscard]] Range owned_part(Range range) const {
     return selection_ != nullptr ? range : range.within(owned_);
   }
-  // Both without conversion.
+  // These two copy the elements as they are stored, without conversion.
   void download(TensorArray array, Range range, void* target) const;
   void upload(TensorArray array, Range range, const void* source) const;
   void read_converted(TensorArray array, Range range, float* target) const;
@@ -102,7 +102,8 @@ class StateAccess {
   /// returns true, encodes them again.
   template <class Body>
   void visit_coded(TensorArray array, Range range, const Body& body) const;
-  /// The same for `body(done, count, values)`, with the selection's runs or else with `range`.
+  /// Like `visit_coded`, but calls `body(done, count, values)` for each run of the selection, or
+  /// for `range` if there is no selection.
   template <class Body>
   void visit_coded_runs(TensorArray array, Range range, bool writes, const Body& body) const;
 

@@ -34,7 +34,7 @@ Placement placement_of(const Device& device, const TensorList& list, const Tenso
 DataType moment_type_of(const TensorEntry& tensor, const GroupSettings& options) {
   if (tensor.weight_type == DataType::float64) return DataType::float64;
   if (options.moments == Moments::bfloat16) return DataType::bfloat16;
-  // Small tensors, such as biases and norms, weigh little and bear 8 bits worst.
+  // Small tensors, such as biases and norms, take little memory and suffer most from 8 bits.
   const Layout whole{.extents = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents};
   return options.moments == Moments::int8 && whole.size() >= 4096 ? DataType::int8
                                                                   : DataType::float32;
@@ -149,8 +149,8 @@ std::vector<std::int64_t> sizes_of(const TensorList& list,
   return sizes;
 }
 
-/// Gives each matrix to one of all ranks, and puts `tensors` in the order of their owners. Replicas
-/// would repeat the products, and drift apart wherever those round differently.
+/// Gives each matrix to a single rank, and sorts `tensors` by owner. Replicas would repeat the
+/// matrix products, and drift apart wherever those round differently.
 Partition partition_matrices(const TensorList& list, const Distribution& distribution,
                              std::vector<double>& loads, std::vector<std::size_t>& tensors,
                              std::vector<int>& owners) {
@@ -170,8 +170,8 @@ Partition partition_matrices(const TensorList& list, const Distribution& distrib
   return {sizes_of(list, tensors), pack_alignment, distribution.ranks, owners};
 }
 
-/// With flat storage, puts `tensors` in its order and pads them as it does, so that its memory can
-/// be sent as it is. The holders of a piece may have it at different places of their storage.
+/// With flat storage, orders and pads `tensors` as the storage does, so that its memory can be sent
+/// as it is. Shared pieces are exempt: their holders may store them at different places.
 Partition partition_blocks(const Device& device, const TensorList& list,
                            const Distribution& distribution, int shards,
                            std::vector<std::size_t>& tensors) {
@@ -192,7 +192,7 @@ Partition partition_blocks(const Device& device, const TensorList& list,
   return {sizes_of(list, tensors), alignment, shards, device.tuning().block};
 }
 
-/// `cost` is the bytes of state that the tensors have for so many elements.
+/// `cost` is the bytes of state and reduced gradient for `code_group` elements of these tensors.
 ShardedTensors cut_into_shards(const Device& device, const TensorList& list,
                                const Distribution& distribution, std::vector<std::size_t> tensors,
                                std::int64_t cost, Loads& loads) {
@@ -305,7 +305,7 @@ std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorL
   for (std::size_t index = records.size(); index < list.tensors().size(); ++index) {
     const TensorEntry& tensor = list.tensors()[index];
     records.push_back(record_without_state(device, list, tensor, distribution, settings));
-    // Flat storage keeps tensors of one type together, whatever their state weighs.
+    // Flat storage keeps tensors of one type together, however many bytes their state takes.
     const std::int64_t bytes_per_group = distribution.storage && !distribution.uses_tree
                                              ? 0
                                              : state_bytes_per_group(list, records.back());

@@ -21,9 +21,9 @@ struct StateBuffers : ShardedTensors {
   std::vector<std::int64_t> reduced_at{};  ///< where those lie in `reduced`, and then its size
   Buffer state{};
   Buffer reduced{};
-  /// As `reduced`, for one call's sums while they may yet be done again.
+  /// Holds one call's sums apart from `reduced`, since their reduction may have to be redone.
   Buffer reduced_call{};
-  Buffer window{};  ///< all positions
+  Buffer window{};  ///< this rank's sums over the window, for the whole partition
 
   [[nodiscard]] std::int64_t reduced_bytes() const;
   [[nodiscard]] std::int64_t window_bytes() const;
@@ -36,8 +36,8 @@ struct Loads {
   std::map<const Holders*, ShardLoads> of_holders{};
 };
 
-/// Allocates the state, all but windows, of the tensors from `records.size()` on, and appends their
-/// records. `loads` grow likewise.
+/// Allocates the state, except for windows, of the tensors from `records.size()` on. Appends their
+/// records, and adds their work to `loads`.
 std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorList& list,
                                              const Distribution& distribution,
                                              const StepSettings& settings,

@@ -13,9 +13,9 @@ namespace fusestep::detail {
 /// kernel under way may still read any of them.
 class StridesTable {
  public:
-  /// Null for dense ones. A new pattern allocates and waits.
+  /// Returns the device's copy, or null for dense strides. A new pattern allocates and waits.
   const Strides* on_device(const Device& device, const Strides& strides);
-  /// The reverse.
+  /// Returns the host's copy of strides that `on_device` returned.
   [[nodiscard]] const Strides* on_host(const Strides* on_device) const;
   [[nodiscard]] bool empty() const { return by_address_.empty(); }
 

@@ -22,18 +22,18 @@ struct Summands {
   Contribution contribution{};
 };
 
-/// Those of a call that is yet to be made, and whose gradients are not in the window.
+/// The summands of a call that is yet to be made, whose gradients are not in the window yet.
 Summands summands_before_call(const OptimizerState& state);
-/// Zeros, of the same type.
+/// Summands that are all zero, in the type that real ones would have.
 Summands no_summands(const OptimizerState& state);
-/// Those of the window as it stands, or of the present call where that is reduced by itself.
-/// `has_own` tells the tensors that have any.
+/// The summands of the window as it stands, or of the present call if that is reduced by itself.
+/// `has_own` marks the tensors for which this rank has a gradient.
 Summands present_summands(const OptimizerState& state, const std::vector<std::uint8_t>& has_own,
                           bool takes_gradients);
 
 Job reduction_job(const OptimizerState& state, std::size_t bucket, const Summands& summands,
                   const std::function<bool()>& may_start);
-/// After all buckets: adds the sums of a call that were formed apart to the window's.
+/// Adds a call's sums to the window's, if they were formed apart. Call it after the last bucket.
 void add_call_to_window(const OptimizerState& state);
 
 }  // namespace fusestep::detail

@@ -22,11 +22,11 @@ namespace fusestep::detail {
 struct PieceEntry {
   std::vector<std::int64_t> global_shape;
   std::vector<std::int64_t> offsets;
-  std::shared_ptr<const Holders> holders{};  ///< unless every block has a single one
+  std::shared_ptr<const Holders> holders{};  ///< null if no two ranks share a block
   std::int64_t largest_block = 0;            ///< with holders: the size of the largest on any rank
 };
 
-/// For a block of this layout. An error begins with `context`.
+/// Checks `piece` against a block of this layout. An error begins with `context`.
 PieceEntry checked_piece(const Layout& layout, const Piece& piece, const std::string& context);
 
 /// The caller's bounds and factors for each cell.
@@ -57,7 +57,7 @@ struct TensorEntry {
   /// How a message about the tensor begins.
   [[nodiscard]] std::string context() const { return "tensor " + quote(name) + ": "; }
   [[nodiscard]] MatrixShape matrix_shape() const;
-  /// Names its limits for each cell, which every rank that updates a part of it must have.
+  /// Names the tensor's per-cell limits. Every rank that updates a part of it must have the same.
   [[nodiscard]] std::string limits_text() const;
   [[nodiscard]] const Holders* holders() const { return piece ? piece->holders.get() : nullptr; }
 };

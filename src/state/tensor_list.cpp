@@ -224,7 +224,7 @@ void TensorList::check_gradients_are_writable() const {
 bool TensorList::has_separate_gradients() {
   if (has_separate_gradients_) return *has_separate_gradients_;
   AddressMap gradients;
-  // A cell's limit may be a gradient too, and is read after it.
+  // A per-cell limit may share memory with a gradient, and the update reads it after the gradient.
   bool are_separate = with_cells_.empty();
   for (std::size_t tensor = 0; tensor < tensors_.size() && are_separate; ++tensor) {
     const Footprint array = gradient_footprint(tensor, bindings_[tensor]);

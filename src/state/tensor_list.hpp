@@ -66,11 +66,11 @@ class TensorList {
   void use_views(Use use) const;
   /// For `zero_grad`.
   void check_gradients_are_writable() const;
-  /// Whether each element of each gradient is memory of its own, as the caller need not make it.
+  /// Whether no two gradient elements share memory. The caller is allowed to let them share it.
   [[nodiscard]] bool has_separate_gradients();
 
-  // These return the tensors whose BindingRecord may have changed. Without `only_changes`, that is
-  // all that they were given.
+  // These return the range of tensors whose BindingRecord may have changed. Without `only_changes`,
+  // it covers every tensor that was named.
   Range set_has_gradient(std::string_view name, bool has_gradient, bool only_changes);
   Range rebind(const Device& device, std::span<const Binding> changes, bool only_changes);
 
@@ -97,7 +97,7 @@ class TensorList {
   AddressMap weights_;
   std::vector<std::size_t> with_cells_;  // the tensors that have limits for each cell
   bool may_have_dual_views_ = false;
-  std::optional<bool> has_separate_gradients_;  // until the bindings change
+  std::optional<bool> has_separate_gradients_;  // cached until the bindings change
 };
 
 }  // namespace fusestep::detail

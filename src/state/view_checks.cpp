@@ -48,7 +48,7 @@ Layout layout_of(const ViewRecord& view, std::string_view what) {
     return std::tuple(std::abs(view.strides[axis]), view.extents[axis]);
   };
   std::iota(layout.order.begin(), layout.order.end(), std::uint8_t{0});
-  // Neighbouring axes of one element have equal strides. They keep to the others' direction.
+  // Axes of extent 1 can tie on their strides. Ties follow the direction of the other axes.
   const int last = view.rank - (view.is_complex ? 2 : 1);
   if (last > 0 && pace(0) < pace(last)) {
     std::reverse(layout.order.begin(), layout.order.begin() + last + 1);

@@ -31,22 +31,23 @@ void check_extents(const Layout& found, const Layout& expected, std::string_view
 
 /// No two indices lead to one element.
 void check_distinct(const ViewRecord& view, const Layout& layout, std::string_view what);
-/// Dense, in this element order.
+/// The View must be dense, in the layout's element order.
 void check_contiguous(const ViewRecord& view, const Layout& layout, std::string_view what);
 
-/// Floating-point, writable, distinct and within the device's reach.
+/// The View must be floating-point, writable and within the device's reach, and repeat no element.
 Layout check_weight(const Device& device, const ViewRecord& view, std::string_view what);
-/// Within reach, with this shape.
+/// The View must have this layout's shape and be within the device's reach.
 void check_alike(const Device& device, const ViewRecord& view, const Layout& layout,
                  std::string_view what);
 /// For a gradient or a moment: the weight's type, or fp32 beside 16-bit weights.
 void check_companion_type(const ViewRecord& view, DataType weight_type, std::string_view what);
-/// One float or double within reach, or if `may_be_integer` one int32. No View passes.
+/// The View must be one float or double within reach, or with `may_be_integer` one int32. A View
+/// that is not given passes.
 void check_scalar(const Device& device, const ViewRecord& view, bool may_be_integer,
                   std::string_view what);
 
-/// What copies a caller's View: the space in which it lives. On a device that is the optimizer's
-/// `own` instance if it can be, so that the copy follows the caller's work there.
+/// The Device that copies a caller's View, which is the space where the View lives. For device
+/// memory it is the optimizer's `own` instance if possible, so the copy follows the caller's work.
 Device device_for(const ViewRecord& view, const Device& own);
 
 /// What the library keeps of a View beside its address.

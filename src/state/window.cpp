@@ -21,7 +21,7 @@ void note_windows(OptimizerState& state, std::span<const Progress> progress) {
   std::ranges::transform(progress, state.window.in_window.begin(), &Progress::in_window);
 }
 
-/// What rides along with the tensors that are present.
+/// Flags that the ranks merge in one extra byte after the list of present tensors.
 enum : std::uint8_t { callers_flag = 1, is_stale = 2, has_failed = 4, has_reports = 8 };
 
 /// Submits the buckets from a place in their order on, and waits for all.
@@ -43,7 +43,7 @@ void raise_any_failure(const OptimizerState& state, std::uint8_t flags) {
   JobQueue& jobs = state.exchange->jobs();
   const Channel& ranks = state.channel();
   const std::optional<JobQueue::Failure> failure = jobs.failure();
-  // Ranks that only heard of it, or have not, repeat the words of one that met it.
+  // All ranks raise one text, preferably that of a rank that met the failure itself.
   const int order = !failure ? 2 : failure->is_own ? 0 : 1;
   const int witness = ranks.lowest(order * ranks.size() + ranks.rank()) % ranks.size();
   const std::string text = ranks.text_of(witness, failure ? failure->text : "");
@@ -53,7 +53,7 @@ void raise_any_failure(const OptimizerState& state, std::uint8_t flags) {
   });
 }
 
-/// After a failed transfer its sums cannot be completed, but the state before it is whole.
+/// Discards the open window, whose sums a failed transfer left incomplete. Earlier state is whole.
 void drop_window(OptimizerState& state, Counters counters, std::span<Progress> progress) {
   state.exchange->jobs().fail("a transfer has failed on another rank");
   counters.window_calls = 0;

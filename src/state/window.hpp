@@ -21,11 +21,11 @@ struct Window {
   /// Per tensor, after `fold_window`: the reduced gradient holds the start of the open window.
   std::vector<std::uint8_t> folded{};
 
-  // A sharded optimizer's host follows the device's records, so that a step need not read them.
+  // When sharded, the host mirrors these records of the device, so that a step need not read them.
   std::int64_t calls = 0;
   NextStep next{};
   std::vector<std::uint8_t> in_window{};  ///< as in Progress
-  bool had_overflow_flag = false;         ///< one was given, whatever it says
+  bool had_overflow_flag = false;         ///< an overflow flag was passed, set or not
 };
 
 /// Whether the next call of a sharded optimizer closes a window.
@@ -46,8 +46,8 @@ struct Reduced {
 Reduced reduce_window(OptimizerState& state, const Summands& summands,
                       std::vector<std::uint8_t> has_own, bool flag);
 
-/// Makes an open window one total, held by the owners, from which the run then continues. Returns
-/// for each tensor whether the window has a gradient for it. Collective.
+/// Reduces an open window over the ranks into one total, which the owners hold and later calls add
+/// to. Returns for each tensor whether the window has a gradient for it. Collective.
 std::vector<std::uint8_t> fold_window(OptimizerState& state);
 
 /// Leaves the window as `fold_window` would, but with sums of zero, for a load to fill.

@@ -35,7 +35,8 @@ Addition prepare_addition(const OptimizerState& state, TensorList larger) {
                          .progress = state.tables.progress.read(device),
                          .is_sharded = state.distribution().is_sharded};
   contents.progress.resize(count);
-  contents.control.call.takes_tensor_norms = false;  // they go with the old Updater
+  // The latest step's norms are lost with the old Updater.
+  contents.control.call.takes_tensor_norms = false;
   for (const GroupEntry& group : list.groups()) contents.groups.push_back(group.record());
 
   addition.buffers = make_state_buffers(device, list, state.distribution(), state.settings,

@@ -127,10 +127,11 @@ class TableMemory {
   std::int64_t bytes_ = 0;
 };
 
-/// The memory of the calls that wait, between those calls. It is freed when Kokkos is finalised.
+/// Keeps the table memory of the blocking multi_tensor functions between calls. It is freed when
+/// Kokkos is finalised.
 class IdleMemory {
  public:
-  /// Nothing for the host.
+  /// Identifies a device's memory. It is empty for the host.
   using Place = std::optional<std::size_t>;
 
   static IdleMemory& instance() {

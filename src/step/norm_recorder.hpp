@@ -25,15 +25,15 @@ class NormRecorder {
   /// After `around` has seen every chunk. Collective.
   void finish(const OptimizerState& state) const;
 
-  /// Waits.
+  /// Waits for the device.
   [[nodiscard]] std::vector<TensorNorms> read(const OptimizerState& state, Range tensors) const;
 
  private:
   std::int64_t slice_;
   std::int64_t chunk_bytes_;
   Buffer copies_;
-  DeviceArray<SquareSums> of_weights_;    // and of their changes
-  DeviceArray<SquareSums> of_gradients_;  // and the counts of lost elements
+  DeviceArray<SquareSums> of_weights_;    // squares of the weights and of their changes
+  DeviceArray<SquareSums> of_gradients_;  // squares of the gradients, and counts of lost elements
 };
 
 }  // namespace fusestep::detail

@@ -79,7 +79,7 @@ HostBytes reordered(HostBytes values, const Layout& from, const Layout& to, Data
   return result;
 }
 
-/// Finds the tensor on all ranks at once.
+/// Finds the tensor, and checks that all ranks give the same name and count. Collective.
 std::size_t agree_on_tensor(const OptimizerState& state, std::string_view call,
                             std::string_view name, std::int64_t count) {
   std::size_t tensor = 0;

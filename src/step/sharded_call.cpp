@@ -20,7 +20,8 @@ std::string text_of_scalar(const Device& device, const ViewRecord& scalar) {
   return to_text(is_wide ? wide : narrow);
 }
 
-/// Paddle's formula. Gradients that are summed count as already divided by the number of ranks.
+/// The factor that clips this rank's gradient before the reduction, by Paddle's formula. Gradients
+/// that are summed over ranks are taken to be divided by the number of ranks already.
 double own_clip_factor(const OptimizerState& state) {
   launch_measure(state.device, state.tables.whole(), state.tables.whole_chunks(), true);
   launch_total(state.device, state.tables.whole(), state.tables.whole_chunks(), true);
@@ -33,7 +34,8 @@ double own_clip_factor(const OptimizerState& state) {
   return std::isfinite(scaled_norm) && factor < 1 ? factor : 1;
 }
 
-/// Without a window, opening a call has changed nothing else.
+/// Undoes a failed call's opening. That is possible only without a window, where the opening has
+/// changed nothing but these records.
 void undo_opening(OptimizerState& state, const NextStep& next) {
   if (state.window.exists) return;
   store_on_device(state.device, state.tables.control.data(),
@@ -73,7 +75,8 @@ ShardedCall::ShardedCall(OptimizerState& state, CallArguments arguments, bool me
   closes_window_ = detail::closes_window(state, takes_gradients, arguments.last_in_window != 0);
   const bool reduces = closes_window_ || (takes_gradients && distribution.reduces_each_call);
 
-  // Buckets that have started count on this very call, and read the window as it was before it.
+  // Buckets that started early assume that this call takes gradients and reduces them. They read
+  // the window as it was before the call, so they must end before the call adds to it.
   Overlap::Reports& reports = state.overlap.reports;
   if (reports.started > 0 && (takes_gradients != reduces)) reports.are_stale = true;
   if (reports.started == 0 && takes_gradients && !reduces) forget_reports(state);

@@ -15,24 +15,25 @@ namespace fusestep::detail {
 /// Whether a sharded call with these options involves the other ranks.
 bool is_collective_call(const OptimizerState& state, const StepOptions& options,
                         bool takes_gradients);
-/// What the ranks must then agree on.
+/// The text on which the ranks must agree in a collective call.
 std::string describe_step(const OptimizerState& state, const StepOptions& options,
                           bool takes_gradients);
 
-/// A sharded call up to its decision. The host must know that, and reads the device once for it.
+/// The stages of a sharded call before the decision whether to update. The host must know that
+/// decision, and reads the device once for it.
 class ShardedCall {
  public:
   ShardedCall() = default;
-  /// Opens the call, and brings the gradients of all ranks together if it is to.
+  /// Opens the call, and reduces the gradients over the ranks if this call is due to.
   ShardedCall(OptimizerState& state, CallArguments arguments, bool measures);
 
   [[nodiscard]] bool closes_window() const { return closes_window_; }
-  /// What the device decides with the same options.
+  /// Whether the call updates the weights. The device reaches the same decision from these options.
   [[nodiscard]] bool updates(const ApplyOptions& options) const;
   /// By tensor, whether any rank has a gradient.
   [[nodiscard]] const std::vector<std::uint8_t>& present() const { return present_; }
 
-  /// Moves the host's record of the window as the device's has moved.
+  /// Brings the host's record of the window up to date with the device's.
   void finish(OptimizerState& state) const;
 
  private:

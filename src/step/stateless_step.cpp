@@ -17,7 +17,7 @@ struct StatelessHeader {
   GroupRecord group;
 };
 
-/// Writes a tensor's records and a chunk for each index that there is one of.
+/// Work item i writes the records of tensor i and of chunk i, where those exist.
 struct ExpandKernel {
   static constexpr const char* label = "FuseStep::multi_tensor::expand";
   const StatelessTensor* given;

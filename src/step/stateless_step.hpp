@@ -17,15 +17,15 @@ struct StatelessTensor {
   void* gradient = nullptr;
   void* moments[2] = {};
   std::int64_t size = 0;
-  std::int64_t work_before = 0;  ///< as Chunk::work_end
+  std::int64_t work_before = 0;  ///< the work of earlier tensors, in Chunk::work_end's units
   std::int32_t first_chunk = 0;
   DataType weight_type{};
   DataType gradient_type{};
   DataType moment_type{};
 };
 
-/// One step of an element-wise rule, whose tables the device builds afresh in memory that it is
-/// lent. So the host keeps nothing, copies nothing that could wait, and a graph holds all of it.
+/// One step of an element-wise rule. The device builds the tables afresh in borrowed memory, so the
+/// host keeps nothing and makes no copy that could wait, and a graph can hold the whole step.
 class StatelessStep {
  public:
   StatelessStep(const Device& device, const GroupEntry& group,

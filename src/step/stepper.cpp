@@ -33,8 +33,8 @@ void zero_gradients(OptimizerState& state) {
 Stepper::Zeroing Stepper::zeroing_for(const StepOptions& options, bool is_whole_step) const {
   if (!options.zero_grad) return Zeroing::none;
   state_.list.check_gradients_are_writable();
-  // Other ranks or other tensors may still need a gradient. In a graph, a later rebind could make
-  // two tensors share one.
+  // Zero in a separate pass if other ranks or other tensors may still need a gradient. That
+  // includes a graph, where a later rebind could make two tensors share one.
   if (state_.distribution().is_sharded || state_.device.is_capturing() ||
       !state_.list.has_separate_gradients()) {
     return Zeroing::afterwards;
@@ -55,8 +55,8 @@ void Stepper::accept(const StepOptions& options, bool is_whole_step) {
     throw Error("loss_scale is given to the step, expected none beside Options::loss_scaling");
   }
   state_.device.use(options.execution ? *options.execution : state_.home);
-  // With accumulation, the host asks whether the window has closed. On SYCL, Kokkos may copy gemm's
-  // arguments to the device, and wait before it uses that buffer again.
+  // Muon waits for the device in two cases. With accumulation, the host asks whether the window has
+  // closed. On SYCL, Kokkos may copy gemm's arguments to the device, and wait to reuse that buffer.
   const bool muon_waits =
       state_.window.exists || (backend::kind == backend::Kind::sycl && !state_.device.is_host());
   if (muon_waits && updater_.has_matrices() && state_.device.is_capturing()) {

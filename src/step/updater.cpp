@@ -30,7 +30,8 @@ std::int64_t largest_cached_tensor(const Batch& batch, std::int64_t elements,
   return threads == 1 ? largest : std::min(largest, elements / (16 * threads));
 }
 
-/// A batch of matrices gives all threads work. One that is larger than this does so by itself.
+/// The workspace for one batch of matrices, large enough to keep all threads busy. A matrix that
+/// exceeds it gets a batch of its own.
 std::int64_t matrix_workspace_budget(const Device& device) {
   constexpr std::int64_t mebibyte = 1 << 20;
   return device.is_host() ? 16 * mebibyte * device.concurrency() : 64 * mebibyte;
@@ -160,7 +161,8 @@ void Updater::update_matrices(const OptimizerState& state, const Tables& tables,
                               const NormRecorder* norms,
                               const std::vector<std::uint8_t>* updated) const {
   if (matrix_batches_.empty()) return;
-  // Where most calls update nothing, asking costs less than multiplying.
+  // With accumulation most calls update nothing, and asking the device which tensors update costs
+  // less than running the matrix products.
   std::vector<Progress> known;
   if (state.window.exists && updated == nullptr) known = state.tables.progress.read(state.device);
   const RuleKind::AroundUpdate around = [&](const Matrix& matrix,

@@ -20,7 +20,7 @@ class Updater {
 
   [[nodiscard]] bool has_matrices() const { return !matrix_batches_.empty(); }
 
-  /// Always follows the decision.
+  /// Runs the rules' `prepare` kernels. Call it after every decision, even one not to update.
   void prepare(const OptimizerState& state) const;
   struct Request {
     bool takes_norms = false;       ///< after `reserve_norms`
@@ -32,7 +32,7 @@ class Updater {
   void update(const OptimizerState& state, const Request& request) const;
 
   void reserve_norms(const OptimizerState& state);
-  /// Of the latest step; none unless it took them. Waits.
+  /// The latest step's tensor norms, or none if it took none. Waits for the device.
   [[nodiscard]] std::vector<TensorNorms> read_norms(const OptimizerState& state,
                                                     Range tensors) const;
 

@@ -12,7 +12,8 @@
 namespace fusestep::detail {
 namespace {
 
-/// In `reserved[0]`. The first release's struct ends before the strides. arrays.f90 has it too.
+/// Stored in `reserved[0]` to say that the strides are set, since the first release's struct ends
+/// before them. arrays.f90 has the same constant.
 constexpr std::int64_t has_strides = 0x53545249;
 constexpr int misplaced_component = -2;  // a rank that arrays.f90 gives
 constexpr std::int64_t most_bytes = std::numeric_limits<std::int64_t>::max() / 64;
@@ -21,7 +22,7 @@ bool is_complex(const fusestep_array& array) {
   return array.type == FUSESTEP_COMPLEX64 || array.type == FUSESTEP_COMPLEX128;
 }
 
-/// Of its parts, for a complex array. Checks its rank too.
+/// The element type, or for a complex array the type of its parts. Also checks the array's rank.
 DataType type_of(const fusestep_array& array, const std::string& what) {
   constexpr std::array types{
       DataType::float32, DataType::float64, DataType::float16, DataType::bfloat16, DataType::int32,

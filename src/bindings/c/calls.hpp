@@ -79,8 +79,8 @@ fusestep_status guarded(fusestep_optimizer* handle, const Body& body) noexcept {
   return guarded([&] { given(handle, "the optimizer")->optimizer.call(body); });
 }
 
-/// Runs `body`. Other ranks may be waiting in the same call, so `announce` gets the text of any
-/// error that they have not raised too.
+/// Runs `body`. If it throws an error that the other ranks have not raised too, `announce` gets the
+/// text, because those ranks may be waiting in the same call.
 template <class Body, class Announce>
 void raising_on_all(const Body& body, const Announce& announce) {
   const std::int64_t before = failed_agreements();

@@ -240,7 +240,8 @@ fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
                              caller.pieces = first.pieces;
                            }
                            if (result != nullptr)
-                             CLoadResult::write_defaults(result);  // refuses a bad struct in time
+                             // Refuses a bad struct before loading.
+                             CLoadResult::write_defaults(result);
                            const LoadResult loaded = load(all, location_of(path, caller), caller);
                            if (result != nullptr) CLoadResult::write(loaded, result);
                            for (std::size_t k = 0; k < count; ++k)

@@ -19,7 +19,7 @@ using namespace fusestep::detail;
 
 namespace {
 
-// Of fixed size, as the failure to report may be a lack of memory.
+// The buffer has a fixed size, because the failure to report may be a lack of memory.
 thread_local std::array<char, 4096> last_error{};
 
 std::atomic<std::int64_t> live_optimizers = 0;

@@ -4,7 +4,8 @@
 // The structs of fusestep.h as the library's, and back. Each has one list that pairs its fields
 // with the library's, so the defaults are the library's own.
 //
-// A released struct grows only past its old size: a caller's tail padding holds anything.
+// Add fields to a released struct only past its old size: an older caller's tail padding may hold
+// anything.
 
 #include "bindings/fields.hpp"
 #include "bindings/runtime.hpp"
@@ -19,7 +20,7 @@
 
 namespace fusestep::detail {
 
-// Enumerators cross as their numbers. The last of each stands for all.
+// Enumerators pass between C and C++ as numbers. Only the last of each enum is checked here.
 static_assert(FUSESTEP_ADJUST_NONE == static_cast<int>(RateAdjustment::none) &&
               FUSESTEP_DECAY_POLYNOMIAL == static_cast<int>(Decay::polynomial) &&
               FUSESTEP_MASTER_NONE == static_cast<int>(Master::none) &&
@@ -27,7 +28,7 @@ static_assert(FUSESTEP_ADJUST_NONE == static_cast<int>(RateAdjustment::none) &&
               FUSESTEP_OUTCOME_MEASURED == static_cast<int>(Outcome::measured) &&
               FUSESTEP_STATE_AVERAGE == static_cast<int>(State::average));
 
-// What C++ says with optionals or in other arguments.
+// These structs add the C fields that C++ expresses with optionals or separate arguments.
 
 struct CallerOptions {
   Options options{};

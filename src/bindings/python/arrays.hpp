@@ -37,7 +37,7 @@ struct ArrayName {
   }
 };
 
-/// Of its parts, for a complex one.
+/// The element type, or for a complex type the type of its parts.
 inline DataType data_type_from(nb::dlpack::dtype type, const ArrayName& name) {
   using Code = nb::dlpack::dtype_code;
   struct Row {

@@ -18,9 +18,9 @@
 
 namespace fusestep::detail {
 
-/// The arrays by State, the count, and whether that is a double.
+/// The addresses of a tensor's arrays (by State) and step count, and whether the count is a double.
 using StateAddresses = std::tuple<std::array<std::uintptr_t, kinds_of_state>, std::uintptr_t, bool>;
-/// The number of a group's tensors, and its count.
+/// The number of tensors in a group, and the address of the group's step count.
 using GroupAddress = std::pair<std::int64_t, std::uintptr_t>;
 
 inline void bind_addresses(Handle& self, const std::vector<StateAddresses>& tensors,

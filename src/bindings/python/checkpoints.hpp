@@ -20,8 +20,9 @@
 namespace fusestep::detail {
 
 #if FUSESTEP_HAS_HDF5
-/// HDF5 is seldom built thread-safe, and calls release the GIL. The lock is held across collective
-/// calls, so no rank may wait for it: all get it together, or all try again.
+/// Takes the lock around HDF5, which is seldom built thread-safe, while our calls release the GIL.
+/// The lock is held across collective calls, so waiting for it could deadlock: either all ranks get
+/// it together, or all try again.
 inline std::unique_lock<std::mutex> lock_hdf5(const Optimizer& optimizer, std::string_view call) {
   static std::mutex mutex;
   const Channel& ranks = optimizer.impl_engine().state.channel();

@@ -13,8 +13,9 @@
 
 namespace fusestep::detail {
 
-/// `items` has each dictionary's keys and values in turn, or each list's elements, and None after
-/// each container. An Ellipsis there matches any object.
+/// Whether the containers still hold the very objects in `items`. That lists each dictionary's keys
+/// and values in turn, or each list's elements, with None after each container. An Ellipsis in
+/// `items` matches any object.
 inline bool contents_are(const nanobind::tuple& containers, const nanobind::list& items) {
   Py_ssize_t next = 0;
   const auto matches = [&](PyObject* object) {

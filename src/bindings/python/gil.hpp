@@ -6,9 +6,9 @@
 
 namespace fusestep::detail {
 
-/// Calls `take`, which waits for the GIL. Once Python is exiting, that ends a daemon thread by
-/// unwinding its stack, which aborts the process at the first destructor. The thread sleeps
-/// instead.
+/// Calls `take`, which waits for the GIL. If Python is exiting, it ends a waiting daemon thread by
+/// unwinding its stack, which would abort the process at the first destructor. So `Sleeper` stops
+/// the unwinding, and the thread sleeps until the process ends.
 template <class Take>
 __attribute__((noinline)) void take_gil(const Take& take) {
   struct Sleeper {

@@ -48,7 +48,8 @@ class Handle {
     return optimizer_->call(function, arguments...);
   }
 
-  /// The same on a stream, or without one on the constructor's. Later calls stay there.
+  /// Like `call`, but on `stream`, or on the constructor's if none is given. Later calls stay on
+  /// it.
   template <class Function, class... Arguments>
   void call_on(StreamHandle stream, Function function, const Arguments&... arguments) {
     const ReleasedGil release;
@@ -58,14 +59,14 @@ class Handle {
     optimizer_->call(function, arguments...);
   }
 
-  /// Returns `function(optimizers)`, which runs where the first of them does.
+  /// Returns `function(optimizers)`, which runs on the first optimizer's GPU and stream.
   template <class Function>
   static auto call_together(const std::vector<Handle*>& handles, Function function) {
     const ReleasedGil release;
     const ActiveCall active;
     std::vector<std::unique_lock<std::mutex>> locks;
     locks.reserve(handles.size());
-    // In one order on all threads, and once each.
+    // The set locks each handle once, and in the same order on all threads, to avoid deadlock.
     for (Handle* each : std::set(handles.begin(), handles.end())) locks.emplace_back(each->mutex_);
     std::vector<Optimizer*> all;
     all.reserve(handles.size());
@@ -126,7 +127,7 @@ class Handle {
     call([&](Optimizer& optimizer) { optimizer.rebind(bindings); });
   }
 
-  /// The same for one tensor, whose gradient is then ready.
+  /// Borrows one tensor's gradient as `borrow_gradients` does, and reports it as ready.
   void report_gradient(std::size_t tensor, nb::handle gradient, nb::handle to_capsule) {
     const Binding binding = borrowed(tensor, gradient, to_capsule);
     call([&](Optimizer& optimizer) {

@@ -221,8 +221,8 @@ NB_MODULE(_native, native) {
   constexpr std::array backends{"", "cuda", "hip", "sycl"};
   native.attr("gpu") = backends[static_cast<std::size_t>(backend::kind)];
   watch_forks();
-  // Later than Python's own atexit, whose handlers may still use an optimizer. A daemon thread may
-  // still be in its last call.
+  // Py_AtExit runs after Python's atexit handlers, which may still use an optimizer. The two
+  // seconds let a daemon thread finish its last call.
   Py_AtExit([] {
     try {
       finalise_kokkos(std::chrono::seconds(2));

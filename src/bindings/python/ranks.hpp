@@ -52,7 +52,7 @@ inline Messenger open_messenger(const std::shared_ptr<nb::object>& group) {
   });
 }
 
-/// The result needs no GIL.
+/// Returns a function that opens a channel over `comm`, and may be called without the GIL.
 inline decltype(Connection::open_channel) opener_of(nb::handle comm) {
   if (nb::hasattr(comm, "transmit")) {
     const std::shared_ptr<nb::object> group(new nb::object(nb::borrow(comm)), [](nb::object* held) {

@@ -8,10 +8,10 @@
 
 namespace fusestep::detail::hdf5 {
 
-/// By path.
+/// Each array's norm, by its path in the file.
 using Norms = std::map<std::string, double>;
 
-/// The Euclidean norm of every array. Reading them all also verifies them.
+/// The Euclidean norm of every array. Call `reader.verify()` first.
 Norms read_norms(Reader& reader, const Catalog& catalog);
 
 }  // namespace fusestep::detail::hdf5

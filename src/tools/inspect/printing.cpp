@@ -38,7 +38,7 @@ std::string to_text(const Value& value) {
   return quote(std::get<std::string>(value));
 }
 
-/// JSON has no numbers that are not finite.
+/// Infinities and NaN become strings, as JSON has no such numbers.
 Json to_json(const Value& value) {
   const auto* real = std::get_if<double>(&value);
   if (real != nullptr && !std::isfinite(*real)) return to_text(value);
