@@ -151,16 +151,17 @@ ViewRecord record_of(const Dual& dual) {
 
 }  // namespace detail
 
-/// A parameter type that any Kokkos::View converts to, as does a DynRankView, an OffsetView or a
-/// DualView. It keeps a managed View alive.
+/// A parameter type that accepts any Kokkos::View, DynRankView, OffsetView or DualView. It keeps a
+/// managed View alive.
 class AnyView {
  public:
-  /// No View.
+  /// Stands for "no View". Write it as `{}`.
   AnyView() = default;
 
   template <class View>
     requires Kokkos::is_view_v<View> || detail::IsDynRankView<View> || detail::IsOffsetView<View> ||
              detail::IsDualView<View>
+  /// Refers to the View's memory, without copying it.
   AnyView(const View& view) : record_(detail::record_of(view)) {}
 
   // The two members below serve the library and are not part of the interface.

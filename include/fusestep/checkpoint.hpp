@@ -17,8 +17,10 @@
 #include <variant>
 #include <vector>
 
-// For sharded optimizers every call here is collective: all ranks make it with the same location
-// and options, and all raise the same error. All calls wait. See docs/checkpoints.md.
+/// @file
+/// Saving and loading checkpoints, in a build with HDF5; see docs/checkpoints.md. Every call waits
+/// for the optimizer's work to end. For sharded optimizers every call is collective: all ranks make
+/// it with the same location and options, and all raise the same error.
 
 namespace fusestep {
 
@@ -26,17 +28,21 @@ namespace detail {
 class BackgroundWriter;
 }
 
-/// A parameter type: one optimizer, which gets the name "optimizer", or several by name, as in
-/// `{{"actor", a}, {"critic", c}}`. They are all unsharded, or all sharded over the same ranks.
+/// A parameter type that accepts one optimizer, or several with names, as in `{{"actor", a},
+/// {"critic", c}}`. They must be all unsharded, or all sharded over the same ranks.
 class Optimizers {
  public:
+  /// An optimizer, and the name that it has in the file.
   struct Named {
     std::string name;
     std::reference_wrapper<Optimizer> optimizer;
   };
 
+  /// One optimizer, which gets the name "optimizer".
   Optimizers(Optimizer& optimizer) : list_{{"optimizer", optimizer}} {}
+  /// Several optimizers, from a braced list.
   Optimizers(std::initializer_list<Named> list) : list_(list) {}
+  /// Several optimizers, from a vector.
   Optimizers(std::vector<Named> list) : list_(std::move(list)) {}
 
   // Serves the library and is not part of the interface.
@@ -46,20 +52,21 @@ class Optimizers {
   std::vector<Named> list_;
 };
 
-/// A folder of numbered checkpoints. A save makes the folder if needed and adds a file to it; a
-/// load takes the newest file that is whole.
+/// A folder of numbered checkpoints. A save creates the folder if needed and adds a file to it. A
+/// load takes the newest file that is not damaged.
 struct Folder {
   std::string path{};
-  std::int64_t keep = 3;  ///< a save then removes all but so many of the newest; at least 1
+  std::int64_t keep = 3;  ///< how many of the newest files a save leaves; at least 1
 };
 
-/// A parameter type: the path of one file, as any kind of string or a std::filesystem::path, or a
-/// Folder.
+/// A parameter type that says where a checkpoint is: in one file, or in a Folder.
 class Location {
  public:
+  /// The path of one file, as any kind of string or a std::filesystem::path.
   template <class Path>
     requires std::is_constructible_v<std::string, const Path&>
   Location(const Path& file) : path_(file) {}
+  /// A folder of numbered checkpoints.
   Location(Folder folder) : path_(std::move(folder.path)), keep_(folder.keep) {}
 
   // The two members below serve the library and are not part of the interface.
@@ -71,91 +78,98 @@ class Location {
   std::optional<std::int64_t> keep_;  // only a Folder has it
 };
 
-/// One of the caller's own numbers or strings. It will never have other alternatives.
+/// A number or string of your own in a checkpoint. No later release will add types to this variant.
 using Value = std::variant<std::int64_t, double, std::string>;
 
-/// The caller's own entries, such as the epoch or a position in the data, and how the file is
-/// written. A name is used once. An entry is shared unless it is listed in `per_rank` or `pieces`:
-/// rank 0's is saved, and every rank loads it.
+/// Your own entries to save, such as the epoch, and how the file is written. Each entry needs a
+/// different name. With several ranks, rank 0's entry is saved and every rank loads it, unless the
+/// entry is listed in `per_rank` or `pieces`.
 struct SaveOptions {
-  std::map<std::string, Value> values{};
-  std::map<std::string, AnyView> views{};  ///< in any layout and memory space
-  /// Values and Views of which each rank saves its own. A View's extents may differ between ranks.
+  std::map<std::string, Value> values{};   ///< your numbers and strings
+  std::map<std::string, AnyView> views{};  ///< your arrays, in any layout and memory space
+  /// Names of the entries that each rank saves for itself. A View's extents may differ by rank.
   std::set<std::string> per_rank{};
-  /// Views that are this rank's block of a global array. Together the blocks cover it.
+  /// The entries of `views` that are this rank's block of a global array. Together the ranks'
+  /// blocks must cover that array.
   std::map<std::string, Piece> pieces{};
-  std::int64_t writers = 0;  ///< so many ranks at most write the file; 0 means one on each node
-  std::map<std::string, std::string> hints{};  ///< MPI-IO's, such as "striping_factor"
+  std::int64_t writers = 0;  ///< the most ranks that write the file; 0 means one on each node
+  std::map<std::string, std::string> hints{};  ///< MPI-IO hints, such as "striping_factor"
 };
 
+/// What a save did.
 struct SaveResult {
-  std::string path{};               ///< of the file
-  bool in_background = false;       ///< true if the file is whole only after BackgroundSaver::wait
-  std::string foreground_reason{};  ///< why BackgroundSaver::save had to write it at once
+  std::string path{};          ///< the file's path
+  bool in_background = false;  ///< if true, the file is complete only after BackgroundSaver::wait
+  std::string foreground_reason{};  ///< why BackgroundSaver::save could not use the background
 };
 
 /// What a load takes from the file.
 enum class Restore : std::uint8_t {
-  everything,
-  weights,  ///< masters follow them; moments, counts and settings stay as they are
-  state     ///< all but the weights
+  everything,  ///< the weights and all state
+  weights,     ///< only the weights; masters are derived from them, and all other state stays
+  state        ///< everything but the weights
 };
 
+/// What a load takes from the file, and which differences from the program it accepts.
 struct LoadOptions {
   Restore restore = Restore::everything;
-  bool keep_settings = false;  ///< keep the program's settings rather than take the file's
-  bool allow_missing = false;  ///< tensors that the file lacks stay as they are
-  bool allow_extra = false;    ///< tensors that only the file has are ignored
-  /// Filled from the entries of these names, which must have their types and shapes.
+  bool keep_settings = false;  ///< keep the program's settings, and ignore the file's
+  bool allow_missing = false;  ///< accept a file that lacks some tensors; they stay as they are
+  bool allow_extra = false;    ///< accept a file that has more tensors; they are ignored
+  /// Views to fill from the file's entries of these names. Types and shapes must match.
   std::map<std::string, AnyView> views{};
-  /// The entries that each rank takes its own of: Views, and otherwise values. That needs as many
-  /// ranks as saved them.
+  /// Names of the Views and values that each rank saved for itself. Loading them needs the same
+  /// number of ranks as the save had.
   std::set<std::string> per_rank{};
-  std::map<std::string, Piece> pieces{};  ///< Views that take a block of the array, any block
+  /// The entries of `views` that receive only a block of the saved array. It may be any block.
+  std::map<std::string, Piece> pieces{};
 };
 
+/// What a load found.
 struct LoadResult {
+  /// Identifies a tensor by its optimizer's name and its own.
   struct Tensor {
     std::string optimizer{};
     std::string name{};
   };
+  /// A damaged file that the load skipped.
   struct PassedOver {
     std::string path{};
     std::string reason{};
   };
 
-  bool loaded = false;  ///< false only for a Folder that holds no checkpoint yet
-  std::string path{};   ///< of the file
-  std::map<std::string, Value> values{};
-  std::vector<Tensor> missing{};
-  std::vector<Tensor> extra{};
+  bool loaded = false;                    ///< false only for a Folder that holds no checkpoint yet
+  std::string path{};                     ///< the path of the file that was loaded
+  std::map<std::string, Value> values{};  ///< your numbers and strings
+  std::vector<Tensor> missing{};          ///< tensors that the file lacks, with `allow_missing`
+  std::vector<Tensor> extra{};            ///< tensors that only the file has, with `allow_extra`
   std::vector<PassedOver> passed_over{};  ///< a Folder's newer files that are damaged
-  /// Tensors whose 8-bit moments were encoded again, and so may be rounded: those saved with full
-  /// moments or in another layout, and all pieces, as the file does not say how they were cut.
-  /// Likewise those whose full moments were rounded to bf16.
+  /// Tensors whose moments the load may have rounded. That happens to 8-bit moments if the file has
+  /// full moments or another layout, or if the tensor is a piece. It happens to bf16 moments if the
+  /// file has full ones.
   std::vector<Tensor> encoded_again{};
 
-  // Serves the library and is not part of the interface: by optimizer and tensor, its group in the
-  // file.
+  // Serves the library and is not part of the interface. It holds the group that each tensor has in
+  // the file, looked up by the optimizer's name and then the tensor's.
   std::map<std::string, std::map<std::string, std::string>> impl_groups{};
 };
 
-/// Writes one HDF5 file, atomically and durably: whatever happens, its path holds the former file
-/// or the new one, whole.
+/// Writes the weights and the state to one HDF5 file, and syncs it to the disk. Even after a crash,
+/// the path holds either the complete old file or the complete new one.
 SaveResult save(const Optimizers& optimizers, const Location& location,
                 const SaveOptions& options = {});
 
-/// Verifies the whole file, then reads it, on any number of ranks. A file that is refused changes
-/// nothing. If the reading itself fails, `step` and `save` refuse until a load succeeds.
+/// Verifies a checkpoint and then loads it, on any number of ranks. A file that is refused changes
+/// nothing. If reading fails after the verification, `step` and `save` throw until a load succeeds.
 LoadResult load(const Optimizers& optimizers, const Location& location,
                 const LoadOptions& options = {});
 
-/// Writes the weights alone, as fp32, from the masters where there are any. Restore::weights loads
-/// such a file.
+/// Writes only the weights, as fp32, taking them from the masters where there are any. Load such a
+/// file with Restore::weights.
 void export_weights(const Optimizers& optimizers, const std::string& path);
 
-/// Saves while training goes on. It keeps a host copy of this rank's share of the file, and reuses
-/// that memory for later saves. Destroy it before MPI is finalised.
+/// Saves checkpoints while training goes on. It keeps a copy of this rank's share of the file in
+/// host memory, and reuses that memory for later saves. Destroy it before MPI is finalised.
 class BackgroundSaver {
  public:
   BackgroundSaver();
@@ -163,14 +177,14 @@ class BackgroundSaver {
   BackgroundSaver& operator=(BackgroundSaver&&) noexcept;
   BackgroundSaver(const BackgroundSaver&) = delete;
   BackgroundSaver& operator=(const BackgroundSaver&) = delete;
-  /// Lets a running save end. Its error, if any, is lost: call `wait` first.
+  /// Waits for a running save, but drops its error. Call `wait` first to see that error.
   ~BackgroundSaver();
 
-  /// Calls `wait`, copies the state and returns; a thread writes the file. Where that is not
-  /// possible, it saves at once and the result says why.
+  /// Waits for the previous save, copies the state and returns while a thread writes the file. If
+  /// that is not possible, it writes the file before returning, and the result says why.
   SaveResult save(const Optimizers& optimizers, const Location& location,
                   const SaveOptions& options = {});
-  /// Returns once the latest save is durable, or raises its error, once.
+  /// Returns once the latest save is on the disk. If that save failed, the first call throws.
   void wait();
 
  private:

@@ -7,7 +7,7 @@
 
 namespace fusestep::detail {
 
-/// Checkpoints hold these numbers.
+/// The type of an array's elements. Checkpoints store these numbers, so their order is fixed.
 enum class DataType : std::uint8_t {
   float32,
   float64,

@@ -8,8 +8,8 @@
 
 namespace fusestep {
 
-/// A parameter type for an instance of Kokkos::DefaultExecutionSpace or
-/// Kokkos::DefaultHostExecutionSpace, the spaces that the kernels are compiled for.
+/// A parameter type that says where kernels run. It accepts an instance of
+/// Kokkos::DefaultExecutionSpace or Kokkos::DefaultHostExecutionSpace.
 class Execution {
   using Host = Kokkos::DefaultHostExecutionSpace;
   using Default = Kokkos::DefaultExecutionSpace;
@@ -17,6 +17,7 @@ class Execution {
                                       std::variant<Host, Default>>;
 
  public:
+  /// Keeps a copy of the instance.
   template <class Space>
     requires std::is_same_v<Space, Host> || std::is_same_v<Space, Default>
   Execution(const Space& space) : instance_(space) {}

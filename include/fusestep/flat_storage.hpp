@@ -29,6 +29,7 @@ struct FlatTensor {
 /// The tensors that a FlatStorage is to hold.
 class FlatLayout {
  public:
+  /// Adds a tensor, whose weight and gradient have elements of these types.
   template <class Weight, class Gradient = Weight>
   FlatLayout& add(std::string name, std::vector<std::int64_t> shape) {
     tensors_.push_back({.name = std::move(name),
@@ -46,19 +47,22 @@ class FlatLayout {
   std::vector<detail::FlatTensor> tensors_;
 };
 
-/// Weights and gradients of many tensors side by side, zeroed, in the execution space's memory. An
-/// optimizer given it in Sharding::storage sends and receives them in place, without packing.
-/// Copies share the memory, which lives as long as any of them.
+/// Allocates the weights and gradients of many tensors side by side, in the execution space's
+/// memory. With this in Sharding::storage, Transport::pairwise sends and receives them in place,
+/// without packing. Copies of a storage share its memory, which lives as long as any of them.
 class FlatStorage {
  public:
-  /// Each tensor starts on a multiple of `alignment` bytes, a power of two.
+  /// Allocates and zeroes the tensors. Each starts on a multiple of `alignment` bytes, which must
+  /// be a power of two.
   FlatStorage(const Execution& execution, const FlatLayout& layout, std::int64_t alignment = 128);
 
-  /// An unmanaged View, LayoutLeft or LayoutRight, of the tensor's type and rank.
+  /// Returns a tensor's weight as an unmanaged View. `View` must have the tensor's element type and
+  /// rank, dynamic extents, and LayoutLeft or LayoutRight.
   template <class View>
   [[nodiscard]] View weight(std::string_view tensor) const {
     return view<View>(tensor, false);
   }
+  /// Returns a tensor's gradient as an unmanaged View. The conditions of `weight` apply.
   template <class View>
   [[nodiscard]] View gradient(std::string_view tensor) const {
     return view<View>(tensor, true);
@@ -68,7 +72,7 @@ class FlatStorage {
   [[nodiscard]] const detail::FlatBuffers& impl_buffers() const { return *buffers_; }
 
  private:
-  /// The tensor's address and extents, if it suits a View like `wanted`.
+  /// Returns the tensor's address and extents, after checking that it fits a View like `wanted`.
   [[nodiscard]] detail::ViewRecord find(std::string_view tensor, bool gradient,
                                         const detail::ViewRecord& wanted) const;
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 // Kokkos's own half_t and bhalf_t are aliases of float in a CPU build. These two types have two
-// bytes everywhere. They are storage: arithmetic on them is done in float.
+// bytes everywhere.
 
 namespace fusestep {
 namespace detail {
@@ -56,23 +56,29 @@ KOKKOS_FORCEINLINE_FUNCTION std::uint16_t round_to_bfloat16(float value) {
 
 }  // namespace detail
 
-/// IEEE binary16. Rounds to nearest, ties to even.
+/// An IEEE half-precision number (fp16), with two bytes on every backend. It only stores a value:
+/// arithmetic is done in float.
 struct Float16 {
   std::uint16_t bits;
 
   Float16() = default;
+  /// Rounds to nearest, with ties to even.
   KOKKOS_FORCEINLINE_FUNCTION explicit Float16(float value)
       : bits(detail::round_to_float16(value)) {}
+  /// Converts to float, exactly.
   KOKKOS_FORCEINLINE_FUNCTION operator float() const { return detail::widen_float16(bits); }
 };
 
-/// The upper half of a float. Rounds to nearest, ties to even.
+/// A bfloat16 number (bf16), which is the upper two bytes of a float. It only stores a value:
+/// arithmetic is done in float.
 struct BFloat16 {
   std::uint16_t bits;
 
   BFloat16() = default;
+  /// Rounds to nearest, with ties to even.
   KOKKOS_FORCEINLINE_FUNCTION explicit BFloat16(float value)
       : bits(detail::round_to_bfloat16(value)) {}
+  /// Converts to float, exactly.
   KOKKOS_FORCEINLINE_FUNCTION operator float() const { return detail::widen_bfloat16(bits); }
 };
 

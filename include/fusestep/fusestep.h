@@ -2,10 +2,16 @@
 #ifndef FUSESTEP_FUSESTEP_H
 #define FUSESTEP_FUSESTEP_H
 
-/* FuseStep for C99 and later. Calls and fields mean what those of the same names do in C++; see
- * docs/c-and-fortran.md. A call that fails has changed nothing, but for a load whose text says
- * otherwise. The first optimizer starts Kokkos if nobody has. One thread at a time may use a
- * handle. */
+/** @file
+ * FuseStep for C99 and later. Calls and fields mean what those of the same names do in C++. A call
+ * that fails has changed nothing, unless it is a load whose error text says otherwise. The first
+ * optimizer starts Kokkos if nobody has. One thread at a time may use a handle.
+ *
+ * Get each struct of settings or results from its function, such as fusestep_default_adam(), and
+ * then change fields. Where a call takes options, NULL means the defaults.
+ *
+ * With sharding, a call marked "Local" involves only the calling rank. All ranks must make every
+ * other call on the optimizer together. */
 
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming, bugprone-macro-parentheses) */
 #include <fusestep/version.h>
@@ -18,24 +24,27 @@
 extern "C" {
 #endif
 
+/** What a call returns. After a failure, fusestep_last_error() says why. */
 typedef enum fusestep_status {
   FUSESTEP_OK = 0,
-  FUSESTEP_ERROR = 1,         /* the call was refused, or could not be carried out */
-  FUSESTEP_UNSUPPORTED = 2,   /* this build lacks MPI, HDF5 or a device */
-  FUSESTEP_INTERNAL_ERROR = 3 /* anything else that the library or Kokkos raised */
+  FUSESTEP_ERROR = 1,         /**< the call was refused, or could not be carried out */
+  FUSESTEP_UNSUPPORTED = 2,   /**< this build lacks MPI, HDF5 or a device */
+  FUSESTEP_INTERNAL_ERROR = 3 /**< any other exception from the library or Kokkos */
 } fusestep_status;
 
-/* Why this thread's latest failed call failed. Valid until its next one. */
+/** Returns why this thread's latest failed call failed. The text lasts until its next failure. */
 const char* fusestep_last_error(void);
+/** Returns the version of the linked library, as "major.minor.patch". */
 const char* fusestep_version(void);
-/* Several lines for a bug report: the version, the commit, the backend and the optional parts. */
+/** Returns several lines for a bug report: the version, commit, backend and optional parts. */
 const char* fusestep_build_info(void);
-/* Finalises Kokkos if FuseStep started it, so that its tools write their results. Every optimizer
- * must have been destroyed, and none can be made afterwards. */
+/** Finalises Kokkos if FuseStep started it, so that Kokkos tools write their results. Destroy every
+ * optimizer first. None can be made afterwards. */
 fusestep_status fusestep_finalize(void);
 
 /* Arrays */
 
+/** The types of an array's elements, for `type` in fusestep_array. */
 enum {
   FUSESTEP_FLOAT32,
   FUSESTEP_FLOAT64,
@@ -43,8 +52,8 @@ enum {
   FUSESTEP_BFLOAT16,
   FUSESTEP_INT32,
   FUSESTEP_INT64,
-  FUSESTEP_COMPLEX64, /* two floats */
-  FUSESTEP_COMPLEX128,
+  FUSESTEP_COMPLEX64,  /**< two floats */
+  FUSESTEP_COMPLEX128, /**< two doubles */
   FUSESTEP_INT8,
   FUSESTEP_INT16,
   FUSESTEP_UINT8,
@@ -52,29 +61,29 @@ enum {
   FUSESTEP_UINT32,
   FUSESTEP_UINT64
 };
+/** The most axes that an array may have. */
 enum { FUSESTEP_MAX_RANK = 8 };
 
-/* Describes memory of the caller's, which must outlive the optimizer's use of it. It is dense,
- * unless it is given strides. */
+/** Describes an array of yours, whose memory must outlive the optimizer's use of it. The array is
+ * dense unless you call fusestep_set_strides(). */
 typedef struct fusestep_array {
   void* data;
-  int type;
-  int rank;
+  int type; /**< such as FUSESTEP_FLOAT32 */
+  int rank; /**< the number of axes */
   int64_t shape[FUSESTEP_MAX_RANK];
-  bool column_major;   /* the first index runs fastest, as in Fortran */
-  bool on_device;      /* in the memory of Kokkos's default execution space, not the host's */
-  int64_t reserved[4]; /* zeros, as any initialiser leaves them */
+  bool column_major;   /**< the first index runs fastest, as in Fortran */
+  bool on_device;      /**< it is in the memory of Kokkos's default execution space */
+  int64_t reserved[4]; /**< must start as zeros, as any initialiser leaves them */
   int64_t impl_byte_strides[FUSESTEP_MAX_RANK];
 } fusestep_array;
 
-/* For an array whose type and rank are set: copies the distances, in elements, between neighbours
- * on each axis. They replace `column_major`, and `data` is the address of the first element. */
+/** Gives an array strides: the distance in elements between neighbours on each axis. Set its type
+ * and rank first. `column_major` is then ignored, and `data` is the first element's address. */
 fusestep_status fusestep_set_strides(fusestep_array* array, const int64_t* strides);
 
-/* Settings. Each struct starts with its size and kind, so that a later library can add fields.
- * Get one from its function, such as fusestep_default_adam(), and then change fields. Where a call
- * takes options, NULL means the defaults. */
+/* Settings */
 
+/** The kinds of struct, for `kind` in fusestep_header. */
 enum {
   FUSESTEP_OPTIONS = 1,
   FUSESTEP_GROUP_OPTIONS,
@@ -88,14 +97,18 @@ enum {
   FUSESTEP_TRUST_RATIO
 };
 
+/** Starts every struct of settings or results, so that a later library can add fields. The struct's
+ * `fusestep_default_` function fills it. */
 typedef struct fusestep_header {
   size_t size;
   int64_t kind;
 } fusestep_header;
 
-/* Fills the fields of a struct whose header is set. */
+/** Sets a struct's fields to their defaults. Its header must be set already. The
+ * `fusestep_default_` functions call this for you. */
 fusestep_status fusestep_fill_defaults(void* settings);
 
+/* Defines the function fusestep_default_<name>(). */
 #define FUSESTEP_DEFAULTS(name, KIND)                           \
   static inline fusestep_##name fusestep_default_##name(void) { \
     static fusestep_##name zeros;                               \
@@ -106,6 +119,7 @@ fusestep_status fusestep_fill_defaults(void* settings);
     return settings;                                            \
   }
 
+/** Muon's factors on the learning rate, for `adjust_lr` in fusestep_muon. */
 enum {
   FUSESTEP_ADJUST_ORIGINAL,
   FUSESTEP_ADJUST_MATCH_RMS_ADAMW,
@@ -114,7 +128,9 @@ enum {
 };
 
 /* begin generated rules: cmake/RuleBindings.cmake writes them from rules.hpp */
+/** The `kind` in the header of a fusestep_adam. */
 enum { FUSESTEP_ADAM = 100 };
+/** The settings of Adam. By default its weight decay is decoupled, as in AdamW. */
 typedef struct fusestep_adam {
   fusestep_header header;
   double lr;
@@ -122,13 +138,17 @@ typedef struct fusestep_adam {
   double beta2;
   double eps;
   double weight_decay;
+  /** Decay the weight directly (AdamW). If false, the decay is added to the gradient (L2). */
   bool decoupled_decay;
   bool bias_correction;
+  /** Use the running maximum of the second moment. Fixed once the group is in an optimizer. */
   bool amsgrad;
 } fusestep_adam;
 FUSESTEP_DEFAULTS(adam, FUSESTEP_ADAM)
 
+/** The `kind` in the header of a fusestep_lion. */
 enum { FUSESTEP_LION = 101 };
+/** The settings of Lion, which moves each weight by the sign of its momentum. */
 typedef struct fusestep_lion {
   fusestep_header header;
   double lr;
@@ -138,7 +158,9 @@ typedef struct fusestep_lion {
 } fusestep_lion;
 FUSESTEP_DEFAULTS(lion, FUSESTEP_LION)
 
+/** The `kind` in the header of a fusestep_lamb. */
 enum { FUSESTEP_LAMB = 102 };
+/** The settings of LAMB, which scales Adam's update by a trust ratio for each tensor. */
 typedef struct fusestep_lamb {
   fusestep_header header;
   double lr;
@@ -147,54 +169,72 @@ typedef struct fusestep_lamb {
   double eps;
   double weight_decay;
   bool bias_correction;
+  /** For 16-bit weights, take the trust ratio from the master's norm, not the weight's. */
   bool norm_of_master;
 } fusestep_lamb;
 FUSESTEP_DEFAULTS(lamb, FUSESTEP_LAMB)
 
+/** The `kind` in the header of a fusestep_sgd. */
 enum { FUSESTEP_SGD = 103 };
+/** The settings of stochastic gradient descent with momentum, as in PyTorch. */
 typedef struct fusestep_sgd {
   fusestep_header header;
   double lr;
+  /** The share of the moment that each step keeps, in [0, 1]. */
   double momentum;
+  /** The share of the gradient that is left out of the moment, in [0, 1]. */
   double dampening;
   double weight_decay;
   bool nesterov;
 } fusestep_sgd;
 FUSESTEP_DEFAULTS(sgd, FUSESTEP_SGD)
 
+/** The `kind` in the header of a fusestep_muon. */
 enum { FUSESTEP_MUON = 104 };
+/** The settings of Muon, which orthogonalises each matrix's update. It needs Kokkos Kernels. */
 typedef struct fusestep_muon {
   fusestep_header header;
   double lr;
   double weight_decay;
+  /** The share of the moment that each step keeps, in [0, 1). */
   double momentum;
   bool nesterov;
+  /** The first of the three coefficients of the Newton-Schulz iteration. */
   double ns_a;
   double ns_b;
   double ns_c;
+  /** A matrix is divided by its norm, or by this if that is larger. It must be above 0. */
   double eps;
+  /** The number of iterations, below 100. A captured graph keeps the number that it had. */
   int64_t ns_steps;
+  /** Chooses a factor on the learning rate that depends on the matrix's shape. */
   int adjust_lr;
+  /** The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c. */
   double ns_schedule[16][3];
 } fusestep_muon;
 FUSESTEP_DEFAULTS(muon, FUSESTEP_MUON)
 
 /* end generated */
 
+/** The curves of a schedule, for `schedule_decay` in fusestep_group_options. */
 enum {
   FUSESTEP_DECAY_CONSTANT,
   FUSESTEP_DECAY_LINEAR,
   FUSESTEP_DECAY_COSINE,
   FUSESTEP_DECAY_POLYNOMIAL
 };
+/** How 16-bit weights keep small updates, for `master` in fusestep_group_options. */
 enum {
   FUSESTEP_MASTER_FLOAT32,
   FUSESTEP_MASTER_REMAINDER,
   FUSESTEP_MASTER_STOCHASTIC_ROUNDING,
   FUSESTEP_MASTER_NONE
 };
+/** The precisions of moments, for `moments` in fusestep_group_options. */
 enum { FUSESTEP_MOMENTS_FULL, FUSESTEP_MOMENTS_INT8, FUSESTEP_MOMENTS_BFLOAT16 };
 
+/** A group's settings apart from its rule: the schedule of its learning rate, bounds on its
+ * weights, the precision of its state, and averaging. */
 typedef struct fusestep_group_options {
   fusestep_header header;
   int schedule_decay;
@@ -204,30 +244,35 @@ typedef struct fusestep_group_options {
   int master, moments;
   int64_t schedule_stable_steps;
   double average_decay;
-  bool average; /* keep an average of each weight */
+  bool average; /**< keep a moving average of each weight */
   bool average_warmup;
-  bool master_follows_weight; /* the caller may edit 16-bit weights between steps */
+  bool master_follows_weight; /**< lets you edit 16-bit weights between steps */
 } fusestep_group_options;
 FUSESTEP_DEFAULTS(group_options, FUSESTEP_GROUP_OPTIONS)
 
+/** The settings of one tensor. `lower_bound`, `upper_bound` and `step_factor` are each NULL, or an
+ * array with a number for each cell of the weight. */
 typedef struct fusestep_tensor_options {
   fusestep_header header;
   bool use_weight_decay, use_trust_ratio;
-  /* Unless 0, the array is this rank's piece of a tensor whose first axis is so long. */
+  /** If not 0, the array is this rank's block of a tensor that is divided along its first axis, and
+   * this is the length of that whole axis. */
   int64_t piece_global_extent;
-  int64_t piece_offset; /* on that axis, from 0 */
-  /* In place of those two. Unless 0, the array is a block of a tensor with so many axes. */
+  int64_t piece_offset; /**< where the block starts on that axis, counted from 0 */
+  /** If not 0, the array is a block of a tensor with this many axes, and `piece_global_shape` and
+   * `piece_offsets` place it. Use this or `piece_global_extent`. */
   int64_t piece_axes;
   int64_t piece_global_shape[FUSESTEP_MAX_RANK], piece_offsets[FUSESTEP_MAX_RANK];
-  const fusestep_array *lower_bound, *upper_bound, *step_factor; /* for each cell, or NULL */
+  const fusestep_array *lower_bound, *upper_bound, *step_factor;
 } fusestep_tensor_options;
 FUSESTEP_DEFAULTS(tensor_options, FUSESTEP_TENSOR_OPTIONS)
 
+/** The settings of a whole optimizer: clipping, loss scaling, accumulation and the device. */
 typedef struct fusestep_options {
   fusestep_header header;
-  double clip_norm; /* 0 stands for none */
+  double clip_norm; /**< the norm that gradients are clipped to; 0 means no clipping */
   bool skip_non_finite;
-  bool on_device; /* run on Kokkos's default execution space, even if no weight is there yet */
+  bool on_device; /**< run on the device, even if no weight is there yet */
   bool loss_scaling;
   bool loss_scaling_dynamic;
   double loss_scaling_initial, loss_scaling_growth, loss_scaling_backoff, loss_scaling_floor;
@@ -235,64 +280,79 @@ typedef struct fusestep_options {
   int64_t accumulation_calls;
   bool accumulation_mean, accumulation_in_gradient_type;
   int64_t seed;
-  /* The GPU, as its runtime numbers it. -1 means the one that holds the weights. */
+  /** The GPU, as its runtime numbers it. -1 means the one that holds the weights. */
   int64_t device_id;
-  /* A cudaStream_t, a hipStream_t or the address of an in-order sycl::queue, which must outlive the
-   * optimizer. 0 means a stream of the library's. */
+  /** A cudaStream_t, a hipStream_t or the address of an in-order `sycl::queue`, which must outlive
+   * the optimizer. With 0, the library uses a stream of its own. */
   intptr_t stream;
   double clip_eps;
 } fusestep_options;
 FUSESTEP_DEFAULTS(options, FUSESTEP_OPTIONS)
 
+/** How the ranks' gradients are combined, for `reduction` in fusestep_sharding. */
 enum { FUSESTEP_REDUCTION_MEAN, FUSESTEP_REDUCTION_SUM, FUSESTEP_REDUCTION_ALREADY_REDUCED };
+/** How data travels between ranks, for `transport` in fusestep_sharding. */
 enum {
   FUSESTEP_TRANSPORT_PAIRWISE,
   FUSESTEP_TRANSPORT_COLLECTIVES,
   FUSESTEP_TRANSPORT_AUTOMATIC,
   FUSESTEP_TRANSPORT_NCCL
 };
+/** A value for `ranks_per_node` that groups the ranks which share a machine's memory. */
 enum { FUSESTEP_FROM_MACHINE = -1 };
 
+/** A handle to memory that holds many weights and gradients side by side. */
 typedef struct fusestep_flat_storage fusestep_flat_storage;
 
+/** Makes an optimizer data-parallel: each rank keeps and updates its share of the state. */
 typedef struct fusestep_sharding {
   fusestep_header header;
-  int64_t comm; /* the Fortran handle: MPI_Comm_c2f(comm) */
+  int64_t comm; /**< the communicator's Fortran handle: `MPI_Comm_c2f(comm)` */
   int reduction, transport;
-  int ranks_per_node; /* 0 for all ranks, or FUSESTEP_FROM_MACHINE */
+  /** How many ranks share one replica of the state: a number, 0 for all, or
+   * FUSESTEP_FROM_MACHINE. */
+  int ranks_per_node;
   bool clip_before_reduction, hierarchical, broadcast_weights;
-  int64_t gpu_aware_mpi; /* 1 if MPI takes device memory, 0 if not, -1 to ask it */
+  int64_t gpu_aware_mpi; /**< 1 if MPI accepts device memory, 0 if not, -1 to ask it */
   bool overlap, reduce_each_call;
-  const fusestep_flat_storage* storage;
+  const fusestep_flat_storage* storage; /**< the storage that the arrays came from, or NULL */
 } fusestep_sharding;
 FUSESTEP_DEFAULTS(sharding, FUSESTEP_SHARDING)
 
+/** The options of one step. `loss_scale` and `overflow` are each NULL, or an array of one number:
+ * your own loss scale, and a flag that skips the step if it is not 0. */
 typedef struct fusestep_step_options {
   fusestep_header header;
   double gradient_multiplier;
   bool last_in_window;
   bool impl_padding[7]; /* where the first release's struct ends */
   bool tensor_norms;
-  const fusestep_array *loss_scale, *overflow; /* one number each, or NULL */
-  intptr_t stream; /* as in fusestep_options, until the next step; 0 means the optimizer's */
+  const fusestep_array *loss_scale, *overflow;
+  /** The stream for this step and the calls up to the next, given as in fusestep_options. 0 means
+   * the optimizer's stream. */
+  intptr_t stream;
   bool zero_grad;
 } fusestep_step_options;
 FUSESTEP_DEFAULTS(step_options, FUSESTEP_STEP_OPTIONS)
 
+/** What a load takes from the file, for `restore` in fusestep_checkpoint_options. */
 enum { FUSESTEP_RESTORE_EVERYTHING, FUSESTEP_RESTORE_WEIGHTS, FUSESTEP_RESTORE_STATE };
 
+/** The options of a save or a load. Only a load reads `restore`, `keep_settings`, `allow_missing`
+ * and `allow_extra`. */
 typedef struct fusestep_checkpoint_options {
   fusestep_header header;
-  bool folder;  /* the path is a folder of numbered checkpoints, not one file */
-  int64_t keep; /* how many of the newest a save leaves in a folder */
-  int restore;  /* this and the next three are for loading */
+  bool folder;  /**< the path is a folder of numbered checkpoints, not one file */
+  int64_t keep; /**< how many of the newest files a save leaves in a folder */
+  int restore;  /**< such as FUSESTEP_RESTORE_WEIGHTS */
   bool keep_settings, allow_missing, allow_extra;
   bool impl_padding[1]; /* where the first release's struct ends */
-  bool background;      /* a save copies the state, and a thread writes it */
-  int64_t writers;      /* so many ranks at most write the file; 0 means one on each node */
+  bool background;      /**< a save copies the state and returns; a thread writes it */
+  int64_t writers;      /**< the most ranks that write the file; 0 means one on each node */
 } fusestep_checkpoint_options;
 FUSESTEP_DEFAULTS(checkpoint_options, FUSESTEP_CHECKPOINT_OPTIONS)
 
+/** What the latest step did, for `outcome` in fusestep_report. */
 enum {
   FUSESTEP_OUTCOME_NONE,
   FUSESTEP_OUTCOME_APPLIED,
@@ -301,6 +361,7 @@ enum {
   FUSESTEP_OUTCOME_MEASURED
 };
 
+/** What the latest step did, and the optimizer's running counts. See fusestep_get_report(). */
 typedef struct fusestep_report {
   fusestep_header header;
   int outcome;
@@ -310,6 +371,7 @@ typedef struct fusestep_report {
 } fusestep_report;
 FUSESTEP_DEFAULTS(report, FUSESTEP_REPORT)
 
+/** The 2-norms of one tensor's gradient, weight and update. See fusestep_get_tensor_norms(). */
 typedef struct fusestep_tensor_norms {
   fusestep_header header;
   double gradient, weight, update;
@@ -317,132 +379,177 @@ typedef struct fusestep_tensor_norms {
 } fusestep_tensor_norms;
 FUSESTEP_DEFAULTS(tensor_norms, FUSESTEP_TENSOR_NORMS)
 
+/** The norms and the trust ratio of one LAMB tensor. See fusestep_get_trust_ratio(). */
 typedef struct fusestep_trust_ratio {
   fusestep_header header;
   double weight_norm, update_norm, ratio;
 } fusestep_trust_ratio;
 FUSESTEP_DEFAULTS(trust_ratio, FUSESTEP_TRUST_RATIO)
 
+/** What a load found. `missing`, `extra` and `encoded_again` count the tensors that the file lacks,
+ * that only the file has, and whose moments may have been rounded. fusestep_get_text() gives their
+ * names. */
 typedef struct fusestep_load_result {
   fusestep_header header;
-  bool loaded;                           /* false only for a folder that holds no checkpoint yet */
-  int64_t missing, extra, encoded_again; /* counts of tensors */
-  int64_t passed_over;                   /* a folder's newer files that are damaged */
+  bool loaded; /**< false only for a folder that holds no checkpoint yet */
+  int64_t missing, extra, encoded_again;
+  int64_t passed_over; /**< how many newer files in the folder were damaged */
 } fusestep_load_result;
 FUSESTEP_DEFAULTS(load_result, FUSESTEP_LOAD_RESULT)
 
 #undef FUSESTEP_DEFAULTS
 
-/* Flat storage. Allocates the arrays that the two lists describe, which are dense and real, and
- * sets their `data`. The options say on which device. */
+/* Flat storage */
+
+/** Allocates the arrays that the two lists describe, side by side, and sets their `data`. They must
+ * be dense and real. Each starts on a multiple of `alignment` bytes. `options` chooses the
+ * device. */
 fusestep_status fusestep_flat_storage_create(fusestep_flat_storage** storage,
                                              fusestep_array* const* weights,
                                              fusestep_array* const* gradients, size_t tensor_count,
                                              int64_t alignment, const fusestep_options* options);
-/* The memory lives on while an optimizer has the storage in its sharding. */
+/** Frees the handle. The memory stays as long as an optimizer has the storage in its sharding. */
 void fusestep_flat_storage_destroy(fusestep_flat_storage* storage);
 
-/* Groups. A group is a description, checked when an optimizer copies it in; it can be destroyed
- * after that. `rule` points to a rule's settings, such as a fusestep_adam. */
+/* Groups */
 
+/** A handle to named tensors that share one rule. A group is only a description. An optimizer
+ * checks and copies it, after which you may destroy it. */
 typedef struct fusestep_group fusestep_group;
 
+/** Makes an empty group. `rule` points to a rule's settings, such as a fusestep_adam. */
 fusestep_status fusestep_group_create(fusestep_group** group, const char* name, const void* rule,
                                       const fusestep_group_options* options);
-/* With NULL for the gradient, the tensor has none until fusestep_rebind gives it one. */
+/** Adds a tensor to a group. With NULL for the gradient, the tensor has none until
+ * fusestep_rebind() gives it one. */
 fusestep_status fusestep_group_add(fusestep_group* group, const char* name,
                                    const fusestep_array* weight, const fusestep_array* gradient,
                                    const fusestep_tensor_options* options);
+/** Frees a group. Your arrays are not touched. */
 void fusestep_group_destroy(fusestep_group* group);
 
-/* Optimizers. With sharding, calls are collective as they are in C++. */
+/* Optimizers */
 
+/** A handle to an optimizer, which updates your weights and owns the state that this needs. */
 typedef struct fusestep_optimizer fusestep_optimizer;
 
-/* NULL for `sharding` means one process. */
+/** Checks the groups, and makes an optimizer for them. NULL for `sharding` means one process. */
 fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* const* groups,
                                 size_t group_count, const fusestep_options* options,
                                 const fusestep_sharding* sharding);
+/** Frees an optimizer and its state. Call it before MPI is finalised. */
 void fusestep_destroy(fusestep_optimizer* optimizer);
 
+/** Updates the weights from the current gradients. With accumulation, it adds the gradients to a
+ * sum, and only the last call of each window of `accumulation_calls` calls updates. The calls
+ * before that are local, unless the sharding has `reduce_each_call`. */
 fusestep_status fusestep_step(fusestep_optimizer* optimizer, const fusestep_step_options* options);
+/** Does the first half of a step: it measures the gradients, so that the report has their norm.
+ * Leave them unchanged until fusestep_apply(). */
 fusestep_status fusestep_measure(fusestep_optimizer* optimizer,
                                  const fusestep_step_options* options);
-/* NULL for `gradient_norm` keeps the measured one. */
+/** Does the second half of a step, after fusestep_measure(). It clips by `gradient_norm`, or by the
+ * measured norm if that is NULL. `veto` skips the step. */
 fusestep_status fusestep_apply(fusestep_optimizer* optimizer, const double* gradient_norm,
                                bool veto);
+/** Ends an accumulation window early, and updates the weights from its sum. The current gradients
+ * are not added. Does nothing if no window is open. */
 fusestep_status fusestep_close_window(fusestep_optimizer* optimizer,
                                       const fusestep_step_options* options);
+/** Sets options for the next step only, for a step that is replayed from a graph. Local. */
 fusestep_status fusestep_set_next_step(fusestep_optimizer* optimizer, double gradient_multiplier,
                                        bool last_in_window);
+/** Fills all gradients with zeros. Local. */
 fusestep_status fusestep_zero_grad(fusestep_optimizer* optimizer);
-/* Returns once the optimizer's work on the device has ended, and all weights have come. Local. */
+/** Waits until the optimizer's work on the device has ended, and all weights have arrived.
+ * Local. */
 fusestep_status fusestep_wait(fusestep_optimizer* optimizer);
-/* Waits for the step. `report` comes from fusestep_default_report(). */
+/** Waits for the latest step, and fills `report`, which must come from fusestep_default_report().
+ * Local. */
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report);
-/* Likewise, after a step with `tensor_norms`. `norms` comes from fusestep_default_tensor_norms().
- */
+/** Waits for the latest step, which must have had `tensor_norms` in its options, and gives one
+ * tensor's norms. `norms` must come from fusestep_default_tensor_norms(). Local. */
 fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const char* tensor,
                                           fusestep_tensor_norms* norms);
-/* Likewise, for a tensor of LAMB's. */
+/** Waits for the latest step, and gives the trust ratio of a tensor that LAMB updates. `ratio` must
+ * come from fusestep_default_trust_ratio(). Local. */
 fusestep_status fusestep_get_trust_ratio(fusestep_optimizer* optimizer, const char* tensor,
                                          fusestep_trust_ratio* ratio);
 
+/** The lists that fusestep_get_text() reads. The first belongs to the report. The others describe
+ * the latest save or load that succeeded, and name only this optimizer's tensors. */
 enum {
-  FUSESTEP_TEXT_NON_FINITE_TENSOR, /* of the report */
-  /* The rest are of the latest save or load that succeeded. Each of its optimizers lists its own
-   * tensors. */
-  FUSESTEP_TEXT_PATH,
-  FUSESTEP_TEXT_FOREGROUND_REASON,
-  FUSESTEP_TEXT_MISSING,
-  FUSESTEP_TEXT_EXTRA,
-  FUSESTEP_TEXT_ENCODED_AGAIN,
-  FUSESTEP_TEXT_PASSED_OVER_PATH,
-  FUSESTEP_TEXT_PASSED_OVER_REASON
+  FUSESTEP_TEXT_NON_FINITE_TENSOR, /**< the first tensor whose gradient was not finite */
+  FUSESTEP_TEXT_PATH,              /**< the file's path */
+  FUSESTEP_TEXT_FOREGROUND_REASON, /**< why a save could not use the background */
+  FUSESTEP_TEXT_MISSING,           /**< tensors that the file lacks */
+  FUSESTEP_TEXT_EXTRA,             /**< tensors that only the file has */
+  FUSESTEP_TEXT_ENCODED_AGAIN,     /**< tensors whose moments may have been rounded */
+  FUSESTEP_TEXT_PASSED_OVER_PATH,  /**< damaged files that the load skipped */
+  FUSESTEP_TEXT_PASSED_OVER_REASON /**< what is wrong with each of those */
 };
 
-/* Gives entry `index`, from 0, of one of these lists, or NULL past its end. The text is valid until
- * the next call on this optimizer. Local. */
+/** Gives entry `index`, counted from 0, of a list such as FUSESTEP_TEXT_MISSING, or NULL past its
+ * end. The text lasts until the next call on this optimizer. Local. */
 fusestep_status fusestep_get_text(fusestep_optimizer* optimizer, int list, size_t index,
                                   const char** text);
 
-/* For `overlap` in fusestep_sharding. Local. NULL in place of the list waits for all weights. */
+/** With `overlap` in the sharding, starts to reduce these tensors' gradients in the background.
+ * Leave them unchanged until the next step returns. Local. */
 fusestep_status fusestep_gradients_ready(fusestep_optimizer* optimizer, const char* const* tensors,
                                          size_t tensor_count);
+/** With `overlap` in the sharding, waits until these tensors' new weights have arrived. Call it
+ * after a step, before you use them. NULL for the list waits for all weights. Local. */
 fusestep_status fusestep_wait_for_weights(fusestep_optimizer* optimizer, const char* const* tensors,
                                           size_t tensor_count);
 
+/** Adds a group of tensors to an optimizer. Their step counts start at 0. */
 fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group);
+/** Marks a tensor as having a gradient or not. Steps leave a tensor without one untouched.
+ * Local. */
 fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const char* tensor,
                                           bool has_gradient);
-/* A NULL weight keeps the present one. A NULL gradient marks the tensor as having none. */
+/** Gives a tensor new arrays, and keeps its state. A NULL weight keeps the current one. A NULL
+ * gradient marks the tensor as having none. Local. */
 fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tensor,
                                 const fusestep_array* weight, const fusestep_array* gradient);
-/* The same for several tensors at once, which may then trade places. A NULL list stands for a
- * list of NULLs. */
+/** Rebinds several tensors at once, so they may also swap arrays with each other. NULL for
+ * `weights` or `gradients` stands for a list of NULLs. Local. */
 fusestep_status fusestep_rebind_several(fusestep_optimizer* optimizer, const char* const* tensors,
                                         const fusestep_array* const* weights,
                                         const fusestep_array* const* gradients,
                                         size_t tensor_count);
 
-/* `rule` and `options` come from their fusestep_default_ functions. */
+/** Gives the settings of a group's rule. `rule` must come from that rule's function, such as
+ * fusestep_default_adam(). Local. */
 fusestep_status fusestep_get_rule(fusestep_optimizer* optimizer, const char* group, void* rule);
+/** Gives a group's options. `options` must come from fusestep_default_group_options(). Local. */
 fusestep_status fusestep_get_group_options(fusestep_optimizer* optimizer, const char* group,
                                            fusestep_group_options* options);
+/** Gives a group's learning rate for the next step: its `lr` times the schedule's factor. Local. */
 fusestep_status fusestep_get_scheduled_learning_rate(fusestep_optimizer* optimizer,
                                                      const char* group, double* lr);
+/** Changes a group's options. Those that decide what state is kept cannot change. */
 fusestep_status fusestep_set_group_options(fusestep_optimizer* optimizer, const char* group,
                                            const fusestep_group_options* options);
+/** Changes the settings of a group's rule. It must stay the same kind of rule. */
 fusestep_status fusestep_set_rule(fusestep_optimizer* optimizer, const char* group,
                                   const void* rule);
+/** Sets the `lr` of a group's rule. The schedule still multiplies it. */
 fusestep_status fusestep_set_learning_rate(fusestep_optimizer* optimizer, const char* group,
                                            double lr);
+/** Sets the norm that gradients are clipped to; infinity clips nothing. The optimizer must have
+ * been made with `clip_norm`, `loss_scaling` or `skip_non_finite`. */
 fusestep_status fusestep_set_clip_norm(fusestep_optimizer* optimizer, double clip_norm);
+/** Sets the loss scale. It needs `loss_scaling`, and fails while an accumulation window is open. */
 fusestep_status fusestep_set_loss_scale(fusestep_optimizer* optimizer, double scale);
+/** Copies the loss scale to an array of one float or double, without waiting. Local. */
 fusestep_status fusestep_copy_loss_scale(fusestep_optimizer* optimizer,
                                          const fusestep_array* destination);
+/** Sets the count of applied steps, which drives the schedules. */
 fusestep_status fusestep_set_steps(fusestep_optimizer* optimizer, int64_t steps);
 
+/** The arrays kept for a tensor, for fusestep_read_state() and fusestep_write_state(). */
 enum {
   FUSESTEP_STATE_FIRST_MOMENT,
   FUSESTEP_STATE_SECOND_MOMENT,
@@ -451,72 +558,97 @@ enum {
   FUSESTEP_STATE_AVERAGE
 };
 
+/** Copies an array of a tensor's state to `destination`, which has the tensor's shape. It holds
+ * double for fp64 weights, and otherwise float. */
 fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                     const fusestep_array* destination);
+/** Overwrites an array of a tensor's state. Writing the master also sets the weight. */
 fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                      const fusestep_array* source);
+/** Gives the number of updates that a tensor has had. Local. */
 fusestep_status fusestep_get_step_count(fusestep_optimizer* optimizer, const char* tensor,
                                         int64_t* count);
+/** Sets a tensor's count of updates, which bias correction uses. */
 fusestep_status fusestep_set_step_count(fusestep_optimizer* optimizer, const char* tensor,
                                         int64_t count);
+/** Resets a tensor's moments and step count, and restarts its average. Its master stays. */
 fusestep_status fusestep_reset_state(fusestep_optimizer* optimizer, const char* tensor);
+/** Rebuilds all masters from the 16-bit weights. Call it after you have overwritten weights. For a
+ * tensor of any type that has had no update yet, it also restarts the average. Local. */
 fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer);
+/** Does what fusestep_refresh_masters() does, for one tensor. Local. */
 fusestep_status fusestep_refresh_master(fusestep_optimizer* optimizer, const char* tensor);
 
+/** Puts each average in its weight's place, for evaluation. A second call restores the weights
+ * exactly. Between the two, steps, saves and loads fail. */
 fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer);
 
 /* Checkpoints */
 
-/* Makes an array of the caller's own, such as the epoch, part of every later save, and of
- * every load but those of weights alone. NULL undoes that. */
+/** Makes an array of your own part of every later save and load, except loads of weights alone.
+ * NULL for the array detaches it. Local. */
 fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
                                 const fusestep_array* array);
 
-/* The caller's own numbers and strings, which join every later save. A load replaces them with the
- * file's, and adds those that were not set. A string that is got lasts until it is replaced. */
+/** Sets an integer of your own, such as the epoch, which every later save includes. A load replaces
+ * it with the file's, and adds the values that only the file has. Local. */
 fusestep_status fusestep_set_integer(fusestep_optimizer* optimizer, const char* name,
                                      int64_t value);
+/** Sets a real number of your own, which is saved and loaded as by fusestep_set_integer().
+ * Local. */
 fusestep_status fusestep_set_real(fusestep_optimizer* optimizer, const char* name, double value);
+/** Sets a string of your own, which is saved and loaded as by fusestep_set_integer(). Local. */
 fusestep_status fusestep_set_string(fusestep_optimizer* optimizer, const char* name,
                                     const char* value);
+/** Removes a number or string of your own, so that later saves leave it out. Local. */
 fusestep_status fusestep_remove_value(fusestep_optimizer* optimizer, const char* name);
+/** Gives an integer of your own that was set or loaded. Local. */
 fusestep_status fusestep_get_integer(fusestep_optimizer* optimizer, const char* name,
                                      int64_t* value);
+/** Gives a real number of your own that was set or loaded. Local. */
 fusestep_status fusestep_get_real(fusestep_optimizer* optimizer, const char* name, double* value);
+/** Gives a string of your own that was set or loaded. It lasts until it is replaced. Local. */
 fusestep_status fusestep_get_string(fusestep_optimizer* optimizer, const char* name,
                                     const char** value);
 
-/* Declares that each rank saves and loads its own value or array of this name. A load on another
- * number of ranks then fails, and names it. */
+/** Declares that each rank saves and loads its own value or array of this name. A load on another
+ * number of ranks then fails, and names it. Local. */
 fusestep_status fusestep_set_per_rank(fusestep_optimizer* optimizer, const char* name,
                                       bool is_per_rank);
-/* Declares that the array of this name is this rank's block of a global one. Offsets count from 0.
- * With 0 axes, it is shared again. */
+/** Declares that the attached array of this name is this rank's block of a global array. Offsets
+ * count from 0. With 0 axes, it is no longer a block. Local. */
 fusestep_status fusestep_set_piece(fusestep_optimizer* optimizer, const char* name, size_t axes,
                                    const int64_t* global_shape, const int64_t* offsets);
-/* An MPI-IO hint for every later save. NULL removes it. */
+/** Sets an MPI-IO hint for every later save. NULL for the value removes it. Local. */
 fusestep_status fusestep_set_hint(fusestep_optimizer* optimizer, const char* key,
                                   const char* value);
 
+/** Writes the weights, the state and your own entries to a checkpoint. Even after a crash, the path
+ * holds either the complete old file or the complete new one. */
 fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options);
-/* `result` is NULL, or comes from fusestep_default_load_result(). */
+/** Verifies a checkpoint and then loads it, on any number of ranks. `result` is NULL, or comes from
+ * fusestep_default_load_result(). */
 fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options,
                               fusestep_load_result* result);
+/** Writes only the weights, as fp32. Load such a file with FUSESTEP_RESTORE_WEIGHTS. */
 fusestep_status fusestep_export_weights(fusestep_optimizer* optimizer, const char* path);
-/* Returns once a save in the background is durable, or with its error. Saves and loads call it. */
+/** Waits until a save in the background is on the disk, and returns its error if it failed. Saves
+ * and loads call this first. */
 fusestep_status fusestep_wait_for_save(fusestep_optimizer* optimizer);
 
-/* The same for several optimizers in one file, each under a name. The first of them has the arrays
- * and values of the caller's, and the save in the background. */
+/** Saves several optimizers in one file, each under a name. Your own entries are taken from the
+ * first optimizer, which is also the one to give to fusestep_wait_for_save(). */
 fusestep_status fusestep_save_several(fusestep_optimizer* const* optimizers,
                                       const char* const* names, size_t count, const char* path,
                                       const fusestep_checkpoint_options* options);
+/** Loads several optimizers from one file, by name. Your own entries go to the first optimizer. */
 fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
                                       const char* const* names, size_t count, const char* path,
                                       const fusestep_checkpoint_options* options,
                                       fusestep_load_result* result);
+/** Writes only the weights of several optimizers to one file, each under a name. */
 fusestep_status fusestep_export_several(fusestep_optimizer* const* optimizers,
                                         const char* const* names, size_t count, const char* path);
 

@@ -13,24 +13,30 @@
 
 namespace fusestep {
 
-// Checkpoints hold the numbers of the enumerators in this file.
+// Checkpoints store the numbers of the enumerators in this file, so those must not change.
 
+/// The curve along which a Schedule lowers the learning rate.
 enum class Decay : std::uint8_t { constant = 0, linear = 1, cosine = 2, polynomial = 3 };
 
-/// A factor on a rule's `lr`, from n, the number of steps the optimizer has applied before this
-/// one. It is (n + 1) / warmup_steps during warm-up, and 1 for the next `stable_steps`. Then x goes
-/// from 0 to 1 until `total_steps`, and the factor is final_factor + (1 - final_factor) * d, where
-/// d is 1, 1 - x, (1 + cos(pi x)) / 2 or (1 - x)^power.
+/// A factor on the rule's `lr` that changes over time. It has three phases, and follows n, the
+/// number of steps that the optimizer has applied so far.
+///
+/// During warm-up the factor is `(n + 1) / warmup_steps`. It is then 1 for `stable_steps` steps.
+/// Last it decays as `final_factor + (1 - final_factor) * d`, while x goes from 0 to 1, which it
+/// reaches at `total_steps`. d is 1 for constant, `1 - x` for linear, `(1 + cos(pi * x)) / 2` for
+/// cosine and `(1 - x)^power` for polynomial decay.
 struct Schedule {
   Decay decay = Decay::constant;
   std::int64_t warmup_steps = 0;
-  std::int64_t total_steps = 0;  ///< of all three phases; above the first two unless constant
-  double final_factor = 0;       ///< in [0, 1]
-  double power = 1;              ///< above 0
+  /// The length of all three phases. Unless `decay` is constant, it must exceed the first two.
+  std::int64_t total_steps = 0;
+  double final_factor = 0;  ///< the factor at the end, in [0, 1]
+  double power = 1;         ///< the exponent of polynomial decay, above 0
   std::int64_t stable_steps = 0;
 };
 
-/// What stands behind 16-bit weights. fp32 and fp64 weights ignore it.
+/// How 16-bit weights keep updates that are too small for 16 bits. A master is a full-precision
+/// copy of the weight, which the rule updates. fp32 and fp64 weights ignore this choice.
 enum class Master : std::uint8_t {
   float32 = 0,              ///< an fp32 copy, which the weight is rounded from
   remainder = 1,            ///< bf16 only: 16 more bits that rebuild the fp32 master exactly
@@ -38,52 +44,58 @@ enum class Master : std::uint8_t {
   none = 3                  ///< no master; the update is rounded to nearest
 };
 
-/// How a rule's moments are held.
+/// The precision in which a rule's moments are stored.
 enum class Moments : std::uint8_t {
   full = 0,     ///< fp32, or fp64 for fp64 weights
   int8 = 1,     ///< 8-bit codes; tensors under 4,096 elements and fp64 tensors keep full moments
-  bfloat16 = 2  ///< rounded at random; fp64 tensors keep full moments
+  bfloat16 = 2  ///< bf16, rounded at random; fp64 tensors keep full moments
 };
 
 /// An exponential moving average e of each weight p. It starts as the weight, and after a tensor's
-/// n-th update it becomes d * e + (1 - d) * p.
+/// n-th update it becomes `d * e + (1 - d) * p`.
 struct Average {
   double decay = 0.999;  ///< d, in [0, 1]
-  bool warmup = false;   ///< d is at most (1 + n) / (10 + n)
+  bool warmup = false;   ///< limits d to (1 + n) / (10 + n), so early averages move faster
 };
 
+/// A group's settings apart from its rule.
 struct GroupOptions {
   Schedule schedule{};
-  /// An updated weight is clamped to these before any rounding to 16 bits.
+  /// Each updated weight is clamped to at least this, before any rounding to 16 bits.
   double lower_bound = -std::numeric_limits<double>::infinity();
+  /// Each updated weight is clamped to at most this, before any rounding to 16 bits.
   double upper_bound = std::numeric_limits<double>::infinity();
-  Master master = Master::float32;   ///< fixed once the group is in an optimizer
-  Moments moments = Moments::full;   ///< likewise
-  std::optional<Average> average{};  ///< whether there is one is fixed too
-  /// Lets the caller edit 16-bit weights between steps. A master is then kept only where it still
-  /// rounds to its weight, and elsewhere starts again from the weight. Fixed too.
+  Master master = Master::float32;  ///< cannot change once the group is in an optimizer
+  Moments moments = Moments::full;  ///< cannot change once the group is in an optimizer
+  /// Keeps an average of each weight. It cannot be turned on or off once the group is in an
+  /// optimizer.
+  std::optional<Average> average{};
+  /// Lets you edit 16-bit weights between steps. Where a master no longer rounds to its weight, a
+  /// step restarts it from the weight. This cannot change once the group is in an optimizer.
   bool master_follows_weight = false;
 };
 
-/// This rank's block of a tensor that the caller has divided among ranks. The blocks must cover the
-/// tensor once, and may be empty. Several ranks may hold the very same block.
+/// This rank's block of a tensor that you have divided among ranks. The blocks must cover the
+/// tensor without gaps or partial overlaps. A block may be empty, and several ranks may hold the
+/// same block.
 struct Piece {
-  std::vector<std::int64_t> global_shape{};
-  std::int64_t offset = 0;  ///< of its first row, if only the first axis is divided
-  /// In place of `offset`: the global index of its first element, on each axis.
+  std::vector<std::int64_t> global_shape{};  ///< the shape of the whole tensor
+  /// The global index of the block's first row, if only the first axis is divided.
+  std::int64_t offset = 0;
+  /// The global index of the block's first element on each axis. Give this or `offset`.
   std::vector<std::int64_t> offsets{};
 };
 
+/// The settings of one tensor. The bounds and `step_factor` are optional Views of the weight's
+/// shape, with any type that its gradient may have. Every step reads their current values.
 struct TensorOptions {
   bool use_weight_decay = true;  ///< false exempts the tensor from its rule's decay
   bool use_trust_ratio = true;   ///< false makes LAMB's ratio 1
-  std::optional<Piece> piece{};
+  std::optional<Piece> piece{};  ///< set it if the View is one block of a larger tensor
 
-  // Views of the weight's shape, with a gradient's type. Every step reads them anew.
-
-  AnyView lower_bound{};  ///< of each cell, applied after the group's bounds
-  AnyView upper_bound{};
-  AnyView step_factor{};  ///< on each cell's step; 0 leaves the cell exactly as it is
+  AnyView lower_bound{};  ///< a lower bound for each cell, applied after the group's bounds
+  AnyView upper_bound{};  ///< an upper bound for each cell, applied after the group's bounds
+  AnyView step_factor{};  ///< multiplies each cell's update; 0 leaves the cell exactly as it is
 };
 
 namespace detail {
@@ -102,16 +114,17 @@ struct GroupDescription {
 };
 }  // namespace detail
 
-/// Named tensors that share one rule and its settings. A group is only a description: it is checked
-/// when an optimizer copies it in, so that all ranks of a sharded one raise the same error.
+/// Named tensors that share one rule and its settings. A group is only a description. It is checked
+/// when an optimizer copies it in, so that all ranks of a sharded optimizer raise the same error.
 class Group {
  public:
+  /// Makes an empty group. `rule` is a rule's settings, such as `Adam{.lr = 0.01}`.
   Group(std::string name, const Rule& rule, const GroupOptions& options = {})
       : description_{.name = std::move(name), .rule = rule, .options = options} {}
 
-  /// `weight` and `gradient` are Views of one shape, each with any strides. The gradient has
-  /// the weight's type, or is fp32 for 16-bit weights. With `{}` for the gradient, the tensor has
-  /// none until `rebind` gives it one, of the weight's type.
+  /// Adds a tensor. `weight` and `gradient` are Views of the same shape, with any strides. The
+  /// gradient has the weight's type, or may be fp32 for 16-bit weights. With `{}` for the gradient,
+  /// the tensor has none until Optimizer::rebind gives it one, which must have the weight's type.
   Group& add(std::string name, AnyView weight, AnyView gradient, TensorOptions options = {}) {
     description_.tensors.push_back({.name = std::move(name),
                                     .weight = std::move(weight),

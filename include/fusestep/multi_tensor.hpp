@@ -11,19 +11,23 @@
 #include <utility>
 #include <vector>
 
-// Steps for callers who own their state, with the arguments of DeepSpeed's and Apex's functions of
-// the same names. A call allocates only if its lists are larger than any before.
-//
-// `chunk_size` (above 0) is accepted for compatibility; no result depends on it. `noop_flag` is one
-// int32, float or double in memory the execution space reaches, or `{}`: when it is not 0, nothing
-// changes. Gradients have the weights' type, or are fp32 for 16-bit weights; moments likewise.
+/// @file
+/// Steps without an Optimizer, for callers who own their moments. The arguments are those of
+/// DeepSpeed's and Apex's functions of the same names. A call allocates only if its lists are
+/// larger than any before.
+///
+/// `chunk_size` must be above 0, but no result depends on it. `noop_flag` is `{}`, or one int32,
+/// float or double that the execution space can read; if it is not 0, the step changes nothing.
+/// Gradients and moments have the weights' type, or may be fp32 for 16-bit weights.
 
 namespace fusestep {
 
-/// A parameter type for a std::vector of Views, or a braced list of them.
+/// A parameter type that accepts a list of Views.
 class ViewList {
  public:
+  /// From a braced list.
   ViewList(std::initializer_list<AnyView> views) : views_(views) {}
+  /// From a vector.
   template <class View>
   ViewList(const std::vector<View>& views) : views_(views.begin(), views.end()) {}
 
@@ -34,25 +38,26 @@ class ViewList {
   std::vector<AnyView> views_;
 };
 
-// These two wait for the step to end.
-
-/// `lists` is {gradients, weights, first moments, second moments}. `step` counts from 1. `mode` is
-/// 0 for L2 and 1 for decoupled decay; `bias_correction` is 0 or 1.
+/// Takes one Adam step, and waits for it. `lists` is {gradients, weights, first moments, second
+/// moments}. `step` counts from 1. `mode` is 0 for L2 and 1 for decoupled weight decay.
+/// `bias_correction` is 0 or 1.
 void multi_tensor_adam(const Execution& execution, std::int64_t chunk_size,
                        const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
                        double beta1, double beta2, double eps, std::int64_t step, int mode,
                        int bias_correction, double weight_decay);
 
-/// `lists` is {gradients, weights, moments}. `step` counts from 1 and does not affect the result.
+/// Takes one Lion step, and waits for it. `lists` is {gradients, weights, moments}. `step` counts
+/// from 1 and does not affect the result.
 void multi_tensor_lion(const Execution& execution, std::int64_t chunk_size,
                        const AnyView& noop_flag, const std::vector<ViewList>& lists, double lr,
                        double beta1, double beta2, std::int64_t step, double weight_decay);
 
-/// The device memory that the two functions below need until their step has run, on one instance of
-/// an execution space. One thread at a time may use it. It must outlive a graph that holds such a
-/// step, and be destroyed before Kokkos is finalised.
+/// Holds the device memory that `enqueue_multi_tensor_adam` and `enqueue_multi_tensor_lion` need
+/// until their step has run. One thread at a time may use it. It must outlive any graph that has
+/// captured such a step, and be destroyed before Kokkos is finalised.
 class MultiTensorWorkspace {
  public:
+  /// Makes a workspace whose steps run on this instance of an execution space.
   explicit MultiTensorWorkspace(const Execution& execution);
   MultiTensorWorkspace(MultiTensorWorkspace&&) = default;
   MultiTensorWorkspace& operator=(MultiTensorWorkspace&&) = default;
@@ -76,14 +81,15 @@ class MultiTensorWorkspace {
   std::function<std::byte*(std::int64_t bytes)> reserve_;
 };
 
-// The same two, enqueued on the workspace's instance. They return at once, so the Views must last
-// until the step has run.
-
+/// Enqueues `multi_tensor_adam` on the workspace's execution space, and returns at once. The Views
+/// must stay alive until the step has run.
 void enqueue_multi_tensor_adam(MultiTensorWorkspace& workspace, std::int64_t chunk_size,
                                const AnyView& noop_flag, const std::vector<ViewList>& lists,
                                double lr, double beta1, double beta2, double eps, std::int64_t step,
                                int mode, int bias_correction, double weight_decay);
 
+/// Enqueues `multi_tensor_lion` on the workspace's execution space, and returns at once. The Views
+/// must stay alive until the step has run.
 void enqueue_multi_tensor_lion(MultiTensorWorkspace& workspace, std::int64_t chunk_size,
                                const AnyView& noop_flag, const std::vector<ViewList>& lists,
                                double lr, double beta1, double beta2, std::int64_t step,

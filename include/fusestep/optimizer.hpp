@@ -22,28 +22,32 @@ struct Connection;
 struct Engine;
 }  // namespace detail
 
-/// The arrays kept for a tensor. Adam and LAMB have two moments, AMSGrad three, the others one.
-/// `master` is the weight in full precision, however it is held. `average` needs
-/// GroupOptions::average.
+/// Names an array that the optimizer keeps for a tensor. Adam and LAMB have two moments, AMSGrad
+/// has three, and the other built-in rules have one. `master` is the weight in full precision,
+/// however it is stored. `average` needs GroupOptions::average.
 enum class State : std::uint8_t { first_moment, second_moment, max_second_moment, master, average };
 
-/// Other Views for a tensor, of its shape and types.
+/// New Views for one tensor, for Optimizer::rebind. They must have the tensor's shape and types.
 struct Binding {
-  std::string tensor{};
-  AnyView weight{};  ///< `{}` keeps the present one
-  AnyView gradient;  ///< always give it: `{}` marks the tensor as having none
+  std::string tensor{};  ///< the tensor's name
+  AnyView weight{};      ///< `{}` keeps the current weight
+  AnyView gradient;      ///< must be given; `{}` marks the tensor as having no gradient
 };
 
-/// Updates the caller's Views. Calls are enqueued on the execution space and return at once, unless
-/// marked "waits". One thread at a time may use an optimizer, and it must be destroyed before
-/// Kokkos is finalised.
+/// Updates your weights from their gradients, and owns the state that this needs.
 ///
-/// When sharded, every call that is not marked "local" is collective and waits: all ranks make it,
-/// with equal settings, and all raise the same error.
+/// A call is enqueued on the execution space and returns at once, unless it is marked "Waits". One
+/// thread at a time may use an optimizer. Destroy it before Kokkos and MPI are finalised.
+///
+/// In a sharded optimizer, a call marked "Local" involves only the calling rank. Every other call
+/// is collective and waits: all ranks must make it, with equal settings, and all raise the same
+/// error.
 class Optimizer {
  public:
+  /// Checks the groups and allocates their state. Waits.
   Optimizer(const Execution& execution, const std::vector<Group>& groups,
             const Options& options = {});
+  /// Makes a data-parallel optimizer, whose state is divided among the ranks. Waits.
   Optimizer(const Execution& execution, const std::vector<Group>& groups, const Options& options,
             const Sharding& sharding);
   Optimizer(Optimizer&&) noexcept;
@@ -54,91 +58,116 @@ class Optimizer {
 
   // Stepping
 
-  /// Takes the present gradients. Local while it leaves a window open.
+  /// Updates the weights from the current gradients.
+  ///
+  /// With Accumulation, it adds the gradients to the window's sum, and only the window's last call
+  /// updates. The calls before that are local, unless Sharding::reduce_each_call is set.
   void step(const StepOptions& options = {});
-  /// The first half of `step`: `report` then gives the norm. Until `apply`, the gradients must stay
-  /// as they are, and calls that change tensors or state are refused.
+  /// Does the first half of `step`: it measures the gradients, so that `report` gives their norm.
+  /// Call `apply` next. Until then, leave the gradients unchanged; calls that change tensors or
+  /// state throw.
   void measure(const StepOptions& options = {});
-  /// The second half of `step`.
+  /// Does the second half of `step`, after `measure`: it updates the weights.
   void apply(const ApplyOptions& options = {});
-  /// Applies an open window without taking gradients. Does nothing if no window is open.
+  /// Ends an accumulation window early, and updates the weights from its sum. The current gradients
+  /// are not added. Does nothing if no window is open.
   void close_window(const StepOptions& options = {});
-  /// For a step replayed from a graph, whose arguments are frozen. Local.
+  /// Sets options for the next step only. Use it for a step that is replayed from a graph, whose
+  /// own arguments cannot change. Local.
   void set_next_step(const NextStepOptions& options);
-  /// Fills every bound gradient with zeros; none may be const. Local.
+  /// Fills all gradients with zeros. None of their Views may be const. Local.
   void zero_grad();
-  /// Waits. Local.
+  /// Returns what the latest step did, with the counts, norms and loss scale. Waits. Local.
   [[nodiscard]] Report report() const;
 
-  // Overlap. Without Sharding::overlap these only check the names. All are local.
+  // Overlap
 
-  /// Starts to reduce these gradients, which must then stay as they are until the next step. Ranks
-  /// may report in any order, or not at all. To change one after all, report it again afterwards.
+  /// Starts to reduce these tensors' gradients over the ranks, in the background. Leave them
+  /// unchanged until the next step returns; if you do change one, report it again afterwards. Ranks
+  /// may report in any order, or not at all. Without Sharding::overlap, it only checks the names.
+  /// Local.
   void gradients_ready(const std::vector<std::string>& tensors);
-  /// After a step, the weights arrive in the background. Until this returns for a tensor, its
-  /// weight must be neither read nor written.
+  /// Waits until these tensors' new weights have arrived. With Sharding::overlap, neither read nor
+  /// write a weight after a step until this has returned for it. Without overlap, it only checks
+  /// the names. Local.
   void wait_for_weights(const std::vector<std::string>& tensors);
+  /// Waits until all new weights have arrived. Local.
   void wait_for_weights();
 
   // Tensors and groups
 
-  /// Waits. The group's tensors start at step count 0; its schedule reads the optimizer's count.
+  /// Adds a group of tensors. Their step counts start at 0, but the group's schedule follows the
+  /// optimizer's count of steps. Waits.
   void add_group(const Group& group);
-  /// A tensor without a gradient is left untouched, until it is marked again. Local.
+  /// Marks a tensor as having a gradient or not. Steps leave a tensor without one untouched. The
+  /// mark stays until you change it. Local.
   void set_has_gradient(std::string_view tensor, bool has_gradient);
-  /// Keeps the tensor's state, masters included, and marks it as having a gradient or not. Local.
+  /// Gives a tensor new Views, and keeps its state and master. `{}` for the weight keeps the
+  /// current one. `{}` for the gradient marks the tensor as having none. Local.
   void rebind(std::string_view tensor, const AnyView& weight, const AnyView& gradient);
-  /// The same for many tensors, with one transfer to the device. Local.
+  /// Gives many tensors new Views, with a single transfer to the device. Local.
   void rebind(const std::vector<Binding>& bindings);
 
-  // Settings. The getters are local.
+  // Settings
 
+  /// Returns a group's rule and its settings. Local.
   [[nodiscard]] Rule rule(std::string_view group) const;
-  /// New settings of the rule that the group has.
+  /// Changes the settings of a group's rule. It must stay the same kind of rule.
   void set_rule(std::string_view group, const Rule& rule);
+  /// Returns a group's options. Local.
   [[nodiscard]] GroupOptions group_options(std::string_view group) const;
+  /// Changes a group's options. Those that decide what state is kept cannot change.
   void set_group_options(std::string_view group, const GroupOptions& options);
-  /// The rate of the next step: the rule's `lr` times the schedule's factor. Waits.
+  /// Returns a group's learning rate for the next step: its `lr` times the schedule's factor.
+  /// Waits. Local.
   [[nodiscard]] double scheduled_learning_rate(std::string_view group) const;
-  /// Sets the rule's `lr`.
+  /// Sets the `lr` of a group's rule. The schedule still multiplies it.
   void set_learning_rate(std::string_view group, double lr);
-  /// For an optimizer that measures its gradients (see Options). Infinity clips nothing.
+  /// Sets the norm that gradients are clipped to; infinity clips nothing. The optimizer must have
+  /// been made with `clip_norm`, `loss_scaling` or `skip_non_finite` in its Options.
   void set_clip_norm(double clip_norm);
-  /// For an optimizer with Options::loss_scaling and no open window. Waits if it accumulates.
+  /// Sets the loss scale. It needs Options::loss_scaling, and throws while an accumulation window
+  /// is open. Waits if the optimizer accumulates.
   void set_loss_scale(double scale);
-  /// Writes the loss scale to one float or double that the execution space reaches. Local.
+  /// Copies the loss scale to a View of one float or double, which the execution space must be able
+  /// to write. Unlike `report`, it does not wait. Local.
   void copy_loss_scale(const AnyView& destination) const;
   /// Sets the count of applied steps, which drives the schedules.
   void set_steps(std::int64_t steps);
 
-  // State. Arrays are copied, element (i, j) to (i, j), from and to Views of the
-  // tensor's shape, in any layout and memory space: double for fp64 weights, otherwise float. All
-  // wait.
+  // State
 
-  /// When sharded, every rank receives the whole of a replicated tensor, or of its piece.
+  /// Copies an array of a tensor's state to `destination`. That View has the tensor's shape, and
+  /// any layout and memory space. It holds double for fp64 weights, and otherwise float. When
+  /// sharded, every rank receives the whole tensor, or the whole of its Piece. Waits.
   void read_state(std::string_view tensor, State state, const AnyView& destination) const;
-  /// Writing the master also sets the weight.
+  /// Overwrites an array of a tensor's state from a View such as `read_state` takes. Writing the
+  /// master also sets the weight. Waits.
   void write_state(std::string_view tensor, State state, const AnyView& source);
-  /// The same two for an array that the rule declares, by its name; see docs/custom-rules.md.
+  /// Like `read_state`, but finds the array by the name that its rule declares; see
+  /// docs/custom-rules.md. Waits.
   void read_rule_state(std::string_view tensor, std::string_view array,
                        const AnyView& destination) const;
+  /// Like `write_state`, but finds the array by the name that its rule declares. Waits.
   void write_rule_state(std::string_view tensor, std::string_view array, const AnyView& source);
-  /// The number of updates that the tensor has had. Local.
+  /// Returns the number of updates that a tensor has had. Waits. Local.
   [[nodiscard]] std::int64_t step_count(std::string_view tensor) const;
+  /// Sets a tensor's count of updates, which bias correction uses. Waits.
   void set_step_count(std::string_view tensor, std::int64_t count);
-  /// Starts the tensor's state afresh, with a step count of 0. Its master stays, and its average
-  /// starts again from it.
+  /// Resets a tensor's moments and step count. Its master stays, and its average restarts from the
+  /// master. Waits.
   void reset_state(std::string_view tensor);
-  /// Derives masters from the 16-bit weights again, after the caller has overwritten those. A
-  /// tensor of any type that has had no update also starts its average again. Local.
+  /// Rebuilds all masters from the 16-bit weights. Call it after you have overwritten weights. For
+  /// a tensor of any type that has had no update yet, it also restarts the average. Local.
   void refresh_masters();
+  /// Does what `refresh_masters` does, for one tensor. Local.
   void refresh_master(std::string_view tensor);
 
   // Averaged weights
 
-  /// Puts each average in its weight's place, for evaluation. The next call brings back the weights
-  /// and their masters, to the bit. Between the two, calls that step, save, load, add a group,
-  /// rebind a weight or touch state are refused.
+  /// Puts each average in its weight's place, for evaluation. A second call restores the weights
+  /// and their masters exactly. Between the two, it is an error to step, save, load, add a group,
+  /// rebind a weight, or read or write state.
   void swap_averages();
 
   // These serve the library and are not part of the interface.

@@ -8,16 +8,16 @@
 
 namespace fusestep {
 
-/// What the latest call did.
+/// What the latest call to `step`, `measure`, `apply` or `close_window` did.
 enum class Outcome : std::uint8_t {
   none,          ///< no step yet
   applied,       ///< the weights were updated
-  accumulating,  ///< the gradients joined an open window
-  skipped,       ///< overflow or veto: no weight, moment, count or schedule moved
-  measured       ///< `measure` was called and `apply` is due
+  accumulating,  ///< the gradients were added to an accumulation window that is still open
+  skipped,       ///< an overflow or a veto left weights, moments and schedules unchanged
+  measured       ///< `measure` was called, and `apply` must follow
 };
 
-/// One LAMB tensor's latest update.
+/// The norms and the trust ratio of one LAMB tensor, in its latest update.
 struct TrustRatio {
   std::string tensor{};
   double weight_norm = 0;
@@ -28,28 +28,32 @@ struct TrustRatio {
 /// The 2-norms of one whole tensor in one step.
 struct TensorNorms {
   std::string tensor{};
-  double gradient = 0;  ///< unscaled, before clipping
-  double weight = 0;    ///< before the update; of the master if there is one
-  double update = 0;    ///< of the change in that weight
-  /// Elements that have a gradient, but an 8-bit moment below the range that its neighbours set.
+  double gradient = 0;  ///< of the gradient, after unscaling and before clipping
+  double weight = 0;    ///< of the weight before the update, or of its master if it has one
+  double update = 0;    ///< of the change that the step made to that weight
+  /// With 8-bit moments, the number of elements that have a gradient, but whose moment is too small
+  /// to be stored beside its neighbours'. Such elements move slowly or not at all.
   std::int64_t lost_elements = 0;
 };
 
+/// What the latest step did, and the optimizer's running counts.
 struct Report {
   Outcome outcome = Outcome::none;
-  bool applied = false;           ///< outcome == Outcome::applied
-  std::int64_t steps = 0;         ///< applied so far
-  std::int64_t skips = 0;         ///< skipped so far
-  std::int64_t window_calls = 0;  ///< calls in the open window
-  /// Of the latest closed window: unscaled, before clipping. 0 if it was not measured; the
-  /// caller's own if `apply` was given one.
+  bool applied = false;           ///< whether `outcome` is Outcome::applied
+  std::int64_t steps = 0;         ///< steps applied so far
+  std::int64_t skips = 0;         ///< steps skipped so far
+  std::int64_t window_calls = 0;  ///< calls so far in the open accumulation window
+  /// The 2-norm of all gradients in the latest applied or skipped step, after unscaling and before
+  /// clipping. It is 0 if that step did not measure it, and your own if you gave one to `apply`.
   double gradient_norm = 0;
-  double loss_scale = 1;  ///< the optimizer's own, for the next loss
-  bool loss_scale_at_floor = false;
-  /// Of the latest closed window: the first tensor, in the order added, that was not finite.
+  double loss_scale = 1;             ///< multiply the next loss by this, with Options::loss_scaling
+  bool loss_scale_at_floor = false;  ///< the scale has fallen to LossScaling::floor
+  /// The first tensor, in the order added, whose gradient was infinite or NaN in the latest applied
+  /// or skipped step.
   std::optional<std::string> non_finite_tensor{};
-  std::vector<TrustRatio> trust_ratios{};
-  /// For every tensor, in the order added, if the latest step was asked for them.
+  std::vector<TrustRatio> trust_ratios{};  ///< for the tensors that LAMB updates
+  /// The norms of every tensor, in the order added, if the latest step had
+  /// StepOptions::tensor_norms.
   std::vector<TensorNorms> tensor_norms{};
 };
 

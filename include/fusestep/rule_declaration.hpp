@@ -8,17 +8,20 @@
 #include <type_traits>
 #include <utility>
 
-// The words in which a rule declares its settings and its state; see docs/custom-rules.md.
+/// @file
+/// What a rule of your own uses to declare its settings and its state. Include
+/// `<fusestep/custom_rule.hpp>` to get it, and see docs/custom-rules.md.
 
 namespace fusestep {
 
-/// The values that a setting may take, both ends included. NaN is never one.
+/// The range of values that a setting may take, with both ends included. NaN is always refused.
 struct Limits {
   double low;
   double high;
-  std::string_view text;  ///< completes the error's "expected ..."
+  std::string_view text;  ///< describes the range in an error, after the word "expected"
 };
 
+/// Common ranges for settings.
 namespace limits {
 inline constexpr Limits finite{-DBL_MAX, DBL_MAX, "a finite number"};
 inline constexpr Limits non_negative{0, FLT_MAX, "a finite number of at least 0"};
@@ -32,14 +35,18 @@ inline constexpr Limits flag{0, 1, "0 or 1"};
 
 /// An array that a rule keeps for each tensor, with an element for each weight.
 struct StateArray {
-  std::string_view name{};        ///< in checkpoints, and for `read_rule_state`
-  bool can_be_negative = true;    ///< false gives an 8-bit array twice the range, and no sign
-  bool starts_as_weight = false;  ///< otherwise as zero; such an array is never held narrow
+  std::string_view name{};  ///< its name in checkpoints and for `read_rule_state`
+  /// Set it to false for squares. In 8 bits the array then has no sign, and twice the range.
+  bool can_be_negative = true;
+  /// If true, the array starts as a copy of the weight, and is always stored in full precision.
+  /// Otherwise it starts as zeros.
+  bool starts_as_weight = false;
 };
 
 namespace detail {
 
-/// A member of a struct of settings. Checking, comparing between ranks and saving all read these.
+/// Describes one member of a struct of settings, so that it can be checked, compared between ranks
+/// and saved.
 struct Field {
   enum class Kind : std::uint8_t { real, integer, byte };
 
@@ -62,7 +69,8 @@ constexpr Field::Kind field_kind() {
 }  // namespace detail
 }  // namespace fusestep
 
-/// An entry of a rule's `settings()`: FUSESTEP_SETTING(MyRule, lr, fusestep::limits::non_negative).
+/// Declares one setting and its Limits, in the list that a rule's `settings()` returns. For
+/// example: `FUSESTEP_SETTING(MyRule, lr, fusestep::limits::non_negative)`.
 #define FUSESTEP_SETTING(Struct, member, ...)                                                  \
   ::fusestep::detail::Field {                                                                  \
     #member, offsetof(Struct, member),                                                         \

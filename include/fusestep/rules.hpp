@@ -12,14 +12,17 @@
 #include <type_traits>
 #include <typeinfo>
 
-// docs/rules.md gives the arithmetic. Rates, eps and decay are finite and at least 0; betas lie in
-// [0, 1).
-//
-// cmake/RuleBindings.cmake writes the settings of C, Fortran and Python from these structs.
+/// @file
+/// The built-in rules and their settings; docs/rules.md gives the arithmetic. `lr`, `eps` and
+/// `weight_decay` must be finite and at least 0. The betas must lie in [0, 1).
+
+// cmake/RuleBindings.cmake writes the settings of C, Fortran and Python from these structs. It also
+// copies the comment above each struct and setting, which must fit on one line.
 // A new rule goes after the others, and a new setting last in its struct.
 
 namespace fusestep {
 
+/// The settings of Adam. By default its weight decay is decoupled, as in AdamW.
 struct Adam {
   static constexpr std::string_view rule_name = "adam";
   double lr = 1e-3;
@@ -27,11 +30,14 @@ struct Adam {
   double beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 0;
-  bool decoupled_decay = true;  ///< AdamW; false adds the decay to the gradient (L2)
+  /// Decay the weight directly (AdamW). If false, the decay is added to the gradient (L2).
+  bool decoupled_decay = true;
   bool bias_correction = true;
-  bool amsgrad = false;  ///< fixed once the group is in an optimizer
+  /// Use the running maximum of the second moment. Fixed once the group is in an optimizer.
+  bool amsgrad = false;
 };
 
+/// The settings of Lion, which moves each weight by the sign of its momentum.
 struct Lion {
   static constexpr std::string_view rule_name = "lion";
   double lr = 1e-4;
@@ -40,6 +46,7 @@ struct Lion {
   double weight_decay = 0;
 };
 
+/// The settings of LAMB, which scales Adam's update by a trust ratio for each tensor.
 struct Lamb {
   static constexpr std::string_view rule_name = "lamb";
   double lr = 1e-3;
@@ -48,41 +55,51 @@ struct Lamb {
   double eps = 1e-6;
   double weight_decay = 0;
   bool bias_correction = true;
-  bool norm_of_master = true;  ///< false takes the norm of the 16-bit weights instead
+  /// For 16-bit weights, take the trust ratio from the master's norm, not the weight's.
+  bool norm_of_master = true;
 };
 
+/// The settings of stochastic gradient descent with momentum, as in PyTorch.
 struct Sgd {
   static constexpr std::string_view rule_name = "sgd";
   double lr = 1e-3;
-  double momentum = 0;   ///< in [0, 1]
-  double dampening = 0;  ///< in [0, 1]
+  /// The share of the moment that each step keeps, in [0, 1].
+  double momentum = 0;
+  /// The share of the gradient that is left out of the moment, in [0, 1].
+  double dampening = 0;
   double weight_decay = 0;
   bool nesterov = false;
 };
 
-/// Muon's factor on `lr` for a matrix of r rows and c columns. Checkpoints hold the numbers.
+// Checkpoints store the numbers of these enumerators, so those must not change.
+
+/// Muon's factor on `lr` for a matrix of r rows and c columns.
 enum class RateAdjustment : std::uint8_t {
   original = 0,            ///< sqrt(max(1, r / c))
   match_rms_adamw = 1,     ///< 0.2 sqrt(max(r, c))
   spectral_unclamped = 2,  ///< sqrt(r / c)
-  none = 3
+  none = 3                 ///< 1
 };
 
-/// For matrices, and tensors of higher rank flattened after their first axis. Needs a build with
-/// Kokkos Kernels.
+/// The settings of Muon, which orthogonalises each matrix's update. It needs Kokkos Kernels.
 struct Muon {
   static constexpr std::string_view rule_name = "muon";
   double lr = 1e-3;
   double weight_decay = 0;
-  double momentum = 0.95;  ///< in [0, 1)
+  /// The share of the moment that each step keeps, in [0, 1).
+  double momentum = 0.95;
   bool nesterov = true;
-  double ns_a = 3.4445;  ///< with the next two, the Newton-Schulz coefficients
+  /// The first of the three coefficients of the Newton-Schulz iteration.
+  double ns_a = 3.4445;
   double ns_b = -4.775;
   double ns_c = 2.0315;
-  double eps = 1e-7;          ///< the least norm that a matrix is divided by; above 0
-  std::int64_t ns_steps = 5;  ///< below 100; a recorded graph keeps the count it was recorded with
+  /// A matrix is divided by its norm, or by this if that is larger. It must be above 0.
+  double eps = 1e-7;
+  /// The number of iterations, below 100. A captured graph keeps the number that it had.
+  std::int64_t ns_steps = 5;
+  /// Chooses a factor on the learning rate that depends on the matrix's shape.
   RateAdjustment adjust_lr = RateAdjustment::original;
-  /// Row i holds a, b and c for iteration i. A row of zeros stands for ns_a, ns_b and ns_c.
+  /// The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c.
   double ns_schedule[16][3] = {};
 };
 
@@ -99,7 +116,8 @@ template <class Settings>
 concept NamesItsRule =
     requires { requires std::is_convertible_v<decltype(Settings::rule_name), std::string_view>; };
 
-/// Any one of these members marks a rule of the caller's own, so that a misspelt one is reported.
+/// Whether this is a rule of the caller's own. Any one of the three members is enough, so that a
+/// misspelling of another is reported.
 template <class Settings>
 concept BringsItsOwnRule = requires { Settings::state; } || requires { Settings::settings(); } ||
                            requires { typename Settings::template Step<float>; };
@@ -110,10 +128,11 @@ struct CustomRule;
 
 }  // namespace detail
 
-/// The settings of any one rule: a parameter type that each struct above converts to, and so does a
-/// rule of your own (see <fusestep/custom_rule.hpp>).
+/// Holds the settings of any one rule. Adam, Lion, Lamb, Sgd and Muon convert to it, and so does a
+/// rule of your own; see docs/custom-rules.md.
 class Rule {
  public:
+  /// Copies a rule's settings.
   template <detail::NamesItsRule Settings>
   Rule(const Settings& settings) : name_(Settings::rule_name), custom_type_(type_of<Settings>()) {
     constexpr std::size_t room = detail::BringsItsOwnRule<Settings> ? 128 : sizeof(settings_);
@@ -125,7 +144,7 @@ class Rule {
     }
   }
 
-  /// Reports a rule of your own that has no name.
+  /// Gives a clear compile error for a rule of your own that lacks `rule_name`.
   template <class Settings>
     requires(!detail::NamesItsRule<Settings>) &&
             requires { typename Settings::template Step<float>; }
@@ -134,9 +153,11 @@ class Rule {
                   "FuseStep: a rule needs `static constexpr std::string_view rule_name`");
   }
 
+  /// Returns the rule's name, such as "adam".
   [[nodiscard]] std::string_view name() const { return name_; }
 
-  /// The settings as their own struct. Throws if they belong to another rule.
+  /// Returns the settings as their own struct, as in `rule.as<Adam>()`. Throws if they belong to
+  /// another rule.
   template <class Settings>
   [[nodiscard]] Settings as() const {
     if (!is(Settings::rule_name, type_of<Settings>())) {

@@ -12,30 +12,32 @@ namespace fusestep {
 
 /// Makes an optimizer data-parallel: each rank keeps and updates its share of the state.
 struct Sharding {
-  /// For `ranks_per_node`: the ranks that share a machine's memory.
+  /// A value for `ranks_per_node` that groups the ranks which share a machine's memory.
   static constexpr int from_machine = -1;
 
-  MPI_Comm comm = MPI_COMM_NULL;  ///< duplicated, so the caller's messages are never disturbed
+  /// The ranks to shard over. The optimizer duplicates it, so your own messages are not disturbed.
+  MPI_Comm comm = MPI_COMM_NULL;
   Reduction reduction = Reduction::mean;
-  /// Clip each rank's own gradient, and not the reduced one. All tensors must be replicated.
+  /// Clips each rank's own gradient, instead of the reduced one. No tensor may be a Piece.
   bool clip_before_reduction = false;
-  /// Each so many consecutive ranks hold one replica of the state. 0 shards over all ranks.
+  /// If above 0, each run of this many consecutive ranks holds a full replica of the state, and
+  /// shards it among themselves. 0 shards one copy over all ranks.
   int ranks_per_node = 0;
-  /// With replicas, `pairwise` and `collectives` reduce within each node first. The others always
-  /// do.
+  /// With replicas, makes the transports `pairwise` and `collectives` reduce within each node
+  /// first. The other transports always do.
   bool hierarchical = false;
-  bool broadcast_weights = true;  ///< start from rank 0's replicated weights
+  bool broadcast_weights = true;  ///< start by copying rank 0's weights to the other ranks
   Transport transport = Transport::automatic;
-  /// Whether MPI takes the execution space's memory; if not, it is staged through pinned host
-  /// buffers. Unset, the MPI library is asked.
+  /// Whether MPI accepts device memory. If not, transfers pass through pinned host buffers. If this
+  /// is unset, FuseStep asks the MPI library.
   std::optional<bool> gpu_aware_mpi{};
   /// The storage that the tensors' Views came from, if any.
   std::optional<FlatStorage> storage{};
-  /// Gradients and weights travel while the caller computes: see Optimizer::gradients_ready and
-  /// wait_for_weights. Needs MPI_THREAD_MULTIPLE.
+  /// Moves gradients and weights while you compute: see Optimizer::gradients_ready and
+  /// Optimizer::wait_for_weights. It needs MPI_THREAD_MULTIPLE.
   bool overlap = false;
-  /// Reduce each call of an accumulation window at once. A rank then keeps only its shard of the
-  /// window, and every step is collective.
+  /// With accumulation, reduces the gradients at every call, and not only at the window's end. A
+  /// rank then stores only its share of the sum, but every call to `step` is collective.
   bool reduce_each_call = false;
 };
 

@@ -10,8 +10,9 @@ module fusestep_arrays
   integer(c_int), parameter :: misplaced_component = -2
   integer(c_int64_t), parameter :: has_strides = int(z'53545249', c_int64_t)
 
-  !> `fusestep_array(x)` describes x, which may be any section of a target or a pointer. The
-  !> optimizer keeps its address, so a temporary copy would not do.
+  !> Describes an array of yours: write `fusestep_array(x)`. `x` may be any section of a target or a
+  !> pointer, of rank 0 to 7. It is real or complex, or for `attach` also a 32- or 64-bit integer.
+  !> The optimizer keeps its address, so it must not be a temporary copy.
   type, bind(c), public :: fusestep_array
     private
     type(c_ptr) :: data = c_null_ptr
@@ -19,6 +20,7 @@ module fusestep_arrays
     integer(c_int) :: rank = -1
     integer(c_int64_t) :: shape(8) = 0
     logical(c_bool) :: column_major = .true.
+    !> Set it if the array's address is in the device's memory.
     logical(c_bool), public :: on_device = .false.
     integer(c_int64_t) :: reserved(4) = 0
     integer(c_int64_t) :: byte_strides(8) = 0
@@ -46,8 +48,8 @@ contains
     impl_data_of = array%data
   end function
 
-  !> `next` is the address of the second element on that axis. An axis without one gets the stride
-  !> that a dense array would have, so that the axes keep their order.
+  !> Sets the stride of one axis, from `next`, the address of its second element. An axis without
+  !> one gets the stride that a dense array would have, so that the axes keep their order.
   subroutine set_stride(array, axis, next, element_bits)
     type(fusestep_array), intent(inout) :: array
     integer, intent(in) :: axis, element_bits

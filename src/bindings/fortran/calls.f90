@@ -21,7 +21,7 @@ module fusestep_calls
 
 contains
 
-  !> Empty for a null pointer.
+  !> Copies a C string. A null pointer gives an empty string.
   function text_at(address) result(text)
     type(c_ptr), intent(in) :: address
     character(:), allocatable :: text
@@ -33,18 +33,19 @@ contains
     if (size(letters) > 0) text = transfer(letters, text)
   end function
 
-  !> Why this thread's latest failed call failed.
+  !> Returns why this thread's latest failed call failed.
   function fusestep_last_error() result(text)
     character(:), allocatable :: text
     text = text_at(c_last_error())
   end function
 
+  !> Returns the version of the linked library, as "major.minor.patch".
   function fusestep_version() result(text)
     character(:), allocatable :: text
     text = text_at(c_version())
   end function
 
-  !> Several lines for a bug report: the version, the commit, the backend and the optional parts.
+  !> Returns several lines for a bug report: the version, commit, backend and optional parts.
   function fusestep_build_info() result(text)
     character(:), allocatable :: text
     text = text_at(c_build_info())
@@ -61,7 +62,7 @@ contains
     end if
   end subroutine
 
-  !> Finalises Kokkos if FuseStep started it. Every optimizer must have been destroyed.
+  !> Finalises Kokkos if FuseStep started it. Destroy every optimizer first.
   subroutine fusestep_finalize(stat)
     integer, intent(out), optional :: stat
     call finish(c_finalize(), stat)

@@ -10,6 +10,8 @@ module fusestep_flat_storages
   private
   public :: storage_handle
 
+  !> Memory that holds many weights and gradients side by side. Given to a sharded optimizer, it
+  !> lets the pairwise transport send them without packing.
   type, public :: fusestep_flat_storage
     private
     type(c_ptr) :: handle = c_null_ptr
@@ -25,7 +27,8 @@ contains
   end function
 
   !> Allocates tensors of these sizes, as reals of the kind `c_float` or `c_double`, and gives their
-  !> addresses for `c_f_pointer`.
+  !> addresses for `c_f_pointer`. `alignment` is in bytes, and 128 by default. `options` chooses the
+  !> device.
   subroutine create(self, sizes, real_kind, weights, gradients, alignment, options, stat)
     class(fusestep_flat_storage), intent(inout) :: self
     integer(c_int64_t), intent(in) :: sizes(:)
@@ -57,6 +60,7 @@ contains
     gradients = [(impl_data_of(arrays(k, 2)), k=1, size(sizes))]
   end subroutine
 
+  !> Releases the storage. Its memory stays as long as an optimizer that was given it exists.
   subroutine destroy(self)
     class(fusestep_flat_storage), intent(inout) :: self
     call c_flat_storage_destroy(self%handle)

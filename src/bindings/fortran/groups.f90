@@ -10,7 +10,8 @@ module fusestep_groups
   private
   public :: group_handle
 
-  !> Named arrays that share one rule. An optimizer copies it in; it can then be destroyed.
+  !> Named tensors that share one rule. A group is only a description. An optimizer checks and
+  !> copies it, after which you may destroy it.
   type, public :: fusestep_group
     private
     type(c_ptr) :: handle = c_null_ptr
@@ -25,7 +26,7 @@ contains
     group_handle = group%handle
   end function
 
-  !> `rule` is a rule's settings, such as fusestep_adam(lr=0.01d0).
+  !> Makes an empty group. `rule` is a rule's settings, such as `fusestep_adam(lr=0.01d0)`.
   subroutine create_group(self, name, rule, options, stat)
     class(fusestep_group), intent(inout) :: self
     character(*), intent(in) :: name
@@ -42,8 +43,8 @@ contains
     if (.not. c_associated(former, self%handle)) call c_group_destroy(former)
   end subroutine
 
-  !> With `global_shape` and `offsets`, which count from 0, the array is this rank's block of a
-  !> tensor. The bounds and the factor have a number for each cell.
+  !> Adds a tensor. With `global_shape` and `offsets`, which count from 0, the array is this rank's
+  !> block of a larger tensor. The bounds and `step_factor` have a number for each cell.
   subroutine add(self, name, weight, gradient, options, stat, global_shape, offsets, &
                  lower_bound, upper_bound, step_factor)
     class(fusestep_group), intent(inout) :: self
@@ -66,7 +67,8 @@ contains
                             address_of_sized(all, copy)), stat)
   end subroutine
 
-  !> An axis that one of the two lists lacks gets -1, which the library refuses.
+  !> Copies a shape or a list of offsets. Missing axes get -1, so that the library refuses two lists
+  !> of different lengths.
   subroutine take_axes(given, axes, rank)
     integer, intent(in), optional :: given(:)
     integer(c_int64_t), intent(inout) :: axes(:), rank
@@ -76,6 +78,7 @@ contains
     if (size(given) <= size(axes)) axes(:size(given)) = given
   end subroutine
 
+  !> Frees the group. Your arrays are not touched.
   subroutine destroy_group(self)
     class(fusestep_group), intent(inout) :: self
     call c_group_destroy(self%handle)

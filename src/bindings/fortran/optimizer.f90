@@ -12,6 +12,8 @@ module fusestep_optimizers
   private
   public :: fusestep_save_several, fusestep_load_several, fusestep_export_several
 
+  !> Updates your weights from their gradients, and owns the state that this needs. With sharding,
+  !> all ranks must make a call together, unless its counterpart in C is marked as local.
   type, public :: fusestep_optimizer
     private
     type(c_ptr) :: handle = c_null_ptr
@@ -36,6 +38,8 @@ module fusestep_optimizers
 
 contains
 
+  !> Checks the groups, and makes an optimizer for them. Without `sharding` it serves one process.
+  !> `storage` is the flat storage that a sharded optimizer's arrays came from.
   subroutine create(self, groups, options, sharding, stat, storage)
     class(fusestep_optimizer), intent(inout) :: self
     type(fusestep_group), intent(in) :: groups(:)
@@ -61,6 +65,7 @@ contains
     if (.not. c_associated(former, self%handle)) call c_destroy(former)
   end subroutine
 
+  !> Frees the optimizer and its state. Call it before MPI is finalised.
   subroutine destroy(self)
     class(fusestep_optimizer), intent(inout) :: self
     call c_destroy(self%handle)

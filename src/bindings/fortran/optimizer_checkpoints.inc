@@ -1,8 +1,8 @@
 ! SPDX-License-Identifier: Apache-2.0
 ! The optimizer's checkpoints; part of optimizer.f90.
 
-  !> Makes an array of the caller's own part of later saves, and of all loads but those of weights
-  !> alone. No array undoes that.
+  !> Makes an array of your own part of every later save and load, except loads of weights alone.
+  !> Without `array`, it detaches the array of this name.
   subroutine attach(self, name, array, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name
@@ -11,6 +11,8 @@
     call finish(c_attach(self%handle, terminated(name), address_of(array)), stat)
   end subroutine
 
+  !> Sets an integer of your own, such as the epoch, which every later save includes. A load
+  !> replaces it with the file's, and adds the values that only the file has.
   subroutine set_integer(self, name, value, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name
@@ -19,6 +21,7 @@
     call finish(c_set_integer(self%handle, terminated(name), value), stat)
   end subroutine
 
+  !> Sets a real number of your own, which is saved and loaded as by `set_integer`.
   subroutine set_real(self, name, value, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name
@@ -27,6 +30,7 @@
     call finish(c_set_real(self%handle, terminated(name), value), stat)
   end subroutine
 
+  !> Sets a string of your own, which is saved and loaded as by `set_integer`.
   subroutine set_string(self, name, value, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name, value
@@ -34,6 +38,7 @@
     call finish(c_set_string(self%handle, terminated(name), terminated(value)), stat)
   end subroutine
 
+  !> Removes a number or string of your own, so that later saves leave it out.
   subroutine remove_value(self, name, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name
@@ -50,8 +55,8 @@
     call finish(c_set_per_rank(self%handle, terminated(name), logical(is_per_rank, c_bool)), stat)
   end subroutine
 
-  !> Declares that the array of this name is this rank's block of a global one. Offsets count from
-  !> 0, one for each axis. With no axes, it is shared again.
+  !> Declares that the attached array of this name is this rank's block of a global array. There is
+  !> an offset for each axis, counted from 0. With empty lists, it is no longer a block.
   subroutine set_piece(self, name, global_shape, offsets, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name
@@ -66,7 +71,7 @@
                             global_shape, given), stat)
   end subroutine
 
-  !> An MPI-IO hint for every later save. No value removes it.
+  !> Sets an MPI-IO hint for every later save. Without `value`, it removes the hint.
   subroutine set_hint(self, key, value, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: key
@@ -82,6 +87,7 @@
     call finish(c_set_hint(self%handle, terminated(key), given), stat)
   end subroutine
 
+  !> Returns an integer of your own that was set or loaded.
   integer(c_int64_t) function get_integer(self, name, stat) result(value)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: name
@@ -90,6 +96,7 @@
     call finish(c_get_integer(self%handle, terminated(name), value), stat)
   end function
 
+  !> Returns a real number of your own that was set or loaded.
   real(c_double) function get_real(self, name, stat) result(value)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: name
@@ -98,6 +105,7 @@
     call finish(c_get_real(self%handle, terminated(name), value), stat)
   end function
 
+  !> Returns a string of your own that was set or loaded.
   function get_string(self, name, stat) result(value)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: name
@@ -109,6 +117,8 @@
     value = text_at(address)
   end function
 
+  !> Writes the weights, the state and your own entries to a checkpoint. Even after a crash, the
+  !> path holds either the complete old file or the complete new one.
   subroutine save(self, path, options, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: path
@@ -121,7 +131,8 @@
     call finish(c_save(self%handle, terminated(path), given), stat)
   end subroutine
 
-  !> `loaded` is false after a failure, and for a folder that holds no checkpoint yet.
+  !> Verifies a checkpoint and then loads it, on any number of ranks. `result%loaded` is false after
+  !> a failure, and for a folder that holds no checkpoint yet.
   subroutine load(self, path, options, result, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: path
@@ -137,6 +148,7 @@
     if (present(result)) result = transfer(found%words, result)
   end subroutine
 
+  !> Writes only the weights, as fp32. Load such a file with `fusestep_restore_weights`.
   subroutine export_weights(self, path, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: path
@@ -144,12 +156,15 @@
     call finish(c_export_weights(self%handle, terminated(path)), stat)
   end subroutine
 
+  !> Waits until a save in the background is on the disk, and fails if that save did.
   subroutine wait_for_save(self, stat)
     class(fusestep_optimizer), intent(inout) :: self
     integer, intent(out), optional :: stat
     call finish(c_wait_for_save(self%handle), stat)
   end subroutine
 
+  !> Saves several optimizers in one file, each under a name. Your own entries are taken from the
+  !> first optimizer, which is also the one to call `wait_for_save` on.
   subroutine fusestep_save_several(optimizers, names, path, options, stat)
     type(fusestep_optimizer), intent(in) :: optimizers(:)
     character(*), intent(in) :: names(:), path
@@ -166,6 +181,7 @@
                                size(handles, kind=c_size_t), terminated(path), given), stat)
   end subroutine
 
+  !> Loads several optimizers from one file, by name. Your own entries go to the first optimizer.
   subroutine fusestep_load_several(optimizers, names, path, options, result, stat)
     type(fusestep_optimizer), intent(in) :: optimizers(:)
     character(*), intent(in) :: names(:), path
@@ -185,6 +201,7 @@
     if (present(result)) result = transfer(found%words, result)
   end subroutine
 
+  !> Writes only the weights of several optimizers to one file, each under a name.
   subroutine fusestep_export_several(optimizers, names, path, stat)
     type(fusestep_optimizer), intent(in) :: optimizers(:)
     character(*), intent(in) :: names(:), path

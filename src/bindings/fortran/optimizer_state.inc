@@ -1,6 +1,7 @@
 ! SPDX-License-Identifier: Apache-2.0
 ! The optimizer's tensors, settings and state; part of optimizer.f90.
 
+  !> Adds a group of tensors. Their step counts start at 0.
   subroutine add_group(self, group, stat)
     class(fusestep_optimizer), intent(inout) :: self
     type(fusestep_group), intent(in) :: group
@@ -8,6 +9,7 @@
     call finish(c_add_group(self%handle, group_handle(group)), stat)
   end subroutine
 
+  !> Marks a tensor as having a gradient or not. Steps leave a tensor without one untouched.
   subroutine set_has_gradient(self, tensor, has_gradient, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensor
@@ -17,7 +19,8 @@
                                    logical(has_gradient, c_bool)), stat)
   end subroutine
 
-  !> Without `weight` the present one stays. Without `gradient` the tensor has none.
+  !> Gives a tensor new arrays, and keeps its state. Without `weight`, the current one stays.
+  !> Without `gradient`, the tensor is marked as having none.
   subroutine rebind(self, tensor, weight, gradient, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensor
@@ -27,6 +30,7 @@
                          address_of(gradient)), stat)
   end subroutine
 
+  !> Rebinds several tensors at once, so they may also swap arrays with each other.
   subroutine rebind_several(self, tensors, weights, gradients, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensors(:)
@@ -59,6 +63,7 @@
     words = copy%words
   end function
 
+  !> Gives the settings of a group whose rule is Adam.
   subroutine get_adam(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -67,6 +72,7 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
+  !> Gives the settings of a group whose rule is Lion.
   subroutine get_lion(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -75,6 +81,7 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
+  !> Gives the settings of a group whose rule is LAMB.
   subroutine get_lamb(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -83,6 +90,7 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
+  !> Gives the settings of a group whose rule is SGD.
   subroutine get_sgd(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -91,6 +99,7 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
+  !> Gives the settings of a group whose rule is Muon.
   subroutine get_muon(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -99,6 +108,7 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
+  !> Returns a group's options.
   type(fusestep_group_options) function group_options(self, group, stat) result(options)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -109,6 +119,7 @@
     options = transfer(copy%words, options)
   end function
 
+  !> Returns a group's learning rate for the next step: its `lr` times the schedule's factor.
   real(c_double) function scheduled_learning_rate(self, group, stat) result(lr)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -117,6 +128,7 @@
     call finish(c_get_scheduled_learning_rate(self%handle, terminated(group), lr), stat)
   end function
 
+  !> Changes a group's options. Those that decide what state is kept cannot change.
   subroutine set_group_options(self, group, options, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: group
@@ -127,6 +139,7 @@
                                     address_of_sized(options, copy)), stat)
   end subroutine
 
+  !> Changes the settings of a group's rule. It must stay the same kind of rule.
   subroutine set_rule(self, group, rule, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: group
@@ -136,6 +149,7 @@
     call finish(c_set_rule(self%handle, terminated(group), address_of_sized(rule, copy)), stat)
   end subroutine
 
+  !> Sets the `lr` of a group's rule. The schedule still multiplies it.
   subroutine set_learning_rate(self, group, lr, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: group
@@ -144,6 +158,8 @@
     call finish(c_set_learning_rate(self%handle, terminated(group), lr), stat)
   end subroutine
 
+  !> Sets the norm that gradients are clipped to; infinity clips nothing. The optimizer must have
+  !> been made with `clip_norm`, `loss_scaling` or `skip_non_finite`.
   subroutine set_clip_norm(self, clip_norm, stat)
     class(fusestep_optimizer), intent(inout) :: self
     real(c_double), intent(in) :: clip_norm
@@ -151,6 +167,7 @@
     call finish(c_set_clip_norm(self%handle, clip_norm), stat)
   end subroutine
 
+  !> Sets the loss scale. It needs `loss_scaling`, and fails while an accumulation window is open.
   subroutine set_loss_scale(self, scale, stat)
     class(fusestep_optimizer), intent(inout) :: self
     real(c_double), intent(in) :: scale
@@ -158,6 +175,7 @@
     call finish(c_set_loss_scale(self%handle, scale), stat)
   end subroutine
 
+  !> Copies the loss scale to one real number, which may be on the device, without waiting.
   subroutine copy_loss_scale(self, destination, stat)
     class(fusestep_optimizer), intent(in) :: self
     type(fusestep_array), intent(in) :: destination
@@ -165,6 +183,7 @@
     call finish(c_copy_loss_scale(self%handle, destination), stat)
   end subroutine
 
+  !> Sets the count of applied steps, which drives the schedules.
   subroutine set_steps(self, steps, stat)
     class(fusestep_optimizer), intent(inout) :: self
     integer(c_int64_t), intent(in) :: steps
@@ -172,6 +191,8 @@
     call finish(c_set_steps(self%handle, steps), stat)
   end subroutine
 
+  !> Copies an array of a tensor's state, such as `fusestep_state_first_moment`, to `destination`,
+  !> which has the weight's shape and kind.
   subroutine read_state(self, tensor, state, destination, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: tensor
@@ -181,6 +202,7 @@
     call finish(c_read_state(self%handle, terminated(tensor), state, destination), stat)
   end subroutine
 
+  !> Overwrites an array of a tensor's state. Writing the master also sets the weight.
   subroutine write_state(self, tensor, state, source, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensor
@@ -190,6 +212,7 @@
     call finish(c_write_state(self%handle, terminated(tensor), state, source), stat)
   end subroutine
 
+  !> Returns the number of updates that a tensor has had.
   integer(c_int64_t) function step_count(self, tensor, stat) result(count)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: tensor
@@ -198,6 +221,7 @@
     call finish(c_get_step_count(self%handle, terminated(tensor), count), stat)
   end function
 
+  !> Sets a tensor's count of updates, which bias correction uses.
   subroutine set_step_count(self, tensor, count, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensor
@@ -206,6 +230,7 @@
     call finish(c_set_step_count(self%handle, terminated(tensor), count), stat)
   end subroutine
 
+  !> Resets a tensor's moments and step count, and restarts its average.
   subroutine reset_state(self, tensor, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensor
@@ -213,12 +238,15 @@
     call finish(c_reset_state(self%handle, terminated(tensor)), stat)
   end subroutine
 
+  !> Restarts the averages of the tensors that have had no update yet. Call it after you have
+  !> overwritten weights. In C++ it also rebuilds the masters of 16-bit weights, hence its name.
   subroutine refresh_masters(self, stat)
     class(fusestep_optimizer), intent(inout) :: self
     integer, intent(out), optional :: stat
     call finish(c_refresh_masters(self%handle), stat)
   end subroutine
 
+  !> Does what `refresh_masters` does, for one tensor.
   subroutine refresh_master(self, tensor, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensor
@@ -226,6 +254,8 @@
     call finish(c_refresh_master(self%handle, terminated(tensor)), stat)
   end subroutine
 
+  !> Puts each average in its weight's place, for evaluation. A second call restores the weights
+  !> exactly. Between the two, steps, saves and loads fail.
   subroutine swap_averages(self, stat)
     class(fusestep_optimizer), intent(inout) :: self
     integer, intent(out), optional :: stat

@@ -15,6 +15,9 @@
     status = c_function(self%handle, address_of_sized(all, copy))
   end function
 
+  !> Updates the weights from the current gradients. With accumulation, it adds the gradients to a
+  !> sum, and only the last call of each window updates. `loss_scale` is your own loss scale, and
+  !> `overflow` is a flag that skips the step if it is not 0. Each describes one number.
   subroutine step(self, options, stat, loss_scale, overflow)
     class(fusestep_optimizer), intent(inout) :: self
     type(fusestep_step_options), intent(in), optional :: options
@@ -23,6 +26,8 @@
     call finish(take_step(c_step, self, options, loss_scale, overflow), stat)
   end subroutine
 
+  !> Does the first half of `step`: it measures the gradients, so that `report` gives their norm.
+  !> Leave them unchanged until `apply`.
   subroutine measure(self, options, stat, loss_scale, overflow)
     class(fusestep_optimizer), intent(inout) :: self
     type(fusestep_step_options), intent(in), optional :: options
@@ -31,6 +36,8 @@
     call finish(take_step(c_measure, self, options, loss_scale, overflow), stat)
   end subroutine
 
+  !> Ends an accumulation window early, and updates the weights from its sum. The current gradients
+  !> are not added. Does nothing if no window is open.
   subroutine close_window(self, options, stat, loss_scale, overflow)
     class(fusestep_optimizer), intent(inout) :: self
     type(fusestep_step_options), intent(in), optional :: options
@@ -39,6 +46,8 @@
     call finish(take_step(c_close_window, self, options, loss_scale, overflow), stat)
   end subroutine
 
+  !> Does the second half of `step`, after `measure`. It clips by `gradient_norm`, or by the
+  !> measured norm if that is absent. `veto` skips the step.
   subroutine apply(self, gradient_norm, veto, stat)
     class(fusestep_optimizer), intent(inout) :: self
     real(c_double), intent(in), optional, target :: gradient_norm
@@ -53,6 +62,7 @@
     call finish(c_apply(self%handle, norm, vetoes), stat)
   end subroutine
 
+  !> Sets options for the next step only, for a step that is replayed from a graph.
   subroutine set_next_step(self, gradient_multiplier, last_in_window, stat)
     class(fusestep_optimizer), intent(inout) :: self
     real(c_double), intent(in) :: gradient_multiplier
@@ -62,19 +72,21 @@
                                 logical(last_in_window, c_bool)), stat)
   end subroutine
 
+  !> Fills all gradients with zeros.
   subroutine zero_grad(self, stat)
     class(fusestep_optimizer), intent(inout) :: self
     integer, intent(out), optional :: stat
     call finish(c_zero_grad(self%handle), stat)
   end subroutine
 
-  !> Returns once the optimizer's work on the device has ended.
+  !> Waits until the optimizer's work on the device has ended, and all weights have arrived.
   subroutine wait(self, stat)
     class(fusestep_optimizer), intent(in) :: self
     integer, intent(out), optional :: stat
     call finish(c_wait(self%handle), stat)
   end subroutine
 
+  !> Waits for the latest step, and returns what it did.
   type(fusestep_report) function report(self, stat)
     class(fusestep_optimizer), intent(in) :: self
     integer, intent(out), optional :: stat
@@ -83,7 +95,7 @@
     report = transfer(copy%words, report)
   end function
 
-  !> After a step with `tensor_norms`.
+  !> Returns one tensor's norms. The latest step must have had `tensor_norms` in its options.
   type(fusestep_tensor_norms) function tensor_norms(self, tensor, stat) result(norms)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: tensor
@@ -94,6 +106,7 @@
     norms = transfer(copy%words, norms)
   end function
 
+  !> Returns the latest trust ratio of a tensor that LAMB updates.
   type(fusestep_trust_ratio) function trust_ratio(self, tensor, stat) result(ratio)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: tensor
@@ -104,7 +117,8 @@
     ratio = transfer(copy%words, ratio)
   end function
 
-  !> Entry `index`, from 1, of a list such as `fusestep_text_missing`. Empty past its end.
+  !> Returns entry `index` of a list such as `fusestep_text_missing`, or an empty string past its
+  !> end. `index` counts from 1, which is also its default.
   function text(self, list, index, stat) result(found)
     class(fusestep_optimizer), intent(in) :: self
     integer(c_int), intent(in) :: list
@@ -120,6 +134,8 @@
     found = text_at(address)
   end function
 
+  !> With `overlap` in the sharding, starts to reduce these tensors' gradients in the background.
+  !> Leave them unchanged until the next step returns.
   subroutine gradients_ready(self, tensors, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensors(:)
@@ -129,7 +145,8 @@
                                   size(tensors, kind=c_size_t)), stat)
   end subroutine
 
-  !> Without `tensors`, for all.
+  !> With `overlap` in the sharding, waits until these tensors' new weights have arrived. Call it
+  !> after a step, before you use them. Without `tensors`, it waits for all weights.
   subroutine wait_for_weights(self, tensors, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in), optional :: tensors(:)

@@ -11,6 +11,8 @@ from ._settings import Rule
 # begin generated rules: cmake/RuleBindings.cmake writes them from rules.hpp
 @dataclass(frozen=True, kw_only=True)
 class Adam(Rule):
+    """The settings of Adam. By default its weight decay is decoupled, as in AdamW."""
+
     rule_name = "adam"
     lr: float = 1e-3
     beta1: float = 0.9
@@ -18,12 +20,16 @@ class Adam(Rule):
     eps: float = 1e-8
     weight_decay: float = 0.0
     decoupled_decay: bool = True
+    """Decay the weight directly (AdamW). If false, the decay is added to the gradient (L2)."""
     bias_correction: bool = True
     amsgrad: bool = False
+    """Use the running maximum of the second moment. Fixed once the group is in an optimizer."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lion(Rule):
+    """The settings of Lion, which moves each weight by the sign of its momentum."""
+
     rule_name = "lion"
     lr: float = 1e-4
     beta1: float = 0.9
@@ -33,6 +39,8 @@ class Lion(Rule):
 
 @dataclass(frozen=True, kw_only=True)
 class Lamb(Rule):
+    """The settings of LAMB, which scales Adam's update by a trust ratio for each tensor."""
+
     rule_name = "lamb"
     lr: float = 1e-3
     beta1: float = 0.9
@@ -41,32 +49,45 @@ class Lamb(Rule):
     weight_decay: float = 0.0
     bias_correction: bool = True
     norm_of_master: bool = True
+    """For 16-bit weights, take the trust ratio from the master's norm, not the weight's."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sgd(Rule):
+    """The settings of stochastic gradient descent with momentum, as in PyTorch."""
+
     rule_name = "sgd"
     lr: float = 1e-3
     momentum: float = 0.0
+    """The share of the moment that each step keeps, in [0, 1]."""
     dampening: float = 0.0
+    """The share of the gradient that is left out of the moment, in [0, 1]."""
     weight_decay: float = 0.0
     nesterov: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Muon(Rule):
+    """The settings of Muon, which orthogonalises each matrix's update. It needs Kokkos Kernels."""
+
     rule_name = "muon"
     lr: float = 1e-3
     weight_decay: float = 0.0
     momentum: float = 0.95
+    """The share of the moment that each step keeps, in [0, 1)."""
     nesterov: bool = True
     ns_a: float = 3.4445
+    """The first of the three coefficients of the Newton-Schulz iteration."""
     ns_b: float = -4.775
     ns_c: float = 2.0315
     eps: float = 1e-7
+    """A matrix is divided by its norm, or by this if that is larger. It must be above 0."""
     ns_steps: int = 5
+    """The number of iterations, below 100. A captured graph keeps the number that it had."""
     adjust_lr: Literal["original", "match_rms_adamw", "spectral_unclamped", "none"] = "original"
+    """Chooses a factor on the learning rate that depends on the matrix's shape."""
     ns_schedule: Sequence[tuple[float, float, float]] = ()
+    """The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c."""
 
 
 __all__ = [
