@@ -24,7 +24,7 @@ __version__ = _native.version
 
 
 def build_info() -> str:
-    """Lines for a bug report: the version, the commit, the backend and the optional parts."""
+    """Returns several lines for a bug report: the version, commit, backend and optional parts."""
     return _native.build_info()
 
 

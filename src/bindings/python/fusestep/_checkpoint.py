@@ -21,7 +21,8 @@ Value: TypeAlias = int | float | str
 
 @dataclass(frozen=True)
 class Folder:
-    """Numbered checkpoints. A save adds one and keeps the newest; a load takes the newest whole."""
+    """A folder of numbered checkpoints. A save adds a file to it, and leaves the `keep` newest. A
+    load takes the newest file that is not damaged."""
 
     path: str | os.PathLike[str]
     keep: int = 3
@@ -34,24 +35,30 @@ ONLY_NAME = "optimizer"
 
 @dataclass(frozen=True)
 class SaveResult:
+    """What a save did."""
+
     path: str
     in_background: bool = False
-    """Whether the file is whole only after `BackgroundSaver.wait`."""
+    """If true, the file is complete only after `BackgroundSaver.wait`."""
     foreground_reason: str = ""
-    """Why a BackgroundSaver had to write it at once."""
+    """Why a `BackgroundSaver` could not use the background."""
 
 
 @dataclass(frozen=True)
 class LoadResult:
+    """What a load found. With several optimizers, it names a tensor as "optimizer/tensor"."""
+
     loaded: bool
     """False only for a Folder that holds no checkpoint yet."""
     path: str
     values: dict[str, Value]
+    """Your own numbers and strings."""
     missing: list[str]
-    """With several optimizers, this and the next two have names of the form optimizer/tensor."""
+    """Tensors that the file lacks, with `allow_missing`."""
     extra: list[str]
+    """Tensors that only the file has, with `allow_extra`."""
     encoded_again: list[str]
-    """Tensors whose narrow moments may have been rounded on the way in."""
+    """Tensors whose bf16 or 8-bit moments the load may have rounded."""
     passed_over: dict[str, str]
     """A Folder's newer files that are damaged, each with the reason."""
 
@@ -85,7 +92,7 @@ def _entries(
 
 
 class _Saving:
-    """A thread's save, and its error until that has been raised."""
+    """A background save. It keeps a failed save's error until `wait` has raised it."""
 
     def __init__(self) -> None:
         self.saver = _native.Saver()
@@ -126,7 +133,7 @@ _Call = TypeVar("_Call", bound=Callable[..., Any])
 
 
 def _collective(call: _Call) -> _Call:
-    """Raises an error on all ranks, also one about the arguments."""
+    """Makes a call raise its errors on all ranks, including errors about its arguments."""
 
     @wraps(call)
     def marked(*arguments: Any, **keywords: Any) -> Any:
@@ -146,7 +153,7 @@ def _handles_of(optimizers: Optimizers) -> dict[str, _native.Handle]:
             f"optimizer is {optimizers!r}, expected a fusestep.Optimizer or several by name; "
             "fusestep.torch has the calls for its classes"
         )
-    for each in named.values():  # over a process group, two files' messages would meet
+    for each in named.values():  # over a process group, two saves would mix up their messages
         if each in _latest_saving and (saving := _latest_saving[each]()):
             saving.finish()
     return {name: each._handle for name, each in named.items()}
@@ -185,13 +192,19 @@ def save(
     writers: int = 0,
     hints: Mapping[str, str | int] | None = None,
 ) -> SaveResult:
-    """Writes the weights and state of one optimizer, or of several by name, and the caller's own
-    entries. Those are rank 0's, unless they are listed in `per_rank` or `pieces`."""
+    """Writes the weights and the state to one HDF5 file.
+
+    `optimizer` is an `Optimizer`, or a dictionary of several by name. `location` is a path or a
+    `Folder`. `values` and `arrays` are your own entries. With several ranks, rank 0's are saved,
+    unless an entry is listed in `per_rank` (each rank's own) or in `pieces` (a block of a global
+    array). `writers` limits the ranks that write; 0 means one on each node. `hints` go to MPI-IO.
+    """
     return _save(None, optimizer, location, values, arrays, per_rank, pieces, writers, hints)
 
 
 class BackgroundSaver:
-    """Saves while training goes on, from a copy of this rank's share. An exit waits for it."""
+    """Saves checkpoints while training goes on, from a copy of this rank's share of the file.
+    Python waits for a running save before it exits."""
 
     def __init__(self) -> None:
         self._saving = _Saving()
@@ -210,7 +223,8 @@ class BackgroundSaver:
         writers: int = 0,
         hints: Mapping[str, str | int] | None = None,
     ) -> SaveResult:
-        """Calls `wait`, copies what `fusestep.save` would write, and returns."""
+        """Waits for the previous save, copies the state and returns while a thread writes the file.
+        The arguments are those of `fusestep.save`."""
         saving = self._saving
         with saving.lock:
             saving.wait()
@@ -225,13 +239,13 @@ class BackgroundSaver:
         return result
 
     def wait(self) -> None:
-        """Returns once the latest save is durable, or raises its error, once."""
+        """Returns once the latest save is on the disk. If it failed, the first call raises."""
         self._saving.wait()
 
 
 @_collective
 def export_weights(optimizer: Optimizers, path: str | os.PathLike[str]) -> None:
-    """Writes the weights alone, as fp32, from the masters where there are any."""
+    """Writes only the weights, as fp32, taking them from the masters where there are any."""
     handles = _handles_of(optimizer)
     _native.export_weights(handles, os.fsencode(path))
 
@@ -249,7 +263,12 @@ def load(
     per_rank: Iterable[str] = (),
     pieces: Mapping[str, Piece] | None = None,
 ) -> LoadResult:
-    """Verifies a file and reads it, on any number of ranks. `arrays` are filled in place."""
+    """Verifies a checkpoint and then loads it, on any number of ranks.
+
+    `keep_settings` keeps the program's settings, and ignores the file's. `allow_missing` accepts a
+    file that lacks some tensors, and `allow_extra` one that has more. `arrays` are filled in place
+    from the entries of those names. `per_rank` and `pieces` are as in `save`.
+    """
     return load_with_groups(
         optimizer,
         location,
@@ -271,7 +290,7 @@ def load_with_groups(
     pieces: Mapping[str, Piece] | None,
     **choices: str | bool,
 ) -> tuple[LoadResult, dict[str, dict[str, str]]]:
-    """Also returns, by optimizer, the group that each tensor has in the file."""
+    """Like `load`, but also returns each tensor's group in the file, for each optimizer."""
     handles = _handles_of(optimizer)
     options = SimpleNamespace(**_entries(arrays, per_rank, pieces), **choices)
     fields = _native.load(handles, *_path_and_keep(location), options)

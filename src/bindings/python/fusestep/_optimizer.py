@@ -14,18 +14,20 @@ from ._settings import Accumulation, Array, Group, LossScaling, Rule, Schedule, 
 
 @dataclass(frozen=True)
 class Binding:
-    """Other arrays for a tensor."""
+    """New arrays for one tensor, for `Optimizer.rebind`."""
 
     tensor: str
     _: KW_ONLY
     weight: Array | None = None
-    """None keeps the present one."""
+    """None keeps the current weight."""
     gradient: Array | None
-    """None marks the tensor as having none."""
+    """None marks the tensor as having no gradient."""
 
 
 @dataclass(frozen=True)
 class TrustRatio:
+    """The norms and the trust ratio of one LAMB tensor, in its latest update."""
+
     weight_norm: float
     update_norm: float
     ratio: float
@@ -33,31 +35,41 @@ class TrustRatio:
 
 @dataclass(frozen=True)
 class TensorNorms:
+    """The 2-norms of one whole tensor in one step."""
+
     gradient: float
-    """Unscaled, before clipping."""
+    """The gradient's norm, after unscaling and before clipping."""
     weight: float
-    """Before the update."""
+    """The weight's norm before the update, or its master's if it has one."""
     update: float
+    """The norm of the change that the step made."""
     lost_elements: int
-    """Those that have a gradient, but an 8-bit moment below the range of their neighbours."""
+    """With 8-bit moments, the number of elements that have a gradient, but whose moment is too
+    small to be stored beside its neighbours'."""
 
 
 @dataclass(frozen=True)
 class Report:
-    """What the latest call did."""
+    """What the latest step did, and the optimizer's running counts."""
 
     outcome: Literal["none", "applied", "accumulating", "skipped", "measured"]
     applied: bool
     steps: int
+    """The number of steps applied so far."""
     skips: int
+    """The number of steps skipped so far."""
     window_calls: int
+    """The number of calls so far in the open accumulation window."""
     gradient_norm: float
+    """The 2-norm of all gradients, unscaled and before clipping. 0 if it was not measured."""
     loss_scale: float
+    """With loss scaling, multiply the next loss by this."""
     loss_scale_at_floor: bool
     non_finite_tensor: str | None
+    """The first tensor whose gradient was infinite or NaN."""
     trust_ratios: dict[str, TrustRatio]
     tensor_norms: dict[str, TensorNorms] = field(default_factory=dict)
-    """Empty unless the step was asked for them."""
+    """Empty unless the step had `tensor_norms=True`."""
 
 
 CLIP_EPS = 1e-6
@@ -116,10 +128,13 @@ _collective_unless_accumulating = _collective_if(
 
 
 class Optimizer:
-    """Updates the groups' arrays in place, and keeps them alive.
+    """Updates the groups' arrays in place, on the device that holds them, and keeps them alive.
 
-    Methods mean what they do in C++, and with `sharding` they are collective as they are there.
-    A `stream` is the handle of a CUDA or HIP stream, or the address of an in-order SYCL queue.
+    With `clip_norm`, `loss_scaling` or `skip_non_finite`, a step is skipped if any gradient is
+    infinite or NaN. `seed` is for stochastic rounding. A `stream` is the handle of a CUDA or HIP
+    stream, or the address of an in-order SYCL queue.
+
+    With `sharding`, all ranks must make each call together, unless it is marked "Local".
     """
 
     def __init__(
@@ -136,7 +151,6 @@ class Optimizer:
         stream: int | None = None,
         _gpu: int | None = None,
     ) -> None:
-        """It runs where the weights are."""
         options = options_of(clip_norm, loss_scaling, skip_non_finite, accumulation, seed, clip_eps)
         comm = getattr(sharding, "comm", None)
         with _ranks.raising_on_all(comm):
@@ -162,7 +176,16 @@ class Optimizer:
         zero_grad: bool = False,
         stream: int | None = None,
     ) -> None:
-        """Takes the present gradients. `loss_scale` and `overflow` hold one number each."""
+        """Updates the weights from the current gradients.
+
+        With accumulation, it adds the gradients to the window's sum, and only the window's last
+        call updates. The calls before that are local, unless the sharding has `reduce_each_call`.
+        `last_in_window` ends the window early.
+
+        `loss_scale` is your own loss scale, and `overflow` is a flag that skips the step if it is
+        not 0. Each is an array of one number. `tensor_norms` fills `Report.tensor_norms`, and
+        `zero_grad` zeroes the gradients after using them.
+        """
         self._handle.step(
             gradient_multiplier,
             last_in_window,
@@ -185,7 +208,8 @@ class Optimizer:
         zero_grad: bool = False,
         stream: int | None = None,
     ) -> None:
-        """The first half of `step`: `report` then gives the norm."""
+        """Does the first half of `step`: it measures the gradients, so that `report` gives their
+        norm. Leave them unchanged until `apply`."""
         self._handle.measure(
             gradient_multiplier,
             last_in_window,
@@ -200,7 +224,8 @@ class Optimizer:
         lambda self, _: self._reduces_each_call or self.report().outcome != "accumulating"
     )
     def apply(self, *, gradient_norm: float | None = None, veto: bool = False) -> None:
-        """The second half of `step`, clipping by another norm or skipping if asked."""
+        """Does the second half of `step`, after `measure`. It clips by `gradient_norm`, or by the
+        measured norm if that is None. `veto` skips the step."""
         self._handle.apply(gradient_norm, veto)
 
     @collective
@@ -212,24 +237,28 @@ class Optimizer:
         tensor_norms: bool = False,
         stream: int | None = None,
     ) -> None:
-        """Applies an open accumulation window without taking gradients."""
+        """Ends an accumulation window early, and updates the weights from its sum. The current
+        gradients are not added. Does nothing if no window is open."""
         self._handle.close_window(
             gradient_multiplier, False, loss_scale, None, tensor_norms, False, stream
         )
 
     def gradients_ready(self, tensors: str | Iterable[str]) -> None:
-        """With `overlap`, starts to reduce these gradients, which must then stay as they are."""
+        """With `overlap` in the sharding, starts to reduce these tensors' gradients in the
+        background. Leave them unchanged until the next step returns. Local."""
         self._handle.gradients_ready(_names(tensors))
 
     def wait_for_weights(self, tensors: str | Iterable[str] | None = None) -> None:
-        """With `overlap`, a step's weights may be used only after this. None stands for all."""
+        """With `overlap` in the sharding, waits until these tensors' new weights have arrived. Call
+        it after a step, before you use them. None waits for all weights. Local."""
         self._handle.wait_for_weights(None if tensors is None else _names(tensors))
 
     def zero_grad(self) -> None:
+        """Fills all gradients with zeros. Local."""
         self._handle.zero_grad()
 
     def report(self) -> Report:
-        """Waits for the step."""
+        """Waits for the latest step, and returns what it did. Local."""
         fields = self._handle.report()
         ratios = {name: TrustRatio(*row) for name, row in fields.pop("trust_ratios").items()}
         norms = {name: TensorNorms(*row) for name, row in fields.pop("tensor_norms").items()}
@@ -237,41 +266,50 @@ class Optimizer:
 
     @collective
     def add_group(self, group: Group) -> None:
+        """Adds a group of tensors. Their step counts start at 0."""
         self._handle.add_groups([group])
 
     def rebind(self, bindings: Iterable[Binding]) -> None:
-        """Gives tensors other arrays of the same shape, order and types. Their state stays."""
+        """Gives tensors new arrays of the same shapes and types, and keeps their state. Local."""
         self._handle.rebind(bindings, False)
 
     def set_has_gradient(self, tensor: str, has_gradient: bool) -> None:
+        """Marks a tensor as having a gradient or not. Steps skip a tensor without one. Local."""
         self._handle.set_has_gradient(tensor, has_gradient)
 
     def rule(self, group: str) -> Rule:
+        """Returns a group's rule and its settings. Local."""
         name, fields = self._handle.rule(group)
         return next(rule for rule in Rule.__subclasses__() if rule.rule_name == name)(**fields)
 
     @collective
     def set_rule(self, group: str, rule: Rule) -> None:
+        """Changes the settings of a group's rule. It must stay the same kind of rule."""
         self._handle.set_rule(group, rule)
 
     @collective
     def set_schedule(self, group: str, schedule: Schedule) -> None:
+        """Changes the schedule of a group's learning rate."""
         self._handle.set_schedule(group, schedule)
 
     def scheduled_learning_rate(self, group: str) -> float:
-        """The rate of the next step: the rule's `lr` times the schedule's factor."""
+        """Returns a group's rate for the next step: its `lr` times the schedule's factor. Local."""
         return self._handle.scheduled_learning_rate(group)
 
     @collective
     def set_learning_rate(self, group: str, lr: float) -> None:
+        """Sets the `lr` of a group's rule. The schedule still multiplies it."""
         self._handle.set_learning_rate(group, lr)
 
     @collective
     def set_clip_norm(self, clip_norm: float) -> None:
+        """Sets the norm that gradients are clipped to; infinity clips nothing. The optimizer must
+        have been made with `clip_norm`, `loss_scaling` or `skip_non_finite`."""
         self._handle.set_clip_norm(clip_norm)
 
     @collective
     def set_loss_scale(self, scale: float) -> None:
+        """Sets the loss scale. It needs `loss_scaling`, and no open accumulation window."""
         self._handle.set_loss_scale(scale)
 
     @collective
@@ -281,32 +319,39 @@ class Optimizer:
 
     @collective
     def read_state(self, tensor: str, state: State, destination: Array) -> None:
-        """Copies to an array of the tensor's shape: float64 for fp64 weights, else float32."""
+        """Copies an array of a tensor's state to `destination`, which has the tensor's shape. It
+        holds float64 for fp64 weights, and otherwise float32. `state` is "first_moment",
+        "second_moment", "max_second_moment", "master" or "average"."""
         self._handle.read_state(tensor, state, destination)
 
     @collective
     def write_state(self, tensor: str, state: State, source: Array) -> None:
-        """Writing the master also sets the weight."""
+        """Overwrites an array of a tensor's state. Writing the master also sets the weight."""
         self._handle.write_state(tensor, state, source)
 
     def step_count(self, tensor: str) -> int:
+        """Returns the number of updates that a tensor has had. Local."""
         return self._handle.step_count(tensor)
 
     @collective
     def set_step_count(self, tensor: str, count: int) -> None:
+        """Sets a tensor's count of updates, which bias correction uses."""
         self._handle.set_step_count(tensor, count)
 
     @collective
     def reset_state(self, tensor: str) -> None:
+        """Resets a tensor's moments and step count, and restarts its average. Its master stays."""
         self._handle.reset_state(tensor)
 
     @collective
     def swap_averages(self) -> None:
-        """Puts each average in its weight's place. Steps are refused until the next swap."""
+        """Puts each average in its weight's place, for evaluation. A second call restores the
+        weights exactly. Between the two, steps, saves and loads raise an error."""
         self._handle.swap_averages()
 
     def refresh_masters(self, tensor: str | None = None) -> None:
-        """Derives masters, or one, from 16-bit weights that the caller has overwritten."""
+        """Rebuilds one tensor's master, or with None all, after you have overwritten weights. For a
+        tensor that has had no update yet, it also restarts the average. Local."""
         if tensor is None:
             self._handle.refresh_masters()
         else:

@@ -24,8 +24,8 @@ def _timeout_of(group: Any) -> timedelta:
 
 
 def _interrupt(gloo: Any, awaited: dict[int, int]) -> None:
-    """At exit. A thread that woke up later would abort the interpreter. Gloo cannot cancel a
-    receive, but it fails all of them once one has timed out."""
+    """Wakes threads that wait in gloo at exit, since waking later would abort the interpreter. Gloo
+    cannot cancel a receive, but it fails all of them once one has timed out."""
     for peer in list(awaited.values())[:1]:
         with suppress(RuntimeError):
             gloo.recv([torch.empty(1)], peer, 2**31 - 1).wait(timedelta(milliseconds=1))
@@ -33,8 +33,8 @@ def _interrupt(gloo: Any, awaited: dict[int, int]) -> None:
 
 
 class GroupRanks:
-    """It sends through a gloo group of its own. The caller's may take only GPU memory, and a second
-    thread could not use it beside the caller's collectives."""
+    """Sends the library's messages through a gloo group of its own. The caller's group may accept
+    only GPU memory, and a second thread could not use it during the caller's collectives."""
 
     def __init__(self, group: Any) -> None:
         self._rank: int = group.rank()
@@ -56,12 +56,12 @@ class GroupRanks:
         return self._size
 
     def open(self, tags: int) -> int:
-        """Collective. Returns the first of so many new tags."""
+        """Reserves `tags` new message tags, and returns the first. Collective."""
         with self._lock:
             if self._gloo is None:
                 gloo: Any = dist.ProcessGroupGloo
                 self._gloo = gloo(self._store, self._rank, self._size, self._timeout)
-                # It runs after those of the optimizers, which let their transfers end.
+                # This runs after the optimizers' finalizers, which let their transfers end.
                 weakref.finalize(self, _interrupt, self._gloo, self._awaited)
             self._tags += tags
             return self._tags - tags

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The ranks behind a `comm`, and errors that Python finds on one before the library could agree."""
+"""Adapts a `comm` for the library, and tells all ranks of an error that Python finds on one."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ from ._settings import Communicator, MpiCommunicator
 
 
 def adapted(comm: Communicator) -> MpiCommunicator:
-    """Gives a process group the form that the library takes. It refuses anything else itself."""
+    """Wraps a process group for the library. Anything else is left for the library to check."""
     distributed: Any = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and isinstance(comm, distributed.ProcessGroup):
         from ._process_group import ranks_of  # it imports torch
@@ -31,16 +31,19 @@ def _end_elsewhere(end: Callable[..., object], *arguments: object) -> None:
 
 
 def finalize(owner: object, end: Callable[..., object], *arguments: object) -> Any:
-    """As `weakref.finalize`, for an `end` that waits for transfers. The garbage collector may run
-    on the very thread that makes them."""
+    """Like `weakref.finalize`, for an `end` that waits for transfers. The garbage collector may run
+    on the thread that makes those transfers, so `end` then gets a thread of its own."""
     return weakref.finalize(owner, _end_elsewhere, end, *arguments)
 
 
 def announce(
     error: Exception, failures: int, handle: _native.Handle | None, comm: Communicator | None = None
 ) -> None:
-    """Makes the other ranks raise too, unless they already have: `failures` is the library's
-    `failed_agreements` before the call. They wait on the optimizer, or without one on `comm`."""
+    """Makes the other ranks raise this error too, unless the library already has.
+
+    `failures` is the value of `failed_agreements` before the call. The other ranks are reached
+    through the optimizer's `handle`, or through `comm` if there is no optimizer yet.
+    """
     if _native.failed_agreements() != failures:
         return
     text = f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
@@ -55,7 +58,7 @@ def announce(
 def raising_on_all(
     comm: Communicator | None, handle: Callable[[], _native.Handle | None] = lambda: None
 ) -> Iterator[None]:
-    """Surrounds a collective call."""
+    """Surrounds a collective call, so that an error on this rank is raised on the others too."""
     failures = _native.failed_agreements()
     try:
         yield
@@ -65,7 +68,7 @@ def raising_on_all(
 
 
 def check_launcher(comm: Communicator) -> None:
-    """Under torchrun, MPI takes each process for a whole job, and the ranks would never meet."""
+    """Refuses an MPI communicator under torchrun, where each process would be a job of its own."""
     mpi: Any = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Comm) or mpi.Is_finalized():
         return

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Descriptions of an optimizer. They mirror the C++ structs, and are checked when one is built."""
+"""The settings of an optimizer. They mirror the C++ structs, and are checked when one is built."""
 
 import math
 from collections.abc import Sequence
@@ -21,13 +21,13 @@ class Array(Protocol):
 
 
 class MpiCommunicator(Protocol):
-    """As mpi4py has it."""
+    """A communicator of mpi4py."""
 
     def Get_size(self) -> int: ...
 
 
 class ProcessGroup(Protocol):
-    """As `torch.distributed` has it."""
+    """A process group of `torch.distributed`."""
 
     def size(self) -> int: ...
     def rank(self) -> int: ...
@@ -37,7 +37,7 @@ Communicator: TypeAlias = MpiCommunicator | ProcessGroup
 
 
 class Rule:
-    """The base of every rule's settings."""
+    """The base class of every rule's settings, such as `Adam`."""
 
     rule_name: ClassVar[str]
     lr: float
@@ -45,13 +45,18 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """A factor on a rule's `lr`, from the number of steps applied."""
+    """A factor on a rule's `lr` that follows the number of steps applied.
+
+    It rises to 1 during `warmup_steps`, and stays there for `stable_steps`. It then falls along the
+    curve `decay`, and reaches `final_factor` at `total_steps`.
+    """
 
     decay: Literal["constant", "linear", "cosine", "polynomial"] = "constant"
     warmup_steps: int = 0
     total_steps: int = 0
     final_factor: float = 0.0
     power: float = 1.0
+    """The exponent of polynomial decay."""
     stable_steps: int = 0
 
 
@@ -61,11 +66,17 @@ class Average:
 
     decay: float = 0.999
     warmup: bool = False
+    """Limits the decay to (1 + n) / (10 + n) at a tensor's n-th update."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LossScaling:
-    """The caller multiplies its loss by the scale; the optimizer divides it out."""
+    """Keeps small 16-bit gradients from underflowing.
+
+    You multiply your loss by `Report.loss_scale`, and the optimizer divides the gradients by it. A
+    dynamic scale is multiplied by `growth` after `interval` steps without overflow. It is
+    multiplied by `backoff` after `hysteresis` overflows, but never falls below `floor`.
+    """
 
     initial: float = 65536.0
     dynamic: bool = True
@@ -78,11 +89,13 @@ class LossScaling:
 
 @dataclass(frozen=True, kw_only=True)
 class Accumulation:
-    """The gradients of so many calls to `step` make one update."""
+    """Sums the gradients of several calls to `step` into one update. Those calls are a window."""
 
     calls: int = 1
     mean: bool = False
+    """Divide the sum by the number of calls in the window."""
     in_gradient_type: bool = False
+    """Keep the sum of 16-bit gradients in 16 bits, not fp32."""
 
 
 @dataclass(frozen=True)
@@ -90,31 +103,38 @@ class Sharding:
     """Divides an optimizer's state and work among the ranks of `comm`."""
 
     from_machine: ClassVar[int] = -1
-    """For `ranks_per_node`: the ranks that share a machine's memory."""
+    """A value for `ranks_per_node` that groups the ranks which share a machine's memory."""
 
     comm: Communicator
+    """An mpi4py communicator, or a process group of `torch.distributed`."""
     _: KW_ONLY
     reduction: Literal["mean", "sum", "already_reduced"] = "mean"
     clip_before_reduction: bool = False
+    """Clip each rank's own gradient, instead of the reduced one."""
     ranks_per_node: int = 0
+    """How many consecutive ranks share one replica of the state. 0 means all ranks."""
     hierarchical: bool = False
+    """With replicas, makes "pairwise" and "collectives" reduce within each node first."""
     broadcast_weights: bool = True
+    """Start by copying rank 0's weights to the other ranks."""
     transport: Literal["automatic", "pairwise", "collectives", "nccl"] = "automatic"
     gpu_aware_mpi: bool | None = None
+    """Whether MPI accepts device memory. With None, FuseStep asks the MPI library."""
     overlap: bool = False
-    """See `Optimizer.gradients_ready` and `wait_for_weights`."""
+    """Move gradients and weights while you compute: see `Optimizer.gradients_ready`."""
     reduce_each_call: bool = False
+    """With accumulation, reduce the gradients at every call, and not only at the window's end."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    """This rank's block of a tensor that the caller has divided among ranks."""
+    """This rank's block of a tensor that you have divided among ranks."""
 
     global_shape: Sequence[int]
     offset: int = 0
-    """Of its first row, if only the first axis is divided."""
+    """The global index of the block's first row, if only the first axis is divided."""
     offsets: Sequence[int] = ()
-    """In place of `offset`: the global index of its first element, on each axis."""
+    """The global index of the block's first element on each axis. Give this or `offset`."""
 
 
 @dataclass(eq=False)
@@ -128,9 +148,12 @@ class Group:
     lower_bound: float = -math.inf
     upper_bound: float = math.inf
     master: Master = "float32"
+    """How 16-bit weights keep updates that are too small for 16 bits."""
     moments: Moments = "full"
+    """The precision in which the rule's moments are stored."""
     average: Average | None = None
     master_follows_weight: bool = False
+    """Lets you edit 16-bit weights between steps."""
     _tensors: list[SimpleNamespace] = field(default_factory=list, init=False, repr=False)
 
     def add(
@@ -146,9 +169,11 @@ class Group:
         upper_bound: Array | None = None,
         step_factor: Array | None = None,
     ) -> Self:
-        """With None for the gradient, the tensor has none until `rebind` gives it one.
+        """Adds a tensor, and returns the group.
 
-        The bounds and the factor have a number for each cell, which every step reads anew.
+        The arrays are NumPy arrays or other DLPack tensors. With None for the gradient, the tensor
+        has none until `Optimizer.rebind` gives it one. The bounds and `step_factor` have a number
+        for each cell, and every step reads their current values.
         """
         tensor = SimpleNamespace(
             name=name,

@@ -52,7 +52,7 @@ class _ArrivingParameter(Parameter):
         with _as_plain_tensors() if _are_plain(_types) else nullcontext():
             return function(*arguments, **keywords)
 
-    # Parameter's own would copy this class.
+    # Parameter's own methods would give the copy this class.
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         wait_for([self])
@@ -68,7 +68,7 @@ def _are_plain(types: Iterable[type]) -> bool:
 
 
 def can_await(param: Tensor) -> bool:
-    """PyTorch's compiler would stumble over the subclass and the hook."""
+    """Whether its wait can be put off. PyTorch's compiler cannot handle our subclass and hook."""
     if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0) > 0:
         return False
     return type(param) in (Parameter, _ArrivingParameter)
@@ -97,7 +97,7 @@ def wait_for(params: Iterable[object]) -> None:
 
 
 def stop_waiting_for(params: Iterable[object]) -> None:
-    """The same, but leaves a failed transfer for the next step to raise."""
+    """Like `wait_for`, but leaves the error of a failed transfer for the next step to raise."""
     for param in params:
         if type(param) is _ArrivingParameter:
             with suppress(Error):
@@ -106,8 +106,11 @@ def stop_waiting_for(params: Iterable[object]) -> None:
 
 @_never_compiled
 def _before_forward(module: Module, _inputs: object) -> None:
-    """An extension may read its module's parameters unseen. Compiled, scripted and transformed code
-    may read any, and in evaluation some modules take another path if they meet a subclass."""
+    """Waits for the weights that a module may read without going through our subclass.
+
+    An extension may read its module's own parameters. Compiled, scripted and transformed code may
+    read any. In evaluation, some modules also take another path if they meet a subclass.
+    """
     needs_all = (
         hasattr(module, "_orig_mod")
         or isinstance(module, torch.jit.ScriptModule)

@@ -59,7 +59,7 @@ class FusedOptimizer(SavingOptimizer):
         self.master_weights = master_weights
         self.moments = moments
         self.max_grad_norm = max_grad_norm
-        # Only where they are set: see _state_dict.complete_group.
+        # These keys are added only if set. _state_dict.complete_group says why.
         defaults |= {"maximize": True} if maximize else {}
         defaults |= {} if average is None else {"average": average}
         with self._collective_call():
@@ -69,7 +69,7 @@ class FusedOptimizer(SavingOptimizer):
             self._is_constructing = True
             super().__init__(params, defaults)
             self._is_constructing = False
-            # Without ranks to broadcast to, waiting lets the caller first move or load the model.
+            # Without comm, the engine is built later, so the model may still be moved or loaded.
             if comm is not None:
                 self._current_engine()
 
@@ -77,6 +77,7 @@ class FusedOptimizer(SavingOptimizer):
 
     @collective
     def add_param_group(self, param_group: ParamGroup) -> None:
+        """Adds a group of parameters, as in PyTorch."""
         self._append_group(param_group)
         try:
             self._check_new_group(param_group)
@@ -87,7 +88,7 @@ class FusedOptimizer(SavingOptimizer):
             raise
 
     def _append_group(self, group: ParamGroup) -> None:
-        # PyTorch's goes over all earlier parameters, which for many groups takes minutes.
+        # PyTorch's own method scans all earlier parameters, which for many groups takes minutes.
         first_only: Any = SimpleNamespace(
             defaults=self.defaults, param_groups=self.param_groups[:1]
         )
@@ -108,7 +109,7 @@ class FusedOptimizer(SavingOptimizer):
         self._checked_settings(len(self.param_groups) - 1, group, float(group["lr"]))
 
     def zero_grad(self, set_to_none: bool | None = None) -> None:
-        """Without an argument, the constructor's `set_grad_none` decides."""
+        """Sets the gradients to None or to zeros. By default, `set_grad_none` chooses which."""
         if not (self.set_grad_none if set_to_none is None else set_to_none):
             super().zero_grad(set_to_none=False)
             return
@@ -117,7 +118,11 @@ class FusedOptimizer(SavingOptimizer):
                 param.grad = None
 
     def step(self, closure: Closure | None = None, *retired: Any, **keywords: Any) -> Any:
-        """Also takes Apex's `grad_scaler`, unnamed here because GradScaler warns of the name."""
+        """Updates the parameters from their gradients, and returns the closure's loss, if any.
+
+        It also takes Apex's keyword `grad_scaler`.
+        """
+        # The signature leaves `grad_scaler` out, because GradScaler warns if it sees that name.
         # PyTorch's wrapper for hooks and profilers would take a fifth of a small model's step.
         is_watched = (
             self._optimizer_step_pre_hooks
@@ -155,7 +160,7 @@ class FusedOptimizer(SavingOptimizer):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        # functools.wraps copies the mark, and PyTorch would then run no hooks for this step.
+        # functools.wraps copies `hooked`, and PyTorch would then run no hooks for this step.
         if (step := vars(cls).get("step")) not in (None, FusedOptimizer.step):
             getattr(step, "__dict__", {}).pop("hooked", None)
 
@@ -199,7 +204,7 @@ class FusedOptimizer(SavingOptimizer):
         return loss
 
     def _engine_for_capture(self, scaler: GradScaler | None) -> Engine:
-        """Refuses what a graph cannot hold, before anything has gone into it."""
+        """Returns the engine for a captured step, or refuses what a graph cannot replay."""
         internals, groups = self._internals, self.param_groups
         engine = internals.engine
         if (
@@ -257,7 +262,8 @@ class FusedOptimizer(SavingOptimizer):
 
     @property
     def param_groups_master(self) -> list[ParamGroup]:
-        """The masters of `param_groups`, live. Reading them starts the state."""
+        """The master weights in the shape of `param_groups`, as in Apex. They stay current, and you
+        may assign to them. Reading this allocates every parameter's state."""
         internals = self._internals
         wanted = (group.get("master_weights", self.master_weights) for group in self.param_groups)
         if not any(wanted):
@@ -277,15 +283,16 @@ class FusedOptimizer(SavingOptimizer):
     # FuseStep's own
 
     def wait_for_weights(self) -> None:
-        """With `overlap`, for code that reads the weights where PyTorch cannot see it."""
+        """With `overlap`, waits until all new weights have arrived. PyTorch's operations wait by
+        themselves, so call it only before reads that bypass them, such as through an older view."""
         engine = self._internals.engine
         if engine is not None and engine.overlap is not None:
             engine.wait_for_weights()
             engine.library.wait_for_weights()
 
     def report(self) -> Report:
-        """What the latest step did. Waits for it."""
-        # Stays local: building the engine is collective.
+        """Waits for the latest step, and returns what it did."""
+        # This must not build the engine, since that would need all ranks.
         report = Report("none", False, self._internals.steps, 0, 0, 0.0, 1.0, False, None, {})
         if self._engine is not None:
             report = self._engine.library.report()
@@ -304,8 +311,8 @@ class FusedOptimizer(SavingOptimizer):
 
     @collective
     def swap_averages(self) -> None:
-        """Puts each average in its weight's place, for evaluation. The next call brings the weights
-        back, to the bit. Until then, calls that step, save or load are refused."""
+        """Puts each average in its weight's place, for evaluation. A second call restores the
+        weights exactly. Between the two, steps, saves and loads raise an error."""
         engine = self._current_engine()
         with engine.writing(self._internals.state) as library:
             library.swap_averages()

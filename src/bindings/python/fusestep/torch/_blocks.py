@@ -9,7 +9,7 @@ from .. import Error, Piece
 class Block(NamedTuple):
     piece: Piece
     number: int
-    """The same on the ranks that hold the same block."""
+    """Identifies the block. Ranks that hold the same block have the same number."""
     total: int
     """How many blocks the tensor has."""
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""HDF5 checkpoints of one or several of the classes, with the rest of their model."""
+"""HDF5 checkpoints of one or several drop-in optimizers, with the rest of their model."""
 
 import json
 import os
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 Optimizers: TypeAlias = "SavingOptimizer | Mapping[str, SavingOptimizer]"
 _STORED_KEY = "torch.model"
-"""A value that lists the arrays of a file that was saved with a model."""
+"""In a file that was saved with a model, this entry lists the names of the stored arrays."""
 
 
 def _prefix(name: str) -> str:
-    """Of the entries that an optimizer adds."""
+    """Returns the prefix of the entries that this optimizer adds to a file."""
     return "torch." if name == ONLY_NAME else f"torch.optimizers.{name}."
 
 
@@ -126,7 +126,11 @@ def load(
     per_rank: Iterable[str] = (),
     pieces: Mapping[str, Piece] | None = None,
 ) -> LoadResult:
-    """Reads what `save` wrote, on any number of ranks, into the model and the optimizers."""
+    """Loads what `save` wrote into the parameters and the optimizers, on any number of ranks.
+
+    With `model`, it loads the buffers and frozen parameters too. The other keywords are those of
+    `fusestep.load`.
+    """
     file = _File(optimizer)
     with file.opened("load") as libraries:
 
@@ -173,6 +177,6 @@ def load(
 
 
 def export_weights(optimizer: Optimizers, path: str | os.PathLike[str]) -> None:
-    """Writes the trained weights alone, as fp32, from the masters where there are any."""
+    """Writes only the trained weights, as fp32, from the masters where there are any."""
     with _File(optimizer).opened("export_weights") as libraries:
         _checkpoint.export_weights(libraries, path)

@@ -5,7 +5,8 @@ from collections.abc import Container, Iterable
 
 
 def contents_of(containers: Iterable[object], varying: Container[str] = ()) -> list[object]:
-    """The values under the `varying` keys may change. Any other kind of container never matches."""
+    """Lists the containers' keys and items, leaving out the values under the `varying` keys. A
+    container that is neither a dictionary nor a list will never match."""
     items: list[object] = []
     for container in containers:
         if isinstance(container, dict):

@@ -31,7 +31,7 @@ class Holder(Protocol):
 
 
 def _digest(value: Any) -> object:
-    """Version counters would miss an edit through `.data` or NumPy."""
+    """Hashes a tensor's contents, as its version counter misses edits through `.data` or NumPy."""
     if not torch.is_tensor(value):
         return value
     host = _tensors.local(value).detach().cpu().resolve_conj().resolve_neg().contiguous()
@@ -43,7 +43,7 @@ def _keys_of(member: Member) -> list[str]:
     return ["step", *member.copied] if member.is_cut else list(member.copied)
 
 
-# An object that only its container holds has two references: that one, and the argument's.
+# `sys.getrefcount` counts its own argument, so it gives 2 if only a container holds the object.
 
 
 def _is_tensor_kept(entry: Entry, key: str) -> bool:
@@ -58,7 +58,7 @@ def _is_tensor_kept(entry: Entry, key: str) -> bool:
 
 @torch.inference_mode(False)
 def _shares_memory(array: Tensor) -> bool:
-    """Whether a view or an alias of it exists: its memory then outlives its move to a copy."""
+    """Whether it has a view or an alias. If so, its old memory survives when it moves to a copy."""
     if not _tensors.can_take_memory(array):
         return True
     memory = weakref.ref(array.untyped_storage())
@@ -81,7 +81,7 @@ def _is_kept(holder: Holder, member: Member) -> bool:
 
 
 def _check_holders_agree(library: Optimizer, member: Member, key: str, is_edited: bool) -> None:
-    """An edit may leave some blocks of a tensor as they are, but not some copies of one block."""
+    """Raises if ranks that hold the same data disagree on whether it was edited."""
     if member.block is not None and key != "step":
         flags = [0] * member.block.total
         flags[member.block.number] = _EDITED if is_edited else _NOT_EDITED
@@ -95,7 +95,7 @@ def _check_holders_agree(library: Optimizer, member: Member, key: str, is_edited
 
 
 class CopiedState:
-    """Each method is collective if the library is sharded."""
+    """Tracks the copies in `optimizer.state`. Each method is collective in a sharded optimizer."""
 
     def __init__(self) -> None:
         self.members: list[Member] = []
@@ -223,7 +223,7 @@ class CopiedState:
 
     @staticmethod
     def _write(library: Optimizer, member: Member, key: str, entry: Entry) -> None:
-        """What the entry lacks starts afresh."""
+        """Writes an entry's array or count to the library. A missing one starts afresh."""
         value = entry.get(key)
         if key == "step":
             # PyTorch's SGD has no count, and takes a buffer as the sign of an earlier step.
@@ -235,7 +235,7 @@ class CopiedState:
         else:
             array = member.new_array().copy_(_tensors.local(value).detach())
         array = _tensors.as_real(array)
-        if key == MASTER_KEY:  # writing it sets the weight, which has the last word
+        if key == MASTER_KEY:  # writing a master sets the weight, which must not change here
             weight = _tensors.as_real(member.weight)
             # Remainders round a tie away from zero, as PyTorch does once the lowest bit is set.
             is_split = member.master == "remainder"

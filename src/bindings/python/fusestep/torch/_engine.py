@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """A `fusestep.Optimizer` that follows PyTorch's parameters, gradients and state as they change.
 
-Ctrl-C may arrive between any two lines. So each change first marks what it is about to outdate.
+Ctrl-C may arrive between any two lines. So each change first marks the data that it affects as
+stale, and clears the mark when it is done.
 """
 
 import weakref
@@ -35,7 +36,7 @@ class EngineGroup:
     frozen: list[Tensor]
     settings: Settings
     count: Tensor | None
-    """Its `step`, where that is a tensor."""
+    """The group's `step`, if that is kept in a tensor."""
     bound_rate: Tensor | None = None
 
 
@@ -44,7 +45,7 @@ def _never(_: Member) -> bool:
 
 
 def _gets_update(member: Member) -> bool:
-    """A piece may get one through another rank's gradient."""
+    """Whether the step may update it. A block may be updated from another rank's gradient."""
     return member.block is not None or member.param.grad is not None
 
 
@@ -60,7 +61,7 @@ class Engine:
         self.overlap: Overlap | None = None
         self.clip_norm: float | None = options["clip_norm"]
         self.was_captured = False
-        """A graph holds its step, and so changes its state and its settings unseen."""
+        """Whether a graph has captured a step. Replays change state and settings unnoticed."""
         self.read_by_graphs: list[object] = []
         """Kept alive, as a replay reads them even after the caller has replaced them."""
         self.accumulates = "accumulation" in options and options["accumulation"].calls > 1
@@ -77,11 +78,11 @@ class Engine:
         self._addresses: dict[Member, int] = {}
         self._without_average: list[Member] = []
         self._early_averages: list[tuple[Member, Tensor, int]] = []
-        """Those that were made before a first step, each with its version."""
+        """Averages that were made before their first step, each with its version counter."""
 
     @property
     def library(self) -> Optimizer:
-        """On PyTorch's current stream, so that each call follows the work that came before it."""
+        """The optimizer, switched to PyTorch's current stream so that calls follow earlier work."""
         if self._stream is not None and (stream := _tensors.stream_of(self.device)) is not None:
             self._library._handle.use_stream(stream)
         return self._library
@@ -101,7 +102,7 @@ class Engine:
             self.index_groups()
 
     def index_groups(self) -> None:
-        """Keeps the groups that the library has taken."""
+        """Rebuilds the lists of members, and drops any groups that the library did not accept."""
         if self._is_indexed:
             return
         handle = self.library._handle
@@ -156,7 +157,7 @@ class Engine:
             self.library._handle.set_learning_rate(name, lr)
 
     def bind_rate(self, index: int, rate: Tensor | None) -> None:
-        """Has the kernels read the group's rate there."""
+        """Makes the kernels read the group's learning rate from this tensor. None ends that."""
         group = self.groups[index]
         addresses = {None if each is None else each.data_ptr() for each in (rate, group.bound_rate)}
         if len(addresses) > 1:
@@ -168,7 +169,7 @@ class Engine:
     # Weights and state
 
     def wait_for_weights(self) -> None:
-        """After a failed transfer the library refuses what it must, and can still save."""
+        """Ignores a failed transfer: the library refuses later steps by itself, and can save."""
         if self.overlap is not None:
             _arrivals.stop_waiting_for(self.overlap.params)
 
@@ -184,7 +185,7 @@ class Engine:
         )
 
     def follow_weights(self, state: Entries) -> bool:
-        """Takes up weights that have moved. False if one has changed its form."""
+        """Rebinds weights that have moved. Returns False if a shape, layout or type has changed."""
         if self.is_ready(state):
             return True
         self._is_bound = False
@@ -209,7 +210,7 @@ class Engine:
         return all(member.keeps_form() for member in self.members)
 
     def take_state(self, holder: Holder, for_step: bool) -> None:
-        """After `follow_weights`: makes the library's state what the entries say."""
+        """Makes the library's state match `optimizer.state`. Call `follow_weights` first."""
         if self.copies.has_copies and not self.averages_are_in:
             self._stage_weights()
             self.copies.take_edits(self.library, holder, lambda: self.bind(holder.state))
@@ -257,7 +258,7 @@ class Engine:
                 member.weight.copy_(member.source)
 
     def drop_unused_state(self, state: Entries, members: Sequence[Member]) -> None:
-        """Of entries that were just made, removes those that still hold what they started with."""
+        """Removes these members' new entries, if they still hold their initial values."""
         if not members or self.window_calls():
             return
         self._is_bound = False
@@ -276,7 +277,7 @@ class Engine:
         self.bind(state)
 
     def start_averages(self) -> None:
-        """Some were made before their first step, and so perhaps before the model was loaded."""
+        """Restarts averages made before a first step, as the model may have been loaded since."""
         for member in self._without_average:
             if member not in self.copies.written and not self.library.step_count(member.name):
                 self.library.refresh_masters(member.name)
@@ -286,7 +287,7 @@ class Engine:
                 average.data.copy_(member.source)
 
     def keep_averages(self) -> None:
-        """After a step or a load, they no longer follow the weights."""
+        """Stops `start_averages` from restarting the averages, after a step or a load."""
         self._early_averages = []
 
     @contextmanager
@@ -317,7 +318,7 @@ class Engine:
             self.widen_counts(state)
 
     def widen_counts(self, state: Entries) -> None:
-        """Within `writing`: makes room for the library's counts, where a float32 has none."""
+        """Moves counts that are too large for float32 to float64. Call it inside `writing`."""
         for member, count in zip(self.members, self.library._handle.step_counts(), strict=True):
             if count >= 2**24 and not member.is_cut:
                 self._is_bound = False
@@ -349,7 +350,7 @@ class Engine:
             if self.overlap is not None:
                 library.wait_for_weights()
             self._stage_out()
-        # Another rank's or an earlier call's gradient counts too.
+        # A parameter without a gradient here may get one from another rank or an earlier call.
         increment_version(self.gradients.params if self.is_sharded or self.accumulates else updated)
         if self.was_captured and _tensors.is_capturing(self.device):
             return

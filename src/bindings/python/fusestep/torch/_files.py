@@ -23,7 +23,7 @@ def _as_tuples(value: object) -> object:
 
 
 def groups_to_text(groups: Iterable[ParamGroup]) -> str:
-    """The groups' plain settings, a scheduler's among them."""
+    """Returns the groups' settings that JSON can hold, including those that a scheduler added."""
 
     def as_plain(value: Any) -> object:
         return dataclasses.asdict(value) if isinstance(value, Average) else float(value)
@@ -58,8 +58,8 @@ def _counterparts(held: Sequence[EngineGroup], in_file: Mapping[str, str]) -> di
 def restore_groups(
     groups: Sequence[ParamGroup], held: Sequence[EngineGroup], text: str, in_file: Mapping[str, str]
 ) -> None:
-    """`in_file` has each tensor's group there. With another number of groups, all stay as they
-    are."""
+    """Gives the groups the settings saved in `text`, unless it has another number of groups.
+    `in_file` maps each tensor to its group in the file."""
     saved = json.loads(text)
     if len(saved) != len(groups):
         return
@@ -69,7 +69,8 @@ def restore_groups(
         for key, value in saved[theirs].items()
         if key not in _LEFT_OUT
     ]
-    # A tensor is filled, as a graph may read it. But one tensor may stand in several places.
+    # A setting that is a tensor is filled in place, since a graph may read it. But if several
+    # settings share one tensor and need different values, each gets a new tensor.
     wanted: defaultdict[int, set[float]] = defaultdict(set)
     restored = {(id(group), key): value for group, key, value in changes}
     for group in groups:

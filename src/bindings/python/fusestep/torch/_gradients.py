@@ -25,20 +25,21 @@ class Gradients:
         self._members = members
         self._are_real = not any(member.weight.is_complex() for member in members)
         self._forms = _tensors.Forms([])
-        """Those of the latest gradients that the library took as they were."""
+        """The forms of the latest gradients that the library accepted without a copy."""
         self._placement: bytes | list[int] | None = None
-        """That of the gradients that the library has, if it has one for every parameter. With an
-        older PyTorch, their addresses."""
+        """Where the library's gradients are in memory, if every parameter has one. With an older
+        PyTorch, it is a list of their addresses."""
         self._lent: list[Tensor | None] = []
 
     def forget(self, library: Optimizer) -> None:
-        """Before weights change: a freed gradient's memory may have become one."""
+        """Unbinds the gradients before new weights come, which may reuse a freed one's memory."""
         self._borrow(library, [None] * len(self.params))
 
     def lend(self, library: Optimizer, always: bool) -> list[Tensor]:
-        """Returns the parameters that have one. Copies live until `release`.
+        """Gives the library the gradients, and returns the parameters that have one. Any copies
+        live until `release`.
 
-        With `always`, the library is given even what it has: a graph keeps its own gradients.
+        `always` sends even gradients that have not moved, since a replayed graph binds its own.
         """
         if always:
             self._placement = None
@@ -54,7 +55,7 @@ class Gradients:
         except (BufferError, RuntimeError, TypeError):
             are_lent = False
         if not are_lent:
-            # The slow way mends what can be mended, and has the words for the rest.
+            # The slow path converts the gradients that it can, and raises for the others.
             with torch.no_grad():
                 gradients = [
                     _tensors.conformed_gradient(
@@ -69,7 +70,7 @@ class Gradients:
         return [param for param in self.params if param.grad is not None]
 
     def lend_early(self, library: Optimizer, index: int, gradient: Tensor | None) -> None:
-        """One that the library cannot take waits for the step, which mends or refuses it."""
+        """Reports a gradient for overlap. If the library refuses it, the step deals with it."""
         self._placement = None
         with suppress(BufferError, RuntimeError, TypeError):
             library._handle.report_gradient(index, gradient, to_dlpack)

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A group's `step`, which is where Apex counts. Here it shows the largest count among the group's
-parameters, and setting it sets them all."""
+"""Keeps each group's `step`, where Apex counts its steps. Here it shows the largest count among the
+group's parameters, and setting it sets them all."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -58,7 +58,7 @@ def take_edits(groups: Sequence[ParamGroup], engine: Engine, state: Entries) -> 
 
 
 def note_edits_in_place(groups: Sequence[ParamGroup], engine: Engine) -> None:
-    """Only a step's kernels would take up an edit of a tensor. This makes it an assignment."""
+    """Turns an in-place edit of a `step` tensor into an assignment, which `edits` can see."""
     held = {id(group.count): index for index, group in enumerate(engine.groups)}
     largest = engine.library._handle.group_counts()
     for group in groups:
@@ -69,7 +69,7 @@ def note_edits_in_place(groups: Sequence[ParamGroup], engine: Engine) -> None:
 
 
 def forget_inherited(group: ParamGroup) -> None:
-    """For a new group that was made from another optimizer's, or from another group."""
+    """Removes the step count that a new group has copied from another group or optimizer."""
     if SHOWN_KEY in group and not edits([group]):
         group.pop("step", None)
     group.pop(SHOWN_KEY, None)

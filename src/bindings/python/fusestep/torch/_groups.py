@@ -17,7 +17,7 @@ ParamGroup: TypeAlias = dict[str, Any]
 
 class Settings(NamedTuple):
     rules: tuple[Rule, ...]
-    """Each becomes a group of the library's. Only FusedMuon has two."""
+    """Each rule becomes one group in the library. Only FusedMuon has two."""
     maximize: bool
     average: Average | None
     master: Master
@@ -25,12 +25,12 @@ class Settings(NamedTuple):
     use_muon: bool | None
 
     def form(self) -> tuple[object, ...]:
-        """What a live library cannot change."""
+        """Returns the settings that cannot change without building a new engine."""
         keys = tuple(map(moment_keys, self.rules))
         return keys, self.average is None, self.master, self.moments, self.use_muon
 
     def outdated(self) -> "Settings":
-        """Of the same form, but equal to no group's settings."""
+        """Returns a copy that equals no real settings, so that they are all sent again."""
         return self._replace(maximize=None)  # type: ignore[arg-type]
 
     def describe(self, index: int) -> list[Group]:
@@ -65,7 +65,8 @@ def moment_keys(rule: Rule) -> dict[str, State]:
 
 
 def rate_between_steps(group: ParamGroup) -> float:
-    """A schedule may end below 0, which matters only if another step follows."""
+    """Returns the group's `lr`, or 0 if it is out of range. A schedule may end below 0, which is an
+    error only if another step follows."""
     lr = float(group["lr"])
     return lr if 0 <= lr < math.inf else 0.0
 
@@ -77,7 +78,7 @@ def master_of(master_weights: Any) -> Master:
 
 
 def average_of(average: object) -> Average | None:
-    """A `state_dict` holds it as a dictionary, which `torch.load` accepts."""
+    """Accepts an Average, or the dictionary that stands for one in a `state_dict`."""
     if average is None or isinstance(average, Average):
         return average
     if isinstance(average, Mapping) and average.keys() <= {"decay", "warmup"}:
@@ -86,7 +87,8 @@ def average_of(average: object) -> Average | None:
 
 
 def flag(name: str, value: Any) -> bool:
-    """Apex orders its arguments differently from PyTorch, so a tuple or a rate can land here."""
+    """Checks a boolean argument. Apex orders its arguments differently from PyTorch, so a tuple or
+    a rate may be passed here by mistake."""
     if value is True or value is False:
         return bool(value)
     if isinstance(value, tuple | list | str) or (isinstance(value, float) and value not in (0, 1)):
@@ -95,7 +97,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def require(group: ParamGroup, key: str, only: bool, rule: str) -> None:
-    """For a key of PyTorch's that a rule cannot honour."""
+    """Raises if the group sets a PyTorch option to a value that this rule does not support."""
     if group.get(key) is not None and bool(group[key]) != only:
         raise Error(f"{key} is {group[key]!r}, expected {only}: {rule} has no other form")
 

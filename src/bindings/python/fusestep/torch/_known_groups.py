@@ -23,7 +23,7 @@ def _are_immutable(values: Iterable[object]) -> bool:
 
 
 class KnownGroups:
-    """An optimizer's attributes and groups, as they were when its engine last took them up."""
+    """Remembers an optimizer's attributes and groups as the engine last saw them."""
 
     def __init__(
         self, attributes: dict[str, Any], groups: list[ParamGroup], engine: Engine
@@ -36,7 +36,7 @@ class KnownGroups:
 
     @staticmethod
     def can_follow(groups: list[ParamGroup]) -> bool:
-        """A list or a tensor could change and still be the same object."""
+        """Whether all settings are immutable. A list or a tensor could change unnoticed."""
         return all(
             type(group) is dict
             and _are_immutable(value for key, value in group.items() if key not in _NOT_SETTINGS)

@@ -152,6 +152,6 @@ class DistributedFusedLamb(FusedOptimizer):
         exclude: object = self.exclude_from_weight_decay_fn
         try:
             pickle.dumps(exclude)
-        except (AttributeError, pickle.PicklingError):  # a lambda; its answers are kept
+        except (AttributeError, pickle.PicklingError):  # a lambda; `_excluded` keeps its results
             exclude = _LOST_IN_PICKLING
         return super().__getstate__() | {"exclude_from_weight_decay_fn": exclude}

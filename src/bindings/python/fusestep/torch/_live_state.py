@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The tensors of `optimizer.state` that the kernels update where they are."""
+"""The tensors of `optimizer.state` that the kernels update in place."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -19,7 +19,8 @@ Addresses = tuple[list[int], int, bool]
 """A tensor's arrays and its count, as `bind_state` takes them."""
 
 Noted = tuple[tuple[object, ...], list[object], list[Tensor], list[Tensor]]
-"""The state and its entries, their contents, the arrays among those, and the counts too."""
+"""A record for spotting changes: the dictionaries of the state, their contents, the arrays among
+those, and the arrays together with the step counts."""
 
 _count_of = itemgetter("step")
 
@@ -45,7 +46,7 @@ class LiveState:
         self._params = [member.param for member in members]
         self._owners: list[Tensor] = []
         self._array_getters: list[Callable[[Any], Iterable[Tensor]]] = []
-        # These aliases keep the library's addresses valid, and keep new tensors from having them.
+        # These aliases keep the library's addresses valid, so that no new tensor can reuse one.
         self._aliases: list[Tensor] = []
 
         entries = self._find_entries(members, state, needs_state)
@@ -56,7 +57,8 @@ class LiveState:
             self.addresses.append(self._adopt(member, entries.get(member)))
         self._are_plain = _tensors.PLAIN_TYPES.issuperset(map(type, self._params))
         self._noted: Noted = (None,), [], [], []
-        # A DTensor can be given other local elements, and copies live while their entry is held.
+        # No record is kept with DTensors, whose local tensor can be replaced unnoticed. Nor is one
+        # kept with copied state, since holding an entry would keep its copies from being freed.
         self._notes_contents = self._are_plain and not any(member.copied for member in members)
         arrays, counts = self._watched(state)
         self._forms = _tensors.Forms(arrays)
@@ -198,7 +200,7 @@ def _adopt_count(member: Member, entry: Entry) -> Tensor:
 def _adopt_array(
     member: Member, entry: Entry, key: str, staged: list[tuple[Tensor, Tensor]] | None = None
 ) -> Tensor:
-    """Returns the memory for the kernels."""
+    """Returns an array of the entry as memory that the kernels can use, converting it if needed."""
     array, dtype = _tensors.local(entry[key]), state_type(member.weight.dtype)
     if _tensors.is_dtensor(member.param) and not _tensors.is_dtensor(entry[key]):
         member.put(entry, key, array)

@@ -13,7 +13,7 @@ from ._member import MASTER_KEY, Entries
 
 
 class MasterGroups:
-    """The lists that the caller was given, and what they held, so that assignments count."""
+    """The lists that the caller was given, and their former contents, to detect assignments."""
 
     def __init__(self, groups: list[ParamGroup]) -> None:
         self.groups = groups
@@ -21,8 +21,8 @@ class MasterGroups:
         self._shown: list[list[Any]] = []
 
     def show(self, groups: Sequence[ParamGroup], state: Entries, wanted: Sequence[bool]) -> None:
-        """A parameter without a master of its own stands for itself, or is None if its group wants
-        none."""
+        """Fills the lists. A parameter that needs no master appears itself, or as None if its group
+        has no `master_weights`."""
         self._params = [list(group["params"]) for group in groups]
         self._shown = [
             [_master_of(param, state) if wants else None for param in params]
@@ -42,7 +42,8 @@ class MasterGroups:
         ]
 
     def is_kept(self) -> bool:
-        """An object that only its container holds has two references, with the argument's."""
+        """Whether the caller still holds one of the lists. An object that only its container holds
+        has a reference count of 2, with the argument of `getrefcount`."""
         places = range(len(self.groups))
         return (
             sys.getrefcount(self.groups) > 2
@@ -57,7 +58,7 @@ def _master_of(param: Tensor, state: Entries) -> Tensor:
 
 
 def paired(groups: Sequence[ParamGroup], masters: Sequence[ParamGroup] | None) -> list[Any]:
-    """Each parameter with its master. None restarts them all."""
+    """Pairs each parameter with its master, or with None if `masters` is None."""
     params = [param for group in groups for param in group["params"]]
     if masters is None:
         return [(param, None) for param in params]

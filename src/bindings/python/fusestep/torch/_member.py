@@ -15,10 +15,10 @@ from ._blocks import Block
 
 Entry: TypeAlias = dict[str, Any]
 Entries: TypeAlias = MutableMapping[Any, Entry]
-"""`optimizer.state`"""
+"""The type of `optimizer.state`."""
 
 MASTER_KEY = "master_param"
-"""As in TransformerEngine."""
+"""The same key as in TransformerEngine."""
 AVERAGE_KEY = "average"
 STATES: tuple[State, ...] = get_args(State)
 """In the library's order."""
@@ -32,7 +32,7 @@ def state_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def keys_of(param: Tensor, settings: _groups.Settings, part: int) -> dict[str, State]:
-    """The arrays in its entry, under that one of its group's rules."""
+    """Returns the arrays in a parameter's entry. `part` says which of the group's rules it has."""
     keys = _groups.moment_keys(settings.rules[part])
     if param.dtype in _NARROW and settings.master in ("float32", "remainder"):
         keys[MASTER_KEY] = "master"
@@ -42,7 +42,7 @@ def keys_of(param: Tensor, settings: _groups.Settings, part: int) -> dict[str, S
 
 
 def count_tensor(count: float, device: torch.device | None = None) -> Tensor:
-    """In PyTorch's type, for as long as that can count."""
+    """Returns a step count as float32, as in PyTorch, or as float64 if it is too large for that."""
     with torch.inference_mode(False):
         dtype = torch.float32 if count < 2**24 else torch.float64
         return torch.tensor(int(count), dtype=dtype, device=device)
@@ -100,9 +100,9 @@ class Member:
     is_cut: bool
     """Whether each rank holds only a shard of its state."""
     live: dict[str, State] = field(init=False)
-    """The arrays that the kernels use where the entry has them."""
+    """The entry's arrays that the kernels update in place."""
     copied: dict[str, State] = field(init=False)
-    """The arrays that the library holds in a form of its own."""
+    """The arrays that the library stores in its own format. The entry shows only copies."""
     source: Tensor = field(init=False)
     """An alias of the parameter's local elements, which keeps their memory alive."""
     weight: Tensor = field(init=False)
@@ -138,12 +138,12 @@ class Member:
         group._tensors[-1].callers_arrays = 0 if self.is_cut else bits
 
     def divide_keys(self, callers_arrays: int) -> None:
-        """Takes the library's answer to `add_to`."""
+        """Splits the keys into `live` and `copied`, by the arrays that the library left to us."""
         self.live = {k: s for k, s in self.keys.items() if callers_arrays >> STATES.index(s) & 1}
         self.copied = {k: s for k, s in self.keys.items() if k not in self.live}
 
     def moved_source(self) -> Tensor:
-        """Where its elements are now, or were last if the parameter has changed its form."""
+        """Returns the parameter's current memory, or the old memory if it has changed its form."""
         return _tensors.local(self.param).detach() if self.keeps_form() else self.source
 
     def keeps_form(self) -> bool:
@@ -155,7 +155,7 @@ class Member:
         )
 
     def new_array(self) -> Tensor:
-        """Room for one of its arrays of state."""
+        """Allocates an uninitialised array of state for this parameter."""
         with torch.inference_mode(False):  # an inference tensor could not be edited later
             return torch.empty_like(self.weight, dtype=state_type(self.weight.dtype))
 

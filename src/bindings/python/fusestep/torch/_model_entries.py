@@ -22,7 +22,7 @@ _OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def untrained(model: nn.Module, trained: Iterable[Tensor]) -> dict[str, Tensor]:
-    """The rest of the model's `state_dict`, under names that no wrapper changes."""
+    """Returns the model's buffers and untrained parameters, named without wrappers' prefixes."""
     while isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         model = model.module
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}

@@ -14,14 +14,14 @@ from . import _graphs, _tensors
 
 
 class _Workspaces(threading.local):
-    """The memory for a step's tables, one for each stream. PyTorch's allocator provides it, since
-    that knows when a stream has done with it, and keeps it for a graph."""
+    """The memory for a step's tables, for each stream. It comes from PyTorch's allocator, which
+    knows when a stream has finished with it, and keeps it alive for a graph."""
 
     def __init__(self) -> None:
         self.tensors: dict[tuple[torch.device, int | None], Tensor] = {}
 
     def reserve(self, device: torch.device, stream: int | None, size: int) -> Tensor:
-        if _tensors.is_capturing(device):  # the graph's own, as it may run on any stream
+        if _tensors.is_capturing(device):  # a graph may run on any stream, so it gets its own
             return torch.empty(size, dtype=torch.uint8, device=device)
         key = device, stream
         if key not in self.tensors or len(self.tensors[key]) < size:
@@ -33,7 +33,8 @@ _workspaces = _Workspaces()
 
 
 def _listed(row: int, index: int, tensor: Tensor) -> Tensor:
-    """Row 0 holds the gradients, which are only read."""
+    """Returns a tensor's plain memory. Only a gradient (row 0) may be copied, as it is only
+    read."""
     name = f"tensor_lists[{row}][{index}]"
     plain = _tensors.exported(name, tensor)
     if not _tensors.is_lazy(plain):
@@ -73,7 +74,7 @@ def _call(
 
 
 def _check_numbers(*settings: object) -> None:
-    """The host reads them, which for a tensor on a GPU waits."""
+    """Refuses a tensor as a setting during a capture, since reading it would wait for the GPU."""
     for setting in settings:
         if isinstance(setting, Tensor) and _tensors.is_capturing(setting.device):
             _graphs.refuse("a tensor as a setting", "give a number, which the graph keeps")
@@ -92,7 +93,11 @@ def multi_tensor_adam(
     bias_correction: int,
     weight_decay: float,
 ) -> None:
-    """One step on [gradients, weights, first moments, second moments]. `mode` 1 is AdamW."""
+    """Takes one Adam step, as DeepSpeed's function does.
+
+    `tensor_lists` is [gradients, weights, first moments, second moments]. `step` counts from 1.
+    `mode` is 0 for L2 and 1 for decoupled weight decay. If `noop_flag` is not 0, nothing changes.
+    """
     _check_numbers(lr, beta1, beta2, epsilon, step, weight_decay)
     numbers = map(float, (lr, beta1, beta2, epsilon))
     counts = map(int, (step, mode, bias_correction))
@@ -110,7 +115,10 @@ def multi_tensor_lion(
     step: int,
     weight_decay: float,
 ) -> None:
-    """One step on [gradients, weights, moments]."""
+    """Takes one Lion step, as DeepSpeed's function does.
+
+    `tensor_lists` is [gradients, weights, moments]. If `noop_flag` is not 0, nothing changes.
+    """
     _check_numbers(lr, beta1, beta2, step, weight_decay)
     numbers = map(float, (lr, beta1, beta2))
     arguments = chunk_size, noop_flag, tensor_lists
@@ -121,18 +129,25 @@ class _Builder:
     """DeepSpeed's op builder. There is nothing left to compile."""
 
     def is_compatible(self, verbose: bool = False) -> bool:
+        """Always returns True, since the kernels are already compiled."""
         return True
 
 
 class FusedAdamBuilder(_Builder):
+    """Replaces DeepSpeed's op builder of this name."""
+
     NAME = "fused_adam"
 
     def load(self, verbose: bool = False) -> SimpleNamespace:
+        """Returns an object that has `multi_tensor_adam`. Nothing is compiled."""
         return SimpleNamespace(multi_tensor_adam=multi_tensor_adam)
 
 
 class FusedLionBuilder(_Builder):
+    """Replaces DeepSpeed's op builder of this name."""
+
     NAME = "fused_lion"
 
     def load(self, verbose: bool = False) -> SimpleNamespace:
+        """Returns an object that has `multi_tensor_lion`. Nothing is compiled."""
         return SimpleNamespace(multi_tensor_lion=multi_tensor_lion)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The drop-ins but LAMB: their upstream arguments, and how those map to the library's settings."""
+"""The drop-in optimizers other than LAMB, and how their arguments map to the library's settings."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -16,7 +16,8 @@ from ._tracking import collective
 
 
 class FusedAdam(FusedOptimizer):
-    """Adam and AdamW, with the arguments of Apex's and NVIDIA Cosmos's class."""
+    """Adam and AdamW, with the arguments of Apex's and NVIDIA Cosmos's class. By keyword it also
+    takes those of `torch.optim.Adam` and `AdamW`."""
 
     _attributes = ("adam_w_mode", "capturable")
 
@@ -203,7 +204,7 @@ Coefficients: TypeAlias = tuple[float, float, float]
 
 
 def _coefficients(given: Any) -> list[Coefficients]:
-    """One row for all iterations, or one for each; the last then serves any further ones."""
+    """Returns `ns_coefficients` as rows, one for each iteration. The last row is repeated."""
     try:
         has_rows = isinstance(given[0], Sequence) or getattr(given[0], "ndim", 0) > 0
         return [(float(a), float(b), float(c)) for a, b, c in (given if has_rows else [given])]
@@ -274,7 +275,8 @@ class FusedMuon(FusedOptimizer):
 
     @collective
     def add_param_group(self, param_group: ParamGroup) -> None:
-        """In a group without Muon, `eps` is AdamW's, unless the group has `adamw_eps`."""
+        """Adds a group of parameters. With `use_muon=False`, the group's `eps` is AdamW's, unless
+        the group also has `adamw_eps`."""
         is_dict = isinstance(param_group, dict)
         use_muon = param_group.get("use_muon") if is_dict else None
         uses_eps = use_muon is not None and not use_muon and "adamw_eps" not in param_group

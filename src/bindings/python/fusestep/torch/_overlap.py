@@ -19,8 +19,8 @@ _COLUMNS = 509
 
 
 def _checksum(gradient: Tensor) -> Tensor:
-    """Sums its bits in columns, without waiting for a GPU. PyTorch's versions miss an edit through
-    `.data` or NumPy, and those of `GradScaler` and `torch.distributed`."""
+    """Returns a checksum of a gradient's bits, without waiting for a GPU. Version counters miss
+    edits through `.data` or NumPy, and those of `GradScaler` and `torch.distributed`."""
     words = gradient.reshape(-1).view(_WORDS[gradient.element_size()])
     whole = words.numel() // _COLUMNS * _COLUMNS
     sums = words[:whole].view(-1, _COLUMNS).sum(0, dtype=words.dtype)
@@ -74,7 +74,7 @@ class Overlap:
         gradient = self._members[index].param.grad
         if index in self._reported or gradient is None or not _tensors.is_plain_real(gradient):
             return
-        if not self._reported:  # no hook tells of these, and their buckets would never start
+        if not self._reported:  # frozen parameters have no hook, and would hold up their buckets
             for frozen, member in self._shared.items():
                 if not member.param.requires_grad:
                     self._lend(frozen, None)
@@ -83,7 +83,7 @@ class Overlap:
         self._lend(index, alias)
 
     def report_edits(self) -> None:
-        """Before a step. A second report makes the library reduce again."""
+        """Reports again the gradients that were edited, so that the step reduces them again."""
         if not self._reported:
             return
         differs = [(_checksum(each.gradient) != each.checksum) for each in self._reported.values()]

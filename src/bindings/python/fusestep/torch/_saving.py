@@ -28,12 +28,13 @@ _SHARED_ATTRIBUTES = (
     "_overlap",
 )
 _SET_COUNT_KEY = "fusestep_set_count"
-"""Carries a group's count through PyTorch's `load_state_dict`, if that is to set its tensors'."""
+"""Carries a group's step count through PyTorch's `load_state_dict`, when that count must replace
+those of the group's tensors."""
 
 
 class SavingOptimizer(TrackingOptimizer):
     _attributes: ClassVar[tuple[str, ...]] = ()
-    """A subclass's own, which are pickled."""
+    """The attributes that a subclass adds to a pickle."""
 
     def _take_all_edits(self, action: str) -> None:
         self._check_is_settled(action)
@@ -47,7 +48,8 @@ class SavingOptimizer(TrackingOptimizer):
 
     @collective
     def state_dict(self) -> dict[str, Any]:
-        """A snapshot in the form of PyTorch's optimizers, with Apex's step for each group."""
+        """Returns a copy of the state in PyTorch's format, with masters and averages. Each group
+        also has a `step`, as in Apex."""
         self._take_all_edits("state_dict")
         with self.register_state_dict_post_hook(lambda _, saved: self._complete(saved), True):
             saved: dict[str, Any] = super().state_dict()
@@ -74,22 +76,22 @@ class SavingOptimizer(TrackingOptimizer):
 
     @collective
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Also takes the state of PyTorch's optimizers, of Apex and of DeepSpeed."""
+        """Loads the result of `state_dict`, or that of PyTorch's, Apex's or DeepSpeed's class."""
         self._check_averages_are_out("load_state_dict")
         with self.register_load_state_dict_pre_hook(lambda _, saved: self._translate(saved)):
             super().load_state_dict(state_dict)
 
     def _translate(self, saved: dict[str, Any]) -> dict[str, Any]:
-        """Checks everything before anything changes."""
+        """Checks a saved state and converts it to our format, before anything changes."""
         sizes = [len(group["params"]) for group in saved["param_groups"]]
         if sizes != [len(group["params"]) for group in self.param_groups]:
-            return saved  # PyTorch has the words for that
+            return saved  # PyTorch raises its own error for this
         groups, state = [], dict(saved["state"])
         for index, (own, given) in enumerate(
             zip(self.param_groups, saved["param_groups"], strict=True)
         ):
             group = {key: value for key, value in own.items() if key not in ("step", SHOWN_KEY)}
-            if SHOWN_KEY in given:  # ours, which leaves this key out unless it is set
+            if SHOWN_KEY in given:  # FuseStep saved it, and omits "maximize" when that is off
                 group.pop("maximize", None)
             group |= {k: v for k, v in given.items() if k not in _state_dict.PROGRAMS_KEYS}
             settings = self._checked_settings(index, group, _groups.rate_between_steps(group))
@@ -150,7 +152,7 @@ class SavingOptimizer(TrackingOptimizer):
         return super().__getstate__() | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Ends both unpickling and `load_state_dict`."""
+        """PyTorch calls this both for unpickling and at the end of `load_state_dict`."""
         state = dict(state)
         version = state.pop("fusestep_version", None)
         if version is None:
@@ -172,7 +174,7 @@ class SavingOptimizer(TrackingOptimizer):
         super().__setstate__({"capturable": False, "_overlap": False} | state)
 
     def _take_loaded(self, loaded: dict[str, Any]) -> None:
-        """Changes what a wrapper shares with the optimizer, so that it also works through one."""
+        """Installs a loaded state in place, so that this also works through a wrapper."""
         internals = self._internals
         entries = loaded.pop("state") if "state" in loaded else self.state
         state = defaultdict(dict, entries)
@@ -198,7 +200,7 @@ class SavingOptimizer(TrackingOptimizer):
 
     @contextmanager
     def _engine_for_file(self, call: str) -> Iterator[Engine]:
-        """A file has state for every trained tensor, also one that has had no step."""
+        """Yields the engine with state for every trained tensor, which a file needs."""
         self._check_averages_are_out(call)
         engine = self._current_engine()
         for member in engine.members:
@@ -214,12 +216,12 @@ class SavingOptimizer(TrackingOptimizer):
 
     @collective
     def save(self, path: _checkpoint.Location, **keywords: Any) -> SaveResult:
-        """As `fusestep.torch.save`, for this optimizer."""
+        """Saves this optimizer to an HDF5 file. The keywords are those of `fusestep.torch.save`."""
         return _checkpoints.save(self, path, **keywords)
 
     @collective
     def load(self, path: _checkpoint.Location, **keywords: Any) -> LoadResult:
-        """As `fusestep.torch.load`, for this optimizer."""
+        """Loads a file that `save` wrote. The keywords are those of `fusestep.torch.load`."""
         return _checkpoints.load(self, path, **keywords)
 
     def _values_for_file(self, engine: Engine) -> dict[str, _checkpoint.Value]:

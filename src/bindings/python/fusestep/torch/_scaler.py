@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The optimizer's side of `torch.amp.GradScaler`, which has no public one."""
+"""Works with `torch.amp.GradScaler` through its private members, as it offers no public way."""
 
 import inspect
 from typing import Any

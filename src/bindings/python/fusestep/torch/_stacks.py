@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What must be known of the training stack around an optimizer. None of them has a way to tell it,
-so it is read from the call stack and from the parameters."""
+"""Detects the training stack around an optimizer, such as Lightning, FSDP or DeepSpeed. None of
+them tells the optimizer, so this looks at the call stack and at the parameters."""
 
 import sys
 from collections.abc import Iterable
@@ -58,7 +58,8 @@ def _sharding_stack(params: Iterable[Tensor]) -> tuple[str, bool, int] | None:
 def check_sees_enough(
     params: Iterable[Tensor], needs_whole_tensors: str | None, needs_all_tensors: str | None
 ) -> None:
-    """Each need is named by what has it."""
+    """Refuses a feature that needs whole tensors, or all tensors, under a stack that shards them.
+    Each `needs_` argument is that feature's name, or None."""
     if not (needs_whole_tensors or needs_all_tensors) or not (found := _sharding_stack(params)):
         return
     stack, flattens, parts = found

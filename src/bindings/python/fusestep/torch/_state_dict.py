@@ -28,7 +28,7 @@ def _copy(value: Any) -> Any:
 
 
 def saved_entry(entry: Entry, exact_count: int | None) -> Entry:
-    """`exact_count` is the library's, which a float32 on a GPU may show rounded."""
+    """Copies an entry. `exact_count` is the library's count, which a float32 may show rounded."""
     saved = {key: _copy(value) for key, value in entry.items()}
     if torch.is_tensor(step := entry.get("step")) and step.numel() == 1:
         is_rounded = exact_count is not None and bool(step == torch.full_like(step, exact_count))
@@ -41,8 +41,8 @@ def largest_count(entries: Iterable[Entry]) -> int:
 
 
 def complete_group(group: ParamGroup, entries: Iterable[Entry], steps: int) -> None:
-    """Adds Apex's count. Further keys would keep `torch.distributed.checkpoint` from reading the
-    files of earlier releases."""
+    """Adds Apex's `step` to a saved group. Add no further keys: `torch.distributed.checkpoint`
+    would then refuse the files of earlier releases, which lack them."""
     group.update({key: _copy(value) for key, value in group.items()})
     group["step"], group[SHOWN_KEY] = largest_count(entries), steps
     if (average := average_of(group.get("average"))) is not None:
@@ -50,8 +50,8 @@ def complete_group(group: ParamGroup, entries: Iterable[Entry], steps: int) -> N
 
 
 class Snapshot:
-    """The entries of the latest `state_dict`. In PyTorch those are the live ones, and programs
-    fill them in place. So their edits count until the next step, which leaves them as they are."""
+    """Watches the entries of the latest `state_dict` for edits. PyTorch's `state_dict` holds the
+    live tensors, so some programs fill it in place. Edits therefore count until the next step."""
 
     def __init__(self, entries: Mapping[Tensor, Entry], state: Entries) -> None:
         self._entries, self._state = entries, state
@@ -72,7 +72,7 @@ class Snapshot:
         return [key for key, old, new in pairs if old[0] is not new[0] or old[1] != new[1]]
 
     def edits(self) -> list[tuple[Tensor, str, Any]]:
-        """None stands for a key that was removed. An edit of the live state goes first."""
+        """Lists the edits, with None for a removed key. An edit of the live state wins."""
         found = []
         for param, entry in self._entries.items():
             if keys := self._changed_keys(self._marks[param], entry):
@@ -80,7 +80,7 @@ class Snapshot:
                 found += [(param, key, entry.get(key)) for key in keys if key not in live]
         if not found:
             return []
-        # PyTorch's optimizers load without copying, and their steps are no edits of ours.
+        # A PyTorch optimizer that loads the snapshot updates it in place. Ignore those changes.
         tensors = (value for *_, value in found if torch.is_tensor(value))
         holders = [each for each in gc.get_referrers(*tensors) if isinstance(each, dict)]
         given_away = {
@@ -113,7 +113,7 @@ def apply_edits(state: Entries, edits: Iterable[tuple[Tensor, str, Any]]) -> Non
 
 @dataclass
 class Sealed:
-    """An entry on its way through `load_state_dict`, which would round it to the weight's type."""
+    """Hides an entry from `load_state_dict`, which would round it to the weight's type."""
 
     entry: Entry
 
@@ -134,10 +134,10 @@ def sealed_entry(
 
 
 def count_set_by_group(saved: ParamGroup, entries: Collection[Entry]) -> int | None:
-    """The group's count if it overrules its entries'.
+    """Returns the group's step count if it should replace the counts in its entries.
 
-    A partial load of a file of Apex's fills in the group's `step`, and leaves the entries' counts
-    as we wrote them. After PyTorch's optimizers have had the state, the group's is the stale one.
+    A partial load of an Apex file sets only the group's `step`, so there the group is right.
+    PyTorch's optimizers advance only the entries' counts, so after them the entries are right.
     """
     if saved.get("step") is None or saved.get(SHOWN_KEY) is None:
         return None

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""From PyTorch's many kinds of tensor to plain memory on a device that this build serves."""
+"""Turns PyTorch's many kinds of tensor into plain memory that the library can use."""
 
 import sys
 from collections.abc import Sequence
@@ -88,7 +88,7 @@ def repeats_elements(tensor: Tensor) -> bool:
 
 
 def can_stand_for(tensor: Tensor, like: Tensor, dtype: torch.dtype) -> bool:
-    """Whether the kernels can use it beside `like`, a dense tensor of its shape."""
+    """Whether it is aligned, has type `dtype`, and has the device and element order of `like`."""
     if (tensor.dtype, tensor.device) != (dtype, like.device) or is_lazy(tensor):
         return False
     axes = zip(like.shape, like.stride(), tensor.stride(), strict=True)
@@ -151,7 +151,7 @@ def exported(name: str, tensor: Tensor) -> Tensor:
 
 
 def stream_of(device: torch.device) -> int | None:
-    """PyTorch's current one there."""
+    """Returns the handle of PyTorch's current stream on the device, or None for the CPU."""
     if device.type == "cpu":
         return None
     if device.type == "xpu":
@@ -160,7 +160,7 @@ def stream_of(device: torch.device) -> int | None:
 
 
 def is_capturing(device: torch.device) -> bool:
-    """Whether that stream's work goes into a graph."""
+    """Whether a graph is being captured on the device's current stream."""
     if device == _CPU:  # quicker than asking for its type, which makes a string
         return False
     module = torch.get_device_module(device)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Keeps an Engine up to date with `param_groups` and `state`, which are the truth."""
+"""Keeps an Engine up to date with the optimizer's `param_groups` and `state`, which users edit."""
 
 import math
 from collections import defaultdict
@@ -36,7 +36,7 @@ class Internals:
     snapshot: _state_dict.Snapshot | None = None
     masters: MasterGroups | None = None
     has_stepped: bool = False
-    """Whether the latest call to `step` has met the other ranks."""
+    """Whether the latest `step` has finished its part with the other ranks."""
     known: KnownGroups | None = None
     loss_scale: Tensor | None = None
     own_loss_scale: Tensor | None = None
@@ -48,8 +48,8 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def collective(method: _Method) -> _Method:
-    """Raises its errors on all ranks, also those about its arguments. A constructor's ranks are
-    its `comm`."""
+    """Makes a method raise its errors on all ranks, including errors about its arguments. A
+    constructor finds the ranks through its keyword `comm`."""
 
     @wraps(method)
     def marked(self: "TrackingOptimizer", *arguments: Any, **keywords: Any) -> Any:
@@ -107,7 +107,8 @@ class TrackingOptimizer(Optimizer):
         return self._settings(group, _groups.rate_between_steps(group))
 
     def set_loss_scale(self, scale: float | Tensor | None) -> None:
-        """Steps divide gradients by this, and skip on overflow. A tensor is read at each step."""
+        """Makes each step divide the gradients by `scale`, and skip on overflow. A tensor is read
+        again at each step. None turns this off."""
         internals = self._internals
         if scale is None or isinstance(scale, Tensor):
             internals.loss_scale = scale
@@ -122,7 +123,7 @@ class TrackingOptimizer(Optimizer):
             raise ValueError(f"the loss scale is {scale}, expected a finite number above 0")
 
     def _checked_settings(self, index: int, group: ParamGroup, lr: float) -> Settings:
-        """Raises as PyTorch does."""
+        """Returns a group's settings, or raises ValueError for a bad one, as PyTorch does."""
         options = self._options()
         del options["sharding"]
         try:
@@ -159,7 +160,8 @@ class TrackingOptimizer(Optimizer):
             return engine
         binds_rates = self.capturable and device.type != "cpu" and self._comm is None
         engine = self._current_engine(True, binds_rates)
-        # Ranks must make the same calls, and the other cases have work to do at every step.
+        # The shortcut above is not for a sharded optimizer, whose ranks must make the same calls.
+        # The other cases here have work to do at every step.
         if not (
             self._comm is not None
             or internals.masters is not None
@@ -240,7 +242,7 @@ class TrackingOptimizer(Optimizer):
         return engine.follow_weights(self._internals.state)
 
     def _drop_engine(self, engine: Engine) -> None:
-        """Leaves all its state in the entries."""
+        """Discards the engine, after copying all its state into `optimizer.state`."""
         self._check_is_settled("changing the parameters")
         _group_steps.note_edits_in_place(self.param_groups, engine)
         engine.show_state(self._internals.state)
@@ -273,7 +275,7 @@ class TrackingOptimizer(Optimizer):
         return self._engine.library.report().steps if self._engine else self._internals.steps
 
     def _add_groups(self, engine: Engine, settings: Sequence[Settings]) -> None:
-        """All in one call, since each takes time in proportion to the tensors so far."""
+        """Adds all new groups in one call, since a call's time grows with the tensors so far."""
         added = self.param_groups[len(engine.groups) :]
         is_shared = self._comm is not None and self._comm.Get_size() > 1
         _stacks.check_sees_enough(
@@ -331,7 +333,8 @@ class TrackingOptimizer(Optimizer):
         return Member(name, param, keys, settings.master, self._decays(param), block, holders > 1)
 
     def _is_frozen(self, param: Tensor) -> bool:
-        """The library does not hold such a parameter. Ranks could not agree on when it thaws."""
+        """Whether to keep a parameter out of the library. With `comm`, one that could be trained
+        later is put in at once, since the ranks might not unfreeze it in the same step."""
         if not (param.is_floating_point() or param.is_complex()):
             return True
         if param.requires_grad or param.grad is not None or self._internals.state.get(param):
@@ -357,7 +360,8 @@ class TrackingOptimizer(Optimizer):
 
     @property  # type: ignore[override]
     def state(self) -> Entries:
-        """The tensors that the kernels update, and copies of what the library holds otherwise."""
+        """Each parameter's state, as in PyTorch. You may edit it. bf16 and 8-bit moments,
+        remainders and shards appear as fp32 copies, which cost time and memory."""
         internals = self._internals
         engine = internals.engine
         if engine is not None and engine.copies.members:
@@ -374,7 +378,7 @@ class TrackingOptimizer(Optimizer):
             internals.engine.copies.expect_other_entries()
 
     def _take_lent_edits(self) -> None:
-        """Those made to the latest `state_dict`, and to the lists of `param_groups_master`."""
+        """Applies the caller's edits to the latest `state_dict` and to `param_groups_master`."""
         internals = self._internals
         if internals.snapshot is not None and (edits := internals.snapshot.edits()):
             _state_dict.apply_edits(self.state, edits)
@@ -385,7 +389,7 @@ class TrackingOptimizer(Optimizer):
                 internals.masters = None
 
     def _assign_masters(self, assignments: Sequence[tuple[Tensor, Tensor | None]]) -> None:
-        """Any other parameter is its own master."""
+        """Puts masters into the state. Parameters that need no master are ignored."""
         if not assignments:
             return
         have_one = {
