@@ -8,6 +8,8 @@ tree=$cache/trixie
 stamps=$tree/var/lib/fusestep
 env_scripts=${checkout:?}/scripts/env
 export FUSESTEP_CACHE=$cache
+as_root=(unshare --mount)
+if ((EUID != 0)); then as_root+=(--map-root-user --map-auto); fi
 
 say() { echo "dev: $*" >&2; }
 die() {
@@ -17,15 +19,15 @@ die() {
 
 host_release() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
 
+# Prints nothing if there is none.
 debian_mirror() {
-  local mirror=${FUSESTEP_DEBIAN_MIRROR:-}
-  if [[ -z $mirror ]] && grep -qx ID=debian /etc/os-release; then
+  if [[ -n ${FUSESTEP_DEBIAN_MIRROR:-} ]]; then
+    echo "$FUSESTEP_DEBIAN_MIRROR"
+  else
     # shellcheck disable=SC2016  # apt's own placeholder
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \
-      "Release: $(host_release)" 'Component: main' | sed -n '/^cdrom/d; /debian\/*$/{p;q}')
+    apt-get indextargets --no-release-info --format '$(REPO_URI)' \
+      "Release: $(host_release)" 'Component: main' | sed -n '/^cdrom/d; /debian\/*$/{p;q}'
   fi
-  [[ -n $mirror ]] || die "no Debian mirror in apt's sources; set FUSESTEP_DEBIAN_MIRROR to one"
-  echo "$mirror"
 }
 
 # private_apt SUITE TOOL ARG...: the host's apt and its settings, on lists of our own.
@@ -40,6 +42,7 @@ private_apt() {
 update_lists() {
   local suite=$1 state=$cache/apt/$1 mirror
   mirror=$(debian_mirror)
+  [[ -n $mirror ]] || die "no Debian mirror in apt's sources; set FUSESTEP_DEBIAN_MIRROR to one"
   mkdir -p "$state/lists/partial"
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" \
     >"$state/sources.list"
@@ -75,14 +78,47 @@ apt_install() {
   in_tree apt-get clean
 }
 
-bootstrap() {
-  local mirror as_root=(unshare --mount)
-  command -v apt-get >/dev/null ||
-    die "no Kokkos 4.5 or later found, and setting one up needs Debian; see docs/installing.md"
-  if ((EUID != 0)); then
-    as_root+=(--map-root-user --map-auto)
-    "${as_root[@]}" true || die "set-up needs root, or user namespaces and the package uidmap"
+# Prints why this machine cannot hold the tree, or nothing if it can.
+obstacle() {
+  if ! command -v apt-get >/dev/null || ! grep -qsx ID=debian /etc/os-release; then
+    echo "this is not Debian"
+  elif ! command -v perl >/dev/null; then
+    echo "the package perl-base is missing"
+  elif [[ ! -f /usr/share/keyrings/debian-archive-keyring.gpg ]]; then
+    echo "the package debian-archive-keyring is missing"
+  elif [[ -z $(debian_mirror) ]]; then
+    echo "apt's sources have no Debian mirror; FUSESTEP_DEBIAN_MIRROR can name one"
+  elif "${as_root[@]}" true 2>/dev/null; then
+    return
+  elif ((EUID == 0)); then
+    echo "mount namespaces are not allowed here; a container needs the capability SYS_ADMIN"
+  else
+    echo "that needs root, or else user namespaces and the package uidmap"
   fi
+}
+
+require_suitable_machine() {
+  local reason
+  reason=$(obstacle)
+  [[ -z $reason ]] || die "cannot set up the dependencies: $reason.
+
+Install them yourself, and run this command again with their prefixes in CMAKE_PREFIX_PATH:
+
+  a C++20 compiler, CMake 3.25 or later, Kokkos 4.5 to 5.x, Kokkos Kernels, MPI, HDF5, CLI11, zlib
+  for the tests, also Catch2 3 and nlohmann's JSON library
+  for the demo, the four files of Fashion-MNIST, in a folder that you name with --data
+
+With Spack, for example:
+
+  spack env activate --create fusestep
+  spack add cmake kokkos+openmp kokkos-kernels openmpi hdf5 cli11 catch2 nlohmann-json
+  spack install
+
+See docs/installing.md."
+}
+
+bootstrap() {
+  local mirror
   mirror=$(debian_mirror)
   update_lists "$(host_release)"
   unpack "$(host_release)" "$cache/mmdebstrap" mmdebstrap
@@ -107,6 +143,7 @@ add_layer() {
   local name=$1
   [[ -f $env_scripts/layers/$name.sh ]] || die "no layer '$name' in scripts/env/layers"
   if has_layer "$name"; then return; fi
+  [[ -d $stamps ]] || require_suitable_machine
   mkdir -p "$cache"
   (
     flock --nonblock 9 || { say "waiting for another set-up" && flock 9; }
