@@ -17,7 +17,7 @@ function(fusestep_add_restarting_example language source)
   endif()
 endfunction()
 
-fusestep_add_restarting_example(c fourier.c FuseStep::fusestep)
+fusestep_add_restarting_example(c fourier.c FuseStep::c MPI::MPI_C m)
 if(FUSESTEP_BUILD_FORTRAN)
   find_package(MPI REQUIRED COMPONENTS Fortran)
   fusestep_add_restarting_example(fortran linear_map.f90 FuseStep::fortran MPI::MPI_Fortran)
