@@ -25,12 +25,6 @@ void against_limit(Results& results, const Effort& effort, const std::string& na
   results.add(name, times.back(), Limit::name, sum_of_faster({times.begin(), times.end() - 1}));
 }
 
-void against_fp32(Results& results, const Effort& effort, const std::string& name,
-                  const fusestep::Rule& rule, const fusestep::Group& narrow, const Model& wide) {
-  const auto times = race({stepper(narrow), stepper(wide.group(rule))}, effort.rounds);
-  results.add("GPT-2 small, " + name, times[0], "the same rule in fp32", times[1]);
-}
-
 /// Does nothing in a build without Kokkos Kernels.
 void against_composed([[maybe_unused]] Results& results, [[maybe_unused]] const Effort& effort,
                       [[maybe_unused]] const std::string& name, [[maybe_unused]] const Model& model,
@@ -108,26 +102,28 @@ void time_precision(Results& results, const Effort& effort) {
   time_mode(model, Master::float32, "fp16 master");
 }
 
-void time_bf16_moments(Results& results, const Effort& effort) {
-  const Model narrow(gpt2_small(effort.shrink), DataType::bfloat16);
-  const Model wide(gpt2_small(effort.shrink));
-  const auto time_mode = [&](const std::string& name, const fusestep::Rule& rule,
-                             const Model& model, Master master) {
-    against_fp32(results, effort, name + ", bf16 moments", rule,
-                 model.group(rule, {.master = master, .moments = Moments::bfloat16}), wide);
+void time_choices(Results& results, const Effort& effort) {
+  const Model fp32(gpt2_small(effort.shrink));
+  const Model bf16(gpt2_small(effort.shrink), DataType::bfloat16);
+  const Model fp16(gpt2_small(effort.shrink), DataType::float16);
+  const auto time = [&](const std::string& name, const Model& model, Master master, Moments moments,
+                        const fusestep::Rule& rule = adamw) {
+    const fusestep::Group narrow = model.group(rule, {.master = master, .moments = moments});
+    const auto times = race({stepper(narrow), stepper(fp32.group(rule))}, effort.rounds);
+    results.add("GPT-2 small, " + name, times[0], "the same rule in fp32", times[1]);
   };
-  time_mode("AdamW, fp32", adamw, wide, Master::none);
-  time_mode("AdamW, bf16 remainder", adamw, narrow, Master::remainder);
-  time_mode("AdamW, bf16 stochastic", adamw, narrow, Master::stochastic_rounding);
-  time_mode("Lion, bf16 remainder", fusestep::Lion{}, narrow, Master::remainder);
-  time_mode("LAMB, bf16 remainder", lamb, narrow, Master::remainder);
-}
-
-void time_8_bit_state(Results& results, const Effort& effort) {
-  const Model narrow(gpt2_small(effort.shrink), DataType::bfloat16);
-  const Model wide(gpt2_small(effort.shrink));
-  against_fp32(results, effort, "AdamW, bf16 remainder, 8-bit moments", adamw,
-               narrow.group(adamw, {.master = Master::remainder, .moments = Moments::int8}), wide);
+  time("AdamW, fp32, bf16 moments", fp32, Master::none, Moments::bfloat16);
+  time("AdamW, fp32, 8-bit moments", fp32, Master::none, Moments::int8);
+  time("AdamW, fp16 master", fp16, Master::float32, Moments::full);
+  time("AdamW, bf16 master", bf16, Master::float32, Moments::full);
+  time("AdamW, bf16 remainder", bf16, Master::remainder, Moments::full);
+  time("AdamW, bf16 remainder, bf16 moments", bf16, Master::remainder, Moments::bfloat16);
+  time("AdamW, bf16 stochastic, bf16 moments", bf16, Master::stochastic_rounding,
+       Moments::bfloat16);
+  time("AdamW, bf16 remainder, 8-bit moments", bf16, Master::remainder, Moments::int8);
+  time("Lion, bf16 remainder, bf16 moments", bf16, Master::remainder, Moments::bfloat16,
+       fusestep::Lion{});
+  time("LAMB, bf16 remainder, bf16 moments", bf16, Master::remainder, Moments::bfloat16, lamb);
 }
 
 void time_cached_lamb(Results& results, const Effort& effort) {

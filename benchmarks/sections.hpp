@@ -21,8 +21,7 @@ struct Effort {
 void time_rules(Results& results, const Effort& effort);
 void time_small_tensors(Results& results, const Effort& effort);
 void time_precision(Results& results, const Effort& effort);
-void time_bf16_moments(Results& results, const Effort& effort);
-void time_8_bit_state(Results& results, const Effort& effort);
+void time_choices(Results& results, const Effort& effort);
 void time_cached_lamb(Results& results, const Effort& effort);
 void time_averages_and_norms(Results& results, const Effort& effort);
 

@@ -87,7 +87,7 @@ def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
         ours = adamw(narrow(), max_grad_norm=CLIP, master_weights="remainder", moments="bfloat16")
         peer = them.pytorch_with_masters(narrow(), clips_in_kernel=True)
         peer.name = "PyTorch, fp32 moments"
-        return rows + race.run("the same with bf16 moments", [ours, peer])
+        return rows + race.run("AdamW, bf16 moments, clipped", [ours, peer])
     if work == "recipe":
         field = [them.fusestep_full_recipe(gpt2()), them.pytorch_full_recipe(gpt2())]
         return race.run("AdamW, clip, average, zero", field)
@@ -102,7 +102,7 @@ def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
         field = [adamw(small()), them.pytorch_adamw(small())]
         rows = race.run("AdamW, 20 small tensors", field, 500)
         field = [adamw(small(), reads_state=True), them.pytorch_adamw(small(), reads_state=True)]
-        return rows + race.run("the same, reading the state", field, 500)
+        return rows + race.run("20 tensors, reading the state", field, 500)
     if work == "groups":
         return [row for count in (1000, 10_000) for row in with_many_groups(count, device, race)]
     if work == "lion" and on_cpu:
@@ -178,7 +178,7 @@ def main() -> None:
         table = {"machine": machine, "versions": versions, "rows": list(map(asdict, rows))}
         arguments.json.write_text(json.dumps(table, indent=2) + "\n")
     if arguments.chart:
-        chart.draw([row for row in rows if "groups" not in row.work], machine, arguments.chart)
+        chart.draw(rows, machine, arguments.chart)
 
 
 if __name__ == "__main__":
