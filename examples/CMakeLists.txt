@@ -65,7 +65,11 @@ if(FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_HDF5)
 
   if(CMAKE_BUILD_TYPE STREQUAL "Debug")
     set_target_properties(fusestep-ademamix fusestep-inverse-problem PROPERTIES EXCLUDE_FROM_ALL ON)
-  elseif(FUSESTEP_BUILD_TESTS)
+  else()
+    add_subdirectory(tutorial/kokkos)
+  endif()
+
+  if(FUSESTEP_BUILD_TESTS AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
     add_test(NAME example.inverse_problem
       COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/inverse_problem/resume_test.sh
               $<TARGET_FILE:fusestep-inverse-problem>

@@ -65,7 +65,7 @@ struct TotalKernel {
   }
 };
 
-/// docs/precision.md gives the rule.
+/// docs/steps.md gives the rule.
 KOKKOS_INLINE_FUNCTION void move_loss_scale(const LossScaling& rule, bool overflow,
                                             Counters& counters) {
   if (overflow) {

@@ -30,7 +30,7 @@ struct Count {
   std::int64_t bytes = 0;
 };
 
-/// The formulas of docs/sharding.md: what a rank sends, and receives, in a pairwise step.
+/// The formulas of docs/sharding-costs.md: what a rank sends, and receives, in a pairwise step.
 Count pairwise_count(const Sharding& sharding, Type type) {
   const std::int64_t ranks = world_size();
   const std::int64_t shards = sharding.ranks_per_node > 0 ? sharding.ranks_per_node : ranks;
