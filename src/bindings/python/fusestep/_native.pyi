@@ -14,7 +14,8 @@ gpu: Literal["", "cuda", "hip", "sycl"]
 
 def build_info() -> str: ...
 
-class Error(RuntimeError): ...
+class Error(RuntimeError):
+    """The RuntimeError that FuseStep raises. Its text says what was found and what was expected."""
 
 class Handle:
     def __init__(

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Drop-in `torch.optim.Optimizer`s for those of PyTorch, Apex, DeepSpeed and Paddle."""
+"""Drop-in replacements for the optimizers of PyTorch, Apex, DeepSpeed and Paddle."""
 
 from ._checkpoints import export_weights, load, save
 from ._lamb import DistributedFusedLamb
