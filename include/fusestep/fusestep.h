@@ -649,8 +649,9 @@ fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
                                       const fusestep_checkpoint_options* options,
                                       fusestep_load_result* result);
 /** Writes only the weights of several optimizers to one file, each under a name. */
-fusestep_status fusestep_export_several(fusestep_optimizer* const* optimizers,
-                                        const char* const* names, size_t count, const char* path);
+fusestep_status fusestep_export_weights_several(fusestep_optimizer* const* optimizers,
+                                                const char* const* names, size_t count,
+                                                const char* path);
 
 #ifdef __cplusplus
 }

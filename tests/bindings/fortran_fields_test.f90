@@ -115,9 +115,9 @@ contains
     call optimizer%set_integer('seed', int(42 + rank, c_int64_t))
     call optimizer%set_per_rank('seed', .true.)
     call optimizer%attach('copy', fusestep_array(u(1:2, 1:2)))
-    call optimizer%set_piece('copy', [2_c_int64_t, 4_c_int64_t], [0_c_int64_t], stat)
+    call optimizer%set_piece('copy', [2, 4], [0], stat)
     call expect(index(fusestep_last_error(), 'lacks offsets') > 0, 'a piece with too few offsets')
-    call optimizer%set_piece('copy', int([2, 4], c_int64_t), int([0, 2*rank], c_int64_t))
+    call optimizer%set_piece('copy', [2, 4], [0, 2*rank])
     call optimizer%set_hint('striping_unit', 'wide')
     call optimizer%save(path, stat=stat)
     call expect(index(fusestep_last_error(), 'wide') > 0, 'a bad hint')
@@ -148,7 +148,7 @@ contains
     row = 0
     call fusestep_load_several(both, ['rows   ', 'columns'], path, result=result)
     call expect(result%loaded .and. all(near(row(1, :), whole(rank + 1, :))), 'several')
-    call fusestep_export_several(both, ['rows'], path, stat)
+    call fusestep_export_weights_several(both, ['rows'], path, stat)
     call expect(stat == fusestep_error, 'too few names')
     call optimizer%export_weights(path)
     row = 0

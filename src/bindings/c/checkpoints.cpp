@@ -195,7 +195,7 @@ fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
 }
 
 fusestep_status fusestep_export_weights(fusestep_optimizer* optimizer, const char* path) {
-  return fusestep_export_several(&optimizer, &only_name, 1, path);
+  return fusestep_export_weights_several(&optimizer, &only_name, 1, path);
 }
 
 #if FUSESTEP_HAS_HDF5
@@ -251,8 +251,9 @@ fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
                          });
 }
 
-fusestep_status fusestep_export_several(fusestep_optimizer* const* optimizers,
-                                        const char* const* names, size_t count, const char* path) {
+fusestep_status fusestep_export_weights_several(fusestep_optimizer* const* optimizers,
+                                                const char* const* names, size_t count,
+                                                const char* path) {
   return with_optimizers(optimizers, names, count,
                          [&](fusestep_optimizer& /*first*/, const Optimizers& all) {
                            export_weights(all, given(path, "the path"));
@@ -274,8 +275,8 @@ fusestep_status fusestep_load_several(fusestep_optimizer* const*, const char* co
   return unsupported();
 }
 
-fusestep_status fusestep_export_several(fusestep_optimizer* const*, const char* const*, size_t,
-                                        const char*) {
+fusestep_status fusestep_export_weights_several(fusestep_optimizer* const*, const char* const*,
+                                                size_t, const char*) {
   return unsupported();
 }
 #endif

@@ -408,8 +408,8 @@ module fusestep_c_functions
       character(kind=c_char), intent(in) :: path(*)
     end function
 
-    integer(c_int) function c_export_several(optimizers, names, count, path) &
-      bind(c, name='fusestep_export_several')
+    integer(c_int) function c_export_weights_several(optimizers, names, count, path) &
+      bind(c, name='fusestep_export_weights_several')
       import
       type(c_ptr), intent(in) :: optimizers(*)
       type(c_ptr), value :: names

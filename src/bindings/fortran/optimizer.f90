@@ -10,7 +10,7 @@ module fusestep_optimizers
   use fusestep_settings
   implicit none
   private
-  public :: fusestep_save_several, fusestep_load_several, fusestep_export_several
+  public :: fusestep_save_several, fusestep_load_several, fusestep_export_weights_several
 
   !> Updates your weights from their gradients, and owns the state that this needs. With sharding,
   !> all ranks must make a call together, unless its counterpart in C is marked as local.

@@ -60,7 +60,7 @@
   subroutine set_piece(self, name, global_shape, offsets, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: name
-    integer(c_int64_t), intent(in) :: global_shape(:), offsets(:)
+    integer, intent(in) :: global_shape(:), offsets(:)
     integer, intent(out), optional :: stat
     integer(c_int64_t), target :: copy(size(offsets) + 1)
     type(c_ptr) :: given
@@ -68,7 +68,7 @@
     given = c_null_ptr
     if (size(offsets) == size(global_shape)) given = c_loc(copy)
     call finish(c_set_piece(self%handle, terminated(name), size(global_shape, kind=c_size_t), &
-                            global_shape, given), stat)
+                            int(global_shape, c_int64_t), given), stat)
   end subroutine
 
   !> Sets an MPI-IO hint for every later save. Without `value`, it removes the hint.
@@ -202,13 +202,13 @@
   end subroutine
 
   !> Writes only the weights of several optimizers to one file, each under a name.
-  subroutine fusestep_export_several(optimizers, names, path, stat)
+  subroutine fusestep_export_weights_several(optimizers, names, path, stat)
     type(fusestep_optimizer), intent(in) :: optimizers(:)
     character(*), intent(in) :: names(:), path
     integer, intent(out), optional :: stat
     type(c_names), target :: list
     type(c_ptr) :: handles(size(optimizers))
     handles = optimizers%handle
-    call finish(c_export_several(handles, address_of_names(names, size(handles), list), &
-                                 size(handles, kind=c_size_t), terminated(path)), stat)
+    call finish(c_export_weights_several(handles, address_of_names(names, size(handles), list), &
+                                         size(handles, kind=c_size_t), terminated(path)), stat)
   end subroutine
