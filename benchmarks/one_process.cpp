@@ -25,6 +25,29 @@ void against_limit(Results& results, const Effort& effort, const std::string& na
   results.add(name, times.back(), Limit::name, sum_of_faster({times.begin(), times.end() - 1}));
 }
 
+struct Choice {
+  const char* name;
+  const Model* model;
+  Master master;
+  Moments moments;
+};
+
+/// All choices are timed in each round, so that a busy machine slows them alike.
+void against_fp32(Results& results, const Effort& effort, const std::string& rule_name,
+                  const fusestep::Rule& rule, const Model& fp32,
+                  const std::vector<Choice>& choices) {
+  std::vector<Work> contenders{stepper(fp32.group(rule))};
+  for (const Choice& choice : choices) {
+    contenders.push_back(
+        stepper(choice.model->group(rule, {.master = choice.master, .moments = choice.moments})));
+  }
+  const auto times = race(contenders, effort.rounds);
+  for (std::size_t k = 0; k < choices.size(); ++k) {
+    results.add("GPT-2 small, " + rule_name + ", " + choices[k].name, times[k + 1],
+                "the same rule in fp32", times[0]);
+  }
+}
+
 /// Does nothing in a build without Kokkos Kernels.
 void against_composed([[maybe_unused]] Results& results, [[maybe_unused]] const Effort& effort,
                       [[maybe_unused]] const std::string& name, [[maybe_unused]] const Model& model,
@@ -106,24 +129,20 @@ void time_choices(Results& results, const Effort& effort) {
   const Model fp32(gpt2_small(effort.shrink));
   const Model bf16(gpt2_small(effort.shrink), DataType::bfloat16);
   const Model fp16(gpt2_small(effort.shrink), DataType::float16);
-  const auto time = [&](const std::string& name, const Model& model, Master master, Moments moments,
-                        const fusestep::Rule& rule = adamw) {
-    const fusestep::Group narrow = model.group(rule, {.master = master, .moments = moments});
-    const auto times = race({stepper(narrow), stepper(fp32.group(rule))}, effort.rounds);
-    results.add("GPT-2 small, " + name, times[0], "the same rule in fp32", times[1]);
-  };
-  time("AdamW, fp32, bf16 moments", fp32, Master::none, Moments::bfloat16);
-  time("AdamW, fp32, 8-bit moments", fp32, Master::none, Moments::int8);
-  time("AdamW, fp16 master", fp16, Master::float32, Moments::full);
-  time("AdamW, bf16 master", bf16, Master::float32, Moments::full);
-  time("AdamW, bf16 remainder", bf16, Master::remainder, Moments::full);
-  time("AdamW, bf16 remainder, bf16 moments", bf16, Master::remainder, Moments::bfloat16);
-  time("AdamW, bf16 stochastic, bf16 moments", bf16, Master::stochastic_rounding,
-       Moments::bfloat16);
-  time("AdamW, bf16 remainder, 8-bit moments", bf16, Master::remainder, Moments::int8);
-  time("Lion, bf16 remainder, bf16 moments", bf16, Master::remainder, Moments::bfloat16,
-       fusestep::Lion{});
-  time("LAMB, bf16 remainder, bf16 moments", bf16, Master::remainder, Moments::bfloat16, lamb);
+  const Choice all_bf16{"bf16 remainder, bf16 moments", &bf16, Master::remainder,
+                        Moments::bfloat16};
+  against_fp32(
+      results, effort, "AdamW", adamw, fp32,
+      {{"fp32, bf16 moments", &fp32, Master::none, Moments::bfloat16},
+       {"fp32, 8-bit moments", &fp32, Master::none, Moments::int8},
+       {"fp16 master", &fp16, Master::float32, Moments::full},
+       {"bf16 master", &bf16, Master::float32, Moments::full},
+       {"bf16 remainder", &bf16, Master::remainder, Moments::full},
+       all_bf16,
+       {"bf16 stochastic, bf16 moments", &bf16, Master::stochastic_rounding, Moments::bfloat16},
+       {"bf16 remainder, 8-bit moments", &bf16, Master::remainder, Moments::int8}});
+  against_fp32(results, effort, "Lion", fusestep::Lion{}, fp32, {all_bf16});
+  against_fp32(results, effort, "LAMB", lamb, fp32, {all_bf16});
 }
 
 void time_cached_lamb(Results& results, const Effort& effort) {
