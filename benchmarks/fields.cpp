@@ -94,7 +94,7 @@ void time_field(Results& results, const Effort& effort, const std::string& layou
       "fp64 AdamW, " + std::to_string(side) + "^3 inside ghost cells, " + layout;
   results.add(work, times[0], "a dense array", times[1]);
   results.add(work, times[0], "the faster of two hand-written loops",
-              sum_of_faster(std::span(times).subspan(2)));
+              sum_of_fastest(std::span(times).subspan(2), 2));
 }
 
 }  // namespace

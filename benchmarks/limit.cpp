@@ -22,16 +22,21 @@ struct BareKernel {
   const Limit::Arrays* arrays;
   const Chunk* chunks;
   std::uint32_t zero;
-  std::uint32_t prefetches;
+  Prefetching prefetching;
 
   template <class Walk, class Arrays, class Body>
   KOKKOS_FORCEINLINE_FUNCTION void each(int n, const Arrays& streams, int offset,
                                         const Body& body) const {
-    if (prefetches != 0) {
-      Walk::each(n, streams, offset, body);
-    } else {
-      Walk::each(n, body);
+    if (prefetching == Prefetching::as_in_strips) return Walk::each(n, streams, offset, body);
+    int done = 0;
+    if constexpr (Walk::is_one_thread) {
+      constexpr int line = 16;
+      for (; prefetching == Prefetching::as_in_rows && done + line <= n; done += line) {
+        streams.template prefetch_at<Cache::first_level>(offset + done + Walk::rows_ahead);
+        Walk::template each_of<line>([&](int i) { body(done + i); });
+      }
     }
+    Walk::each(n - done, [&](int i) { body(done + i); });
   }
 
   template <class Walk>
@@ -143,8 +148,8 @@ Limit::Limit(const Model& model, Master master, Pass widest)
 std::vector<std::function<void()>> Limit::variants(const std::vector<Pass>& passes) const {
   std::vector<std::function<void()>> all;
   for (const Pass pass : passes) {
-    for (const bool prefetches : {false, true})
-      all.emplace_back([=, this] { run(pass, prefetches); });
+    for (const Prefetching prefetching : ways)
+      all.emplace_back([=, this] { run(pass, prefetching); });
   }
   return all;
 }
@@ -162,11 +167,11 @@ std::int64_t Limit::bytes_of(Pass pass) const {
   }
 }
 
-void Limit::run(Pass pass, bool prefetches) const {
+void Limit::run(Pass pass, Prefetching prefetching) const {
   if (copy_) return copy_->run(weights_ * bytes_of(pass));
   const auto launch = [&]<class Kernel>(Kernel /*type*/) {
     launch_walk(device_, static_cast<std::int64_t>(chunks_.size()),
-                Kernel{arrays_.data(), chunks_.data(), 0, prefetches ? 1U : 0U}, chunks_.data());
+                Kernel{arrays_.data(), chunks_.data(), 0, prefetching}, chunks_.data());
   };
   using Half = std::uint16_t;
   using Word = std::uint32_t;

@@ -8,6 +8,7 @@
 #include "device/device.hpp"
 #include "plan/chunks.hpp"
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -25,6 +26,9 @@ enum class Pass : std::uint8_t {
   lamb_update      ///< reads two moments; reads and writes the weight
 };
 
+/// The library's loops prefetch in two ways. The processor decides which is the faster.
+enum class Prefetching : std::uint32_t { none, as_in_strips, as_in_rows };
+
 /// Measures the speed of memory with loops that move a step's bytes and compute next to nothing.
 /// They run on the model's own Views, with the library's allocation, instruction set and threads.
 /// On a device such a loop would share any inefficiency of the library's kernels, so the runtime
@@ -33,6 +37,9 @@ class Limit {
  public:
   static constexpr const char* name =
       fusestep::detail::backend::has_device ? "the runtime's copy" : "the limit";
+
+  static constexpr std::array ways{Prefetching::none, Prefetching::as_in_strips,
+                                   Prefetching::as_in_rows};
 
   struct Arrays {
     void* gradient;
@@ -44,12 +51,12 @@ class Limit {
   explicit Limit(const Model& model, fusestep::Master master = fusestep::Master::none,
                  Pass widest = Pass::two_moments);
 
-  /// Returns two runs of each pass, without prefetching and with it, as either may be the faster.
+  /// Returns a run of each pass in each of the `ways`, as any of them may be the fastest.
   /// They leave the weights as they are, unless those have fp32 masters.
   [[nodiscard]] std::vector<std::function<void()>> variants(const std::vector<Pass>& passes) const;
 
  private:
-  void run(Pass pass, bool prefetches) const;
+  void run(Pass pass, Prefetching prefetching) const;
   /// The bytes that `pass` reads and writes for each weight.
   [[nodiscard]] std::int64_t bytes_of(Pass pass) const;
 

@@ -22,7 +22,8 @@ void against_limit(Results& results, const Effort& effort, const std::string& na
                    const Work& ours, std::vector<Work> contenders) {
   contenders.push_back(ours);
   const auto times = race(contenders, effort.rounds);
-  results.add(name, times.back(), Limit::name, sum_of_faster({times.begin(), times.end() - 1}));
+  results.add(name, times.back(), Limit::name,
+              sum_of_fastest({times.begin(), times.end() - 1}, Limit::ways.size()));
 }
 
 struct Choice {

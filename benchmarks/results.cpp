@@ -69,10 +69,10 @@ Series operator/(Series series, double divisor) {
   return series;
 }
 
-Series sum_of_faster(std::span<const Series> pairs) {
-  Series sum(pairs.front().size());
-  for (std::size_t k = 0; k < pairs.size(); k += 2) {
-    sum = sum + pairs[median(pairs[k]) < median(pairs[k + 1]) ? k : k + 1];
+Series sum_of_fastest(std::span<const Series> times, std::size_t ways) {
+  Series sum(times.front().size());
+  for (std::size_t k = 0; k < times.size(); k += ways) {
+    sum = sum + std::ranges::min(times.subspan(k, ways), {}, median);
   }
   return sum;
 }

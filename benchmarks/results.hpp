@@ -17,8 +17,9 @@ using Series = std::vector<double>;
 std::vector<Series> interleave(const std::vector<std::function<void()>>& contenders, int rounds,
                                const std::function<void()>& settle);
 
-/// Picks the series with the lower median from each pair, and adds the picks round by round.
-Series sum_of_faster(std::span<const Series> pairs);
+/// Each part of some work was timed in `ways` ways, one after the other. Adds up the fastest way of
+/// each part.
+Series sum_of_fastest(std::span<const Series> times, std::size_t ways);
 
 double median(Series series);
 Series operator+(Series first, const Series& second);

@@ -121,7 +121,7 @@ void against_parts(Results& results, const Effort& effort, const std::string& na
                      [&] { bare.gather_pairwise(); }, [&] { bare.gather_collectively(); }});
   const auto times = interleave(contenders, effort.rounds, settle);
   results.add("GPT-2 small, sharded " + name, times[0], "the sum of its bare parts",
-              times[1] + sum_of_faster(std::span(times).subspan(2)));
+              times[1] + sum_of_fastest(std::span(times).subspan(2), Limit::ways.size()));
 }
 
 }  // namespace

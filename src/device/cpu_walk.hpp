@@ -64,7 +64,8 @@ struct CpuWalk {
   static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use
   static constexpr int measured_ahead = 1536;           // where there is only one array to read
 
-  static constexpr int rows_ahead = is_avx512 ? 1024 : 512;  // in a RowUpdate
+  // A RowUpdate has more arithmetic to do, and is faster with its rows in the first-level cache.
+  static constexpr int rows_ahead = 512;
   static constexpr int vector_bytes = is_avx512 ? 64 : is_avx2 ? 32 : 16;
 // A build that is only for checking saves compile time: it has one loop over rows, instead of one
 // for each common format.

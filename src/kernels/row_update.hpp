@@ -237,7 +237,7 @@ class RowUpdate {
     constexpr int line = 64;
     FUSESTEP_UNROLL_STATE
     for (int done = 0; done < length * int{sizeof(T)}; done += line) {
-      prefetch<Walk::cache>(row, Walk::rows_ahead * int{sizeof(T)} + done);
+      prefetch<Cache::first_level>(row, Walk::rows_ahead * int{sizeof(T)} + done);
     }
     return row;
   }
