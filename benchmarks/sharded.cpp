@@ -120,8 +120,10 @@ void against_parts(Results& results, const Effort& effort, const std::string& na
                     {[&] { optimizer.step(); }, [&] { bare.exchange_and_sum(); },
                      [&] { bare.gather_pairwise(); }, [&] { bare.gather_collectively(); }});
   const auto times = interleave(contenders, effort.rounds, settle);
+  const Series gather = sum_of_fastest(std::span(times).subspan(2, 2), 2);
+  const Series update = sum_of_fastest(std::span(times).subspan(4), Limit::ways.size());
   results.add("GPT-2 small, sharded " + name, times[0], "the sum of its bare parts",
-              times[1] + sum_of_fastest(std::span(times).subspan(2), Limit::ways.size()));
+              times[1] + update + gather);
 }
 
 }  // namespace
