@@ -18,6 +18,15 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   target_link_libraries(fusestep-bench PRIVATE fusestep_kokkos_kernels)
 endif()
 
+# These tests check only that every section runs to its end, never a time.
+if(FUSESTEP_BUILD_TESTS AND fusestep_backend STREQUAL host)
+  set(briefly --rounds 1 --shrink 100)
+  fusestep_add_test(benchmark PROGRAM fusestep-bench ARGUMENTS ${briefly})
+  if(FUSESTEP_ENABLE_MPI)
+    fusestep_add_test(benchmark PROGRAM fusestep-bench ARGUMENTS ${briefly} RANKS 2)
+  endif()
+endif()
+
 if(FUSESTEP_ENABLE_HDF5)
   add_executable(fusestep-bench-checkpoint checkpoint.cpp)
   target_link_libraries(fusestep-bench-checkpoint PRIVATE fusestep_bench_support)
