@@ -29,7 +29,7 @@ def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
     axes.barh(places, [ratio - 1 for ratio in median], left=1, color="#3b73b9", height=0.65)
     axes.hlines(places, low, high, color="black")
     for place in places:
-        axes.text(high[place], place, f"  {median[place]:.2f}", va="center")
+        axes.text(1.08 * high[place], place, f"{median[place]:.2f}", va="center")
     axes.set_yticks(places, [f"{row.work}, against {row.peer}" for row in rows])
     axes.axvline(1, color="grey", linestyle="dashed", linewidth=1)
     axes.invert_yaxis()
@@ -37,6 +37,6 @@ def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
     axes.minorticks_off()
     axes.set_xlim(min(0.8, *low), 1.8 * max(high))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel(f"speed-up over the fastest peer: median and quartiles\n{machine}")
+    figure.supxlabel(f"speed-up over the fastest peer: median and quartiles ({machine})", size=10)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fusestep"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})
