@@ -13,6 +13,15 @@ foreach(target fusestep fusestep_c fusestep_rules fusestep_warnings fusestep_hdf
 endforeach()
 install(EXPORT FuseStepTargets NAMESPACE FuseStep:: DESTINATION ${package_dir})
 
+# A program's run path does not reach what its shared libraries need, so they carry their own.
+foreach(target fusestep fusestep_fortran)
+  if(BUILD_SHARED_LIBS AND TARGET ${target})
+    set_property(TARGET ${target} APPEND PROPERTY
+                 INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+endforeach()
+
 install(DIRECTORY include/fusestep DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} PATTERN *.in EXCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/include/fusestep/config.hpp
               ${PROJECT_BINARY_DIR}/include/fusestep/version.h
