@@ -27,6 +27,11 @@ if(FUSESTEP_BUILD_TESTS AND fusestep_backend STREQUAL host)
   endif()
 endif()
 
+if(fusestep_backend STREQUAL host)
+  add_executable(fusestep-bench-loops EXCLUDE_FROM_ALL copy.cpp loops.cpp race.cpp)
+  target_link_libraries(fusestep-bench-loops PRIVATE fusestep_bench_support FuseStep::rules)
+endif()
+
 if(FUSESTEP_ENABLE_HDF5)
   add_executable(fusestep-bench-checkpoint checkpoint.cpp)
   target_link_libraries(fusestep-bench-checkpoint PRIVATE fusestep_bench_support)

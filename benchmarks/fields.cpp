@@ -65,9 +65,12 @@ struct HandWritten {
     if constexpr (detail::backend::has_device) {
       return [*this, rows] { Kokkos::parallel_for("by_rows", rows, *this); };
     } else {
-      const detail::ThreadWalker<HandWritten> walker{*this, nullptr, rows, Space().concurrency(),
-                                                     detail::default_tuning().instruction_set};
-      return [walker] { Kokkos::parallel_for("by_rows", walker.threads, walker); };
+      const auto walk = detail::walk_with<HandWritten>(detail::best_instruction_set());
+      return [*this, rows, walk, threads = Space().concurrency()] {
+        Kokkos::parallel_for("by_rows", threads, [&](int thread) {
+          walk(this, detail::Range{.end = rows}.part(thread, threads), thread);
+        });
+      };
     }
   }
 };

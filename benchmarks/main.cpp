@@ -43,8 +43,6 @@ constexpr std::array sections{
     Section{"formats", &bench::time_formats, backend::has_device},
 #if FUSESTEP_HAS_MPI
     Section{"views", &bench::time_separate_views, true, true},
-    Section{"flat", &bench::time_flat_storage, true, true},
-    Section{"transports", &bench::time_other_transports, true, true},
     Section{"all-reduce", &bench::time_against_all_reduce, true, true},
 #endif
 };

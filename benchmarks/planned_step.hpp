@@ -65,8 +65,7 @@ class PlannedStep {
       tensors.push_back({k, 0, single_owners, parts[k]});
     }
     const std::int64_t capacity =
-        bucket_capacity(std::reduce(sizes.begin(), sizes.end()), tuning.bucket,
-                        largest_bucket_factor * tuning.bucket);
+        tree_capacity(std::reduce(sizes.begin(), sizes.end()), tuning.bucket, false);
     buckets = form_buckets(tensors, capacity, block);
   }
 

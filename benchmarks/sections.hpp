@@ -40,8 +40,6 @@ void time_formats(Results& results, const Effort& effort);
 // sharded.cpp; collective over MPI_COMM_WORLD
 
 void time_separate_views(Results& results, const Effort& effort);
-void time_flat_storage(Results& results, const Effort& effort);
-void time_other_transports(Results& results, const Effort& effort);
 void time_against_all_reduce(Results& results, const Effort& effort);
 
 }  // namespace bench

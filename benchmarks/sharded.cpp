@@ -24,15 +24,10 @@ constexpr std::int64_t bucket = 1 << 18;
 /// The least that a sharded step must communicate, on flat arrays in host memory.
 class BareExchange {
  public:
-  /// The library's memory has larger pages than a View's, which speeds MPI up too.
-  BareExchange(std::int64_t size, bool in_library_memory) : all_{.end = size}, incoming_(bucket) {
-    if (in_library_memory) {
-      library_memory_ = host_.allocate("bench::flat", 2 * size * std::int64_t{sizeof(float)});
-    } else {
-      plain_memory_.resize(2 * static_cast<std::size_t>(size));
-    }
-    gradients_ =
-        in_library_memory ? reinterpret_cast<float*>(library_memory_.get()) : plain_memory_.data();
+  /// The arrays lie on huge pages, as the library's do and as it moves the caller's.
+  explicit BareExchange(std::int64_t size) : all_{.end = size}, incoming_(bucket) {
+    memory_ = host_.allocate("bench::flat", 2 * size * std::int64_t{sizeof(float)});
+    gradients_ = reinterpret_cast<float*>(memory_.get());
     weights_ = gradients_ + size;
     std::fill_n(gradients_, 2 * size, 0.01F);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
@@ -97,9 +92,9 @@ class BareExchange {
   Range all_;
   float* gradients_ = nullptr;
   float* weights_ = nullptr;
-  std::vector<float> plain_memory_, incoming_;
+  std::vector<float> incoming_;
   fusestep::detail::Device host_{Kokkos::DefaultHostExecutionSpace{}};
-  fusestep::detail::Buffer library_memory_{};
+  fusestep::detail::Buffer memory_{};
   fusestep::detail::Buffer sum_{};
 };
 
@@ -111,7 +106,7 @@ void settle() {
 void against_parts(Results& results, const Effort& effort, const std::string& name,
                    const fusestep::Group& group, const fusestep::Sharding& sharding,
                    const std::vector<Pass>& passes) {
-  BareExchange bare(total(gpt2_small(effort.shrink)), sharding.storage.has_value());
+  BareExchange bare(total(gpt2_small(effort.shrink)));
   const Model share({bare.own().size()});
   const Limit limit(share);
   fusestep::Optimizer optimizer(Space{}, {group}, {}, sharding);
@@ -128,28 +123,6 @@ void against_parts(Results& results, const Effort& effort, const std::string& na
 
 }  // namespace
 
-void time_flat_storage(Results& results, const Effort& effort) {
-  const Sizes sizes = gpt2_small(effort.shrink);
-  fusestep::FlatLayout layout;
-  for (std::size_t k = 0; k < sizes.size(); ++k) layout.add<float>(Model::name_of(k), {sizes[k]});
-  const fusestep::FlatStorage storage(Space{}, layout);
-  const auto group_of = [&](const fusestep::Rule& rule) {
-    fusestep::Group group("all", rule);
-    for (std::size_t k = 0; k < sizes.size(); ++k) {
-      const std::array views{storage.weight<Kokkos::View<float*>>(Model::name_of(k)),
-                             storage.gradient<Kokkos::View<float*>>(Model::name_of(k))};
-      for (const auto& view : views) fill_randomly(view.data(), sizes[k], DataType::float32);
-      group.add(Model::name_of(k), views[0], views[1]);
-    }
-    return group;
-  };
-  const fusestep::Sharding sharding{.comm = MPI_COMM_WORLD, .storage = storage};
-  against_parts(results, effort, "AdamW, flat storage", group_of(adamw), sharding,
-                {Pass::two_moments});
-  against_parts(results, effort, "LAMB, flat storage", group_of(lamb), sharding,
-                {Pass::lamb_direction, Pass::lamb_update});
-}
-
 void time_separate_views(Results& results, const Effort& effort) {
   const Model model(gpt2_small(effort.shrink));
   const fusestep::Sharding world{.comm = MPI_COMM_WORLD};
@@ -158,19 +131,9 @@ void time_separate_views(Results& results, const Effort& effort) {
                 {Pass::lamb_direction, Pass::lamb_update});
 }
 
-void time_other_transports(Results& results, const Effort& effort) {
-  const Model model(gpt2_small(effort.shrink));
-  for (const auto& [name, transport] :
-       {std::pair("pairwise", fusestep::Transport::pairwise),
-        std::pair("collectives", fusestep::Transport::collectives)}) {
-    against_parts(results, effort, std::string("AdamW, ") + name, model.group(adamw),
-                  {.comm = MPI_COMM_WORLD, .transport = transport}, {Pass::two_moments});
-  }
-}
-
 void time_against_all_reduce(Results& results, const Effort& effort) {
   const Model model(gpt2_small(effort.shrink));
-  const BareExchange bare(total(model.sizes), false);
+  const BareExchange bare(total(model.sizes));
   fusestep::Optimizer sharded(Space{}, {model.group(lamb)}, {}, {.comm = MPI_COMM_WORLD});
   fusestep::Optimizer whole(Space{}, {model.group(lamb)});
   std::vector<float> zeros(static_cast<std::size_t>(total(model.sizes)));

@@ -10,17 +10,17 @@ string(REGEX REPLACE "cuda|hip" cuda_hip runtime ${fusestep_backend})
 
 add_library(fusestep
   backend/runtime_${runtime}.cpp
-  plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp plan/partition.cpp
-  plan/rank_grid.cpp plan/schedule.cpp plan/shard_loads.cpp plan/topology.cpp
+  plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp
+  plan/rank_grid.cpp plan/schedule.cpp plan/shard_loads.cpp plan/slots.cpp plan/topology.cpp
   rules/fields.cpp
   formats/avx2.cpp formats/segments.cpp formats/strided.cpp formats/strides.cpp
-  device/device.cpp device/first_launch.cpp device/store.cpp device/strided_copy.cpp
-  device/tuning.cpp
+  device/device.cpp device/first_launch.cpp device/huge_pages.cpp device/store.cpp device/strided_copy.cpp
+  device/submit.cpp device/tuning.cpp
   comm/barrier.cpp comm/callback_channel.cpp comm/channel.cpp
-  exchange/exchange.cpp exchange/job_queue.cpp exchange/packing_kernels.cpp exchange/run_kernels.cpp
-  exchange/scheduled_job.cpp exchange/tree_pipeline.cpp
+  exchange/collective_job.cpp exchange/exchange.cpp exchange/job_queue.cpp exchange/moving_job.cpp
+  exchange/pipeline.cpp exchange/run_kernels.cpp exchange/scheduled_job.cpp exchange/transport.cpp
   state/address_map.cpp state/averages.cpp state/block_cover.cpp state/callers_state.cpp
-  state/changes.cpp state/device_tables.cpp state/flat_buffers.cpp state/optimizer_state.cpp
+  state/changes.cpp state/device_tables.cpp state/optimizer_state.cpp
   state/overlap.cpp state/pieces.cpp state/settings.cpp state/sharing.cpp state/state_access.cpp
   state/state_buffers.cpp state/strides_table.cpp state/summands.cpp state/tensor_entry.cpp
   state/tensor_list.cpp state/view_checks.cpp state/window.cpp
@@ -80,12 +80,11 @@ endif()
 if(FUSESTEP_ENABLE_MPI)
   target_sources(fusestep PRIVATE
     comm/gpu_support.cpp comm/mpi_calls.cpp comm/mpi_channel.cpp comm/mpi_link.cpp
-    comm/mpi_transfer.cpp
-    exchange/mpi_connection.cpp exchange/shard_mover.cpp exchange/shard_pipeline.cpp)
+    comm/mpi_transfer.cpp exchange/mpi_connection.cpp)
   target_link_libraries(fusestep PUBLIC MPI::MPI_C)
 endif()
 
-if(FUSESTEP_ENABLE_NCCL)
+if(FUSESTEP_HAS_NCCL)
   target_sources(fusestep PRIVATE comm/nccl_link.cpp)
   target_link_libraries(fusestep PRIVATE fusestep_nccl)
 else()
@@ -105,6 +104,15 @@ if(FUSESTEP_ENABLE_HDF5)
   if(FUSESTEP_BUILD_TOOLS)
     add_subdirectory(tools)
   endif()
+endif()
+
+# Parsing Kokkos would be most of the time that a file without kernels takes. nvcc has no precompiled
+# headers, and a device's compiler gains little from them.
+if(fusestep_backend STREQUAL host)
+  target_precompile_headers(fusestep PRIVATE <Kokkos_Core.hpp> <functional> <map> <span> <variant>)
+  get_target_property(without_kokkos fusestep SOURCES)
+  list(FILTER without_kokkos INCLUDE REGEX "^(comm|hdf5|plan|rules)/")
+  set_source_files_properties(${without_kokkos} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 add_subdirectory(version)

@@ -34,29 +34,30 @@ if(FUSESTEP_ENABLE_MPI)
   fusestep_use_test_support(fusestep_test_data_parallel)
   fusestep_add_test_program(fusestep-mpi-tests MPI LIBRARIES fusestep_test_data_parallel SOURCES
     comm/agreement_test.cpp
+    comm/gpu_support_test.cpp
+    comm/nccl_test.cpp
     exchange/costs_test.cpp
     exchange/data_parallel_test.cpp
     exchange/failure_test.cpp
-    exchange/flat_storage_test.cpp
     exchange/grids_test.cpp
     exchange/overlap_test.cpp
     exchange/pieces_test.cpp
     exchange/traffic.cpp
     exchange/tree_test.cpp)
-  target_compile_definitions(fusestep-mpi-tests PRIVATE
-    FUSESTEP_HAS_NCCL=$<BOOL:${FUSESTEP_ENABLE_NCCL}>)
   fusestep_add_test(exchange PROGRAM fusestep-mpi-tests ARGUMENTS "[exchange]" RANKS 1 2 3 4 7)
   fusestep_add_test(traffic PROGRAM fusestep-mpi-tests ARGUMENTS "[traffic]" RANKS 11 16)
   fusestep_add_test(overlap PROGRAM fusestep-mpi-tests ARGUMENTS "[overlap]" RANKS 2 4)
   fusestep_add_test(failure PROGRAM fusestep-mpi-tests ARGUMENTS "[failure]" RANKS 3)
 
-  # The library's own NCCL code takes the place of its weak refusal, and talks to a stand-in.
-  if(fusestep_backend STREQUAL host)
-    fusestep_add_test_program(fusestep-nccl-tests MPI LIBRARIES fusestep_test_data_parallel SOURCES
-      comm/nccl_stand_in/stand_in.cpp comm/nccl_test.cpp
-      ${PROJECT_SOURCE_DIR}/src/comm/nccl_link.cpp)
-    target_include_directories(fusestep-nccl-tests PRIVATE comm/nccl_stand_in)
-    fusestep_add_test(nccl PROGRAM fusestep-nccl-tests RANKS 4)
+  # The library's own NCCL code takes the place of its weak refusal, and talks to a stand-in. That
+  # works on the host's memory, which a SYCL device may share.
+  if(fusestep_backend MATCHES "host|sycl")
+    set(stand_in comm/nccl_stand_in/stand_in.cpp ${PROJECT_SOURCE_DIR}/src/comm/nccl_link.cpp)
+    target_sources(fusestep_test_data_parallel PRIVATE ${stand_in})
+    set_target_properties(fusestep_test_data_parallel PROPERTIES UNITY_BUILD OFF)
+    target_include_directories(fusestep_test_data_parallel PUBLIC comm/nccl_stand_in)
+    target_sources(fusestep-mpi-tests PRIVATE comm/nccl_calls_test.cpp)
+    fusestep_add_test(nccl PROGRAM fusestep-mpi-tests ARGUMENTS "[nccl]" RANKS 3 4)
   endif()
 endif()
 

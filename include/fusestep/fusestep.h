@@ -292,17 +292,9 @@ FUSESTEP_DEFAULTS(options, FUSESTEP_OPTIONS)
 /** How the ranks' gradients are combined, for `reduction` in fusestep_sharding. */
 enum { FUSESTEP_REDUCTION_MEAN, FUSESTEP_REDUCTION_SUM, FUSESTEP_REDUCTION_ALREADY_REDUCED };
 /** How data travels between ranks, for `transport` in fusestep_sharding. */
-enum {
-  FUSESTEP_TRANSPORT_PAIRWISE,
-  FUSESTEP_TRANSPORT_COLLECTIVES,
-  FUSESTEP_TRANSPORT_AUTOMATIC,
-  FUSESTEP_TRANSPORT_NCCL
-};
+enum { FUSESTEP_TRANSPORT_AUTOMATIC, FUSESTEP_TRANSPORT_NCCL, FUSESTEP_TRANSPORT_TREE };
 /** A value for `ranks_per_node` that groups the ranks which share a machine's memory. */
 enum { FUSESTEP_FROM_MACHINE = -1 };
-
-/** A handle to memory that holds many weights and gradients side by side. */
-typedef struct fusestep_flat_storage fusestep_flat_storage;
 
 /** Makes an optimizer data-parallel: each rank keeps and updates its share of the state. */
 typedef struct fusestep_sharding {
@@ -312,10 +304,9 @@ typedef struct fusestep_sharding {
   /** How many ranks share one replica of the state: a number, 0 for all, or
    * FUSESTEP_FROM_MACHINE. */
   int ranks_per_node;
-  bool clip_before_reduction, hierarchical, broadcast_weights;
+  bool clip_before_reduction, broadcast_weights;
   int64_t gpu_aware_mpi; /**< 1 if MPI accepts device memory, 0 if not, -1 to ask it */
   bool overlap, reduce_each_call;
-  const fusestep_flat_storage* storage; /**< the storage that the arrays came from, or NULL */
 } fusestep_sharding;
 FUSESTEP_DEFAULTS(sharding, FUSESTEP_SHARDING)
 
@@ -398,18 +389,6 @@ typedef struct fusestep_load_result {
 FUSESTEP_DEFAULTS(load_result, FUSESTEP_LOAD_RESULT)
 
 #undef FUSESTEP_DEFAULTS
-
-/* Flat storage */
-
-/** Allocates the arrays that the two lists describe, side by side, and sets their `data`. They must
- * be dense and real. Each starts on a multiple of `alignment` bytes. `options` chooses the
- * device. */
-fusestep_status fusestep_flat_storage_create(fusestep_flat_storage** storage,
-                                             fusestep_array* const* weights,
-                                             fusestep_array* const* gradients, size_t tensor_count,
-                                             int64_t alignment, const fusestep_options* options);
-/** Frees the handle. The memory stays as long as an optimizer has the storage in its sharding. */
-void fusestep_flat_storage_destroy(fusestep_flat_storage* storage);
 
 /* Groups */
 

@@ -4,7 +4,6 @@
 #include <fusestep/config.hpp>
 
 #include <fusestep/error.hpp>
-#include <fusestep/flat_storage.hpp>
 #include <fusestep/float16.hpp>
 #include <fusestep/group.hpp>
 #include <fusestep/multi_tensor.hpp>

@@ -92,10 +92,9 @@ enum class Reduction : std::uint8_t {
 
 /// How data travels between ranks.
 enum class Transport : std::uint8_t {
-  pairwise,     ///< a message to each other rank in turn
-  collectives,  ///< MPI's reduce-scatter, all-to-all and all-gather
-  automatic,    ///< a tree that follows the machine: within each node first, then among nodes
-  nccl          ///< the same tree through NCCL or RCCL, if the build has one
+  automatic,  ///< `nccl` for ranks that each have a GPU, if the build has it; otherwise `tree`
+  nccl,       ///< the collectives of NCCL or RCCL
+  tree        ///< messages along a tree: within each node first, then among the nodes
 };
 
 }  // namespace fusestep

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include <fusestep/flat_storage.hpp>
 #include <fusestep/options.hpp>
 
 #include <mpi.h>
@@ -23,16 +22,11 @@ struct Sharding {
   /// If above 0, each run of this many consecutive ranks holds a full replica of the state, and
   /// shards it among themselves. 0 shards one copy over all ranks.
   int ranks_per_node = 0;
-  /// With replicas, makes the transports `pairwise` and `collectives` reduce within each node
-  /// first. The other transports always do.
-  bool hierarchical = false;
   bool broadcast_weights = true;  ///< start by copying rank 0's weights to the other ranks
   Transport transport = Transport::automatic;
-  /// Whether MPI accepts device memory. If not, transfers pass through pinned host buffers. If this
-  /// is unset, FuseStep asks the MPI library.
+  /// Whether MPI accepts device memory. If not, the tree's messages pass through pinned host
+  /// buffers. If this is unset, FuseStep asks the MPI library.
   std::optional<bool> gpu_aware_mpi{};
-  /// The storage that the tensors' Views came from, if any.
-  std::optional<FlatStorage> storage{};
   /// Moves gradients and weights while you compute: see Optimizer::gradients_ready and
   /// Optimizer::wait_for_weights. It needs MPI_THREAD_MULTIPLE.
   bool overlap = false;

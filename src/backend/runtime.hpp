@@ -59,6 +59,9 @@ void set_current_gpu(int gpu);
 /// and where the runtime cannot tell.
 std::optional<int> gpu_holding(const void* address);
 
+/// Tells a machine's GPUs apart, whichever of them a process can see. Only CUDA and HIP have one.
+std::string bus_id_of(int gpu);
+
 int gpu_of(const Space& space);
 std::string device_name(const Space& space);
 /// True for a SYCL device on a CPU, whose memory the host and MPI can reach.
@@ -83,9 +86,14 @@ Stream stream_of(const Space& space);
 /// Returns an instance on the same GPU with a stream of its own, which waits for no other stream.
 /// The last copy of the pointer destroys that stream.
 std::shared_ptr<const Space> instance_beside(const Space& space);
-/// Returns a function, for any thread, that tells whether the instance's present work has ended.
-/// It may wait for that.
-std::function<bool()> mark_work(const Space& space);
+
+using Event = std::shared_ptr<void>;
+/// Returns an event that happens when the instance's present work has ended.
+Event record_event(const Space& space);
+/// Any thread may ask. The question may wait for the event.
+bool has_happened(const Event& event);
+/// Later work on the instance starts after the event. The host does not wait.
+void await_event(const Space& space, const Event& event);
 
 /// Whether work that is enqueued now goes into a graph, and does not run.
 bool is_capturing(Stream stream);

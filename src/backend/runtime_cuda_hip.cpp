@@ -3,6 +3,7 @@
 
 #include <fusestep/error.hpp>
 
+#include <array>
 #include <memory>
 #include <type_traits>
 
@@ -13,6 +14,7 @@ namespace fusestep::detail::backend {
 namespace {
 
 using NativeStream = FUSESTEP_GPU(Stream_t);
+using NativeEvent = FUSESTEP_GPU(Event_t);
 
 /// Also clears the runtime's last error, which somebody else's next launch would otherwise report.
 bool has_failed(FUSESTEP_GPU(Error_t) status) {
@@ -37,7 +39,7 @@ std::shared_ptr<std::remove_pointer_t<Handle>> owning(Handle handle, Destroy des
 }
 
 auto recorded_event(Stream stream) {
-  FUSESTEP_GPU(Event_t) created{};
+  NativeEvent created{};
   FUSESTEP_CALL_GPU(EventCreateWithFlags, &created, FUSESTEP_GPU(EventDisableTiming));
   auto event = owning(created, &FUSESTEP_GPU(EventDestroy));
   FUSESTEP_CALL_GPU(EventRecord, event.get(), native(stream));
@@ -78,6 +80,12 @@ std::optional<int> gpu_holding(const void* address) {
     return {};
   }
   return attributes.device;
+}
+
+std::string bus_id_of(int gpu) {
+  std::array<char, 32> id{};
+  FUSESTEP_CALL_GPU(DeviceGetPCIBusId, id.data(), static_cast<int>(id.size()), gpu);
+  return id.data();
 }
 
 int gpu_of(const Space& space) { return space.FUSESTEP_GPU_MEMBER(device)(); }
@@ -122,13 +130,22 @@ std::shared_ptr<const Space> instance_beside(const Space& space) {
   });
 }
 
-std::function<bool()> mark_work(const Space& space) {
-  return [event = on_gpu_of(space, [&] { return recorded_event(stream_of(space)); })] {
-    const auto status = FUSESTEP_GPU(EventQuery)(event.get());
-    if (status == FUSESTEP_GPU(ErrorNotReady)) return !has_failed(status);
-    check_gpu(status, "EventQuery");
-    return true;
-  };
+Event record_event(const Space& space) {
+  return on_gpu_of(space, [&] { return recorded_event(stream_of(space)); });
+}
+
+bool has_happened(const Event& event) {
+  const auto status = FUSESTEP_GPU(EventQuery)(static_cast<NativeEvent>(event.get()));
+  if (status == FUSESTEP_GPU(ErrorNotReady)) return !has_failed(status);
+  check_gpu(status, "EventQuery");
+  return true;
+}
+
+void await_event(const Space& space, const Event& event) {
+  on_gpu_of(space, [&] {
+    FUSESTEP_CALL_GPU(StreamWaitEvent, native(stream_of(space)),
+                      static_cast<NativeEvent>(event.get()), 0);
+  });
 }
 
 bool is_capturing(Stream stream) {

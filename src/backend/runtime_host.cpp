@@ -18,6 +18,7 @@ int gpu_count() { return 0; }
 std::optional<int> current_gpu() { return {}; }
 void set_current_gpu(int /*gpu*/) { refuse_without_device("a GPU"); }
 std::optional<int> gpu_holding(const void* /*address*/) { return {}; }
+std::string bus_id_of(int /*gpu*/) { return {}; }
 
 int gpu_of(const Space& /*space*/) { refuse_without_device("a GPU"); }
 std::string device_name(const Space& /*space*/) { return "the host"; }
@@ -34,7 +35,10 @@ Stream stream_of(const Space& /*space*/) { return 0; }
 std::shared_ptr<const Space> instance_beside(const Space& /*space*/) {
   refuse_without_device("a stream");
 }
-std::function<bool()> mark_work(const Space& /*space*/) { refuse_without_device("an event"); }
+
+Event record_event(const Space& /*space*/) { refuse_without_device("an event"); }
+bool has_happened(const Event& /*event*/) { refuse_without_device("an event"); }
+void await_event(const Space& /*space*/, const Event& /*event*/) { refuse_without_device("an event"); }
 
 bool is_capturing(Stream /*stream*/) { return false; }
 bool is_capturing(const Space& /*space*/) { return false; }

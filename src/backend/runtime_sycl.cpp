@@ -31,6 +31,7 @@ int gpu_count() { return static_cast<int>(all_devices().size()); }
 std::optional<int> current_gpu() { return {}; }
 void set_current_gpu(int /*gpu*/) {}
 std::optional<int> gpu_holding(const void* /*address*/) { return {}; }
+std::string bus_id_of(int /*gpu*/) { return {}; }
 
 int gpu_of(const Space& space) {
   // A tile of a GPU counts as that GPU, unless the runtime lists the tiles themselves.
@@ -84,12 +85,18 @@ std::shared_ptr<const Space> instance_beside(const Space& space) {
       sycl::queue(queue.get_context(), queue.get_device(), sycl::property::queue::in_order()));
 }
 
-// The function waits rather than polls, because only a wait is sure to make a queue start its work.
-std::function<bool()> mark_work(const Space& space) {
-  return [event = space.sycl_queue().ext_oneapi_submit_barrier()]() mutable {
-    event.wait_and_throw();
-    return true;
-  };
+Event record_event(const Space& space) {
+  return std::make_shared<sycl::event>(space.sycl_queue().ext_oneapi_submit_barrier());
+}
+
+// It waits rather than polls, because only a wait is sure to make a queue start its work.
+bool has_happened(const Event& event) {
+  static_cast<sycl::event*>(event.get())->wait_and_throw();
+  return true;
+}
+
+void await_event(const Space& space, const Event& event) {
+  space.sycl_queue().ext_oneapi_submit_barrier({*static_cast<sycl::event*>(event.get())});
 }
 
 bool is_capturing(Stream stream) { return is_recording(queue_at(stream)); }

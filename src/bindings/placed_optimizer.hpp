@@ -11,7 +11,9 @@
 #include <unistd.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <type_traits>
 #include <vector>
 
 namespace fusestep::detail {
@@ -25,13 +27,18 @@ class PlacedOptimizer {
       : home_(target.stream) {
     target.follow_weights(groups);
     const CallScope scope(target);
-    target.gpu =
-        optimizer_.emplace(scope.execution(), groups, more...).impl_engine().state.device.gpu();
+    optimizer_ = std::make_unique<Optimizer>(scope.execution(), groups, more...);
+    target.gpu = optimizer_->impl_engine().state.device.gpu();
     target_ = target;
   }
   PlacedOptimizer(const PlacedOptimizer&) = delete;
   PlacedOptimizer& operator=(const PlacedOptimizer&) = delete;
   ~PlacedOptimizer() {
+    // A forked child, such as a data loader, may call neither a GPU's runtime nor MPI.
+    if (getpid() != process_ && (!backend::survives_fork || !is_own_process())) {
+      [[maybe_unused]] const Optimizer* const leaked = optimizer_.release();
+      return;
+    }
     const CurrentGpuGuard guard;
     optimizer_.reset();
   }
@@ -42,7 +49,14 @@ class PlacedOptimizer {
     const CallScope scope(target_);
     check_is_own_process();
     move_home(optimizer_->impl_engine().state, scope.execution());
-    return std::invoke(function, *optimizer_, arguments...);
+    if constexpr (std::is_void_v<std::invoke_result_t<Function, Optimizer&, const Arguments&...>>) {
+      std::invoke(function, *optimizer_, arguments...);
+      finish_on_own_stream();
+    } else {
+      auto result = std::invoke(function, *optimizer_, arguments...);
+      finish_on_own_stream();
+      return result;
+    }
   }
 
   /// See Channel::announce_error.
@@ -77,6 +91,14 @@ class PlacedOptimizer {
   }
 
  private:
+  /// A caller who gave no stream has no way to order its own work after ours.
+  void finish_on_own_stream() const {
+    const Device& device = optimizer_->impl_engine().state.device;
+    if (target_.stream || device.is_host() || device.is_capturing()) return;
+    static const std::string label = "FuseStep::Optimizer::own_stream";
+    device.wait(label);
+  }
+
   [[nodiscard]] bool is_own_process() const {
     return optimizer_->impl_engine().state.channel().size() == 1 || getpid() == process_;
   }
@@ -90,7 +112,7 @@ class PlacedOptimizer {
   pid_t process_ = getpid();
   std::optional<backend::Stream> home_;
   Target target_;
-  std::optional<Optimizer> optimizer_;
+  std::unique_ptr<Optimizer> optimizer_;
 };
 
 }  // namespace fusestep::detail

@@ -59,6 +59,7 @@ Plan plan_save(std::string_view call, const Optimizers& optimizers, const Locati
     for (const auto& [name, optimizer] : optimizers.impl_list()) {
       const OptimizerState& state = optimizer.get().impl_engine().state;
       state.check_undamaged(call);
+      state.check_replays();
       state.check_averages_are_out(call);
       facts += "the number of calls in the window is " +
                to_text(state.read_control().counters.window_calls) + '\n';
@@ -103,6 +104,7 @@ void export_weights(const Optimizers& optimizers, const std::string& path) {
     for (const auto& [name, optimizer] : optimizers.impl_list()) {
       const detail::OptimizerState& state = optimizer.get().impl_engine().state;
       state.check_undamaged("export_weights");
+      state.check_replays();
       contents.add_fp32_weights(detail::OptimizerPaths(name), state);
     }
   });

@@ -21,7 +21,7 @@ void Barrier::pass(const Device& device, const std::function<void()>& pause) {
       receives.push_back({(rank_ + ranks_ - distance) % ranks_, &signals_.at(k), 1});
     }
     link_->start(0, device, sends, receives);
-    while (!link_->has_ended(0)) pause();
+    for (; !link_->has_ended(0); pause()) link_->check();
   }
 }
 

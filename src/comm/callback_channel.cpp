@@ -55,6 +55,10 @@ class CallbackChannel final : public Channel {
     return std::make_unique<CallbackLink>(messenger_);
   }
 
+  [[nodiscard]] std::unique_ptr<Link> open_own_collectives(const Device& device) const override {
+    return messenger_.open_collectives(device);
+  }
+
   [[nodiscard]] std::vector<int> nodes() const override {
     std::array<char, 256> host{};
     gethostname(host.data(), host.size() - 1);

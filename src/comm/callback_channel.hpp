@@ -20,6 +20,8 @@ struct Messenger {
   std::function<void(int tag, std::span<const LinkMessage> sends,
                      std::span<const LinkMessage> receives)>
       transmit;
+  /// See Channel::open_own_collectives.
+  std::function<std::unique_ptr<Link>(const Device&)> open_collectives;
 
   static constexpr int tags = 3;
 };

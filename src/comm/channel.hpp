@@ -56,6 +56,11 @@ class Channel {
   [[nodiscard]] virtual std::unique_ptr<const Channel> duplicate() const;
   /// Opens a link that carries large arrays among the same ranks.
   [[nodiscard]] virtual std::unique_ptr<Link> open_link() const { return nullptr; }
+  /// Returns a link with the collectives that the ranks were given with, if those serve this
+  /// device. It is not collective.
+  [[nodiscard]] virtual std::unique_ptr<Link> open_own_collectives(const Device& /*device*/) const {
+    return nullptr;
+  }
   /// Returns a number for each rank. Ranks on the same machine have the same number.
   [[nodiscard]] virtual std::vector<int> nodes() const { return {0}; }
   /// Runs `action` when the program ends MPI, if the result is still alive then.

@@ -96,12 +96,6 @@ MpiChannel::Owner MpiChannel::over(MPI_Comm comm, std::int64_t message_elements,
   return adopt(copy, message_elements, waiting);
 }
 
-MpiChannel::Owner MpiChannel::split(int color, int key) const {
-  MPI_Comm part = MPI_COMM_NULL;
-  FUSESTEP_MPI(MPI_Comm_split, comm_, color, key, &part);
-  return adopt(part, message_elements_);
-}
-
 MpiChannel::Owner MpiChannel::split_by_machine() const {
   MPI_Comm part = MPI_COMM_NULL;
   FUSESTEP_MPI(MPI_Comm_split_type, comm_, MPI_COMM_TYPE_SHARED, rank(), MPI_INFO_NULL, &part);

@@ -21,8 +21,6 @@ class MpiChannel final : public Channel {
   ~MpiChannel() override;
 
   [[nodiscard]] MPI_Comm handle() const { return comm_; }
-  [[nodiscard]] Owner split(int color, int key) const;
-  [[nodiscard]] Owner split_by_machine() const;
 
   [[nodiscard]] bool is_mpi() const override { return true; }
   [[nodiscard]] bool allows_threads() const override;
@@ -43,14 +41,14 @@ class MpiChannel final : public Channel {
       std::vector<std::int64_t> numbers) const override;
   [[nodiscard]] std::string name() const override;
 
-  /// `data` holds less than 2 GiB, and may lie in any memory that MPI can reach.
-  void broadcast(void* data, std::int64_t bytes, int root) const;
-
  private:
   MpiChannel(MPI_Comm owned, int rank, int size, std::int64_t message_elements, Waiting waiting);
   static Owner adopt(MPI_Comm owned, std::int64_t message_elements,
                      Waiting waiting = Waiting::busy);
 
+  [[nodiscard]] Owner split_by_machine() const;
+  /// `data` holds less than 2 GiB.
+  void broadcast(void* data, std::int64_t bytes, int root) const;
   void gather_in_place(void* all, int bytes_of_each) const override;
   /// Makes a collective call, or throws if an earlier one has failed. After a failure the ranks are
   /// out of step, and the call could be matched with any call of another rank.

@@ -29,11 +29,8 @@ class MpiLink final : public Link {
     }
   }
 
-  bool has_ended(int slot) override {
-    if (transfers_.at(slot).has_ended()) return true;
-    notices_.check();
-    return false;
-  }
+  bool has_ended(int slot) override { return transfers_.at(slot).has_ended(); }
+  void check() override { notices_.check(); }
 
   void give_up(const std::string& reason) override {
     if (!mpi_is_running()) return;

@@ -28,25 +28,6 @@ void Transfer::send(MPI_Comm comm, const void* source, std::int64_t bytes, int t
                next(Kind::send));
 }
 
-void Transfer::reduce_scatter(MPI_Comm comm, const void* source, void* target, std::int64_t count,
-                              DataType type) {
-  FUSESTEP_MPI(MPI_Ireduce_scatter_block, source, target, static_cast<int>(count),
-               type == DataType::float64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, comm,
-               next(Kind::collective));
-}
-
-void Transfer::all_to_all(MPI_Comm comm, const void* source, void* target, std::int64_t bytes) {
-  const auto count = static_cast<int>(bytes);
-  FUSESTEP_MPI(MPI_Ialltoall, source, count, MPI_BYTE, target, count, MPI_BYTE, comm,
-               next(Kind::collective));
-}
-
-void Transfer::all_gather(MPI_Comm comm, const void* source, void* target, std::int64_t bytes) {
-  const auto count = static_cast<int>(bytes);
-  FUSESTEP_MPI(MPI_Iallgather, source, count, MPI_BYTE, target, count, MPI_BYTE, comm,
-               next(Kind::collective));
-}
-
 void Transfer::minimum(MPI_Comm comm, std::span<std::int64_t> values) {
   FUSESTEP_MPI(MPI_Iallreduce, MPI_IN_PLACE, values.data(), static_cast<int>(values.size()),
                MPI_INT64_T, MPI_MIN, comm, next(Kind::collective));

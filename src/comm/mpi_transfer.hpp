@@ -3,8 +3,6 @@
 
 #include "comm/mpi_calls.hpp"
 
-#include <fusestep/data_type.hpp>
-
 #include <cstdint>
 #include <span>
 #include <string>
@@ -13,16 +11,11 @@
 namespace fusestep::detail {
 
 /// MPI's requests that are under way together. Buffers hold less than 2 GiB, and lie in any memory
-/// that MPI reaches. A collective's sizes are for one rank.
+/// that MPI reaches.
 class Transfer {
  public:
   void receive(MPI_Comm comm, void* target, std::int64_t bytes, int from, int tag = 0);
   void send(MPI_Comm comm, const void* source, std::int64_t bytes, int to, int tag = 0);
-  /// `type` is float32 or float64.
-  void reduce_scatter(MPI_Comm comm, const void* source, void* target, std::int64_t count,
-                      DataType type);
-  void all_to_all(MPI_Comm comm, const void* source, void* target, std::int64_t bytes);
-  void all_gather(MPI_Comm comm, const void* source, void* target, std::int64_t bytes);
   void minimum(MPI_Comm comm, std::span<std::int64_t> values);
 
   /// Never waits. Once it has returned true, the requests are freed and the Transfer is empty.

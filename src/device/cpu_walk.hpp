@@ -67,13 +67,16 @@ struct CpuWalk {
   // A RowUpdate has more arithmetic to do, and is faster with its rows in the first-level cache.
   static constexpr int rows_ahead = 512;
   static constexpr int vector_bytes = is_avx512 ? 64 : is_avx2 ? 32 : 16;
+  /// An x86 without AVX2 is too rare to be worth compiling more loops than it needs.
+  static constexpr bool is_tuned = vector_bytes > 16 || FUSESTEP_X86 == 0;
+  /// A build for checking has them on every x86, since their 16-byte form is the one that Arm uses.
+  static constexpr bool has_rows = is_tuned || host_has_gpu_walk;
 // A build that is only for checking saves compile time: it has one loop over rows, instead of one
 // for each common format.
 #if defined(FUSESTEP_ONE_ROW_LOOP) || !defined(__OPTIMIZE__)
   static constexpr bool has_fixed_row_formats = false;
 #else
-  /// An x86 without AVX2 is too rare to be worth compiling a loop for each common format.
-  static constexpr bool has_fixed_row_formats = vector_bytes > 16 || FUSESTEP_X86 == 0;
+  static constexpr bool has_fixed_row_formats = is_tuned;
 #endif
 
   using Compiled = CompiledFor<instruction_set>;
@@ -245,6 +248,10 @@ struct CpuWalk {
     if (target != values) write(target, n, [&](int i) { return values[i]; });
   }
 };
+
+/// A CPU's walk that is given specialised loops.
+template <class Walk>
+concept IsTuned = Walk::is_tuned;
 
 /// For conversions in host code outside kernels.
 using HostWalk = CpuWalk<InstructionSet::baseline>;

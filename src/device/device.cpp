@@ -98,6 +98,8 @@ void fill(const Space& space, void* target, const void* source, std::int64_t byt
 
 }  // namespace
 
+bool Mark::is_passed() const { return !event || backend::has_happened(event); }
+
 Device::Device(Execution execution, Tuning tuning)
     : execution_(std::move(execution)), tuning_(std::move(tuning)) {
   if (!is_host()) gpu_ = backend::gpu_of(space_of(execution_));
@@ -110,6 +112,10 @@ const char* Device::name() const {
 int Device::concurrency() const {
   return std::visit([](const auto& space) { return space.concurrency(); },
                     execution_.impl_instance());
+}
+
+std::uintptr_t Device::stream() const {
+  return is_host() ? 0 : backend::stream_of(space_of(execution_));
 }
 
 bool Device::is_capturing() const {
@@ -135,11 +141,11 @@ void Device::use(const Execution& execution) {
                 ", expected one on GPU " + std::to_string(gpu_.value_or(0)) +
                 ", which holds the state");
   }
-  if (!next.is_capturing()) wait("FuseStep::Device::change_of_instance");
+  if (!next.is_capturing()) next.follow(mark_work());
   execution_ = execution;
 }
 
-Device Device::for_second_thread() const {
+Device Device::beside() const {
   Device second(execution_, {.block = tuning_.block, .instruction_set = tuning_.instruction_set});
   second.stays_on_thread_ = is_host();
   if (!is_host()) {
@@ -150,10 +156,17 @@ Device Device::for_second_thread() const {
   return second;
 }
 
-std::function<bool()> Device::mark_work() const {
-  if (!is_host()) return backend::mark_work(space_of(execution_));
-  wait("FuseStep::Device::mark_work");
-  return [] { return true; };
+Mark Device::mark_work() const {
+  if (is_host()) {
+    wait("FuseStep::Device::mark_work");
+    return {};
+  }
+  check_not_capturing("waits for the device");
+  return {backend::record_event(space_of(execution_))};
+}
+
+void Device::follow(const Mark& mark) const {
+  if (mark.event) backend::await_event(space_of(execution_), mark.event);
 }
 
 void Device::wait(const std::string& why) const {

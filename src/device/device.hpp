@@ -8,7 +8,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -20,6 +19,14 @@ namespace fusestep::detail {
 
 /// Memory that a View holds.
 using Buffer = std::shared_ptr<std::byte>;
+
+/// A point in the work on a device's stream. An empty one has been passed already.
+struct Mark {
+  std::shared_ptr<void> event{};
+
+  /// Any thread may ask. On SYCL the question waits for the answer to be yes.
+  [[nodiscard]] bool is_passed() const;
+};
 
 /// An execution space instance and its memory, with the space's type hidden, so that only the
 /// kernels are compiled once per space. device/launch.hpp runs them.
@@ -34,7 +41,11 @@ class Device {
   [[nodiscard]] bool is_host() const { return execution_.impl_instance().index() == 0; }
   /// The runtime's number for the GPU. It is empty on the host.
   [[nodiscard]] std::optional<int> gpu() const { return gpu_; }
-  [[nodiscard]] bool walks_as_cpu() const { return is_host() && tuning_.gpu_walk_team == 0; }
+  /// The instance's stream, as backend::instance_on takes it; 0 on the host.
+  [[nodiscard]] std::uintptr_t stream() const;
+  [[nodiscard]] bool walks_as_cpu() const { 
+    return is_host() && (!host_has_gpu_walk || tuning_.gpu_walk_team == 0);
+  }
   [[nodiscard]] bool host_reaches_memory() const { return is_host() && !tuning_.memory_is_remote; }
   [[nodiscard]] bool reaches(const ViewRecord& view) const {
     return is_host() ? view.host_reaches : view.device_reaches;
@@ -43,19 +54,20 @@ class Device {
   /// Whether launches go into a graph. Whatever allocates or waits then throws before it starts.
   [[nodiscard]] bool is_capturing() const;
 
-  /// Moves to another instance of the same space and GPU, after the work on the present one. A
-  /// capture cannot wait for that work, and leaves it to whoever replays the graph.
+  /// Moves to another instance of the same space and GPU, whose work then follows that on the
+  /// present one. A capture cannot follow it, and leaves that to whoever replays the graph.
   void use(const Execution& execution);
   void wait(const std::string& why) const;
 
-  /// Returns a Device on the same memory, for a second thread whose work runs beside the caller's.
-  /// On a GPU it has a stream of its own. On the host that thread runs each kernel itself, without
-  /// Kokkos.
-  [[nodiscard]] Device for_second_thread() const;
+  /// Returns a Device on the same memory, whose work runs beside this one's. On a GPU it has a
+  /// stream of its own. On the host the calling thread runs each kernel itself, without Kokkos,
+  /// whose threads belong to the program.
+  [[nodiscard]] Device beside() const;
   [[nodiscard]] bool stays_on_thread() const { return stays_on_thread_; }
-  /// Returns a function with which the second thread asks whether the work enqueued so far has
-  /// ended.
-  [[nodiscard]] std::function<bool()> mark_work() const;
+  /// Marks the end of the work that has been enqueued so far.
+  [[nodiscard]] Mark mark_work() const;
+  /// Later work starts only once the mark is passed. The host does not wait.
+  void follow(const Mark& mark) const;
 
   /// The memory is zeroed by the threads that will work on it, so that its pages lie near them.
   [[nodiscard]] Buffer allocate(const std::string& label, std::int64_t bytes) const;

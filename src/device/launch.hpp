@@ -2,16 +2,15 @@
 #pragma once
 
 #include "../backend/runtime.hpp"
-#include "../plan/chunks.hpp"
 #include "cpu_walk.hpp"
 #include "device.hpp"
 #include "first_launch.hpp"
 #include "gpu_walk.hpp"
+#include "submit.hpp"
 #include "walk.hpp"
 
 #include <Kokkos_Core.hpp>
 
-#include <algorithm>
 #include <climits>
 #include <cstdint>
 #include <functional>
@@ -27,10 +26,17 @@ namespace fusestep::detail {
 template <class Space>
 using IndexPolicy = Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>>;
 
+template <class Kernel>
+void each_item(const void* shared, Range items, int /*thread*/) {
+  const Kernel& kernel = *static_cast<const Kernel*>(shared);
+  for (std::int64_t item = items.begin; item < items.end; ++item) kernel(item);
+}
+
 template <InstructionSet instruction_set, class Kernel>
-KOKKOS_FORCEINLINE_FUNCTION void walk_items(const Kernel& shared, Range items, int thread) {
+KOKKOS_FORCEINLINE_FUNCTION void walk_items(const void* shared, Range items, int thread) {
   static_assert(IsWalk<CpuWalk<instruction_set>>);
-  const Kernel kernel = shared;  // NOLINT(performance-*): a local copy cannot alias the arrays
+  // NOLINTNEXTLINE(performance-*): a local copy cannot alias the arrays
+  const Kernel kernel = *static_cast<const Kernel*>(shared);
   for (std::int64_t item = items.begin; item < items.end; ++item) {
     kernel(CpuWalk<instruction_set>{thread}, item);
   }
@@ -39,44 +45,32 @@ KOKKOS_FORCEINLINE_FUNCTION void walk_items(const Kernel& shared, Range items, i
 // `flatten` compiles the whole kernel again inside each of these, for its instruction set.
 
 template <class Kernel>
-__attribute__((flatten)) void walk_with_baseline(const Kernel& kernel, Range items, int thread) {
-  walk_items<InstructionSet::baseline>(kernel, items, thread);
+__attribute__((flatten)) void walk_with_baseline(const void* kernel, Range items, int thread) {
+  walk_items<InstructionSet::baseline, Kernel>(kernel, items, thread);
 }
 
 #if FUSESTEP_X86
 template <class Kernel>
 __attribute__((target(FUSESTEP_AVX2_FEATURES),
-               flatten)) void walk_with_avx2(const Kernel& kernel, Range items, int thread) {
-  walk_items<InstructionSet::avx2>(kernel, items, thread);
+               flatten)) void walk_with_avx2(const void* kernel, Range items, int thread) {
+  walk_items<InstructionSet::avx2, Kernel>(kernel, items, thread);
 }
 
 template <class Kernel>
-__attribute__((target(FUSESTEP_AVX512_FEATURES), flatten)) void walk_with_avx512(
-    const Kernel& kernel, Range items, int thread) {
-  walk_items<InstructionSet::avx512>(kernel, items, thread);
+__attribute__((target(FUSESTEP_AVX512_FEATURES),
+               flatten)) void walk_with_avx512(const void* kernel, Range items, int thread) {
+  walk_items<InstructionSet::avx512, Kernel>(kernel, items, thread);
 }
 #endif
 
-/// Gives each thread one run of items, the same at every step, so that its pages stay near it.
 template <class Kernel>
-struct ThreadWalker {
-  Kernel kernel;
-  const Chunk* chunks;  // the items, if their cost differs
-  std::int64_t items;
-  int threads;
-  InstructionSet instruction_set;
-
-  void operator()(std::int64_t index) const {
-    const auto thread = static_cast<int>(index);
-    const Range share = chunks == nullptr ? Range{.end = items}.part(thread, threads)
-                                          : share_of_chunks(chunks, items, thread, threads);
+Launch::OnThread walk_with([[maybe_unused]] InstructionSet instruction_set) {
 #if FUSESTEP_X86
-    if (instruction_set == InstructionSet::avx512) return walk_with_avx512(kernel, share, thread);
-    if (instruction_set == InstructionSet::avx2) return walk_with_avx2(kernel, share, thread);
+  if (instruction_set == InstructionSet::avx512) return &walk_with_avx512<Kernel>;
+  if (instruction_set == InstructionSet::avx2) return &walk_with_avx2<Kernel>;
 #endif
-    walk_with_baseline(kernel, share, thread);
-  }
-};
+  return &walk_with_baseline<Kernel>;
+}
 
 template <class Kernel, int strip, int sharing, StreamKinds kinds>
 struct TeamWalker {
@@ -85,7 +79,11 @@ struct TeamWalker {
   template <class Team>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Team& team) const {
     static_assert(IsWalk<GpuWalk<Team, strip, sharing, kinds>>);
-    kernel(GpuWalk<Team, strip, sharing, kinds>(team), team.league_rank());
+    // A GPU's compiler would otherwise make a copy for the host too, which nothing calls.
+    if constexpr (FUSESTEP_DEVICE_PASS != 0 || host_has_gpu_walk ||
+                  backend::kind == backend::Kind::sycl) {
+      kernel(GpuWalk<Team, strip, sharing, kinds>(team), team.league_rank());
+    }
   }
 };
 
@@ -96,61 +94,52 @@ struct FirstKernel {
   KOKKOS_FUNCTION void operator()(std::int64_t /*only*/) const {}
 };
 
-[[maybe_unused]] const bool has_first_launch =
-    backend::has_device && add_first_launch([](const backend::Space& space) {
-      Kokkos::parallel_for("FuseStep::Device::first_launch",
-                           IndexPolicy<backend::Space>(space, 0, 1), FirstKernel{});
+template <class Space>
+bool add_first_kernel() {
+  if constexpr (backend::has_device) {
+    return add_first_launch([](const Space& space) {
+      Kokkos::parallel_for("FuseStep::Device::first_launch", IndexPolicy<Space>(space, 0, 1),
+                           FirstKernel{});
     });
-
-}  // namespace
-
-/// Calls `enqueue(space, label)` for the device's execution space.
-template <class Kernel, class Enqueue>
-void submit(const Device& device, const Kernel& kernel, const Enqueue& enqueue) {
-  // From 1,800 bytes, Kokkos copies a kernel to a SYCL device before the launch, and waits.
-  static_assert(sizeof(Kernel) <= 1600 && std::is_trivially_copyable_v<Kernel>);
-  static const std::string label = Kernel::label;
-  const auto run = [enqueue](const Execution& execution) {
-    std::visit([&](const auto& space) { enqueue(space, label); }, execution.impl_instance());
-  };
-  if (!device.is_host()) make_first_launches(device);
-  const Tuning& tuning = device.tuning();
-  if (tuning.observer) {
-    tuning.observer(label, std::as_bytes(std::span(&kernel, 1)),
-                    [run, execution = device.execution()] { run(execution); });
-    if (tuning.is_capturing && tuning.is_capturing()) return;
-  }
-  run(device.execution());
-}
-
-/// Runs a little work on the calling thread, since waking the others would take longer. It
-/// declines, and returns false, on a device, under a profiler, which sees only what Kokkos
-/// launches, and with a thread pool, which may still be running the previous kernel.
-template <class Space, class Kernel>
-bool run_on_calling_thread(std::int64_t count, const Kernel& kernel) {
-  if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace> && !FUSESTEP_THREAD_POOL) {
-    if (Kokkos::Tools::profileLibraryLoaded()) return false;
-    for (std::int64_t index = 0; index < count; ++index) kernel(index);
-    return true;
   } else {
     return false;
   }
 }
 
+[[maybe_unused]] const bool has_first_launch = add_first_kernel<backend::Space>();
+
+}  // namespace
+
+/// The kernel must outlive the result.
+template <class Kernel>
+Launch launch_of(const Kernel& kernel, std::int64_t items, Launch::OnThread on_thread) {
+  // From 1,800 bytes, Kokkos copies a kernel to a SYCL device before the launch, and waits.
+  static_assert(sizeof(Kernel) <= 1600 && std::is_trivially_copyable_v<Kernel>);
+  static const std::string label = Kernel::label;
+  return {&label, std::as_bytes(std::span(&kernel, 1)), items, on_thread};
+}
+
+template <class Kernel>
+void enqueue_each(const Device& device, const Launch& launch) {
+  const auto& space = std::get<backend::Space>(device.execution().impl_instance());
+  // Without this hint, a kernel of 512 bytes or more goes through constant memory and waits.
+  namespace hints = Kokkos::Experimental;
+  Kokkos::parallel_for(*launch.label,
+                       hints::require(IndexPolicy<backend::Space>(space, 0, launch.items),
+                                      hints::WorkItemProperty::HintLightWeight),
+                       *reinterpret_cast<const Kernel*>(launch.kernel.data()));
+}
+
 /// Runs `kernel(index)` for each index below `count`.
 template <class Kernel>
 void launch_each(const Device& device, std::int64_t count, const Kernel& kernel) {
-  if (count == 0) return;
-  submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
-    constexpr std::int64_t few = 32;
-    if (count <= few && run_on_calling_thread<Space>(count, kernel)) return;
-    // Without this hint, a kernel of 512 bytes or more goes through constant memory and waits.
-    namespace hints = Kokkos::Experimental;
-    Kokkos::parallel_for(label,
-                         hints::require(IndexPolicy<Space>(space, 0, count),
-                                        hints::WorkItemProperty::HintLightWeight),
-                         kernel);
-  });
+  Launch launch = launch_of(kernel, count, &each_item<Kernel>);
+  constexpr std::int64_t few = 32;  // waking other threads would take longer
+  if (count <= few) launch.most_threads = 1;
+  if constexpr (backend::has_device) {
+    if (!device.is_host()) launch.enqueue = &enqueue_each<Kernel>;
+  }
+  submit(device, launch);
 }
 
 /// How a kernel's teams run on a GPU.
@@ -165,46 +154,41 @@ struct TeamShape {
 };
 
 template <class Shape, class Space, class Kernel>
-void launch_teams(const Space& space, const std::string& label, std::int64_t items, int team_size,
-                  const Kernel& kernel) {
+void enqueue_teams(const Device& device, const Launch& launch) {
   static_assert(sizeof(Kernel) <= 256);  // with its policy it stays under 512 bytes
+  const Space& space = std::get<Space>(device.execution().impl_instance());
   // On the host, vector lanes are iterations of one thread's loop and cannot exchange values. So
   // one thread holds the whole span there.
   constexpr bool is_host = std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>;
   constexpr int sharing = is_host ? 1 : Shape::span / Shape::strip;
+  const int team_size = is_host ? device.tuning().gpu_walk_team : gpu_lanes;
   Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<gpu_lanes, Shape::resident_teams>> teams(
-      space, static_cast<int>(items), team_size / sharing, sharing);
+      space, static_cast<int>(launch.items), team_size / sharing, sharing);
   teams.set_scratch_size(0, Kokkos::PerTeam(gpu_scratch_bytes));
-  const auto launch = [&] {
-    Kokkos::parallel_for(label, teams,
-                         TeamWalker<Kernel, Shape::span / sharing, sharing, Shape::kinds>{kernel});
+  const auto enqueue = [&] {
+    Kokkos::parallel_for(*launch.label, teams,
+                         TeamWalker<Kernel, Shape::span / sharing, sharing, Shape::kinds>{
+                             *reinterpret_cast<const Kernel*>(launch.kernel.data())});
   };
-  backend::launch_teams(space, std::cref(launch));
+  backend::launch_teams(space, std::cref(enqueue));
 }
 
 /// Runs `kernel(walk, item)` for each item below `items`: by a team on a GPU, by a thread on a CPU.
 template <class Shape = TeamShape<>, class Kernel>
 void launch_walk(const Device& device, std::int64_t items, const Kernel& kernel,
                  const Chunk* chunks = nullptr, std::int64_t most_threads = INT_MAX) {
-  if (items == 0) return;
-  const int team_size = device.is_host() ? device.tuning().gpu_walk_team : gpu_lanes;
-  const InstructionSet instruction_set = device.tuning().instruction_set;
-  if (device.stays_on_thread()) {
-    return ThreadWalker<Kernel>{kernel, chunks, items, 1, instruction_set}(0);
+  Launch launch = launch_of(kernel, items, walk_with<Kernel>(device.tuning().instruction_set));
+  launch.chunks = chunks;
+  launch.most_threads = most_threads;
+  if constexpr (backend::has_device) {
+    if (!device.is_host()) launch.enqueue = &enqueue_teams<Shape, backend::Space, Kernel>;
   }
-  submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
-    if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>) {
-      if (team_size == 0) {
-        const auto threads =
-            static_cast<int>(std::min<std::int64_t>({space.concurrency(), items, most_threads}));
-        const ThreadWalker<Kernel> walker{kernel, chunks, items, threads, instruction_set};
-        if (threads == 1 && run_on_calling_thread<Space>(1, walker)) return;
-        Kokkos::parallel_for(label, IndexPolicy<Space>(space, 0, threads), walker);
-        return;
-      }
+  if constexpr (host_has_gpu_walk) {
+    if (device.is_host() && !device.walks_as_cpu()) {
+      launch.enqueue = &enqueue_teams<Shape, Kokkos::DefaultHostExecutionSpace, Kernel>;
     }
-    launch_teams<Shape>(space, label, items, team_size, kernel);
-  });
+  }
+  submit(device, launch);
 }
 
 }  // namespace fusestep::detail

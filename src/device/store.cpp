@@ -32,7 +32,7 @@ void store_by(const Device& device, std::byte* target, const std::byte* source,
 }  // namespace
 
 void Device::store(void* target, const void* source, std::int64_t bytes) const {
-  if (host_reaches_memory() && !tuning_.observer) {  // the host's kernels have ended on return
+  if (host_reaches_memory() && !tuning_.launcher) {  // the host's kernels have ended on return
     std::memcpy(target, source, static_cast<std::size_t>(bytes));
     return;
   }

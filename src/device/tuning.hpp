@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <span>
-#include <string_view>
 
 namespace fusestep::detail {
 
@@ -14,10 +11,16 @@ enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
 /// The widest set that this processor runs.
 InstructionSet best_instruction_set();
 
-/// Sees each kernel as a graph would record it: its label, the bytes of its arguments, and a
-/// function that launches it again with them.
-using LaunchObserver = std::function<void(std::string_view label, std::span<const std::byte> bytes,
-                                          std::function<void()> replay)>;
+/// Whether a host space can walk chunks as a GPU does. That more than doubles the code of every
+/// rule, so only builds that are made for checking ask for it.
+#ifdef FUSESTEP_GPU_WALK_ON_HOST
+inline constexpr bool host_has_gpu_walk = true;
+#else
+inline constexpr bool host_has_gpu_walk = false;
+#endif
+
+class Device;
+struct Launch;
 
 /// Choices that are not the user's to make. Tests change them, to reach with tiny tensors on a CPU
 /// what otherwise takes huge ones or a GPU.
@@ -25,15 +28,15 @@ struct Tuning {
   /// Elements in a block: the unit of work, of partial sums and of shards.
   std::int64_t block = 8192;
   InstructionSet instruction_set = best_instruction_set();
-  /// Above 0, a host space walks chunks as a GPU does, in teams of this size.
+  /// With `host_has_gpu_walk`: above 0, a host space walks as a GPU does, in teams of this size.
   int gpu_walk_team = 0;
-  /// Elements in a message of `pairwise` and `collectives` at most. The other transports' buckets
-  /// hold from one to sixteen times as many.
+  /// The least capacity of a bucket in the tree, in elements. All other capacities are multiples.
   std::int64_t bucket = std::int64_t{1} << 18;
   /// Treat a host space's memory as a GPU's: host code and MPI reach it only through copies.
   bool memory_is_remote = false;
-  LaunchObserver observer{};
-  /// Stands in for the capture of a graph. While it returns true, kernels only reach the observer.
+  /// If set, this is given each launch, in place of `run`.
+  std::function<void(const Device&, const Launch&)> launcher{};
+  /// Stands in for the question whether a graph is being captured.
   std::function<bool()> is_capturing{};
   /// Terms in a node of the tree that adds up the blocks' sums.
   std::int64_t fan_in = 1024;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "comm/channel.hpp"
+#include "device/tuning.hpp"
 
-#include <fusestep/flat_storage.hpp>
 #include <fusestep/options.hpp>
 
 #include <functional>
@@ -25,11 +25,9 @@ struct Connection {
   Reduction reduction = Reduction::mean;
   bool clip_before_reduction = false;
   int ranks_per_node = 0;
-  bool hierarchical = false;
   bool broadcast_weights = true;
   Transport transport = Transport::automatic;
   std::optional<bool> gpu_aware_mpi{};
-  std::optional<FlatStorage> storage{};
   bool overlap = false;
   bool reduce_each_call = false;
 };
@@ -51,14 +49,11 @@ struct Distribution {
   bool reduces_each_call = false;
   bool broadcasts_weights = false;
   bool overlaps = false;
-  /// Each tensor is cut among all shards, and buckets travel through a tree. Otherwise each set of
-  /// tensors is cut as a whole.
-  bool uses_tree = false;
-  std::optional<FlatStorage> storage{};
+  bool starts_early = false;  ///< a reduction may start before its step
 
   /// Whether each call's sums over ranks are kept apart from the window's. The reduction can then
   /// start early, and be repeated without spoiling the window.
-  [[nodiscard]] bool sums_calls_apart() const { return overlaps && reduces_each_call && uses_tree; }
+  [[nodiscard]] bool sums_calls_apart() const { return starts_early && reduces_each_call; }
 };
 
 }  // namespace fusestep::detail

@@ -29,13 +29,16 @@ void keep_for_ever(std::shared_ptr<const void> object) {
 
 }  // namespace
 
-/// Only the thread that drives the queue uses the pipeline and `started`.
+/// Only the thread that drives the queue uses the pipeline, `started` and `enqueued`.
 struct JobQueue::Shared {
   std::shared_ptr<Pipeline> pipeline;
-  std::optional<Device> second_thread;
+  std::optional<Device> beside;
+  bool has_thread;
   std::string name;
   std::chrono::milliseconds patience;
   Ticket started = 0;
+  /// Jobs whose work is all on the stream, each with the end of that work.
+  std::deque<std::pair<Ticket, Mark>> enqueued{};
 
   std::atomic<bool> is_awaited = false;
   std::atomic<bool> must_stop = false;
@@ -54,7 +57,7 @@ struct JobQueue::Shared {
   /// While the caller computes, polling without a rest would take a core from it.
   void pause() const {
     if (must_stop) throw FailedElsewhere("the optimizer has ended");
-    if (!second_thread) return;
+    if (!has_thread) return;
     if (is_awaited) return std::this_thread::yield();
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
@@ -63,33 +66,66 @@ struct JobQueue::Shared {
     std::unique_lock lock(mutex);
     if (waiting.empty()) return {};
     Job& job = waiting.front();  // only this thread removes it, and a deque does not move it
+    // This thread may be held at a barrier before a reduction, and could not report weights then.
+    const bool may_block = has_thread && pipeline->link().follows_stream();
+    if (may_block && job.kind == Job::Kind::reduce && ended < latest_weights) return {};
     lock.unlock();
-    if (job.may_start && !job.may_start()) return {};
+    if (has_thread && !job.after.is_passed()) return {};
     lock.lock();
     std::optional<Job> taken = std::move(job);
     waiting.pop_front();
     return taken;
   }
 
-  void advance(const Device& device) {
-    bool has_moved = pipeline->advance(device);
-    if (const std::optional<Job> job = pipeline->has_room() ? next_job() : std::nullopt) {
-      pipeline->start(device, *job, [this] { pause(); });
-      ++started;
-      has_moved = true;
+  bool start_next(const Device& device) {
+    const std::optional<Job> job = pipeline->has_room() ? next_job() : std::nullopt;
+    if (!job) return false;
+    if (!has_thread) device.follow(job->after);
+    pipeline->start(device, *job, [this] { pause(); });
+    ++started;
+    return true;
+  }
+
+  /// Starts or advances a job, and returns whether it could.
+  bool move_jobs(const Device& device) {
+    const bool follows_stream = pipeline->link().follows_stream();
+    bool has_moved = false;
+    if (follows_stream) {
+      // The next bucket is packed before the stream is made to wait for this one.
+      has_moved = start_next(device) || pipeline->advance(device);
+    } else {
+      has_moved = pipeline->advance(device);
+      has_moved = start_next(device) || has_moved;
     }
-    if (!has_moved) return pause();
-    ++moves;
-    const Ticket now_ended = started - pipeline->open_jobs();
-    if (now_ended == ended) return;
-    if (second_thread) {
-      for (const auto has_ended = device.mark_work(); !has_ended(); pause()) {
-        pipeline->check_stream();
-      }
+    const Ticket done = started - pipeline->open_jobs();
+    if (done > (enqueued.empty() ? ended : enqueued.back().first)) {
+      // A failed collective never ends, so nobody may wait for the stream before it is known to.
+      enqueued.emplace_back(done, beside || follows_stream ? device.mark_work() : Mark{});
     }
+    return has_moved;
+  }
+
+  /// Returns whether a job has ended.
+  bool note_ends() {
+    if (enqueued.empty() || !enqueued.front().second.is_passed()) return false;
+    if (pipeline->link().follows_stream()) pipeline->link().check();  // it may have been cut short
     const std::scoped_lock lock(mutex);
-    succeeded = ended = now_ended;
+    succeeded = ended = enqueued.front().first;
+    enqueued.pop_front();
     changed.notify_all();
+    return true;
+  }
+
+  void advance(const Device& device) {
+    const bool has_moved = move_jobs(device);
+    // On SYCL the question of an end waits, so a stream is first given all that there is to do.
+    const bool asks = !has_moved || !pipeline->link().follows_stream();
+    if ((asks && note_ends()) || has_moved) {
+      ++moves;
+    } else {
+      pipeline->link().check();
+      pause();
+    }
   }
 
   void give_up(const Failure& cause) {
@@ -98,14 +134,20 @@ struct JobQueue::Shared {
     const std::scoped_lock lock(mutex);
     if (!failure) failure = cause;
     waiting.clear();
+    enqueued.clear();
     ended = submitted;
     changed.notify_all();
   }
 
   /// Returns whether all is well.
   bool take_turn(const Device& device) {
+    return guarded([&] { advance(device); });
+  }
+
+  template <class Work>
+  bool guarded(const Work& work) {
     try {
-      advance(device);
+      work();
       return true;
     } catch (const FailedElsewhere& error) {
       give_up({error.what(), false});
@@ -129,12 +171,13 @@ struct JobQueue::Shared {
   }
 };
 
-JobQueue::JobQueue(std::unique_ptr<Pipeline> pipeline, std::optional<Device> second_thread,
+JobQueue::JobQueue(std::unique_ptr<Pipeline> pipeline, std::optional<Device> beside,
                    std::string name, std::int64_t patience_ms)
-    : shared_(new Shared{std::move(pipeline), std::move(second_thread), std::move(name),
-                         std::chrono::milliseconds(patience_ms)}),
-      process_(getpid()) {
-  if (const std::optional<Device>& device = shared_->second_thread) {
+    : process_(getpid()) {
+  const bool has_thread = beside && !pipeline->link().is_callers();
+  shared_.reset(new Shared{std::move(pipeline), std::move(beside), has_thread, std::move(name),
+                           std::chrono::milliseconds(patience_ms)});
+  if (const std::optional<Device>& device = shared_->beside; device && has_thread) {
     thread_ = std::make_unique<std::thread>([shared = shared_, &device = *device] {
       if (const std::optional<int> gpu = device.gpu()) backend::set_current_gpu(*gpu);
       shared->run(device);
@@ -161,10 +204,20 @@ JobQueue::Ticket JobQueue::submit(Job job) {
   return ++shared.submitted;
 }
 
+void JobQueue::flush() {
+  Shared& shared = *shared_;
+  const std::optional<Device>& device = shared.beside;
+  if (!device || shared.has_thread || shared.failure) return;
+  shared.guarded([&] {
+    while (shared.move_jobs(*device)) {
+    }
+  });
+}
+
 bool JobQueue::wait(const Device& device, Ticket ticket) {
   Shared& shared = *shared_;
-  if (!shared.second_thread) {
-    while (shared.ended < ticket) shared.take_turn(device);
+  if (!shared.has_thread) {
+    while (shared.ended < ticket) shared.take_turn(shared.beside ? *shared.beside : device);
     return shared.succeeded >= ticket;
   }
   std::unique_lock lock(shared.mutex);
@@ -187,6 +240,7 @@ void JobQueue::fail(const std::string& text) {
     if (shared_->failure) return;
     shared_->failure = {text, false};
     shared_->patience = {};
+    if (!shared_->has_thread) shared_->ended = shared_->submitted;
   }
   close();
   shared_->pipeline->give_up("");
@@ -194,20 +248,19 @@ void JobQueue::fail(const std::string& text) {
 }
 
 void JobQueue::close() {
-  if (!thread_) return;
   Shared& shared = *shared_;
-  if (getpid() != process_) {  // a fork has no such thread
+  if (getpid() != process_) {  // a fork has neither the thread nor the links
     keep_for_ever(std::move(thread_));
     return keep_for_ever(shared_);
   }
+  // The caller may free the weights next, so the stream must have done with them.
+  if (shared.beside && !shared.has_thread) wait(*shared.beside, shared.latest_weights);
+  if (!thread_) return;
   std::unique_lock lock(shared.mutex);
   shared.is_awaited = true;
-  const auto is_idle = [&] { return shared.ended == shared.submitted; };
-  for (std::int64_t seen = -1; !is_idle() && std::exchange(seen, shared.moves) != shared.moves;) {
-    // If only reductions are left, wait much less: no step will use their sums, and the other ranks
-    // may never have started them.
-    const auto patience = shared.patience / (shared.ended < shared.latest_weights ? 1 : 15);
-    shared.changed.wait_until(lock, Clock::now() + patience, is_idle);
+  const auto has_weights = [&] { return shared.ended >= shared.latest_weights; };
+  for (std::int64_t seen = -1; !has_weights() && std::exchange(seen, shared.moves) != shared.moves;) {
+    shared.changed.wait_until(lock, Clock::now() + shared.patience, has_weights);
   }
   shared.must_stop = true;
   shared.changed.notify_all();

@@ -13,7 +13,7 @@
 
 namespace fusestep::detail {
 
-/// Runs a pipeline's jobs in order: while the caller waits for one, or on a thread of its own.
+/// Runs a pipeline's jobs in order: while the caller waits for one, or beside the caller's work.
 /// After a failure it drops them all, and nobody waits any more. One thread at a time may call it.
 class JobQueue {
  public:
@@ -25,8 +25,9 @@ class JobQueue {
     bool is_own;
   };
 
-  /// `name` begins the text of this rank's failure.
-  JobQueue(std::unique_ptr<Pipeline> pipeline, std::optional<Device> second_thread,
+  /// With `beside`, the jobs run on that Device, and a thread of the queue's own drives them unless
+  /// the link is the caller's. `name` begins the text of this rank's failure.
+  JobQueue(std::unique_ptr<Pipeline> pipeline, std::optional<Device> beside,
            std::string name, std::int64_t patience_ms);
   JobQueue(const JobQueue&) = delete;
   JobQueue& operator=(const JobQueue&) = delete;
@@ -38,15 +39,19 @@ class JobQueue {
   void replace_pipeline(std::unique_ptr<Pipeline> pipeline);
 
   Ticket submit(Job job);
-  /// Returns true once the job's work has ended, or is enqueued on `device`; false if it never
-  /// will.
+  /// On the caller's link, enqueues all that was submitted, without waiting for it. Call it before
+  /// returning to the caller with jobs under way.
+  void flush();
+  /// Returns true once the job's work has ended, or is enqueued on `device` and needs no other rank;
+  /// false if it never will.
   bool wait(const Device& device, Ticket ticket);
   void wait_for_all(const Device& device);
 
   [[nodiscard]] std::optional<Failure> failure() const;
   /// For a failure that was found outside the queue. Returns once no transfer is under way.
   void fail(const std::string& text);
-  /// Waits for the remaining jobs as long as they make progress, then stops the thread.
+  /// Lets the weights that are on their way arrive, drops the other jobs, and stops the thread. The
+  /// other ranks send those weights whatever their programs do next, so it waits for none of them.
   void close();
 
  private:

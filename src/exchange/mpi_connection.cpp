@@ -16,11 +16,9 @@ Connection connection_of(const Sharding& sharding) {
           .reduction = sharding.reduction,
           .clip_before_reduction = sharding.clip_before_reduction,
           .ranks_per_node = sharding.ranks_per_node,
-          .hierarchical = sharding.hierarchical,
           .broadcast_weights = sharding.broadcast_weights,
           .transport = sharding.transport,
           .gpu_aware_mpi = sharding.gpu_aware_mpi,
-          .storage = sharding.storage,
           .overlap = sharding.overlap,
           .reduce_each_call = sharding.reduce_each_call};
 }

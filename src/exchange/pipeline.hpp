@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "device/device.hpp"
-#include "formats/strides.hpp"
+#include "exchange/distribution.hpp"
+#include "exchange/moving_job.hpp"
+#include "exchange/transport.hpp"
 #include "plan/holders.hpp"
-#include "plan/partition.hpp"
 #include "plan/shard_loads.hpp"
 
-#include <fusestep/data_type.hpp>
-
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -21,10 +20,9 @@ namespace fusestep::detail {
 
 /// Tensors that were added together and are held alike, and how they are cut into shards.
 struct ShardedTensors {
-  std::vector<std::size_t> tensors;  ///< in the partition's order
-  /// Lays the tensors side by side. It also cuts them into shards, unless `parts` is given.
-  Partition partition;
-  std::vector<std::vector<Part>> parts{};  ///< by tensor, if each is cut by itself
+  std::vector<std::size_t> tensors;
+  std::vector<std::int64_t> sizes{};
+  std::vector<std::vector<Part>> parts{};  ///< by tensor, if they are cut into shards
   bool replicated = true;          ///< false for pieces that one rank holds, which are not cut
   bool has_single_owners = false;  ///< Muon's: each belongs to one of all ranks
   std::shared_ptr<const Holders> holders{};  ///< of blocks that several ranks hold
@@ -35,47 +33,8 @@ struct ShardedTensors {
   DataType window_type{};
 };
 
-/// One of a tensor's arrays in device memory.
-struct Address {
-  void* data = nullptr;    ///< null reads as zeros
-  std::int64_t first = 0;  ///< the element that is there
-  std::int64_t reach = 0;  ///< its size and any padding after it that is ours to send and overwrite
-  const Strides* strides = nullptr;  ///< null for a dense array
-
-  bool operator==(const Address&) const = default;
-};
-
-/// How a rank's gradients enter the sum over ranks.
-struct Contribution {
-  double factor = 1;
-  std::shared_ptr<const std::vector<double>> factors{};  ///< by rank, if they differ
-  bool onto_earlier_sum = false;
-};
-
-/// One bucket's way between the ranks. Its arrays are in the order of the bucket's members.
-struct Job {
-  enum class Kind : std::uint8_t {
-    reduce,    ///< leaves the sum over all ranks of `arrays` in the owners' `sums`
-    gather,    ///< gives every rank the owners' `arrays`
-    broadcast  ///< gives every rank those of rank 0
-  };
-
-  Kind kind;
-  std::size_t bucket;
-  DataType type;
-  std::vector<Address> arrays{};
-  std::vector<Address> sums{};
-  Contribution contribution{};
-  /// If there are addends, `arrays` are accumulation windows, and are reduced as if the addends had
-  /// been added to them.
-  std::vector<Address> addends{};
-  DataType addend_type{};
-  /// Whether the device has finished the work that comes before the job.
-  std::function<bool()> may_start{};
-};
-
-/// A transport's buckets for an optimizer's tensors, and the means to move them. All ranks must
-/// start the same jobs in the same order.
+/// The buckets of an optimizer's tensors, and the jobs that are moving them. All ranks must start
+/// the same jobs in the same order.
 class Pipeline {
  public:
   struct Member {
@@ -84,37 +43,57 @@ class Pipeline {
     std::size_t tensor;
   };
   using Buckets = std::vector<std::vector<Member>>;
+  using Sets = std::span<const ShardedTensors* const>;
 
-  Pipeline() = default;
-  Pipeline(const Pipeline&) = delete;
-  Pipeline& operator=(const Pipeline&) = delete;
-  virtual ~Pipeline() = default;
+  /// Makes a pipeline without tensors.
+  Pipeline(const Distribution& distribution, std::shared_ptr<const RankGrid> grid, Route route);
 
-  /// Returns a pipeline with the same transport for these tensors. The sets from `first_new` on are
-  /// yet to be broadcast. The call is not collective, and leaves this pipeline unchanged.
-  [[nodiscard]] virtual std::unique_ptr<Pipeline> planned_for(
-      const Device& device, std::span<const ShardedTensors* const> sets,
-      std::size_t first_new) const = 0;
+  /// Returns a pipeline on the same route for these tensors. The sets from `first_new` on are yet
+  /// to be broadcast. The call is not collective, and leaves this pipeline unchanged.
+  [[nodiscard]] std::unique_ptr<Pipeline> planned_for(const Device& device, Sets sets,
+                                                      std::size_t first_new) const;
 
   /// The members of a bucket have the same types.
   [[nodiscard]] const Buckets& buckets() const { return buckets_; }
   [[nodiscard]] const Buckets& broadcast_buckets() const { return broadcast_buckets_; }
+  [[nodiscard]] Link& link() const { return *route_.link; }
 
-  [[nodiscard]] virtual bool has_room() const { return true; }
+  [[nodiscard]] bool has_room() const { return open_jobs() < std::ssize(jobs_); }
   /// If it has to wait, it calls `pause` meanwhile.
-  virtual void start(const Device& device, const Job& job, const std::function<void()>& pause) = 0;
+  void start(const Device& device, const Job& job, const std::function<void()>& pause);
   /// Returns whether a job got further.
-  virtual bool advance(const Device& /*device*/) { return false; }
+  bool advance(const Device& device);
   /// The number of jobs from the oldest unfinished one to the latest that has started.
-  [[nodiscard]] virtual std::int64_t open_jobs() const { return 0; }
-  /// See Link::check_stream.
-  virtual void check_stream() {}
+  [[nodiscard]] std::int64_t open_jobs() const {
+    return static_cast<std::int64_t>(started_ - ended_);
+  }
   /// See Link::give_up. The pipeline must then never be destroyed.
-  virtual void give_up(const std::string& reason) = 0;
+  void give_up(const std::string& reason) const;
 
- protected:
+ private:
+  using Bytes = std::array<std::int64_t, JobBuffers::count>;
+
+  void note_ends();
+  Buckets plan_buckets(const Tuning& tuning, Sets sets, const std::vector<Member>& members,
+                       bool broadcasts, Bytes& needed);
+  [[nodiscard]] Bytes needs_of(const PlannedBucket& bucket, std::int64_t size, DataType weights,
+                               bool reduces) const;
+  void upload_runs(const Device& device);
+  void reserve_buffers(const Device& device, const Bytes& needed);
+
+  Distribution distribution_;
+  std::shared_ptr<const RankGrid> grid_;
+  Route route_;
+  std::int64_t long_run_ = 0;
   Buckets buckets_;
   Buckets broadcast_buckets_;
+  std::vector<PlannedBucket> planned_;  // the buckets, and then those to broadcast
+  DeviceArray<Run> runs_;
+  DeviceArray<Address> addresses_;
+  std::vector<JobBuffers> buffers_;  // by slot
+  std::vector<std::unique_ptr<MovingJob>> jobs_;
+  std::size_t started_ = 0;
+  std::size_t ended_ = 0;
 };
 
 }  // namespace fusestep::detail

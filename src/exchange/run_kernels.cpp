@@ -1,13 +1,49 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/run_kernels.hpp"
 
-#include "exchange/tiles.hpp"
+#include "device/launch.hpp"
+#include "formats/strided_numbers.hpp"
 #include "kernels/window_sum.hpp"
 
 #include <Kokkos_Core.hpp>
 
 namespace fusestep::detail {
 namespace {
+
+/// The elements that one team or thread takes at a time.
+constexpr std::int64_t tile_length = 8192;
+
+std::int64_t tiles_in(Range range) { return divide_up(range.size(), tile_length); }
+
+KOKKOS_FORCEINLINE_FUNCTION Range tile_of(Range range, std::int64_t index) {
+  return {.begin = range.begin + index * tile_length,
+          .end = Kokkos::min(range.end, range.begin + (index + 1) * tile_length)};
+}
+
+template <class T, class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void copy_run(const Walk& walk, const StridedNumbers& target,
+                                          const StridedNumbers& source, int count) {
+  walk.strips(count, [&](int offset, int n) {
+    if (source.exists()) {
+      copy_strip<Walk, T>(target, source, offset, n);
+    } else {
+      target.zero<Walk, T>(offset, n);
+    }
+  });
+}
+
+/// Copies `count` elements without conversion. A missing source gives zeros.
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void copy_bits(const Walk& walk, const StridedNumbers& target,
+                                           const StridedNumbers& source, int count) {
+  if (target.type() == DataType::float64) {
+    copy_run<double>(walk.template of<double>(), target, source, count);
+  } else if (target.type() == DataType::float32) {
+    copy_run<float>(walk, target, source, count);
+  } else {
+    copy_run<std::uint16_t>(walk.template of<std::uint16_t>(), target, source, count);
+  }
+}
 
 /// Calls `body(run, position, count)` for the parts of runs that cover `range`.
 template <class Body>
@@ -21,11 +57,11 @@ FUSESTEP_FLAT_FUNCTION void for_each_part(RunList list, Range range, const Body&
       past = middle;
     }
   }
-  for (std::int64_t at = range.begin; at < range.end; ++next) {
+  for (; next < list.count && list.runs[next].position < range.end; ++next) {
     const Run run = list.runs[next];
+    const std::int64_t begin = Kokkos::max(run.position, range.begin);
     const std::int64_t end = Kokkos::min(run.position + run.count, range.end);
-    body(run, at, static_cast<int>(end - at));
-    at = end;
+    if (begin < end) body(run, begin, static_cast<int>(end - begin));
   }
 }
 
@@ -69,7 +105,6 @@ struct PackWindowsKernel {
   RunList runs;
   MemberArrays windows;
   MemberArrays gradients;
-  std::int64_t size;
   void* buffer;
 
   template <class Walk>
@@ -88,7 +123,7 @@ struct PackWindowsKernel {
         add_to_window<float>(walk, window, gradient, packed, count);
       }
     };
-    for_each_part(runs, tile_of(Range{0, size}, item), pack);
+    for_each_part(runs, tile_of(runs.span, item), pack);
   }
 };
 
@@ -157,6 +192,15 @@ struct SumRunsKernel : SumArguments {
   }
 };
 
+template <class Real>
+struct AddKernel {
+  static constexpr const char* label = "FuseStep::Exchange::add";
+  Real* sums;
+  const Real* terms;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t i) const { sums[i] += terms[i]; }
+};
+
 }  // namespace
 
 void launch_pack_runs(const Device& device, RunList runs, MemberArrays arrays, Range range,
@@ -170,13 +214,19 @@ void launch_unpack_runs(const Device& device, RunList runs, MemberArrays arrays,
 }
 
 void launch_pack_windows(const Device& device, RunList runs, MemberArrays windows,
-                         MemberArrays gradients, std::int64_t size, void* buffer) {
-  launch_walk(device, tiles_in({0, size}),
-              PackWindowsKernel{runs, windows, gradients, size, buffer});
+                         MemberArrays gradients, void* buffer) {
+  launch_walk(device, tiles_in(runs.span),
+              PackWindowsKernel{runs, windows, gradients, buffer});
 }
 
 void launch_sum_runs(const Device& device, const SumArguments& arguments) {
   launch_walk(device, tiles_in({arguments.begin, arguments.end}), SumRunsKernel{arguments});
+}
+
+void launch_add(const Device& device, Numbers sums, const void* terms, std::int64_t count) {
+  with_arithmetic(sums.type, [&]<class Real>(Real /*type*/) {
+    launch_each(device, count, AddKernel<Real>{sums.at<Real>(0), static_cast<const Real*>(terms)});
+  });
 }
 
 }  // namespace fusestep::detail

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "exchange/pipeline.hpp"
+#include "exchange/job.hpp"
 #include "formats/numbers.hpp"
 #include "plan/schedule.hpp"
 
@@ -9,7 +9,8 @@
 #include <cstdint>
 #include <limits>
 
-// Kernels over a schedule's runs. Element i of a buffer holds position i.
+// Kernels over a bucket's runs. Element i of a buffer holds position i. Positions that lie between
+// two runs are left alone.
 
 namespace fusestep::detail {
 
@@ -17,6 +18,7 @@ namespace fusestep::detail {
 struct RunList {
   const Run* runs;
   std::int64_t count;
+  Range span{};  ///< from the start of the first run to the end of the last
 };
 
 /// The arrays of a bucket's members, in device memory.
@@ -24,6 +26,8 @@ struct MemberArrays {
   const Address* addresses;
   std::int64_t type;  // a DataType, widened so that kernels have no padding
 };
+
+inline constexpr std::int64_t no_long_runs = std::numeric_limits<std::int64_t>::max();
 
 /// Packing and unpacking skip runs of `long_run` elements or more, which travel in place, unless
 /// their array is missing or strided.
@@ -34,7 +38,7 @@ void launch_unpack_runs(const Device& device, RunList runs, MemberArrays arrays,
 
 /// Fills `buffer` with what the windows would hold after the gradients had been added.
 void launch_pack_windows(const Device& device, RunList runs, MemberArrays windows,
-                         MemberArrays gradients, std::int64_t size, void* buffer);
+                         MemberArrays gradients, void* buffer);
 
 /// Describes a sum in fp32 or fp64: this rank's terms and then the received ones, each times its
 /// factor.
@@ -53,7 +57,7 @@ struct SumArguments {
   const Address* target_arrays = nullptr;
   void* target_buffer = nullptr;  ///< starts at `begin`; used if there are no `target_arrays`
   /// In runs of this length or more, the first sender's terms have arrived in the target.
-  std::int64_t long_run = std::numeric_limits<std::int64_t>::max();
+  std::int64_t long_run = no_long_runs;
   std::int32_t begin = 0;
   std::int32_t end = 0;
   std::int32_t run_count = 0;
@@ -65,5 +69,8 @@ struct SumArguments {
 };
 
 void launch_sum_runs(const Device& device, const SumArguments& arguments);
+
+/// Adds `count` terms to as many sums of the same type, which is fp32 or fp64.
+void launch_add(const Device& device, Numbers sums, const void* terms, std::int64_t count);
 
 }  // namespace fusestep::detail

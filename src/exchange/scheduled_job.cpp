@@ -2,7 +2,6 @@
 #include "exchange/scheduled_job.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 namespace fusestep::detail {
@@ -12,33 +11,15 @@ bool is_summed(Payload payload) {
   return payload == Payload::gradients || payload == Payload::partial_sums;
 }
 
-void update_table(const Device& device, ScheduledBucket::Table& table,
-                  const std::vector<Address>& addresses) {
-  if (addresses.empty() || addresses == table.on_host) return;
-  table.on_host = addresses;
-  device.store(table.on_device, addresses.data(),
-               std::ssize(addresses) * std::int64_t{sizeof(Address)});
-}
-
 }  // namespace
 
-ScheduledJob::ScheduledJob(const Device& device, const Slot& slot, ScheduledBucket& bucket, Job job)
-    : slot_(slot), bucket_(bucket), job_(std::move(job)) {
-  using Tables = ScheduledBucket;
-  const bool reduces = job_.kind == Job::Kind::reduce;
-  rounds_ = reduces ? bucket.schedule.reduce : bucket.schedule.gather;
-  update_table(device, bucket.addresses[reduces ? Tables::terms : Tables::weights], job_.arrays);
-  update_table(device, bucket.addresses[Tables::sums], job_.sums);
-  update_table(device, bucket.addresses[Tables::addends], job_.addends);
-  if (!job_.addends.empty() && !bucket.schedule.runs.front().empty()) {
-    const Run& last = bucket.schedule.runs.front().back();
-    launch_pack_windows(
-        device, bucket.runs.front(),
-        {bucket.addresses[Tables::terms].on_device, static_cast<std::int64_t>(job_.type)},
-        {bucket.addresses[Tables::addends].on_device, static_cast<std::int64_t>(job_.addend_type)},
-        last.position + last.count, buffer(JobBuffers::packed));
-  }
-  if (!has_ended()) start_round(device);
+ScheduledJob::ScheduledJob(const Device& device, const Slot& slot, const JobBuffers& buffers,
+                           PlannedBucket& bucket, Job job)
+    : MovingJob(device, buffers, bucket, std::move(job)),
+      slot_(slot),
+      schedule_(std::get<BucketSchedule>(bucket.plan)),
+      rounds_(job_.kind == Job::Kind::reduce ? schedule_.reduce : schedule_.gather) {
+  if (!rounds_.empty()) start_round(device);
 }
 
 DataType ScheduledJob::type_of(Payload payload) const {
@@ -46,23 +27,22 @@ DataType ScheduledJob::type_of(Payload payload) const {
   return is_sum ? arithmetic_type(job_.type) : job_.type;
 }
 
-const ScheduledBucket::Table& ScheduledJob::table_of(Payload payload) const {
-  if (payload == Payload::gradients) return bucket_.addresses[ScheduledBucket::terms];
-  return bucket_
-      .addresses[payload == Payload::weights ? ScheduledBucket::weights : ScheduledBucket::sums];
+int ScheduledJob::table_of(Payload payload) {
+  if (payload == Payload::gradients) return PlannedBucket::terms;
+  return payload == Payload::weights ? PlannedBucket::weights : PlannedBucket::sums;
 }
 
 void* ScheduledJob::in_place(Payload payload, const Run* run) const {
   const bool is_packed = payload == Payload::gradients && !job_.addends.empty();
   if (run == nullptr || slot_.stages_on_host || is_packed) return nullptr;
-  const Address& address = table_of(payload).on_host[run->member];
+  const Address& address = bucket_.addresses.at(table_of(payload)).on_host[run->member];
   if (address.strides != nullptr) return nullptr;
   return Numbers{address.data, type_of(payload)}.from(run->begin - address.first).data;
 }
 
 void* ScheduledJob::partial_sums_at(std::int64_t position) const {
   return Numbers{buffer(JobBuffers::partial_sums), arithmetic_type(job_.type)}
-      .from(position - bucket_.schedule.partial_sums.begin)
+      .from(position - schedule_.partial_sums.begin)
       .data;
 }
 
@@ -95,15 +75,15 @@ void ScheduledJob::prepare_send(const Device& device, const Message& message, bo
     if (data == nullptr) data = source.from(segment.begin - range.begin).data;
     sends_.push_back({message.peer, data, segment.size() * size_of(type)});
   };
-  for_each_segment(message, bucket_.schedule.runs[list], slot_.long_run, send);
+  for_each_segment(message, schedule_.runs[list], slot_.long_run, send);
   if (!uses_buffer || !is_new_range) return;
 
   const bool is_packed =
       payload == Payload::partial_sums || (payload == Payload::gradients && !job_.addends.empty());
   if (!is_packed) {
     launch_pack_runs(
-        device, bucket_.runs[list], {table_of(payload).on_device, static_cast<std::int64_t>(type)},
-        range, slot_.stages_on_host ? std::numeric_limits<std::int64_t>::max() : slot_.long_run,
+        device, bucket_.runs[list], arrays(table_of(payload), type),
+        range, slot_.stages_on_host ? no_long_runs : slot_.long_run,
         buffer(JobBuffers::packed));
   }
   if (slot_.stages_on_host) device.download(source.data, packed.data, range.size() * size_of(type));
@@ -127,7 +107,7 @@ void ScheduledJob::prepare_receive(const Message& message) {
     if (data == nullptr) data = landing.from(segment.begin - message.range.begin).data;
     receives_.push_back({message.peer, data, segment.size() * size_of(landing.type)});
   };
-  for_each_segment(message, bucket_.schedule.runs[rounds_.front().runs], slot_.long_run, receive);
+  for_each_segment(message, schedule_.runs[rounds_.front().runs], slot_.long_run, receive);
 }
 
 void ScheduledJob::start_round(const Device& device) {
@@ -146,30 +126,13 @@ void ScheduledJob::start_round(const Device& device) {
 
 void ScheduledJob::add(const Device& device, const Summation& sum) const {
   const Contribution& contribution = job_.contribution;
-  const RunList runs = bucket_.runs[rounds_.front().runs];
   const DataType sum_type = arithmetic_type(job_.type);
-  SumArguments arguments{.runs = runs.runs,
-                         .incoming = buffer(JobBuffers::incoming),
-                         .begin = static_cast<std::int32_t>(sum.range.begin),
-                         .end = static_cast<std::int32_t>(sum.range.end),
-                         .run_count = static_cast<std::int32_t>(runs.count),
-                         .own_type = sum_type,
-                         .sum_type = sum_type};
+  SumArguments arguments = sum_over(bucket_.runs[rounds_.front().runs], sum.range);
   if (sum.own == Summation::Own::partial_sums)
     arguments.own_buffer = partial_sums_at(sum.range.begin);
-  if (sum.own == Summation::Own::gradients) {
-    arguments.own_type = job_.type;
-    arguments.own_factor = contribution.factor;
-    if (job_.addends.empty()) {
-      arguments.own_arrays = table_of(Payload::gradients).on_device;
-    } else {
-      arguments.own_buffer =
-          Numbers{buffer(JobBuffers::packed), job_.type}.from(sum.range.begin).data;
-    }
-  }
+  if (sum.own == Summation::Own::gradients) take_gradients(arguments);
   if (sum.is_final) {
-    arguments.target_arrays = table_of(Payload::sums).on_device;
-    arguments.onto_target = contribution.onto_earlier_sum;
+    complete(arguments);
     if (receives_in_place(sum)) arguments.long_run = slot_.long_run;
   } else {
     arguments.target_buffer = partial_sums_at(sum.range.begin);
@@ -195,16 +158,16 @@ void ScheduledJob::finish_round(const Device& device) const {
     }
     if (is_summed(message.payload)) continue;
     bool uses_buffer = false;
-    for_each_segment(message, bucket_.schedule.runs[round.runs], slot_.long_run,
+    for_each_segment(message, schedule_.runs[round.runs], slot_.long_run,
                      [&](Range /*segment*/, const Run* run) {
                        uses_buffer = uses_buffer || in_place(message.payload, run) == nullptr;
                      });
     if (!uses_buffer) continue;
     launch_unpack_runs(
         device, bucket_.runs[round.runs],
-        {table_of(message.payload).on_device, static_cast<std::int64_t>(landing.type)},
+        arrays(table_of(message.payload), landing.type),
         message.range,
-        slot_.stages_on_host ? std::numeric_limits<std::int64_t>::max() : slot_.long_run,
+        slot_.stages_on_host ? no_long_runs : slot_.long_run,
         buffer(JobBuffers::packed));
   }
   for (const Summation& sum : round.sums) add(device, sum);

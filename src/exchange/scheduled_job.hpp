@@ -1,62 +1,33 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "comm/link.hpp"
-#include "exchange/pipeline.hpp"
-#include "exchange/run_kernels.hpp"
-#include "plan/schedule.hpp"
+#include "exchange/moving_job.hpp"
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 namespace fusestep::detail {
 
-/// The buffers of one job under way.
-struct JobBuffers {
-  enum : std::uint8_t { packed, incoming, partial_sums, staged_out, staged_in, count };
-
-  std::array<Buffer, count> memory{};
-  std::array<std::int64_t, count> bytes{};
-};
-
-/// A bucket's schedule, and what its kernels read in device memory.
-struct ScheduledBucket {
-  /// A table of addresses, with a copy on the host so that only changes are sent.
-  struct Table {
-    Address* on_device = nullptr;
-    std::vector<Address> on_host{};
-  };
-  enum : std::uint8_t { terms, addends, sums, weights, tables };
-
-  BucketSchedule schedule;
-  std::vector<RunList> runs{};
-  std::array<Table, tables> addresses{};
-};
-
-/// Takes a job through its rounds. Each is packed and started, and once it has ended, its data is
+/// Takes a job through the rounds of the tree. Each is packed and started, and once it has ended, its data is
 /// summed or unpacked.
-class ScheduledJob {
+class ScheduledJob final : public MovingJob {
  public:
   struct Slot {
     Link& link;
     int index;
-    const JobBuffers& buffers;
     bool stages_on_host;
     std::int64_t long_run;  ///< see for_each_segment
   };
 
-  ScheduledJob(const Device& device, const Slot& slot, ScheduledBucket& bucket, Job job);
+  ScheduledJob(const Device& device, const Slot& slot, const JobBuffers& buffers, PlannedBucket& bucket, Job job);
 
-  [[nodiscard]] bool has_ended() const { return rounds_.empty(); }
-  /// Returns whether a round has ended.
-  bool advance(const Device& device);
+  [[nodiscard]] bool has_ended() const override { return rounds_.empty(); }
+  bool advance(const Device& device) override;
 
  private:
-  [[nodiscard]] std::byte* buffer(int which) const { return slot_.buffers.memory.at(which).get(); }
   [[nodiscard]] DataType type_of(Payload payload) const;
-  [[nodiscard]] const ScheduledBucket::Table& table_of(Payload payload) const;
+  [[nodiscard]] static int table_of(Payload payload);
   /// Where the run lies in its own array, if it can travel from or to there; otherwise null.
   [[nodiscard]] void* in_place(Payload payload, const Run* run) const;
   [[nodiscard]] void* partial_sums_at(std::int64_t position) const;
@@ -74,8 +45,7 @@ class ScheduledJob {
   void add(const Device& device, const Summation& sum) const;
 
   Slot slot_;
-  const ScheduledBucket& bucket_;
-  Job job_;
+  const BucketSchedule& schedule_;
   std::span<const Round> rounds_;  // the one under way, and those after it
   std::vector<LinkMessage> sends_;
   std::vector<LinkMessage> receives_;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include <Kokkos_Core.hpp>
+#include <Kokkos_Macros.hpp>
 
 #include <cstdint>
 
@@ -17,13 +17,13 @@ class BinnedSum {
   BinnedSum() = default;
 
   KOKKOS_INLINE_FUNCTION explicit BinnedSum(double term) {
-    if (!Kokkos::isfinite(term)) {
-      top_ = Kokkos::isnan(term) ? nan_bin : infinite_bin;
-      return;
-    }
-    const auto bits = Kokkos::bit_cast<std::uint64_t>(term);
+    const auto bits = __builtin_bit_cast(std::uint64_t, term);
     const std::uint64_t exponent = (bits >> 52U) & 0x7FFU;
     const std::uint64_t implicit_one = std::uint64_t{1} << 52U;
+    if (exponent == 0x7FFU) {
+      top_ = (bits & (implicit_one - 1)) != 0 ? nan_bin : infinite_bin;
+      return;
+    }
     const std::uint64_t digits = (bits & (implicit_one - 1)) | (exponent == 0 ? 0 : implicit_one);
     const std::uint64_t leading_bit = (exponent == 0 ? 1 : exponent) + 51;
     const std::uint64_t shift = leading_bit % 32 + 12;
@@ -43,12 +43,12 @@ class BinnedSum {
   }
 
   [[nodiscard]] KOKKOS_INLINE_FUNCTION double value() const {
-    if (top_ == nan_bin) return Kokkos::bit_cast<double>(std::uint64_t{0x7FF8} << 48U);
-    if (top_ == infinite_bin) return Kokkos::bit_cast<double>(std::uint64_t{0x7FF0} << 48U);
+    if (top_ == nan_bin) return __builtin_bit_cast(double, std::uint64_t{0x7FF8} << 48U);
+    if (top_ == infinite_bin) return __builtin_bit_cast(double, std::uint64_t{0x7FF0} << 48U);
     // The low bin's unit may be too small for a double, so multiply twice by its square root.
     const std::int64_t half_exponent = 16 * (top_ - 2) - 537;
     const auto root =
-        Kokkos::bit_cast<double>(static_cast<std::uint64_t>(half_exponent + 1023) << 52U);
+        __builtin_bit_cast(double, static_cast<std::uint64_t>(half_exponent + 1023) << 52U);
     const double units = static_cast<double>(high_) * 0x1p64 +
                          (static_cast<double>(middle_) * 0x1p32 + static_cast<double>(low_));
     return units * root * root;

@@ -24,4 +24,14 @@ KOKKOS_INLINE_FUNCTION constexpr DataType arithmetic_type(DataType type) {
   return type == DataType::float64 ? DataType::float64 : DataType::float32;
 }
 
+/// Calls `body(Real{})` with the type of that arithmetic.
+template <class Body>
+void with_arithmetic(DataType arithmetic, const Body& body) {
+  if (arithmetic == DataType::float64) {
+    body(double{});
+  } else {
+    body(float{});
+  }
+}
+
 }  // namespace fusestep::detail

@@ -3,7 +3,7 @@
 
 #include "../backend/backend.hpp"
 
-#include <Kokkos_Core.hpp>
+#include <Kokkos_Macros.hpp>
 
 #include <cstdint>
 

@@ -5,7 +5,7 @@
 
 #include <fusestep/data_type.hpp>
 
-#include <Kokkos_Core.hpp>
+#include <Kokkos_Macros.hpp>
 
 #include <compare>
 #include <cstdint>

@@ -44,4 +44,4 @@ configure_file(built_in_rules.hpp.in built_in_rules.hpp @ONLY)
 target_include_directories(fusestep PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_sources(fusestep PRIVATE
   array_kernels.cpp control_kernels.cpp count_kernels.cpp norm_kernels.cpp registry.cpp
-  sum_tree.cpp)
+  shared_stages.cpp sum_tree.cpp)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../rules/declaration.hpp"
-#include "tables.hpp"
+#include "chunk_weights.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -10,15 +10,14 @@
 
 namespace fusestep::detail {
 
-/// Moves one chunk's average, if it has one, towards the weights that this walk has just stored.
+/// Moves one chunk's average towards the weights that this walk has just stored.
 /// They are still in the cache. A loop of its own costs the update's loop no registers on a GPU,
 /// where each thread reads only what it wrote itself.
 template <class Real, class ChunkWalk>
-KOKKOS_FORCEINLINE_FUNCTION void update_average(const ChunkWalk& chunk_walk, const Tables& tables,
+KOKKOS_FORCEINLINE_FUNCTION void move_average(const ChunkWalk& chunk_walk, const Tables& tables,
                                                 std::int64_t index) {
   const Chunk chunk = tables.chunks[index];
   const TensorRecord& tensor = tables.tensors[chunk.tensor];
-  if (tensor.average == nullptr) return;
   const Average& settings = tables.groups[tensor.group].options.average;
   const auto updates = static_cast<double>(tables.progress[chunk.tensor].steps);
   const auto rate =
@@ -42,6 +41,17 @@ KOKKOS_FORCEINLINE_FUNCTION void update_average(const ChunkWalk& chunk_walk, con
     });
     Walk::put(average + offset, n, means);
   });
+}
+
+template <class Real, class ChunkWalk>
+KOKKOS_FORCEINLINE_FUNCTION void update_average([[maybe_unused]] const ChunkWalk& chunk_walk,
+                                                const Tables& tables, std::int64_t index) {
+  if (tables.tensors[tables.chunks[index].tensor].average == nullptr) return;
+  if constexpr (shares_stages<ChunkWalk>) {
+    SharedStages<ChunkWalk, Real>::update_average(tables, index);
+  } else {
+    move_average<Real>(chunk_walk, tables, index);
+  }
 }
 
 }  // namespace fusestep::detail

@@ -113,13 +113,9 @@ bool multiply_with_blas(const Device& device, const Product<Real>& product) {
     return false;
   const TileKernel<Real> kernel{product};
   const std::int64_t tiles = product.count * kernel.tiles_down() * kernel.tiles_across();
-  submit(device, kernel, [=]<class Space>(const Space& space, const std::string& label) {
-    if constexpr (std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>) {
-      using Policy = Kokkos::RangePolicy<Space, Kokkos::IndexType<std::int64_t>,
-                                         Kokkos::Schedule<Kokkos::Dynamic>>;
-      Kokkos::parallel_for(label, Policy(space, 0, tiles, Kokkos::ChunkSize(1)), kernel);
-    }
-  });
+  Launch launch = launch_of(kernel, tiles, &each_item<TileKernel<Real>>);
+  launch.deals_items = true;
+  submit(device, launch);
   return true;
 }
 

@@ -3,9 +3,8 @@
 
 #include "../device/cpu_walk.hpp"
 #include "../device/gpu_walk.hpp"
-#include "../formats/coded_moments.hpp"
 #include "../formats/segments.hpp"
-#include "tables.hpp"
+#include "chunk_weights.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -55,7 +54,7 @@ concept HasAdamMoments = requires(Step step) { step.adam.has_floor; };
 /// a tenth of its speed. So there the body is compiled both with it and without.
 template <class Walk, class Step, class Body>
 FUSESTEP_FLAT_FUNCTION void with_known_floor(Step step, const Body& body) {
-  if constexpr (Walk::is_one_thread && HasAdamMoments<Step>) {
+  if constexpr (IsTuned<Walk> && HasAdamMoments<Step>) {
     if (!step.adam.has_floor) {
       step.adam.has_floor = false;
       return body(step);
@@ -87,7 +86,10 @@ KOKKOS_FORCEINLINE_FUNCTION Real gradient_decay_of([[maybe_unused]] const Step& 
 
 /// All that a rule's kernels need for one chunk, read from the tables once.
 template <class Rule, class Real>
-struct ChunkUpdate {
+struct ChunkUpdate : ChunkWeights<Real> {
+  using ChunkWeights<Real>::weights;
+  using ChunkWeights<Real>::noise;
+  using ChunkWeights<Real>::limits;
   static constexpr int count = state_count<Rule>;
   static constexpr int room = state_room<Rule>;
   template <class Walk>
@@ -95,20 +97,15 @@ struct ChunkUpdate {
 
   StepOf<Rule, Real> step;
   StridedNumbers gradient;
-  Weights weights;
   Numbers state[room];             ///< from the chunk's start
   std::uint8_t* code_bases[room];  ///< the bases of 8-bit moments, from the chunk's start
   std::uint32_t code_noise[room];
-  Noise noise;
-  const CellLimits* limits;
-  std::int64_t first;  ///< the chunk's first element
-  Real coarse_factor, fine_factor, lower_bound, upper_bound;
-  bool is_bounded;
+  Real coarse_factor, fine_factor;
   bool has_random_moments;
   DataType moment_type;
 
   KOKKOS_FORCEINLINE_FUNCTION ChunkUpdate(const Tables& tables, const Chunk& chunk)
-      : step(*tables.step_of<StepOf<Rule, Real>>(chunk.tensor)), weights(tables.weights(chunk)) {
+      : ChunkWeights<Real>{tables.weights(chunk)}, step(*tables.step_of<StepOf<Rule, Real>>(chunk.tensor)) {
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     const Progress& progress = tables.progress[chunk.tensor];
     const GroupRecord& group = tables.groups[tensor.group];
@@ -116,7 +113,7 @@ struct ChunkUpdate {
 
     gradient = tables.gradient(chunk, progress.had_own_gradient);
     limits = tensor.limits;
-    first = chunk.begin;
+    this->first = chunk.begin;
     moment_type = tensor.moment_type;
     has_random_moments = tensor.has_random_moments;
     const std::int64_t in_shard = chunk.begin - tensor.owned_begin;
@@ -145,9 +142,9 @@ struct ChunkUpdate {
     }
     coarse_factor = Real(control.call.coarse_factor);
     fine_factor = Real(group.maximizes != 0 ? -control.call.fine_factor : control.call.fine_factor);
-    lower_bound = Real(group.options.lower_bound);
-    upper_bound = Real(group.options.upper_bound);
-    is_bounded = group.options.is_bounded();
+    this->lower_bound = Real(group.options.lower_bound);
+    this->upper_bound = Real(group.options.upper_bound);
+    this->is_bounded = group.options.is_bounded();
   }
 
   static constexpr DataType data_type_of_real = data_type_of<Real>();
@@ -278,7 +275,7 @@ struct ChunkUpdate {
     Fetched<Walk> fetched{};
     if (reads_gradient)
       fetched.gradient = gradient_or_weights().template fetch<Walk, Real>(offset, n);
-    fetched.weights = weights.fetch<Walk, Real>(offset, n);
+    fetched.weights = weights.template fetch<Walk, Real>(offset, n);
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
       if (!is_moment(k) || !has_coded_moments<Walk>()) {
@@ -299,12 +296,16 @@ struct ChunkUpdate {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(const Fetched<Walk>& fetched, int offset,
                                                          int n, Real* scratch) const {
-    const bool is_present = gradient.exists();
-    const Real* stored =
-        gradient_or_weights().template widen<Walk>(fetched.gradient, offset, n, scratch);
-    if (Walk::is_one_thread && is_present && coarse_factor == 1) return stored;
-    Walk::each(n, [&](int i) { scratch[i] = is_present ? stored[i] * coarse_factor : Real(0); });
-    return scratch;
+    if constexpr (shares_stages<Walk>) {
+      if (is_plain(gradient) && coarse_factor == 1) return fetched.gradient;
+      return SharedStages<Walk, Real>::load(gradient, coarse_factor, offset, n, scratch);
+    } else {
+      const bool is_present = gradient.exists();
+      const Real* stored =
+          gradient_or_weights().template widen<Walk>(fetched.gradient, offset, n, scratch);
+      Walk::each(n, [&](int i) { scratch[i] = is_present ? stored[i] * coarse_factor : Real(0); });
+      return scratch;
+    }
   }
 
   /// Unscaled and clipped.
@@ -318,12 +319,14 @@ struct ChunkUpdate {
                                               Strips<Walk>& strips) const {
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
-      if (!is_moment(k) || !has_coded_moments<Walk>()) {
-        strips.found_at(k, widen<Walk>(state[k].type, fetched.state[k], n, strips.scratch[k]));
-      } else if constexpr (can_code<Walk> && Walk::is_one_thread) {
-        coded(k).template decode<Walk>(offset, n, strips.scratch[k]);
-        strips.found_at(k, strips.scratch[k]);
-      } else if constexpr (can_code<Walk>) {
+      if constexpr (shares_stages<Walk>) {
+        strips.found_at(k, is_narrow(k) ? strips.scratch[k] : state[k].template at<Real>(offset));
+        if (is_narrow(k)) {
+          SharedStages<Walk, Real>::load_moment(narrow(k), offset, n, strips.scratch[k]);
+        }
+      } else if (!is_moment(k) || !has_coded_moments<Walk>()) {
+        widen<Walk>(state[k].type, fetched.state[k], n, strips.scratch[k]);
+      } else if constexpr (can_code<Walk> && !Walk::is_one_thread) {
         coded(k).decode_part(fetched.codes[k], strips.scratch[k]);
       }
     }
@@ -335,110 +338,88 @@ struct ChunkUpdate {
   KOKKOS_FORCEINLINE_FUNCTION void store_state([[maybe_unused]] const Walk& walk,
                                                [[maybe_unused]] Fetched<Walk>& fetched, int offset,
                                                int n, Strips<Walk>& strips) const {
-    if constexpr (std::is_same_v<Real, float>) {
+    if constexpr (!Walk::is_one_thread && std::is_same_v<Real, float>) {
       if (has_random_moments && !has_coded_moments<Walk>()) {
-        return store_at_random<Walk>(offset, n, strips);
+        return store_all_at_random<Walk>(offset, n, strips);
       }
     }
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
-      [[maybe_unused]] const std::uint32_t first_noise =
-          CodedMoment::noise_at(code_noise[k], offset);
-      if (!is_moment(k) || !has_coded_moments<Walk>()) {
+      if constexpr (shares_stages<Walk>) {
+        if (!is_narrow(k)) continue;  // it was changed where it lies
+        SharedStages<Walk, Real>::store_moment(narrow(k), noise, offset, n, strips.values(k));
+      } else if (!is_moment(k) || !has_coded_moments<Walk>()) {
         if (!is_signed(k) && state[k].type == DataType::float16) {
           raise_to_least_half<Walk>(n, strips.values(k));
         }
         store<Walk>(state[k], offset, n, strips.values(k));
-      } else if constexpr (can_code<Walk> && Walk::is_one_thread) {
-        coded(k).template encode<Walk>(offset, n, strips.values(k), first_noise);
-      } else if constexpr (can_code<Walk>) {
-        fetched.codes[k] = coded(k).encode_part(walk, offset, n, strips.values(k), first_noise);
+      } else if constexpr (can_code<Walk> && !Walk::is_one_thread) {
+        fetched.codes[k] = coded(k).encode_part(walk, offset, n, strips.values(k),
+                                                CodedMoment::noise_at(code_noise[k], offset));
       }
     }
   }
 
-  /// Raises tiny positive values to the least fp16 number. Squares underflow first, and dividing a
-  /// non-zero first moment by a second moment of 0 would make a huge step.
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION static void raise_to_least_half(int n, Real* values) {
-    constexpr auto least = Real(0x1p-24);
-    Walk::each(n,
-               [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
-  }
-
-  /// Returns the weights to change and give to `store_weights`. With per-cell limits that function
-  /// reads the old weights again, so a CPU then works on a copy.
+  /// Returns the weights to change and give to `store_weights`.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION Real* load_weights(const Weights::Fetched<Walk, Real>& fetched,
                                                  int offset, int n, Real* scratch) const {
-    Real* values = weights.widen<Walk>(fetched, offset, n, scratch);
-    if (!Walk::is_one_thread || limits == nullptr) return values;
-    Walk::put(scratch, n, values);
-    return scratch;
+    if constexpr (shares_stages<Walk>) {
+      if (has_plain_weights()) return fetched.numbers;
+      return SharedStages<Walk, Real>::load_weights(*this, offset, n, scratch);
+    } else {
+      return weights.template widen<Walk>(fetched, offset, n, scratch);
+    }
   }
 
-  /// Applies the step's factors and the bounds first. NaN passes through.
+  /// Returns the weights that the caller sees, from what `weights.visible.fetch` returned.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION const Real* load_visible(
+      [[maybe_unused]] const Pack<Walk, Real>& fetched, int offset, int n, Real* scratch) const {
+    if constexpr (shares_stages<Walk>) {
+      return SharedStages<Walk, Real>::load(weights.visible, 1, offset, n, scratch);
+    } else {
+      return weights.visible.template widen<Walk>(fetched, offset, n, scratch);
+    }
+  }
+
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void store_weights(int offset, int n, Real* values) const {
-    if (Walk::takes_irregular && limits != nullptr) {
-      limit_cells<Walk>(offset, n, values);
-    } else if (is_bounded) {
-      Walk::each(n, [&](int i) { values[i] = within_group_bounds(values[i]); });
+    if constexpr (shares_stages<Walk>) {
+      if (has_plain_weights() && !this->is_bounded) return;  // they were changed where they lie
+      SharedStages<Walk, Real>::store_weights(*this, offset, n, values);
+    } else {
+      this->template limit_and_store<Walk>(offset, n, values);
     }
-    weights.store_update<Walk>(offset, n, values, noise);
-  }
-
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real within_group_bounds(Real value) const {
-    const Real raised = value < lower_bound ? lower_bound : value;
-    return raised > upper_bound ? upper_bound : raised;
   }
 
  private:
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void store_at_random(int offset, int n, Strips<Walk>& strips) const {
-    alignas(64) std::uint32_t nudges[Walk::strip];
-    noise.draw_for_moments<Walk>(offset, n, nudges);
-    FUSESTEP_UNROLL_STATE
-    for (int k = 0; k < count; ++k) {
-      float* values = strips.values(k);
-      if (!is_moment(k)) {
-        Walk::put(state[k].template at<float>(offset), n, values);
-        continue;
-      }
-      Walk::write(state[k].template at<std::uint16_t>(offset), n, [&](int i) {
-        const std::uint16_t rounded = upper_half(values[i], nudges[i]);
-        values[i] = widen_bfloat16(rounded);
-        return rounded;
-      });
-    }
+  KOKKOS_FORCEINLINE_FUNCTION static bool is_plain(const StridedNumbers& array) {
+    return array.dense_data() != nullptr && array.type() == data_type_of_real;
+  }
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_plain_weights() const {
+    return is_plain(weights.visible) && limits == nullptr;
+  }
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_narrow(int k) const {
+    return std::is_same_v<Real, float> && state[k].type != DataType::float32;
+  }
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION NarrowMoment narrow(int k) const {
+    return {state[k], coded(k), code_noise[k], has_random_moments};
   }
 
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void limit_cells(int offset, int n, Real* values) const {
-    alignas(64) Real scratch[2][Walk::strip];
-    alignas(64) bool stays[Walk::strip];
-    if (limits->step_factor.exists()) {
-      const Real* factors = limits->step_factor.load<Walk>(first + offset, n, scratch[0]);
-      const Real* before = weights.load<Walk>(offset, n, scratch[1]);
-      Walk::each(n, [&](int i) {
-        const Real scaled = before[i] + factors[i] * change_between(before[i], values[i]);
-        stays[i] = factors[i] == 0;
-        values[i] = stays[i] ? before[i] : factors[i] == 1 ? values[i] : scaled;
-      });
-    } else {
-      Walk::each(n, [&](int i) { stays[i] = false; });
-    }
-    Walk::each(n,
-               [&](int i) { values[i] = stays[i] ? values[i] : within_group_bounds(values[i]); });
-    FUSESTEP_NO_UNROLL
-    for (int side = 0; side < 2; ++side) {
-      if (!limits->bounds[side].exists()) continue;
-      const Real* bounds = limits->bounds[side].load<Walk>(first + offset, n, scratch[0]);
-      const Real inwards = side == 0 ? 1 : -1;
-      Walk::each(n, [&](int i) {
-        const bool is_outside = inwards * values[i] < inwards * bounds[i];
-        values[i] = is_outside && !stays[i] ? bounds[i] : values[i];
-      });
+  KOKKOS_FORCEINLINE_FUNCTION void store_all_at_random(int offset, int n,
+                                                       Strips<Walk>& strips) const {
+    alignas(64) std::uint32_t nudges[Walk::strip];
+    noise.template draw_for_moments<Walk>(offset, n, nudges);
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < count; ++k) {
+      if (is_moment(k)) {
+        store_at_random<Walk>(state[k].template at<std::uint16_t>(offset), n, strips.values(k),
+                              nudges);
+      } else {
+        Walk::put(state[k].template at<float>(offset), n, strips.values(k));
+      }
     }
   }
 };

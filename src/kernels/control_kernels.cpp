@@ -21,7 +21,7 @@ struct OpenKernel {
     Counters& counters = control->counters;
     Call& call = control->call;
     const Accumulation& accumulation = control->settings.accumulation;
-    if (control->averages_are_swapped_in) {
+    if (control->refuses_steps) {
       call = {.outcome = Outcome::skipped};
       return;
     }

@@ -56,7 +56,7 @@ struct SmallProductsKernel {
   }
 };
 
-/// On a GPU these reach cuBLAS, rocBLAS or oneMKL, if Kokkos Kernels was built with one.
+/// On a GPU these reach cuBLAS or rocBLAS, if Kokkos Kernels was built with one.
 template <class Real, class Space>
 void multiply_each(const Space& space, const Product<Real>& product) {
   for (std::int64_t matrix = 0; matrix < product.count; ++matrix) {
@@ -81,11 +81,16 @@ void multiply(const Device& device, const Product<Real>& product) {
 #endif
   constexpr std::int64_t small = 128;
   const std::int64_t size = product.result.rows * product.result.columns;
-  if (product.terms() <= small && size <= small * small) {
+  const auto by_kokkos_kernels = [&]<class Space>(const Space& space) {
+    // A BLAS leaves the host only sides past 2^31, which are not worth compiling a second gemm for.
+    constexpr bool is_host = std::is_same_v<Space, Kokkos::DefaultHostExecutionSpace>;
+    constexpr bool has_gemm = !is_host || FUSESTEP_HAS_BLAS == 0 || host_has_gpu_walk;
+    if constexpr (has_gemm) multiply_each(space, product);
+    return has_gemm;
+  };
+  if ((product.terms() <= small && size <= small * small) ||
+      !std::visit(by_kokkos_kernels, device.execution().impl_instance())) {
     launch_each(device, product.count * size, SmallProductsKernel<Real>{product});
-  } else {
-    std::visit([&](const auto& space) { multiply_each(space, product); },
-               device.execution().impl_instance());
   }
   if (product.combines()) {
     launch_each(device, product.count * size, CombineKernel<Real>{product});

@@ -3,6 +3,7 @@
 
 #include "../formats/rows.hpp"
 #include "chunk_update.hpp"
+#include "row_formats.hpp"
 
 #include <cstdint>
 #include <type_traits>
@@ -10,41 +11,6 @@
 namespace fusestep::detail {
 
 #if FUSESTEP_HAS_ROWS
-
-/// Formats that a loop over rows tells apart by branches, which are always predicted.
-struct RowFormats {
-  DataType weights;
-  Master master;
-  DataType moments;
-};
-
-/// Formats that have a loop of their own, which saves it about a tenth of its instructions.
-template <DataType weight_type, Master kind_of_master, DataType moment_type = DataType::float32>
-struct FixedRowFormats {
-  static constexpr DataType weights = weight_type;
-  static constexpr Master master = kind_of_master;
-  static constexpr DataType moments = moment_type;
-
-  static bool are(RowFormats formats) {
-    return formats.weights == weights && formats.master == master && formats.moments == moments;
-  }
-};
-
-template <class... Formats>
-struct FormatList {};
-
-using CommonRowFormats =
-    FormatList<FixedRowFormats<DataType::float32, Master::none, DataType::bfloat16>,
-               FixedRowFormats<DataType::bfloat16, Master::remainder, DataType::bfloat16>,
-               FixedRowFormats<DataType::bfloat16, Master::stochastic_rounding, DataType::bfloat16>,
-               FixedRowFormats<DataType::bfloat16, Master::remainder, DataType::int8>,
-               FixedRowFormats<DataType::float32, Master::none, DataType::int8>,
-               FixedRowFormats<DataType::bfloat16, Master::float32>,
-               FixedRowFormats<DataType::bfloat16, Master::remainder>,
-               FixedRowFormats<DataType::bfloat16, Master::stochastic_rounding>,
-               FixedRowFormats<DataType::bfloat16, Master::none>,
-               FixedRowFormats<DataType::float16, Master::float32>,
-               FixedRowFormats<DataType::float16, Master::none>>;
 
 /// Takes a CPU thread through consecutive rows of narrow numbers. A row stays in registers from its
 /// load, through the rule, to its store.
@@ -305,13 +271,17 @@ void loop_over_rows(const ChunkUpdate<Rule, float>& work, Formats formats, int b
 }
 
 template <class Walk, class... Fixed, class Work, class Body>
-bool loop_if_fixed(FormatList<Fixed...> /*all*/, const Work& work, RowFormats formats, int begin,
-                   int end, const Body& body) {
+bool loop_if_fixed(FormatList<Fixed...> /*all*/, [[maybe_unused]] const Work& work,
+                   [[maybe_unused]] RowFormats formats, [[maybe_unused]] int begin,
+                   [[maybe_unused]] int end, [[maybe_unused]] const Body& body) {
   return ((Fixed::are(formats) && (loop_over_rows<Walk>(work, Fixed{}, begin, end, body), true)) ||
           ...);
 }
 
 #endif
+
+template <class Walk>
+concept HasRows = Walk::has_rows;
 
 /// If the chunk suits rows, calls `body(rows, index)` for each whole row among the `n` elements at
 /// `offset`. It then advances `offset` and reduces `n` by the elements that it has taken.
@@ -320,7 +290,7 @@ FUSESTEP_FLAT_FUNCTION void take_rows([[maybe_unused]] const ChunkUpdate<Rule, R
                                       [[maybe_unused]] int& offset, [[maybe_unused]] int& n,
                                       [[maybe_unused]] const Body& body) {
 #if FUSESTEP_HAS_ROWS
-  if constexpr (Walk::is_one_thread && std::is_same_v<Real, float>) {
+  if constexpr (HasRows<Walk> && std::is_same_v<Real, float>) {
     if (n < Walk::vector_bytes || !suits_rows(work, reads_gradient)) return;
     const int begin = offset;
     offset += n & -Walk::vector_bytes;
@@ -328,7 +298,7 @@ FUSESTEP_FLAT_FUNCTION void take_rows([[maybe_unused]] const ChunkUpdate<Rule, R
     const ChunkUpdate<Rule, Real> copy = work;  // so that the caller's can stay in registers
     const RowFormats formats{work.weights.visible.type(), work.weights.master, work.moment_type};
     if constexpr (Walk::has_fixed_row_formats) {
-      if (loop_if_fixed<Walk>(CommonRowFormats{}, copy, formats, begin, offset, body)) return;
+      if (loop_if_fixed<Walk>(fixed_formats_of<Rule>, copy, formats, begin, offset, body)) return;
     }
     loop_over_rows<Walk>(copy, formats, begin, offset, body);
   }

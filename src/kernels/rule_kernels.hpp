@@ -71,16 +71,6 @@ struct PrepareKernel {
   }
 };
 
-/// Calls `body(Real{})` with the type of that arithmetic.
-template <class Body>
-void with_arithmetic(DataType arithmetic, const Body& body) {
-  if (arithmetic == DataType::float64) {
-    body(double{});
-  } else {
-    body(float{});
-  }
-}
-
 template <class Rule>
 void launch_prepare(const Device& device, const Tables& tables, const Batch& batch) {
   const std::int64_t per_item = device.walks_as_cpu() ? 256 : 1;

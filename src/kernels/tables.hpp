@@ -111,7 +111,8 @@ struct Control {
   Counters counters{};
   NextStep next{};
   Call call{};
-  bool averages_are_swapped_in = false;  ///< a replayed step must not train them
+  /// For a replayed step, which must not train averages that are swapped in, nor use retired tables.
+  bool refuses_steps = false;
 
   /// The result is valid only once Call::gradient_norm is set.
   [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_overflow() const {

@@ -81,7 +81,7 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
     auto fetched = work.template fetch<Walk>(offset, n);
     StateStrips<Walk, Real, Rule> strips;
     work.load_state(fetched, offset, n, strips);
-    const Real* weights = work.weights.widen(fetched.weights, offset, n, scratch[0]);
+    const Real* weights = work.load_weights(fetched.weights, offset, n, scratch[0]);
     const Real* gradients = work.load_gradients(fetched, offset, n, scratch[1]);
     Real* directions = directions_at(offset);
     with_known_floor<Walk>(step, [&](const StepOf<Rule, Real>& known) {
@@ -105,7 +105,7 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
       });
     }
     if (norm_of_visible) {
-      weights = work.weights.visible.template widen<Walk>(visible, offset, n, scratch[0]);
+      weights = work.template load_visible<Walk>(visible, offset, n, scratch[0]);
       Walk::each(n, [&](int i) { counted[i] = finite_part(weights[i]); });
     }
     squares[0].add(counted, n);

@@ -34,7 +34,7 @@ struct UpdateKernel : BatchKernel<Real> {
   KOKKOS_FORCEINLINE_FUNCTION void update_chunk(const ChunkWalk& chunk_walk,
                                                 const Chunk& chunk) const {
 #if !FUSESTEP_DEVICE_PASS
-    if constexpr (ChunkWalk::is_one_thread) {
+    if constexpr (IsTuned<ChunkWalk>) {
       if (PlainUpdate<Rule, Real>::template run<ChunkWalk>(this->tables, chunk)) return;
     }
 #endif

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "tables.hpp"
+#include "chunk_weights.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -12,7 +12,7 @@ namespace fusestep::detail {
 /// Fills one chunk of the caller's gradient with zeros, if it has one. After a walk that has read
 /// them they are still in the cache, and on a GPU each thread writes only what it read itself.
 template <class Real, class Walk>
-FUSESTEP_FLAT_FUNCTION void zero_gradient(const Walk& walk, const Tables& tables,
+FUSESTEP_FLAT_FUNCTION void write_zero_gradient(const Walk& walk, const Tables& tables,
                                           std::int64_t index) {
   const Chunk chunk = tables.chunks[index];
   const StridedNumbers gradient = tables.bound_gradient(chunk);
@@ -24,6 +24,16 @@ FUSESTEP_FLAT_FUNCTION void zero_gradient(const Walk& walk, const Tables& tables
       gradient.zero<Walk, Real>(offset, n);
     }
   });
+}
+
+template <class Real, class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void zero_gradient([[maybe_unused]] const Walk& walk,
+                                               const Tables& tables, std::int64_t index) {
+  if constexpr (shares_stages<Walk>) {
+    SharedStages<Walk, Real>::zero_gradient(tables, index);
+  } else {
+    write_zero_gradient<Real>(walk, tables, index);
+  }
 }
 
 }  // namespace fusestep::detail

@@ -27,9 +27,16 @@ void take_blocks(std::vector<Part>& parts, std::int64_t blocks, std::int64_t wan
 
 }  // namespace
 
-std::int64_t bucket_capacity(std::int64_t elements, std::int64_t least, std::int64_t most) {
+std::int64_t tree_capacity(std::int64_t elements, std::int64_t unit, bool has_doubles) {
   constexpr std::int64_t buckets = 30;
-  return std::clamp(divide_up(elements, buckets), least, most);
+  return std::clamp(divide_up(elements, buckets), unit, (has_doubles ? 8 : 16) * unit);
+}
+
+std::int64_t collective_capacity(std::int64_t elements, std::int64_t unit, bool has_doubles,
+                                 std::int64_t block_for_each_rank) {
+  constexpr std::int64_t buckets = 8;
+  const std::int64_t least = (has_doubles ? 16 : 32) * unit;
+  return std::max(std::clamp(divide_up(elements, buckets), least, 4 * least), block_for_each_rank);
 }
 
 std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::int64_t capacity,

@@ -35,16 +35,23 @@ struct Bucket {
   std::vector<Share> shares{};
 };
 
-/// The ratio of the largest capacity of a bucket, in fp32, to the smallest.
-inline constexpr std::int64_t largest_bucket_factor = 16;
-
 /// One bucket crosses the network while another is summed or moves within the node, and a third
 /// fills the gaps that uneven messages leave.
 inline constexpr int buckets_under_way = 3;
 
-/// Chooses a capacity that gives enough buckets to keep the links busy and to overlap, but few
-/// enough for their rounds to cost little.
-std::int64_t bucket_capacity(std::int64_t elements, std::int64_t least, std::int64_t most);
+/// With collectives, one bucket travels while the one before it is unpacked and the next is packed.
+inline constexpr int collectives_under_way = 2;
+
+// These choose the capacity of the buckets for a model of so many elements. `unit` is
+// Tuning::bucket.
+
+/// Enough buckets to keep the links busy and to overlap, but few enough for their rounds to cost
+/// little.
+std::int64_t tree_capacity(std::int64_t elements, std::int64_t unit, bool has_doubles);
+/// Over NVLink a collective needs some tens of MiB to hide its latency. So a bucket's sums take
+/// from 32 to 128 MiB, or more if that is less than a `block_for_each_rank`.
+std::int64_t collective_capacity(std::int64_t elements, std::int64_t unit, bool has_doubles,
+                                 std::int64_t block_for_each_rank);
 
 /// Fills buckets in the order of the tensors. Each is filled to `capacity` elements, and may exceed
 /// that by less than a block. A tensor may span several buckets.

@@ -37,6 +37,9 @@ struct Range {
   constexpr bool operator==(const Range&) const = default;
 };
 
+/// Arrays that lie side by side start on multiples of this: a whole 16-byte pack of any type.
+inline constexpr std::int64_t pack_elements = 8;
+
 constexpr std::int64_t divide_up(std::int64_t value, std::int64_t unit) {
   return (value + unit - 1) / unit;
 }

@@ -8,9 +8,6 @@
 namespace fusestep::detail {
 namespace {
 
-/// Offsets in a buffer, and cuts among holders, fall on whole 16-byte packs of any type.
-constexpr std::int64_t pack_elements = 8;
-
 /// A share of a bucket, and the rank that forms its sum or starts with its weights.
 struct Held {
   Bucket::Share share;

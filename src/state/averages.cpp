@@ -33,7 +33,7 @@ void swap_averages(OptimizerState& state) {
 
   const bool swaps_in = !state.averages_are_swapped_in;
   launch_swap_averages(state.device, state.tables.owned(), state.tables.owned_chunks(), swaps_in);
-  store_on_device(state.device, &state.tables.control.data()->averages_are_swapped_in, swaps_in);
+  store_on_device(state.device, &state.tables.control.data()->refuses_steps, swaps_in);
   state.averages_are_swapped_in = swaps_in;
   share_weights(state);
 }

@@ -31,6 +31,11 @@ DeviceTables::DeviceTables(const Device& device, const TableContents& contents)
       contents.tensors, [](const TensorRecord& tensor) { return tensor.limits != nullptr; });
 }
 
+void DeviceTables::disarm(const Device& device) const {
+  store_on_device(device, control.data(), Control{.refuses_steps = true});
+  device.zero(bindings.data(), static_cast<std::int64_t>(bindings.size() * sizeof(BindingRecord)));
+}
+
 Tables DeviceTables::owned() const {
   return {.control = control.data(),
           .groups = groups.data(),

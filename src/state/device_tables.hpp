@@ -36,6 +36,8 @@ class DeviceTables {
   [[nodiscard]] Tables whole() const;
   [[nodiscard]] std::int64_t owned_chunks() const;
   [[nodiscard]] std::int64_t whole_chunks() const;
+  /// From now on a step on these tables touches no array, and only sets its Call::outcome.
+  void disarm(const Device& device) const;
 
   DeviceArray<Control> control;  ///< when sharded, a second one has room for a copy
   DeviceArray<GroupRecord> groups;
@@ -44,6 +46,7 @@ class DeviceTables {
   DeviceArray<Progress> progress;
   DeviceArray<std::uint8_t> present_elsewhere;
   bool has_limits = false;  ///< for the cells of any tensor
+  mutable bool were_captured = false;  ///< a graph holds kernels that read these tables
   /// A graph holds kernels that were launched with Tables::is_regular.
   mutable bool regular_step_was_captured = false;
 

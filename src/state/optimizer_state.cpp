@@ -12,6 +12,16 @@ void OptimizerState::check_between_steps(std::string_view call) const {
   if (awaits_apply) throw Error(std::string(call) + " was called after measure, expected apply");
 }
 
+void OptimizerState::check_replays() const {
+  for (const DeviceTables& retired : retired_tables) {
+    if (retired.control.read(device, 0).call.outcome == Outcome::none) continue;
+    retired.disarm(device);
+    throw Error(
+        "a graph was replayed that had been captured before the optimizer's tensors changed, so "
+        "its steps did nothing; capture it again");
+  }
+}
+
 void OptimizerState::check_undamaged(std::string_view call) const {
   if (is_damaged) {
     throw Error(std::string(call) +

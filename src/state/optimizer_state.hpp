@@ -26,6 +26,8 @@ struct OptimizerState {
   std::vector<StateBuffers> buffers{};
   Loads loads{};
   DeviceTables tables{};
+  /// The tables from before an `add_group`, if a graph still has their addresses.
+  std::vector<DeviceTables> retired_tables{};
   Window window{};
   CallersCounts callers_counts{};
   Overlap overlap{};
@@ -51,6 +53,8 @@ struct OptimizerState {
 
   /// Throws between `measure` and `apply`.
   void check_between_steps(std::string_view call) const;
+  /// Throws if a graph was replayed on retired tables since the last check. Waits if there are any.
+  void check_replays() const;
   void check_undamaged(std::string_view call) const;
   void check_averages_are_out(std::string_view call) const;
 };

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <optional>
 
 namespace fusestep::detail {
 namespace {
@@ -14,29 +15,26 @@ namespace {
 /// Whether the next call's reduction can start from the gradients that are ready.
 bool can_start_early(const OptimizerState& state) {
   const Distribution& distribution = state.distribution();
-  if (!distribution.overlaps || !distribution.reduces_gradients ||
-      distribution.clips_before_reduction) {
-    return false;
-  }
+  if (!distribution.starts_early) return false;
   if (!state.window.folded.empty()) return distribution.sums_calls_apart();
   if (!state.window.exists || distribution.reduces_each_call) return true;
-  return distribution.uses_tree && closes_window(state, true, false);
+  return closes_window(state, true, false);
 }
 
 void start_ready_buckets(OptimizerState& state) {
   Overlap& overlap = state.overlap;
   Overlap::Reports& reports = overlap.reports;
   JobQueue& jobs = state.exchange->jobs();
-  std::function<bool()> may_start;
+  std::optional<Mark> after;
   for (; reports.started < overlap.order.size(); ++reports.started) {
     const std::size_t bucket = overlap.order[reports.started];
     if (reports.ready_at[bucket] == 0) return;
-    if (!may_start) may_start = mark_for_jobs(state);
+    if (!after) after = mark_for_jobs(state);
     for (const Pipeline::Member& member : jobs.pipeline().buckets()[bucket]) {
       reports.bindings.emplace_back(member.tensor, state.list.bindings()[member.tensor]);
       reports.owners.push_back(state.list.tensors()[member.tensor].gradient_owner.owner);
     }
-    jobs.submit(reduction_job(state, bucket, summands_before_call(state), may_start));
+    jobs.submit(reduction_job(state, bucket, summands_before_call(state), *after));
   }
 }
 
@@ -57,8 +55,8 @@ Overlap make_overlap(const Pipeline& pipeline, std::size_t tensors, bool overlap
   return overlap;
 }
 
-std::function<bool()> mark_for_jobs(const OptimizerState& state) {
-  return state.distribution().overlaps ? state.device.mark_work() : nullptr;
+Mark mark_for_jobs(const OptimizerState& state) {
+  return state.distribution().overlaps ? state.device.mark_work() : Mark{};
 }
 
 void report_gradients(OptimizerState& state, std::span<const std::size_t> tensors) {
@@ -116,9 +114,9 @@ void settle_jobs(OptimizerState& state) {
   // takes part. The sums are thrown away.
   const auto most =
       static_cast<std::size_t>(-state.channel().lowest(-static_cast<int>(overlap.reports.started)));
-  const std::function<bool()> may_start = mark_for_jobs(state);
+  const Mark after = mark_for_jobs(state);
   for (std::size_t place = overlap.reports.started; place < most; ++place) {
-    jobs.submit(reduction_job(state, overlap.order[place], no_summands(state), may_start));
+    jobs.submit(reduction_job(state, overlap.order[place], no_summands(state), after));
   }
   jobs.wait_for_all(state.device);
   forget_reports(state);

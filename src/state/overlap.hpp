@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -43,8 +42,8 @@ struct Overlap {
 /// The initial state for a new pipeline. It assumes that gradients become ready in reverse order.
 Overlap make_overlap(const Pipeline& pipeline, std::size_t tensors, bool overlaps);
 
-/// Returns a Job's `may_start`, which tells whether the device work enqueued so far has finished.
-std::function<bool()> mark_for_jobs(const OptimizerState& state);
+/// Returns a Job's `after`: the device work enqueued so far, if jobs run on another stream.
+Mark mark_for_jobs(const OptimizerState& state);
 
 /// Optimizer::gradients_ready. Local.
 void report_gradients(OptimizerState& state, std::span<const std::size_t> tensors);

@@ -107,11 +107,6 @@ void match_pieces(const Exchange& exchange, TensorList& list, std::size_t first)
     const std::vector<std::size_t> shared = take_fitting(channel, list, grouping, unmatched);
     if (shared.empty() || shared.front() != example)
       name_the_fault(channel, list.tensors()[example]);
-    if (!exchange.distribution().uses_tree) {
-      throw Error(list.tensors()[example].context() +
-                  "several ranks hold the same block of it, which the transports pairwise and "
-                  "collectives cannot serve; use automatic");
-    }
     std::vector<std::int64_t> negated_sizes;
     negated_sizes.reserve(shared.size());
     for (const std::size_t index : shared) {

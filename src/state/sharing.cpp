@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "state/sharing.hpp"
 
+#include "device/huge_pages.hpp"
 #include "device/region.hpp"
-#include "state/flat_buffers.hpp"
 
 #include <algorithm>
 #include <ranges>
@@ -11,14 +11,13 @@ namespace fusestep::detail {
 namespace {
 
 Job weights_job(const OptimizerState& state, Job::Kind kind, const Pipeline::Buckets& buckets,
-                std::size_t bucket, const std::function<bool()>& may_start) {
+                std::size_t bucket, const Mark& after) {
   Job job{kind, bucket, state.buffers[buckets[bucket].front().set].weight_type};
   for (const Pipeline::Member& member : buckets[bucket]) {
     const BindingRecord& binding = state.list.bindings()[member.tensor];
-    job.arrays.push_back(
-        callers_address(state, member, binding.weight, binding.weight_strides, job.type));
+    job.arrays.push_back({.data = binding.weight, .strides = binding.weight_strides});
   }
-  job.may_start = may_start;
+  job.after = after;
   return job;
 }
 
@@ -43,20 +42,19 @@ std::vector<Range> ranges_of_holders(const OptimizerState& state, std::size_t te
 
 }  // namespace
 
-Address callers_address(const OptimizerState& state, const Pipeline::Member& member, void* data,
-                        const Strides* strides, DataType type) {
-  if (strides != nullptr)
-    return {.data = data,
-            .reach = state.buffers[member.set].partition.size(member.index),
-            .strides = strides};
-  const std::optional<FlatStorage>& storage = state.distribution().storage;
-  const Partition& partition = state.buffers[member.set].partition;
-  const std::int64_t size = partition.size(member.index);
-  const auto* slot =
-      storage && data != nullptr ? storage->impl_buffers().slot_at(data, size, type) : nullptr;
-  // A partition of matrices is padded differently from flat storage, so limit the reach to both.
-  const std::int64_t room = partition.position(member.index + 1) - partition.position(member.index);
-  return {.data = data, .reach = slot == nullptr ? size : std::min(slot->padded_size, room)};
+void prepare_callers_arrays(const OptimizerState& state, std::size_t first) {
+  if (state.distribution().ranks == 1 || !state.device.is_host()) return;
+  for (std::size_t index = first; index < state.list.tensors().size(); ++index) {
+    const TensorEntry& tensor = state.list.tensors()[index];
+    if (tensor.piece && tensor.holders() == nullptr) continue;  // it never travels
+    const auto prepare = [&](void* data, const Strides* strides, DataType type) {
+      if (data == nullptr || strides != nullptr) return;
+      move_to_huge_pages(data, tensor.layout.size() * size_of(type));
+    };
+    const BindingRecord& binding = state.list.bindings()[index];
+    prepare(binding.weight, binding.weight_strides, tensor.weight_type);
+    prepare(binding.gradient, binding.gradient_strides, tensor.gradient_type);
+  }
 }
 
 void start_sharing_weights(OptimizerState& state) {
@@ -64,16 +62,17 @@ void start_sharing_weights(OptimizerState& state) {
   FUSESTEP_REGION("share_weights");
   JobQueue& jobs = state.exchange->jobs();
   const Pipeline::Buckets& buckets = jobs.pipeline().buckets();
-  const std::function<bool()> may_start = mark_for_jobs(state);
+  const Mark after = mark_for_jobs(state);
   Overlap& overlap = state.overlap;
   // The layers whose gradients come last are the first that the next pass needs.
   for (const std::size_t bucket : std::views::reverse(overlap.order)) {
     overlap.all_weights =
-        jobs.submit(weights_job(state, Job::Kind::gather, buckets, bucket, may_start));
+        jobs.submit(weights_job(state, Job::Kind::gather, buckets, bucket, after));
     for (const Pipeline::Member& member : buckets[bucket]) {
       overlap.weights[member.tensor] = overlap.all_weights;
     }
   }
+  jobs.flush();
 }
 
 void share_weights(OptimizerState& state) {
@@ -87,10 +86,10 @@ void broadcast_weights(const OptimizerState& state) {
   if (state.distribution().ranks == 1 || !state.distribution().broadcasts_weights) return;
   JobQueue& jobs = state.exchange->jobs();
   const Pipeline::Buckets& buckets = jobs.pipeline().broadcast_buckets();
-  const std::function<bool()> may_start = mark_for_jobs(state);
+  const Mark after = mark_for_jobs(state);
   JobQueue::Ticket last = 0;
   for (std::size_t bucket = 0; bucket < buckets.size(); ++bucket) {
-    last = jobs.submit(weights_job(state, Job::Kind::broadcast, buckets, bucket, may_start));
+    last = jobs.submit(weights_job(state, Job::Kind::broadcast, buckets, bucket, after));
   }
   wait_for_ticket(state, last);
 }

@@ -11,9 +11,9 @@
 
 namespace fusestep::detail {
 
-/// The Address of the caller's weight or gradient for one member of a bucket.
-Address callers_address(const OptimizerState& state, const Pipeline::Member& member, void* data,
-                        const Strides* strides, DataType type);
+/// Moves the caller's large arrays onto huge pages, for the tensors from `first` on. MPI pins every
+/// page that it copies between processes, which with small pages takes a fifth of a step. Local.
+void prepare_callers_arrays(const OptimizerState& state, std::size_t first);
 
 /// Starts to give every rank the weights that the others own. Collective.
 void start_sharing_weights(OptimizerState& state);

@@ -5,12 +5,10 @@
 #include "formats/hash.hpp"
 #include "plan/owners.hpp"
 #include "state/callers_state.hpp"
-#include "state/flat_buffers.hpp"
 
 #include <fusestep/error.hpp>
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <numeric>
 #include <tuple>
@@ -18,9 +16,6 @@
 
 namespace fusestep::detail {
 namespace {
-
-/// Positions in the window and the reduced gradient start on whole 16-byte packs of any type.
-constexpr std::int64_t pack_alignment = 8;
 
 Placement placement_of(const Device& device, const TensorList& list, const TensorEntry& tensor) {
   if (!tensor.piece || tensor.layout.size() == 0) return {};
@@ -141,114 +136,67 @@ void allocate_state(const Device& device, const TensorList& list, StateBuffers& 
   lay_out(buffers.state.get());
 }
 
-std::vector<std::int64_t> sizes_of(const TensorList& list,
-                                   const std::vector<std::size_t>& tensors) {
-  std::vector<std::int64_t> sizes;
-  sizes.reserve(tensors.size());
-  for (const std::size_t tensor : tensors) sizes.push_back(list.tensors()[tensor].layout.size());
-  return sizes;
-}
-
-/// Gives each matrix to a single rank, and sorts `tensors` by owner. Replicas would repeat the
-/// matrix products, and drift apart wherever those round differently.
-Partition partition_matrices(const TensorList& list, const Distribution& distribution,
-                             std::vector<double>& loads, std::vector<std::size_t>& tensors,
-                             std::vector<int>& owners) {
-  loads.resize(static_cast<std::size_t>(distribution.ranks));
+/// Gives each matrix to a single rank. Replicas would repeat the matrix products, and drift apart
+/// wherever those round differently.
+void assign_matrices(const TensorList& list, int ranks, std::vector<double>& loads,
+                     ShardedTensors& set) {
+  loads.resize(static_cast<std::size_t>(ranks));
   std::vector<double> costs;
-  costs.reserve(tensors.size());
-  for (const std::size_t tensor : tensors) {
+  costs.reserve(set.tensors.size());
+  for (const std::size_t tensor : set.tensors) {
     costs.push_back(list.tensors()[tensor].matrix_shape().cost());
   }
-  owners = assign_owners(costs, loads);
-  std::multimap<int, std::size_t> by_owner;
-  for (std::size_t k = 0; k < tensors.size(); ++k) by_owner.emplace(owners[k], tensors[k]);
-  for (std::size_t k = 0; const auto& entry : by_owner) {
-    std::tie(owners[k], tensors[k]) = entry;
-    ++k;
+  for (const int owner : assign_owners(costs, loads)) {
+    set.parts.push_back({{owner, {0, set.sizes[set.parts.size()]}}});
   }
-  return {sizes_of(list, tensors), pack_alignment, distribution.ranks, owners};
-}
-
-/// With flat storage, orders and pads `tensors` as the storage does, so that its memory can be sent
-/// as it is. Shared pieces are exempt: their holders may store them at different places.
-Partition partition_blocks(const Device& device, const TensorList& list,
-                           const Distribution& distribution, int shards,
-                           std::vector<std::size_t>& tensors) {
-  std::int64_t alignment = pack_alignment;
-  const std::shared_ptr<const PieceEntry>& piece = list.tensors()[tensors.front()].piece;
-  if (distribution.storage && !(piece && piece->holders)) {
-    const FlatBuffers& storage = distribution.storage->impl_buffers();
-    const DataType type = list.tensors()[tensors.front()].weight_type;
-    alignment = storage.alignment_of(type);
-    const auto place = [&](std::size_t tensor) {
-      const auto* slot = storage.slot_at(list.bindings()[tensor].weight,
-                                         list.tensors()[tensor].layout.size(), type);
-      return slot == nullptr ? std::numeric_limits<std::size_t>::max() : slot->index;
-    };
-    std::stable_sort(tensors.begin(), tensors.end(),
-                     [&](std::size_t a, std::size_t b) { return place(a) < place(b); });
-  }
-  return {sizes_of(list, tensors), alignment, shards, device.tuning().block};
 }
 
 /// `cost` is the bytes of state and reduced gradient for `code_group` elements of these tensors.
 ShardedTensors cut_into_shards(const Device& device, const TensorList& list,
                                const Distribution& distribution, std::vector<std::size_t> tensors,
                                std::int64_t cost, Loads& loads) {
-  const std::shared_ptr<const PieceEntry>& piece = list.tensors()[tensors.front()].piece;
-  const std::shared_ptr<const Holders> holders = piece ? piece->holders : nullptr;
-  const bool replicated = !piece || holders;
-  const bool are_matrices = list.is_matrix(list.tensors()[tensors.front()]);
-  const bool cuts_each = replicated && distribution.uses_tree;
-  std::vector<int> owners;
-  Partition partition =
-      are_matrices ? partition_matrices(list, distribution, loads.of_matrices, tensors, owners)
-                   : partition_blocks(device, list, distribution,
-                                      replicated && !cuts_each ? distribution.shards : 1, tensors);
-  std::vector<std::vector<Part>> parts(cuts_each ? tensors.size() : 0);
-  ShardLoads& shard_loads =
-      holders
-          ? loads.of_holders.try_emplace(holders.get(), holders->grid.shards_by_key()).first->second
-          : loads.of_shards;
-  std::vector<std::int64_t> largest_blocks;
-  for (std::size_t k = 0; k < parts.size(); ++k) {
-    if (holders) largest_blocks.push_back(list.tensors()[tensors[k]].piece->largest_block);
-    const std::int64_t size = partition.size(k);
-    parts[k] = are_matrices ? std::vector<Part>{{owners[k], {0, size}}}
-                            : shard_loads.cut(size, device.tuning().block, cost);
+  const TensorEntry& like = list.tensors()[tensors.front()];
+  ShardedTensors set{.tensors = std::move(tensors),
+                     .replicated = !like.piece || like.piece->holders,
+                     .has_single_owners = list.is_matrix(like),
+                     .holders = like.piece ? like.piece->holders : nullptr};
+  for (const std::size_t tensor : set.tensors) {
+    set.sizes.push_back(list.tensors()[tensor].layout.size());
+    if (set.holders) set.largest_blocks.push_back(list.tensors()[tensor].piece->largest_block);
   }
-  return {std::move(tensors),
-          std::move(partition),
-          std::move(parts),
-          replicated,
-          are_matrices,
-          holders,
-          std::move(largest_blocks)};
+  if (!set.replicated || !distribution.is_sharded) return set;
+  if (set.has_single_owners) {
+    assign_matrices(list, distribution.ranks, loads.of_matrices, set);
+    return set;
+  }
+  ShardLoads& shard_loads =
+      set.holders
+          ? loads.of_holders.try_emplace(set.holders.get(), set.holders->grid.shards_by_key())
+                .first->second
+          : loads.of_shards;
+  for (const std::int64_t size : set.sizes) {
+    set.parts.push_back(shard_loads.cut(size, device.tuning().block, cost));
+  }
+  return set;
 }
 
-/// Finds this rank's elements, and their places in the reduced gradient.
-void find_own_shard(const Distribution& distribution, StateBuffers& buffers) {
-  const Partition& partition = buffers.partition;
-  const int owner = buffers.holders             ? buffers.holders->place
-                    : buffers.has_single_owners ? distribution.rank
-                                                : distribution.shard;
-  const int shard = buffers.replicated ? owner : 0;
-  std::int64_t end = 0;
+Range owned_part(const Distribution& distribution, const ShardedTensors& set, std::size_t k) {
+  if (set.parts.empty()) return {0, set.sizes[k]};
+  const int owner = set.holders             ? set.holders->place
+                    : set.has_single_owners ? distribution.rank
+                                            : distribution.shard;
+  const auto found = std::ranges::find(set.parts[k], owner, &Part::shard);
+  return found == set.parts[k].end() ? Range{} : found->elements;
+}
+
+/// Finds this rank's elements, and the tensors' places in the reduced gradient and the window.
+void lay_out_sums(const Distribution& distribution, StateBuffers& buffers) {
+  buffers.reduced_at = buffers.window_at = {0};
   for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
-    if (buffers.parts.empty()) {
-      const Range owned = buffers.owned.emplace_back(partition.owned(k, shard));
-      buffers.reduced_at.push_back(partition.position(k) + owned.begin -
-                                   partition.shard(shard).begin);
-      end = partition.shard(shard).size();
-    } else {
-      const auto found = std::ranges::find(buffers.parts[k], shard, &Part::shard);
-      buffers.owned.push_back(found == buffers.parts[k].end() ? Range{} : found->elements);
-      buffers.reduced_at.push_back(end);
-      end += round_up(buffers.owned.back().size(), pack_alignment);
-    }
+    const Range owned = buffers.owned.emplace_back(owned_part(distribution, buffers, k));
+    buffers.reduced_at.push_back(buffers.reduced_at[k] + round_up(owned.size(), pack_elements));
+    buffers.window_at.push_back(buffers.window_at[k] + round_up(buffers.sizes[k], pack_elements));
   }
-  buffers.reduced_at.push_back(end);
 }
 
 StateBuffers make_buffers(const Device& device, const TensorList& list,
@@ -262,7 +210,7 @@ StateBuffers make_buffers(const Device& device, const TensorList& list,
   buffers.weight_type = like.weight_type;
   buffers.gradient_type = like.gradient_type;
   buffers.window_type = like.window_type;
-  find_own_shard(distribution, buffers);
+  lay_out_sums(distribution, buffers);
   allocate_state(device, list, buffers, records);
   if (buffers.replicated && distribution.reduces_gradients) {
     buffers.reduced = device.allocate("FuseStep::State::reduced_gradient", buffers.reduced_bytes());
@@ -288,12 +236,16 @@ StateBuffers make_buffers(const Device& device, const TensorList& list,
 
 }  // namespace
 
+void* StateBuffers::window_of(std::size_t k) const {
+  return Numbers{window.get(), window_type}.from(window_at[k]).data;
+}
+
 std::int64_t StateBuffers::reduced_bytes() const {
   return reduced_at.back() * size_of(arithmetic_type(weight_type));
 }
 
 std::int64_t StateBuffers::window_bytes() const {
-  return partition.extent() * size_of(window_type);
+  return window_at.back() * size_of(window_type);
 }
 
 std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorList& list,
@@ -305,12 +257,8 @@ std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorL
   for (std::size_t index = records.size(); index < list.tensors().size(); ++index) {
     const TensorEntry& tensor = list.tensors()[index];
     records.push_back(record_without_state(device, list, tensor, distribution, settings));
-    // Flat storage keeps tensors of one type together, however many bytes their state takes.
-    const std::int64_t bytes_per_group = distribution.storage && !distribution.uses_tree
-                                             ? 0
-                                             : state_bytes_per_group(list, records.back());
     alike[{tensor.piece != nullptr, list.is_matrix(tensor), tensor.weight_type,
-           tensor.gradient_type, bytes_per_group,
+           tensor.gradient_type, state_bytes_per_group(list, records.back()),
            tensor.holders() != nullptr ? tensor.holders()->number : -1}]
         .push_back(index);
   }

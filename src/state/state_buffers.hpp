@@ -19,12 +19,14 @@ namespace fusestep::detail {
 struct StateBuffers : ShardedTensors {
   std::vector<Range> owned{};              ///< the elements of each that this rank holds
   std::vector<std::int64_t> reduced_at{};  ///< where those lie in `reduced`, and then its size
+  std::vector<std::int64_t> window_at{};   ///< where each lies in `window`, and then its size
   Buffer state{};
   Buffer reduced{};
   /// Holds one call's sums apart from `reduced`, since their reduction may have to be redone.
   Buffer reduced_call{};
-  Buffer window{};  ///< this rank's sums over the window, for the whole partition
+  Buffer window{};  ///< this rank's sums over the window, for the whole tensors
 
+  [[nodiscard]] void* window_of(std::size_t k) const;
   [[nodiscard]] std::int64_t reduced_bytes() const;
   [[nodiscard]] std::int64_t window_bytes() const;
 };

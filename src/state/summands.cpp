@@ -1,22 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "state/summands.hpp"
 
-#include "exchange/packing_kernels.hpp"
+#include "exchange/run_kernels.hpp"
 #include "state/optimizer_state.hpp"
-#include "state/sharing.hpp"
 
 namespace fusestep::detail {
 namespace {
 
 bool sums_apart(const OptimizerState& state) {
   return state.distribution().sums_calls_apart() && !state.window.folded.empty();
-}
-
-Address window_address(const StateBuffers& buffers, std::size_t k) {
-  const Partition& partition = buffers.partition;
-  return {
-      .data = Numbers{buffers.window.get(), buffers.window_type}.from(partition.position(k)).data,
-      .reach = partition.position(k + 1) - partition.position(k)};
 }
 
 }  // namespace
@@ -44,7 +36,7 @@ Summands present_summands(const OptimizerState& state, const std::vector<std::ui
 }
 
 Job reduction_job(const OptimizerState& state, std::size_t bucket, const Summands& summands,
-                  const std::function<bool()>& may_start) {
+                  const Mark& after) {
   const auto& members = state.exchange->jobs().pipeline().buckets()[bucket];
   const StateBuffers& like = state.buffers[members.front().set];
   Job job{.kind = Job::Kind::reduce,
@@ -52,7 +44,7 @@ Job reduction_job(const OptimizerState& state, std::size_t bucket, const Summand
           .type = summands.has_windows ? like.window_type : like.gradient_type,
           .contribution = summands.contribution,
           .addend_type = like.gradient_type,
-          .may_start = may_start};
+          .after = after};
   if (like.holders && state.distribution().averages_gradients) {
     job.contribution.factor = 1 / static_cast<double>(like.holders->ranks.size());
   }
@@ -60,12 +52,11 @@ Job reduction_job(const OptimizerState& state, std::size_t bucket, const Summand
     const StateBuffers& buffers = state.buffers[member.set];
     const BindingRecord& binding = state.list.bindings()[member.tensor];
     const Address gradient = summands.has_call && binding.has_gradient != 0
-                                 ? callers_address(state, member, binding.gradient,
-                                                   binding.gradient_strides, like.gradient_type)
+                                 ? Address{.data = binding.gradient, .strides = binding.gradient_strides}
                                  : Address{};
     if (summands.has_windows) {
       const bool counts = !summands.in_window.empty() && summands.in_window[member.tensor] != 0;
-      job.arrays.push_back(counts ? window_address(buffers, member.index) : Address{});
+      job.arrays.push_back(counts ? Address{buffers.window_of(member.index)} : Address{});
       if (summands.has_call) job.addends.push_back(gradient);
     } else {
       job.arrays.push_back(gradient);
@@ -85,11 +76,8 @@ void add_call_to_window(const OptimizerState& state) {
   if (!sums_apart(state)) return;
   for (const StateBuffers& buffers : state.buffers) {
     if (!state.reduces(buffers)) continue;
-    launch_add_terms(
-        state.device,
-        {.data = buffers.reduced_call.get(),
-         .type = static_cast<std::int32_t>(arithmetic_type(buffers.weight_type))},
-        {.sum = buffers.reduced.get(), .range = {0, buffers.reduced_at.back()}, .adds = 1});
+    launch_add(state.device, {buffers.reduced.get(), arithmetic_type(buffers.weight_type)},
+               buffers.reduced_call.get(), buffers.reduced_at.back());
   }
 }
 

@@ -5,7 +5,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
 // What a rank adds to the sum over ranks: its gradients, or its sums of them over the window.
@@ -32,7 +31,7 @@ Summands present_summands(const OptimizerState& state, const std::vector<std::ui
                           bool takes_gradients);
 
 Job reduction_job(const OptimizerState& state, std::size_t bucket, const Summands& summands,
-                  const std::function<bool()>& may_start);
+                  const Mark& after);
 /// Adds a call's sums to the window's, if they were formed apart. Call it after the last bucket.
 void add_call_to_window(const OptimizerState& state);
 

@@ -10,12 +10,6 @@
 namespace fusestep::detail {
 namespace {
 
-void* sums_of(const StateBuffers& buffers, std::size_t k) {
-  return Numbers{buffers.window.get(), buffers.window_type}
-      .from(buffers.partition.position(k))
-      .data;
-}
-
 void note_windows(OptimizerState& state, std::span<const Progress> progress) {
   state.window.in_window.resize(progress.size());
   std::ranges::transform(progress, state.window.in_window.begin(), &Progress::in_window);
@@ -29,9 +23,9 @@ std::uint8_t reduce_from(const OptimizerState& state, std::size_t first, const S
   if (!state.distribution().is_sharded) return 0;
   JobQueue& jobs = state.exchange->jobs();
   if (state.distribution().reduces_gradients) {
-    const std::function<bool()> may_start = mark_for_jobs(state);
+    const Mark after = mark_for_jobs(state);
     for (const std::size_t bucket : std::span(state.overlap.order).subspan(first)) {
-      jobs.submit(reduction_job(state, bucket, summands, may_start));
+      jobs.submit(reduction_job(state, bucket, summands, after));
     }
   }
   jobs.wait_for_all(state.device);
@@ -71,7 +65,7 @@ Buffer allocate_window(const Device& device, const StateBuffers& buffers,
   Buffer window = device.allocate("FuseStep::State::window", buffers.window_bytes());
   for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
     records[buffers.tensors[k]].window =
-        Numbers{window.get(), buffers.window_type}.from(buffers.partition.position(k)).data;
+        Numbers{window.get(), buffers.window_type}.from(buffers.window_at[k]).data;
   }
   return window;
 }
@@ -137,8 +131,8 @@ std::vector<std::uint8_t> fold_window(OptimizerState& state) {
       const std::size_t tensor = buffers.tensors[k];
       const bool stays_here = !state.reduces(buffers) && present[tensor] != 0;
       if (stays_here && has_own[tensor] == 0) {
-        state.device.zero(sums_of(buffers, k),
-                          buffers.partition.size(k) * size_of(buffers.window_type));
+        state.device.zero(buffers.window_of(k),
+                          buffers.sizes[k] * size_of(buffers.window_type));
       }
       progress[tensor].in_window = stays_here;
     }

@@ -54,7 +54,7 @@ Addition prepare_addition(const OptimizerState& state, TensorList larger) {
       sets.push_back(&buffers);
       for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
         owned[buffers.tensors[k]] = buffers.owned[k];
-        sizes[buffers.tensors[k]] = buffers.partition.size(k);
+        sizes[buffers.tensors[k]] = buffers.sizes[k];
       }
     }
   }
@@ -67,21 +67,6 @@ Addition prepare_addition(const OptimizerState& state, TensorList larger) {
     addition.overlap = make_overlap(*addition.pipeline, count, state.distribution().overlaps);
   }
   return addition;
-}
-
-std::string describe_storage(const OptimizerState& state, const Addition& addition) {
-  std::string lines;
-  if (!state.distribution().storage) return lines;
-  for (const StateBuffers& buffers : addition.buffers) {
-    if (!buffers.replicated || buffers.holders) continue;
-    for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
-      lines += addition.list.tensors()[buffers.tensors[k]].context() +
-               "its position in the flat storage is " + to_text(buffers.partition.position(k)) +
-               '\n';
-    }
-    lines += "the extent of the flat storage is " + to_text(buffers.partition.extent()) + '\n';
-  }
-  return lines;
 }
 
 }  // namespace
@@ -105,13 +90,18 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
     addition = prepare_addition(state, std::move(list));
     state.buffers.reserve(state.buffers.size() + addition.buffers.size());
   };
-  state.channel().agree(call, prepare, [&] { return describe_storage(state, addition); });
+  state.channel().agree(call, prepare, [] { return ""; });
 
   settle_jobs(state);
   state.device.wait("FuseStep::Optimizer::replace_tables");
   const auto first_tensor = static_cast<std::int64_t>(first);
   state.list = std::move(addition.list);
   state.list.use_views(state.distribution().is_sharded ? Use::writes_weights : Use::reads_weights);
+  if (state.tables.were_captured) {
+    state.tables.disarm(state.device);
+    state.retired_tables.push_back(std::move(state.tables));
+    engine.retired.emplace_back(std::move(engine.updater), state.callers_counts);
+  }
   state.tables = std::move(addition.tables);
   state.loads = std::move(addition.loads);
   engine.updater = std::move(addition.updater);
@@ -121,6 +111,7 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
     state.window.in_window.resize(state.list.tensors().size());
     state.exchange->jobs().replace_pipeline(std::move(addition.pipeline));
     state.overlap = std::move(addition.overlap);
+    prepare_callers_arrays(state, first);
     broadcast_weights(state);
   }
   const Range chunks{.end = state.tables.owned_chunks()};

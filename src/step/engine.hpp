@@ -10,6 +10,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace fusestep::detail {
 
@@ -19,6 +20,8 @@ struct Engine {
 
   OptimizerState state;
   Updater updater{};
+  /// What a graph reads beside OptimizerState::retired_tables.
+  std::vector<std::pair<Updater, CallersCounts>> retired{};
   Stepper stepper{state, updater};
 };
 

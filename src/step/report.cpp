@@ -33,6 +33,7 @@ std::vector<TrustRatio> trust_ratios_of(const OptimizerState& state) {
 
 Report Optimizer::report() const {
   const detail::OptimizerState& state = impl_engine().state;
+  state.check_replays();
   const detail::Control control = state.read_control();
   const detail::Counters& counters = control.counters;
   const detail::Call& call = control.call;

@@ -14,8 +14,10 @@ namespace {
 Tables tables_for_update(const OptimizerState& state) {
   Tables tables = state.tables.owned();
   tables.is_regular = !state.tables.has_limits && state.list.strides().empty() ? 1 : 0;
-  if (tables.is_regular != 0 && state.device.is_capturing())
-    state.tables.regular_step_was_captured = true;
+  if (state.device.is_capturing()) {
+    state.tables.were_captured = true;
+    if (tables.is_regular != 0) state.tables.regular_step_was_captured = true;
+  }
   return tables;
 }
 

@@ -139,23 +139,6 @@ static void test_settings_and_counts(void) {
   fusestep_destroy(optimizer);
 }
 
-static void test_flat_storage(void) {
-  fusestep_array weights[] = {row(NULL), row(NULL)};
-  fusestep_array gradients[] = {row(NULL), row(NULL)};
-  fusestep_flat_storage* storage = NULL;
-  OK(fusestep_flat_storage_create(&storage, (fusestep_array* const[]){&weights[0], &weights[1]},
-                                  (fusestep_array* const[]){&gradients[0], &gradients[1]}, 2, 64,
-                                  NULL));
-  EXPECT((char*)weights[1].data - (char*)weights[0].data == 64);
-  ((float*)gradients[1].data)[1] = 2;
-  fusestep_optimizer* optimizer = descending(&weights[1], &gradients[1], NULL);
-  OK(fusestep_step(optimizer, NULL));
-  EXPECT(((float*)weights[1].data)[1] == -2);
-  fusestep_destroy(optimizer);
-  REFUSED(fusestep_finalize(), "flat storage");
-  fusestep_flat_storage_destroy(storage);
-}
-
 #if HAS_HDF5
 static void test_checkpoints(void) {
   const char* const path = "c_fields_test.h5";
@@ -226,7 +209,6 @@ int main(void) {
   test_strides_complex_numbers_and_limits();
   test_a_step_in_parts();
   test_settings_and_counts();
-  test_flat_storage();
 #if HAS_HDF5
   test_checkpoints();
 #endif

@@ -18,7 +18,6 @@ program fortran_fields_test
   call test_sections()
   call test_blocks_and_checkpoints()
   call test_steps_settings_and_state()
-  call test_flat_storage()
   call group%destroy()
   call fusestep_finalize()
   call MPI_Finalize()
@@ -209,24 +208,6 @@ contains
     call expect(near(scale, 8d0), 'the loss scale')
     call expect(fusestep_version() /= '', 'the version')
     call expect(index(fusestep_build_info(), 'FuseStep '//fusestep_version()) == 1, 'the build')
-    call optimizer%destroy()
-  end subroutine
-
-  subroutine test_flat_storage()
-    type(fusestep_flat_storage) :: storage
-    type(c_ptr), allocatable :: weights(:), gradients(:)
-    real(c_double), pointer :: w(:, :), dw(:, :)
-    call storage%create([6_c_int64_t], c_double, weights, gradients)
-    call c_f_pointer(weights(1), w, [2, 3])
-    call c_f_pointer(gradients(1), dw, [2, 3])
-    dw = 1 + 2*rank
-    call group%create('g', fusestep_sgd(lr=1d0))
-    call group%add('w', fusestep_array(w), fusestep_array(dw))
-    world%transport = fusestep_transport_pairwise
-    call optimizer%create([group], sharding=world, storage=storage)
-    call storage%destroy()
-    call optimizer%step()
-    call expect(all(near(w, -2d0)), 'flat storage')
     call optimizer%destroy()
   end subroutine
 

@@ -74,12 +74,9 @@ class RandomRun {
     ranks_ = 1 + static_cast<int>(random_.below(world_size()));
     Sharding sharding{.reduction = static_cast<Reduction>(random_.below(3)),
                       .ranks_per_node = ranks_ == 4 && random_.chance(0.5) ? 2 : 0,
-                      .transport = random_.chance(0.5) ? Transport::automatic
-                                                       : static_cast<Transport>(random_.below(2)),
                       .gpu_aware_mpi = random_.chance(0.5),
                       .overlap = random_.chance(0.3) && !device_memory_is_poisoned(),
                       .reduce_each_call = random_.chance(0.4)};
-    sharding.hierarchical = random_.chance(0.5) && sharding.ranks_per_node != 0;
     // The reference does not round each rank's window apart.
     if (problem_.options.accumulation.in_gradient_type) {
       sharding.reduction = Reduction::already_reduced;

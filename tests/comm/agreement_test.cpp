@@ -63,7 +63,7 @@ TEST_CASE("Ranks that disagree raise one error, naming the rank and the differen
   CHECK(refuses_to_build(ON_LAST_RANK(sharding.reduction = Reduction::sum), {"reduction"}));
   CHECK(refuses_to_build(ON_LAST_RANK(sharding.ranks_per_node = 1), {"ranks_per_node"}));
   CHECK(refuses_to_build(ON_LAST_RANK(sharding.broadcast_weights = false), {"broadcast_weights"}));
-  CHECK(refuses_to_build(ON_LAST_RANK(sharding.transport = Transport::collectives), {"transport"}));
+  CHECK(refuses_to_build(ON_LAST_RANK(sharding.transport = Transport::nccl), {"transport"}));
 }
 
 TEST_CASE("Ranks must hold a replicated tensor's elements in one order", "[exchange]") {

@@ -1,123 +1,98 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "comm/nccl_stand_in/stand_in.hpp"
+// These need ranks that NCCL can join, or its stand-in.
+
 #include "exchange/data_parallel.hpp"
-#include "planned_step.hpp"
+#include "exchange/traffic.hpp"
 #include "support/tools.hpp"
 #include "support/tuned.hpp"
 
-#include <nccl.h>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <fusestep/fusestep.hpp>
 
-#include <array>
-#include <thread>
+#include <filesystem>
 
 namespace fusestep::test {
 namespace {
 
-using Faults = std::vector<std::string>;
-
-detail::Tuning on_unequal_nodes() {
-  return {.block = 4, .bucket = 50, .node_of_rank = [](int rank) { return rank / 3; }};
+TEST_CASE("By default NCCL carries all gradients and weights, and MPI none", "[nccl]") {
+  const Unpoisoned unpoisoned;
+  const Model model(one_group(Sgd{.lr = 1}, {{"w", Values(100'000)}}));
+  Optimizer optimizer(Kokkos::DefaultExecutionSpace(), model.groups, {},
+                      {.comm = MPI_COMM_WORLD, .reduction = Reduction::sum});
+  model.tensors.at("w").gradient.write(Values(100'000, 1));
+  const Traffic traffic = traffic_of([&] { optimizer.step(); });
+  CHECK(traffic.sends.empty());
+  CHECK(model.tensors.at("w").weight.read() == Values(100'000, -world_size()));
 }
 
-TEST_CASE("NCCL follows the reference within its rules, and gives the bits of MPI") {
+TEST_CASE("NCCL follows the reference, and overlap changes no bit", "[nccl]") {
   const Unpoisoned unpoisoned;
-  const Tuned tuned(on_unequal_nodes());
-  const int row = GENERATE(0, 2);
-  const bool overlap = GENERATE(false, true);
+  const Tuned tuned({.block = 4, .bucket = 2});
+  const int row = GENERATE(0, 1, 2);
   const std::int64_t calls = GENERATE(1, 2);
-  CAPTURE(row, overlap, calls);
+  const bool each_call = GENERATE(false, true);
+  if (row == 2 && world_size() % 2 != 0) return;
+  CAPTURE(row, calls, each_call);
   Random random(1);
-  const Problem problem =
-      every_precision(random, {37}, {.clip_norm = 1, .accumulation = {.calls = calls}});
-  {
-    Twin with_mpi(problem, Sharding{.ranks_per_node = row});
-    Rig rig(problem,
-            Sharding{.ranks_per_node = row, .transport = Transport::nccl, .overlap = overlap});
-    for (int call = 0; call < 2; ++call) {
-      const RankGradients gradients = random_rank_gradients(random, problem, 1, 0.2);
-      REQUIRE(step_on_all_ranks(with_mpi, gradients, Reduction::mean));
-      rig.load(gradients[world_rank()]);
-      for (const auto& [name, tensor] : rig.tensors) {
-        if (world_rank() > 0) rig.optimizer.gradients_ready({name});
-      }
-      rig.optimizer.step();
+  Problem problem =
+      every_precision(random, {137, 3}, {.clip_norm = 1, .accumulation = {.calls = calls}});
+#if FUSESTEP_HAS_KOKKOS_KERNELS
+  problem.groups.push_back(
+      random_matrices(random, "muon", Muon{}, all_precisions()[0], {{9, 4}, {3, 8}}));
+#endif
+  Sharding sharding{
+      .ranks_per_node = row, .transport = Transport::nccl, .reduce_each_call = each_call};
+  Twin twin(problem, sharding);
+  sharding.overlap = true;
+  Rig rig(problem, sharding);
+  for (int call = 0; call < 2; ++call) {
+    const RankGradients gradients = random_rank_gradients(random, problem, 1, 0.2);
+    REQUIRE(step_on_all_ranks(twin, gradients, Reduction::mean));
+    rig.load(gradients[world_rank()]);
+    for (const auto& [name, tensor] : rig.tensors) {
+      if (world_rank() > 0) rig.optimizer.gradients_ready({name});
     }
-    rig.optimizer.wait_for_weights();
-    CHECK(same_bits(rig.snapshot_with_report(), with_mpi.snapshot_with_report()));
-  }
-  const NcclLog log = take_nccl_log();
-  CHECK(log.faults.empty());
-  CHECK((log.opened == 1 && log.destroyed == 1));
-}
-
-TEST_CASE("A bucket is not given to NCCL before all ranks have it") {
-  const Unpoisoned unpoisoned;
-  Rig rig(one_group(Sgd{.lr = 1}, {{"w", Values(100'000)}}),
-          Sharding{.transport = Transport::nccl, .overlap = true});
-  rig.load({{"w", Values(100'000, 2)}});
-  take_nccl_log();
-  if (world_rank() != 1) rig.optimizer.gradients_ready({"w"});
-  std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  CHECK(take_nccl_log().sent_bytes == 0);
-  MPI_Barrier(MPI_COMM_WORLD);
-  rig.optimizer.step();
-  rig.optimizer.wait_for_weights();
-  CHECK(rig.weights("w") == Values(100'000, -2));
-  {
-    const Optimizer ended = std::move(rig.optimizer);
-  }
-  CHECK(take_nccl_log().faults.empty());
-}
-
-TEST_CASE("NCCL carries all of the planned bytes") {
-  const Unpoisoned unpoisoned;
-  const Tuned tuned(on_unequal_nodes());
-  {
-    Rig rig(one_group(Adam{}, {{"w", Values(500), Type::bf16}}),
-            Sharding{.broadcast_weights = false, .transport = Transport::nccl});
     rig.optimizer.step();
+    rig.optimizer.wait_for_weights();  // two communicators must not work at once
   }
-  const bench::PlannedStep plan({500}, bench::nodes_of(world_size(), {3}), 0, on_unequal_nodes());
-  CHECK(take_nccl_log().sent_bytes == plan.jobs_of(world_rank()).count().bytes);
+  CHECK(same_bits(rig.snapshot_with_report(), twin.snapshot_with_report()));
 }
 
-TEST_CASE("When NCCL reports an error on one rank, all abort it and refuse to step") {
+TEST_CASE("NCCL serves blocks that only some ranks share", "[nccl]") {
   const Unpoisoned unpoisoned;
-  {
-    Rig rig(one_group(Adam{}, {{"w", Values(100'000)}}),
-            Sharding{.transport = Transport::nccl, .overlap = GENERATE(false, true)});
-    if (world_rank() == 1) fail_nccl();
-    CHECK(refused_on_all_ranks([&] { rig.optimizer.step(); }, {"rank 1", "remote error"}));
-    CHECK(refused_on_all_ranks([&] { rig.optimizer.step(); }, {"refused", "remote error"}));
-  }
-  const NcclLog log = take_nccl_log();
-  CHECK(log.faults.empty());
-  CHECK((log.aborted == 1 && log.destroyed == 0));
+  const Tuned tuned({.block = 4, .bucket = 1});
+  const int holders = world_size() % 2 == 0 ? 2 : world_size();
+  const int block = world_rank() / holders;
+  const TensorOptions piece{.piece = Piece{{100 * world_size() / holders}, 100 * block}};
+  Rig rig(one_group(Sgd{.lr = 1}, {{"whole", Values(50)},
+                                   {.name = "field", .weights = Values(100), .options = piece}}),
+          Sharding{.reduction = Reduction::sum, .transport = Transport::nccl});
+  rig.step({{"whole", Values(50, 1)}, {"field", Values(100, 1 + block)}});
+  CHECK(rig.weights("whole") == Values(50, -world_size()));
+  CHECK(rig.weights("field") == Values(100, -holders * (1 + block)));
 }
 
-TEST_CASE("The stand-in notices a swap outside a group, and counts that differ") {
-  ncclUniqueId id{{'1'}};
-  ncclComm_t comm = nullptr;
-  REQUIRE(ncclCommInitRank(&comm, world_size(), id, world_rank()) == ncclSuccess);
-  static std::array<char, 8> sent{}, received{};
-  const int peer = world_rank() ^ 1;
-  ncclGroupStart();
-  ncclSend(sent.data(), 4, ncclUint8, peer, comm, nullptr);
-  ncclRecv(received.data(), 8, ncclUint8, peer, comm, nullptr);
-  CHECK(ncclGroupEnd() == ncclInvalidUsage);
-
-  set_nccl_patience(std::chrono::milliseconds(20));
-  CHECK(ncclSend(sent.data(), 8, ncclUint8, peer, comm, nullptr) == ncclInvalidUsage);
-  set_nccl_patience(std::chrono::minutes(2));
-  CHECK(take_nccl_log().faults ==
-        Faults{"a send and its receive differ in count", "a group waits for ever"});
-  MPI_Barrier(MPI_COMM_WORLD);
-  ncclRecv(received.data(), 8, ncclUint8, peer, comm, nullptr);
-  ncclCommAbort(comm);
-  take_nccl_log();
+#if FUSESTEP_HAS_HDF5
+TEST_CASE("Over NCCL, a resumed run has the bits of an unbroken one", "[nccl]") {
+  const Unpoisoned unpoisoned;
+  const Tuned tuned({.block = 4, .bucket = 2});
+  Random random(2);
+  const Problem problem = every_precision(random, {137}, {.clip_norm = 1});
+  const Sharding sharding{.transport = Transport::nccl};
+  const std::string path = "nccl_on_" + std::to_string(world_size()) + "_ranks.h5";
+  Rig unbroken(problem, sharding);
+  unbroken.step(random_rank_gradients(random, problem)[world_rank()]);
+  save(unbroken.optimizer, path);
+  Rig resumed(problem, sharding);
+  load(resumed.optimizer, path);
+  const Gradients gradients = random_rank_gradients(random, problem)[world_rank()];
+  unbroken.step(gradients);
+  resumed.step(gradients);
+  CHECK(same_bits(resumed.snapshot_with_report(), unbroken.snapshot_with_report()));
+  if (world_rank() == 0) std::filesystem::remove(path);
 }
+#endif
 
 }  // namespace
 }  // namespace fusestep::test

@@ -34,12 +34,11 @@ struct Launch {
 class Recorder {
  public:
   detail::Tuning tuning() {
-    return {.block = 16,
-            .observer = [this](std::string_view label, std::span<const std::byte> bytes,
-                               std::function<void()> replay) {
-              launches_.push_back(
-                  {std::string(label), {bytes.begin(), bytes.end()}, std::move(replay)});
-            }};
+    return observed({.block = 16}, [this](std::string_view label, std::span<const std::byte> bytes,
+                                          std::function<void()> replay) {
+      launches_.push_back({std::string(label), {bytes.begin(), bytes.end()}, std::move(replay)});
+      return true;
+    });
   }
 
   std::vector<Launch> record(const std::function<void()>& action) {

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/data_parallel.hpp"
 
+#include "backend/runtime.hpp"
+#include "support/tools.hpp"
+
 #include <array>
 
 namespace fusestep::test {
@@ -9,32 +12,23 @@ std::vector<Sharding> all_layouts(Reduction reduction) {
   // The layouts are added one by one, as GCC 12 crashes on what nvcc makes of a braced list.
   std::vector<Sharding> layouts(1);
   layouts.push_back({.gpu_aware_mpi = false});
-  layouts.push_back({.transport = Transport::collectives});
-  layouts.push_back({.ranks_per_node = Sharding::from_machine,
-                     .transport = Transport::collectives,
-                     .gpu_aware_mpi = false});
-  layouts.push_back({.transport = Transport::pairwise});
+  layouts.push_back({.ranks_per_node = Sharding::from_machine, .gpu_aware_mpi = false});
+  // The stand-in for NCCL reaches the memory from the host.
+  const bool has_stand_in = detail::backend::runs_on_cpu(Kokkos::DefaultExecutionSpace()) &&
+                            !device_memory_is_poisoned();
+  if (has_stand_in) layouts.push_back({.transport = Transport::nccl});
   for (int node = 1; node < world_size(); ++node) {
     if (world_size() % node != 0) continue;
+    if (has_stand_in) layouts.push_back({.ranks_per_node = node, .transport = Transport::nccl});
     layouts.push_back({.ranks_per_node = node});
-    layouts.push_back({.ranks_per_node = node, .transport = Transport::pairwise});
-    layouts.push_back({.ranks_per_node = node,
-                       .hierarchical = true,
-                       .transport = Transport::pairwise,
-                       .gpu_aware_mpi = false});
-    if (node == 1) continue;
-    layouts.push_back({.ranks_per_node = node, .transport = Transport::collectives});
-    layouts.push_back(
-        {.ranks_per_node = node, .hierarchical = true, .transport = Transport::collectives});
   }
   for (Sharding& layout : layouts) layout.reduction = reduction;
   return layouts;
 }
 
 std::string describe(const Sharding& sharding) {
-  constexpr std::array transports{", pairwise", ", collectives", ", automatic", ", nccl"};
+  constexpr std::array transports{"", ", nccl", ", tree"};
   return "ranks_per_node " + std::to_string(sharding.ranks_per_node) +
-         (sharding.hierarchical ? ", hierarchical" : "") +
          transports.at(static_cast<std::size_t>(sharding.transport)) +
          (sharding.overlap ? ", overlap" : "") + (sharding.reduce_each_call ? ", each call" : "") +
          (sharding.gpu_aware_mpi.value_or(true) ? "" : ", staged");

@@ -173,10 +173,8 @@ TEST_CASE("Sharded Muon follows the reference, and each matrix has one owner", "
        random_group(random, "adam", all_rules()[1], all_precisions()[0], {21})},
       scaled_and_clipped};
   const int ranks_per_node = GENERATE(0, world_size() == 4 ? 2 : 1);
-  const Transport transport =
-      GENERATE(Transport::automatic, Transport::pairwise, Transport::collectives);
-  CAPTURE(ranks_per_node, transport);
-  Twin twin(problem, Sharding{.ranks_per_node = ranks_per_node, .transport = transport});
+  CAPTURE(ranks_per_node);
+  Twin twin(problem, Sharding{.ranks_per_node = ranks_per_node});
   for (int step = 0; step < 2; ++step) {
     REQUIRE(step_on_all_ranks(twin, random_rank_gradients(random, problem), Reduction::mean));
   }

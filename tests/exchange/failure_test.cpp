@@ -24,21 +24,20 @@ TEST_CASE("A failed transfer on one rank leaves no request live, and all refuse 
           "[failure]") {
   const Unpoisoned unpoisoned;
   const Tuned tuned({.block = 4, .bucket = 40});
-  const auto [transport, overlap] = GENERATE(table<Transport, bool>(
-      {{Transport::automatic, false}, {Transport::automatic, true}, {Transport::pairwise, false}}));
+  const bool overlap = GENERATE(false, true);
   const auto [function, in_reduction] = GENERATE(table<std::string, bool>(
       {{"MPI_Isend", true}, {"MPI_Irecv", false}, {"MPI_Waitall", true}, {"MPI_Waitall", false}}));
-  CAPTURE(transport, overlap, function, in_reduction);
+  CAPTURE(overlap, function, in_reduction);
   const Problem problem = problem_to_fail();
   Random random(2);
   const Gradients gradients = random_rank_gradients(random, problem)[world_rank()];
 
-  Rig sound(problem, Sharding{.transport = transport});
+  Rig sound(problem, Sharding{});
   const Snapshot before = sound.snapshot();
   const Traffic traffic = traffic_of([&] { sound.step(gradients); });
   const auto calls = function == "MPI_Waitall" ? traffic.waits : std::ssize(traffic.receives);
 
-  Rig rig(problem, Sharding{.transport = transport, .overlap = overlap});
+  Rig rig(problem, Sharding{.overlap = overlap});
   const int last = world_size() - 1;
   if (world_rank() == last) fail_mpi_call(function, in_reduction ? 1 : static_cast<int>(calls - 2));
   const std::string error = error_of([&] {

@@ -168,8 +168,6 @@ TEST_CASE("Gaps and partial overlaps raise on all ranks, and name the place", "[
   CHECK(refuses({{2, 5}, 0, {0, rank == 1 ? 2 : 0}}, {"ranks 0 and 1 overlap at index (0, 2)"}));
   CHECK(refuses({{2, 3}, 0, {0, 0}}, {"ranks 0 and 1", "different layouts"},
                 rank == 1 ? Spacing::transposed : Spacing::dense));
-  CHECK(refuses({{2, 3}, 0, {0, 0}}, {"field", "use automatic"}, Spacing::dense,
-                {.transport = Transport::pairwise}));
 
   const Array mask(Type::fp32, Values(6));
   const TensorOptions options{.piece = Piece{{6}},
@@ -177,31 +175,6 @@ TEST_CASE("Gaps and partial overlaps raise on all ranks, and name the place", "[
   const Problem masked =
       one_group(Adam{}, {{.name = "w", .weights = Values(6), .options = options}});
   CHECK(refused_on_all_ranks([&] { Rig(masked, Sharding{}); }, {"ranks 0 and 1", "step_factor"}));
-}
-
-TEST_CASE("Holders may keep their blocks at different places of a flat storage", "[exchange]") {
-  const Tuned tuned(small_buckets());
-  using Vector = Kokkos::View<float*>;
-  const Kokkos::DefaultExecutionSpace space;
-  std::vector<std::pair<std::string, int>> tensors{{"a", 5}, {"b", 11}};
-  FlatLayout layout;
-  for (const int k : {0, 1}) {
-    const auto& [name, size] = tensors[(k + world_rank()) % 2];
-    layout.add<float>(name, {size});
-  }
-  const FlatStorage storage(space, layout);
-  Group group("group", Sgd{.lr = 1});
-  for (const auto& [name, size] : tensors) {
-    Kokkos::deep_copy(storage.gradient<Vector>(name), size);
-    group.add(name, storage.weight<Vector>(name), storage.gradient<Vector>(name),
-              {.piece = Piece{{size}}});
-  }
-  Optimizer optimizer(space, {group}, {},
-                      {.comm = MPI_COMM_WORLD, .reduction = Reduction::sum, .storage = storage});
-  optimizer.step();
-  for (const auto& [name, size] : tensors) {
-    CHECK(Array(storage.weight<Vector>(name)).read() == Values(size, -size * world_size()));
-  }
 }
 
 }  // namespace

@@ -49,12 +49,6 @@ int ending(MPI_Request* requests, int count, const Call& call) {
   return status;
 }
 
-std::int64_t size_of(MPI_Comm comm) {
-  int size = 0;
-  MPI_Comm_size(comm, &size);
-  return size;
-}
-
 }  // namespace
 
 Traffic traffic_of(const std::function<void()>& action) {
@@ -103,26 +97,6 @@ int MPI_Irecv(void* data, int count, MPI_Datatype type, int from, int tag, MPI_C
   if (fails("MPI_Irecv")) return MPI_ERR_OTHER;
   note(&Traffic::receives, data, count, type, from);
   return PMPI_Irecv(data, count, type, from, tag, comm, request);
-}
-
-int MPI_Ireduce_scatter_block(const void* terms, void* sums, int count, MPI_Datatype type,
-                              MPI_Op operation, MPI_Comm comm, MPI_Request* request) {
-  note(&Traffic::collectives, terms, count * size_of(comm), type);
-  return PMPI_Ireduce_scatter_block(terms, sums, count, type, operation, comm, request);
-}
-
-int MPI_Ialltoall(const void* sent, int count, MPI_Datatype type, void* received,
-                  int received_count, MPI_Datatype received_type, MPI_Comm comm,
-                  MPI_Request* request) {
-  note(&Traffic::collectives, sent, count * size_of(comm), type);
-  return PMPI_Ialltoall(sent, count, type, received, received_count, received_type, comm, request);
-}
-
-int MPI_Iallgather(const void* sent, int count, MPI_Datatype type, void* received,
-                   int received_count, MPI_Datatype received_type, MPI_Comm comm,
-                   MPI_Request* request) {
-  note(&Traffic::collectives, sent, count, type);
-  return PMPI_Iallgather(sent, count, type, received, received_count, received_type, comm, request);
 }
 
 int MPI_Allreduce(const void* terms, void* sums, int count, MPI_Datatype type, MPI_Op operation,

@@ -18,7 +18,7 @@ struct Traffic {
 
   std::vector<Buffer> sends{};
   std::vector<Buffer> receives{};
-  /// The send buffers of reduce-scatters, all-to-alls and all-gathers.
+  /// Those that do not block.
   std::vector<Buffer> collectives{};
   std::vector<Buffer> all_reduces{};
   /// Blocking broadcasts and all-gathers.

@@ -172,13 +172,5 @@ TEST_CASE("A rank that reduces each call keeps only its shard of the window", "[
       {"clip_before_reduction", "reduce_each_call"}));
 }
 
-#if !FUSESTEP_HAS_NCCL
-TEST_CASE("A build without NCCL says so", "[exchange]") {
-  CHECK(refused_on_all_ranks(
-      [] { const Rig rig(bf16_problem({1}), Sharding{.transport = Transport::nccl}); },
-      {"nccl", "FUSESTEP_ENABLE_NCCL"}));
-}
-#endif
-
 }  // namespace
 }  // namespace fusestep::test

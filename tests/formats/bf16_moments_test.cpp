@@ -18,7 +18,7 @@ Problem with_bf16_moments(const Rule& rule, std::size_t size, Type type = Type::
 }
 
 TEST_CASE("bf16 moments follow the reference for every rule and precision", "[formats]") {
-  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.gpu_walk_team = GENERATE(from_range(walks()))});
   Random random(1);
   Problem problem = every_kind(random, {3, 75}, {.clip_norm = 9});
   if (FUSESTEP_HAS_KOKKOS_KERNELS) {

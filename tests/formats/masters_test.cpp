@@ -74,7 +74,7 @@ TEST_CASE("A master that follows its weight stays only where it still rounds to 
   const auto [type, master] =
       GENERATE(std::pair(Type::bf16, Master::float32), std::pair(Type::fp16, Master::float32),
                std::pair(Type::bf16, Master::remainder));
-  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.gpu_walk_team = GENERATE(from_range(walks()))});
   CAPTURE(type, master);
   const EditedWeights read(Lion{}, type, master, true);
   CHECK(same_bits(read.rig.state("w", State::master), read.expected));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// A CPU's loop over rows against the scalar conversions, which the GPU walk uses and the other
-// tests check against the reference.
+// A CPU's loop over rows against the scalar conversions, which the other tests check against the
+// reference. The GPU walk uses those, and so does an x86's baseline.
 
 #include "support/custom_rules.hpp"
 #include "support/rig.hpp"
@@ -73,7 +73,9 @@ TEST_CASE("Rows give the scalar conversions' bits for any numbers, in every form
     for (int step = 0; step < 2; ++step) rig.step(gradients);
     return rig.snapshot();
   };
-  const Snapshot expected = run({.gpu_walk_team = 1});
+  if (!has_gpu_walk && instruction_sets().size() == 1) SKIP("this build has one way only");
+  const Snapshot expected =
+      run({.instruction_set = detail::InstructionSet::baseline, .gpu_walk_team = 1});
   for (const detail::InstructionSet set : instruction_sets()) {
     CAPTURE(set);
     CHECK(same_bits(run({.instruction_set = set}), expected));

@@ -70,7 +70,7 @@ TEST_CASE("The norm is right for the largest and smallest finite gradients", "[k
                                                            {Type::fp16, 65504},
                                                            {Type::fp16, 0x1p-24}}));
   for (const detail::InstructionSet set : instruction_sets()) {
-    for (const int team : {0, 1}) {
+    for (const int team : walks()) {
       CAPTURE(type, value, set, team);
       const Tuned tuned({.block = 128, .instruction_set = set, .gpu_walk_team = team});
       Rig rig(one_group(Adam{}, {{"w", Values(400, 1), type}}, {.clip_norm = 1}));

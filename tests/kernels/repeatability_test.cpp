@@ -80,6 +80,7 @@ TEST_CASE("Norms over thousands of blocks are right and the same on any threads"
 }
 
 TEST_CASE("Without norms, the GPU walk gives the CPU walk's bits", "[kernels]") {
+  if (!has_gpu_walk) SKIP("this build has no GPU walk");
   Run run(GENERATE(Options{}, Options{.accumulation = {.calls = 2, .in_gradient_type = true}}));
   std::erase_if(run.problem.groups,
                 [](const GroupSpec& group) { return group.rule.name() == Lamb::rule_name; });
@@ -88,6 +89,7 @@ TEST_CASE("Without norms, the GPU walk gives the CPU walk's bits", "[kernels]") 
 }
 
 TEST_CASE("With norms, the GPU walk follows the reference", "[kernels]") {
+  if (!has_gpu_walk) SKIP("this build has no GPU walk");
   const Run run(GENERATE(Options{.clip_norm = 1}, everything));
   const int team = has_threads ? 2 : 1;
   const Tuned tuned({.block = 128, .gpu_walk_team = team});
@@ -96,6 +98,7 @@ TEST_CASE("With norms, the GPU walk follows the reference", "[kernels]") {
 }
 
 TEST_CASE("The GPU walk gives the same bits in teams of any size", "[kernels]") {
+  if (!has_gpu_walk) SKIP("this build has no GPU walk");
   if (!has_threads) SKIP("this Kokkos has no host threads");
   const Run run({.clip_norm = 1});
   const Snapshot expected = run.with({.gpu_walk_team = 1}, 1);
@@ -115,8 +118,8 @@ TEST_CASE("A tree of any width adds the blocks' sums to the same bits", "[kernel
   const Gradients gradients = random_gradients(random, problem);
   Gradients overflowing = gradients;
   overflowing.at("lamb.4")[1000] = infinity;
-  // The GPU walk is forced, as the CPU walk would take these small tensors through LAMB on one
-  // thread, without the tree of sums.
+  // The GPU walk is asked for, as the CPU walk takes the smaller of these tensors through LAMB on
+  // one thread, without the tree of sums.
   const auto run = [&](std::int64_t fan_in) {
     const Tuned tuned({.block = 16, .gpu_walk_team = 1, .fan_in = fan_in});
     Twin twin(problem);
@@ -146,6 +149,7 @@ Problem long_tensors(std::size_t offset, const Options& options) {
 }
 
 TEST_CASE("The GPU walk gives aligned and misaligned tensors the reference's result", "[kernels]") {
+  if (!has_gpu_walk) SKIP("this build has no GPU walk");
   const Tuned tuned({.gpu_walk_team = 1});
   const auto run = [](std::size_t offset) {
     const Problem problem = long_tensors(offset, {.clip_norm = 1});
@@ -179,6 +183,7 @@ Snapshot rounded_at_random(int gpu_walk_team) {
 }
 
 TEST_CASE("A team rounds weights and 8-bit moments as one CPU thread does", "[kernels]") {
+  if (!has_gpu_walk) SKIP("this build has no GPU walk");
   CHECK(same_bits(rounded_at_random<Kokkos::DefaultExecutionSpace>(1),
                   rounded_at_random<Kokkos::DefaultHostExecutionSpace>(0)));
 }

@@ -2,7 +2,7 @@
 #include "device/tuning.hpp"
 #include "plan/chunks.hpp"
 #include "plan/owners.hpp"
-#include "plan/partition.hpp"
+#include "plan/shard_loads.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 
@@ -27,12 +27,15 @@ bool cover_once(const std::vector<Chunk>& chunks, std::int64_t size) {
   return next == size;
 }
 
-std::vector<Chunk> chunks_of_all_shards(const Partition& partition, std::size_t tensor, int shards,
-                                        std::int64_t block) {
+ShardLoads even_loads(int shards) {
+  std::vector<int> all(static_cast<std::size_t>(shards));
+  std::iota(all.begin(), all.end(), 0);
+  return ShardLoads(all);
+}
+
+std::vector<Chunk> chunks_of(const std::vector<Part>& parts, std::int64_t block) {
   std::vector<Chunk> chunks;
-  for (int shard = 0; shard < shards; ++shard) {
-    append_chunks(chunks, 0, partition.owned(tensor, shard), block);
-  }
+  for (const Part& part : parts) append_chunks(chunks, 0, part.elements, block);
   return chunks;
 }
 
@@ -42,30 +45,25 @@ TEST_CASE("a tensor of 2^31 + 5 elements is covered once") {
   const std::int64_t size = (std::int64_t{1} << 31) + 5;
   const std::int64_t block = Tuning{}.block;
   for (const int shards : {1, 3}) {
-    const Partition partition({7, size}, 8, shards, block);
-    CHECK(cover_once(chunks_of_all_shards(partition, 1, shards, block), size));
+    CHECK(cover_once(chunks_of(even_loads(shards).cut(size, block, 1), block), size));
   }
 }
 
-TEST_CASE("shards cover every tensor once, on block edges, whatever the alignment") {
+TEST_CASE("shards cover every tensor once, on block edges") {
   std::mt19937 random(7);
   for (int trial = 0; trial < 300; ++trial) {
     Sizes sizes(random() % 6);
     for (std::int64_t& size : sizes) size = random() % 3 == 0 ? 0 : random() % 100;
     const int shards = 1 + static_cast<int>(random() % 9);
     const std::int64_t block = 1 + random() % 20;
-    const Partition tight(sizes, 1, shards, block);
-    const Partition padded(sizes, 32, shards, block);
+    ShardLoads loads = even_loads(shards);
     CAPTURE(sizes, shards, block);
 
     bool is_right = true;
-    for (std::size_t tensor = 0; tensor < sizes.size(); ++tensor) {
-      const auto chunks = chunks_of_all_shards(padded, tensor, shards, block);
-      is_right = is_right && cover_once(chunks, sizes[tensor]) && padded.position(tensor) % 32 == 0;
+    for (const std::int64_t size : sizes) {
+      const auto chunks = chunks_of(loads.cut(size, block, 1), block);
+      is_right = is_right && cover_once(chunks, size);
       for (const Chunk& chunk : chunks) is_right = is_right && chunk.begin % block == 0;
-      for (int shard = 0; shard < shards; ++shard) {
-        is_right = is_right && tight.owned(tensor, shard) == padded.owned(tensor, shard);
-      }
     }
     REQUIRE(is_right);
   }
@@ -100,22 +98,23 @@ TEST_CASE("100 billion weights are balanced within 1% over 16,384 ranks, in litt
   REQUIRE(total > 100'000'000'000);
   constexpr int ranks = 16384;
   const std::int64_t block = Tuning{}.block;
-  const Partition partition(sizes, 8, ranks, block);
+  ShardLoads loads = even_loads(ranks);
 
-  Sizes shares;
-  for (int rank = 0; rank < ranks; ++rank) shares.push_back(partition.shard(rank).size());
+  Sizes shares(ranks);
+  std::vector<Chunk> chunks;
+  for (const std::int64_t size : sizes) {
+    for (const auto& [shard, elements] : loads.cut(size, block, 1)) {
+      shares[shard] += elements.size();
+      if (shard == ranks / 3) append_chunks(chunks, 0, elements, block);
+    }
+    append_chunks(chunks, 0, {0, size}, whole_tensor_blocks * block);
+  }
   const auto [least, most] = std::minmax_element(shares.begin(), shares.end());
   CHECK(*most - *least < total / ranks / 100);
-
-  std::vector<Chunk> chunks;
-  for (std::size_t tensor = 0; tensor < sizes.size(); ++tensor) {
-    append_chunks(chunks, 0, partition.owned(tensor, ranks / 3), block);
-    append_chunks(chunks, 0, {0, sizes[tensor]}, whole_tensor_blocks * block);
-  }
   CHECK(chunks.capacity() * sizeof(Chunk) < (std::size_t{128} << 20U));
 }
 
-TEST_CASE("whole tensors go to owners by cost, and stay whole") {
+TEST_CASE("whole tensors go to owners by cost") {
   std::vector<double> known(3);
   const std::vector<int> owners = assign_owners({2, 8, 3, 3, 4, 4}, known);
   std::vector<double> loads(3);
@@ -124,13 +123,6 @@ TEST_CASE("whole tensors go to owners by cost, and stay whole") {
   CHECK(loads[assign_owners({5}, known)[0]] == 7);  // a later job goes to the least loaded
   std::sort(loads.begin(), loads.end());
   CHECK(loads == std::vector<double>{7, 8, 9});  // 4 + 3; 8; 4 + 3 + 2
-
-  const Partition partition({10, 20, 30}, 8, 4, std::vector{0, 2, 2});
-  CHECK(partition.owned(0, 0) == Range{0, 10});
-  CHECK(partition.shard(1).empty());
-  CHECK(partition.owned(1, 2) == Range{0, 20});
-  CHECK(partition.owned(2, 2) == Range{0, 30});
-  CHECK(partition.shard(3).empty());
 }
 
 }  // namespace fusestep::detail

@@ -11,7 +11,7 @@ namespace {
 
 TEST_CASE("A program's rule has every precision, 8-bit moments, clipping and accumulation",
           "[rules]") {
-  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
   const Adam adam{.lr = 0.05, .weight_decay = 0.1};
   Random random(31);
   Problem problem{
@@ -34,7 +34,7 @@ TEST_CASE("A program's rule has every precision, 8-bit moments, clipping and acc
 }
 
 TEST_CASE("A rule keeps eight named arrays, one of which starts as the weight", "[rules]") {
-  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.gpu_walk_team = GENERATE(from_range(walks()))});
   const Type type = GENERATE(Type::fp32, Type::fp64, Type::bf16);
   // 8 bits hold the gradients exactly, and would round this weight.
   const auto all = [](double value) { return Values(4099, value); };

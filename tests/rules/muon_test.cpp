@@ -29,7 +29,7 @@ double iterated(double x, int steps) {
 }
 
 TEST_CASE("Muon follows the reference for every shape and precision, beside Adam", "[rules]") {
-  const int team = GENERATE(0, 1);
+  const int team = GENERATE(from_range(walks()));
   const Tuned tuned({.block = 16, .gpu_walk_team = team});
   Random random(1);
   Problem problem{{random_group(random, "vectors", Adam{}, all_precisions()[0], {7})}};
@@ -62,7 +62,7 @@ TEST_CASE("Muon follows the reference through windows, clipping, a skip and 8-bi
 }
 
 TEST_CASE("Muon takes each iteration's coefficients from its schedule", "[rules]") {
-  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.gpu_walk_team = GENERATE(from_range(walks()))});
   Muon rule{.lr = 0.02,
             .ns_a = 1.875,
             .ns_b = -1.25,
@@ -80,7 +80,7 @@ TEST_CASE("Muon takes each iteration's coefficients from its schedule", "[rules]
 }
 
 TEST_CASE("A matrix has the same bits alone and in a batch, on any threads", "[rules]") {
-  const int team = GENERATE(0, 1);
+  const int team = GENERATE(from_range(walks()));
   const Tuned tuned({.gpu_walk_team = team});
   Random random(6);
   const Problem problem{{random_matrices(random, "w", muon, all_precisions()[0],

@@ -64,7 +64,7 @@ TEST_CASE("An infinite weight or average never makes the average NaN", "[state]"
 
 TEST_CASE("Every rule averages in every precision, in no further launch and with the same weights",
           "[state]") {
-  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
   Random random(41);
   Problem plain = every_kind(random, {37}, {.clip_norm = 1});
   for (const GroupSpec& group : every_coded_kind(random).groups) plain.groups.push_back(group);
@@ -87,7 +87,7 @@ TEST_CASE("Every rule averages in every precision, in no further launch and with
 }
 
 TEST_CASE("Averages are swapped in and out without the loss of a bit", "[state]") {
-  const Tuned tuned({.block = 16, .gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.block = 16, .gpu_walk_team = GENERATE(from_range(walks()))});
   Random random(42);
   Problem problem = with_averages(every_precision(random, {37, 0}), {.decay = 0.5});
   problem.groups.push_back(random_group(random, "unaveraged", Adam{}, all_precisions()[0], {5}));

@@ -58,7 +58,7 @@ struct CallerWithState {
 };
 
 TEST_CASE("The kernels update the caller's state, and leave a tensor that has none", "[state]") {
-  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.gpu_walk_team = GENERATE(from_range(walks()))});
   CallerWithState caller;
   const auto& [a, b] = caller.tensors;
   caller.bind_first(1);
@@ -77,7 +77,7 @@ TEST_CASE("The kernels update the caller's state, and leave a tensor that has no
 }
 
 TEST_CASE("The caller's counts can be set, and stay exact where a float is not", "[state]") {
-  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.gpu_walk_team = GENERATE(from_range(walks()))});
   CallerWithState caller;
   const auto& [a, b] = caller.tensors;
   caller.bind_first(2);

@@ -16,7 +16,7 @@ const Shape field_shape{5, 260};
 constexpr std::size_t field_size = 1300;
 
 TEST_CASE("Each cell takes its share of the step, within its bounds, under every rule", "[state]") {
-  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
   Random random(1);
   Problem free = every_precision(random, {field_size});
   free.groups.push_back(

@@ -143,7 +143,7 @@ TEST_CASE("An optimizer without tensors steps", "[state]") {
 }
 
 TEST_CASE("Misaligned Views step as aligned ones do, and their neighbours stay", "[state]") {
-  const Tuned tuned({.gpu_walk_team = GENERATE(0, 1)});
+  const Tuned tuned({.gpu_walk_team = GENERATE(from_range(walks()))});
   Random random(5);
   Problem problem = every_precision(random, {1, 7, 1023, 1024, 1025}, {.clip_norm = 1});
   const Gradients gradients = random_gradients(random, problem);

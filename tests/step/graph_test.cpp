@@ -37,6 +37,23 @@ TEST_CASE("One recorded step replays across setters, windows and skips", "[step]
   CHECK(same_bits(replayed.snapshot_with_report(), stepped.snapshot_with_report()));
 }
 
+TEST_CASE("A graph from before add_group moves nothing, and its replay is reported",
+          "[step][graph]") {
+  Graphs graphs;
+  Rig rig(one_group(Sgd{.lr = 1}, {{"w", {0}}}));
+  rig.step({{"w", {1}}});
+  const Replay old = graphs.capture([&] { rig.optimizer.step({.zero_grad = true}); });
+  Random random(1);
+  rig.optimizer.add_group(rig.add(random_group(random, "late", Sgd{}, all_precisions()[0], {3})));
+  CHECK(rig.optimizer.report().steps == 1);
+  old();
+  CHECK(refused([&] { static_cast<void>(rig.optimizer.report()); }, {"graph", "capture it again"}));
+  CHECK(rig.weights("w") == Values{-1});
+  graphs.capture([&] { rig.optimizer.step(); })();
+  CHECK(rig.optimizer.report().steps == 2);
+  CHECK(rig.weights("w") == Values{-2});
+}
+
 TEST_CASE("A replayed step takes strides only if there were any at its capture", "[step][graph]") {
   Graphs graphs;
   const Array strided(Type::fp32, {1, 2}, 0, {2}, Spacing::one_component);

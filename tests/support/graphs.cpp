@@ -12,10 +12,10 @@ Graphs::Graphs(detail::Tuning tuning) : tuned_(with_stand_in(std::move(tuning)))
 detail::Tuning Graphs::with_stand_in(detail::Tuning tuning) {
   if (detail::backend::has_device) return tuning;
   tuning.is_capturing = [this] { return is_capturing_; };
-  tuning.observer = [this](std::string_view, std::span<const std::byte>, Replay launch) {
+  return observed(tuning, [this](std::string_view, std::span<const std::byte>, Replay launch) {
     if (is_capturing_) launches_.push_back(std::move(launch));
-  };
-  return tuning;
+    return !is_capturing_;
+  });
 }
 
 Replay Graphs::capture(const std::function<void()>& action) {

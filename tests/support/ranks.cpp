@@ -34,16 +34,17 @@ int world_size() {
   return size;
 }
 
-bool mpi_must_stage(Transport transport) {
+bool mpi_must_stage() {
   if (detail::backend::runs_on_cpu(Kokkos::DefaultExecutionSpace())) {
     return device_memory_is_poisoned();
   }
-  return !detail::mpi_takes_gpu_memory(detail::backend::kind, transport);
+  return !detail::mpi_takes_gpu_memory(detail::backend::kind);
 }
 
 Sharding on_world(Sharding sharding) {
   if (sharding.comm == MPI_COMM_NULL) sharding.comm = MPI_COMM_WORLD;
-  if (mpi_must_stage(sharding.transport)) {
+  if (sharding.transport == Transport::automatic) sharding.transport = Transport::tree;
+  if (mpi_must_stage()) {
     sharding.gpu_aware_mpi = false;
   } else if (detail::backend::has_device && !sharding.gpu_aware_mpi) {
     // MPI can reach the memory of a device that runs on a CPU, but the library cannot tell.

@@ -88,10 +88,7 @@ void allocate(Kokkos_Profiling_SpaceHandle /*space*/, const char* label, const v
   if (bytes == 0) return;
   const Allocation allocation{label, static_cast<std::int64_t>(bytes)};
   if (watched) watched->allocations.push_back(allocation.label);
-  if (!allocation.label.starts_with("FuseStep::") ||
-      allocation.label.starts_with("FuseStep::FlatStorage")) {
-    return;
-  }
+  if (!allocation.label.starts_with("FuseStep::")) return;
   live.emplace(data_after(header), allocation);
   set_poisoned(data_after(header), allocation, device_work_depth == 0);
   bytes_since_watch += allocation.bytes;

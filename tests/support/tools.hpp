@@ -45,8 +45,7 @@ struct Allocation {
   std::int64_t bytes;
 };
 
-/// The library's live allocations, by the address of their data. Those of a FlatStorage count as
-/// the caller's.
+/// The library's live allocations, by the address of their data.
 const std::map<const char*, Allocation>& library_allocations();
 
 }  // namespace fusestep::test

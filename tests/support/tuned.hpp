@@ -6,6 +6,11 @@
 
 #include <fusestep/execution.hpp>
 
+#include <catch2/generators/catch_generators_range.hpp>
+
+#include <functional>
+#include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,6 +18,21 @@ namespace fusestep::test {
 
 /// The tuning that a test program uses in place of the library's default.
 detail::Tuning& current_tuning();
+
+/// Whether a GPU's walk can be tested: on a device, or on the host in a build made for that.
+inline constexpr bool has_gpu_walk = detail::backend::has_device || detail::host_has_gpu_walk;
+
+/// The values of Tuning::gpu_walk_team that give the default space each of its walks.
+inline std::vector<int> walks() {
+  if (detail::host_has_gpu_walk && !detail::backend::has_device) return {0, 1};
+  return {0};
+}
+
+/// Sees a kernel as a graph would record it: its label, the bytes of its arguments, and a function
+/// that launches it again with them. It returns whether the kernel is to run now.
+using LaunchObserver = std::function<bool(std::string_view label, std::span<const std::byte> bytes,
+                                          std::function<void()> replay)>;
+detail::Tuning observed(detail::Tuning tuning, LaunchObserver observer);
 
 /// Sets the tuning of the optimizers that are built while this object lives.
 class Tuned {

@@ -19,10 +19,6 @@ struct fusestep_group {
   fusestep::Group group;
 };
 
-struct fusestep_flat_storage {
-  fusestep::FlatStorage storage;
-};
-
 struct fusestep_optimizer {
   fusestep::detail::PlacedOptimizer optimizer;
   std::map<std::string, fusestep::AnyView> attached{};

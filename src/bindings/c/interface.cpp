@@ -4,12 +4,10 @@
 #include "bindings/c/arrays.hpp"
 #include "bindings/c/calls.hpp"
 #include "bindings/c/settings.hpp"
-#include "state/flat_buffers.hpp"
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,7 +21,6 @@ namespace {
 thread_local std::array<char, 4096> last_error{};
 
 std::atomic<std::int64_t> live_optimizers = 0;
-std::atomic<std::int64_t> live_storages = 0;
 
 Target target_of(const CallerOptions& caller) {
   check_number("", "device_id", caller.device_id, {-1, 1 << 20, "-1 or the number of a GPU"});
@@ -48,7 +45,6 @@ PlacedOptimizer make_optimizer(const std::vector<Group>& groups,
   if (sharding.mpi_takes_device_memory >= 0) {
     sharding.gpu_aware_mpi = sharding.mpi_takes_device_memory == 1;
   }
-  if (sharding.storage_handle != nullptr) sharding.storage = sharding.storage_handle->storage;
   return {target_of(caller), groups, caller.options, sharding};
 #else
   throw Unsupported("sharding", "MPI");
@@ -76,29 +72,6 @@ std::optional<Piece> piece_of(const CallerTensorOptions& caller, const fusestep_
   return Piece{.global_shape = shape, .offset = caller.piece_offset};
 }
 
-/// Each tensor is named by its number.
-FlatLayout layout_from(fusestep_array* const* weights, fusestep_array* const* gradients,
-                       std::size_t count) {
-  FlatLayout layout;
-  for (std::size_t k = 0; k < count; ++k) {
-    const std::string what = "flat storage: tensor " + std::to_string(k);
-    const ViewRecord weight =
-        view_of(given(given(weights, "the list of weights")[k], "a weight"), what).impl_record();
-    const ViewRecord gradient =
-        view_of(given(given(gradients, "the list of gradients")[k], "a gradient"), what)
-            .impl_record();
-    if (weight.is_complex || weights[k]->reserved[0] != 0 || gradients[k]->reserved[0] != 0 ||
-        weight.extents != gradient.extents) {
-      throw Error(what + " is complex, has strides or has two shapes, expected none of these");
-    }
-    layout.impl_tensors().push_back({std::to_string(k),
-                                     {weight.extents.begin(), weight.extents.begin() + weight.rank},
-                                     weight.type,
-                                     gradient.type});
-  }
-  return layout;
-}
-
 }  // namespace
 
 fusestep_status detail::fail(fusestep_status status, std::string_view text) {
@@ -121,39 +94,12 @@ fusestep_status fusestep_finalize() {
       throw Error("fusestep_finalize: the number of live optimizers is " + std::to_string(live) +
                   ", expected 0; destroy them first");
     }
-    if (live_storages > 0)
-      throw Error("fusestep_finalize: a flat storage is alive; destroy it first");
     finalise_kokkos();
   });
 }
 
 fusestep_status fusestep_fill_defaults(void* settings) {
   return guarded([&] { fill_defaults(given(settings, "the struct")); });
-}
-
-fusestep_status fusestep_flat_storage_create(fusestep_flat_storage** storage,
-                                             fusestep_array* const* weights,
-                                             fusestep_array* const* gradients, size_t tensor_count,
-                                             int64_t alignment, const fusestep_options* options) {
-  return guarded([&] {
-    fusestep_flat_storage*& result = *given(storage, "the place for the storage");
-    const FlatLayout layout = layout_from(weights, gradients, tensor_count);
-    const CallScope scope(target_of(COptions::read(options)));
-    result = new fusestep_flat_storage{FlatStorage(scope.execution(), layout, alignment)};
-    ++live_storages;
-    const FlatBuffers& buffers = result->storage.impl_buffers();
-    for (const FlatBuffers::Slot& slot : std::views::values(buffers.slots())) {
-      weights[slot.index]->data = slot.weight;
-      gradients[slot.index]->data = slot.gradient;
-      weights[slot.index]->on_device = gradients[slot.index]->on_device = !buffers.is_on_host();
-    }
-  });
-}
-
-void fusestep_flat_storage_destroy(fusestep_flat_storage* storage) {
-  if (storage != nullptr) --live_storages;
-  const CurrentGpuGuard guard;
-  delete storage;
 }
 
 fusestep_status fusestep_group_create(fusestep_group** group, const char* name, const void* rule,

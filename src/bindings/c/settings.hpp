@@ -164,13 +164,12 @@ void pair_fields(fusestep_report& c, Report& cpp, const auto& pair) {
 
 #if FUSESTEP_HAS_MPI
 static_assert(FUSESTEP_REDUCTION_ALREADY_REDUCED == static_cast<int>(Reduction::already_reduced) &&
-              FUSESTEP_TRANSPORT_NCCL == static_cast<int>(Transport::nccl) &&
+              FUSESTEP_TRANSPORT_TREE == static_cast<int>(Transport::tree) &&
               FUSESTEP_FROM_MACHINE == Sharding::from_machine);
 
 struct CallerSharding : Sharding {
   std::int64_t handle = -1;
   std::int64_t mpi_takes_device_memory = -1;
-  const fusestep_flat_storage* storage_handle = nullptr;
 };
 
 void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
@@ -179,12 +178,10 @@ void pair_fields(fusestep_sharding& c, CallerSharding& cpp, const auto& pair) {
   FUSESTEP_PAIR(transport)
   FUSESTEP_PAIR(ranks_per_node)
   FUSESTEP_PAIR(clip_before_reduction)
-  FUSESTEP_PAIR(hierarchical)
   FUSESTEP_PAIR(broadcast_weights)
   pair("gpu_aware_mpi", c.gpu_aware_mpi, cpp.mpi_takes_device_memory);
   FUSESTEP_PAIR(overlap)
   FUSESTEP_PAIR(reduce_each_call)
-  pair("storage", c.storage, cpp.storage_handle);
 }
 #endif
 

@@ -37,7 +37,7 @@ endfunction()
 write_describers()
 
 add_library(fusestep_fortran
-  arrays.f90 settings.f90 c_functions.f90 calls.f90 flat_storage.f90 groups.f90 optimizer.f90
+  arrays.f90 settings.f90 c_functions.f90 calls.f90 groups.f90 optimizer.f90
   fusestep.f90)
 target_include_directories(fusestep_fortran PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 add_library(FuseStep::fortran ALIAS fusestep_fortran)

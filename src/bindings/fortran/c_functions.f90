@@ -417,21 +417,6 @@ module fusestep_c_functions
       character(kind=c_char), intent(in) :: path(*)
     end function
 
-    integer(c_int) function c_flat_storage_create(storage, weights, gradients, count, alignment, options) &
-      bind(c, name='fusestep_flat_storage_create')
-      import
-      type(c_ptr) :: storage
-      type(c_ptr), intent(in) :: weights(*), gradients(*)
-      integer(c_size_t), value :: count
-      integer(c_int64_t), value :: alignment
-      type(c_ptr), value :: options
-    end function
-
-    subroutine c_flat_storage_destroy(storage) bind(c, name='fusestep_flat_storage_destroy')
-      import
-      type(c_ptr), value :: storage
-    end subroutine
-
     type(c_ptr) function c_version() bind(c, name='fusestep_version')
       import
     end function

@@ -12,7 +12,6 @@ module fusestep
   use fusestep_arrays, only: fusestep_array
   use fusestep_calls, only: fusestep_build_info, fusestep_finalize, fusestep_last_error, &
                             fusestep_version
-  use fusestep_flat_storages, only: fusestep_flat_storage
   use fusestep_groups, only: fusestep_group
   use fusestep_optimizers
   use fusestep_settings

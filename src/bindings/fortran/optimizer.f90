@@ -5,7 +5,6 @@ module fusestep_optimizers
   use fusestep_arrays
   use fusestep_c_functions
   use fusestep_calls
-  use fusestep_flat_storages
   use fusestep_groups
   use fusestep_settings
   implicit none
@@ -39,15 +38,12 @@ module fusestep_optimizers
 contains
 
   !> Checks the groups, and makes an optimizer for them. Without `sharding` it serves one process.
-  !> `storage` is the flat storage that a sharded optimizer's arrays came from.
-  subroutine create(self, groups, options, sharding, stat, storage)
+  subroutine create(self, groups, options, sharding, stat)
     class(fusestep_optimizer), intent(inout) :: self
     type(fusestep_group), intent(in) :: groups(:)
     type(fusestep_options), intent(in), optional :: options
     type(fusestep_sharding), intent(in), optional :: sharding
     integer, intent(out), optional :: stat
-    type(fusestep_flat_storage), intent(in), optional :: storage
-    type(fusestep_sharding) :: all
     integer :: k
     type(sized), target :: options_copy, sharding_copy
     type(c_ptr) :: handles(size(groups)), given, ranks, former
@@ -55,11 +51,7 @@ contains
     given = c_null_ptr
     ranks = c_null_ptr
     if (present(options)) given = address_of_sized(options, options_copy)
-    if (present(sharding)) then
-      all = sharding
-      if (present(storage)) all%impl_storage = storage_handle(storage)
-      ranks = address_of_sized(all, sharding_copy)
-    end if
+    if (present(sharding)) ranks = address_of_sized(sharding, sharding_copy)
     former = self%handle
     call finish(c_create(self%handle, handles, size(handles, kind=c_size_t), given, ranks), stat)
     if (.not. c_associated(former, self%handle)) call c_destroy(former)

@@ -22,8 +22,7 @@ module fusestep_settings
     enumerator :: fusestep_reduction_mean = 0, fusestep_reduction_sum, &
                   fusestep_reduction_already_reduced
     !> How data travels between ranks, for `transport` in the sharding.
-    enumerator :: fusestep_transport_pairwise = 0, fusestep_transport_collectives
-    enumerator :: fusestep_transport_automatic, fusestep_transport_nccl
+    enumerator :: fusestep_transport_automatic = 0, fusestep_transport_nccl, fusestep_transport_tree
     !> A value for `ranks_per_node` that groups the ranks which share a machine's memory.
     enumerator :: fusestep_from_machine = -1
     !> What a load takes from the file, for `restore` in the checkpoint options.
@@ -197,12 +196,10 @@ module fusestep_settings
     !> How many ranks share one replica of the state: a number, 0 for all, or
     !> `fusestep_from_machine`.
     integer(c_int) :: ranks_per_node = 0
-    logical(c_bool) :: clip_before_reduction = .false., hierarchical = .false.
-    logical(c_bool) :: broadcast_weights = .true.
+    logical(c_bool) :: clip_before_reduction = .false., broadcast_weights = .true.
     !> 1 if MPI accepts device memory, 0 if not, and -1 to ask it.
     integer(c_int64_t) :: gpu_aware_mpi = -1
     logical(c_bool) :: overlap = .false., reduce_each_call = .false.
-    type(c_ptr) :: impl_storage = c_null_ptr
   end type
 
   !> The options of a save or a load. Only a load reads `restore`, `keep_settings`, `allow_missing`

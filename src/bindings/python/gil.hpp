@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include <fusestep/error.hpp>
+
 #include <nanobind/nanobind.h>
 #include <unistd.h>
+
+#include <memory>
+#include <utility>
 
 namespace fusestep::detail {
 
@@ -19,6 +24,31 @@ __attribute__((noinline)) void take_gil(const Take& take) {
   } sleeper;
   take();
   sleeper.has_gil = true;
+}
+
+/// Returns `body()`, which uses Python, from any thread.
+template <class Body>
+auto in_python(const Body& body) {
+  PyGILState_STATE state{};
+  take_gil([&] { state = PyGILState_Ensure(); });
+  const auto release = [](const PyGILState_STATE* held) { PyGILState_Release(*held); };
+  const std::unique_ptr<PyGILState_STATE, decltype(release)> guard(&state, release);
+  try {
+    return body();
+  } catch (const nanobind::python_error& error) {
+    throw Error(nanobind::str(error.value()).c_str());
+  }
+}
+
+/// A Python object that C++ may copy and drop without the GIL.
+using SharedObject = std::shared_ptr<nanobind::object>;
+
+inline SharedObject shared(nanobind::object object) {
+  return {new nanobind::object(std::move(object)), [](nanobind::object* held) {
+            if (nanobind::is_alive()) in_python([&] { held->reset(); });
+            held->release();
+            delete held;
+          }};
 }
 
 /// Lets other Python threads run.

@@ -77,6 +77,11 @@ void bind_overlap(nb::class_<Handle>& handle) {
             });
           },
           nb::arg().none())
+      .def("starts_early",
+           [](Handle& self) {
+             return self.on_state(
+                 [](const OptimizerState& state) { return state.distribution().starts_early; });
+           })
       .def("close_exchange", &Handle::close_exchange);
 }
 

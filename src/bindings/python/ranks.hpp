@@ -4,6 +4,7 @@
 // An mpi4py communicator, or a process group as _process_group.py wraps it, as a Connection.
 
 #include "bindings/python/gil.hpp"
+#include "bindings/python/group_link.hpp"
 #include "bindings/python/settings.hpp"
 #include "comm/callback_channel.hpp"
 #include "exchange/distribution.hpp"
@@ -16,21 +17,7 @@
 
 namespace fusestep::detail {
 
-/// Returns `body()`, which uses Python, from any thread.
-template <class Body>
-auto in_python(const Body& body) {
-  PyGILState_STATE state{};
-  take_gil([&] { state = PyGILState_Ensure(); });
-  const auto release = [](const PyGILState_STATE* held) { PyGILState_Release(*held); };
-  const std::unique_ptr<PyGILState_STATE, decltype(release)> guard(&state, release);
-  try {
-    return body();
-  } catch (const nb::python_error& error) {
-    throw Error(nb::str(error.value()).c_str());
-  }
-}
-
-inline Messenger open_messenger(const std::shared_ptr<nb::object>& group) {
+inline Messenger open_messenger(const SharedObject& group) {
   const auto transmit = [group](int tag, std::span<const LinkMessage> sends,
                                 std::span<const LinkMessage> receives) {
     const auto list_of = [](std::span<const LinkMessage> messages) {
@@ -43,23 +30,28 @@ inline Messenger open_messenger(const std::shared_ptr<nb::object>& group) {
     };
     in_python([&] { group->attr("transmit")(tag, list_of(sends), list_of(receives)); });
   };
+  const auto open_collectives = [group](const Device& device) {
+    return in_python([&]() -> std::unique_ptr<Link> {
+      nb::object link = group->attr("link_for")(device.gpu());
+      if (link.is_none()) return nullptr;
+      return std::make_unique<GroupLink>(shared(std::move(link)),
+                                         nb::cast<int>(group->attr("Get_size")()));
+    });
+  };
   return in_python([&] {
     return Messenger{.rank = nb::cast<int>(group->attr("Get_rank")()),
                      .ranks = nb::cast<int>(group->attr("Get_size")()),
                      .identity = reinterpret_cast<std::uintptr_t>(group->ptr()),
                      .first_tag = nb::cast<int>(group->attr("open")(Messenger::tags)),
-                     .transmit = transmit};
+                     .transmit = transmit,
+.open_collectives = open_collectives};
   });
 }
 
 /// Returns a function that opens a channel over `comm`, and may be called without the GIL.
 inline decltype(Connection::open_channel) opener_of(nb::handle comm) {
   if (nb::hasattr(comm, "transmit")) {
-    const std::shared_ptr<nb::object> group(new nb::object(nb::borrow(comm)), [](nb::object* held) {
-      if (nb::is_alive()) in_python([&] { held->reset(); });
-      held->release();
-      delete held;
-    });
+    const SharedObject group = shared(nb::borrow(comm));
     return
         [group](const Tuning& /*tuning*/) { return make_callback_channel(open_messenger(group)); };
   }
@@ -79,7 +71,6 @@ inline Connection connection_from(nb::handle object) {
   FUSESTEP_READ(reduction)
   FUSESTEP_READ(clip_before_reduction)
   FUSESTEP_READ(ranks_per_node)
-  FUSESTEP_READ(hierarchical)
   FUSESTEP_READ(broadcast_weights)
   FUSESTEP_READ(transport)
   FUSESTEP_READ(gpu_aware_mpi)

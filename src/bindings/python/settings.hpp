@@ -39,7 +39,7 @@ constexpr auto names_of(Restore) { return std::array{"everything", "weights", "s
 #endif
 constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
 constexpr auto names_of(Transport) {
-  return std::array{"pairwise", "collectives", "automatic", "nccl"};
+  return std::array{"automatic", "nccl", "tree"};
 }
 
 [[noreturn]] inline void refuse_value(const char* name, nb::handle value,

@@ -72,8 +72,8 @@ def job(rank, folder):
         FusedAdam(parameters(), lr=0.1 * (1 + rank), comm=world)
     with pytest.raises((fusestep.Error, ValueError), match=r"lr|learning rate"):
         FusedAdam(parameters(), lr=-1.0 if rank == 1 else 1.0, comm=world)
-    with pytest.raises(fusestep.Error, match="need MPI"):
-        fusestep.Optimizer([], sharding=fusestep.Sharding(world, transport="pairwise"))
+    with pytest.raises(fusestep.Error, match="on the host"):
+        fusestep.Optimizer([], sharding=fusestep.Sharding(world, transport="nccl"))
     with pytest.raises(fusestep.Error, match="missing"):
         fused.load(folder / "missing.h5")
     assert "mpi4py" not in sys.modules

@@ -140,6 +140,12 @@ def test_masters_follow_a_model_that_is_loaded_in_place(mesh, folder):
     assert holds(param.full_tensor(), 1.875)
 
 
+@pytest.mark.skipif("NCCL: yes" in fusestep.build_info(), reason="this build has NCCL")
+def test_a_build_without_nccl_says_so():
+    with pytest.raises(fusestep.Error, match=r"nccl.*FUSESTEP_ENABLE_NCCL"):
+        fusestep.Optimizer([], sharding=fusestep.Sharding(WORLD, transport="nccl"))
+
+
 def test_a_norm_of_one_ranks_part_of_the_model_is_refused(mesh):
     params = [ones(1), ones(1)]
     with pytest.raises(fusestep.Error, match=r"ZeroRedundancyOptimizer.*one shard only"):

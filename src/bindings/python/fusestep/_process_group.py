@@ -12,6 +12,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from . import _gloo, _native
+from ._group_link import GroupLink
 from ._native import Error
 
 Messages = Sequence[tuple[int, memoryview]]
@@ -20,7 +22,7 @@ Messages = Sequence[tuple[int, memoryview]]
 def _timeout_of(group: Any) -> timedelta:
     backends = (group._get_backend(device) for device in group._device_types)
     timeouts = [each.options._timeout for each in backends if hasattr(each, "options")]
-    return max([dist.default_pg_timeout, *timeouts])
+    return max(timeouts, default=dist.default_pg_timeout)
 
 
 def _interrupt(gloo: Any, awaited: dict[int, int]) -> None:
@@ -33,8 +35,9 @@ def _interrupt(gloo: Any, awaited: dict[int, int]) -> None:
 
 
 class GroupRanks:
-    """Sends the library's messages through a gloo group of its own. The caller's group may accept
-    only GPU memory, and a second thread could not use it during the caller's collectives."""
+    """Sends the library's messages in host memory through a gloo group of its own. The caller's
+    group may accept only GPU memory, and a second thread could not use it during the caller's
+    collectives. What lies on a GPU goes through the caller's group."""
 
     def __init__(self, group: Any) -> None:
         self._rank: int = group.rank()
@@ -59,12 +62,27 @@ class GroupRanks:
         """Reserves `tags` new message tags, and returns the first. Collective."""
         with self._lock:
             if self._gloo is None:
-                gloo: Any = dist.ProcessGroupGloo
-                self._gloo = gloo(self._store, self._rank, self._size, self._timeout)
+                self._gloo = _gloo.connect(self._store, self._rank, self._size, self._timeout)
                 # This runs after the optimizers' finalizers, which let their transfers end.
                 weakref.finalize(self, _interrupt, self._gloo, self._awaited)
             self._tags += tags
             return self._tags - tags
+
+    def link_for(self, gpu: int | None) -> GroupLink | None:
+        """The group's own collectives, for an optimizer on this GPU. The host uses the tree."""
+        if gpu is None:
+            return None
+        if _native.gpu == "sycl":
+            raise Error(
+                'a process group cannot carry arrays on a SYCL device; pass transport="tree" to '
+                "send them through the host, or use MPI"
+            )
+        return GroupLink(self.group, torch.device("cuda", gpu))
+
+    def group(self) -> Any:
+        if (group := self._group()) is None:
+            raise Error("the process group has been destroyed, expected it to outlive its use")
+        return group
 
     def transmit(self, tag: int, sends: Messages, receives: Messages) -> None:
         works = [

@@ -113,11 +113,10 @@ class Sharding:
     """Clip each rank's own gradient, instead of the reduced one."""
     ranks_per_node: int = 0
     """How many consecutive ranks share one replica of the state. 0 means all ranks."""
-    hierarchical: bool = False
-    """With replicas, makes "pairwise" and "collectives" reduce within each node first."""
     broadcast_weights: bool = True
     """Start by copying rank 0's weights to the other ranks."""
-    transport: Literal["automatic", "pairwise", "collectives", "nccl"] = "automatic"
+    transport: Literal["automatic", "nccl", "tree"] = "automatic"
+    """On GPUs, "automatic" takes NCCL's collectives, or those of the process group."""
     gpu_aware_mpi: bool | None = None
     """Whether MPI accepts device memory. With None, FuseStep asks the MPI library."""
     overlap: bool = False

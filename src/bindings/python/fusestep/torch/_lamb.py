@@ -69,7 +69,6 @@ class DistributedFusedLamb(FusedOptimizer):
             "reduction": "sum" if is_grad_scaled_by_nranks else "mean",
             "clip_before_reduction": not clip_after_allreduce,
             "ranks_per_node": nproc_per_node or 0,
-            "hierarchical": bool(use_hierarchical_allreduce and nproc_per_node),
         }
         defaults = {
             "lr": lr,
@@ -147,6 +146,11 @@ class DistributedFusedLamb(FusedOptimizer):
 
     def _need_of_whole_tensors(self) -> str:
         return "LAMB's trust ratio"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_sharding" in state:  # load_state_dict passes only the state and the groups
+            state["_sharding"].pop("hierarchical", None)  # the pickles of 0.1 and 0.2 have it
+        super().__setstate__(state)
 
     def __getstate__(self) -> dict[str, Any]:
         exclude: object = self.exclude_from_weight_decay_fn

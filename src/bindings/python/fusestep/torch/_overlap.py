@@ -52,8 +52,10 @@ class Overlap:
         members: Sequence[Member],
         lend: Callable[[int, Tensor | None], object],
         wait: Callable[[list[str] | None], object],
+        starts_early: bool,
     ) -> None:
-        """`lend` tells the library that a member's gradient is ready."""
+        """`lend` tells the library that a member's gradient is ready, if it `starts_early`."""
+        self._starts_early = starts_early
         self._members, self._lend, self._wait = members, lend, wait
         self._shared = {k: member for k, member in enumerate(members) if member.is_cut}
         self.params = [member.param for member in self._shared.values()]
@@ -63,6 +65,8 @@ class Overlap:
         _ranks.finalize(self, _end, self._hooks, self.params).atexit = False
 
     def _hook_trained(self) -> None:
+        if not self._starts_early:
+            return
         for index, member in self._shared.items():
             if index not in self._hooks and member.param.requires_grad and member.param.is_leaf:
                 param: Any = member.param

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "../formats/coded_moments.hpp"
+#include "tables.hpp"
+
+#include <Kokkos_Core.hpp>
+
+#include <cstdint>
+
+// The parts of a chunk's update that are the same for every rule.
+
+namespace fusestep::detail {
+
+  /// Raises tiny positive values to the least fp16 number. Squares underflow first, and dividing a
+  /// non-zero first moment by a second moment of 0 would make a huge step.
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION void raise_to_least_half(int n, Real* values) {
+    constexpr auto least = Real(0x1p-24);
+    Walk::each(n,
+               [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
+  }
+
+/// Rounds a strip of a moment to bf16 at random, and leaves the rounded numbers in `values` too.
+template <class Walk>
+KOKKOS_FORCEINLINE_FUNCTION void store_at_random(std::uint16_t* target, int n, float* values,
+                                                 const std::uint32_t* nudges) {
+  Walk::write(target, n, [&](int i) {
+    const std::uint16_t rounded = upper_half(values[i], nudges[i]);
+    values[i] = widen_bfloat16(rounded);
+    return rounded;
+  });
+}
+
+/// A chunk's weights, and all that decides what is stored in them.
+template <class Real>
+struct ChunkWeights {
+  Weights weights;
+  Noise noise{};
+  const CellLimits* limits = nullptr;
+  std::int64_t first = 0;  ///< the chunk's first element
+  Real lower_bound = 0;
+  Real upper_bound = 0;
+  bool is_bounded = false;
+
+  /// Applies the step's factors and the bounds first. NaN passes through.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void limit_and_store(int offset, int n, Real* values) const {
+    if (Walk::takes_irregular && limits != nullptr) {
+      limit_cells<Walk>(offset, n, values);
+    } else if (is_bounded) {
+      Walk::each(n, [&](int i) { values[i] = within_group_bounds(values[i]); });
+    }
+    weights.store_update<Walk>(offset, n, values, noise);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real within_group_bounds(Real value) const {
+    const Real raised = value < lower_bound ? lower_bound : value;
+    return raised > upper_bound ? upper_bound : raised;
+  }
+
+ private:
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void limit_cells(int offset, int n, Real* values) const {
+    alignas(64) Real scratch[2][Walk::strip];
+    alignas(64) bool stays[Walk::strip];
+    if (limits->step_factor.exists()) {
+      const Real* factors = limits->step_factor.load<Walk>(first + offset, n, scratch[0]);
+      const Real* before = weights.load<Walk>(offset, n, scratch[1]);
+      Walk::each(n, [&](int i) {
+        const Real scaled = before[i] + factors[i] * change_between(before[i], values[i]);
+        stays[i] = factors[i] == 0;
+        values[i] = stays[i] ? before[i] : factors[i] == 1 ? values[i] : scaled;
+      });
+    } else {
+      Walk::each(n, [&](int i) { stays[i] = false; });
+    }
+    Walk::each(n,
+               [&](int i) { values[i] = stays[i] ? values[i] : within_group_bounds(values[i]); });
+    FUSESTEP_NO_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      if (!limits->bounds[side].exists()) continue;
+      const Real* bounds = limits->bounds[side].load<Walk>(first + offset, n, scratch[0]);
+      const Real inwards = side == 0 ? 1 : -1;
+      Walk::each(n, [&](int i) {
+        const bool is_outside = inwards * values[i] < inwards * bounds[i];
+        values[i] = is_outside && !stays[i] ? bounds[i] : values[i];
+      });
+    }
+  }
+};
+
+/// A moment that is not stored as floats.
+struct NarrowMoment {
+  Numbers numbers;  ///< from the chunk's start
+  CodedMoment coded;
+  std::uint32_t code_noise;
+  bool is_random;  ///< bf16 numbers are rounded at random
+};
+
+/// What a CPU does with a strip, unless its arrays are dense and need no conversion or limit. These
+/// are compiled once for each instruction set, in shared_stages.cpp. Inlined into a rule's kernels,
+/// they would be most of its code. They take copies, so that the caller's can stay in registers.
+template <class Walk, class Real>
+struct SharedStages {
+  /// Returns the numbers times `factor`, or zeros if there are none.
+  static const Real* load(StridedNumbers array, Real factor, int offset, int n, Real* scratch);
+  static Real* load_weights(ChunkWeights<Real> chunk, int offset, int n, Real* scratch);
+  static void store_weights(ChunkWeights<Real> chunk, int offset, int n, Real* values);
+  static void load_moment(NarrowMoment moment, int offset, int n, Real* values);
+  static void store_moment(NarrowMoment moment, Noise noise, int offset, int n, Real* values);
+
+  // These take a whole chunk.
+  static void update_average(Tables tables, std::int64_t index);
+  static void zero_gradient(Tables tables, std::int64_t index);
+};
+
+/// Whether this walk calls SharedStages. A GPU's compiler also reads a CPU's kernels, and may not.
+template <class Walk>
+inline constexpr bool shares_stages = Walk::is_one_thread && FUSESTEP_DEVICE_PASS == 0;
+
+}  // namespace fusestep::detail
