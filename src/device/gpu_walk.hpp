@@ -138,33 +138,45 @@ class GpuWalk {
   template <int sums, int arrays, class Body>
   KOKKOS_FORCEINLINE_FUNCTION void sum_strips(int count, const Streams<arrays>& streams,
                                               double* totals, const Body& body) const {
-    auto scratch = team_.team_scratch(0);  // a copy, so that each call is given the same memory
-    auto* cells = static_cast<double*>(scratch.get_shmem(std::size_t{gpu_scratch_bytes}));
     const int aligned = aligned_part(count, streams);
-    share(gpu_lanes, [&](int lane) {
-      Squares squares[sums];
+    sum_lanes<sums>(totals, [&](int lane, Squares* squares) {
       aligned_strips_first(lane, aligned, count, [&](const auto& walk, int offset, int n) {
         body(walk, offset, n, squares);
       });
-      for (int k = 0; k < sums; ++k) cells[k * gpu_lanes + lane] = squares[k].total();
     });
-    team_.team_barrier();
+  }
 
-    // The lanes form a square: add up its columns, then its first row.
-    constexpr int side = 16;
-    static_assert(side * side == gpu_lanes);
-    const auto add_line = [&](int first, int stride) {
-      double sum = 0;
-      for (int i = 0; i < side; ++i) sum += cells[first + i * stride];
-      return sum;
-    };
-    share(sums * side, [&](int column) {
-      const int first = column / side * gpu_lanes + column % side;
-      cells[first] = add_line(first, side);
+  /// Sums the squares of one array, with the bits of `sum_strips`. One load in flight for each
+  /// thread cannot keep the memory busy, so a thread fetches several strips before it adds any.
+  template <class Real, class Array>
+  KOKKOS_FORCEINLINE_FUNCTION void sum_squares(const Array& array, int count, double* total) const {
+    using Aligned = GpuWalk<Team, strip, sharing, kinds, true>;
+    constexpr int depth = 4;
+    constexpr int stride = depth * turn;
+    const int deep = aligned_part(count, Streams<1>{{array.stream()}}) / stride * stride;
+    sum_lanes<1>(total, [&](int lane, Squares* squares) {
+      alignas(64) Real scratch[strip];
+      FUSESTEP_NO_UNROLL
+      for (int start = lane * strip; start < deep; start += stride) {
+        Pack<Real> fetched[depth];
+        FUSESTEP_UNROLL
+        for (int k = 0; k < depth; ++k) {
+          fetched[k] = array.template fetch<Aligned, Real>(start + k * turn, strip);
+        }
+        // Or nvcc would move each load down to its first use.
+        if constexpr (FUSESTEP_DEVICE_PASS && backend::kind == backend::Kind::cuda) {
+          asm volatile("" ::: "memory");
+        }
+        FUSESTEP_UNROLL
+        for (int k = 0; k < depth; ++k) {
+          squares->add(array.template widen<Aligned>(fetched[k], start + k * turn, strip, scratch),
+                       strip);
+        }
+      }
+      strips_of_lane(lane, deep, count, [&](int offset, int n) {
+        squares->add(array.template load<GpuWalk>(offset, n, scratch), n);
+      });
     });
-    team_.team_barrier();
-    share(sums, [&](int k) { totals[k] = add_line(k * gpu_lanes, 1); });
-    team_.team_barrier();
   }
 
   template <class Term, class Finish>
@@ -302,6 +314,35 @@ class GpuWalk {
     } else {
       Kokkos::parallel_for(Kokkos::TeamThreadRange(team_, count), body);
     }
+  }
+
+  /// Calls `body(lane, squares)` for each lane, and adds up the lanes in a fixed order.
+  template <int sums, class Body>
+  KOKKOS_FORCEINLINE_FUNCTION void sum_lanes(double* totals, const Body& body) const {
+    auto scratch = team_.team_scratch(0);  // a copy, so that each call is given the same memory
+    auto* cells = static_cast<double*>(scratch.get_shmem(std::size_t{gpu_scratch_bytes}));
+    share(gpu_lanes, [&](int lane) {
+      Squares squares[sums];
+      body(lane, squares);
+      for (int k = 0; k < sums; ++k) cells[k * gpu_lanes + lane] = squares[k].total();
+    });
+    team_.team_barrier();
+
+    // The lanes form a square: add up its columns, then its first row.
+    constexpr int side = 16;
+    static_assert(side * side == gpu_lanes);
+    const auto add_line = [&](int first, int stride) {
+      double sum = 0;
+      for (int i = 0; i < side; ++i) sum += cells[first + i * stride];
+      return sum;
+    };
+    share(sums * side, [&](int column) {
+      const int first = column / side * gpu_lanes + column % side;
+      cells[first] = add_line(first, side);
+    });
+    team_.team_barrier();
+    share(sums, [&](int k) { totals[k] = add_line(k * gpu_lanes, 1); });
+    team_.team_barrier();
   }
 
   template <class Body>

@@ -58,18 +58,19 @@ struct Measure {
     sum<Real>(walk, gradient, count, total);
   }
 
-  template <class Real, class ChunkWalk>
-  KOKKOS_FORCEINLINE_FUNCTION static void sum(const ChunkWalk& chunk_walk,
-                                              const StridedNumbers& gradient, int count,
-                                              double* total) {
-    const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
-      alignas(64) Real scratch[Walk::strip];
-      Stream ahead{};
-      if constexpr (Walk::is_one_thread)
-        ahead = gradient.stream_near(offset + Walk::measured_ahead);
-      squares->add(gradient.load<Walk>(offset, n, scratch), n, ahead, offset);
-    };
-    chunk_walk.template sum_strips<1>(count, Streams<1>{{gradient.stream()}}, total, add);
+  template <class Real, class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION static void sum(const Walk& walk, const StridedNumbers& gradient,
+                                              int count, double* total) {
+    if constexpr (Walk::is_one_thread) {
+      const auto add = [&](const Walk&, int offset, int n, auto* squares) {
+        alignas(64) Real scratch[Walk::strip];
+        const Stream ahead = gradient.stream_near(offset + Walk::measured_ahead);
+        squares->add(gradient.load<Walk>(offset, n, scratch), n, ahead, offset);
+      };
+      walk.template sum_strips<1>(count, Streams<1>{{gradient.stream()}}, total, add);
+    } else {
+      walk.template sum_squares<Real>(gradient, count, total);
+    }
   }
 };
 
