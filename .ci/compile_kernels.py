@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """Compiles, without linking, the library and the bindings in a GPU build folder, and each other
-source file there that has a kernel."""
+source file there that has a kernel or calls NCCL."""
 
 import argparse
 import json
@@ -19,7 +19,8 @@ from pathlib import Path
 import update_kernels
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-LAUNCH = re.compile(r"\bparallel_(for|reduce|scan)\b|\bKokkosBlas::")
+LAUNCH = re.compile(r"\bparallel_(for|reduce|scan)\b|\bKokkosBlas::|\bncclComm_t\b")
+INSPECTED_FUNCTOR = re.compile(r"\b(UpdateKernel|DirectionKernel|Measure)\b")
 STATISTICS = re.compile(r"^(ptxas info|\s+\d+ bytes stack frame).*\n", re.MULTILINE)
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 
@@ -52,25 +53,46 @@ class Source:
         return output.startswith("src/") and "nanobind-static" not in output
 
 
+def run_compiler(source: Source, scratch: Path, *flags: str, **variables: str) -> str:
+    """Returns what it printed."""
+    command = [*source.command, *flags]
+    command[command.index("-o") + 1] = str(scratch / "object.o")
+    return subprocess.check_output(
+        command, cwd=source.folder, env=os.environ | variables, stderr=subprocess.STDOUT, text=True
+    )
+
+
+# Both compilers check the host's side without making code for it, since nothing is linked. They
+# optimise the device's side fully only where it is inspected.
+
+
+def compile_cuda(source: Source, scratch: Path, inspect: bool) -> list[update_kernels.Finding]:
+    flags = f"-Xptxas -v --keep --keep-dir {scratch}" if inspect else "-Xcicc -O1 -Xptxas -O0"
+    # This goes past nvcc_wrapper, which would hand the flags to the host compiler.
+    log = run_compiler(source, scratch, NVCC_APPEND_FLAGS=f"-Xcompiler -fsyntax-only {flags}")
+    code = "".join(file.read_text() for file in scratch.glob("*.ptx"))
+    return update_kernels.inspect_cuda(code, log)
+
+
+def compile_hip(source: Source, scratch: Path, inspect: bool) -> list[update_kernels.Finding]:
+    run_compiler(source, scratch, "--cuda-host-only", "-fsyntax-only", "-Qunused-arguments")
+    flags = ["-O3", "-Rpass-analysis=kernel-resource-usage"] if inspect else ["-O1"]
+    return update_kernels.inspect_hip(run_compiler(source, scratch, "--cuda-device-only", *flags))
+
+
 def compile_source(source: Source, inspect: bool) -> list[update_kernels.Finding] | None:
     """None if it fails."""
-    start = time.monotonic()
-    with tempfile.TemporaryDirectory() as scratch:
-        command = source.command.copy()
-        command[command.index("-o") + 1] = f"{scratch}/object.o"
-        environment = os.environ.copy()
-        if inspect:  # past nvcc_wrapper, which would hand these to the host compiler
-            environment["NVCC_APPEND_FLAGS"] = f"-Xptxas -v --keep --keep-dir {scratch}"
-        result = subprocess.run(
-            command, cwd=source.folder, env=environment, capture_output=True, text=True
-        )
-        code = "".join(file.read_text() for file in Path(scratch).glob("*.ptx"))
-    name, log = source.path.relative_to(CHECKOUT), result.stdout + result.stderr
-    if result.returncode != 0:
-        print(f"FAILED {name}\n{STATISTICS.sub('', log)}", flush=True)
+    start, name = time.monotonic(), source.path.relative_to(CHECKOUT)
+    is_hip = any(word.startswith("--offload-arch") for word in source.command)
+    inspect = inspect and source.is_of_product() and source.mentions(INSPECTED_FUNCTOR)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            findings = (compile_hip if is_hip else compile_cuda)(source, Path(scratch), inspect)
+    except subprocess.CalledProcessError as error:
+        print(f"FAILED {name}\n{STATISTICS.sub('', error.output)}", flush=True)
         return None
     print(f"compiled {name} in {time.monotonic() - start:.0f} s", flush=True)
-    return update_kernels.inspect(code, log) if source.is_of_product() else []
+    return findings
 
 
 def report(findings: list[update_kernels.Finding]) -> bool:
@@ -84,7 +106,7 @@ def report(findings: list[update_kernels.Finding]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a folder with compile_commands.json")
-    parser.add_argument("--inspect", action="store_true", help="check nvcc's update kernels")
+    parser.add_argument("--inspect", action="store_true", help="check the step's kernels")
     parser.add_argument("--only", help="a pattern that the file or one that it includes must hold")
     arguments = parser.parse_args()
 
@@ -105,7 +127,7 @@ def main() -> int:
         results = list(pool.map(partial(compile_source, inspect=arguments.inspect), chosen))
 
     findings = [finding for result in results for finding in result or []]
-    missing = update_kernels.LEAN_KERNELS.keys() - {finding.name for finding in findings}
+    missing = update_kernels.REQUIRED_KERNELS - {finding.name for finding in findings}
     if arguments.inspect and not arguments.only and missing:
         sys.exit(f"found no kernel {sorted(missing)} to inspect")
     return 0 if report(findings) and None not in results else 1

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Finds update kernels that would miss a GPU's memory bandwidth, in what nvcc made of them."""
+"""Finds kernels of the step that would miss a GPU's memory bandwidth, in the compiler's output."""
 
 import re
 import subprocess
@@ -7,17 +7,24 @@ from dataclasses import dataclass
 
 import ptx
 
-UPDATE_KERNEL = re.compile(r"UpdateKernel|DirectionKernel")
+# The last is the mangled name of the norm's functor, `Measure`.
+INSPECTED = re.compile(r"UpdateKernel|DirectionKernel|TeamWalker.*\d7MeasureE")
 ENTRY = re.compile(r"\.entry (\w+)\(.*?^\}", re.MULTILINE | re.DOTALL)
 RESOURCES = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes spill stores, (\d+) bytes spill loads\n"
     r".*?Used (\d+) registers"
+)
+HIP_RESOURCES = re.compile(
+    r"Function Name: (\w+).*? VGPRs: (\d+).*?ScratchSize \[bytes/lane\]: (\d+)"
+    r".*?VGPRs Spill: (\d+)",
+    re.DOTALL,
 )
 WIDE = r"\.(v4\.[busf]32|v2\.[busf]64)\s"
 
 # LAMB's first pass over 8-bit moments is excused, as it stores only their codes.
 NO_WIDE_STORE = "has no 16-byte `st`"
 
+LOCAL_MEMORY = "keeps data in local memory"
 IRREGULAR = ", irregular"
 MOST_REGISTERS = 128
 # With 64 registers, half of a multiprocessor's 2,048 threads can be resident.
@@ -25,6 +32,12 @@ LEAN_KERNELS = {
     "UpdateKernel<AdamRule, float>, 4, 1": 64,
     "UpdateKernel<LionRule, float>, 4, 1": 64,
 }
+# A compute unit of gfx90a holds as many threads, and has twice the registers.
+HIP_REGISTER_FACTOR = 2
+NORM_KERNEL = "ChunkKernel<Measure>, 4, 1"
+REQUIRED_KERNELS = {NORM_KERNEL, *LEAN_KERNELS}
+NORM_LOADS = 4
+NORM_WIDTHS = 3  # of 16, 32 and 64 bits
 
 
 @dataclass
@@ -42,11 +55,20 @@ def access_faults(text: str) -> list[str]:
     if len(loops) < 2:
         return ["has no loops over strips"]
     heads = sorted(loops, key=lambda head: len(kernel.tensor_loads(loops[head])))
-    found = [fault for head in heads[: len(heads) // 2] for fault in loop_faults(kernel, head)]
-    # An array that never got registers costs what a spill does, but ptxas does not call it one.
-    if re.search(r"\b(ld|st)\.local", text):
-        found.append("keeps data in local memory")
-    return found
+    return [fault for head in heads[: len(heads) // 2] for fault in loop_faults(kernel, head)]
+
+
+def norm_faults(text: str) -> list[str]:
+    """Each width of gradient needs a loop that starts several 16-byte loads before it uses one."""
+    kernel = ptx.Kernel(text)
+    deep = 0
+    for head, loop in kernel.loops().items():
+        loads = [kernel.statements[at] for at in kernel.tensor_loads(loop)]
+        are_wide = len(loads) >= NORM_LOADS and all(re.search(WIDE, load) for load in loads)
+        deep += are_wide and not kernel.late_loads(head, loop)
+    if deep < NORM_WIDTHS:
+        return [f"has {NORM_LOADS} loads in flight in {deep} of its {NORM_WIDTHS} loops"]
+    return []
 
 
 def loop_faults(kernel: ptx.Kernel, head: int) -> list[str]:
@@ -65,29 +87,54 @@ def loop_faults(kernel: ptx.Kernel, head: int) -> list[str]:
     return found
 
 
-def inspect(code: str, ptxas_log: str) -> list[Finding]:
-    """One for each update kernel, given a file's PTX and what `ptxas -v` printed for it."""
+def register_faults(name: str, registers: int, factor: int = 1) -> list[str]:
+    most = factor * LEAN_KERNELS.get(name, MOST_REGISTERS)
+    return [f"takes more than {most} registers"] if registers > most else []
+
+
+def inspect_cuda(code: str, ptxas_log: str) -> list[Finding]:
+    """One for each inspected kernel, given a file's PTX and what `ptxas -v` printed for it."""
     resources = {symbol: list(map(int, rest)) for symbol, *rest in RESOURCES.findall(ptxas_log)}
     findings = []
     for entry in ENTRY.finditer(code):
-        if not UPDATE_KERNEL.search(entry[1]):
+        if not INSPECTED.search(entry[1]):
             continue
         stores, loads, registers = resources[entry[1]]
         name = demangled(entry[1])
+        faults = []
         # A kernel for strided arrays has no aligned loop, so only its registers are checked.
-        faults = [] if name.endswith(IRREGULAR) else access_faults(entry[0])
-        finding = Finding(name, registers, faults)
-        if finding.name.startswith("DirectionKernel") and not finding.name.endswith(", 1"):
-            finding.faults = [fault for fault in finding.faults if fault != NO_WIDE_STORE]
+        if not name.endswith(IRREGULAR):
+            faults = (norm_faults if name == NORM_KERNEL else access_faults)(entry[0])
+            # An array that never got registers costs what a spill does, but is not called one.
+            if re.search(r"\b(ld|st)\.local", entry[0]):
+                faults.append(LOCAL_MEMORY)
+        if name.startswith("DirectionKernel") and not name.endswith(", 1"):
+            faults = [fault for fault in faults if fault != NO_WIDE_STORE]
         if stores + loads > 0:
-            finding.faults.append(f"spills registers ({stores + loads} bytes)")
-        if registers > (most := LEAN_KERNELS.get(finding.name, MOST_REGISTERS)):
-            finding.faults.append(f"takes more than {most} registers")
-        findings.append(finding)
+            faults.append(f"spills registers ({stores + loads} bytes)")
+        findings.append(Finding(name, registers, faults + register_faults(name, registers)))
+    return findings
+
+
+def inspect_hip(remarks: str) -> list[Finding]:
+    """The same, given Clang's remarks on the resources of a file's kernels."""
+    findings = []
+    for symbol, *numbers in HIP_RESOURCES.findall(remarks):
+        if not INSPECTED.search(symbol):
+            continue
+        registers, scratch, spilled = map(int, numbers)
+        name = demangled(symbol)
+        faults = register_faults(name, registers, HIP_REGISTER_FACTOR)
+        if spilled > 0:
+            faults.append(f"spills {spilled} registers")
+        elif scratch > 0 and not name.endswith(IRREGULAR):
+            faults.append(f"{LOCAL_MEMORY} ({scratch} bytes)")
+        findings.append(Finding(name, registers, faults))
     return findings
 
 
 def demangled(symbol: str) -> str:
-    name = subprocess.check_output(["c++filt", symbol], text=True).replace("fusestep::detail::", "")
+    name = subprocess.check_output(["c++filt", symbol], text=True)
+    name = re.sub(r"fusestep::detail::|\(anonymous namespace\)::", "", name)
     functor = re.search(r"TeamWalker<(.*?, \d+, \d+), \(StreamKinds\)(\d)>", name)
     return functor[1] + (IRREGULAR if functor[2] == "2" else "") if functor else name
