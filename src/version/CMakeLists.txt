@@ -11,7 +11,7 @@ add_dependencies(fusestep fusestep_commit)
 set(compiler "${CMAKE_${fusestep_language}_COMPILER_ID} ${CMAKE_${fusestep_language}_COMPILER_VERSION}")
 file(CONFIGURE OUTPUT build_options.hpp CONTENT [[
 #define FUSESTEP_COMPILER "@compiler@"
-#cmakedefine01 FUSESTEP_ENABLE_NCCL
+#cmakedefine01 FUSESTEP_HAS_NCCL
 ]])
 
 target_sources(fusestep PRIVATE build_info.cpp)

@@ -54,8 +54,7 @@ std::string describe_build() {
        << instruction_sets.at(static_cast<std::size_t>(detail::best_instruction_set()))
        << "\nMPI: " << describe_mpi() << "\nHDF5: " << describe_hdf5()
        << "\nKokkos Kernels: " << yes_or_no(FUSESTEP_HAS_KOKKOS_KERNELS)
-       << "\nBLAS: " << yes_or_no(FUSESTEP_HAS_BLAS)
-       << "\nNCCL: " << yes_or_no(FUSESTEP_ENABLE_NCCL);
+       << "\nBLAS: " << yes_or_no(FUSESTEP_HAS_BLAS) << "\nNCCL: " << yes_or_no(FUSESTEP_HAS_NCCL);
   return text.str();
 }
 

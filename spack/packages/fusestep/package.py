@@ -34,13 +34,13 @@ class Fusestep(CMakePackage, CudaPackage, ROCmPackage):
         when="+sycl",
         description="Intel GPU architecture",
     )
-    variant("nccl", default=False, description="Offer NCCL or RCCL as a transport")
+    for gpu in ("+cuda", "+rocm"):
+        variant("nccl", default=True, when=gpu, description="Shard through NCCL or RCCL")
     variant("shared", default=True, description="Build a shared library")
 
     conflicts("+cuda +rocm")
     conflicts("+cuda +sycl")
     conflicts("+rocm +sycl")
-    conflicts("+nccl ~cuda ~rocm", msg="NCCL needs +cuda or +rocm")
     conflicts("+cuda cuda_arch=none", msg="Kokkos needs the GPU's cuda_arch")
 
     depends_on("c", type="build")
@@ -49,6 +49,8 @@ class Fusestep(CMakePackage, CudaPackage, ROCmPackage):
     depends_on("cmake@3.25:", type="build")
 
     depends_on("kokkos@4.5:5")
+    conflicts("^kokkos@:4.7.00", when="+cuda ^cuda@13:", msg="CUDA 13 needs Kokkos 4.7.01")
+    conflicts("^kokkos@4.6:4.7.02,5.0.0", when="+rocm", msg="this Kokkos uses hipMallocAsync")
     depends_on("kokkos+pic", when="+shared")
     depends_on("kokkos+pic", when="+python")
     depends_on("kokkos+serial", when="~openmp")
@@ -89,7 +91,7 @@ class Fusestep(CMakePackage, CudaPackage, ROCmPackage):
             self.define_from_variant("FUSESTEP_ENABLE_MPI", "mpi"),
             self.define_from_variant("FUSESTEP_ENABLE_HDF5", "hdf5"),
             self.define_from_variant("FUSESTEP_ENABLE_KOKKOS_KERNELS", "muon"),
-            self.define_from_variant("FUSESTEP_ENABLE_NCCL", "nccl"),
+            self.define("FUSESTEP_ENABLE_NCCL", spec.satisfies("+nccl")),
             self.define_from_variant("FUSESTEP_BUILD_FORTRAN", "fortran"),
             self.define_from_variant("FUSESTEP_BUILD_PYTHON", "python"),
             self.define_from_variant("FUSESTEP_BUILD_TOOLS", "hdf5"),
