@@ -41,9 +41,15 @@ constexpr std::array sections{
     Section{"own-rule", &bench::time_custom_rule},
     Section{"fields", &bench::time_fields},
     Section{"formats", &bench::time_formats, backend::has_device},
+#if FUSESTEP_HAS_KOKKOS_KERNELS
+    Section{"muon", &bench::time_muon, backend::has_device},
+#endif
 #if FUSESTEP_HAS_MPI
     Section{"views", &bench::time_separate_views, true, true},
     Section{"all-reduce", &bench::time_against_all_reduce, true, true},
+#endif
+#ifdef FUSESTEP_BENCH_NCCL
+    Section{"nccl", &bench::time_against_nccl, false, true},
 #endif
 };
 
@@ -78,6 +84,7 @@ void run(const Request& request, int rank, int ranks) {
   std::string machine = describe_machine(ranks);
   if (request.only_describes) {
     std::cout << machine << '\n';
+    if (backend::has_device) std::cout << "GPUs: " << backend::gpu_count() << '\n';
     return;
   }
   if (request.effort.shrink > 1) {

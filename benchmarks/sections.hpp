@@ -37,6 +37,14 @@ void time_fields(Results& results, const Effort& effort);
 
 void time_formats(Results& results, const Effort& effort);
 
+// muon.cpp
+
+void time_muon(Results& results, const Effort& effort);
+
+// nccl.cpp; collective over MPI_COMM_WORLD, with one rank for each GPU
+
+void time_against_nccl(Results& results, const Effort& effort);
+
 // sharded.cpp; collective over MPI_COMM_WORLD
 
 void time_separate_views(Results& results, const Effort& effort);

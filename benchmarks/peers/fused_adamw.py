@@ -18,10 +18,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15, help="timings of each contender")
     parser.add_argument("--shrink", type=int, default=1, help="make each tensor so much smaller")
+    parser.add_argument("--device", help="insist on cuda, xpu or cpu")
     arguments = parser.parse_args()
 
     gpus = (kind for kind in ("cuda", "xpu") if torch.get_device_module(kind).is_available())
-    device = next(gpus, "cpu")
+    device = arguments.device or next(gpus, "cpu")
     name = "the CPU" if device == "cpu" else torch.get_device_module(device).get_device_name()
     print(f"PyTorch {torch.__version__} on {name}")
 
