@@ -70,6 +70,11 @@ Run run(const std::string& command) {
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, output};
 }
 
+std::string located(const char* variable, const char* built_in) {
+  const char* moved = std::getenv(variable);
+  return moved != nullptr ? moved : built_in;
+}
+
 FullDisk::FullDisk(rlim_t bytes) {
   std::signal(SIGXFSZ, SIG_IGN);
   getrlimit(RLIMIT_FSIZE, &former_);

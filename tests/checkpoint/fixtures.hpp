@@ -42,6 +42,11 @@ struct Run {
 };
 Run run(const std::string& command);
 
+/// A path or a command that the build compiled in. Where the tests were copied to another machine,
+/// an environment variable of the same name replaces it.
+#define FUSESTEP_LOCATED(name) ::fusestep::test::located(#name, name)
+std::string located(const char* variable, const char* built_in);
+
 /// Sets how files are read and written during its life.
 class TunedFiles {
  public:

@@ -161,7 +161,8 @@ TEST_CASE("a file of version 1 loads for good") {
   Rig rig(disguised(version_1_problem()));
   const Kokkos::View<std::int32_t*, Kokkos::HostSpace> order("order", 3);
   const LoadResult result =
-      load(rig.optimizer, FUSESTEP_VERSION_1_FILE, {.views = {{"order", order}}});
+      load(rig.optimizer, FUSESTEP_LOCATED(FUSESTEP_KEPT_FILES) + "/version_1.h5",
+           {.views = {{"order", order}}});
   CHECK(result.values ==
         std::map<std::string, Value>{{"epoch", 3}, {"loss", 0.25}, {"run", "first"}});
   CHECK(order(2) == 7);
@@ -207,7 +208,8 @@ TEST_CASE("every setting of every rule in a file of version 1 takes effect for g
   Twin first(problem);
   for (int call = 0; call < 3; ++call) REQUIRE(first.step_both(calls[call]));
   Twin resumed(plain);
-  CHECK(load(resumed.optimizer, FUSESTEP_VERSION_1_RULES_FILE).encoded_again.empty());
+  const std::string path = FUSESTEP_LOCATED(FUSESTEP_KEPT_FILES) + "/version_1_rules.h5";
+  CHECK(load(resumed.optimizer, path).encoded_again.empty());
   resumed.succeed(first);
   REQUIRE(resumed.compare());
   for (int call = 3; call < 14; ++call) {
@@ -351,7 +353,7 @@ TEST_CASE("fusestep-inspect prints, verifies and sets its exit status") {
   const Scratch scratch;
   const std::string path = scratch / "run.h5";
   const auto inspect = [&](const std::string& options) {
-    return run(FUSESTEP_INSPECT " " + options + ' ' + path);
+    return run(FUSESTEP_LOCATED(FUSESTEP_INSPECT) + ' ' + options + ' ' + path);
   };
   Rig rig(
       one_group(Adam{.lr = 0.125}, {{"a\"b", {3, 4}, Type::fp16}, {"c", {-5, 12}, Type::bf16}}));

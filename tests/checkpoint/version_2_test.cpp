@@ -12,7 +12,7 @@ namespace fusestep::test {
 namespace {
 
 std::string inspected(const std::string& path) {
-  return run(std::string(FUSESTEP_INSPECT) + " --json " + path).output;
+  return run(FUSESTEP_LOCATED(FUSESTEP_INSPECT) + " --json " + path).output;
 }
 
 Problem averaged_descent(std::optional<Average> average) {
@@ -72,7 +72,7 @@ TEST_CASE("a program's rule is shown without being known, and loads into no othe
   save(own.optimizer, path);
   CHECK(mentions(inspected(path),
                  {R"("rule": "ademamix")", R"("beta3": 0.5)", "slow_moment", R"("norm": 5)"}));
-  CHECK(mentions(run(std::string(FUSESTEP_INSPECT) + ' ' + path).output,
+  CHECK(mentions(run(FUSESTEP_LOCATED(FUSESTEP_INSPECT) + ' ' + path).output,
                  {"ademamix", "slow_moment"}));
 
   Rig other(one_group(GENERATE(Rule(Adam{}), delayed_descent(1)), {{"w", {3, 3}}}));
@@ -112,7 +112,7 @@ TEST_CASE("the kept file of version 2 loads") {
   problem.groups.push_back({"own", ademamix({}, 0.9, 1), {{"x", {0, 0}}}});
   Rig rig(problem);
   // It holds one step of SGD at rate 1 from 8 to 4, and one of AdEMAMix with a beta3 of 0.5.
-  load(rig.optimizer, FUSESTEP_VERSION_2_FILE);
+  load(rig.optimizer, FUSESTEP_LOCATED(FUSESTEP_KEPT_FILES) + "/version_2.h5");
   CHECK(rig.weights("w") == Values{4});
   CHECK(rig.state("w", State::average) == Values{7});
   CHECK(rig.rule_state("x", "slow_moment") == Values{3, 4});

@@ -25,8 +25,10 @@ struct Death {
 
 /// Lets a victim save once, then kills one of its ranks during one of the next few saves.
 Death kill_victim(const std::string& arguments, int ranks, Random& random) {
-  const std::string launcher = ranks > 1 ? FUSESTEP_MPIEXEC " " + std::to_string(ranks) : "exec";
-  const std::string command = launcher + " " FUSESTEP_VICTIM " " + arguments + " 2>&1";
+  const std::string launcher =
+      ranks > 1 ? FUSESTEP_LOCATED(FUSESTEP_MPIEXEC) + ' ' + std::to_string(ranks) : "exec";
+  const std::string command =
+      launcher + ' ' + FUSESTEP_LOCATED(FUSESTEP_VICTIM) + ' ' + arguments + " 2>&1";
   FILE* pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
   REQUIRE(pipe != nullptr);
   Death death;
