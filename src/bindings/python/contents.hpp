@@ -19,8 +19,8 @@ namespace fusestep::detail {
 inline bool contents_are(const nanobind::tuple& containers, const nanobind::list& items) {
   Py_ssize_t next = 0;
   const auto matches = [&](PyObject* object) {
-    if (next == PyList_GET_SIZE(items.ptr())) return false;
-    const PyObject* known = PyList_GET_ITEM(items.ptr(), next++);
+    if (next == NB_LIST_GET_SIZE(items.ptr())) return false;
+    const PyObject* known = NB_LIST_GET_ITEM(items.ptr(), next++);
     return known == object || known == Py_Ellipsis;
   };
   for (const nanobind::handle container : containers) {
@@ -31,15 +31,15 @@ inline bool contents_are(const nanobind::tuple& containers, const nanobind::list
         if (!matches(key) || !matches(value)) return false;
       }
     } else if (PyList_Check(container.ptr())) {
-      for (Py_ssize_t place = 0; place < PyList_GET_SIZE(container.ptr()); ++place) {
-        if (!matches(PyList_GET_ITEM(container.ptr(), place))) return false;
+      for (Py_ssize_t place = 0; place < NB_LIST_GET_SIZE(container.ptr()); ++place) {
+        if (!matches(NB_LIST_GET_ITEM(container.ptr(), place))) return false;
       }
     } else {
       return false;
     }
     if (!matches(Py_None)) return false;
   }
-  return next == PyList_GET_SIZE(items.ptr());
+  return next == NB_LIST_GET_SIZE(items.ptr());
 }
 
 /// The start of DLPack's table of C functions, in major version 1.
