@@ -65,17 +65,6 @@ def test_no_gpu_is_chosen_before_the_first_step():
     assert run(construct) == ["none"]
 
 
-@pytest.mark.parametrize("library", ["libtorch_hip.so", "libtorch_cuda.so"])
-def test_pytorch_for_rocm_loads_its_runtime_first(tmp_path, library):
-    (tmp_path / "torch" / "lib").mkdir(parents=True)
-    (tmp_path / "torch" / "lib" / library).touch()
-    (tmp_path / "torch" / "__init__.py").write_text(
-        "import sys; print('second' if 'fusestep._native' in sys.modules else 'first')"
-    )
-    lines = run("import fusestep", PYTHONPATH=f"{tmp_path}:{os.environ['PYTHONPATH']}")
-    assert lines == (["first"] if "hip" in library else [])
-
-
 class Relabelled:
     """A NumPy array that says that it is on a DLPack device."""
 

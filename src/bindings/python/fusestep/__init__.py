@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Fused optimizers for NumPy arrays and other DLPack tensors. `fusestep.torch` has PyTorch's."""
 
-from . import _rocm  # noqa: F401  # before the extension is loaded
+from . import _gpu_libraries  # noqa: F401  # before the extension is loaded
 
 # isort: split
 from . import _native, _rules
