@@ -7,16 +7,16 @@ import os
 import subprocess
 import sys
 import weakref
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from checkout import CHECKOUT, needs_checkout
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fusestep
 
-EXAMPLES = Path(__file__).parents[3] / "examples" / "python"
+EXAMPLES = CHECKOUT / "examples" / "python"
 
 
 def one_tensor(rule, weight=(1.0, 1.0), gradient=(3.0, 4.0), dtype=np.float32, **options):
@@ -199,6 +199,7 @@ def run_python(*arguments):
     return result.returncode, result.stdout, result.stderr
 
 
+@needs_checkout
 def test_the_example():
     assert run_python(EXAMPLES / "least_squares.py") == (0, "w = 3.000\n", "")
 
@@ -223,6 +224,7 @@ def test_it_needs_no_torch_starts_no_mpi_and_exits_in_silence():
     assert run_python("-c", script) == (0, refusal, "")
 
 
+@pytest.mark.cpu(reason="only a step on the CPU has threads")
 def test_it_leaves_the_thread_count_of_torch_alone():
     script = """if True:
         import torch

@@ -9,11 +9,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from checkout import CHECKOUT, needs_checkout
 
 import fusestep
 
 TENSORS = "optimizers/optimizer/tensors"
-FIRST_RELEASE = Path(__file__).parents[2] / "checkpoint" / "version_1.h5"
+FIRST_RELEASE = CHECKOUT / "tests" / "checkpoint" / "version_1.h5"
 
 
 def adam(name="w", value=0.0):
@@ -71,6 +72,7 @@ def test_additions_anywhere_are_ignored(tmp_path, is_repacked, entries):
     assert (weight == 2).all()
 
 
+@needs_checkout
 @pytest.mark.parametrize("is_repacked", [False, True])
 def test_additions_to_a_file_of_the_first_release_are_ignored(tmp_path, is_repacked):
     path = shutil.copy(FIRST_RELEASE, tmp_path)
@@ -118,6 +120,7 @@ def test_an_edit_is_refused_until_the_file_is_resealed(tmp_path, is_repacked):
     assert inspect("--reseal", path).returncode == 2
 
 
+@needs_checkout
 def test_a_file_of_the_first_release_can_be_resealed(tmp_path):
     path = shutil.copy(FIRST_RELEASE, tmp_path)
     with h5py.File(path, "r+") as file:

@@ -44,8 +44,8 @@ def test_complex_weights_follow_pytorch_and_h5py_reads_them_as_complex(tmp_path,
     torch.manual_seed(0)
     theirs = torch.randn(3, 4, dtype=dtype, requires_grad=True)
     theirs.grad = torch.randn(3, 4, dtype=dtype)
-    weight = np.asfortranarray(theirs.detach().numpy().copy())
-    group = fusestep.Group("g", fusestep.Adam(lr=0.1)).add("w", weight, theirs.grad)
+    weight = np.asfortranarray(theirs.numpy(force=True).copy())
+    group = fusestep.Group("g", fusestep.Adam(lr=0.1)).add("w", weight, theirs.grad.cpu())
     ours, peer = fusestep.Optimizer([group]), torch.optim.Adam([theirs], lr=0.1)
     for _ in range(3):
         ours.step()
@@ -58,7 +58,7 @@ def test_complex_weights_follow_pytorch_and_h5py_reads_them_as_complex(tmp_path,
             stored = file["optimizers/optimizer/tensors/weight/w"][...]
             assert stored.dtype == weight.dtype
             assert file.attrs["version"] == 2
-            np.testing.assert_allclose(stored, theirs.detach(), rtol=1e-5)
+            np.testing.assert_allclose(stored, theirs.detach().cpu(), rtol=1e-5)
     with h5py.File(tmp_path / "arrays.h5") as file:
         moment = file["optimizers/optimizer/tensors/first_moment/w"][...]
-        np.testing.assert_allclose(moment, peer.state[theirs]["exp_avg"], rtol=1e-5)
+        np.testing.assert_allclose(moment, peer.state[theirs]["exp_avg"].cpu(), rtol=1e-5)

@@ -86,7 +86,9 @@ class Network(nn.Module):
 
 
 @pytest.mark.parametrize("in_background", [False, True])
-def test_one_file_resumes_a_whole_model_with_two_optimizers(tmp_path, in_background):
+def test_one_file_resumes_a_whole_model_with_two_optimizers(tmp_path, in_background, device):
+    random = torch if device == "cpu" else torch.cuda
+
     def start(seed):
         model = Network(seed)
         body = FusedAdam([*model.body.parameters(), *model.frozen.parameters()], lr=0.1 + seed)
@@ -102,16 +104,16 @@ def test_one_file_resumes_a_whole_model_with_two_optimizers(tmp_path, in_backgro
     path, saver = tmp_path / "run.h5", fusestep.BackgroundSaver() if in_background else None
     model, optimizers = start(0)
     train(model, optimizers)
-    entries = {"arrays": {"rng": torch.get_rng_state()}, "per_rank": "rng"}
+    entries = {"arrays": {"rng": random.get_rng_state()}, "per_rank": "rng"}
     fusestep.torch.save(optimizers, path, model=model, saver=saver, values={"epoch": 1}, **entries)
     train(model, optimizers)
     if saver:
         saver.wait()
 
     resumed, others = start(2)
-    rng = torch.get_rng_state()
+    rng = random.get_rng_state()
     result = fusestep.torch.load(others, path, model=resumed, arrays={"rng": rng}, per_rank="rng")
-    torch.set_rng_state(rng)
+    random.set_rng_state(rng)
     train(resumed, others)
     assert result.values["epoch"] == 1
     torch.testing.assert_close(resumed.state_dict(), model.state_dict(), rtol=0, atol=0)

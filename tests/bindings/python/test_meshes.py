@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """DTensors on a mesh of 2 x 2 processes, against whole tensors. This file is also their script."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from devices import DEVICE, ON_GPU, choose_gpu, on_device, process_group
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.nn import Parameter
 from twins import Lamb, assert_same, give_gradients, parameters
@@ -16,7 +16,7 @@ from twins import Lamb, assert_same, give_gradients, parameters
 import fusestep
 from fusestep.torch import DistributedFusedLamb, FusedAdam
 
-FSDP_RUNS_ON_CPU = hasattr(torch.cpu.Stream, "record_event")
+FSDP_RUNS = ON_GPU or hasattr(torch.cpu.Stream, "record_event")
 SHAPES = [(7, 5), (1, 3), (260, 130)]
 LAYOUTS = [
     (Shard(0), Shard(1)),
@@ -97,11 +97,11 @@ def train_with_tensor_and_data_parallelism(mesh):
     fully_shard(ours, mesh=mesh["data"])
     fused, peer = lamb(ours.parameters(), dist.group.WORLD), Lamb(theirs.parameters(), lr=0.1)
     for inputs in torch.randn(2, 3, 6):
-        for model in (ours, theirs) if FSDP_RUNS_ON_CPU else (theirs,):
+        for model in (ours, theirs) if FSDP_RUNS else (theirs,):
             model.zero_grad()
             model(inputs).square().sum().backward()
         for param, other in zip(ours.parameters(), theirs.parameters(), strict=True):
-            if not FSDP_RUNS_ON_CPU:
+            if not FSDP_RUNS:
                 param.grad = distribute_tensor(other.grad.clone(), mesh, param.placements)
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
         fused.step()
@@ -111,23 +111,17 @@ def train_with_tensor_and_data_parallelism(mesh):
 
 
 def job(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=4)
-    mesh = dist.device_mesh.init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "model"))
+    mesh = dist.device_mesh.init_device_mesh(DEVICE, (2, 2), mesh_dim_names=("data", "model"))
     expected = change_layout_at_every_step(mesh, folder / "layouts.h5")
     edit_one_shared_block(mesh)
     fused, model = train_with_tensor_and_data_parallelism(mesh)
     fused.save(folder / "model.h5")
     if rank == 0:
         torch.save({"layouts": expected, "model": list(model.parameters())}, folder / "expected.pt")
-    dist.destroy_process_group()
 
 
 def test_any_placement_clips_takes_lamb_saves_and_loads(tmp_path):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    jobs = [
-        subprocess.Popen([sys.executable, __file__, str(rank), tmp_path], env=environment)
-        for rank in range(4)
-    ]
+    jobs = [subprocess.Popen([sys.executable, __file__, str(rank), tmp_path]) for rank in range(4)]
     try:
         assert [each.wait(timeout=200) for each in jobs] == [0] * 4
     finally:
@@ -141,4 +135,7 @@ def test_any_placement_clips_takes_lamb_saves_and_loads(tmp_path):
 
 
 if __name__ == "__main__":
-    job(int(sys.argv[1]), Path(sys.argv[2]))
+    own_rank, shared = int(sys.argv[1]), Path(sys.argv[2])
+    choose_gpu(own_rank)
+    with process_group(shared, own_rank, 4), on_device():
+        job(own_rank, shared)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.nn import Parameter
 from torch.optim import SGD, Adam, AdamW
-from twins import assert_same, parameters
+from twins import assert_same, assert_same_state, parameters
 
 from fusestep.torch import FusedAdam, FusedSGD
 
@@ -67,7 +67,7 @@ def assert_trains_as(peer, keywords, dtype):
     for ours, theirs in zip(*models, strict=True):
         expected = optimizers[1].state[theirs]
         found = {key: optimizers[0].state[ours][key] for key in expected}
-        torch.testing.assert_close(found, expected, rtol=1e-13, atol=1e-13, check_dtype=False)
+        assert_same_state(found, expected, rtol=1e-13, atol=1e-13, check_dtype=False)
 
 
 @pytest.mark.parametrize(("peer", "given"), inputs(good))

@@ -6,9 +6,11 @@ import copy
 import weakref
 from collections import defaultdict
 from functools import partial, wraps
+from operator import setitem
 
 import pytest
 import torch
+from devices import foreign_alias
 from torch.nn import Parameter
 from torch.optim import AdamW
 from twins import assert_same, holds, ones, parameters, train
@@ -49,9 +51,12 @@ def form(request):
         (lambda state, param, key: state[param], lambda kept, param, key: kept[key]),
         (lambda state, param, key: state[param][key], lambda kept, *_: kept),
         (lambda state, param, key: state[param][key].data[5:3000], lambda kept, *_: kept),
-        (lambda state, param, key: state[param][key].numpy(), lambda kept, *_: torch.tensor(kept)),
+        (
+            lambda state, param, key: foreign_alias(state[param][key]),
+            lambda kept, *_: torch.as_tensor(kept),
+        ),
     ],
-    ids=["state", "entry", "tensor", "view", "numpy"],
+    ids=["state", "entry", "tensor", "view", "foreign"],
 )
 def test_a_kept_reference_stays_current(form, keep, read):
     param, optimizer, key, after, shows = form
@@ -86,7 +91,9 @@ def test_a_parameter_has_no_state_before_its_first_update(tmp_path):
 
 @pytest.mark.parametrize("moments", ["full", "int8", "bfloat16"])
 @pytest.mark.parametrize("is_kept", [False, True])
-@pytest.mark.parametrize("edit", [lambda m: m.data.zero_(), lambda m: m.numpy().fill(0)])
+@pytest.mark.parametrize(
+    "edit", [lambda m: m.data.zero_(), lambda m: setitem(foreign_alias(m), ..., 0)]
+)
 def test_edits_that_no_counter_shows_count(moments, is_kept, edit):
     param = ones(4096)
     optimizer = FusedLion([param], betas=(0.5, 0.5), moments=moments)
@@ -266,6 +273,7 @@ def test_moments_of_another_shape_are_refused_until_they_are_mended():
     assert holds(param, 0.75)
 
 
+@pytest.mark.cpu(reason="a step does not wait to read a count on a GPU")
 @pytest.mark.parametrize("count", [-1.0, torch.nan])
 def test_a_count_that_is_none_is_refused(count):
     param = ones(1)
@@ -325,14 +333,14 @@ def test_a_state_dict_that_is_filled_in_place_counts_until_the_next_step():
 
 
 @pytest.mark.parametrize("capturable", [False, True])
-def test_a_groups_step_shows_and_sets_the_counts(capturable):
+def test_a_groups_step_shows_and_sets_the_counts(capturable, device):
     early, late = ones(1), Parameter(torch.zeros(1))
     optimizer = FusedAdam([early, late], lr=1.0, capturable=capturable, max_grad_norm=100.0)
     group = optimizer.param_groups[0]
     for gradient in 1, torch.inf, 1:
         early.grad.fill_(gradient)
         optimizer.step()
-    assert group["step"] == 2 and torch.is_tensor(group["step"]) == capturable
+    assert group["step"] == 2 and torch.is_tensor(group["step"]) == (capturable or device != "cpu")
 
     late.grad = torch.ones(1)
     optimizer.state[late].update(exp_avg=torch.ones(1), exp_avg_sq=torch.ones(1))

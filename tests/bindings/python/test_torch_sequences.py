@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch.nn import Parameter
 from torch.optim import AdamW
+from twins import assert_same_state
 
 from fusestep.torch import FusedAdam
 
@@ -173,7 +174,7 @@ def test_any_sequence_gives_adamws_results(seed):
     for number, action in enumerate(random.Random(seed).choices(ACTIONS, k=60)):
         action(ours)
         action(theirs)
-        torch.testing.assert_close(
+        assert_same_state(
             ours.outcome(),
             theirs.outcome(),
             rtol=1e-5,

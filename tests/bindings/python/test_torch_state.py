@@ -186,6 +186,7 @@ def test_only_a_file_holds_an_open_window(tmp_path):
     assert second.report().applied
 
 
+@pytest.mark.cpu(reason="share_memory_ moves nothing on a GPU")
 def test_state_is_read_from_weights_that_have_moved():
     param = Parameter(torch.ones(100_000, dtype=torch.bfloat16))
     param.grad = torch.ones_like(param)
@@ -213,14 +214,14 @@ def test_a_pickle_says_what_it_lost_and_refuses_to_be_newer():
 
 
 @pytest.mark.parametrize("form", ["pickle", "state_dict", "hdf5"])
-def test_what_version_1_wrote_loads_for_good(form):
+def test_what_version_1_wrote_loads_for_good(form, device):
     """The files hold LAMB after steps 0 to 2 of the reference below."""
     shapes, folder = [(7,), (3, 2)], Path(__file__).parent
     expected = parameters(shapes=shapes)
     reference = Lamb([{"params": expected[:1], "weight_decay": 0}, {"params": expected[1:]}], 0.05)
     train([reference], [expected], range(3))
 
-    saved = torch.load(folder / "version_1.pt", weights_only=False)
+    saved = torch.load(folder / "version_1.pt", device, weights_only=False)
     model, fused = saved["model"], saved["pickle"]
     if form != "pickle":
         model = parameters(shapes=shapes) if form == "hdf5" else model
@@ -271,9 +272,9 @@ def test_a_groups_count_that_went_stale_in_pytorch_is_passed_over():
     assert [fused.state[param]["step"] for param in (early, late)] == [3, 2]
 
 
-def test_a_state_dict_has_the_keys_of_version_1():
+def test_a_state_dict_has_the_keys_of_version_1(device):
     """A new key would break old files: torch.distributed.checkpoint refuses any that lack it."""
-    saved = torch.load(Path(__file__).parent / "version_1.pt", weights_only=False)
+    saved = torch.load(Path(__file__).parent / "version_1.pt", device, weights_only=False)
     fused = DistributedFusedLamb(saved["model"], fused=True)
     train([fused], [saved["model"]], [0])
     old, new = saved["state_dict"], fused.state_dict()

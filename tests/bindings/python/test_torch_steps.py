@@ -138,7 +138,9 @@ def test_clipping_and_changing_the_threshold():
         fused.max_grad_norm = threshold
         fused.step()
         peer.step()
-        assert fused.report().gradient_norm == pytest.approx(norm if threshold else 0, rel=1e-5)
+        assert fused.report().gradient_norm == pytest.approx(
+            norm.item() if threshold else 0, rel=1e-5
+        )
         assert_same([fused.state[ours[3]]["exp_avg"]], [peer.state[theirs[3]]["exp_avg"]])
     assert fused.report().steps == 4
 
@@ -282,9 +284,9 @@ def test_hooks_run_once_and_the_profiler_sees_the_step():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("way", ["scaler.step", "unscale_", "apex", "unscale_ and apex"])
-def test_grad_scaler(way):
+def test_grad_scaler(way, device):
     (fused, peer), (ours, theirs) = adam_pair()
-    scalers = [torch.amp.GradScaler("cpu", 8.0, growth_interval=2) for _ in range(2)]
+    scalers = [torch.amp.GradScaler(device, 8.0, growth_interval=2) for _ in range(2)]
     for step in range(6):
         for scaler, model in zip(scalers, (ours, theirs), strict=True):
             give_gradients(step, model, scale=scaler.scale(torch.ones(())).item())
@@ -303,10 +305,10 @@ def test_grad_scaler(way):
         assert_same([fused.state[ours[3]]["exp_avg"]], [peer.state[theirs[3]]["exp_avg"]])
 
 
-def test_a_grad_scaler_moves_between_windows_only():
+def test_a_grad_scaler_moves_between_windows_only(device):
     params = parameters()
     optimizer = DistributedFusedLamb(params, gradient_accumulation_steps=3)
-    scaler, scales = torch.amp.GradScaler("cpu", 8.0, growth_interval=1), []
+    scaler, scales = torch.amp.GradScaler(device, 8.0, growth_interval=1), []
     for step in range(6):
         give_gradients(step, params, scale=scaler.scale(torch.ones(())).item())
         params[2].grad[0] += float("inf") if step == 3 else 0
@@ -392,9 +394,9 @@ def test_a_group_that_sits_out_a_step_keeps_its_state():
         assert_same(ours, theirs)
 
 
-def test_a_scalers_step_can_be_tried_again_after_an_error():
+def test_a_scalers_step_can_be_tried_again_after_an_error(device):
     param = Parameter(torch.ones(2))
-    fused, scaler = FusedAdam([param]), torch.amp.GradScaler("cpu", 8.0)
+    fused, scaler = FusedAdam([param]), torch.amp.GradScaler(device, 8.0)
     scaler.scale(param.sum()).backward()
     fused.set_loss_scale(2.0)
     with pytest.raises(fusestep.Error, match="set_loss_scale"):
@@ -452,6 +454,7 @@ def test_paddles_choices_between_masters_and_16_bits(use_master):
     assert norm == pytest.approx(1 - use_master * 2**-13)
 
 
+@pytest.mark.cpu(reason="files are mapped into the host's memory")
 def test_weights_mapped_at_an_odd_byte_are_moved():
     def misaligned(values):
         return torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1).copy_(values)

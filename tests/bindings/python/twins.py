@@ -39,6 +39,11 @@ def assert_same(ours, theirs, tolerance=2e-6):
         assert_close(a.detach(), b.detach().to(a.dtype), rtol=tolerance, atol=tolerance)
 
 
+def assert_same_state(ours, theirs, **options):
+    """PyTorch keeps `step` on the CPU, and FuseStep beside the parameter."""
+    assert_close(ours, theirs, check_device=False, **options)
+
+
 def train(optimizers, models, steps, tolerance=2e-6):
     """Steps all, and compares the first model with the others after each step."""
     for step in steps:

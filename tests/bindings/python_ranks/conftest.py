@@ -10,10 +10,21 @@ import pytest
 import torch.distributed as dist
 from mpi4py import MPI
 
-sys.path.append(str(Path(__file__).parents[1] / "python"))  # for twins
+sys.path.append(str(Path(__file__).parents[1] / "python"))  # for devices and twins
+
+from devices import (  # noqa: F401
+    DEVICE,
+    choose_gpu,
+    device,
+    process_group,
+    pytest_collection_modifyitems,
+    pytest_configure,
+    pytest_terminal_summary,
+)
 
 WORLD = MPI.COMM_WORLD
 RANK, RANKS = WORLD.rank, WORLD.size
+choose_gpu(RANK)
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +39,5 @@ def folder(request):
 
 @pytest.fixture(scope="module")
 def mesh(folder):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        store = f"file://{folder}/store"
-        dist.init_process_group("gloo", init_method=store, rank=RANK, world_size=RANKS)
-        yield dist.device_mesh.init_device_mesh("cpu", (RANKS,))
-        dist.destroy_process_group()
+    with process_group(folder, RANK, RANKS):
+        yield dist.device_mesh.init_device_mesh(DEVICE, (RANKS,))

@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from conftest import RANK, WORLD
+from devices import DEVICE, foreign_alias
 from torch import nn
 from twins import assert_same
 
@@ -129,7 +130,7 @@ def edits_that_leave_the_version(model, optimizer, step):
     if step == 1:
         gradient.data.neg_()
     if step == 2:
-        gradient.numpy()[[3, 4]] = gradient.numpy()[[4, 3]]
+        foreign_alias(gradient)[[3, 4]] = foreign_alias(gradient)[[4, 3]]
     if step == 3:
         dist.all_reduce(gradient)
     optimizer.step()
@@ -147,7 +148,7 @@ def a_dropped_batch(model, optimizer, step):
 
 
 def scaled(model, optimizer, step):
-    scaler = torch.amp.GradScaler("cpu", init_scale=4.0)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=4.0)
     optimizer.zero_grad()
     scaler.scale(model(batch(step))).backward()
     if step % 2:

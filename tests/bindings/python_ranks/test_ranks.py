@@ -109,9 +109,9 @@ def test_lamb_clips_each_ranks_gradient_before_the_sum():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("way", ["scaler.step", "unscale_", "apex"])
-def test_every_ranks_scaler_sees_one_ranks_overflow(way):
+def test_every_ranks_scaler_sees_one_ranks_overflow(way, device):
     params = parameters()
-    fused, scaler = FusedAdam(params, comm=WORLD), torch.amp.GradScaler("cpu", 8.0)
+    fused, scaler = FusedAdam(params, comm=WORLD), torch.amp.GradScaler(device, 8.0)
     for step, scale in enumerate([8, 4, 4]):
         give_gradients(step, params, scale=scaler.scale(torch.ones(())).item())
         params[2].grad[0] += float("inf") if step == RANK == 1 else 0
@@ -188,9 +188,7 @@ def with_bad_state(optimizer):
         lambda optimizer: optimizer.save(*on_rank_1([], ["never.h5"])),
         lambda optimizer: optimizer.load("never.h5", **on_rank_1({"strict": False}, {})),
         with_failing_hook,
-        lambda _: FusedAdam(
-            [Parameter(torch.ones(1, device=on_rank_1("meta", "cpu")))], comm=WORLD
-        ),
+        lambda _: FusedAdam([Parameter(torch.ones(1, device=on_rank_1("meta", None)))], comm=WORLD),
         lambda _: DistributedFusedLamb([ones(1)], alignment=on_rank_1(3, 4), comm=WORLD),
         lambda o: o.add_param_group({"params": [on_rank_1(1.0, ones(1))]}),
         lambda o: o.step(lambda: 1 / on_rank_1(0, 1)),
