@@ -22,7 +22,7 @@ from .. import Average, Error, Report, _native, _ranks
 from .._settings import Communicator, Moments
 from . import _graphs, _group_steps, _groups, _masters, _scaler, _stacks, _tensors
 from ._engine import Engine
-from ._groups import ParamGroup
+from ._groups import SHOWN_KEY, ParamGroup
 from ._saving import SavingOptimizer
 from ._tracking import Internals, collective
 
@@ -81,6 +81,7 @@ class FusedOptimizer(SavingOptimizer):
         self._append_group(param_group)
         try:
             self._check_new_group(param_group)
+            self.forget_graphs()
             if self._comm is not None and not getattr(self, "_is_constructing", False):
                 self._current_engine()
         except Exception:
@@ -207,6 +208,7 @@ class FusedOptimizer(SavingOptimizer):
         """Returns the engine for a captured step, or refuses what a graph cannot replay."""
         internals, groups = self._internals, self.param_groups
         engine = internals.engine
+        self._catch_up_groups()
         if (
             engine is None
             or [list(map(id, group["params"])) for group in groups] != engine.ids
@@ -229,14 +231,15 @@ class FusedOptimizer(SavingOptimizer):
         ]
         if (
             not engine.is_current(internals.state)
-            or any(g.get("step") is not g.get(_group_steps.SHOWN_KEY) for g in groups)
+            or any(g.get("step") is not g.get(SHOWN_KEY) for g in groups)
             or (internals.snapshot is not None and internals.snapshot.edits())
             or [each.form() for each in settings] != [g.settings.form() for g in engine.groups]
             or (self.max_grad_norm is None) != (engine.clip_norm is None)
         ):
             _graphs.refuse("an edit that moves or replaces a tensor", _graphs.STEP_FIRST)
         internals.snapshot, internals.known, engine.was_captured = None, None, True
-        engine.read_by_graphs += [internals.loss_scale, engine.live, *rates.values()]
+        engine.read_by_graphs += [rate.detach() for rate in rates.values()]
+        self._guard_groups(engine, rates)
         self._send_settings(engine, settings, rates)
         return engine
 
@@ -292,6 +295,7 @@ class FusedOptimizer(SavingOptimizer):
 
     def report(self) -> Report:
         """Waits for the latest step, and returns what it did."""
+        self._check_graphs()
         # This must not build the engine, since that would need all ranks.
         report = Report("none", False, self._internals.steps, 0, 0, 0.0, 1.0, False, None, {})
         if self._engine is not None:

@@ -18,6 +18,7 @@ from torch.autograd.graph import increment_version
 
 from .. import Binding, Group, Optimizer
 from . import _arrivals, _tensors
+from ._captured_groups import CapturedGroup
 from ._copied_state import CopiedState, Holder
 from ._gradients import Gradients
 from ._groups import Settings
@@ -64,6 +65,8 @@ class Engine:
         """Whether a graph has captured a step. Replays change state and settings unnoticed."""
         self.read_by_graphs: list[object] = []
         """Kept alive, as a replay reads them even after the caller has replaced them."""
+        self.captured_groups: list[CapturedGroup] = []
+        """The groups of the graphs that can still be replayed."""
         self.accumulates = "accumulation" in options and options["accumulation"].calls > 1
         self.averages_are_in = False
         self.groups: list[EngineGroup] = []
@@ -98,8 +101,17 @@ class Engine:
         self.groups += groups
         try:
             self.library._handle.add_groups(described)
+            for group in self.captured_groups:
+                group.capture = None
+            self.captured_groups = []
         finally:
             self.index_groups()
+
+    def end_graphs(self) -> None:
+        """Makes later replays of its graphs change nothing, and the library report them. Adding
+        groups has that effect, even if there are none."""
+        if self.captured_groups:
+            self.add_groups([], [])
 
     def index_groups(self) -> None:
         """Rebuilds the lists of members, and drops any groups that the library did not accept."""
@@ -342,6 +354,15 @@ class Engine:
             self.keep_averages()
         self.copies.may_be_stale = True
         stream = None if self._stream is None else _tensors.stream_of(self.device)
+        if is_capturing := self.was_captured and _tensors.is_capturing(self.device):
+            weights = [member.source for member in self.members]
+            self.read_by_graphs += (
+                self.live,
+                weights,
+                self.gradients.aliases(),
+                loss_scale,
+                overflow,
+            )
         try:
             library._handle.step(1.0, False, loss_scale, overflow, False, False, stream)
         finally:
@@ -352,7 +373,7 @@ class Engine:
             self._stage_out()
         # A parameter without a gradient here may get one from another rank or an earlier call.
         increment_version(self.gradients.params if self.is_sharded or self.accumulates else updated)
-        if self.was_captured and _tensors.is_capturing(self.device):
+        if is_capturing:
             return
         if started and not self.accumulates and not library.report().applied:
             self.drop_unused_state(holder.state, started)

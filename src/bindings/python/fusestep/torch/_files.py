@@ -11,8 +11,7 @@ import torch
 
 from .. import Average
 from ._engine import EngineGroup
-from ._group_steps import SHOWN_KEY
-from ._groups import ParamGroup, average_of
+from ._groups import SHOWN_KEY, ParamGroup, average_of
 from ._state_dict import PROGRAMS_KEYS
 
 _LEFT_OUT = ("params", "step", SHOWN_KEY, *PROGRAMS_KEYS)
@@ -69,7 +68,7 @@ def restore_groups(
         for key, value in saved[theirs].items()
         if key not in _LEFT_OUT
     ]
-    # A setting that is a tensor is filled in place, since a graph may read it. But if several
+    # A setting that is a tensor is filled in place, since the caller may hold it. But if several
     # settings share one tensor and need different values, each gets a new tensor.
     wanted: defaultdict[int, set[float]] = defaultdict(set)
     restored = {(id(group), key): value for group, key, value in changes}

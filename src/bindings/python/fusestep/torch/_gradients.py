@@ -117,6 +117,10 @@ class Gradients:
         self._borrow(library, self._lent)
         return kept
 
+    def aliases(self) -> list[Tensor]:
+        """Keeps the memory of the lent gradients alive, whatever becomes of their tensors."""
+        return [gradient.detach() for gradient in self._lent if gradient is not None]
+
     def release(self) -> None:
         """PyTorch frees gradients between steps, and counts on getting the memory back."""
         self._lent = []

@@ -37,6 +37,11 @@ def _holds_tensor(value: object) -> bool:
     return torch.is_tensor(value)
 
 
+def tensor_keys(group: ParamGroup) -> list[str]:
+    """The settings other than `lr` that hold a tensor, which a graph cannot read."""
+    return [key for key in _NUMBERS if _holds_tensor(group.get(key))]
+
+
 def check_group(index: int, group: ParamGroup, device: torch.device) -> None:
     """A replay would miss any later change of a setting that the host reads."""
     if not is_device_rate(group["lr"], device) and (
@@ -45,9 +50,8 @@ def check_group(index: int, group: ParamGroup, device: torch.device) -> None:
         refuse(
             f"the changing lr of group {index}", f"make it a float32 or float64 tensor on {device}"
         )
-    for key in _NUMBERS:
-        if _holds_tensor(group.get(key)):
-            refuse(f"a tensor as {key} of group {index}", "give a number, which the graph keeps")
+    for key in tensor_keys(group):
+        refuse(f"a tensor as {key} of group {index}", "give a number, which the graph keeps")
     if "max_momentum" in group:  # OneCycleLR and CyclicLR
         refuse(f"the cycling momentum of group {index}", "pass cycle_momentum=False")
 

@@ -6,12 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._engine import Engine
-from ._groups import ParamGroup
+from ._groups import SHOWN_KEY, ParamGroup
 from ._member import Entries, checked_count
-
-SHOWN_KEY = "fusestep_steps"
-"""In a live group, the `step` that the optimizer last showed. So an edit can be told from a value
-that was only copied along with the group. In a `state_dict`, the optimizer's own count."""
 
 
 def show(group: ParamGroup, count: Any) -> None:

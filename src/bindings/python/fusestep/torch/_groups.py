@@ -14,6 +14,10 @@ from .._settings import Master, Moments, State
 
 ParamGroup: TypeAlias = dict[str, Any]
 
+SHOWN_KEY = "fusestep_steps"
+"""In a live group, the `step` that the optimizer last showed. So an edit can be told from a value
+that was only copied along with the group. In a `state_dict`, the optimizer's own count."""
+
 
 class Settings(NamedTuple):
     rules: tuple[Rule, ...]

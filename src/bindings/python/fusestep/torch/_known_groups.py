@@ -7,8 +7,7 @@ from typing import Any
 from .. import Average, _native
 from ._contents import contents_of
 from ._engine import Engine
-from ._group_steps import SHOWN_KEY
-from ._groups import ParamGroup
+from ._groups import SHOWN_KEY, ParamGroup
 
 _READ_EACH_STEP = frozenset(("lr", "step", SHOWN_KEY, "found_inf", "grad_scale", "_internals"))
 _NOT_SETTINGS = _READ_EACH_STEP | {"params", "param_names"}

@@ -13,8 +13,7 @@ from torch.autograd.graph import increment_version
 from .. import Error, LoadResult, SaveResult, Sgd, _checkpoint, _native
 from . import _checkpoints, _files, _group_steps, _groups, _state_dict
 from ._engine import Engine
-from ._group_steps import SHOWN_KEY
-from ._groups import ParamGroup
+from ._groups import SHOWN_KEY, ParamGroup
 from ._member import AVERAGE_KEY, MASTER_KEY, Entry, count_tensor
 from ._tracking import Internals, TrackingOptimizer, collective
 
@@ -37,6 +36,7 @@ class SavingOptimizer(TrackingOptimizer):
     """The attributes that a subclass adds to a pickle."""
 
     def _take_all_edits(self, action: str) -> None:
+        self._check_graphs()
         self._check_is_settled(action)
         self._take_lent_edits()
         if self._engine is not None:
@@ -191,6 +191,7 @@ class SavingOptimizer(TrackingOptimizer):
                 group["step"] = group.pop(_SET_COUNT_KEY)
                 totals.append(group["step"])
         steps = int(max(totals or counts, default=0))
+        self._retire_engine()
         # In one update, which no interrupt can split.
         vars(internals).update(engine=None, known=None, snapshot=None, state=state, steps=steps)
         self.param_groups[:] = groups
@@ -202,6 +203,7 @@ class SavingOptimizer(TrackingOptimizer):
     def _engine_for_file(self, call: str) -> Iterator[Engine]:
         """Yields the engine with state for every trained tensor, which a file needs."""
         self._check_averages_are_out(call)
+        self._check_graphs()
         engine = self._current_engine()
         for member in engine.members:
             self._check_whole(member.name, member.param, call)
@@ -244,6 +246,7 @@ class SavingOptimizer(TrackingOptimizer):
         self, engine: Engine, values: dict[str, _checkpoint.Value], groups: dict[str, str]
     ) -> None:
         """`groups` has each tensor's group in the file."""
+        engine.end_graphs()
         window_scale = values.get("window_scale")
         engine.gradients.window_scale = None if window_scale is None else float(window_scale)
         _group_steps.show_all(self.param_groups, engine)

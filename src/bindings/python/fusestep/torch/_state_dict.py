@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from . import _tensors
-from ._group_steps import SHOWN_KEY
-from ._groups import ParamGroup, average_of
+from ._groups import SHOWN_KEY, ParamGroup, average_of
 from ._member import Entries, Entry, check_entry, checked_count, count_tensor, state_type
 
 PROGRAMS_KEYS = ("param_names", "decoupled_weight_decay", "adam_w_mode")

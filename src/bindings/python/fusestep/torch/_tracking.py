@@ -17,6 +17,7 @@ from .. import Error, Group, Rule, Sharding, _native, _ranks
 from .._settings import Moments, MpiCommunicator
 from . import _graphs, _group_steps, _groups, _stacks, _state_dict, _tensors
 from ._blocks import block_of
+from ._captured_groups import Capture, CapturedGroup
 from ._engine import Engine, EngineGroup
 from ._groups import ParamGroup, Settings
 from ._known_groups import KnownGroups
@@ -42,6 +43,8 @@ class Internals:
     own_loss_scale: Tensor | None = None
     listed: set[int] = field(default_factory=set)
     """The ids of the parameters that `add_param_group` has seen."""
+    retired: list[Engine] = field(default_factory=list)
+    """Former engines that were captured. A replay still reads their memory."""
 
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -176,6 +179,7 @@ class TrackingOptimizer(Optimizer):
         """With `binds_rates`, a tensor `lr` on the device is left for the kernels to read."""
         internals, groups = self._internals, self.param_groups
         internals.known = None
+        self._follow_captured_groups()
         if internals.engine is not None:
             internals.engine.wait_for_weights()
         if internals.snapshot is not None or internals.masters is not None:
@@ -247,6 +251,7 @@ class TrackingOptimizer(Optimizer):
         _group_steps.note_edits_in_place(self.param_groups, engine)
         engine.show_state(self._internals.state)
         self._internals.steps = engine.library.report().steps
+        self._retire_engine()
         self._internals.engine = self._internals.known = None
 
     def _check_is_settled(self, action: str) -> None:
@@ -355,6 +360,47 @@ class TrackingOptimizer(Optimizer):
                 f'tensor "{name}" is a replicated DTensor, whose gradient is already that of all '
                 "ranks and would be summed again; pass is_grad_scaled_by_nranks=False"
             )
+
+    # Graphs
+
+    def forget_graphs(self) -> None:
+        """Gives up the graphs that have captured `step`, so that any setting can change again. A
+        later replay of one changes nothing, and the next `report` or save raises an error."""
+        if self._engine is not None:
+            self._engine.end_graphs()
+
+    def _retire_engine(self) -> None:
+        """Call it before the engine is replaced."""
+        if self._engine is not None and self._engine.was_captured:
+            self._engine.end_graphs()
+            self._internals.retired.append(self._engine)
+
+    def _guard_groups(self, engine: Engine, rates: dict[int, Tensor]) -> None:
+        groups = [
+            group if isinstance(group, CapturedGroup) else CapturedGroup(group)
+            for group in self.param_groups
+        ]
+        engine.captured_groups = groups
+        for index, group in enumerate(groups):
+            group.capture = Capture(index, group, self._settings, rates)
+        self.param_groups[:] = groups
+
+    def _catch_up_groups(self) -> None:
+        for group in self.param_groups:
+            if isinstance(group, CapturedGroup):
+                group.catch_up()
+
+    def _follow_captured_groups(self) -> None:
+        captured = self._engine.captured_groups if self._engine else ()
+        if captured and list(map(id, captured)) != list(map(id, self.param_groups)):
+            self.forget_graphs()
+        self._catch_up_groups()
+
+    def _check_graphs(self) -> None:
+        """Raises if a replay has missed a change, or was of a former engine. It may wait."""
+        self._follow_captured_groups()
+        for engine in self._internals.retired:
+            engine.library.report()
 
     # State
 
