@@ -54,7 +54,8 @@ class Placement(TorchFunctionMode):
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         keywords = keywords or {}
         if (
-            function not in _FACTORIES
+            torch.compiler.is_compiling()  # which cannot trace the rest
+            or function not in _FACTORIES
             or keywords.get("device") is not None
             or not sys._getframe(1).f_globals.get("__name__", "").startswith(_CALLERS)
         ):
