@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 // What a rule gains from a loop over rows of its own for each common format. It is a program apart,
-// since it compiles every such loop, also those that the library leaves out.
+// since it compiles each rule twice more, with those loops and without.
 
 #include "race.hpp"
 
@@ -30,8 +30,9 @@ struct Variant : BuiltIn {
 
 namespace fusestep::detail {
 
-template <class BuiltIn>
-inline constexpr CommonRowFormats fixed_formats_of<bench::Variant<BuiltIn, true>>{};
+template <class BuiltIn, bool has_loops>
+inline constexpr std::conditional_t<has_loops, CommonRowFormats, FormatList<>>
+    fixed_formats_of<bench::Variant<BuiltIn, has_loops>>{};
 
 template <bool has_loops>
 struct CustomRule<bench::Variant<LambRule, has_loops>> {
@@ -59,20 +60,22 @@ std::string name_of(detail::RowFormats formats) {
 }
 
 template <class BuiltIn, class... Fixed>
-void time_loops(Results& results, const std::string& rule, detail::FormatList<Fixed...> /*all*/) {
+void time_loops(Results& results, const std::string& rule, int shrink,
+                detail::FormatList<Fixed...> /*all*/) {
   using fusestep::Moments;
   std::optional<Model> model;
-  for (const auto formats : {detail::RowFormats{Fixed::weights, Fixed::master, Fixed::moments}...}) {
-    if (!model || model->type != formats.weights) model.emplace(gpt2_small(4), formats.weights);
-    const fusestep::GroupOptions options{.master = formats.master,
-                                         .moments = formats.moments == DataType::int8
-                                                        ? Moments::int8
-                                                    : formats.moments == DataType::bfloat16
-                                                        ? Moments::bfloat16
-                                                        : Moments::full};
+  for (const auto formats :
+       {detail::RowFormats{Fixed::weights, Fixed::master, Fixed::moments}...}) {
+    if (!model || model->type != formats.weights)
+      model.emplace(gpt2_small(shrink), formats.weights);
+    const fusestep::GroupOptions options{
+        .master = formats.master,
+        .moments = formats.moments == DataType::int8       ? Moments::int8
+                   : formats.moments == DataType::bfloat16 ? Moments::bfloat16
+                                                           : Moments::full};
     const auto times = race({stepper(model->group(Variant<BuiltIn, true>{}, options)),
                              stepper(model->group(Variant<BuiltIn, false>{}, options))},
-                            15);
+                            31);
     results.add(rule + ", " + name_of(formats), times[0], "the general loop", times[1]);
   }
 }
@@ -83,10 +86,13 @@ void time_loops(Results& results, const std::string& rule, detail::FormatList<Fi
 int main() {  // NOLINT(bugprone-exception-escape): the runtime prints what went wrong
   using namespace fusestep::detail;
   const Kokkos::ScopeGuard kokkos;
-  bench::Results results(&std::cout, "A quarter of GPT-2 small");
-  bench::time_loops<AdamRule>(results, "Adam", CommonRowFormats{});
-  bench::time_loops<AmsgradRule>(results, "AMSGrad", CommonRowFormats{});
-  bench::time_loops<LionRule>(results, "Lion", CommonRowFormats{});
-  bench::time_loops<SgdRule>(results, "SGD", CommonRowFormats{});
-  bench::time_loops<LambRule>(results, "LAMB", CommonRowFormats{});
+  // The smaller model fits in a large cache. It stands for a machine with faster memory.
+  for (const int shrink : {4, 128}) {
+    bench::Results results(&std::cout, "1/" + std::to_string(shrink) + " of GPT-2 small");
+    bench::time_loops<AdamRule>(results, "Adam", shrink, CommonRowFormats{});
+    bench::time_loops<AmsgradRule>(results, "AMSGrad", shrink, CommonRowFormats{});
+    bench::time_loops<LionRule>(results, "Lion", shrink, CommonRowFormats{});
+    bench::time_loops<SgdRule>(results, "SGD", shrink, CommonRowFormats{});
+    bench::time_loops<LambRule>(results, "LAMB", shrink, CommonRowFormats{});
+  }
 }

@@ -109,7 +109,7 @@ endif()
 # Parsing Kokkos would be most of the time that a file without kernels takes. nvcc has no precompiled
 # headers, and a device's compiler gains little from them.
 if(fusestep_backend STREQUAL host)
-  target_precompile_headers(fusestep PRIVATE <Kokkos_Core.hpp> <functional> <map> <span> <variant>)
+  target_precompile_headers(fusestep PRIVATE <Kokkos_Core.hpp>)
   get_target_property(without_kokkos fusestep SOURCES)
   list(FILTER without_kokkos INCLUDE REGEX "^(comm|hdf5|plan|rules)/")
   set_source_files_properties(${without_kokkos} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

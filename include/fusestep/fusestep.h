@@ -283,7 +283,8 @@ typedef struct fusestep_options {
   /** The GPU, as its runtime numbers it. -1 means the one that holds the weights. */
   int64_t device_id;
   /** A cudaStream_t, a hipStream_t or the address of an in-order `sycl::queue`, which must outlive
-   * the optimizer. With 0, the library uses a stream of its own. */
+   * the optimizer. With 0, the library uses a stream of its own, and each call waits for its work.
+   */
   intptr_t stream;
   double clip_eps;
 } fusestep_options;

@@ -38,7 +38,9 @@ std::shared_ptr<const Space> instance_beside(const Space& /*space*/) {
 
 Event record_event(const Space& /*space*/) { refuse_without_device("an event"); }
 bool has_happened(const Event& /*event*/) { refuse_without_device("an event"); }
-void await_event(const Space& /*space*/, const Event& /*event*/) { refuse_without_device("an event"); }
+void await_event(const Space& /*space*/, const Event& /*event*/) {
+  refuse_without_device("an event");
+}
 
 bool is_capturing(Stream /*stream*/) { return false; }
 bool is_capturing(const Space& /*space*/) { return false; }

@@ -43,7 +43,7 @@ class Device {
   [[nodiscard]] std::optional<int> gpu() const { return gpu_; }
   /// The instance's stream, as backend::instance_on takes it; 0 on the host.
   [[nodiscard]] std::uintptr_t stream() const;
-  [[nodiscard]] bool walks_as_cpu() const { 
+  [[nodiscard]] bool walks_as_cpu() const {
     return is_host() && (!host_has_gpu_walk || tuning_.gpu_walk_team == 0);
   }
   [[nodiscard]] bool host_reaches_memory() const { return is_host() && !tuning_.memory_is_remote; }

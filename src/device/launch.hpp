@@ -57,8 +57,9 @@ __attribute__((target(FUSESTEP_AVX2_FEATURES),
 }
 
 template <class Kernel>
-__attribute__((target(FUSESTEP_AVX512_FEATURES),
-               flatten)) void walk_with_avx512(const void* kernel, Range items, int thread) {
+__attribute__((target(FUSESTEP_AVX512_FEATURES), flatten)) void walk_with_avx512(const void* kernel,
+                                                                                 Range items,
+                                                                                 int thread) {
   walk_items<InstructionSet::avx512, Kernel>(kernel, items, thread);
 }
 #endif

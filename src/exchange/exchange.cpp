@@ -47,8 +47,8 @@ std::string describe_connection(const Connection& connection, const Tuning& tuni
   return line("reduction", connection.reduction) +
          line("clip_before_reduction", connection.clip_before_reduction) +
          line("ranks_per_node", connection.ranks_per_node) +
-         line("broadcast_weights", connection.broadcast_weights) + line("transport", connection.transport) +
-         line("overlap", connection.overlap) +
+         line("broadcast_weights", connection.broadcast_weights) +
+         line("transport", connection.transport) + line("overlap", connection.overlap) +
          line("reduce_each_call", connection.reduce_each_call) + line("block", tuning.block) +
          line("bucket", tuning.bucket);
 }

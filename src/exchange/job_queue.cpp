@@ -259,7 +259,8 @@ void JobQueue::close() {
   std::unique_lock lock(shared.mutex);
   shared.is_awaited = true;
   const auto has_weights = [&] { return shared.ended >= shared.latest_weights; };
-  for (std::int64_t seen = -1; !has_weights() && std::exchange(seen, shared.moves) != shared.moves;) {
+  for (std::int64_t seen = -1;
+       !has_weights() && std::exchange(seen, shared.moves) != shared.moves;) {
     shared.changed.wait_until(lock, Clock::now() + shared.patience, has_weights);
   }
   shared.must_stop = true;

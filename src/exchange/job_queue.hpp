@@ -27,8 +27,8 @@ class JobQueue {
 
   /// With `beside`, the jobs run on that Device, and a thread of the queue's own drives them unless
   /// the link is the caller's. `name` begins the text of this rank's failure.
-  JobQueue(std::unique_ptr<Pipeline> pipeline, std::optional<Device> beside,
-           std::string name, std::int64_t patience_ms);
+  JobQueue(std::unique_ptr<Pipeline> pipeline, std::optional<Device> beside, std::string name,
+           std::int64_t patience_ms);
   JobQueue(const JobQueue&) = delete;
   JobQueue& operator=(const JobQueue&) = delete;
   ~JobQueue();
@@ -42,8 +42,8 @@ class JobQueue {
   /// On the caller's link, enqueues all that was submitted, without waiting for it. Call it before
   /// returning to the caller with jobs under way.
   void flush();
-  /// Returns true once the job's work has ended, or is enqueued on `device` and needs no other rank;
-  /// false if it never will.
+  /// Returns true once the job's work has ended, or is enqueued on `device` and needs no other
+  /// rank; false if it never will.
   bool wait(const Device& device, Ticket ticket);
   void wait_for_all(const Device& device);
 

@@ -70,7 +70,8 @@ void Pipeline::start(const Device& device, const Job& job, const std::function<v
                                                   bucket, job);
   } else {
     jobs_[slot] = std::make_unique<ScheduledJob>(
-        device, ScheduledJob::Slot{link(), static_cast<int>(slot), route_.stages_on_host, long_run_},
+        device,
+        ScheduledJob::Slot{link(), static_cast<int>(slot), route_.stages_on_host, long_run_},
         buffers_[slot], bucket, job);
     // A link on a stream matches messages by their order alone. How jobs take turns depends on when
     // they were submitted, which differs between ranks.
@@ -134,10 +135,9 @@ Pipeline::Buckets Pipeline::plan_buckets(const Tuning& tuning, Sets sets,
   const bool reduces = !broadcasts && distribution_.reduces_gradients;
   std::map<const Holders*, Scheduler> schedulers;
   const auto schedule = [&](const Bucket& bucket, const Holders* holders, std::int64_t number) {
-    const auto entry =
-        schedulers.try_emplace(holders, holders != nullptr ? holders->grid : *grid_,
-                               holders != nullptr ? holders->place : distribution_.rank,
-                               tuning.block);
+    const auto entry = schedulers.try_emplace(
+        holders, holders != nullptr ? holders->grid : *grid_,
+        holders != nullptr ? holders->place : distribution_.rank, tuning.block);
     BucketSchedule rounds = entry.first->second.schedule(bucket, number);
     if (holders != nullptr) rounds.translate_peers(holders->ranks);
     if (!reduces) rounds.drop_reduction();
@@ -152,7 +152,8 @@ Pipeline::Buckets Pipeline::plan_buckets(const Tuning& tuning, Sets sets,
     } else {
       planned_.push_back({.plan = schedule(bucket, like.holders.get(), std::ssize(buckets))});
     }
-    std::ranges::transform(needed, needs_of(planned_.back(), bucket.size, like.weight_type, reduces),
+    std::ranges::transform(needed,
+                           needs_of(planned_.back(), bucket.size, like.weight_type, reduces),
                            needed.begin(), std::ranges::max);
     std::vector<Member>& listed = buckets.emplace_back();
     for (const std::int32_t tensor : bucket.tensors) listed.push_back(members[tensor]);
@@ -199,9 +200,9 @@ void Pipeline::upload_runs(const Device& device) {
   for (std::size_t index = 0; index < planned_.size(); ++index) {
     PlannedBucket& bucket = planned_[index];
     for (const auto& list : run_lists_of(bucket)) {
-      const Range span = list.empty()
-                             ? Range{}
-                             : Range{list.front().position, list.back().position + list.back().count};
+      const Range span =
+          list.empty() ? Range{}
+                       : Range{list.front().position, list.back().position + list.back().count};
       bucket.runs.push_back(
           {std::exchange(next_run, next_run + list.size()), std::ssize(list), span});
     }

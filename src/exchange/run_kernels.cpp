@@ -215,8 +215,7 @@ void launch_unpack_runs(const Device& device, RunList runs, MemberArrays arrays,
 
 void launch_pack_windows(const Device& device, RunList runs, MemberArrays windows,
                          MemberArrays gradients, void* buffer) {
-  launch_walk(device, tiles_in(runs.span),
-              PackWindowsKernel{runs, windows, gradients, buffer});
+  launch_walk(device, tiles_in(runs.span), PackWindowsKernel{runs, windows, gradients, buffer});
 }
 
 void launch_sum_runs(const Device& device, const SumArguments& arguments) {

@@ -81,10 +81,9 @@ void ScheduledJob::prepare_send(const Device& device, const Message& message, bo
   const bool is_packed =
       payload == Payload::partial_sums || (payload == Payload::gradients && !job_.addends.empty());
   if (!is_packed) {
-    launch_pack_runs(
-        device, bucket_.runs[list], arrays(table_of(payload), type),
-        range, slot_.stages_on_host ? no_long_runs : slot_.long_run,
-        buffer(JobBuffers::packed));
+    launch_pack_runs(device, bucket_.runs[list], arrays(table_of(payload), type), range,
+                     slot_.stages_on_host ? no_long_runs : slot_.long_run,
+                     buffer(JobBuffers::packed));
   }
   if (slot_.stages_on_host) device.download(source.data, packed.data, range.size() * size_of(type));
 }
@@ -163,12 +162,10 @@ void ScheduledJob::finish_round(const Device& device) const {
                        uses_buffer = uses_buffer || in_place(message.payload, run) == nullptr;
                      });
     if (!uses_buffer) continue;
-    launch_unpack_runs(
-        device, bucket_.runs[round.runs],
-        arrays(table_of(message.payload), landing.type),
-        message.range,
-        slot_.stages_on_host ? no_long_runs : slot_.long_run,
-        buffer(JobBuffers::packed));
+    launch_unpack_runs(device, bucket_.runs[round.runs],
+                       arrays(table_of(message.payload), landing.type), message.range,
+                       slot_.stages_on_host ? no_long_runs : slot_.long_run,
+                       buffer(JobBuffers::packed));
   }
   for (const Summation& sum : round.sums) add(device, sum);
 }

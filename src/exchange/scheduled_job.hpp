@@ -9,8 +9,8 @@
 
 namespace fusestep::detail {
 
-/// Takes a job through the rounds of the tree. Each is packed and started, and once it has ended, its data is
-/// summed or unpacked.
+/// Takes a job through the rounds of the tree. Each is packed and started, and once it has ended,
+/// its data is summed or unpacked.
 class ScheduledJob final : public MovingJob {
  public:
   struct Slot {
@@ -20,7 +20,8 @@ class ScheduledJob final : public MovingJob {
     std::int64_t long_run;  ///< see for_each_segment
   };
 
-  ScheduledJob(const Device& device, const Slot& slot, const JobBuffers& buffers, PlannedBucket& bucket, Job job);
+  ScheduledJob(const Device& device, const Slot& slot, const JobBuffers& buffers,
+               PlannedBucket& bucket, Job job);
 
   [[nodiscard]] bool has_ended() const override { return rounds_.empty(); }
   bool advance(const Device& device) override;

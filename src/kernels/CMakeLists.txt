@@ -12,7 +12,7 @@ function(add_rule type file family)
   configure_file(built_in_rule.cpp.in ${function}.cpp @ONLY)
   target_sources(fusestep PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
   if(fusestep_backend STREQUAL host AND CMAKE_BUILD_TYPE STREQUAL Release)
-    # Optimising a rule takes a minute. In a unity build, one core would be left with them all.
+    # Optimising a rule takes long. In a unity build, one core would be left with them all.
     set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp TARGET_DIRECTORY fusestep
                                 PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   endif()

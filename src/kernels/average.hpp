@@ -15,7 +15,7 @@ namespace fusestep::detail {
 /// where each thread reads only what it wrote itself.
 template <class Real, class ChunkWalk>
 KOKKOS_FORCEINLINE_FUNCTION void move_average(const ChunkWalk& chunk_walk, const Tables& tables,
-                                                std::int64_t index) {
+                                              std::int64_t index) {
   const Chunk chunk = tables.chunks[index];
   const TensorRecord& tensor = tables.tensors[chunk.tensor];
   const Average& settings = tables.groups[tensor.group].options.average;

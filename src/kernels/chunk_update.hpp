@@ -105,7 +105,8 @@ struct ChunkUpdate : ChunkWeights<Real> {
   DataType moment_type;
 
   KOKKOS_FORCEINLINE_FUNCTION ChunkUpdate(const Tables& tables, const Chunk& chunk)
-      : ChunkWeights<Real>{tables.weights(chunk)}, step(*tables.step_of<StepOf<Rule, Real>>(chunk.tensor)) {
+      : ChunkWeights<Real>{tables.weights(chunk)},
+        step(*tables.step_of<StepOf<Rule, Real>>(chunk.tensor)) {
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     const Progress& progress = tables.progress[chunk.tensor];
     const GroupRecord& group = tables.groups[tensor.group];

@@ -12,14 +12,13 @@
 
 namespace fusestep::detail {
 
-  /// Raises tiny positive values to the least fp16 number. Squares underflow first, and dividing a
-  /// non-zero first moment by a second moment of 0 would make a huge step.
-  template <class Walk, class Real>
-  KOKKOS_FORCEINLINE_FUNCTION void raise_to_least_half(int n, Real* values) {
-    constexpr auto least = Real(0x1p-24);
-    Walk::each(n,
-               [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
-  }
+/// Raises tiny positive values to the least fp16 number. Squares underflow first, and dividing a
+/// non-zero first moment by a second moment of 0 would make a huge step.
+template <class Walk, class Real>
+KOKKOS_FORCEINLINE_FUNCTION void raise_to_least_half(int n, Real* values) {
+  constexpr auto least = Real(0x1p-24);
+  Walk::each(n, [&](int i) { values[i] = values[i] > 0 && values[i] < least ? least : values[i]; });
+}
 
 /// Rounds a strip of a moment to bf16 at random, and leaves the rounded numbers in `values` too.
 template <class Walk>

@@ -4,8 +4,8 @@
 #include <fusestep/data_type.hpp>
 #include <fusestep/group.hpp>
 
-// The formats for which a rule has a loop over rows of its own. Each takes over a second to compile.
-// benchmarks/loops.cpp times what they gain, and docs/performance.md has the figures.
+// The formats for which a rule has a loop over rows of its own. Each takes over a second to
+// compile. benchmarks/loops.cpp times what they gain, and docs/performance.md has the figures.
 
 namespace fusestep::detail {
 
@@ -44,7 +44,10 @@ using CommonRowFormats =
                FixedRowFormats<DataType::float16, Master::float32>,
                FixedRowFormats<DataType::float16, Master::none>>;
 
+/// A program's own rule has one such loop, since its compile time counts most. The source file of a
+/// built-in rule gives it all the common ones.
 template <class Rule>
-inline constexpr FormatList<> fixed_formats_of{};
+inline constexpr FormatList<FixedRowFormats<DataType::bfloat16, Master::float32>>
+    fixed_formats_of{};
 
 }  // namespace fusestep::detail

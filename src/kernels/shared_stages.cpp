@@ -52,7 +52,8 @@ void SharedStages<Walk, Real>::load_moment([[maybe_unused]] NarrowMoment moment,
                                            [[maybe_unused]] Real* values) {
   if constexpr (std::is_same_v<Real, float>) {
     Walk::Compiled::run([=] {
-      if (moment.numbers.type == DataType::int8) return moment.coded.decode<Walk>(offset, n, values);
+      if (moment.numbers.type == DataType::int8)
+        return moment.coded.decode<Walk>(offset, n, values);
       detail::load<Walk>(moment.numbers, offset, n, values);
     });
   }
@@ -74,7 +75,8 @@ void SharedStages<Walk, Real>::store_moment([[maybe_unused]] NarrowMoment moment
         noise.draw_for_moments<Walk>(offset, n, nudges);
         return store_at_random<Walk>(numbers.at<std::uint16_t>(offset), n, values, nudges);
       }
-      if (!coded.is_signed && numbers.type == DataType::float16) raise_to_least_half<Walk>(n, values);
+      if (!coded.is_signed && numbers.type == DataType::float16)
+        raise_to_least_half<Walk>(n, values);
       store<Walk>(numbers, offset, n, values);
     });
   }

@@ -111,7 +111,8 @@ struct Control {
   Counters counters{};
   NextStep next{};
   Call call{};
-  /// For a replayed step, which must not train averages that are swapped in, nor use retired tables.
+  /// For a replayed step, which must not train averages that are swapped in, nor use retired
+  /// tables.
   bool refuses_steps = false;
 
   /// The result is valid only once Call::gradient_norm is set.

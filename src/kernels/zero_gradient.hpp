@@ -13,7 +13,7 @@ namespace fusestep::detail {
 /// them they are still in the cache, and on a GPU each thread writes only what it read itself.
 template <class Real, class Walk>
 FUSESTEP_FLAT_FUNCTION void write_zero_gradient(const Walk& walk, const Tables& tables,
-                                          std::int64_t index) {
+                                                std::int64_t index) {
   const Chunk chunk = tables.chunks[index];
   const StridedNumbers gradient = tables.bound_gradient(chunk);
   if (!gradient.exists()) return;

@@ -9,7 +9,8 @@
 namespace fusestep::detail {
 
 /// A bucket as collectives carry it, seen by one rank: a buffer with a slot for each rank. A rank
-/// receives the sums of its slot, and gives the others its weights. The runs have gaps between them.
+/// receives the sums of its slot, and gives the others its weights. The runs have gaps between
+/// them.
 struct SlotLayout {
   struct Slot {
     int rank;

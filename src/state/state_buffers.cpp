@@ -244,9 +244,7 @@ std::int64_t StateBuffers::reduced_bytes() const {
   return reduced_at.back() * size_of(arithmetic_type(weight_type));
 }
 
-std::int64_t StateBuffers::window_bytes() const {
-  return window_at.back() * size_of(window_type);
-}
+std::int64_t StateBuffers::window_bytes() const { return window_at.back() * size_of(window_type); }
 
 std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorList& list,
                                              const Distribution& distribution,

@@ -51,9 +51,10 @@ Job reduction_job(const OptimizerState& state, std::size_t bucket, const Summand
   for (const Pipeline::Member& member : members) {
     const StateBuffers& buffers = state.buffers[member.set];
     const BindingRecord& binding = state.list.bindings()[member.tensor];
-    const Address gradient = summands.has_call && binding.has_gradient != 0
-                                 ? Address{.data = binding.gradient, .strides = binding.gradient_strides}
-                                 : Address{};
+    const Address gradient =
+        summands.has_call && binding.has_gradient != 0
+            ? Address{.data = binding.gradient, .strides = binding.gradient_strides}
+            : Address{};
     if (summands.has_windows) {
       const bool counts = !summands.in_window.empty() && summands.in_window[member.tensor] != 0;
       job.arrays.push_back(counts ? Address{buffers.window_of(member.index)} : Address{});

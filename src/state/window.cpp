@@ -131,8 +131,7 @@ std::vector<std::uint8_t> fold_window(OptimizerState& state) {
       const std::size_t tensor = buffers.tensors[k];
       const bool stays_here = !state.reduces(buffers) && present[tensor] != 0;
       if (stays_here && has_own[tensor] == 0) {
-        state.device.zero(buffers.window_of(k),
-                          buffers.sizes[k] * size_of(buffers.window_type));
+        state.device.zero(buffers.window_of(k), buffers.sizes[k] * size_of(buffers.window_type));
       }
       progress[tensor].in_window = stays_here;
     }

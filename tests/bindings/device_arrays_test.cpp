@@ -54,7 +54,8 @@ TEST_CASE("C runs where its weights are, and without a stream its step has ended
   REQUIRE(sgd.create(fusestep_default_options()) == FUSESTEP_OK);
   CHECK(watch([&] { CHECK(fusestep_step(sgd.optimizer, nullptr) == FUSESTEP_OK); }).fences ==
         std::vector<std::string>(backend::has_device ? 1 : 0, "FuseStep::Optimizer::own_stream"));
-  CHECK(watch([&] { CHECK(fusestep_wait(sgd.optimizer) == FUSESTEP_OK); }).fences.front() == "FuseStep::wait");
+  CHECK(watch([&] { CHECK(fusestep_wait(sgd.optimizer) == FUSESTEP_OK); }).fences.front() ==
+        "FuseStep::wait");
   CHECK(sgd.weight.read() == Values(DeviceSgd::size, -1));
 }
 

@@ -9,6 +9,8 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <algorithm>
+#include <fstream>
+#include <sstream>
 
 namespace fusestep::test {
 namespace {
@@ -59,14 +61,12 @@ TEST_CASE("Nothing is sent inside a window, and its sum travels in fp32", "[exch
   CHECK(total_bytes(one_step(rig).sends) == (world_size() - 1) * weights_per_rank * (4 + 2));
 }
 
-TEST_CASE("One bucket travels during the work on another", "[exchange]") {
+TEST_CASE("No message exceeds its receiver's share of a bucket", "[exchange]") {
   if (world_size() == 1) SKIP("needs two ranks");
   const Tuned tuned({.block = block, .bucket = block * world_size()});
   Rig rig(even_problem(Adam{}, Type::fp32), Sharding{});
   const Traffic traffic = one_step(rig);
   CHECK(std::ranges::max(traffic.sends, {}, &Traffic::Buffer::bytes).bytes == block * 4);
-  // All but the last bucket of gradients and the last of weights.
-  CHECK(traffic.overlapped_waits == traffic.waits - 2);
 }
 
 TEST_CASE("MPI sees only staging buffers, unless it takes device memory", "[exchange]") {
@@ -80,6 +80,37 @@ TEST_CASE("MPI sees only staging buffers, unless it takes device memory", "[exch
     CHECK(!buffers.empty());
     CHECK(count_inside(buffers, "FuseStep::Exchange::staging") == (aware ? 0 : buffers.size()));
   }
+}
+
+/// Whether Linux was asked for huge pages at this address.
+bool wants_huge_pages(const void* address) {
+  const auto wanted = reinterpret_cast<std::uintptr_t>(address);
+  std::ifstream mappings("/proc/self/smaps");
+  bool is_inside = false;
+  for (std::string line; std::getline(mappings, line);) {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    char dash = 0;
+    if (std::istringstream(line) >> std::hex >> begin >> dash >> end && dash == '-') {
+      is_inside = begin <= wanted && wanted < end;
+    }
+    if (is_inside && line.starts_with("VmFlags:")) return line.find(" hg") != std::string::npos;
+  }
+  return false;
+}
+
+TEST_CASE("The caller's large arrays move onto huge pages, and keep their values", "[exchange]") {
+  if (world_size() != 2 || detail::backend::has_device) SKIP("is for two ranks on the host");
+  if (!std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled")) SKIP("needs huge pages");
+  constexpr std::size_t size = 1 << 21;
+  const Kokkos::View<float*> weight("weight", size);
+  const Kokkos::View<float*> gradient("gradient", size);
+  Kokkos::deep_copy(gradient, 3);
+  const Optimizer optimizer(Kokkos::DefaultExecutionSpace(),
+                            {Group("g", Sgd{}).add("w", weight, gradient)}, {}, on_world());
+  CHECK(wants_huge_pages(weight.data() + size / 2));
+  CHECK(wants_huge_pages(gradient.data() + size / 2));
+  CHECK(std::count(gradient.data(), gradient.data() + size, 3.0F) == size);
 }
 
 TEST_CASE("A sharded step is refused before it enters a graph", "[exchange]") {

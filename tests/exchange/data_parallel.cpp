@@ -14,8 +14,8 @@ std::vector<Sharding> all_layouts(Reduction reduction) {
   layouts.push_back({.gpu_aware_mpi = false});
   layouts.push_back({.ranks_per_node = Sharding::from_machine, .gpu_aware_mpi = false});
   // The stand-in for NCCL reaches the memory from the host.
-  const bool has_stand_in = detail::backend::runs_on_cpu(Kokkos::DefaultExecutionSpace()) &&
-                            !device_memory_is_poisoned();
+  const bool has_stand_in =
+      detail::backend::runs_on_cpu(Kokkos::DefaultExecutionSpace()) && !device_memory_is_poisoned();
   if (has_stand_in) layouts.push_back({.transport = Transport::nccl});
   for (int node = 1; node < world_size(); ++node) {
     if (world_size() % node != 0) continue;

@@ -128,7 +128,6 @@ int MPI_Waitall(int count, MPI_Request* requests, MPI_Status* statuses) {
   const int status =
       ending(requests, count, [&] { return PMPI_Waitall(count, requests, statuses); });
   count_one(&Traffic::waits);
-  if (open_requests > 0) count_one(&Traffic::overlapped_waits);
   return status;
 }
 

@@ -25,8 +25,6 @@ struct Traffic {
   int other_calls = 0;
   /// One for each round of requests.
   int waits = 0;
-  /// Waits that ended while other requests were still under way.
-  int overlapped_waits = 0;
 };
 
 Traffic traffic_of(const std::function<void()>& action);

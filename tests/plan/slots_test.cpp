@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "plan/slots.hpp"
 #include "device/tuning.hpp"
 #include "gpt2.hpp"
-#include "plan/slots.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

@@ -19,10 +19,9 @@ int world_size();
 /// Whether tests must keep device pointers from MPI, because device memory is poisoned (see
 /// tools.hpp) or this MPI cannot reach it.
 bool mpi_must_stage();
-/// Completes `sharding` for a test. The communicator defaults to MPI_COMM_WORLD, and the transport to
-/// the tree. MPI is given
-/// device pointers, unless `sharding` forbids it or `mpi_must_stage` is true. Rig and Twin call
-/// this themselves.
+/// Completes `sharding` for a test. The communicator defaults to MPI_COMM_WORLD, and the transport
+/// to the tree. MPI is given device pointers, unless `sharding` forbids it or `mpi_must_stage` is
+/// true. Rig and Twin call this themselves.
 Sharding on_world(Sharding sharding = {});
 
 // The functions below are collective.

@@ -141,7 +141,7 @@ module fusestep_settings
     !> The GPU, as its runtime numbers it. -1 means the one that holds the weights.
     integer(c_int64_t) :: device_id = -1
     !> A CUDA or HIP stream, or the address of an in-order SYCL queue, which must outlive the
-    !> optimizer. With 0, the library uses a stream of its own.
+    !> optimizer. With 0, the library uses a stream of its own, and each call waits for its work.
     integer(c_intptr_t) :: stream = 0
     real(c_double) :: clip_eps = 1d-6
   end type

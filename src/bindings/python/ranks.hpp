@@ -44,7 +44,7 @@ inline Messenger open_messenger(const SharedObject& group) {
                      .identity = reinterpret_cast<std::uintptr_t>(group->ptr()),
                      .first_tag = nb::cast<int>(group->attr("open")(Messenger::tags)),
                      .transmit = transmit,
-.open_collectives = open_collectives};
+                     .open_collectives = open_collectives};
   });
 }
 

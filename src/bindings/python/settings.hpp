@@ -38,9 +38,7 @@ constexpr auto names_of(Outcome) {
 constexpr auto names_of(Restore) { return std::array{"everything", "weights", "state"}; }
 #endif
 constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
-constexpr auto names_of(Transport) {
-  return std::array{"automatic", "nccl", "tree"};
-}
+constexpr auto names_of(Transport) { return std::array{"automatic", "nccl", "tree"}; }
 
 [[noreturn]] inline void refuse_value(const char* name, nb::handle value,
                                       const std::string& expected) {

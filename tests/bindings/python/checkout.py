@@ -7,5 +7,5 @@ import pytest
 
 CHECKOUT = (Path(__file__).parent / "../../..").resolve()
 needs_checkout = pytest.mark.skipif(
-    not (CHECKOUT / "src" / "bindings").is_dir(), reason="this folder is a copy"
+    not (CHECKOUT / "examples" / "python").is_dir(), reason="this folder is a copy"
 )

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The way of GPU tensors under a process group, run on the host over gloo's collectives, and what
-ends such a job. This file is also the script of its jobs."""
+"""The way of GPU tensors under a process group, and what ends such a job. Without a GPU,
+the host takes that way over gloo. This file is also the script of its jobs."""
 
 import os
 import subprocess
@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from devices import choose_gpu, on_device, process_group
 
 import fusestep
 from fusestep import _gloo, _group_link, _process_group
@@ -25,10 +25,11 @@ RANKS = 3
 SHAPES = [(300, 200), (7,), (40, 9)]
 
 
-def use_collectives_on_the_host():
+def use_collectives():
     """Returns the count of each call that the library makes on the group from then on."""
-    _process_group.GroupRanks.link_for = lambda self, _: _group_link.GroupLink(
-        self.group, torch.device("cpu")
+    own_choice = _process_group.GroupRanks.link_for
+    _process_group.GroupRanks.link_for = lambda self, gpu: (
+        own_choice(self, gpu) or _group_link.GroupLink(self.group, torch.device("cpu"))
     )
     calls = Counter()
 
@@ -68,7 +69,7 @@ def follows(rank, make, make_peer, dtype=torch.float32):
 
 
 def trains(rank, folder):
-    calls, world = use_collectives_on_the_host(), dist.group.WORLD
+    calls, world = use_collectives(), dist.group.WORLD
     for dtype in torch.float32, torch.float64:
         follows(
             rank,
@@ -96,7 +97,7 @@ def trains(rank, folder):
     optimizer.step()
     torch.testing.assert_close(optimizer.state[weight]["exp_avg"], torch.full((50_000,), 86.0))
 
-    block, gradient = np.zeros(20_000, np.float32), np.full(20_000, 1 + rank, np.float32)
+    block, gradient = torch.zeros(20_000), torch.full((20_000,), 1.0 + rank)
     group = fusestep.Group("g", fusestep.Sgd(lr=1))
     group.add("block", block, gradient, piece=fusestep.Piece([20_000]))
     fusestep.Optimizer([group], sharding=fusestep.Sharding(world, reduction="sum")).step()
@@ -127,7 +128,7 @@ def trains(rank, folder):
 
 
 def loses_a_rank(rank, group, way):
-    use_collectives_on_the_host()
+    use_collectives()
     params = parameters()
     optimizer = FusedAdam(params, comm=group, overlap=True)
     backward(params, rank)
@@ -146,10 +147,9 @@ def start_job(tmp_path):
     jobs = []
 
     def start(name, seconds=200):
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
         for rank in range(RANKS):
             command = [sys.executable, __file__, name, str(rank), tmp_path, str(seconds)]
-            jobs.append(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE))
+            jobs.append(subprocess.Popen(command, stderr=subprocess.PIPE))
         return jobs
 
     yield start
@@ -212,13 +212,12 @@ def test_loopback_is_no_address():
 
 if __name__ == "__main__":
     name, rank, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=RANKS)
-    if name == "trains":
-        trains(rank, folder)
-    else:
-        # A first optimizer imports much of PyTorch, which a short limit would cut off.
-        torch.optim.SGD(parameters()).step()
-        dist.barrier()
-        limit = timedelta(seconds=int(sys.argv[4]))
-        loses_a_rank(rank, dist.new_group(timeout=limit), name)
-    dist.destroy_process_group()
+    choose_gpu(rank)
+    with process_group(folder, rank, RANKS), on_device():
+        if name == "trains":
+            trains(rank, folder)
+        else:
+            # A first optimizer imports much of PyTorch, which a short limit would cut off.
+            FusedAdam(parameters()).step()
+            dist.barrier()
+            loses_a_rank(rank, dist.new_group(timeout=timedelta(seconds=int(sys.argv[4]))), name)

@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 """A job that shards over a process group, and never starts MPI. This file is also its script."""
 
-import os
 import pickle
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
+from devices import choose_gpu, on_device, process_group
 from twins import SHAPES, assert_same, give_gradients, parameters
 
 import fusestep
@@ -52,7 +53,6 @@ def train(rank, comm, ranks, path):
 
 def job(rank, folder):
     saver = fusestep.BackgroundSaver()
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=RANKS)
     world, pair = dist.group.WORLD, dist.new_group([1, 2])
     if rank > 0:
         train(rank, pair, [1, 2], folder / "pair.h5")
@@ -88,10 +88,8 @@ def job(rank, folder):
 
 
 def test_a_job_without_mpi_trains_saves_and_resumes(tmp_path):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     jobs = [
-        subprocess.Popen([sys.executable, __file__, str(rank), tmp_path], env=environment)
-        for rank in range(RANKS)
+        subprocess.Popen([sys.executable, __file__, str(rank), tmp_path]) for rank in range(RANKS)
     ]
     try:
         assert [each.wait(timeout=200) for each in jobs] == [0] * RANKS
@@ -115,4 +113,9 @@ def test_a_job_without_mpi_trains_saves_and_resumes(tmp_path):
 
 
 if __name__ == "__main__":
-    optimizer = job(int(sys.argv[1]), Path(sys.argv[2]))
+    rank, folder = int(sys.argv[1]), Path(sys.argv[2])
+    choose_gpu(rank)
+    never_closed = ExitStack()  # the script ends with its group alive
+    never_closed.enter_context(process_group(folder, rank, RANKS))
+    with on_device():
+        optimizer = job(rank, folder)

@@ -43,7 +43,6 @@ def test_an_optimizer_that_is_never_freed_does_not_spoil_the_exit():
     assert run(OPTIMIZER, leak) == ["the tool saw kernels"]
 
 
-@pytest.mark.skipif(_native.gpu != "", reason="a device's runtime does not survive a fork")
 def test_a_forked_child_leaves_kokkos_to_its_parent():
     fork = """
         import os, sys

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """DTensors, checkpoints and sharding wrappers of torch.distributed, over gloo."""
 
+import pickle
+
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -138,6 +140,16 @@ def test_masters_follow_a_model_that_is_loaded_in_place(mesh, folder):
     dcp.load({"w": param.detach()}, checkpoint_id=folder / "weights")
     optimizer.step()
     assert holds(param.full_tensor(), 1.875)
+
+
+def test_a_pickled_lamb_of_an_earlier_release_steps():
+    stored = DistributedFusedLamb([ones(1)], lr=0.1, lamb_weight_decay=0, comm=WORLD)
+    stored._sharding["hierarchical"] = True  # as 0.1 and 0.2 had it
+    loaded = pickle.loads(pickle.dumps(stored))
+    (param,) = loaded.param_groups[0]["params"]
+    param.grad = torch.ones_like(param)
+    loaded.step()
+    assert holds(param, 0.9)
 
 
 @pytest.mark.skipif("NCCL: yes" in fusestep.build_info(), reason="this build has NCCL")

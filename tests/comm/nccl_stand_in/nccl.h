@@ -29,8 +29,9 @@ ncclResult_t ncclSend(const void* data, std::size_t count, ncclDataType_t type, 
                       ncclComm_t comm, cudaStream_t stream);
 ncclResult_t ncclRecv(void* data, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream);
-ncclResult_t ncclReduceScatter(const void* terms, void* sums, std::size_t count, ncclDataType_t type,
-                               ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream);
+ncclResult_t ncclReduceScatter(const void* terms, void* sums, std::size_t count,
+                               ncclDataType_t type, ncclRedOp_t operation, ncclComm_t comm,
+                               cudaStream_t stream);
 ncclResult_t ncclAllGather(const void* own, void* all, std::size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream);
 ncclResult_t ncclReduce(const void* terms, void* sums, std::size_t count, ncclDataType_t type,

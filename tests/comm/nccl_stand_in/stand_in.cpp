@@ -71,7 +71,8 @@ ncclResult_t fault(const char* rule) {
 
 void note_call(const std::string& name, std::size_t count, ncclDataType_t type) {
   const char* unit = type == ncclUint8 ? " bytes" : type == ncclFloat32 ? " floats" : " doubles";
-  change_log([&](NcclLog& log) { log.calls.push_back(name + " of " + std::to_string(count) + unit); });
+  change_log(
+      [&](NcclLog& log) { log.calls.push_back(name + " of " + std::to_string(count) + unit); });
 }
 
 /// The stand-in does its work at once, and so has to wait for the stream's.
@@ -247,8 +248,9 @@ ncclResult_t ncclRecv(void* data, std::size_t count, ncclDataType_t /*type*/, in
   return enqueue({nullptr, data, static_cast<int>(count), peer, comm, stream});
 }
 
-ncclResult_t ncclReduceScatter(const void* terms, void* sums, std::size_t count, ncclDataType_t type,
-                               ncclRedOp_t /*operation*/, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclReduceScatter(const void* terms, void* sums, std::size_t count,
+                               ncclDataType_t type, ncclRedOp_t /*operation*/, ncclComm_t comm,
+                               cudaStream_t stream) {
   if (!is_in_place(sums, terms, count, type, comm)) return fault("a slot is out of place");
   return collective("reduce-scatter", count, type, 0, comm, stream, [&](int n, MPI_Datatype real) {
     std::vector<double> result(count);

@@ -143,6 +143,7 @@ class Engine:
                     engine.library, index, gradient
                 ),
                 self._library._handle.wait_for_weights,
+                self._library._handle.starts_early(),
             )
         self._is_indexed = True
 
