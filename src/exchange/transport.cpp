@@ -67,7 +67,7 @@ std::unique_ptr<Link> open_collectives(const Device& device, const Connection& c
     ranks.agree(
         "Optimizer", [&] { link = ranks.open_own_collectives(device); },
         [&] { return std::string("the optimizer is on ") + (link ? "a GPU" : "the host"); });
-    if (!link) obstacle = "the optimizer is on the host";
+    if (!link) obstacle = "the optimizer is on the host, or on a SYCL device";
   }
   ranks.agree([&] {
     if (connection.transport == Transport::nccl && !obstacle.empty() && ranks.is_root()) {

@@ -124,6 +124,22 @@ def test_an_optimizer_serves_one_gpu(on_device):
         fusestep.Optimizer([fusestep.Group("g", fusestep.Sgd()).add("w", elsewhere, None)])
 
 
+@pytest.mark.skipif(_native.gpu != "sycl", reason="needs a SYCL build")
+def test_a_process_group_says_that_sycl_arrays_pass_through_the_host(on_device, tmp_path):
+    (w, read_w), (dw, _) = map(on_device, ([1.0, 2.0], [4.0, 8.0]))
+    group = fusestep.Group("g", fusestep.Sgd(lr=0.25)).add("w", w, dw)
+    distributed = torch.distributed
+    distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        with pytest.warns(UserWarning, match="through the host"):
+            sharding = fusestep.Sharding(distributed.group.WORLD)
+            optimizer = fusestep.Optimizer([group], sharding=sharding)
+        optimizer.step()
+    finally:
+        distributed.destroy_process_group()
+    assert read_w() == [0, 0]
+
+
 FORK_AND_STEP = """
     import os, signal
     if os.fork() == 0:

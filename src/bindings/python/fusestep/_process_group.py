@@ -3,6 +3,7 @@
 
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -73,10 +74,12 @@ class GroupRanks:
         if gpu is None:
             return None
         if _native.gpu == "sycl":
-            raise Error(
-                'a process group cannot carry arrays on a SYCL device; pass transport="tree" to '
-                "send them through the host, or use MPI"
+            warnings.warn(
+                "under a process group, arrays on a SYCL device travel through the host; "
+                "with an MPI that takes device memory, an mpi4py communicator avoids that",
+                stacklevel=1,
             )
+            return None
         return GroupLink(self.group, torch.device("cuda", gpu))
 
     def group(self) -> Any:

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: Apache-2.0
+"""How a job ends that MPI's launcher has started with plain `python`."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import numpy as np
+from mpi4py import MPI
+import fusestep
+
+w, dw = np.ones(100, np.float32), np.ones(100, np.float32)
+group = fusestep.Group("g", fusestep.Sgd(lr=0.5)).add("w", w, dw)
+optimizer = fusestep.Optimizer([group], sharding=fusestep.Sharding(MPI.COMM_WORLD))
+optimizer.step()
+try:
+    if MPI.COMM_WORLD.rank == 1:
+        raise OSError("the batch is missing")
+except {caught}:
+    pass
+optimizer.step()
+assert not w.any()
+"""
+
+
+def launch(folder, caught):
+    if "FUSESTEP_MPIEXEC" not in os.environ:
+        pytest.skip("needs MPI's launcher in FUSESTEP_MPIEXEC, as in 'mpiexec -n'")
+    (folder / "train.py").write_text(SCRIPT.format(caught=caught))
+    command = [*shlex.split(os.environ["FUSESTEP_MPIEXEC"]), "2", sys.executable, "train.py"]
+    # This process may have started MPI, whose own variables are not in os.environ.
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=200
+    )
+
+
+def test_an_uncaught_error_on_one_rank_ends_the_job(tmp_path):
+    job = launch(tmp_path, "KeyError")
+    assert job.returncode == 1
+    assert "OSError: the batch is missing" in job.stderr
+
+
+def test_a_caught_error_does_not(tmp_path):
+    job = launch(tmp_path, "OSError")
+    assert job.returncode == 0, job.stderr
