@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -42,7 +43,7 @@ struct JobQueue::Shared {
 
   std::atomic<bool> is_awaited = false;
   std::atomic<bool> must_stop = false;
-  std::atomic<std::int64_t> moves = 0;
+  std::atomic<Clock::time_point> latest_move{};
 
   std::mutex mutex{};
   std::condition_variable changed{};
@@ -121,7 +122,7 @@ struct JobQueue::Shared {
     // On SYCL the question of an end waits, so a stream is first given all that there is to do.
     const bool asks = !has_moved || !pipeline->link().follows_stream();
     if ((asks && note_ends()) || has_moved) {
-      ++moves;
+      latest_move = Clock::now();
     } else {
       pipeline->link().check();
       pause();
@@ -259,10 +260,11 @@ void JobQueue::close() {
   std::unique_lock lock(shared.mutex);
   shared.is_awaited = true;
   const auto has_weights = [&] { return shared.ended >= shared.latest_weights; };
-  for (std::int64_t seen = -1;
-       !has_weights() && std::exchange(seen, shared.moves) != shared.moves;) {
-    shared.changed.wait_until(lock, Clock::now() + shared.patience, has_weights);
-  }
+  const Clock::time_point began = Clock::now();
+  const auto deadline = [&] {
+    return std::max(began, shared.latest_move.load()) + shared.patience;
+  };
+  while (!has_weights() && Clock::now() < deadline()) shared.changed.wait_until(lock, deadline());
   shared.must_stop = true;
   shared.changed.notify_all();
   const bool has_stopped =

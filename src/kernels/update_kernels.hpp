@@ -15,7 +15,11 @@ namespace fusestep::detail {
 template <class Rule, class Real>
 struct UpdateKernel : BatchKernel<Real> {
   static constexpr const char* label = "FuseStep::Optimizer::update";
-  static constexpr int resident_teams = state_count<Rule> <= 2 ? 4 : state_count<Rule> == 3 ? 3 : 2;
+  /// With four teams on gfx90a, a rule with two arrays of state would spill registers.
+  static constexpr int lean_states = backend::kind == backend::Kind::hip ? 1 : 2;
+  static constexpr int resident_teams = state_count<Rule> <= lean_states ? 4
+                                        : state_count<Rule> <= 3         ? 3
+                                                                         : 2;
 
   template <class ChunkWalk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const ChunkWalk& chunk_walk,

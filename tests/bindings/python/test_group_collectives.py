@@ -2,6 +2,7 @@
 """The way of GPU tensors under a process group, and what ends such a job. Without a GPU,
 the host takes that way over gloo. This file is also the script of its jobs."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -142,6 +143,31 @@ def loses_a_rank(rank, group, way):
     optimizer.step()
 
 
+def drops_the_optimizer(rank):
+    """On the host's own way, rank 1 dies once all have stepped, before it has sent its weights."""
+    params = parameters()
+    views, before = [param.detach() for param in params], tensors(0)
+    all_have_stepped, transmit = threading.Event(), _process_group.GroupRanks.transmit
+
+    def transmit_until_updated(*arguments):
+        is_updated = not all(map(torch.equal, views, before))
+        if is_updated and threading.current_thread() is not threading.main_thread():
+            all_have_stepped.wait()
+            os._exit(3)
+        transmit(*arguments)
+
+    optimizer = FusedAdam(params, comm=dist.group.WORLD, overlap=True)
+    if rank == 1:
+        _process_group.GroupRanks.transmit = transmit_until_updated
+    backward(params, rank)
+    optimizer.step()
+    dist.barrier()
+    all_have_stepped.set()
+    del optimizer
+    gc.collect()
+    params[0].sum()
+
+
 @pytest.fixture
 def start_job(tmp_path):
     jobs = []
@@ -177,6 +203,13 @@ def test_a_lost_rank_ends_the_job_with_a_message(start_job, way):
         assert "fusestep.Error: the process group failed" in said
     if way == "raises":
         assert "a bad batch" in ends(jobs[1])[1]
+
+
+def test_weights_that_never_came_are_refused_after_their_optimizer_is_gone(start_job):
+    status, said = ends(start_job("drops")[0])
+    assert status == 1
+    assert "params[0].sum()" in said
+    assert "has left, or did not answer" in said
 
 
 def addresses_chosen(monkeypatch, routes):
@@ -216,6 +249,9 @@ if __name__ == "__main__":
     with process_group(folder, rank, RANKS), on_device():
         if name == "trains":
             trains(rank, folder)
+        elif name == "drops":
+            with torch.device("cpu"):
+                drops_the_optimizer(rank)
         else:
             # A first optimizer imports much of PyTorch, which a short limit would cut off.
             FusedAdam(parameters()).step()

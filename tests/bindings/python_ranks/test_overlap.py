@@ -3,6 +3,7 @@
 
 import copy
 import gc
+import os
 import pickle
 import time
 import weakref
@@ -227,6 +228,17 @@ def test_code_that_could_read_any_weight_unseen_waits_for_all(use):
     else:
         use(model)
     assert {type(param) for param in model.parameters()} == {nn.Parameter}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_has_nothing_to_wait_for(comm):
+    model = Network()
+    optimizer = FusedAdam(model.parameters(), comm=comm, overlap=True)
+    plain_step(model, optimizer, 0)
+    assert type(model.unused.weight) is not nn.Parameter
+    if (child := os.fork()) == 0:
+        os._exit(int({type(param) for param in model.parameters()} != {nn.Parameter}))
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_backward_passes_without_a_step_keep_one_gradient():

@@ -88,15 +88,21 @@ class GroupRanks:
         return group
 
     def transmit(self, tag: int, sends: Messages, receives: Messages) -> None:
-        works = [
-            start([torch.frombuffer(memory, dtype=torch.uint8)], peer, tag)
-            for start, messages in ((self._gloo.recv, receives), (self._gloo.send, sends))
-            for peer, memory in messages
-        ]
-        self._awaited[tag] = [*receives, *sends][0][0]
+        works = []
+        peer = self._awaited[tag] = [*receives, *sends][0][0]
         try:
-            for work in works:
+            for start, messages in (self._gloo.recv, receives), (self._gloo.send, sends):
+                for peer, memory in messages:
+                    tensor = torch.frombuffer(memory, dtype=torch.uint8)
+                    works.append((peer, start([tensor], peer, tag)))
+            while works:
+                peer, work = works.pop(0)
                 work.wait()
+        except RuntimeError as error:
+            raise Error(
+                f"rank {peer} has left, or did not answer within the group's timeout of "
+                f"{self._timeout.total_seconds():g} s: {error}"
+            ) from error
         finally:
             del self._awaited[tag]
 

@@ -2,7 +2,6 @@
 """Adapts a `comm` for the library, and tells all ranks of an error that Python finds on one."""
 
 import atexit
-import functools
 import importlib
 import os
 import sys
@@ -16,18 +15,25 @@ from . import _native
 from ._settings import Communicator, MpiCommunicator
 
 
+def _uncaught_error() -> BaseException | None:
+    """The error that has ended the script. Tools such as pytest also record what they catch."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    if error is None or error.__traceback__ is None or hasattr(sys, "ps1"):
+        return None
+    frame = error.__traceback__.tb_frame
+    is_outermost = frame.f_back is None and frame.f_globals.get("__name__") in ("__main__", "runpy")
+    return error if is_outermost else None
+
+
+@atexit.register
 def _abort_after_uncaught_error() -> None:
     """mpi4py would go on to `MPI_Finalize`, which waits for ranks that are waiting for this one."""
-    error = getattr(sys, "last_value", None)
-    is_interactive = hasattr(sys, "ps1")
-    if error is not None and not is_interactive:
+    mpi: Any = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized():
+        return
+    if (error := _uncaught_error()) is not None and mpi.COMM_WORLD.Get_size() > 1:
         # It aborts once Python has ended, so a background save can finish first.
         importlib.import_module("mpi4py.run").set_abort_status(error)
-
-
-@functools.cache
-def _end_job_with_this_rank() -> None:
-    atexit.register(_abort_after_uncaught_error)
 
 
 def adapted(comm: Communicator) -> MpiCommunicator:
@@ -85,15 +91,11 @@ def raising_on_all(
 
 
 def check_launcher(comm: Communicator) -> None:
-    """Refuses an MPI communicator under torchrun, where each process would be a job of its own.
-    Under MPI's launcher, sees to it that an uncaught error ends the other ranks too."""
+    """Refuses an MPI communicator under torchrun, where each process would be a job of its own."""
     mpi: Any = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Comm) or mpi.Is_finalized():
         return
-    if not mpi.Is_initialized() or comm == mpi.COMM_SELF:
-        return
-    if mpi.COMM_WORLD.Get_size() > 1:
-        _end_job_with_this_rank()
+    if not mpi.Is_initialized() or comm == mpi.COMM_SELF or mpi.COMM_WORLD.Get_size() > 1:
         return
     distributed: Any = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():

@@ -5,10 +5,12 @@ A module may use parameters that are not its own, and so may a script. So until 
 parameter belongs to a subclass that sees every operation on it.
 """
 
+import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -102,6 +104,23 @@ def stop_waiting_for(params: Iterable[object]) -> None:
         if type(param) is _ArrivingParameter:
             with suppress(Error):
                 wait_for([param])
+
+
+def _raise(message: str) -> NoReturn:
+    raise Error(message)
+
+
+def settle(params: Iterable[Tensor]) -> None:
+    """Like `wait_for`, but leaves the error of a failed transfer for the parameter's first use."""
+    for param in params:
+        try:
+            wait_for([param])
+        except Error as error:
+            expect(param, partial(_raise, str(error)))
+
+
+# A child, such as a data loader, gets a copy of the weights and has no way to wait for them.
+os.register_at_fork(before=lambda: settle([param for param, _ in _awaited.values()]))
 
 
 @_never_compiled

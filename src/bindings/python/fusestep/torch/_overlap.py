@@ -43,7 +43,7 @@ def _report(overlap: "weakref.ref[Overlap]", index: int, _param: Tensor) -> None
 def _end(hooks: dict[int, RemovableHandle], params: Iterable[Tensor]) -> None:
     for hook in hooks.values():
         hook.remove()
-    _arrivals.stop_waiting_for(params)
+    _arrivals.settle(params)
 
 
 class Overlap:
