@@ -32,8 +32,12 @@ LEAN_KERNELS = {
     "UpdateKernel<AdamRule, float>, 4, 1": 64,
     "UpdateKernel<LionRule, float>, 4, 1": 64,
 }
-# A compute unit of gfx90a holds as many threads, and has twice the registers.
-HIP_REGISTER_FACTOR = 2
+# A compute unit of gfx90a has twice the registers. With 168, three teams fit, and with 128 four.
+HIP_MOST_REGISTERS = 256
+HIP_LEAN_KERNELS = {
+    "UpdateKernel<AdamRule, float>, 4, 1": 168,
+    "UpdateKernel<LionRule, float>, 4, 1": 128,
+}
 NORM_KERNEL = "ChunkKernel<Measure>, 4, 1"
 REQUIRED_KERNELS = {NORM_KERNEL, *LEAN_KERNELS}
 NORM_LOADS = 4
@@ -87,8 +91,7 @@ def loop_faults(kernel: ptx.Kernel, head: int) -> list[str]:
     return found
 
 
-def register_faults(name: str, registers: int, factor: int = 1) -> list[str]:
-    most = factor * LEAN_KERNELS.get(name, MOST_REGISTERS)
+def register_faults(registers: int, most: int) -> list[str]:
     return [f"takes more than {most} registers"] if registers > most else []
 
 
@@ -112,7 +115,8 @@ def inspect_cuda(code: str, ptxas_log: str) -> list[Finding]:
             faults = [fault for fault in faults if fault != NO_WIDE_STORE]
         if stores + loads > 0:
             faults.append(f"spills registers ({stores + loads} bytes)")
-        findings.append(Finding(name, registers, faults + register_faults(name, registers)))
+        faults += register_faults(registers, LEAN_KERNELS.get(name, MOST_REGISTERS))
+        findings.append(Finding(name, registers, faults))
     return findings
 
 
@@ -124,7 +128,7 @@ def inspect_hip(remarks: str) -> list[Finding]:
             continue
         registers, scratch, spilled = map(int, numbers)
         name = demangled(symbol)
-        faults = register_faults(name, registers, HIP_REGISTER_FACTOR)
+        faults = register_faults(registers, HIP_LEAN_KERNELS.get(name, HIP_MOST_REGISTERS))
         if spilled > 0:
             faults.append(f"spills {spilled} registers")
         elif scratch > 0 and not name.endswith(IRREGULAR):

@@ -41,6 +41,11 @@ if(fusestep_compiler STREQUAL IntelLLVM)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${fusestep_precise_math}>")
 endif()
 
+# A kernel that is compiled at its first launch would otherwise bring all others of its source file.
+if(fusestep_backend STREQUAL sycl AND fusestep_compiler STREQUAL IntelLLVM)
+  add_link_options("$<$<LINK_LANGUAGE:CXX>:-fsycl-device-code-split=per_kernel>")
+endif()
+
 # fusestep_spell_cxx_options(<variable> <flag>...)
 # Turns flags in GCC's spelling into options for the sources of our language.
 function(fusestep_spell_cxx_options variable)

@@ -174,11 +174,13 @@ struct JobQueue::Shared {
 
 JobQueue::JobQueue(std::unique_ptr<Pipeline> pipeline, std::optional<Device> beside,
                    std::string name, std::int64_t patience_ms)
-    : process_(getpid()) {
-  const bool has_thread = beside && !pipeline->link().is_callers();
-  shared_.reset(new Shared{std::move(pipeline), std::move(beside), has_thread, std::move(name),
-                           std::chrono::milliseconds(patience_ms)});
-  if (const std::optional<Device>& device = shared_->beside; device && has_thread) {
+    : shared_(std::make_shared<Shared>()), process_(getpid()) {
+  shared_->has_thread = beside && !pipeline->link().is_callers();
+  shared_->pipeline = std::move(pipeline);
+  shared_->beside = std::move(beside);
+  shared_->name = std::move(name);
+  shared_->patience = std::chrono::milliseconds(patience_ms);
+  if (const std::optional<Device>& device = shared_->beside; device && shared_->has_thread) {
     thread_ = std::make_unique<std::thread>([shared = shared_, &device = *device] {
       if (const std::optional<int> gpu = device.gpu()) backend::set_current_gpu(*gpu);
       shared->run(device);

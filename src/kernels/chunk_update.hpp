@@ -361,13 +361,15 @@ struct ChunkUpdate : ChunkWeights<Real> {
     }
   }
 
+  KOKKOS_FORCEINLINE_FUNCTION const ChunkWeights<Real>& chunk_weights() const { return *this; }
+
   /// Returns the weights to change and give to `store_weights`.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION Real* load_weights(const Weights::Fetched<Walk, Real>& fetched,
                                                  int offset, int n, Real* scratch) const {
     if constexpr (shares_stages<Walk>) {
       if (has_plain_weights()) return fetched.numbers;
-      return SharedStages<Walk, Real>::load_weights(*this, offset, n, scratch);
+      return SharedStages<Walk, Real>::load_weights(chunk_weights(), offset, n, scratch);
     } else {
       return weights.template widen<Walk>(fetched, offset, n, scratch);
     }
@@ -388,7 +390,7 @@ struct ChunkUpdate : ChunkWeights<Real> {
   KOKKOS_FORCEINLINE_FUNCTION void store_weights(int offset, int n, Real* values) const {
     if constexpr (shares_stages<Walk>) {
       if (has_plain_weights() && !this->is_bounded) return;  // they were changed where they lie
-      SharedStages<Walk, Real>::store_weights(*this, offset, n, values);
+      SharedStages<Walk, Real>::store_weights(chunk_weights(), offset, n, values);
     } else {
       this->template limit_and_store<Walk>(offset, n, values);
     }
