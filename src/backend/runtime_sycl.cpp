@@ -3,7 +3,11 @@
 
 #include <fusestep/error.hpp>
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 namespace fusestep::detail::backend {
@@ -24,6 +28,19 @@ sycl::queue& queue_at(Stream stream) {
 bool is_recording(const sycl::queue& queue) {
   return queue.ext_oneapi_get_state() == graphs::queue_state::recording;
 }
+
+/// At exit, SYCL waits for its threads, which a forked child does not have. So the child ends
+/// before the exit handlers that it has inherited.
+void exit_without_sycl() {
+  if (!Kokkos::is_initialized()) return;
+  const auto end = [](int status, void* /*unused*/) {
+    std::fflush(nullptr);
+    std::_Exit(status);
+  };
+  on_exit(end, nullptr);
+}
+
+[[maybe_unused]] const int in_forked_children = pthread_atfork(nullptr, nullptr, exit_without_sycl);
 
 }  // namespace
 

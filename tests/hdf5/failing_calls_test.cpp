@@ -136,6 +136,15 @@ struct Failing : Shared {
         });
   }
 
+  // In the body of a test, this makes nvcc 13.0 loop for ever.
+  void check_misreading() {
+    const Faults faults({.folder = place + "/checkpoint-000002.h5", .on_call = [](const FileCall&) {
+                           return world_rank() > 0 ? reads_wrong_bytes : 0;
+                         }});
+    CHECK(refused_on_all_ranks([&] { load(source.optimizer, Folder{place}); },
+                               {"000002", "reads differently"}));
+  }
+
   TunedFiles few_windows{{.window = 1500}};
   std::string place = folder + "/place";
   Rig source{problem, Sharding{}};
@@ -162,11 +171,7 @@ TEST_CASE_METHOD(Failing, "the same for every call and fault", "[.all_failures]"
 
 TEST_CASE_METHOD(Failing, "a rank that always reads other bytes does not make a file damaged") {
   fill({{"checkpoint-000001.h5", older}, {"checkpoint-000002.h5", newer}});
-  const Faults faults({.folder = place + "/checkpoint-000002.h5", .on_call = [](const FileCall&) {
-                         return world_rank() > 0 ? reads_wrong_bytes : 0;
-                       }});
-  CHECK(refused_on_all_ranks([&] { load(source.optimizer, Folder{place}); },
-                             {"000002", "reads differently"}));
+  check_misreading();
 }
 
 }  // namespace fusestep::test
