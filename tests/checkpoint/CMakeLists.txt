@@ -33,3 +33,8 @@ if(FUSESTEP_ENABLE_MPI)
     LIBRARIES checkpoint_fixtures fusestep_test_data_parallel)
   fusestep_add_test(checkpoint.sharded PROGRAM checkpoint_sharded_tests RANKS 4)
 endif()
+
+# nvcc 13.0 loops for ever on these files together.
+if(fusestep_uses_nvcc AND TARGET checkpoint_sharded_tests)
+  set_target_properties(checkpoint_sharded_tests PROPERTIES UNITY_BUILD OFF)
+endif()
