@@ -52,3 +52,11 @@ if(FUSESTEP_BUILD_PYTHON AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERN
                "FUSESTEP_MPIEXEC=${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG}"
                FUSESTEP_INSPECT=${PROJECT_BINARY_DIR}/fusestep-inspect)
 endif()
+
+# The suite above needs every part. A package without some must still load and train.
+if(FUSESTEP_BUILD_PYTHON AND NOT TARGET fusestep-test-tool)
+  add_test(NAME bindings.python.example
+           COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/examples/python/least_squares.py)
+  set_tests_properties(bindings.python.example PROPERTIES PASS_REGULAR_EXPRESSION "w = 3\\.000"
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;${fusestep_test_environment}")
+endif()

@@ -160,7 +160,7 @@ def _handles_of(optimizers: Optimizers) -> dict[str, _native.Handle]:
 
 
 def _save(
-    saver: _native.Saver | None,
+    saver: "_native.Saver | None",
     optimizer: Optimizers,
     location: Location,
     values: Mapping[str, Value] | None,
