@@ -69,6 +69,7 @@ function(fusestep_install_pkg_config)
   list(REVERSE flags)
   list(REMOVE_DUPLICATES flags)
   list(REVERSE flags)
+  list(TRANSFORM flags REPLACE " " "\\\\ " REGEX "^(/|-L|-Wl,-rpath,)") # paths may hold spaces
   if(BUILD_SHARED_LIBS)
     list(PREPEND flags "-Wl,-rpath,\${libdir}")
   elseif(fusestep_backend STREQUAL sycl)

@@ -20,13 +20,14 @@ add_library(fusestep
   exchange/collective_job.cpp exchange/exchange.cpp exchange/job_queue.cpp exchange/moving_job.cpp
   exchange/pipeline.cpp exchange/run_kernels.cpp exchange/scheduled_job.cpp exchange/transport.cpp
   state/address_map.cpp state/averages.cpp state/block_cover.cpp state/callers_state.cpp
-  state/changes.cpp state/device_tables.cpp state/optimizer_state.cpp
-  state/overlap.cpp state/pieces.cpp state/settings.cpp state/sharing.cpp state/state_access.cpp
+  state/changes.cpp state/device_tables.cpp state/given_settings.cpp state/optimizer_state.cpp
+  state/overlap.cpp state/pieces.cpp state/replicas.cpp state/settings.cpp state/sharing.cpp
+  state/state_access.cpp
   state/state_buffers.cpp state/strides_table.cpp state/summands.cpp state/tensor_entry.cpp
   state/tensor_list.cpp state/view_checks.cpp state/window.cpp
-  step/adding_groups.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/optimizer.cpp
-  step/optimizer_arrays.cpp step/report.cpp step/sharded_call.cpp step/stateless_step.cpp
-  step/stepper.cpp step/updater.cpp)
+  step/adding_groups.cpp step/guards.cpp step/multi_tensor.cpp step/norm_recorder.cpp
+  step/optimizer.cpp step/optimizer_arrays.cpp step/report.cpp step/sharded_call.cpp
+  step/stateless_step.cpp step/stepper.cpp step/updater.cpp)
 add_library(FuseStep::fusestep ALIAS fusestep)
 
 set_target_properties(fusestep PROPERTIES POSITION_INDEPENDENT_CODE ON
@@ -79,8 +80,8 @@ endif()
 
 if(FUSESTEP_ENABLE_MPI)
   target_sources(fusestep PRIVATE
-    comm/gpu_support.cpp comm/mpi_calls.cpp comm/mpi_channel.cpp comm/mpi_link.cpp
-    comm/mpi_transfer.cpp exchange/mpi_connection.cpp)
+    comm/farewell.cpp comm/gpu_support.cpp comm/mpi_calls.cpp comm/mpi_channel.cpp
+    comm/mpi_link.cpp comm/mpi_transfer.cpp exchange/mpi_connection.cpp)
   target_link_libraries(fusestep PUBLIC MPI::MPI_C)
 endif()
 
@@ -94,12 +95,15 @@ endif()
 if(FUSESTEP_ENABLE_HDF5)
   target_sources(fusestep PRIVATE
     hdf5/aggregation.cpp hdf5/background.cpp hdf5/catalog.cpp hdf5/checksum.cpp hdf5/disk.cpp
-    hdf5/file_image.cpp hdf5/folder.cpp hdf5/hdf5.cpp hdf5/io_tuning.cpp hdf5/memory_driver.cpp
+    hdf5/file_image.cpp hdf5/folder.cpp hdf5/hdf5.cpp hdf5/io_tuning.cpp hdf5/labels.cpp
+    hdf5/listing.cpp hdf5/lost_saves.cpp hdf5/memory_driver.cpp
     hdf5/metadata.cpp hdf5/objects.cpp hdf5/reader.cpp hdf5/replacement.cpp hdf5/reseal.cpp
     hdf5/slice.cpp hdf5/source_file.cpp hdf5/sparse_image.cpp hdf5/striping.cpp hdf5/windows.cpp
     hdf5/writer.cpp
-    checkpoint/contents.cpp checkpoint/entries.cpp checkpoint/load_plan.cpp checkpoint/loading.cpp
-    checkpoint/parts.cpp checkpoint/rank_entries.cpp checkpoint/saving.cpp checkpoint/scalars.cpp)
+    checkpoint/changed_settings.cpp checkpoint/contents.cpp checkpoint/differing_entries.cpp
+    checkpoint/entries.cpp checkpoint/load_plan.cpp checkpoint/loading.cpp
+    checkpoint/parts.cpp checkpoint/rank_entries.cpp checkpoint/saving.cpp checkpoint/scalars.cpp
+    checkpoint/sound_state.cpp)
   target_link_libraries(fusestep PRIVATE fusestep_hdf5)
   if(FUSESTEP_BUILD_TOOLS)
     add_subdirectory(tools)

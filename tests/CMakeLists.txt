@@ -16,8 +16,10 @@ fusestep_add_test_program(fusestep-tests SOURCES
   kernels/control_test.cpp kernels/endurance_test.cpp kernels/repeatability_test.cpp
   state/accumulation_test.cpp state/averages_test.cpp state/block_cover_test.cpp
   state/callers_state_test.cpp state/cell_limits_test.cpp state/containers_test.cpp
-  state/management_test.cpp state/refusals_test.cpp state/strided_test.cpp state/views_test.cpp
-  step/graph_test.cpp step/multi_tensor_test.cpp step/reporting_test.cpp step/zero_grad_test.cpp
+  state/edited_weights_test.cpp state/management_test.cpp state/refusals_test.cpp
+  state/strided_test.cpp state/views_test.cpp
+  step/graph_test.cpp step/guards_test.cpp step/multi_tensor_test.cpp step/reporting_test.cpp
+  step/zero_grad_test.cpp
   bindings/device_arrays_test.cpp)
 set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS
   FUSESTEP_TRAJECTORIES="${CMAKE_CURRENT_SOURCE_DIR}/rules/trajectories.txt")
@@ -42,6 +44,7 @@ if(FUSESTEP_ENABLE_MPI)
     exchange/grids_test.cpp
     exchange/overlap_test.cpp
     exchange/pieces_test.cpp
+    exchange/replicas_test.cpp
     exchange/traffic.cpp
     exchange/tree_test.cpp)
   fusestep_add_test(exchange PROGRAM fusestep-mpi-tests ARGUMENTS "[exchange]" RANKS 1 2 3 4 7)

@@ -57,6 +57,7 @@ struct ViewRecord {
   int gpu = -1;  // the one that holds it, if that is known
   /// The last axis then holds each number's real and imaginary part, and `type` is theirs.
   bool is_complex = false;
+  bool is_logical = false;  ///< Fortran's, in which true may be any integer but 0
   /// For a DualView, which is the `owner`: brings its device side up to date, and marks that side
   /// as modified if the library is about to write it.
   void (*use_device_side)(const void* owner, bool writes) = nullptr;

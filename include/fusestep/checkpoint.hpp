@@ -53,10 +53,11 @@ class Optimizers {
 };
 
 /// A folder of numbered checkpoints. A save creates the folder if needed and adds a file to it. A
-/// load takes the newest file that is not damaged.
+/// load takes the newest file that is not damaged. A run removes only the files that it has written
+/// or has resumed from, and their predecessors.
 struct Folder {
   std::string path{};
-  std::int64_t keep = 3;  ///< how many of the newest files a save leaves; at least 1
+  std::int64_t keep = 3;  ///< how many of the run's newest files a save leaves; at least 1
 };
 
 /// A parameter type that says where a checkpoint is: in one file, or in a Folder.
@@ -82,8 +83,8 @@ class Location {
 using Value = std::variant<std::int64_t, double, std::string>;
 
 /// Your own entries to save, such as the epoch, and how the file is written. Each entry needs a
-/// different name. With several ranks, rank 0's entry is saved and every rank loads it, unless the
-/// entry is listed in `per_rank` or `pieces`.
+/// different name. If an entry differs between the ranks, each loads its own again; on another
+/// number of ranks, all load rank 0's.
 struct SaveOptions {
   std::map<std::string, Value> values{};   ///< your numbers and strings
   std::map<std::string, AnyView> views{};  ///< your arrays, in any layout and memory space
@@ -94,6 +95,11 @@ struct SaveOptions {
   std::map<std::string, Piece> pieces{};
   std::int64_t writers = 0;  ///< the most ranks that write the file; 0 means one on each node
   std::map<std::string, std::string> hints{};  ///< MPI-IO hints, such as "striping_factor"
+  /// Saves state that holds NaN or infinite moments, so that you can look at it. Not for a Folder.
+  bool allow_non_finite = false;
+
+  // Serves the library and is not part of the interface. Of these Views, only rank 0's are saved.
+  std::set<std::string> impl_of_first_rank{};
 };
 
 /// What a save did.
@@ -113,7 +119,9 @@ enum class Restore : std::uint8_t {
 /// What a load takes from the file, and which differences from the program it accepts.
 struct LoadOptions {
   Restore restore = Restore::everything;
-  bool keep_settings = false;  ///< keep the program's settings, and ignore the file's
+  /// With true the program's settings win, and with false the file's. By default the file's do,
+  /// but the load throws if the program gives other settings than it gave the saved run.
+  std::optional<bool> keep_settings{};
   bool allow_missing = false;  ///< accept a file that lacks some tensors; they stay as they are
   bool allow_extra = false;    ///< accept a file that has more tensors; they are ignored
   /// Views to fill from the file's entries of these names. Types and shapes must match.
@@ -148,6 +156,10 @@ struct LoadResult {
   /// full moments or another layout, or if the tensor is a piece. It happens to bf16 moments if the
   /// file has full ones.
   std::vector<Tensor> encoded_again{};
+  /// A line for each of the program's settings that the file's has replaced, with both values.
+  std::vector<std::string> replaced_settings{};
+  /// Entries that differed between the ranks which saved them, and of which all now have rank 0's.
+  std::vector<std::string> from_first_rank{};
 
   // Serves the library and is not part of the interface. It holds the group that each tensor has in
   // the file, looked up by the optimizer's name and then the tensor's.
@@ -155,7 +167,8 @@ struct LoadResult {
 };
 
 /// Writes the weights and the state to one HDF5 file, and syncs it to the disk. Even after a crash,
-/// the path holds either the complete old file or the complete new one.
+/// the path holds either the complete old file or the complete new one. Throws, and leaves the old
+/// files, if a weight is NaN or a moment is not finite.
 SaveResult save(const Optimizers& optimizers, const Location& location,
                 const SaveOptions& options = {});
 
@@ -164,12 +177,13 @@ SaveResult save(const Optimizers& optimizers, const Location& location,
 LoadResult load(const Optimizers& optimizers, const Location& location,
                 const LoadOptions& options = {});
 
-/// Writes only the weights, as fp32, taking them from the masters where there are any. Load such a
-/// file with Restore::weights.
+/// Writes only the weights, as fp64 if they are that and otherwise as fp32, from the masters where
+/// there are any. Load such a file with Restore::weights.
 void export_weights(const Optimizers& optimizers, const std::string& path);
 
 /// Saves checkpoints while training goes on. It keeps a copy of this rank's share of the file in
-/// host memory, and reuses that memory for later saves. Destroy it before MPI is finalised.
+/// host memory, and reuses that memory for later saves. `MPI_Finalize` and `exit` wait for a
+/// running save. If it fails unseen, the error is printed and the process ends with status 1.
 class BackgroundSaver {
  public:
   BackgroundSaver();
@@ -177,7 +191,7 @@ class BackgroundSaver {
   BackgroundSaver& operator=(BackgroundSaver&&) noexcept;
   BackgroundSaver(const BackgroundSaver&) = delete;
   BackgroundSaver& operator=(const BackgroundSaver&) = delete;
-  /// Waits for a running save, but drops its error. Call `wait` first to see that error.
+  /// Waits for a running save.
   ~BackgroundSaver();
 
   /// Waits for the previous save, copies the state and returns while a thread writes the file. If

@@ -5,7 +5,8 @@
 /** @file
  * FuseStep for C99 and later. Calls and fields mean what those of the same names do in C++. A call
  * that fails has changed nothing, unless it is a load whose error text says otherwise. The first
- * optimizer starts Kokkos if nobody has. One thread at a time may use a handle.
+ * optimizer starts Kokkos if nobody has. One thread at a time may use a handle. A call on a handle
+ * that has been destroyed fails with an error.
  *
  * Get each struct of settings or results from its function, such as fusestep_default_adam(), and
  * then change fields. Where a call takes options, NULL means the defaults.
@@ -59,7 +60,9 @@ enum {
   FUSESTEP_UINT8,
   FUSESTEP_UINT16,
   FUSESTEP_UINT32,
-  FUSESTEP_UINT64
+  FUSESTEP_UINT64,
+  FUSESTEP_BOOL,     /**< one byte, for a mask; anything but 0 is true */
+  FUSESTEP_LOGICAL32 /**< the same in four bytes, as Fortran has it */
 };
 /** The most axes that an array may have. */
 enum { FUSESTEP_MAX_RANK = 8 };
@@ -246,7 +249,7 @@ typedef struct fusestep_group_options {
   double average_decay;
   bool average; /**< keep a moving average of each weight */
   bool average_warmup;
-  bool master_follows_weight; /**< lets you edit 16-bit weights between steps */
+  bool master_follows_weight; /**< with false, a step undoes your edits of 16-bit weights */
 } fusestep_group_options;
 FUSESTEP_DEFAULTS(group_options, FUSESTEP_GROUP_OPTIONS)
 
@@ -330,17 +333,20 @@ FUSESTEP_DEFAULTS(step_options, FUSESTEP_STEP_OPTIONS)
 /** What a load takes from the file, for `restore` in fusestep_checkpoint_options. */
 enum { FUSESTEP_RESTORE_EVERYTHING, FUSESTEP_RESTORE_WEIGHTS, FUSESTEP_RESTORE_STATE };
 
-/** The options of a save or a load. Only a load reads `restore`, `keep_settings`, `allow_missing`
- * and `allow_extra`. */
+/** The options of a save or a load. A load fails if the program's settings have changed since the
+ * save, unless you choose the program's with `keep_settings`, or the file's with `take_settings`.
+ */
 typedef struct fusestep_checkpoint_options {
   fusestep_header header;
   bool folder;  /**< the path is a folder of numbered checkpoints, not one file */
-  int64_t keep; /**< how many of the newest files a save leaves in a folder */
+  int64_t keep; /**< how many of the run's newest files a save leaves in a folder */
   int restore;  /**< such as FUSESTEP_RESTORE_WEIGHTS */
   bool keep_settings, allow_missing, allow_extra;
   bool impl_padding[1]; /* where the first release's struct ends */
   bool background;      /**< a save copies the state and returns; a thread writes it */
   int64_t writers;      /**< the most ranks that write the file; 0 means one on each node */
+  bool take_settings;
+  bool allow_non_finite; /**< a save to one file takes state that holds NaN, to look at it */
 } fusestep_checkpoint_options;
 FUSESTEP_DEFAULTS(checkpoint_options, FUSESTEP_CHECKPOINT_OPTIONS)
 
@@ -385,7 +391,9 @@ typedef struct fusestep_load_result {
   fusestep_header header;
   bool loaded; /**< false only for a folder that holds no checkpoint yet */
   int64_t missing, extra, encoded_again;
-  int64_t passed_over; /**< how many newer files in the folder were damaged */
+  int64_t passed_over;       /**< how many newer files in the folder were damaged */
+  int64_t replaced_settings; /**< how many of the program's settings the file's have replaced */
+  int64_t from_first_rank;   /**< how many entries differed between ranks, and are now rank 0's */
 } fusestep_load_result;
 FUSESTEP_DEFAULTS(load_result, FUSESTEP_LOAD_RESULT)
 
@@ -417,7 +425,7 @@ typedef struct fusestep_optimizer fusestep_optimizer;
 fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* const* groups,
                                 size_t group_count, const fusestep_options* options,
                                 const fusestep_sharding* sharding);
-/** Frees an optimizer and its state. Call it before MPI is finalised. */
+/** Frees an optimizer and its state, after waiting for its save in the background. */
 void fusestep_destroy(fusestep_optimizer* optimizer);
 
 /** Updates the weights from the current gradients. With accumulation, it adds the gradients to a
@@ -459,14 +467,16 @@ fusestep_status fusestep_get_trust_ratio(fusestep_optimizer* optimizer, const ch
 /** The lists that fusestep_get_text() reads. The first belongs to the report. The others describe
  * the latest save or load that succeeded, and name only this optimizer's tensors. */
 enum {
-  FUSESTEP_TEXT_NON_FINITE_TENSOR, /**< the first tensor whose gradient was not finite */
-  FUSESTEP_TEXT_PATH,              /**< the file's path */
-  FUSESTEP_TEXT_FOREGROUND_REASON, /**< why a save could not use the background */
-  FUSESTEP_TEXT_MISSING,           /**< tensors that the file lacks */
-  FUSESTEP_TEXT_EXTRA,             /**< tensors that only the file has */
-  FUSESTEP_TEXT_ENCODED_AGAIN,     /**< tensors whose moments may have been rounded */
-  FUSESTEP_TEXT_PASSED_OVER_PATH,  /**< damaged files that the load skipped */
-  FUSESTEP_TEXT_PASSED_OVER_REASON /**< what is wrong with each of those */
+  FUSESTEP_TEXT_NON_FINITE_TENSOR,  /**< the first tensor whose gradient was not finite */
+  FUSESTEP_TEXT_PATH,               /**< the file's path */
+  FUSESTEP_TEXT_FOREGROUND_REASON,  /**< why a save could not use the background */
+  FUSESTEP_TEXT_MISSING,            /**< tensors that the file lacks */
+  FUSESTEP_TEXT_EXTRA,              /**< tensors that only the file has */
+  FUSESTEP_TEXT_ENCODED_AGAIN,      /**< tensors whose moments may have been rounded */
+  FUSESTEP_TEXT_PASSED_OVER_PATH,   /**< damaged files that the load skipped */
+  FUSESTEP_TEXT_PASSED_OVER_REASON, /**< what is wrong with each of those */
+  FUSESTEP_TEXT_REPLACED_SETTING,   /**< settings that the file's have replaced, with both values */
+  FUSESTEP_TEXT_FROM_FIRST_RANK /**< entries that differed between ranks, and are now rank 0's */
 };
 
 /** Gives entry `index`, counted from 0, of a list such as FUSESTEP_TEXT_MISSING, or NULL past its
@@ -553,8 +563,8 @@ fusestep_status fusestep_set_step_count(fusestep_optimizer* optimizer, const cha
                                         int64_t count);
 /** Resets a tensor's moments and step count, and restarts its average. Its master stays. */
 fusestep_status fusestep_reset_state(fusestep_optimizer* optimizer, const char* tensor);
-/** Rebuilds all masters from the 16-bit weights. Call it after you have overwritten weights. For a
- * tensor of any type that has had no update yet, it also restarts the average. Local. */
+/** Rebuilds all masters from the 16-bit weights. Only a group without `master_follows_weight`
+ * needs it, after you have overwritten weights. Local. */
 fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer);
 /** Does what fusestep_refresh_masters() does, for one tensor. Local. */
 fusestep_status fusestep_refresh_master(fusestep_optimizer* optimizer, const char* tensor);
@@ -612,7 +622,7 @@ fusestep_status fusestep_save(fusestep_optimizer* optimizer, const char* path,
 fusestep_status fusestep_load(fusestep_optimizer* optimizer, const char* path,
                               const fusestep_checkpoint_options* options,
                               fusestep_load_result* result);
-/** Writes only the weights, as fp32. Load such a file with FUSESTEP_RESTORE_WEIGHTS. */
+/** Writes only the weights, as fp64 or fp32. Load such a file with FUSESTEP_RESTORE_WEIGHTS. */
 fusestep_status fusestep_export_weights(fusestep_optimizer* optimizer, const char* path);
 /** Waits until a save in the background is on the disk, and returns its error if it failed. Saves
  * and loads call this first. */

@@ -51,8 +51,8 @@ enum class Moments : std::uint8_t {
   bfloat16 = 2  ///< bf16, rounded at random; fp64 tensors keep full moments
 };
 
-/// An exponential moving average e of each weight p. It starts as the weight, and after a tensor's
-/// n-th update it becomes `d * e + (1 - d) * p`.
+/// An exponential moving average e of each weight p. It equals the weight until a tensor's first
+/// update, and after the n-th it becomes `d * e + (1 - d) * p`.
 struct Average {
   double decay = 0.999;  ///< d, in [0, 1]
   bool warmup = false;   ///< limits d to (1 + n) / (10 + n), so early averages move faster
@@ -70,9 +70,9 @@ struct GroupOptions {
   /// Keeps an average of each weight. It cannot be turned on or off once the group is in an
   /// optimizer.
   std::optional<Average> average{};
-  /// Lets you edit 16-bit weights between steps. Where a master no longer rounds to its weight, a
-  /// step restarts it from the weight. This cannot change once the group is in an optimizer.
-  bool master_follows_weight = false;
+  /// Where a master no longer rounds to its 16-bit weight, a step restarts it from the weight. With
+  /// false, a step undoes your edits instead. This cannot change once the group is in an optimizer.
+  bool master_follows_weight = true;
 };
 
 /// This rank's block of a tensor that you have divided among ranks. The blocks must cover the
@@ -87,7 +87,8 @@ struct Piece {
 };
 
 /// The settings of one tensor. The bounds and `step_factor` are optional Views of the weight's
-/// shape, with any type that its gradient may have. Every step reads their current values.
+/// shape, with any type that its gradient may have; `step_factor` may also hold bools or integers.
+/// Every step reads their current values.
 struct TensorOptions {
   bool use_weight_decay = true;  ///< false exempts the tensor from its rule's decay
   bool use_trust_ratio = true;   ///< false makes LAMB's ratio 1
@@ -95,7 +96,7 @@ struct TensorOptions {
 
   AnyView lower_bound{};  ///< a lower bound for each cell, applied after the group's bounds
   AnyView upper_bound{};  ///< an upper bound for each cell, applied after the group's bounds
-  AnyView step_factor{};  ///< multiplies each cell's update; 0 leaves the cell exactly as it is
+  AnyView step_factor{};  ///< multiplies each cell's update; 0 freezes it, and hides its gradient
 };
 
 namespace detail {

@@ -157,8 +157,8 @@ class Optimizer {
   /// Resets a tensor's moments and step count. Its master stays, and its average restarts from the
   /// master. Waits.
   void reset_state(std::string_view tensor);
-  /// Rebuilds all masters from the 16-bit weights. Call it after you have overwritten weights. For
-  /// a tensor of any type that has had no update yet, it also restarts the average. Local.
+  /// Rebuilds all masters from the 16-bit weights. Only a group without `master_follows_weight`
+  /// needs it, after you have overwritten weights. Local.
   void refresh_masters();
   /// Does what `refresh_masters` does, for one tensor. Local.
   void refresh_master(std::string_view tensor);

@@ -29,7 +29,8 @@ struct Accumulation {
 };
 
 /// The settings of a whole optimizer. With `clip_norm`, `loss_scaling` or `skip_non_finite`, a step
-/// first measures the gradients, and is skipped if any of them is infinite or NaN.
+/// first measures the gradients, and is skipped if any of them is infinite or NaN. After 50 such
+/// skips in a row, the next step throws.
 struct Options {
   /// Scales the gradients down if the 2-norm of all of them, after unscaling, exceeds this. It must
   /// be above 0.
@@ -38,9 +39,8 @@ struct Options {
   bool skip_non_finite = false;
   Accumulation accumulation{};
   std::uint64_t seed = 0;  ///< for stochastic rounding
-  /// Clipping multiplies by `clip_norm / (norm + clip_eps)`. Use 0 if your gradients are tiny, as
-  /// they may be in physical units.
-  double clip_eps = 1e-6;
+  /// Clipping multiplies by `clip_norm / (norm + clip_eps)`. PyTorch's formula has 1e-6.
+  double clip_eps = 0;
 };
 
 /// The options of one call to `step`, `measure` or `close_window`.
@@ -53,7 +53,8 @@ struct StepOptions {
   double gradient_multiplier = 1;
   bool last_in_window = false;  ///< end the accumulation window with this call's gradients
   /// Your own loss scale, in place of Options::loss_scaling: one float or double that the execution
-  /// space can read. The step is then skipped if a gradient is not finite.
+  /// space can read. The step is then skipped if a gradient is not finite. It may change within a
+  /// window.
   AnyView loss_scale{};
   /// Your own overflow flag: one float, double or int32 that the execution space can read. If it is
   /// not 0, the step is skipped.

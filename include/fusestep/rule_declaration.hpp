@@ -28,8 +28,8 @@ inline constexpr Limits non_negative{0, FLT_MAX, "a finite number of at least 0"
 inline constexpr Limits positive{DBL_MIN, FLT_MAX, "a finite number above 0"};
 inline constexpr Limits below_one{0, 1 - 0x1p-53, "a number in [0, 1)"};
 inline constexpr Limits up_to_one{0, 1, "a number in [0, 1]"};
-inline constexpr Limits count{0, 0x1p62, "a count of at least 0"};
-inline constexpr Limits positive_count{1, 0x1p62, "a count of at least 1"};
+inline constexpr Limits count{0, 0x1p62, "a count of at least 0 and at most 2^62"};
+inline constexpr Limits positive_count{1, 0x1p62, "a count of at least 1 and at most 2^62"};
 inline constexpr Limits flag{0, 1, "0 or 1"};
 }  // namespace limits
 
@@ -38,8 +38,8 @@ struct StateArray {
   std::string_view name{};  ///< its name in checkpoints and for `read_rule_state`
   /// Set it to false for squares. In 8 bits the array then has no sign, and twice the range.
   bool can_be_negative = true;
-  /// If true, the array starts as a copy of the weight, and is always stored in full precision.
-  /// Otherwise it starts as zeros.
+  /// If true, the array equals the weight until the first update, and is always stored in full
+  /// precision. Otherwise it starts as zeros.
   bool starts_as_weight = false;
 };
 

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/contents.hpp"
 
+#include "checkpoint/changed_settings.hpp"
 #include "checkpoint/parts.hpp"
+#include "checkpoint/sound_state.hpp"
 
+#include <bit>
 #include <utility>
 
 namespace fusestep::detail {
@@ -28,18 +31,15 @@ class TensorShare {
 
   [[nodiscard]] const StateAccess& access() const { return *access_; }
 
-  /// `type` is the array's own, or fp32 for an array of fp64.
-  [[nodiscard]] hdf5::Slice slice(TensorArray array, DataType type) const {
+  [[nodiscard]] hdf5::Slice slice(TensorArray array, bool allows_non_finite) const {
     if (!placement_) return {};
-    hdf5::Slice slice{.placement = placement_, .range = access_->owned()};
-    if (type == access_->type_of(array)) slice.data = data_of(*access_, array);
+    hdf5::Slice slice{
+        .placement = placement_, .range = access_->owned(), .data = data_of(*access_, array)};
+    if (!allows_non_finite) require_sound_state(slice, access_, array);
     if (slice.data != nullptr) return slice;
-    slice.copy = [access = access_, array, type](const Selection& elements, std::byte* host) {
+    slice.copy = [access = access_, array](const Selection& elements, std::byte* host) {
       const auto [part, range] = access->select(elements);
-      if (type == part.type_of(array)) return part.read(array, range, host);
-      std::vector<double> wide(static_cast<std::size_t>(range.size()));
-      part.read(array, range, wide.data());
-      convert({host, type}, {wide.data(), DataType::float64}, range.size());
+      part.read(array, range, host);
     };
     return slice;
   }
@@ -59,32 +59,38 @@ void Contents::add_array(const std::string& path, const hdf5::ArrayType& type, h
                          hdf5::Attributes attributes) {
   share.array = arrays_++;
   if (is_root_) add_node(catalog, path) = {std::move(attributes), type, share.array};
-  if (type.is_complex) version = 2;
   if (!share.range.empty()) slices.push_back(std::move(share));
 }
 
 void Contents::add_optimizer(const hdf5::OptimizerPaths& paths, const OptimizerState& state,
-                             const Scalars& scalars) {
-  if (scalars.needs_format_2) version = 2;
+                             const Scalars& scalars, bool allows_non_finite) {
   add_group(paths.root, attributes_of(scalars.counters));
-  add_group(paths.settings(), attributes_of(scalars.settings));
+  hdf5::Attributes settings = attributes_of(scalars.settings);
+  settings[hdf5::given_attribute] = text_of_given(state.given.of_options());
+  add_group(paths.settings(), std::move(settings));
   for (std::size_t index = 0; index < scalars.groups.size(); ++index) {
     const GroupEntry& group = state.list.groups()[index];
     hdf5::Attributes attributes = attributes_of(scalars.groups[index]);
     attributes[rule_attribute] = std::string(group.rule.name());
+    attributes[hdf5::given_attribute] = text_of_given(state.given.of_group(index));
     add_group(paths.group(group.name), std::move(attributes));
   }
-  for (std::size_t tensor = 0; tensor < scalars.step_counts.size(); ++tensor) {
+  for (std::size_t tensor = 0; tensor < scalars.progress.size(); ++tensor) {
     const TensorShare share(state, tensor);
     const StateAccess& access = share.access();
     const TensorEntry& entry = access.entry();
+    const Progress& progress = scalars.progress[tensor];
     const auto add = [&](TensorArray array, hdf5::Attributes attributes = {}) {
+      if ((progress.following & access.following_bit(array)) != 0)
+        attributes[follows_attribute] = std::int64_t{1};
       const DataType type = access.type_of(array);
       add_array(paths.array(access.name_of(array), entry.name), array_of(entry, type),
-                share.slice(array, type), std::move(attributes));
+                share.slice(array, allows_non_finite), std::move(attributes));
     };
     hdf5::Attributes attributes = membership_of(state, entry);
-    attributes[steps_attribute] = scalars.step_counts[tensor];
+    attributes[steps_attribute] = progress.steps;
+    if (progress.noise_key != 0)
+      attributes[noise_attribute] = std::bit_cast<std::int64_t>(progress.noise_key);
     if (access.has_coded_moments()) attributes[coded_attribute] = code_order_of(entry);
     add(TensorArray::weight, std::move(attributes));
     if (access.keeps_master()) add(TensorArray::master);
@@ -94,13 +100,14 @@ void Contents::add_optimizer(const hdf5::OptimizerPaths& paths, const OptimizerS
   }
 }
 
-void Contents::add_fp32_weights(const hdf5::OptimizerPaths& paths, const OptimizerState& state) {
+void Contents::add_weights(const hdf5::OptimizerPaths& paths, const OptimizerState& state) {
   add_group(paths.root);
   for (std::size_t tensor = 0; tensor < state.list.tensors().size(); ++tensor) {
     const TensorShare share(state, tensor);
     const TensorEntry& entry = share.access().entry();
-    add_array(paths.array(hdf5::weight_kind, entry.name), array_of(entry, DataType::float32),
-              share.slice(TensorArray::master, DataType::float32));
+    add_array(paths.array(hdf5::weight_kind, entry.name),
+              array_of(entry, share.access().type_of(TensorArray::master)),
+              share.slice(TensorArray::master, false));
   }
 }
 

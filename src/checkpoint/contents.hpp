@@ -23,7 +23,6 @@ class Contents {
 
   hdf5::Catalog catalog{{"", {}}};
   std::vector<hdf5::Slice> slices;
-  std::int64_t version = 1;
 
   void add_group(const std::string& path, hdf5::Attributes attributes = {});
   /// Adds an array, and this rank's `share` of it unless that is empty. Sets `share.array`.
@@ -31,8 +30,9 @@ class Contents {
                  hdf5::Attributes attributes = {});
 
   void add_optimizer(const hdf5::OptimizerPaths& paths, const OptimizerState& state,
-                     const Scalars& scalars);
-  void add_fp32_weights(const hdf5::OptimizerPaths& paths, const OptimizerState& state);
+                     const Scalars& scalars, bool allows_non_finite);
+  /// Adds only the weights, in the type of their arithmetic.
+  void add_weights(const hdf5::OptimizerPaths& paths, const OptimizerState& state);
 
  private:
   bool is_root_;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/entries.hpp"
 
+#include "checkpoint/differing_entries.hpp"
 #include "checkpoint/parts.hpp"
 #include "checkpoint/value_kind.hpp"
 #include "state/block_cover.hpp"
@@ -19,11 +20,11 @@ std::string describe_views(const Optimizers& optimizers, const Options& options,
   for (const auto& [name, piece] : options.pieces) {
     if (options.views.contains(name) && !options.per_rank.contains(name)) continue;
     throw Error(entry_context(name) +
-                "it is listed in pieces, expected the name of a View that is not per_rank");
+                "it is listed in pieces, expected the name of an array that is not per_rank");
   }
   for (const auto& [name, view] : options.views) {
     const EntryView entry(optimizers, name, view, options.pieces, are_loaded);
-    lines += entry_context(name) + (entry.piece ? "the View is a piece of " : "the View is ") +
+    lines += entry_context(name) + (entry.piece ? "the array is a piece of " : "the array is ") +
              (options.per_rank.contains(name)
                   ? entry.array.element_name() + " with " +
                         std::to_string(entry.array.stored_shape().size()) + " axes"
@@ -41,18 +42,21 @@ void check_limits(const SaveOptions& options) {
     throw Error("there are " + std::to_string(count) + " entries, expected at most " +
                 std::to_string(max_entries));
   }
+  if (options.values.contains(own_values_entry) || options.views.contains(own_values_entry)) {
+    throw Error(entry_context(own_values_entry) + "FuseStep uses this name, expected another");
+  }
   for (const auto& [name, view] : options.views) check_name_length("entry", name);
   std::size_t string_bytes = 0;
   for (const auto& [name, value] : options.values) {
     check_name_length("entry", name);
     if (options.views.contains(name)) {
-      throw Error("entry " + quote(name) + " is given twice, as a value and as a View");
+      throw Error("entry " + quote(name) + " is given twice, as a value and as an array");
     }
     if (const auto* text = std::get_if<std::string>(&value)) string_bytes += text->size();
     if (string_bytes > max_string_bytes) {
       throw Error("entry " + quote(name) + " brings the strings to " +
                   std::to_string(string_bytes) + " bytes, expected at most " +
-                  std::to_string(max_string_bytes) + " in all; save large data as a View");
+                  std::to_string(max_string_bytes) + " in all; save large data as an array");
     }
   }
 }
@@ -78,8 +82,8 @@ bool saves_piece(const Channel& ranks, const std::string& name, const EntryView&
 
 EntryView::EntryView(const Optimizers& optimizers, const std::string& name, const AnyView& view,
                      const std::map<std::string, Piece>& pieces, bool is_loaded)
-    : layout(layout_of(view.impl_record(), entry_context(name) + "the View")) {
-  const std::string what = entry_context(name) + "the View";
+    : layout(layout_of(view.impl_record(), entry_context(name) + "the array")) {
+  const std::string what = entry_context(name) + "the array";
   const ViewRecord& record = view.impl_record();
   const Device device =
       device_for(record, optimizers.impl_list().front().optimizer.get().impl_engine().state.device);
@@ -112,7 +116,7 @@ std::string describe_entries(const Optimizers& optimizers, const SaveOptions& op
     if (options.views.contains(name)) continue;
     if (!options.values.contains(name)) {
       throw Error(entry_context(name) +
-                  "it is listed in per_rank, expected the name of a value or a View");
+                  "it is listed in per_rank, expected the name of a value or an array");
     }
     lines += entry_context(name) + "it is " + kind_text(options.values.at(name)) + '\n';
   }
@@ -155,7 +159,7 @@ std::vector<hdf5::Slice> entry_slices(const Optimizers& optimizers,
     if (!node && file.contains(hdf5::child_path(hdf5::rank_entries_path, name))) {
       throw Error(entry_context(name) + "the file has one for each rank, expected it in per_rank");
     }
-    if (!node) throw Error(entry_context(name) + "the file has no View of this name");
+    if (!node) throw Error(entry_context(name) + "the file has no array of this name");
     if (!node->array->has_numbers_of(entry.array)) {
       throw Error(entry_context(name) + "it is " + hdf5::describe(*node->array) +
                   " in the file, expected " + hdf5::describe(entry.array));

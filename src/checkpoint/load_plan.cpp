@@ -5,14 +5,22 @@
 #include "state/sharing.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <iterator>
 #include <set>
 
 namespace fusestep::detail {
 namespace {
 
-NamedNumbers numbers_of(const hdf5::Attributes& attributes) {
+/// Throws for a string in the place of one of the `expected` numbers.
+NamedNumbers numbers_at(const hdf5::EncodedCatalog& file, const std::string& path,
+                        const NamedNumbers& expected) {
   NamedNumbers numbers;
-  for (const auto& [name, value] : attributes) {
+  for (const auto& [name, value] : file.attributes(path)) {
+    if (std::holds_alternative<std::string>(value) && expected.contains(name)) {
+      throw Error(std::string(path).append(": ").append(name) +
+                  " is a string in the file, expected a number");
+    }
     if (const auto* integer = std::get_if<std::int64_t>(&value)) numbers[name] = *integer;
     if (const auto* real = std::get_if<double>(&value)) numbers[name] = *real;
   }
@@ -68,18 +76,16 @@ LoadPlan::LoadPlan(const hdf5::EncodedCatalog& file, const Optimizers::Named& na
   }
   const bool takes_state = options.restore != Restore::weights;
   if (takes_state && !file.contains(paths_.settings())) {
-    throw Error("the file holds exported weights and no state, so it needs Restore::weights");
+    throw Error("the file holds exported weights and no state, so restore must be weights");
   }
   if (options.restore != Restore::everything) {
-    state_.check_undamaged("a load of less than Restore::everything");
+    state_.check_undamaged("a load that restores less than everything");
   }
   match_tensors(result);
 
-  Scalars scalars;
-  for (const Progress& progress : state_.tables.progress.read(state_.device)) {
-    scalars.step_counts.push_back(progress.steps);  // missing tensors keep theirs
-  }
-  scalars.in_window.resize(scalars.step_counts.size());
+  Scalars scalars{.progress =
+                      state_.tables.progress.read(state_.device)};  // missing tensors keep theirs
+  scalars.in_window.resize(scalars.progress.size());
   for (std::size_t tensor = 0; tensor < state_.list.tensors().size(); ++tensor) {
     const StateAccess access(state_, tensor);
     if (!find(hdf5::weight_kind, access.entry())) continue;
@@ -91,13 +97,19 @@ LoadPlan::LoadPlan(const hdf5::EncodedCatalog& file, const Optimizers::Named& na
       if (must_encode_again(access)) result.encoded_again.push_back({name_, name});
     } else {
       route_weights(tensor, access);
-      states_to_start_.push_back(tensor);
     }
   }
   if (!takes_state) return;
-  scalars.counters = numbers_of(file_.attributes(paths_.root));
-  if (!options.keep_settings) read_settings(scalars);
+  NamedNumbers counters;
+  const Counters any;
+  for (const Fields fields : {counters_fields(), scaler_counters_fields()})
+    export_fields(fields, &any, counters);
+  scalars.counters = numbers_at(file_, paths_.root, counters);
+  if (!keeps_settings()) read_settings(scalars);
   restoration_ = prepare_restoration(state_, scalars);
+  const SettingChanges changes = compare_settings(*restoration_);
+  if (!options.keep_settings) changes.refuse_conflicts();
+  std::ranges::copy(changes.replaced(), std::back_inserter(result.replaced_settings));
   const bool has_sums = std::ranges::count(scalars.in_window, 1) > 0;
   if (has_sums && restoration_->control.counters.window_calls == 0) {
     throw Error("the file has a window's sums, but no open window");
@@ -114,6 +126,10 @@ void LoadPlan::match_tensors(LoadResult& result) {
   std::vector<std::string> extra = file_.children(paths_.kind(hdf5::weight_kind));
   std::erase_if(extra, [&](const std::string& name) { return ours.contains(name); });
 
+  if (!missing.empty() && missing.size() == ours.size()) {
+    throw Error("no tensor of optimizer " + quote(name_) + " is in the file: the program has " +
+                list_of(missing) + ", and the file has " + list_of(extra));
+  }
   std::string faults;
   if (!missing.empty() && !options_.allow_missing) {
     faults += "; the file lacks " + list_of(missing) + " (allow_missing accepts that)";
@@ -161,19 +177,27 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalar
   std::ignore = in_file(TensorArray::weight);
   check_group(entry);
   const std::string weight_path = paths_.array(hdf5::weight_kind, entry.name);
-  const Value steps = attribute(weight_path, steps_attribute);
-  if (!std::holds_alternative<std::int64_t>(steps)) {
-    throw Error(entry.context() + "its step count in the file is not an integer");
-  }
-  scalars.step_counts[tensor] = std::get<std::int64_t>(steps);
+  Progress& progress = scalars.progress[tensor];
+  progress.steps = integer(weight_path, steps_attribute, std::nullopt);
+  progress.noise_key = std::bit_cast<std::uint64_t>(integer(weight_path, noise_attribute, 0));
+  progress.following = 0;
 
   check_rule_arrays(access);
-  for (const TensorArray array : access.rule_arrays()) take(array);
+  const auto take_follower = [&](TensorArray array) {
+    take(array);
+    const std::uint16_t bit = access.following_bit(array);
+    if (bit != 0 &&
+        integer(paths_.array(access.name_of(array), entry.name), follows_attribute, 0) != 0) {
+      progress.following |= bit;
+    }
+  };
+  for (const TensorArray array : access.rule_arrays()) take_follower(array);
   const bool file_has_average = in_file(TensorArray::average);
   if (access.keeps_average() && file_has_average) {
-    take(TensorArray::average);
+    take_follower(TensorArray::average);
   } else if (access.keeps_average()) {
     averages_to_start_.push_back(tensor);
+    progress.following |= access.following_bit(TensorArray::average);
   } else if (file_has_average && !options_.allow_extra) {
     throw Error(entry.context() + "only the file has an average of it (allow_extra accepts that)");
   }
@@ -242,25 +266,47 @@ void LoadPlan::check_group(const TensorEntry& tensor) const {
   }
   require(rule_attribute, attribute(paths_.group(std::get<std::string>(group)), rule_attribute),
           std::string(state_.list.group_of(tensor).rule.name()), "");
-  if (options_.keep_settings) return;
+  if (keeps_settings()) return;
   for (const auto& [name, ours] : membership_of(state_, tensor)) {
     require(name, attribute(path, name), ours, " (keep_settings accepts that)");
   }
 }
 
 void LoadPlan::read_settings(Scalars& scalars) const {
-  scalars.settings = numbers_of(file_.attributes(paths_.settings()));
+  scalars.settings = numbers_at(file_, paths_.settings(), numbers_of(state_.settings));
   for (const GroupEntry& group : state_.list.groups()) {
     // A group that is new, or that shares only its name with the file's, keeps its settings.
     const std::string path = paths_.group(group.name);
     const bool is_stored = file_.contains(path) &&
                            attribute(path, rule_attribute) == Value(std::string(group.rule.name()));
-    scalars.groups.push_back(is_stored ? numbers_of(file_.attributes(path)) : NamedNumbers{});
+    scalars.groups.push_back(is_stored ? numbers_at(file_, path, numbers_of(group))
+                                       : NamedNumbers{});
   }
+}
+
+SettingChanges LoadPlan::compare_settings(const Restoration& restoration) const {
+  const auto given_then = [&](const std::string& path) -> std::optional<std::string> {
+    const std::optional<Value> value = file_.attribute(path, hdf5::given_attribute);
+    const auto* text = value ? std::get_if<std::string>(&*value) : nullptr;
+    return text != nullptr ? std::optional(*text) : std::nullopt;
+  };
+  SettingChanges changes;
+  if (keeps_settings()) return changes;
+  const std::string context =
+      file_.children(hdf5::optimizers_path).size() > 1 ? "optimizer " + quote(name_) + ": " : "";
+  changes.add(context, numbers_of(state_.settings), numbers_of(restoration.control.settings),
+              state_.given.of_options(), given_then(paths_.settings()));
+  for (std::size_t index = 0; index < restoration.groups.size(); ++index) {
+    const GroupEntry& group = state_.list.groups()[index];
+    changes.add(context + group.context(), numbers_of(group), numbers_of(restoration.groups[index]),
+                state_.given.of_group(index), given_then(paths_.group(group.name)));
+  }
+  return changes;
 }
 
 void LoadPlan::start(std::vector<hdf5::Slice>& slices) {
   state_.is_damaged = true;
+  state_.inputs_are_checked = false;
   state_.list.use_views(Use::writes_weights);
   if (restoration_) restore(state_, std::move(*restoration_));
   state_.device.wait("FuseStep::load");
@@ -301,10 +347,7 @@ hdf5::Slice::Copy LoadPlan::copy_for(const Route& route, const Access& access) c
 
 void LoadPlan::finish() {
   for (const std::size_t tensor : masters_to_derive_) StateAccess(state_, tensor).refresh_master();
-  for (const std::size_t tensor : states_to_start_)
-    StateAccess(state_, tensor).start_from_weight(StartScope::untrained);
-  for (const std::size_t tensor : averages_to_start_)
-    StateAccess(state_, tensor).start_from_weight(StartScope::averages);
+  for (const std::size_t tensor : averages_to_start_) StateAccess(state_, tensor).start_average();
   if (options_.restore != Restore::state) share_weights(state_);
   state_.device.wait("FuseStep::load");
   state_.is_damaged = false;
@@ -324,6 +367,14 @@ bool LoadPlan::has(std::string_view kind, const TensorEntry& tensor, DataType ty
                 hdf5::describe(expected));
   }
   return true;
+}
+
+std::int64_t LoadPlan::integer(const std::string& path, const std::string& name,
+                               std::optional<std::int64_t> absent) const {
+  const Value value =
+      absent ? file_.attribute(path, name).value_or(*absent) : attribute(path, name);
+  if (const auto* number = std::get_if<std::int64_t>(&value)) return *number;
+  throw Error(path + ": " + name + " is " + text_of(value) + " in the file, expected an integer");
 }
 
 Value LoadPlan::attribute(const std::string& path, const std::string& name) const {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "checkpoint/changed_settings.hpp"
 #include "checkpoint/paths.hpp"
 #include "checkpoint/scalars.hpp"
 #include "hdf5/catalog.hpp"
@@ -20,7 +21,7 @@ namespace fusestep::detail {
 class LoadPlan {
  public:
   /// Throws if the file does not match the optimizer, which stays unchanged. Adds the missing and
-  /// extra tensors to `result`. Only the constructor uses `file`.
+  /// extra tensors and the replaced settings to `result`. Only the constructor uses `file`.
   LoadPlan(const hdf5::EncodedCatalog& file, const Optimizers::Named& named,
            const LoadOptions& options, LoadResult& result);
 
@@ -55,12 +56,16 @@ class LoadPlan {
   [[nodiscard]] bool must_encode_again(const StateAccess& access) const;
   void check_group(const TensorEntry& tensor) const;
   void read_settings(Scalars& scalars) const;
+  [[nodiscard]] SettingChanges compare_settings(const Restoration& restoration) const;
+  [[nodiscard]] bool keeps_settings() const { return options_.keep_settings.value_or(false); }
   [[nodiscard]] hdf5::Slice::Copy copy_for(const Route& route, const Access& access) const;
 
   [[nodiscard]] std::optional<hdf5::Node> find(std::string_view kind,
                                                const TensorEntry& tensor) const;
   /// Whether the file has the array. Throws if it has another type or shape.
   [[nodiscard]] bool has(std::string_view kind, const TensorEntry& tensor, DataType type) const;
+  [[nodiscard]] std::int64_t integer(const std::string& path, const std::string& name,
+                                     std::optional<std::int64_t> absent) const;
   [[nodiscard]] Value attribute(const std::string& path, const std::string& name) const;
 
   const hdf5::EncodedCatalog& file_;
@@ -71,7 +76,6 @@ class LoadPlan {
   std::vector<std::string> rule_kinds_;  // the names of all rules' arrays in the file
   std::vector<Route> routes_;
   std::vector<std::size_t> masters_to_derive_;
-  std::vector<std::size_t> states_to_start_;
   std::vector<std::size_t> averages_to_start_;
   std::optional<Restoration> restoration_;
 };

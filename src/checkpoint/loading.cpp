@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 // A checkpoint to optimizers: which file, and the order of its two passes.
 
+#include "checkpoint/differing_entries.hpp"
 #include "checkpoint/entries.hpp"
 #include "checkpoint/load_plan.hpp"
 #include "checkpoint/parts.hpp"
 #include "checkpoint/rank_entries.hpp"
 #include "device/region.hpp"
-#include "hdf5/folder.hpp"
 #include "hdf5/io_tuning.hpp"
+#include "hdf5/labels.hpp"
 #include "hdf5/reader.hpp"
 
 #include <fusestep/checkpoint.hpp>
@@ -23,38 +24,36 @@ namespace {
 /// Throws Damaged only before any optimizer has changed, so the caller may try an older file.
 LoadResult load_file(const Channel& ranks, const Optimizers& optimizers, const std::string& path,
                      const LoadOptions& options) {
-  // Marks a file that fails to read, so that later saves neither count nor remove it.
-  const auto reading = [&](const auto& work) {
-    try {
-      work();
-    } catch (const Error&) {
-      if (ranks.is_root()) hdf5::note_usable(path, false);
-      throw;
-    }
-  };
-  std::optional<hdf5::Reader> reader;
-  reading([&] { reader.emplace(ranks, path); });
+  hdf5::Reader reader(ranks, path);
   LoadResult result{.loaded = true, .path = path};
   std::vector<LoadPlan> plans;
   std::vector<hdf5::Slice> slices;
   std::vector<hdf5::Slice> shapes;
+  std::optional<DifferingEntries> differing;
   std::optional<RankEntries> own;
+  bool takes_all = options.restore != Restore::weights;
   ranks.agree([&] {
     FUSESTEP_REGION("load::plan");
-    const hdf5::EncodedCatalog& file = reader->catalog();
+    const hdf5::EncodedCatalog& file = reader.catalog();
     for (const auto& named : optimizers.impl_list())
       plans.emplace_back(file, named, options, result);
-    slices = entry_slices(optimizers, file, options);
-    shapes = own.emplace(ranks, optimizers, file, options).shape_slices();
+    const LoadOptions& entries = differing.emplace(ranks, file, options).options();
+    slices = entry_slices(optimizers, file, entries);
+    shapes = own.emplace(ranks, optimizers, file, entries).shape_slices();
     result.values = file.attributes(hdf5::entries_path);
+    takes_all = takes_all && result.extra.empty() &&
+                file.children(hdf5::optimizers_path).size() == plans.size();
   });
-  reader->drop_catalog();
-  reading([&] {
+  reader.drop_catalog();
+  {
     FUSESTEP_REGION("load::verify");
-    reader->verify();
-    if (!options.per_rank.empty()) reader->read(shapes);
+    reader.verify();
+    if (!differing->options().per_rank.empty()) reader.read(shapes);
+  }
+  ranks.agree([&] {
+    own->add_slices(slices);
+    differing->add_slices(slices);
   });
-  ranks.agree([&] { own->add_slices(slices); });
   if (hdf5::io_tuning().after_verifying) hdf5::io_tuning().after_verifying();
 
   try {
@@ -62,7 +61,7 @@ LoadResult load_file(const Channel& ranks, const Optimizers& optimizers, const s
     ranks.agree([&] {
       for (LoadPlan& plan : plans) plan.start(slices);
     });
-    reading([&] { reader->read(slices); });
+    reader.read(slices);
   } catch (const Error& error) {
     throw Error(std::string(error.what()) +
                 ". This was after the file had been verified, so the state is now mixed: step and "
@@ -70,14 +69,20 @@ LoadResult load_file(const Channel& ranks, const Optimizers& optimizers, const s
   }
   for (LoadPlan& plan : plans) plan.finish();
   own->add_values(result.values);
-  if (ranks.is_root()) hdf5::note_usable(path, true);
+  differing->complete(result);
+  // A file that holds more than the run has taken is not one of the run's own.
+  if (!takes_all || !ranks.is_root()) return result;
+  for (const auto& [name, optimizer] : optimizers.impl_list()) {
+    hdf5::descend_from(*optimizer.get().impl_engine().state.lineage, path, reader.digest(),
+                       reader.version());
+  }
   return result;
 }
 
 std::vector<std::string> newest_first(const Channel& ranks, const std::string& folder) {
   std::istringstream all(ranks.from_root([&] {
     std::string joined;
-    for (const std::string& path : hdf5::list_checkpoints(folder)) joined += path + '\0';
+    for (const std::string& path : hdf5::files_to_load(folder)) joined += path + '\0';
     return joined;
   }));
   std::vector<std::string> paths;
@@ -87,14 +92,18 @@ std::vector<std::string> newest_first(const Channel& ranks, const std::string& f
 
 std::string describe(const Optimizers& optimizers, const LoadOptions& options) {
   if (options.restore > Restore::state)
-    throw Error("LoadOptions::restore is not a value of Restore");
+    throw Error("restore is " + std::to_string(static_cast<int>(options.restore)) +
+                ", expected everything, weights or state");
   for (const auto& [name, optimizer] : optimizers.impl_list()) {
     optimizer.get().impl_engine().state.exchange->check_is_sound("load");
   }
   std::ostringstream lines;
   lines << "restore is " << static_cast<int>(options.restore) << "\nkeep_settings is "
-        << options.keep_settings << "\nallow_missing is " << options.allow_missing
-        << "\nallow_extra is " << options.allow_extra << '\n';
+        << (!options.keep_settings   ? "not set"
+            : *options.keep_settings ? "1"
+                                     : "0")
+        << "\nallow_missing is " << options.allow_missing << "\nallow_extra is "
+        << options.allow_extra << '\n';
   return lines.str() + describe_entries(optimizers, options);
 }
 
@@ -108,6 +117,7 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
       "load", optimizers, location, [&] { return detail::describe(optimizers, options); });
   for (const auto& [name, optimizer] : optimizers.impl_list()) {
     settle_jobs(optimizer.get().impl_engine().state);
+    if (options.restore != Restore::weights) optimizer.get().impl_engine().state.given.close();
   }
   const std::string& place = location.impl_path();
   const bool is_folder = location.impl_keep().has_value();
@@ -120,9 +130,16 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
       return result;
     } catch (const detail::Damaged& error) {
       damaged.push_back({.path = path, .reason = error.what()});
+      for (const auto& [name, optimizer] : optimizers.impl_list()) {
+        detail::hdf5::disown(*optimizer.get().impl_engine().state.lineage, path);
+      }
     } catch (const Error& error) {
       throw Error("loading " + path + ": " + error.what());
     }
+  }
+  if (damaged.empty() && options.restore == Restore::weights) {
+    throw Error("there is no checkpoint in " + place +
+                ", expected one with the weights to restore");
   }
   if (damaged.empty()) return {};
   // Throw: starting from scratch would hide the loss of these files, which may yet be repaired.

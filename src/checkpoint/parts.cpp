@@ -15,7 +15,7 @@ std::string describe_location(const Location& location) {
   if (path.empty()) throw Error("the checkpoint's path is empty");
   if (path.find('\0') != std::string::npos) throw Error("the checkpoint's path holds a zero byte");
   if (!keep) return "the file is " + path + '\n';
-  check_number("Folder::", "keep", *keep, limits::positive_count);
+  check_number("the folder's ", "keep", *keep, limits::positive_count);
   return "the folder is " + path + ", keeping " + std::to_string(*keep) + '\n';
 }
 

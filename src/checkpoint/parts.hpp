@@ -21,7 +21,10 @@ namespace fusestep::detail {
 // The attributes of a tensor's weight, and of a group.
 inline constexpr const char* group_attribute = "group";
 inline constexpr const char* steps_attribute = "steps";
+inline constexpr const char* noise_attribute = "noise_key";
 inline constexpr const char* rule_attribute = "rule";
+/// On an array that still stands for the weight; see Progress::following.
+inline constexpr const char* follows_attribute = "follows_weight";
 /// On a tensor with 8-bit moments: the element order in which their groups were formed.
 inline constexpr const char* coded_attribute = "coded_in";
 std::string code_order_of(const TensorEntry& tensor);

@@ -14,6 +14,9 @@ namespace fusestep::detail::hdf5 {
 /// The kind of array that every tensor has. Its dataset carries the tensor's attributes.
 inline constexpr const char* weight_kind = "weight";
 
+/// On an optimizer's settings and on each group: see changed_settings.hpp.
+inline constexpr const char* given_attribute = "fusestep.given";
+
 struct OptimizerPaths {
   explicit OptimizerPaths(std::string_view name) : root(child_path(optimizers_path, name)) {}
 

@@ -103,8 +103,8 @@ RankEntries::RankEntries(const Channel& ranks, const Optimizers& optimizers,
     const Value kind = file.attribute(path, kind_attribute).value_or(Value());
     if (options.views.contains(name) != (kind == Value(kinds[view_kind]))) {
       refuse(options.views.contains(name)
-                 ? "it is a value in the file, expected a View"
-                 : "it is a View in the file, expected one of that name to fill");
+                 ? "it is a value in the file, expected an array"
+                 : "it is an array in the file, expected one of that name to fill");
     }
     if (options.views.contains(name))
       entry.view.emplace(optimizers, name, options.views.at(name), options.pieces, true);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/scalars.hpp"
 
+#include "step/guards.hpp"
+
 #include <fusestep/error.hpp>
 
 #include <algorithm>
@@ -9,8 +11,7 @@
 namespace fusestep::detail {
 namespace {
 
-// Format 1 lacks these settings, and implies these values. A file leaves out each setting that has
-// its implied value, so that the first release can load it.
+// A file that lacks one of these settings implies this value.
 NamedNumbers implied_options() { return {{"clip_eps", 1e-6}}; }
 NamedNumbers implied_settings(const GroupEntry& group) {
   NamedNumbers implied{{"schedule.stable_steps", std::int64_t{0}}};
@@ -18,13 +19,6 @@ NamedNumbers implied_settings(const GroupEntry& group) {
     if (field.name.starts_with("ns_schedule[")) implied.emplace(field.name, 0.0);
   }
   return implied;
-}
-
-/// Removes the numbers that have their implied values. Returns whether any had another value.
-bool leave_out(const NamedNumbers& implied, NamedNumbers& numbers) {
-  return std::erase_if(numbers, [&](const auto& entry) {
-           return std::ranges::count(implied, entry) > 0;
-         }) < implied.size();
 }
 
 /// Adds the implied values that are missing. An empty set stays empty: it means that the program
@@ -39,32 +33,27 @@ NamedNumbers completed(NamedNumbers numbers, NamedNumbers implied) {
 Scalars export_scalars(OptimizerState& state) {
   Scalars scalars{.in_window = fold_window(state)};
   const Counters counters = state.read_control().counters;
-  export_fields(step_settings_fields(), &state.settings, scalars.settings);
-  scalars.needs_format_2 = leave_out(implied_options(), scalars.settings);
+  scalars.settings = numbers_of(state.settings);
   export_fields(counters_fields(), &counters, scalars.counters);
   if (state.settings.scales_loss)
     export_fields(scaler_counters_fields(), &counters, scalars.counters);
   for (const GroupEntry& group : state.list.groups()) {
-    NamedNumbers& numbers = scalars.groups.emplace_back();
-    export_fields(group.kind().fields, &group.rule.impl_settings(), numbers);
-    export_fields(group_options_fields(), &group.options, numbers);
-    if (group.options.has_average) export_fields(average_fields(), &group.options, numbers);
-    if (leave_out(implied_settings(group), numbers) || group.options.has_average ||
-        group.rule.impl_custom_kind() != nullptr) {
-      scalars.needs_format_2 = true;
-    }
+    // Most of Muon's long table of coefficients is zeros.
+    std::erase_if(scalars.groups.emplace_back(numbers_of(group)),
+                  [implied = implied_settings(group)](const auto& entry) {
+                    return std::ranges::count(implied, entry) > 0;
+                  });
   }
-  for (const Progress& progress : state.tables.progress.read(state.device)) {
-    scalars.step_counts.push_back(progress.steps);
-  }
+  scalars.progress = state.tables.progress.read(state.device);
   return scalars;
 }
 
 Restoration prepare_restoration(const OptimizerState& state, const Scalars& scalars) {
-  Restoration restoration{
-      .control = {.settings = state.settings, .counters = state.read_control().counters},
-      .groups = state.list.groups(),
-      .in_window = scalars.in_window};
+  Restoration restoration{.control = {.settings = state.settings,
+                                      .counters = state.read_control().counters,
+                                      .alarms = reinterpret_cast<Alarms*>(state.alarms.get())},
+                          .groups = state.list.groups(),
+                          .in_window = scalars.in_window};
   StepSettings& settings = restoration.control.settings;
   Counters& counters = restoration.control.counters;
   import_fields("option ", step_settings_fields(), completed(scalars.settings, implied_options()),
@@ -75,6 +64,8 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
     throw Error(std::string("only the ") + (settings.scales_loss ? "file" : "program") +
                 " has loss_scaling (keep_settings accepts that)");
   }
+  counters.window_scale = counters.skipped_scale = 0;  // earlier releases' files lack these
+  counters.futile_skips = 0;
   import_fields("counter ", counters_fields(), scalars.counters, &counters);
   // A fixed scale is a setting: the program may multiply its loss by a constant of its own.
   const bool keeps_fixed_scale = scalars.settings.empty() && !settings.loss_scaling.dynamic;
@@ -105,9 +96,13 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
   restoration.progress.resize(state.list.tensors().size());
   restoration.in_window.resize(counters.window_calls > 0 ? state.list.tensors().size() : 0);
   for (std::size_t tensor = 0; tensor < restoration.progress.size(); ++tensor) {
-    restoration.progress[tensor].steps = scalars.step_counts.at(tensor);
-    check_number(state.list.tensors()[tensor].context(), "the step count",
-                 scalars.step_counts[tensor], limits::count);
+    const Progress& given = scalars.progress.at(tensor);
+    Progress& progress = restoration.progress[tensor];
+    progress.steps = given.steps;
+    progress.noise_key = given.noise_key;
+    progress.following = given.following;
+    check_number(state.list.tensors()[tensor].context(), "the step count", given.steps,
+                 limits::count);
   }
 
   if (!state.window.exists && (settings.accumulation.calls > 1 || counters.window_calls > 0)) {
@@ -123,6 +118,8 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
 
 void restore(OptimizerState& state, Restoration restoration) {
   state.settings = restoration.control.settings;
+  state.watches_gradients = false;
+  forget_alarms(state);
   state.window.exists = state.window.exists || restoration.control.counters.window_calls > 0 ||
                         state.settings.accumulation.calls > 1;
   for (std::size_t index = 0; index < restoration.new_windows.size(); ++index) {

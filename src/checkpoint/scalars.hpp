@@ -12,10 +12,9 @@ namespace fusestep::detail {
 struct Scalars {
   NamedNumbers settings{};
   NamedNumbers counters{};
-  std::vector<NamedNumbers> groups{};       ///< rule and options of each
-  std::vector<std::int64_t> step_counts{};  ///< of each tensor
-  std::vector<std::uint8_t> in_window{};    ///< of each tensor
-  bool needs_format_2 = false;
+  std::vector<NamedNumbers> groups{};     ///< rule and options of each
+  std::vector<Progress> progress{};       ///< of each tensor
+  std::vector<std::uint8_t> in_window{};  ///< of each tensor
 };
 
 /// Scalars that were checked, with the memory that they need.

@@ -4,7 +4,6 @@
 #include "formats/hash.hpp"
 
 #include <algorithm>
-#include <array>
 #include <typeinfo>
 #include <utility>
 
@@ -61,9 +60,9 @@ void Channel::compare(std::string_view call, const std::optional<Failure>& failu
   // One reduction finds the lowest failed rank and the least and greatest digest. The lowest bit of
   // the first number says whether that rank's error is a Damaged.
   const std::int64_t no_rank = 2 * std::int64_t{size_};
-  std::array<std::int64_t, 3> least{
-      failure ? 2 * std::int64_t{rank_} + (failure->is_damage ? 1 : 0) : no_rank, digest, -digest};
-  minimum(least);
+  Votes least{failure ? 2 * std::int64_t{rank_} + (failure->is_damage ? 1 : 0) : no_rank, digest,
+              -digest};
+  vote(least);
   if (least[0] == no_rank && least[1] == -least[2]) return;
 
   ++failures_on_thread;

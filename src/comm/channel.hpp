@@ -6,6 +6,7 @@
 
 #include <fusestep/error.hpp>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -33,6 +34,9 @@ enum class Waiting : std::uint8_t {
   busy,  ///< polls without rest, as MPI does; large messages need this to advance
   idle   ///< sleeps between polls, for long waits beside threads that need the core
 };
+
+/// What the ranks reduce to its minimum in an agreement. The first is negative only for a farewell.
+using Votes = std::array<std::int64_t, 3>;
 
 /// Ranks that work together. The base class is a single process; its subclasses join several. Every
 /// function but the getters is collective, and works on the host's memory.
@@ -130,6 +134,7 @@ class Channel {
  protected:
   Channel(int rank, int size) : rank_(rank), size_(size) {}
 
+  virtual void vote(Votes& votes) const { minimum(votes); }
   virtual void gather_in_place(void* /*all*/, int /*bytes_of_each*/) const {}
 
  private:

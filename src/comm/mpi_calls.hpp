@@ -3,6 +3,9 @@
 
 #include <mpi.h>
 
+#include <functional>
+#include <memory>
+
 namespace fusestep::detail {
 
 bool mpi_is_running();
@@ -10,6 +13,8 @@ bool mpi_is_running();
 void check_mpi_is_running();
 /// Throws a CommunicationError for a failure.
 void check_mpi(int status, const char* function);
+/// See Channel::at_finalize.
+std::shared_ptr<void> run_at_finalize(const std::function<void()>& action);
 
 }  // namespace fusestep::detail
 

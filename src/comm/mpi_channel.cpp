@@ -69,20 +69,28 @@ MpiChannel::~MpiChannel() {
   if (!mpi_is_running()) return;
   MPI_Op_free(&add_sums_);
   MPI_Type_free(&sums_type_);
-  MPI_Comm_free(&comm_);
+  if (!farewell_) MPI_Comm_free(&comm_);
 }
 
-MpiChannel::Owner MpiChannel::adopt(MPI_Comm owned, std::int64_t message_elements,
-                                    Waiting waiting) {
+std::unique_ptr<MpiChannel> MpiChannel::adopt(MPI_Comm owned, std::int64_t message_elements,
+                                              Waiting waiting) {
   int rank = 0;
   int size = 0;
   FUSESTEP_MPI(MPI_Comm_set_errhandler, owned, MPI_ERRORS_RETURN);
   FUSESTEP_MPI(MPI_Comm_rank, owned, &rank);
   FUSESTEP_MPI(MPI_Comm_size, owned, &size);
-  return Owner(new MpiChannel(owned, rank, size, message_elements, waiting));
+  return std::unique_ptr<MpiChannel>(new MpiChannel(owned, rank, size, message_elements, waiting));
 }
 
-MpiChannel::Owner MpiChannel::over(MPI_Comm comm, std::int64_t message_elements, Waiting waiting) {
+MpiChannel::Owner MpiChannel::over(MPI_Comm comm, std::int64_t message_elements) {
+  std::unique_ptr<MpiChannel> channel = copy_of(comm, message_elements);
+  if (channel->size() > 1)
+    channel->farewell_.emplace(channel->comm_, Votes{channel->rank() - channel->size()});
+  return channel;
+}
+
+std::unique_ptr<MpiChannel> MpiChannel::copy_of(MPI_Comm comm, std::int64_t message_elements,
+                                                Waiting waiting) {
   check_mpi_is_running();
   if (comm == MPI_COMM_NULL)
     throw Error("sharding: comm is MPI_COMM_NULL, expected a communicator");
@@ -119,30 +127,13 @@ bool MpiChannel::has_ranks_of(const Channel& other) const {
 std::unique_ptr<const Channel> MpiChannel::duplicate() const {
   // One rank needs no MPI, and so can save from a second thread whatever MPI allows.
   if (size() == 1) return Channel::duplicate();
-  return over(comm_, message_elements_, Waiting::idle);
+  return copy_of(comm_, message_elements_, Waiting::idle);
 }
 
 std::vector<int> MpiChannel::nodes() const { return gather(split_by_machine()->lowest(rank())); }
 
-// MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF.
 std::shared_ptr<void> MpiChannel::at_finalize(const std::function<void()>& action) const {
-  const auto run = [](MPI_Comm /*comm*/, int /*key*/, void* held, void* /*context*/) {
-    if (const auto& function = *static_cast<std::function<void()>*>(held)) function();
-    return MPI_SUCCESS;
-  };
-  int key = MPI_KEYVAL_INVALID;
-  FUSESTEP_MPI(MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, run, &key, nullptr);
-  const std::shared_ptr<std::function<void()>> held(new std::function(action),
-                                                    [key](std::function<void()>* function) mutable {
-                                                      *function = nullptr;
-                                                      if (mpi_is_running()) {
-                                                        MPI_Comm_delete_attr(MPI_COMM_SELF, key);
-                                                        MPI_Comm_free_keyval(&key);
-                                                      }
-                                                      delete function;
-                                                    });
-  FUSESTEP_MPI(MPI_Comm_set_attr, MPI_COMM_SELF, key, held.get());
-  return held;
+  return run_at_finalize(action);
 }
 
 template <class Call>
@@ -178,6 +169,22 @@ void MpiChannel::minimum(std::span<std::int64_t> values) const {
     }
     FUSESTEP_MPI(MPI_Allreduce, MPI_IN_PLACE, values.data(), static_cast<int>(values.size()),
                  MPI_INT64_T, MPI_MIN, comm_);
+  });
+}
+
+// A blocking reduction would not match a farewell.
+void MpiChannel::vote(Votes& votes) const {
+  if (!farewell_) return minimum(votes);
+  in_step([&] {
+    MPI_Request request = MPI_REQUEST_NULL;
+    FUSESTEP_MPI(MPI_Iallreduce, MPI_IN_PLACE, votes.data(), static_cast<int>(votes.size()),
+                 MPI_INT64_T, MPI_MIN, comm_, &request);
+    FUSESTEP_MPI(MPI_Wait, &request, MPI_STATUS_IGNORE);
+    if (votes[0] >= 0) return;
+    farewell_->cancel();
+    throw CommunicationError(
+        "rank " + std::to_string(votes[0] + size()) +
+        " has left: it has destroyed its optimizer or ended MPI, and was expected in this call");
   });
 }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "comm/channel.hpp"
+#include "comm/farewell.hpp"
 #include "comm/mpi_calls.hpp"
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace fusestep::detail {
@@ -16,8 +18,9 @@ class MpiChannel final : public Channel {
   using Owner = std::unique_ptr<const MpiChannel>;
 
   /// Makes a channel on a duplicate of `comm`, so that the caller and the library never see each
-  /// other's messages. A reduction of more than `message_elements` takes several calls.
-  static Owner over(MPI_Comm comm, std::int64_t message_elements, Waiting waiting = Waiting::busy);
+  /// other's messages. A reduction of more than `message_elements` takes several calls. If this
+  /// rank destroys its channel or ends MPI, the others' next `agree` throws.
+  static Owner over(MPI_Comm comm, std::int64_t message_elements);
   ~MpiChannel() override;
 
   [[nodiscard]] MPI_Comm handle() const { return comm_; }
@@ -43,12 +46,15 @@ class MpiChannel final : public Channel {
 
  private:
   MpiChannel(MPI_Comm owned, int rank, int size, std::int64_t message_elements, Waiting waiting);
-  static Owner adopt(MPI_Comm owned, std::int64_t message_elements,
-                     Waiting waiting = Waiting::busy);
+  static std::unique_ptr<MpiChannel> adopt(MPI_Comm owned, std::int64_t message_elements,
+                                           Waiting waiting = Waiting::busy);
+  static std::unique_ptr<MpiChannel> copy_of(MPI_Comm comm, std::int64_t message_elements,
+                                             Waiting waiting = Waiting::busy);
 
   [[nodiscard]] Owner split_by_machine() const;
   /// `data` holds less than 2 GiB.
   void broadcast(void* data, std::int64_t bytes, int root) const;
+  void vote(Votes& votes) const override;
   void gather_in_place(void* all, int bytes_of_each) const override;
   /// Makes a collective call, or throws if an earlier one has failed. After a failure the ranks are
   /// out of step, and the call could be matched with any call of another rank.
@@ -63,6 +69,7 @@ class MpiChannel final : public Channel {
   MPI_Datatype sums_type_ = MPI_DATATYPE_NULL;
   MPI_Op add_sums_ = MPI_OP_NULL;
   mutable std::string failure_;
+  mutable std::optional<Farewell> farewell_;  // it then owns `comm_`
 };
 
 }  // namespace fusestep::detail

@@ -47,7 +47,7 @@ class MpiLink final : public Link {
 }  // namespace
 
 std::unique_ptr<Link> MpiChannel::open_link() const {
-  return std::make_unique<MpiLink>(over(comm_, message_elements_));
+  return std::make_unique<MpiLink>(copy_of(comm_, message_elements_));
 }
 
 }  // namespace fusestep::detail

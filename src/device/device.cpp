@@ -194,6 +194,16 @@ Buffer Device::allocate_pinned(const std::string& label, std::int64_t bytes) {
   return allocate_in(label, bytes, Kokkos::SharedHostPinnedSpace());
 }
 
+Buffer Device::allocate_mailbox(const std::string& label, std::int64_t bytes) const {
+  if (is_host()) {
+    const auto memory = std::make_shared<std::vector<std::byte>>(bytes);
+    return {memory, memory->data()};
+  }
+  const Buffer pinned = allocate_pinned(label, bytes);
+  std::fill_n(pinned.get(), bytes, std::byte{});
+  return pinned;
+}
+
 void Device::zero(void* target, std::int64_t bytes) const { start_upload(target, nullptr, bytes); }
 
 void Device::upload(void* target, const void* source, std::int64_t bytes) const {

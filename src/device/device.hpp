@@ -74,6 +74,9 @@ class Device {
   /// Host memory that the device copies to and from at full speed.
   [[nodiscard]] static Buffer allocate_pinned(const std::string& label, std::int64_t bytes);
 
+  /// Zeroed host memory that kernels can write, and that the host can read without waiting.
+  [[nodiscard]] Buffer allocate_mailbox(const std::string& label, std::int64_t bytes) const;
+
   void zero(void* target, std::int64_t bytes) const;
   /// The caller may reuse `source` on return. On a GPU, the call therefore waits for the copy.
   void upload(void* target, const void* source, std::int64_t bytes) const;

@@ -17,15 +17,16 @@ void check_connection(const Connection& connection, const Channel& ranks) {
   const int per_node = connection.ranks_per_node;
   if (per_node < Connection::from_machine || (per_node > 0 && ranks.size() % per_node != 0)) {
     throw Error("sharding: ranks_per_node is " + std::to_string(per_node) +
-                ", expected 0, Sharding::from_machine or a divisor of the " +
-                std::to_string(ranks.size()) + " ranks");
+                ", expected 0, from_machine or a divisor of the " + std::to_string(ranks.size()) +
+                " ranks");
   }
   if (connection.reduction > Reduction::already_reduced || connection.transport > Transport::tree) {
     throw Error("sharding: reduction or transport is not one of its enumerators");
   }
   if (connection.clip_before_reduction && connection.reduction == Reduction::already_reduced) {
     throw Error(
-        "sharding: clip_before_reduction is set, expected it off with Reduction::already_reduced");
+        "sharding: clip_before_reduction is set, expected it off with the reduction "
+        "already_reduced");
   }
   if (connection.clip_before_reduction && connection.reduce_each_call) {
     throw Error(

@@ -20,6 +20,13 @@ KOKKOS_INLINE_FUNCTION constexpr bool is_16_bit_float(DataType type) {
   return type == DataType::float16 || type == DataType::bfloat16;
 }
 
+KOKKOS_INLINE_FUNCTION constexpr bool is_integer(DataType type) { return type >= DataType::int8; }
+
+/// The integer types come in pairs, with the signed one first.
+KOKKOS_INLINE_FUNCTION constexpr bool is_signed_integer(DataType type) {
+  return is_integer(type) && (static_cast<int>(type) - static_cast<int>(DataType::int8)) % 2 == 0;
+}
+
 KOKKOS_INLINE_FUNCTION constexpr DataType arithmetic_type(DataType type) {
   return type == DataType::float64 ? DataType::float64 : DataType::float32;
 }

@@ -158,7 +158,33 @@ class StridedNumbers {
     return widen<Walk>(fetch<Walk, Real>(index, n), index, n, scratch);
   }
 
-  // The same for an array that may be missing, and then reads as zeros.
+  /// One element's bits, for work that is done seldom.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::uint64_t bits_at(std::int64_t index) const {
+    const std::int64_t place = strides_ == nullptr ? index : strides_->offset_of(first_ + index);
+    const std::int64_t bytes = size_of(type());
+    if (bytes == 1) return *numbers_.at<std::uint8_t>(place);
+    if (bytes == 2) return *numbers_.at<std::uint16_t>(place);
+    return bytes == 4 ? *numbers_.at<std::uint32_t>(place) : *numbers_.at<std::uint64_t>(place);
+  }
+
+  /// As `load`, for an array of integers. It always fills `values`.
+  template <class Walk, class Real>
+  FUSESTEP_FLAT_FUNCTION void load_integers(std::int64_t index, int n, Real* values) const {
+    if constexpr (Walk::is_one_thread) {
+      if (type() == DataType::uint8) return convert<Walk, std::uint8_t>(index, n, values);
+      if (type() == DataType::int32) return convert<Walk, std::int32_t>(index, n, values);
+      for (int i = 0; i < n; ++i) values[i] = integer_at<Real>(index + i);
+    } else {
+      Walk::each(n, [&](int i) { values[i] = 0; });
+      FUSESTEP_NO_UNROLL
+      for (int i = 0; i < n; ++i) {
+        const Real value = integer_at<Real>(index + i);
+        Walk::each(n, [&](int k) { values[k] = k == i ? value : values[k]; });
+      }
+    }
+  }
+
+  // `fetch` and `widen` for an array that may be missing, and then reads as zeros.
 
   template <class Walk, class Real>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Pack<Walk, Real> fetch_or_zero(std::int64_t index,
@@ -179,6 +205,21 @@ class StridedNumbers {
 
  private:
   friend class Segments;
+
+  template <class Real>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real integer_at(std::int64_t index) const {
+    const std::uint64_t bits = bits_at(index);
+    if (!is_signed_integer(type())) return Real(bits);
+    const std::uint64_t sign = std::uint64_t{1} << (8 * size_of(type()) - 1);
+    return Real(static_cast<std::int64_t>((bits ^ sign) - sign));
+  }
+
+  template <class Walk, class T, class Real>
+  FUSESTEP_FLAT_FUNCTION void convert(std::int64_t index, int n, Real* values) const {
+    alignas(64) T room[Walk::strip];
+    const T* integers = read<Walk>(index, n, room);
+    Walk::each(n, [&](int i) { values[i] = Real(integers[i]); });
+  }
 
   template <class Walk>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_strided() const {

@@ -86,7 +86,7 @@ class Mover {
   /// A tile in a window.
   struct Part {
     const Tile& tile;
-    std::size_t array;
+    const Slice& slice;
     std::int64_t element_size;
     Selection region;
     bool starts_in_window;
@@ -185,7 +185,7 @@ class Mover {
         for (std::size_t axis = 0; axis + 1 < region.axes; ++axis) {
           region.strides[axis] *= array.element_size;
         }
-        visit(Part{tile, slice.array, array.element_size, region, starts_in_window});
+        visit(Part{tile, slice, array.element_size, region, starts_in_window});
       };
       const Range inside = array.starting_in(bytes);
       // Two windows each write their bytes of an element that lies in both.
@@ -223,8 +223,9 @@ class Mover {
   void take(const Part& part, std::byte* bytes, bool packs) {
     if (packs) part.tile.pack(part.element_size, bytes, spare_.get());
     if (!part.starts_in_window) return;
+    if (part.slice.check) part.slice.check(bytes, part.tile.in_file().size());
     part.tile.in_file().for_each_run([&](Range run, std::int64_t done) {
-      sums_[part.array] +=
+      sums_[part.slice.array] +=
           checksum(bytes + done * part.element_size, part.element_size, run.begin, run.size());
     });
   }

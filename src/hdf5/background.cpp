@@ -2,12 +2,14 @@
 #include "hdf5/background.hpp"
 
 #include "device/huge_pages.hpp"
+#include "hdf5/lost_saves.hpp"
 #include "plan/range.hpp"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
 
+#include <algorithm>
 #include <cstring>
 #include <system_error>
 #include <utility>
@@ -17,6 +19,8 @@ namespace fusestep::detail {
 using hdf5::Slice;
 
 namespace {
+
+constexpr std::int64_t cache_line = 64;
 
 /// Copies without filling the cache; `to` must be aligned. memcpy does so only for huge arrays. For
 /// others it would read the target first, and evict what training is about to use.
@@ -48,18 +52,33 @@ void BackgroundWriter::reserve(std::int64_t bytes) {
   prefer_huge_pages(copy_.get(), bytes);
 }
 
-std::string BackgroundWriter::start(hdf5::Writer writer, std::vector<Slice> slices) {
-  const auto bytes_of = [&](const Slice& slice) {
-    return slice.range.size() * writer.element_size(slice);
-  };
-  constexpr std::int64_t cache_line = 64;
+void BackgroundWriter::copy(const hdf5::Writer& writer, std::vector<Slice>& slices) {
+  constexpr std::int64_t block = 1 << 13;  // elements that stay in the cache for their check
+  std::byte* next = copy_.get();
+  for (Slice& slice : slices) {
+    const std::int64_t size = writer.element_size(slice);
+    const std::int64_t count = slice.range.size();
+    if (slice.data == nullptr) slice.copy(Selection::of(slice.range), next);
+    const std::byte* const source = slice.data != nullptr ? slice.data : next;
+    for (std::int64_t done = 0; done < count; done += block) {
+      const std::int64_t part = std::min(block, count - done);
+      if (source != next) copy_past_cache(next + done * size, source + done * size, part * size);
+      if (slice.check) slice.check(source + done * size, part);
+    }
+    slice = {
+        .array = slice.array, .placement = slice.placement, .range = slice.range, .data = next};
+    next += round_up(count * size, cache_line);
+  }
+}
 
+std::string BackgroundWriter::start(hdf5::Writer writer, std::vector<Slice> slices) {
   try {
     writer.ranks().agree([&] {
       if (!writer.ranks().allows_threads())
         throw Error("MPI was not started with MPI_THREAD_MULTIPLE");
       std::int64_t total = 0;
-      for (const Slice& slice : slices) total += round_up(bytes_of(slice), cache_line);
+      for (const Slice& slice : slices)
+        total += round_up(slice.range.size() * writer.element_size(slice), cache_line);
       reserve(total);
     });
   } catch (const Error& obstacle) {
@@ -67,19 +86,15 @@ std::string BackgroundWriter::start(hdf5::Writer writer, std::vector<Slice> slic
     return obstacle.what();
   }
 
-  writer.ranks().agree([&] {
-    std::byte* next = copy_.get();
-    for (Slice& slice : slices) {
-      if (slice.data != nullptr) {
-        copy_past_cache(next, slice.data, bytes_of(slice));
-      } else {
-        slice.copy(Selection::of(slice.range), next);
-      }
-      slice.data = next;
-      slice.copy = nullptr;
-      next += round_up(bytes_of(slice), cache_line);
-    }
+  try {
+    writer.ranks().agree([&] { copy(writer, slices); });
+  } catch (const Error& error) {
+    writer.fail(error);
+  }
+  ends_before_mpi_ = writer.ranks().at_finalize([this] {
+    if (done_.valid()) done_.wait();
   });
+  if (!ends_before_exit_) ends_before_exit_ = finish_at_exit([this] { finish(); });
   writer_.emplace(std::move(writer));
   slices_ = std::move(slices);
   const auto write = [this] { std::exchange(writer_, std::nullopt)->write(std::move(slices_)); };
@@ -90,6 +105,19 @@ std::string BackgroundWriter::start(hdf5::Writer writer, std::vector<Slice> slic
     return std::string("no thread could be started: ") + error.what();
   }
   return {};
+}
+
+void BackgroundWriter::finish() noexcept {
+  try {
+    wait();
+  } catch (const std::exception& error) {
+    report_lost_save(error.what());
+  }
+}
+
+BackgroundWriter::~BackgroundWriter() {
+  ends_before_exit_.reset();
+  finish();
 }
 
 void BackgroundWriter::wait() {

@@ -120,9 +120,14 @@ class EncodedCatalog {
   std::vector<Entry> entries_;
 };
 
+/// That of the linked HDF5, as in "1.14.5". It makes no call to HDF5.
+std::string library_version();
+
 // What every file has beside its catalog.
 inline constexpr const char* format_name = "FuseStep checkpoint";
-inline constexpr std::int64_t newest_format_version = 2;
+inline constexpr std::int64_t newest_format_version = 3;
+/// From this version on, a save to a folder labels its file.
+inline constexpr std::int64_t labelled_format_version = 3;
 inline constexpr const char* checksums_path = "/checksums";
 inline constexpr const char* entries_path = "/entries";
 inline constexpr const char* optimizers_path = "/optimizers";

@@ -18,4 +18,9 @@ inline std::uint64_t checksum(std::string_view bytes) {
                   static_cast<std::int64_t>(bytes.size()));
 }
 
+/// Stands for all that a file holds. `table` has the bytes of its table of checksums.
+inline std::uint64_t digest_of(std::uint64_t catalog_checksum, std::string_view table) {
+  return catalog_checksum + checksum(table);
+}
+
 }  // namespace fusestep::detail::hdf5

@@ -7,10 +7,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#ifdef __linux__
-#include <linux/magic.h>
-#include <sys/vfs.h>
-#endif
 
 #include <cerrno>
 #include <chrono>
@@ -61,12 +57,12 @@ InputFile::InputFile(fs::path path) : path_(std::move(path)) {
 InputFile::~InputFile() { close(descriptor_); }
 
 int InputFile::try_to_open() {
-  // O_NONBLOCK, or a pipe would wait for its writer.
+  // O_NONBLOCK, or a pipe would wait for its writer. Reads must wait, as for a file on tape.
   const int opened =
       uninterrupted([&] { return open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
   if (opened < 0) return errno;
   struct stat facts{};
-  if (fstat(opened, &facts) < 0) {
+  if (fstat(opened, &facts) < 0 || fcntl(opened, F_SETFL, 0) < 0) {
     const int error = errno;
     close(opened);
     return error;
@@ -167,14 +163,20 @@ void OutputFile::sync() const {
   fail_with_errno("sync the file", error);
 }
 
-void sync_folder(const fs::path& folder) {
+bool OutputFile::is_at(const fs::path& path) const {
+  struct stat own{};
+  struct stat named{};
+  return fstat(descriptor_, &own) == 0 && stat(path.c_str(), &named) == 0 &&
+         own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+}
+
+bool sync_folder(const fs::path& folder) {
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   const int error =
       descriptor < 0 || uninterrupted([&] { return fsync(descriptor); }) < 0 ? errno : 0;
   if (descriptor >= 0) close(descriptor);
   // Some file systems cannot sync a folder, and some folders may be written but not read.
-  if (error != 0 && error != EINVAL && error != EACCES)
-    fail_with_errno("sync the folder", error, folder);
+  return error == 0 || error == EINVAL || error == EACCES;
 }
 
 void make_folder(const fs::path& folder) {
@@ -190,14 +192,11 @@ void make_folder(const fs::path& folder) {
   sync_folder(parent);
 }
 
-bool is_on_nfs([[maybe_unused]] const fs::path& path) {
-#ifdef __linux__
-  struct statfs facts{};
-  for (fs::path at = fs::absolute(path); at.has_relative_path(); at = at.parent_path()) {
-    if (statfs(at.c_str(), &facts) == 0) return facts.f_type == NFS_SUPER_MAGIC;
-  }
-#endif
-  return false;
+bool is_read_only(const fs::path& path) {
+  constexpr fs::perms writing =
+      fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
+  std::error_code ignored;
+  return (fs::status(path, ignored).permissions() & writing) == fs::perms::none;
 }
 
 void refuse_dangling_link(const fs::path& path) {

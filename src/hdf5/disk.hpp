@@ -55,6 +55,7 @@ class OutputFile {
   void write(std::int64_t address, std::span<const std::byte> bytes) const;
   /// Returns once what this process wrote is on the disk.
   void sync() const;
+  [[nodiscard]] bool is_at(const std::filesystem::path& path) const;
 
  private:
   int descriptor_;
@@ -62,13 +63,14 @@ class OutputFile {
   mutable std::size_t writes_ = 0;
 };
 
-void sync_folder(const std::filesystem::path& folder);
+/// Returns false if a crash could still undo the latest changes of its names.
+bool sync_folder(const std::filesystem::path& folder);
 
 /// Makes a folder and those above it, durably.
 void make_folder(const std::filesystem::path& folder);
 
-/// Whether `path`, or the nearest folder above it that exists, is on NFS.
-bool is_on_nfs(const std::filesystem::path& path);
+/// Whether the file exists and nobody may write it. The system would still let us replace it.
+bool is_read_only(const std::filesystem::path& path);
 
 /// Throws if `path` is missing because it, or a folder above it, is a link to nothing.
 void refuse_dangling_link(const std::filesystem::path& path);

@@ -159,10 +159,10 @@ std::uint64_t seal(Catalog& catalog) {
 
 }  // namespace
 
-FileImage build_file_image(Catalog catalog, std::int64_t version) {
+FileImage build_file_image(Catalog catalog) {
   const Silence silence;
   FileImage file{.catalog_checksum = seal(catalog)};
-  catalog[""].attributes.insert({{"format", format_name}, {"version", version}});
+  catalog[""].attributes.insert({{"format", format_name}, {"version", newest_format_version}});
   Builder builder(file.bytes, catalog.size());
   // A path sorts before those below it, so groups come before their members.
   for (const auto& [path, node] : catalog) {

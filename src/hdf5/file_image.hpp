@@ -22,7 +22,7 @@ struct FileImage {
   std::uint64_t catalog_checksum = 0;
 };
 
-FileImage build_file_image(Catalog catalog, std::int64_t version);
+FileImage build_file_image(Catalog catalog);
 
 /// Gives the image of an existing file the checksums of this catalog, and of its arrays in order.
 void replace_checksums(SparseImage& image, Catalog catalog, std::vector<std::uint64_t> sums);

@@ -44,6 +44,11 @@ void fail(std::string_view action) {
   throw Error(text);
 }
 
+std::string library_version() {
+  return std::to_string(H5_VERS_MAJOR) + '.' + std::to_string(H5_VERS_MINOR) + '.' +
+         std::to_string(H5_VERS_RELEASE);
+}
+
 Silence::Silence()
     : changed_(H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_) >= 0 &&
                H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr) >= 0) {}

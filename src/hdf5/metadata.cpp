@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/metadata.hpp"
 
+#include "hdf5/checksum.hpp"
 #include "hdf5/objects.hpp"
 
 #include <algorithm>
@@ -254,6 +255,14 @@ std::string read_list(const SourceFile& file) {
   return find_dataset(file, names_attribute).value_or(Dataset{}).text;
 }
 
+/// Each name in the list stands for an object that takes room in the rest of the file.
+void check_list(const SourceFile& file, const std::string& list) {
+  const std::int64_t names = std::ranges::count(list, '\n') + std::ranges::count(list, '\t');
+  if (names <= (file.size() - std::ssize(list)) / 16) return;
+  throw Error(std::string(names_attribute) + " lists " + std::to_string(names) +
+              " names, more than a file of this size can hold");
+}
+
 /// The catalog whose checksum is `stated`.
 Metadata read_unedited(const SourceFile& file, const std::string& list, std::uint64_t stated) {
   std::string misfit;
@@ -286,6 +295,7 @@ Metadata read_metadata(SourceFile& file, Edits edits) {
   return file.blaming_file([&] {
     const std::int64_t version = read_version(file);
     const std::string list = read_list(file);
+    check_list(file, list);
     const std::optional<Value> value = find_attribute(file, "checksum");
     const auto* number = value ? std::get_if<std::int64_t>(&*value) : nullptr;
     const auto stated = std::bit_cast<std::uint64_t>(number != nullptr ? *number : 0);
@@ -303,6 +313,8 @@ Metadata read_metadata(SourceFile& file, Edits edits) {
       file.read(checksums_path, expected, {0, expected.shape[0]},
                 reinterpret_cast<std::byte*>(found.checksums.data()));
     }
+    found.digest = digest_of(stated, {reinterpret_cast<const char*>(found.checksums.data()),
+                                      found.checksums.size() * sizeof(std::uint64_t)});
     for (std::uint64_t& sum : found.checksums) sum -= stated;
     return found;
   });

@@ -24,6 +24,7 @@ struct Metadata {
   std::vector<std::optional<std::int64_t>> addresses{};  ///< by array, as Dataset has them
   /// What each array's elements must sum to; nothing if edits are accepted.
   std::vector<std::uint64_t> checksums{};
+  std::uint64_t digest = 0;  ///< see `digest_of`
 };
 
 /// Throws as `blaming_file` does.

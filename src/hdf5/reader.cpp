@@ -78,6 +78,8 @@ Reader::~Reader() = default;
 
 std::int64_t Reader::version() const { return root_->metadata.version; }
 
+std::uint64_t Reader::digest() const { return root_->metadata.digest; }
+
 const std::vector<std::uint64_t>& Reader::checksums() const { return root_->metadata.checksums; }
 
 void Reader::open_on_root(const std::string& path) {

@@ -29,11 +29,12 @@ class Reader {
   ~Reader();
 
   [[nodiscard]] const EncodedCatalog& catalog() const { return catalog_; }
-  /// Frees its memory.
+  /// Frees the catalog's memory.
   void drop_catalog() { catalog_ = {}; }
 
-  // Only rank 0 has these two.
+  // Only rank 0 has these three.
   [[nodiscard]] std::int64_t version() const;
+  [[nodiscard]] std::uint64_t digest() const;
   [[nodiscard]] const std::vector<std::uint64_t>& checksums() const;
 
   /// Checks every array against its checksum.

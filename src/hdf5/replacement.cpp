@@ -27,6 +27,9 @@ fs::path resolve(const fs::path& target) {
   if (!resolved.has_filename() || (fs::exists(resolved) && !fs::is_regular_file(resolved))) {
     throw Error("it is not a regular file");
   }
+  if (is_read_only(resolved)) {
+    throw Error("it is read-only, expected a file that may be replaced; save to another path");
+  }
   return resolved;
 }
 
@@ -68,13 +71,14 @@ Replacement::Replacement(fs::path target, const std::string& hidden_name, const 
 
 Replacement::~Replacement() { unlink(path_.c_str()); }
 
-void Replacement::commit() {
-  if (rename(path_.c_str(), target_.c_str()) < 0) {
-    const int error = errno;
+bool Replacement::commit() {
+  // NFS repeats a request whose answer was lost, and reports that the repeat has failed.
+  if (const int error = rename(path_.c_str(), target_.c_str()) < 0 ? errno : 0;
+      error != 0 && !file_.is_at(target_)) {
     if (error == ENOENT) throw Error("its partial file is gone; another save to it may have begun");
     fail_with_errno("rename the new file", error);
   }
-  sync_folder(target_.parent_path());
+  return sync_folder(target_.parent_path());
 }
 
 }  // namespace fusestep::detail::hdf5

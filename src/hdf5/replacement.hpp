@@ -23,8 +23,9 @@ class Replacement {
   [[nodiscard]] const std::filesystem::path& target() const { return target_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const OutputFile& file() const { return file_; }
-  /// Renames the file to its target, durably. Every writer must have synced the file first.
-  void commit();
+  /// Renames the file to its target. Every writer must have synced the file first. Returns whether
+  /// the new name is known to be on the disk.
+  bool commit();
 
  private:
   std::filesystem::path target_;

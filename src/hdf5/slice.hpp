@@ -36,6 +36,8 @@ struct Slice {
   /// The range's first element, if it lies in host memory in the file's type.
   std::byte* data = nullptr;
   Copy copy{};  ///< used if `data` is null
+  /// A save shows it all elements, a few at a time while they are in the cache. It may throw.
+  std::function<void(const std::byte* elements, std::int64_t count)> check{};
 
   /// A range of a flat array.
   static Slice flat(std::size_t array, Range range, Copy copy);

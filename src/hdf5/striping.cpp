@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/striping.hpp"
 
-#include "plan/range.hpp"
-
 #include <fusestep/config.hpp>
 #include <fusestep/error.hpp>
 
@@ -13,7 +11,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <charconv>
 
 namespace fusestep::detail::hdf5 {
@@ -46,18 +43,6 @@ std::optional<std::int64_t> number_among(const Hints& hints, const std::string& 
     refuse_hint(key, text, "a whole number from 1 to 2^30");
   }
   return number;
-}
-
-void add_striping(Hints& hints, std::int64_t file_size, std::int64_t window, std::int64_t writers) {
-  constexpr std::int64_t large_file = 16 << 20;
-  constexpr std::int64_t fewest_stripes = 8;
-  constexpr std::int64_t most_stripes = 160;  // what every Lustre allows
-  if (file_size <= large_file) return;
-  // If either count, of writers or of stripes, divides the other, each writer keeps to its servers.
-  const std::int64_t stripes = writers / divide_up(writers, most_stripes);
-  hints.try_emplace("striping_factor", std::to_string(std::min(round_up(fewest_stripes, stripes),
-                                                               divide_up(file_size, window))));
-  hints.try_emplace("striping_unit", std::to_string(window));
 }
 
 #if FUSESTEP_HAS_MPI

@@ -17,9 +17,6 @@ using Hints = std::map<std::string, std::string>;
 void check_hints(const Hints& hints);
 std::optional<std::int64_t> number_among(const Hints& hints, const std::string& key);
 
-/// Adds the striping of a large file, unless the caller has chosen it.
-void add_striping(Hints& hints, std::int64_t file_size, std::int64_t window, std::int64_t writers);
-
 /// Creates the file through MPI-IO. Returns false, and leaves no file, if there are no hints or if
 /// MPI could not be used or failed.
 bool create_with_hints(const std::filesystem::path& path, const Hints& hints);

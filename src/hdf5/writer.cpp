@@ -2,6 +2,7 @@
 #include "hdf5/writer.hpp"
 
 #include "hdf5/aggregation.hpp"
+#include "hdf5/checksum.hpp"
 #include "hdf5/folder.hpp"
 
 #include <algorithm>
@@ -13,12 +14,15 @@ namespace fusestep::detail::hdf5 {
 
 namespace fs = std::filesystem;
 
-Writer::Writer(std::shared_ptr<const Channel> ranks, Catalog catalog, std::int64_t version,
+Writer::Writer(std::shared_ptr<const Channel> ranks, Catalog catalog,
                const Destination& destination)
-    : ranks_(std::move(ranks)), keep_(destination.keep), path_(destination.path) {
+    : ranks_(std::move(ranks)),
+      keep_(destination.keep),
+      lineage_(destination.lineage),
+      path_(destination.path) {
   ranks_->agree([&] {
     if (!ranks_->is_root()) return;
-    image_ = build_file_image(std::move(catalog), version);
+    image_ = build_file_image(std::move(catalog));
     image_.arrays.push_back({.elements = image_.bytes.size});
   });
   share_arrays(*ranks_, image_.arrays);
@@ -33,8 +37,9 @@ Writer::Writer(std::shared_ptr<const Channel> ranks, Catalog catalog, std::int64
   std::int64_t window = window_length(size, writers);
   constexpr std::int64_t smallest_page = 1 << 12;
   constexpr std::int64_t largest_page = 1 << 16;
+  constexpr std::int64_t largest_window = 1 << 30;  // MPI counts its bytes in an int
   if (const auto stripe = number_among(destination.hints, "striping_unit");
-      stripe && *stripe % smallest_page == 0) {
+      stripe && *stripe % smallest_page == 0 && std::lcm(*stripe, largest_page) <= largest_window) {
     window = round_up(window, std::lcm(*stripe, largest_page));
   }
   windows_ = Windows(size, size, window, candidates, writers);
@@ -47,23 +52,21 @@ Writer::Writer(std::shared_ptr<const Channel> ranks, Catalog catalog, std::int64
   } catch (const CommunicationError&) {
     throw;
   } catch (const Error& error) {
-    obstacle_ = error.what();
+    fail(error);
   }
   path_ = ranks_->text_of(0, path_);
 }
 
+void Writer::fail(const Error& error) const {
+  throw Error("saving " + path_ + ": " + error.what());
+}
+
 void Writer::create(const Destination& destination) {
-  Hints hints = destination.hints;
-  // NFS has no stripes, and MPI-IO's test for locks may hang there.
-  if (destination.stripes && !is_on_nfs(path_)) {
-    add_striping(hints, image_.bytes.size, windows_.length(), windows_.aggregators());
-  }
   if (!keep_) {
-    replacement_ = std::make_unique<Replacement>(path_, hints);
+    replacement_ = std::make_unique<Replacement>(path_, destination.hints);
     return;
   }
-  // Absolute, since the program may change its folder before a thread writes.
-  replacement_ = start_checkpoint_in(fs::absolute(path_), hints);
+  replacement_ = start_checkpoint_in(fs::absolute(path_), destination.hints, *lineage_);
   path_ = path_ / replacement_->target().filename();
 }
 
@@ -86,7 +89,8 @@ void Writer::add_metadata(std::vector<Slice>& slices) {
 }
 
 /// Each of the table's bytes is written by the rank that has written its page.
-void Writer::write_checksums(const OutputFile* file, const std::vector<std::uint64_t>& sums) const {
+std::uint64_t Writer::write_checksums(const OutputFile* file,
+                                      const std::vector<std::uint64_t>& sums) const {
   const std::string table = ranks_->from_root([&] {
     std::string bytes;
     for (const std::size_t array : image_.listed) {
@@ -108,10 +112,10 @@ void Writer::write_checksums(const OutputFile* file, const std::vector<std::uint
     }
     if (file != nullptr) file->sync();
   });
+  return digest_of(image_.catalog_checksum, table);
 }
 
 void Writer::write(std::vector<Slice> slices) try {
-  if (!obstacle_.empty()) throw Error(obstacle_);
   const std::unique_ptr<Replacement> replacement = std::move(replacement_);
   const OutputFile* file = replacement ? &replacement->file() : nullptr;
   ranks_->agree([&] {
@@ -132,14 +136,15 @@ void Writer::write(std::vector<Slice> slices) try {
         file->write(range.begin, {bytes, static_cast<std::size_t>(range.size())});
       });
   ranks_->sum(sums);
-  write_checksums(file, sums);
+  const std::uint64_t digest = write_checksums(file, sums);
   own.reset();
   ranks_->agree([&] {
     if (!ranks_->is_root()) return;
-    keep_ ? commit_checkpoint(*replacement, *keep_) : replacement->commit();
+    if (keep_) return commit_checkpoint(*replacement, digest, *keep_, *lineage_);
+    replacement->commit();
   });
 } catch (const Error& error) {
-  throw Error("saving " + path_ + ": " + error.what());
+  fail(error);
 }
 
 }  // namespace fusestep::detail::hdf5

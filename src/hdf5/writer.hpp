@@ -7,6 +7,7 @@
 #include "hdf5/replacement.hpp"
 #include "hdf5/slice.hpp"
 #include "hdf5/windows.hpp"
+#include "plan/lineage.hpp"
 
 #include <cstdint>
 #include <memory>
@@ -22,7 +23,7 @@ struct Destination {
   std::optional<std::int64_t> keep{};
   std::int64_t writers = 0;
   Hints hints{};
-  bool stripes = false;  ///< whether MPI is asked to stripe a large file
+  std::shared_ptr<Lineage> lineage{};  ///< for a folder
 };
 
 /// One save. Only rank 0 has the catalog, and the ranks' slices cover each of its arrays once. All
@@ -30,14 +31,16 @@ struct Destination {
 class Writer {
  public:
   /// Lays the file out in memory, and creates it under a hidden name.
-  Writer(std::shared_ptr<const Channel> ranks, Catalog catalog, std::int64_t version,
-         const Destination& destination);
+  Writer(std::shared_ptr<const Channel> ranks, Catalog catalog, const Destination& destination);
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] const Channel& ranks() const { return *ranks_; }
   [[nodiscard]] std::int64_t element_size(const Slice& slice) const {
     return image_.arrays[slice.array].element_size;
   }
+
+  /// Throws the error again, with the file's path.
+  [[noreturn]] void fail(const Error& error) const;
 
   /// Fills the file and gives it its name, once. It makes no call to HDF5, which is seldom built
   /// thread-safe, and so may run on a second thread if the ranks allow threads.
@@ -46,17 +49,19 @@ class Writer {
  private:
   void create(const Destination& destination);
   void add_metadata(std::vector<Slice>& slices);
-  void write_checksums(const OutputFile* file, const std::vector<std::uint64_t>& sums) const;
+  /// Returns the file's digest.
+  std::uint64_t write_checksums(const OutputFile* file,
+                                const std::vector<std::uint64_t>& sums) const;
 
   std::shared_ptr<const Channel> ranks_;
   std::optional<std::int64_t> keep_;
+  std::shared_ptr<Lineage> lineage_;
   std::string path_;
   /// Its last array spans the whole file. Ranks other than 0 have only `image_.arrays`.
   FileImage image_;
   Windows windows_;
   std::unique_ptr<Replacement> replacement_;  // on rank 0
   std::string partial_path_;
-  std::string obstacle_;  // why it could not be created, which `write` raises
 };
 
 }  // namespace fusestep::detail::hdf5

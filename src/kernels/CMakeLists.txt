@@ -43,5 +43,5 @@ endif()
 configure_file(built_in_rules.hpp.in built_in_rules.hpp @ONLY)
 target_include_directories(fusestep PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_sources(fusestep PRIVATE
-  array_kernels.cpp control_kernels.cpp count_kernels.cpp norm_kernels.cpp registry.cpp
-  shared_stages.cpp sum_tree.cpp)
+  array_kernels.cpp check_kernels.cpp control_kernels.cpp count_kernels.cpp norm_kernels.cpp
+  registry.cpp shared_stages.cpp sum_tree.cpp)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "kernels/chunk_kernel.hpp"
+#include "kernels/digest.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/window_sum.hpp"
 #include "kernels/zero_gradient.hpp"
@@ -9,13 +10,43 @@
 namespace fusestep::detail {
 namespace {
 
+template <class Real, class Walk>
+FUSESTEP_FLAT_FUNCTION void rescale(const Walk& walk, Numbers sums, int count, double factor) {
+  walk.strips(count, [&](int offset, int n) {
+    alignas(64) Real scratch[Walk::strip];
+    const Real* before = load<Walk>(sums, offset, n, scratch);
+    Walk::each(n, [&](int i) { scratch[i] = before[i] * Real(factor); });
+    store<Walk>(sums, offset, n, scratch);
+  });
+}
+
+struct RescaleReduced {
+  static constexpr const char* label = "FuseStep::Optimizer::rescale";
+
+  template <class Real, class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
+                                       std::int64_t index) const {
+    const Chunk chunk = tables.chunks[index];
+    void* const reduced = tables.tensors[chunk.tensor].reduced;
+    if (reduced == nullptr) return;
+    rescale<Real>(walk, {tables.part_of<Real>(reduced, chunk), data_type_of<Real>()}, chunk.count,
+                  tables.control->call.rescale);
+  }
+};
+
 struct Accumulate {
   static constexpr const char* label = "FuseStep::Optimizer::accumulate";
 
   template <class Real, class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
                                        std::int64_t index) const {
-    add<Real>(walk, tables, tables.chunks[index]);
+    const Chunk chunk = tables.chunks[index];
+    if (const double factor = tables.control->call.rescale;
+        factor != 1 && tables.progress[chunk.tensor].in_window &&
+        tables.tensors[chunk.tensor].window != nullptr) {
+      rescale<Real>(walk, tables.window(chunk), chunk.count, factor);
+    }
+    add<Real>(walk, tables, chunk);
     if (tables.zeroes_gradients != 0) zero_gradient<Real>(walk, tables, index);
   }
 
@@ -49,6 +80,14 @@ struct Measure {
     const bool present = gradient.exists() && tables.has_gradient(chunk.tensor);
     const int count = present ? chunk.count : 0;
     double* total = tables.partials + 2 * index;
+    if (const CellLimits* limits = tables.tensors[chunk.tensor].limits; can_freeze(limits)) {
+      const auto add = [&]<class Strip>(const Strip&, int offset, int n, auto* squares) {
+        alignas(64) Real scratch[Strip::strip];
+        const Real* all = gradient.load<Strip>(offset, n, scratch);
+        squares->add(limits->without_frozen<Strip>(all, chunk.begin + offset, n, scratch), n);
+      };
+      return walk.template sum_strips<1>(count, Streams<1>{{Stream::irregular()}}, total, add);
+    }
     if constexpr (!Walk::is_one_thread && std::is_same_v<Real, float>) {
       // With only one array to read, a GPU thread needs all its 16 bytes in flight.
       if (is_16_bit_float(gradient.type())) {
@@ -130,23 +169,30 @@ struct FollowWeightsKernel {
   }
 };
 
-/// Copies the weights into each array that starts as them.
 struct StartState {
   static constexpr const char* label = "FuseStep::Optimizer::start_state";
-  std::int64_t first_tensor;
   std::int64_t scope;  ///< a StartScope
 
   template <class Real, class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
                                        std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
-    if (chunk.tensor < first_tensor) return;
-    const auto what = static_cast<StartScope>(scope);
-    if (what == StartScope::untrained && tables.progress[chunk.tensor].steps > 0) return;
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
-    for (int k = -1; k < (what == StartScope::averages ? 0 : tensor.state_count); ++k) {
-      void* array = k < 0 ? tensor.average : tensor.state[k];
-      if (array == nullptr || (k >= 0 && !has_bit(tensor.weight_like_arrays, k))) continue;
+    Progress& progress = tables.progress[chunk.tensor];
+    unsigned arrays = progress.following;
+    if (static_cast<StartScope>(scope) == StartScope::averages) arrays = average_follows;
+    if (static_cast<StartScope>(scope) == StartScope::before_update) {
+      if (!progress.updates) return;
+      arrays = progress.starting;
+      if (progress.steps == 1 && tensor.master == Master::stochastic_rounding &&
+          tensor.counts_in_norms) {
+        add_digest(walk, tables.weights(chunk).visible, chunk, tensor.placement,
+                   &progress.noise_key);
+      }
+    }
+    for (int k = 0; arrays != 0 && k <= max_state_arrays; ++k) {
+      void* array = k == max_state_arrays ? tensor.average : tensor.state[k];
+      if (array == nullptr || !has_bit(arrays, k)) continue;
       tables.weights(chunk).copy_to(walk, chunk.count, tables.part_of<Real>(array, chunk));
     }
   }
@@ -192,6 +238,10 @@ void launch_accumulate(const Device& device, const Tables& tables, std::int64_t 
   launch_over_chunks(device, tables, {.end = chunks}, Accumulate{});
 }
 
+void launch_rescale_reduced(const Device& device, const Tables& tables, std::int64_t chunks) {
+  launch_over_chunks(device, tables, {.end = chunks}, RescaleReduced{});
+}
+
 void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
                     bool own_gradients) {
   launch_over_chunks(device, tables, {.end = chunks}, Measure{own_gradients ? 1 : 0});
@@ -212,10 +262,9 @@ void launch_follow_weights(const Device& device, const Tables& tables, Range chu
               tables.chunks + chunks.begin);
 }
 
-void launch_start_state(const Device& device, const Tables& tables, Range chunks, StartScope scope,
-                        std::int64_t first_tensor) {
-  launch_over_chunks(device, tables, chunks,
-                     StartState{first_tensor, static_cast<std::int64_t>(scope)});
+void launch_start_state(const Device& device, const Tables& tables, Range chunks,
+                        StartScope scope) {
+  launch_over_chunks(device, tables, chunks, StartState{static_cast<std::int64_t>(scope)});
 }
 
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,

@@ -6,21 +6,28 @@
 #include "kernels/products.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <climits>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <string_view>
 
 // NOLINTBEGIN(readability-identifier-naming): the BLAS's names
+// A BLAS may read 32 or 64 bits of an integer. On a little-endian machine, both give its value.
+using Integer = std::conditional_t<std::endian::native == std::endian::little, std::int64_t, int>;
 // The last two arguments are the lengths of the two strings, which Fortran passes implicitly.
 template <class Real>
-using FortranGemm = void(const char*, const char*, const int*, const int*, const int*, const Real*,
-                         const Real*, const int*, const Real*, const int*, const Real*, Real*,
-                         const int*, std::size_t, std::size_t);
+using FortranGemm = void(const char*, const char*, const Integer*, const Integer*, const Integer*,
+                         const Real*, const Real*, const Integer*, const Real*, const Integer*,
+                         const Real*, Real*, const Integer*, std::size_t, std::size_t);
 extern "C" {
 FortranGemm<float> sgemm_;
 FortranGemm<double> dgemm_;
 [[gnu::weak]] char* openblas_get_config();
+[[gnu::weak]] int openblas_get_parallel();
+[[gnu::weak]] int openblas_get_num_threads();
+[[gnu::weak]] void openblas_set_num_threads(int);
 }
 // NOLINTEND(readability-identifier-naming)
 
@@ -38,6 +45,33 @@ std::unique_lock<std::mutex> wait_for_blas() {
   static std::mutex mutex;
   return takes_turns ? std::unique_lock(mutex) : std::unique_lock<std::mutex>();
 }
+
+/// While one of these lives, an OpenBLAS with threads of its own uses none. They would compete with
+/// ours, and may hang when OpenMP's threads call it. The setting belongs to the whole process.
+class WithoutBlasThreads {
+ public:
+  WithoutBlasThreads() {
+    const std::scoped_lock lock(mutex);
+    if (!has_own_threads() || users++ > 0) return;
+    former = openblas_get_num_threads();
+    openblas_set_num_threads(1);
+  }
+  WithoutBlasThreads(const WithoutBlasThreads&) = delete;
+  WithoutBlasThreads& operator=(const WithoutBlasThreads&) = delete;
+  ~WithoutBlasThreads() {
+    const std::scoped_lock lock(mutex);
+    if (has_own_threads() && --users == 0) openblas_set_num_threads(former);
+  }
+
+ private:
+  static bool has_own_threads() {
+    return openblas_get_parallel != nullptr && openblas_get_parallel() == 1;
+  }
+
+  static inline std::mutex mutex;
+  static inline int users = 0;
+  static inline int former = 1;
+};
 
 template <class Real>
 struct TileKernel {
@@ -72,8 +106,8 @@ struct TileKernel {
     const auto& [first, second, result, count, combination, transposed, symmetry] = product;
     const bool turns_first = transposed == Transposed::first;
     const bool turns_second = transposed == Transposed::second;
-    const int sizes[]{int(rows.size()), int(columns.size()), int(product.terms())};
-    const int strides[]{int(first.rows), int(second.rows), int(result.rows)};
+    const Integer sizes[]{Integer(rows.size()), Integer(columns.size()), Integer(product.terms())};
+    const Integer strides[]{Integer(first.rows), Integer(second.rows), Integer(result.rows)};
     const Real one = 1;
     const Real zero = 0;
     FortranGemm<Real>* gemm = nullptr;
@@ -115,6 +149,7 @@ bool multiply_with_blas(const Device& device, const Product<Real>& product) {
   const std::int64_t tiles = product.count * kernel.tiles_down() * kernel.tiles_across();
   Launch launch = launch_of(kernel, tiles, &each_item<TileKernel<Real>>);
   launch.deals_items = true;
+  const WithoutBlasThreads guard;
   submit(device, launch);
   return true;
 }

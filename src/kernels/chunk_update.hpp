@@ -129,8 +129,9 @@ struct ChunkUpdate : ChunkWeights<Real> {
     // A GPU always does, rather than branch.
     if (FUSESTEP_DEVICE_PASS != 0 || moment_type == DataType::int8 || has_random_moments ||
         tensor.master == Master::stochastic_rounding) {
-      const std::uint64_t key = scramble(scramble(control.settings.seed ^ tensor.name_hash) +
-                                         static_cast<std::uint64_t>(progress.steps));
+      const std::uint64_t key =
+          scramble(scramble(control.settings.seed ^ tensor.name_hash ^ progress.noise_key) +
+                   static_cast<std::uint64_t>(progress.steps));
       noise = Noise(key, tensor.placement, chunk.begin);
       FUSESTEP_UNROLL_STATE
       for (int k = 0; k < count; ++k) {
@@ -292,19 +293,26 @@ struct ChunkUpdate : ChunkWeights<Real> {
     return fetched;
   }
 
-  /// Returns the gradients times `coarse_factor`, or zeros if there are none. `true_gradient`
-  /// applies the rest of the factor.
+  /// Returns the gradients times `coarse_factor`, or zeros if there are none and in frozen cells.
+  /// `true_gradient` applies the rest of the factor.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(const Fetched<Walk>& fetched, int offset,
                                                          int n, Real* scratch) const {
     if constexpr (shares_stages<Walk>) {
-      if (is_plain(gradient) && coarse_factor == 1) return fetched.gradient;
-      return SharedStages<Walk, Real>::load(gradient, coarse_factor, offset, n, scratch);
+      using Stages = SharedStages<Walk, Real>;
+      const Real* loaded = is_plain(gradient) && coarse_factor == 1
+                               ? fetched.gradient
+                               : Stages::load(gradient, coarse_factor, offset, n, scratch);
+      if (!can_freeze(limits)) return loaded;
+      return Stages::without_frozen(*limits, loaded, this->first + offset, n, scratch);
     } else {
       const bool is_present = gradient.exists();
       const Real* stored =
           gradient_or_weights().template widen<Walk>(fetched.gradient, offset, n, scratch);
       Walk::each(n, [&](int i) { scratch[i] = is_present ? stored[i] * coarse_factor : Real(0); });
+      if (Walk::takes_irregular && can_freeze(limits)) {
+        limits->template without_frozen<Walk>(scratch, this->first + offset, n, scratch);
+      }
       return scratch;
     }
   }

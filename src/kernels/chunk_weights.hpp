@@ -31,6 +31,21 @@ KOKKOS_FORCEINLINE_FUNCTION void store_at_random(std::uint16_t* target, int n, f
   });
 }
 
+/// Whether `test(i)` holds for any of a strip's `n` elements.
+template <class Walk, class Test>
+FUSESTEP_FLAT_FUNCTION bool holds_anywhere(int n, const Test& test) {
+  int found = 0;
+  if constexpr (Walk::is_one_thread) {
+    for (int i = 0; i < n; ++i) found |= int{test(i)};
+  } else {
+    Walk::each(n, [&](int i) { found |= int{i < n && test(i)}; });
+  }
+  return found != 0;
+}
+
+/// Many threads may do so at once. Not every GPU has atomic operations on the host's memory.
+KOKKOS_FORCEINLINE_FUNCTION void raise_flag(volatile std::int32_t* flag) { *flag = 1; }
+
 /// A chunk's weights, and all that decides what is stored in them.
 template <class Real>
 struct ChunkWeights {
@@ -64,7 +79,7 @@ struct ChunkWeights {
     alignas(64) Real scratch[2][Walk::strip];
     alignas(64) bool stays[Walk::strip];
     if (limits->step_factor.exists()) {
-      const Real* factors = limits->step_factor.load<Walk>(first + offset, n, scratch[0]);
+      const Real* factors = limits->factors<Walk>(first + offset, n, scratch[0]);
       const Real* before = weights.load<Walk>(offset, n, scratch[1]);
       Walk::each(n, [&](int i) {
         const Real scaled = before[i] + factors[i] * change_between(before[i], values[i]);
@@ -76,15 +91,19 @@ struct ChunkWeights {
     }
     Walk::each(n,
                [&](int i) { values[i] = stays[i] ? values[i] : within_group_bounds(values[i]); });
-    FUSESTEP_NO_UNROLL
-    for (int side = 0; side < 2; ++side) {
-      if (!limits->bounds[side].exists()) continue;
-      const Real* bounds = limits->bounds[side].load<Walk>(first + offset, n, scratch[0]);
-      const Real inwards = side == 0 ? 1 : -1;
-      Walk::each(n, [&](int i) {
-        const bool is_outside = inwards * values[i] < inwards * bounds[i];
-        values[i] = is_outside && !stays[i] ? bounds[i] : values[i];
-      });
+    const Real* lower = scratch[0];
+    if (limits->bounds[0].exists()) {
+      lower = limits->bounds[0].load<Walk>(first + offset, n, scratch[0]);
+      Walk::each(
+          n, [&](int i) { values[i] = values[i] < lower[i] && !stays[i] ? lower[i] : values[i]; });
+    }
+    if (!limits->bounds[1].exists()) return;
+    const Real* upper = limits->bounds[1].load<Walk>(first + offset, n, scratch[1]);
+    Walk::each(
+        n, [&](int i) { values[i] = values[i] > upper[i] && !stays[i] ? upper[i] : values[i]; });
+    if (!limits->bounds[0].exists()) return;
+    if (holds_anywhere<Walk>(n, [&](int i) { return lower[i] > upper[i] && !stays[i]; })) {
+      raise_flag(limits->are_crossed);
     }
   }
 };
@@ -104,6 +123,8 @@ template <class Walk, class Real>
 struct SharedStages {
   /// Returns the numbers times `factor`, or zeros if there are none.
   static const Real* load(StridedNumbers array, Real factor, int offset, int n, Real* scratch);
+  static const Real* without_frozen(const CellLimits& limits, const Real* gradients,
+                                    std::int64_t index, int n, Real* result);
   static Real* load_weights(ChunkWeights<Real> chunk, int offset, int n, Real* scratch);
   static void store_weights(ChunkWeights<Real> chunk, int offset, int n, Real* values);
   static void load_moment(NarrowMoment moment, int offset, int n, Real* values);

@@ -11,6 +11,10 @@
 namespace fusestep::detail {
 namespace {
 
+KOKKOS_INLINE_FUNCTION bool is_usable_scale(double scale) {
+  return Kokkos::isfinite(scale) && scale > 0;
+}
+
 struct OpenKernel {
   static constexpr const char* label = "FuseStep::Optimizer::open";
   Control* control;
@@ -27,6 +31,7 @@ struct OpenKernel {
     }
     call.takes_gradients = arguments.takes_gradients != 0;
     call.closes_window = false;
+    call.rescale = 1;
     if (call.takes_gradients) ++counters.window_calls;
     if (counters.window_calls == 0) return;
 
@@ -35,15 +40,21 @@ struct OpenKernel {
     if (arguments.overflow.address != nullptr && arguments.overflow.value() != 0) {
       counters.window_overflow = true;
     }
+    const bool has_own_scale = arguments.loss_scale.address != nullptr;
+    const double own_scale = has_own_scale ? arguments.loss_scale.value() : counters.window_scale;
+    if (is_usable_scale(own_scale)) {
+      if (counters.window_scale > 0) call.rescale = own_scale / counters.window_scale;
+      counters.window_scale = own_scale;
+    } else if (has_own_scale) {
+      counters.window_overflow = true;
+    }
     call.closes_window = counters.window_calls >= accumulation.calls ||
                          arguments.last_in_window != 0 || next.last_in_window != 0;
     call.outcome = call.closes_window ? Outcome::measured : Outcome::accumulating;
     call.takes_tensor_norms = call.closes_window && arguments.takes_tensor_norms != 0;
     if (!call.closes_window) return;
 
-    const double scale = arguments.loss_scale.address != nullptr ? arguments.loss_scale.value()
-                                                                 : counters.loss_scale;
-    if (!Kokkos::isfinite(scale) || scale <= 0) counters.window_overflow = true;
+    const double scale = has_own_scale || own_scale > 0 ? own_scale : counters.loss_scale;
     const double calls = accumulation.mean ? static_cast<double>(counters.window_calls) : 1;
     call.loss_scale = scale;
     call.unscale = arguments.gradient_multiplier * next.gradient_multiplier / (scale * calls);
@@ -81,6 +92,23 @@ KOKKOS_INLINE_FUNCTION void move_loss_scale(const LossScaling& rule, bool overfl
   }
 }
 
+/// For a step that was skipped without a veto. The caller's overflow flag alone is a veto too.
+KOKKOS_INLINE_FUNCTION void count_futile_skip(Control& control) {
+  const Call& call = control.call;
+  Counters& counters = control.counters;
+  if (Kokkos::isfinite(call.gradient_norm) && is_usable_scale(call.loss_scale) &&
+      call.gradient.non_finite_tensor == SquareSums::no_tensor) {
+    return;
+  }
+  const bool will_fall = control.settings.scales_loss && control.settings.loss_scaling.dynamic &&
+                         counters.overflows_left > 0;
+  if (will_fall || call.loss_scale < counters.skipped_scale) counters.futile_skips = 0;
+  counters.skipped_scale = is_usable_scale(call.loss_scale) ? call.loss_scale : 0;
+  if (++counters.futile_skips < most_futile_skips) return;
+  counters.futile_skips = 0;
+  control.alarms->stalled_by = static_cast<std::int32_t>(call.gradient.non_finite_tensor);
+}
+
 struct DecideKernel {
   static constexpr const char* label = "FuseStep::Optimizer::decide";
   Control* control;
@@ -98,11 +126,19 @@ struct DecideKernel {
     const bool overflow = control->has_overflow();
     counters.window_calls = 0;
     counters.window_overflow = false;
+    counters.window_scale = 0;
     call.updates = !overflow && arguments.veto == 0;
     call.outcome = call.updates ? Outcome::applied : Outcome::skipped;
     ++(call.updates ? counters.steps : counters.skips);
     if (settings.scales_loss && settings.loss_scaling.dynamic && (overflow || call.updates)) {
       move_loss_scale(settings.loss_scaling, overflow, counters);
+    }
+
+    if (call.updates) {
+      counters.futile_skips = 0;
+      counters.skipped_scale = 0;
+    } else if (arguments.veto == 0) {
+      count_futile_skip(*control);
     }
 
     double factor = call.unscale;

@@ -50,6 +50,8 @@ void launch_copy_loss_scale(const Device& device, const Control* control, Device
 // array_kernels.cpp
 
 void launch_accumulate(const Device& device, const Tables& tables, std::int64_t chunks);
+/// Multiplies the sums that were reduced in earlier calls by Call::rescale.
+void launch_rescale_reduced(const Device& device, const Tables& tables, std::int64_t chunks);
 /// Sums the squares of each block of the gradient that is applied, or of this rank's own.
 void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
                     bool own_gradients);
@@ -62,17 +64,30 @@ void launch_refresh_masters(const Device& device, const Tables& tables, Range ch
 void launch_follow_weights(const Device& device, const Tables& tables, Range chunks);
 
 enum class StartScope : std::uint8_t {
-  all,
-  averages,   ///< and none of the rule's arrays
-  untrained,  ///< of the tensors that have had no update
+  following,     ///< Progress::following, for whoever is about to read those arrays
+  averages,      ///< whether they follow or not
+  before_update  ///< Progress::starting; a first update also gets its Progress::noise_key
 };
 
-/// Copies the weights into the averages, and into the rule's arrays that start as the weights. It
-/// skips tensors before `first_tensor`. The masters must be current.
-void launch_start_state(const Device& device, const Tables& tables, Range chunks, StartScope scope,
-                        std::int64_t first_tensor = 0);
+/// Copies the weights into arrays that start as them.
+void launch_start_state(const Device& device, const Tables& tables, Range chunks, StartScope scope);
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,
                           bool swaps_in);
+
+// check_kernels.cpp
+
+/// Those of the weight, the two bounds and the step factor.
+inline constexpr std::int64_t digests_per_tensor = 4;
+/// Adds to `digests`.
+void launch_digests(const Device& device, const Tables& tables, std::int64_t chunks,
+                    std::uint64_t* digests);
+/// Sets CellLimits::are_crossed.
+void launch_find_crossed_bounds(const Device& device, const Tables& tables, std::int64_t chunks);
+/// Between `prepare` and the update: notes in Control::watch how large the gradients are.
+void launch_watch_gradients(const Device& device, const Tables& tables, std::int64_t chunks,
+                            double tiny);
+/// Counts the watched step, and raises the alarm after the last.
+void launch_judge_gradients(const Device& device, Control* control);
 
 // count_kernels.cpp
 

@@ -82,7 +82,7 @@ struct NormaliseKernel {
 
   KOKKOS_FUNCTION void operator()(std::int64_t i) const {
     const double norm = Kokkos::fmax(progress->update_norm, step->least_norm);
-    matrix[i] = progress->updates ? Real(matrix[i] / norm) : Real(0);
+    matrix[i] = progress->updates ? Real(matrix[i] / norm - nan_unless_finite(norm)) : Real(0);
   }
 };
 

@@ -78,6 +78,9 @@ struct MeasureAppliedGradient {
     const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
       alignas(64) Real scratch[2][Walk::strip];
       const Real* values = gradient.load<Walk>(offset, n, scratch[0]);
+      if (can_freeze(tensor.limits)) {
+        values = tensor.limits->without_frozen<Walk>(values, chunk.begin + offset, n, scratch[0]);
+      }
       squares[0].add(values, n);
       if (!may_lose) return;
       const std::int64_t first = chunk.begin - tensor.owned_begin + offset;
@@ -87,7 +90,8 @@ struct MeasureAppliedGradient {
       });
       squares[1].add(lost, n);
     };
-    chunk_walk.template sum_strips<2>(is_present ? chunk.count : 0, Streams<1>{{gradient.stream()}},
+    const Stream stream = can_freeze(tensor.limits) ? Stream::irregular() : gradient.stream();
+    chunk_walk.template sum_strips<2>(is_present ? chunk.count : 0, Streams<1>{{stream}},
                                       tables.partials + 2 * index, add);
   }
 

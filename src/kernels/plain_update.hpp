@@ -60,7 +60,8 @@ class PlainUpdate {
       Real state[room];
       FUSESTEP_UNROLL_STATE
       for (int k = 0; k < count; ++k) state[k] = arrays.state[k][from];
-      target.weight[to] = step.update(arrays.gradient[from] * factor, arrays.weight[from], state);
+      target.weight[to] =
+          updated_weight<Rule>(step, arrays.gradient[from] * factor, arrays.weight[from], state);
       FUSESTEP_UNROLL_STATE
       for (int k = 0; k < count; ++k) {
         target.state[k][to] = kept_in_state(state[k], has_bit(signed_arrays<Rule>, k));

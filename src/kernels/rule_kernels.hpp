@@ -47,7 +47,9 @@ struct PrepareKernel {
       progress.in_window = progress.had_own_gradient && !call.closes_window;
       if (!progress.updates) continue;
 
-      ++progress.steps;
+      if (++progress.steps == 1) progress.noise_key = 0;
+      progress.starting = progress.following;
+      progress.following = 0;
       std::int32_t& alike = record.decays ? latest[1] : latest[0];
       if (alike >= 0 && tables.tensors[alike].group == record.group &&
           tables.progress[alike].steps == progress.steps) {
@@ -129,6 +131,15 @@ void launch_over_batch(const Device& device, const Tables& tables, const Batch& 
   });
 }
 
+template <class Rule>
+double tiny_gradient_of([[maybe_unused]] const SettingsBytes& bytes) {
+  if constexpr (requires { &Rule::tiny_gradient; }) {
+    return Rule::tiny_gradient(*reinterpret_cast<const Rule*>(&bytes));
+  } else {
+    return 0;
+  }
+}
+
 /// The rule's kind, with those of the kernels that its family has.
 template <class Rule>
 RuleKind kind_with(RuleKind::Launch find_directions, RuleKind::Launch update,
@@ -144,7 +155,8 @@ RuleKind kind_with(RuleKind::Launch find_directions, RuleKind::Launch update,
           &launch_prepare<Rule>,
           find_directions,
           update,
-          update_matrices};
+          update_matrices,
+          &tiny_gradient_of<Rule>};
 }
 
 }  // namespace fusestep::detail

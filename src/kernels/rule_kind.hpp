@@ -36,6 +36,9 @@ struct RuleKind {
   Launch update = nullptr;
   /// In place of `update`, for a rule that works on whole matrices.
   MatrixLaunch update_matrices = nullptr;
+  /// Gradients below the result hardly move the weights, because of an `eps` that the user has left
+  /// at its default. It is 0 if there are no such gradients.
+  double (*tiny_gradient)(const SettingsBytes&) = nullptr;
 };
 
 /// The kind that runs these settings. Throws if this build has none.

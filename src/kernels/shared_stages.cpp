@@ -25,6 +25,16 @@ const Real* SharedStages<Walk, Real>::load(StridedNumbers array, Real factor, in
 }
 
 template <class Walk, class Real>
+const Real* SharedStages<Walk, Real>::without_frozen(const CellLimits& limits,
+                                                     const Real* gradients, std::int64_t index,
+                                                     int n, Real* result) {
+  Walk::Compiled::run([&, gradients, index, n, result] {
+    limits.without_frozen<Walk>(gradients, index, n, result);
+  });
+  return result;
+}
+
+template <class Walk, class Real>
 Real* SharedStages<Walk, Real>::load_weights(ChunkWeights<Real> chunk, int offset, int n,
                                              Real* scratch) {
   Real* values = scratch;

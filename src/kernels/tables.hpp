@@ -6,6 +6,7 @@
 #include "../plan/chunks.hpp"
 #include "../plan/matrix.hpp"
 #include "../rules/declaration.hpp"
+#include "cell_limits.hpp"
 
 #include <fusestep/group.hpp>
 #include <fusestep/options.hpp>
@@ -77,6 +78,30 @@ struct Counters {
   std::int64_t overflows_left = 1;  ///< before the scale backs off
   std::int64_t window_calls = 0;
   bool window_overflow = false;  ///< the caller raised its flag in the open window
+  double window_scale = 0;       ///< the caller's loss scale in the open window's sum; 0 for none
+  /// Steps in a row that bad gradients have skipped, without a falling loss scale to end that.
+  std::int64_t futile_skips = 0;
+  double skipped_scale = 0;  ///< the loss scale of the latest of them
+};
+
+/// So many futile skips are an error.
+inline constexpr std::int64_t most_futile_skips = 50;
+
+/// What kernels tell the host without its waiting for them. It lies in the host's memory.
+struct Alarms {
+  static constexpr std::int32_t none = -1;
+  /// After `most_futile_skips`: the tensor at fault, or SquareSums::no_tensor.
+  std::int32_t stalled_by = none;
+  std::int32_t has_tiny_gradients = 0;
+  std::int32_t watch_has_ended = 0;
+};
+
+/// Follows the size of a fresh run's first gradients; see RuleKind::tiny_gradient.
+struct GradientWatch {
+  static constexpr std::int32_t steps = 10;
+  std::int32_t steps_left = 0;
+  std::int32_t has_large = 0;
+  std::int32_t has_nonzero = 0;
 };
 
 /// What `set_next_step` leaves for the next call.
@@ -94,6 +119,7 @@ struct Call {
   Outcome outcome = Outcome::none;
   double loss_scale = 1;
   double unscale = 1;  ///< turns the summed gradient into the true one
+  double rescale = 1;  ///< brings the earlier calls' sum to this call's loss scale
   double gradient_norm = 0;
   /// The factor on the gradient is split into these two, because their product may underflow a
   /// float.
@@ -111,6 +137,8 @@ struct Control {
   Counters counters{};
   NextStep next{};
   Call call{};
+  GradientWatch watch{};
+  Alarms* alarms = nullptr;  ///< null in a step without an optimizer
   /// For a replayed step, which must not train averages that are swapped in, nor use retired
   /// tables.
   bool refuses_steps = false;
@@ -171,15 +199,12 @@ struct BindingRecord {
   bool operator==(const BindingRecord&) const = default;
 };
 
-/// The caller's arrays that limit each cell's step. Any of them may be missing.
-struct CellLimits {
-  StridedNumbers bounds[2];  ///< the lower and the upper
-  StridedNumbers step_factor;
-};
-
 KOKKOS_FORCEINLINE_FUNCTION constexpr bool has_bit(unsigned mask, int bit) {
   return (mask >> static_cast<unsigned>(bit) & 1U) != 0;
 }
+
+/// Stands for the average in a mask of a rule's arrays.
+inline constexpr unsigned average_follows = 1U << unsigned{max_state_arrays};
 
 /// What is fixed about a tensor. State starts at element `owned_begin`, the first of this shard.
 struct TensorRecord {
@@ -212,6 +237,8 @@ struct TensorRecord {
   std::uint8_t state_count = 0;
   std::uint8_t signed_arrays = 0;
   std::uint8_t weight_like_arrays = 0;
+  /// The library's own arrays that start as the weight: `weight_like_arrays` and `average_follows`.
+  std::uint16_t followers = 0;
   void* state[max_state_arrays] = {};
   void* swapped_out = nullptr;  ///< for 16-bit weights that have an average and no master
 
@@ -230,7 +257,13 @@ struct Progress {
   double weight_norm = 0;
   double update_norm = 0;
   double trust_ratio = 1;
-  bool in_window = false;  ///< the window holds a sum from earlier calls
+  /// For stochastic rounding, a digest of the weights at their first update. Without it, a tensor
+  /// whose state starts again would get the same random bits again.
+  std::uint64_t noise_key = 0;
+  /// Those of TensorRecord::followers that still stand for the weight, and are filled when needed.
+  std::uint16_t following = 0;
+  std::uint16_t starting = 0;  ///< those that were following before the present update
+  bool in_window = false;      ///< the window holds a sum from earlier calls
   bool updates = false;
   bool had_own_gradient = false;
 };

@@ -66,7 +66,7 @@ struct UpdateKernel : BatchKernel<Real> {
         Walk::template each<Real>(n, streams, offset, [&](int i) {
           Real state[state_room<Rule>];
           strips.get(i, state);
-          weights[i] = known.update(gradients[i] * factor, weights[i], state);
+          weights[i] = updated_weight<Rule>(known, gradients[i] * factor, weights[i], state);
           strips.set(i, state);
         });
       });
@@ -93,7 +93,7 @@ struct UpdateKernel : BatchKernel<Real> {
             [&](Real& gradient, Real weight, auto&) { gradient += decay * finite_part(weight); });
       }
       values.each([&](Real gradient, Real& weight, auto& state) {
-        weight = work.step.update(gradient, weight, state);
+        weight = updated_weight<Rule>(work.step, gradient, weight, state);
       });
       rows.store_state(values, index);
       rows.store_weights(values, index);

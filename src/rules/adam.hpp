@@ -24,6 +24,9 @@ struct AdamRule : Adam {
                       FUSESTEP_SETTING(Adam, bias_correction, limits::flag),
                       FUSESTEP_SETTING(Adam, amsgrad, limits::flag, true)};
   }
+  static double tiny_gradient(const Adam& rule) {
+    return rule.eps == Adam{}.eps ? rule.eps / 100 : 0;
+  }
   static constexpr StateArray state[] = {{.name = "first_moment"},
                                          {.name = "second_moment", .can_be_negative = false}};
 

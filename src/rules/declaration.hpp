@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "../backend/backend.hpp"
+
 #include <fusestep/rule_declaration.hpp>
 
 #include <Kokkos_Core.hpp>
@@ -175,6 +177,26 @@ constexpr bool is_element_wise_rule() {
 template <class Real>
 KOKKOS_FORCEINLINE_FUNCTION Real finite_part(Real weight) {
   return Kokkos::fabs(weight) == Kokkos::Experimental::infinity_v<Real> ? Real(0) : weight;
+}
+
+/// 0 for a finite number, and otherwise NaN. Subtracting it changes no bit of a sound result.
+template <class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real nan_unless_finite(Real number) {
+  return number - number;  // NOLINT(misc-redundant-expression)
+}
+
+/// The rule's new weight, or NaN if one of its moments is not finite. An infinite moment would
+/// otherwise freeze the weight or drive it one way for ever, behind a loss that looks sound.
+template <class Rule, class Real>
+KOKKOS_FORCEINLINE_FUNCTION Real updated_weight(const StepOf<Rule, Real>& step, Real gradient,
+                                                Real weight, Real (&state)[state_room<Rule>]) {
+  const Real result = step.update(gradient, weight, state);
+  Real moments = -Real(0);  // the compiler drops an addition of -0
+  FUSESTEP_UNROLL_STATE
+  for (int k = 0; k < state_count<Rule>; ++k) {
+    if ((weight_like_arrays<Rule> >> static_cast<unsigned>(k) & 1U) == 0) moments += state[k];
+  }
+  return result - nan_unless_finite(moments);
 }
 
 /// A built-in Step may derive from this. The kernel then adds `gradient_decay` times the weight to

@@ -23,6 +23,10 @@ struct LambRule : Lamb {
                       FUSESTEP_SETTING(Lamb, bias_correction, limits::flag),
                       FUSESTEP_SETTING(Lamb, norm_of_master, limits::flag)};
   }
+  /// Without decay, the trust ratio undoes the scale of the direction.
+  static double tiny_gradient(const Lamb& rule) {
+    return rule.eps == Lamb{}.eps && rule.weight_decay > 0 ? rule.eps / 100 : 0;
+  }
   static constexpr StateArray state[] = {{.name = "first_moment"},
                                          {.name = "second_moment", .can_be_negative = false}};
 
@@ -48,7 +52,8 @@ struct LambRule : Lamb {
     }
 
     KOKKOS_FORCEINLINE_FUNCTION Real direction(Real weight, const Real (&moments)[2]) const {
-      return adam.quotient(correction * moments[0], moments[1]) + decay * finite_part(weight);
+      return adam.quotient(correction * moments[0], moments[1]) +
+             (decay * finite_part(weight) - nan_unless_finite(moments[1]));
     }
   };
 };

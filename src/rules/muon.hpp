@@ -34,7 +34,7 @@ inline constexpr auto ns_schedule_names = [] {
 
 struct MuonRule : Muon {
   static constexpr Limits iterations{0, 99, "a count below 100"};
-  static constexpr Limits adjustment{0, 3, "a value of fusestep::RateAdjustment"};
+  static constexpr Limits adjustment{0, 3, "one of the four adjustments"};
   static constexpr auto settings() {
     constexpr std::array single{FUSESTEP_SETTING(Muon, lr, limits::non_negative),
                                 FUSESTEP_SETTING(Muon, weight_decay, limits::non_negative),
@@ -55,6 +55,10 @@ struct MuonRule : Muon {
                                 limits::finite};
     }
     return all;
+  }
+  /// `eps` bounds the norm of a whole matrix, and the iteration makes up for a factor of hundreds.
+  static double tiny_gradient(const Muon& rule) {
+    return rule.eps == Muon{}.eps ? rule.eps / 1e6 : 0;
   }
   static constexpr StateArray state[] = {{.name = "first_moment"}};
 

@@ -3,6 +3,7 @@
 
 #include "device/region.hpp"
 #include "kernels/kernels.hpp"
+#include "state/replicas.hpp"
 #include "state/sharing.hpp"
 
 #include <fusestep/error.hpp>
@@ -32,6 +33,11 @@ void swap_averages(OptimizerState& state) {
   state.list.use_views(Use::writes_weights);
 
   const bool swaps_in = !state.averages_are_swapped_in;
+  if (swaps_in) {
+    compare_replicas(state, call);
+    launch_start_state(state.device, state.tables.owned(), {.end = state.tables.owned_chunks()},
+                       StartScope::following);
+  }
   launch_swap_averages(state.device, state.tables.owned(), state.tables.owned_chunks(), swaps_in);
   store_on_device(state.device, &state.tables.control.data()->refuses_steps, swaps_in);
   state.averages_are_swapped_in = swaps_in;

@@ -33,7 +33,7 @@ void refuse_strides(const TensorList& list, std::span<const Binding> bindings) {
          {&binding.weight.impl_record(), &binding.gradient.impl_record()}) {
       if (!view->given || tensor.layout.is_ordered_as(view->strides)) continue;
       throw Error(tensor.context() +
-                  "a graph holds a step for dense arrays alone, expected a dense View of the "
+                  "a graph holds a step for dense arrays alone, expected a dense array of the "
                   "tensor's shape, or strides bound before the capture");
     }
   }
@@ -78,6 +78,7 @@ void change_group(OptimizerState& state, std::string_view call, std::string_view
     group.check_change_from(state.list.groups()[index]);
   };
   state.channel().agree(call, check, [&] { return group.describe(); });
+  state.given.note_change(index, state.list.groups()[index], group);
   state.list.replace_group(index, group);
   store_on_device(state.device, state.tables.groups.data() + index, group.record());
 }
@@ -100,7 +101,9 @@ void set_clip_norm(OptimizerState& state, double clip_norm) {
   };
   state.channel().agree("set_clip_norm", check,
                         [&] { return "clip_norm is " + to_text(clip_norm); });
+  const StepSettings before = state.settings;
   state.settings.clip_norm = clip_norm;
+  state.given.note_change(before, state.settings);
   store_on_device(state.device, &state.tables.control.data()->settings.clip_norm, clip_norm);
 }
 
@@ -121,11 +124,12 @@ void set_loss_scale(const OptimizerState& state, double scale) {
   store_on_device(state.device, &state.tables.control.data()->counters.loss_scale, scale);
 }
 
-void set_steps(const OptimizerState& state, std::int64_t steps) {
+void set_steps(OptimizerState& state, std::int64_t steps) {
   state.channel().agree(
       "set_steps", [&] { check_number("", "steps", steps, limits::count); },
       [&] { return "steps is " + to_text(steps); });
   store_on_device(state.device, &state.tables.control.data()->counters.steps, steps);
+  if (steps > 0) state.watches_gradients = false;
 }
 
 }  // namespace fusestep::detail

@@ -32,6 +32,6 @@ void change_group(OptimizerState& state, std::string_view call, std::string_view
 void bind_learning_rate(OptimizerState& state, std::string_view group, const AnyView& lr);
 void set_clip_norm(OptimizerState& state, double clip_norm);
 void set_loss_scale(const OptimizerState& state, double scale);
-void set_steps(const OptimizerState& state, std::int64_t steps);
+void set_steps(OptimizerState& state, std::int64_t steps);
 
 }  // namespace fusestep::detail

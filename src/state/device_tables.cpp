@@ -27,8 +27,11 @@ DeviceTables::DeviceTables(const Device& device, const TableContents& contents)
   const std::size_t most_chunks = std::max(owned_chunks_.size(), whole_chunks_.size());
   partials_ = {device, "FuseStep::Tables::partials", 2 * most_chunks};
   sum_nodes_ = {device, "FuseStep::Tables::sum_nodes", sum_tree_nodes(device, most_chunks)};
-  has_limits = std::ranges::any_of(
-      contents.tensors, [](const TensorRecord& tensor) { return tensor.limits != nullptr; });
+  for (const TensorRecord& tensor : contents.tensors) {
+    has_limits = has_limits || tensor.limits != nullptr;
+    has_followers = has_followers || tensor.followers != 0;
+    has_noise_keys = has_noise_keys || tensor.master == Master::stochastic_rounding;
+  }
 }
 
 void DeviceTables::disarm(const Device& device) const {

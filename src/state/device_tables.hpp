@@ -45,6 +45,8 @@ class DeviceTables {
   DeviceArray<BindingRecord> bindings;
   DeviceArray<Progress> progress;
   DeviceArray<std::uint8_t> present_elsewhere;
+  bool has_followers = false;  ///< see TensorRecord::followers
+  bool has_noise_keys = false;
   bool has_limits = false;             ///< for the cells of any tensor
   mutable bool were_captured = false;  ///< a graph holds kernels that read these tables
   /// A graph holds kernels that were launched with Tables::is_regular.

@@ -3,6 +3,7 @@
 
 #include <fusestep/error.hpp>
 
+#include <new>
 #include <string>
 #include <utility>
 
@@ -48,9 +49,13 @@ OptimizerState make_optimizer_state(const Device& device, std::unique_ptr<Exchan
   const auto prepare = [&] {
     check_step_settings(settings);
     if (state.distribution().clips_before_reduction && !options.clip_norm) {
-      throw Error("sharding: clip_before_reduction is set, expected Options::clip_norm with it");
+      throw Error("sharding: clip_before_reduction is set, expected clip_norm with it");
     }
-    Control control{.settings = settings};
+    state.alarms = device.allocate_mailbox("FuseStep::Alarms::step", sizeof(Alarms));
+    state.given.add_options(settings);
+    Control control{.settings = settings,
+                    .watch = {.steps_left = GradientWatch::steps},
+                    .alarms = new (state.alarms.get()) Alarms};
     if (settings.scales_loss) control.counters.loss_scale = settings.loss_scaling.initial;
     control.counters.overflows_left = settings.loss_scaling.hysteresis;
     state.tables = DeviceTables(device, {.control = control});

@@ -4,8 +4,10 @@
 #include "comm/channel.hpp"
 #include "device/device.hpp"
 #include "exchange/exchange.hpp"
+#include "plan/lineage.hpp"
 #include "state/callers_state.hpp"
 #include "state/device_tables.hpp"
+#include "state/given_settings.hpp"
 #include "state/overlap.hpp"
 #include "state/state_buffers.hpp"
 #include "state/tensor_list.hpp"
@@ -28,13 +30,19 @@ struct OptimizerState {
   DeviceTables tables{};
   /// The tables from before an `add_group`, if a graph still has their addresses.
   std::vector<DeviceTables> retired_tables{};
+  Buffer alarms{};  ///< holds the Alarms
+  GivenSettings given{};
+  std::shared_ptr<Lineage> lineage = std::make_shared<Lineage>();
   Window window{};
   CallersCounts callers_counts{};
   Overlap overlap{};
   /// Declared after everything that its jobs use, so that the jobs end before that is destroyed.
   std::unique_ptr<Exchange> exchange;
   bool awaits_apply = false;
-  bool is_damaged = false;  ///< a load failed half-way
+  /// A step has checked the caller's weights and limits since the last new group or load.
+  bool inputs_are_checked = false;
+  bool watches_gradients = true;  ///< see GradientWatch
+  bool is_damaged = false;        ///< a load failed half-way
   bool averages_are_swapped_in = false;
   bool bindings_were_captured = false;
 

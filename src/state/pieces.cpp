@@ -3,10 +3,14 @@
 
 #include "formats/hash.hpp"
 #include "state/block_cover.hpp"
+#include "state/replicas.hpp"
 
 #include <fusestep/error.hpp>
 
 #include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
 #include <vector>
 
 namespace fusestep::detail {
@@ -40,17 +44,10 @@ std::uint64_t identity_of(const TensorEntry& tensor) {
 /// A division of all ranks into groups, as this rank needs to know it.
 struct Grouping {
   std::vector<int> own_group;
-  /// Pseudo-random, except that each group's coefficients add up to 0. So the sum over ranks of
-  /// coefficient times identity is 0 if the identities are equal within every group.
-  std::uint64_t coefficient = 0;
+  std::uint64_t coefficient;
 
-  Grouping(std::vector<int> group, int rank) : own_group(std::move(group)) {
-    for (const int other : std::span(own_group).subspan(1)) {
-      const std::uint64_t number = scramble(static_cast<std::uint64_t>(other)) | 1U;
-      if (rank == other) coefficient = number;
-      if (rank == own_group.front()) coefficient -= number;
-    }
-  }
+  Grouping(std::vector<int> group, int rank)
+      : own_group(std::move(group)), coefficient(zero_sum_coefficient(own_group, rank)) {}
 };
 
 /// The ranks that have the same block of this tensor as this one.
@@ -84,6 +81,64 @@ std::vector<std::size_t> take_fitting(const Channel& channel, const TensorList& 
   return fitting;
 }
 
+/// Bit b of byte a says that axis a is slower than axis b.
+using Precedence = std::array<std::uint8_t, max_rank>;
+
+/// With `is_shown`, only for the axes that have an order to show, which those of one cell do not.
+Precedence precedence_of(const Layout& layout, bool is_shown) {
+  Precedence slower{};
+  const auto shows = [&](std::size_t axis) {
+    return !is_shown || (layout.extents[axis] > 1 && layout.size() > 0);
+  };
+  for (std::size_t first = 0; first < layout.extents.size(); ++first) {
+    for (std::size_t second = first + 1; second < layout.extents.size(); ++second) {
+      const std::uint8_t slow = layout.order[first];
+      const std::uint8_t fast = layout.order[second];
+      if (shows(slow) && shows(fast)) slower.at(slow) |= 1U << fast;
+    }
+  }
+  return slower;
+}
+
+/// The layout with an order of its axes that obeys `wanted`. Its own is preferred, and then
+/// row-major and column-major. If there is none, the ranks differ in their layouts.
+std::optional<Layout> ordered_by(Layout layout, const Precedence& wanted) {
+  const auto obeys = [&] {
+    return std::ranges::equal(precedence_of(layout, false), wanted,
+                              [](unsigned own, unsigned other) { return (other & ~own) == 0; });
+  };
+  if (obeys()) return layout;
+  const auto axes =
+      std::span(layout.order).first(layout.extents.size() - (layout.is_complex ? 1 : 0));
+  std::ranges::sort(axes);
+  if (obeys()) return layout;
+  std::ranges::reverse(axes);
+  do {
+    if (obeys()) return layout;
+  } while (std::ranges::prev_permutation(axes).found);
+  return std::nullopt;
+}
+
+/// Random rounding numbers the cells of the whole tensor in the order of its axes. A block that is
+/// one cell wide does not show that order, so it takes the other blocks'.
+void share_orders(const Channel& channel, TensorList& list, std::vector<std::size_t> pieces) {
+  std::erase_if(pieces, [&](std::size_t index) {
+    const GroupSettings& options = list.group_of(list.tensors()[index]).options;
+    return options.master != Master::stochastic_rounding && options.moments != Moments::bfloat16;
+  });
+  std::vector<Precedence> shown;
+  shown.reserve(pieces.size());
+  for (const std::size_t index : pieces)
+    shown.push_back(precedence_of(list.tensors()[index].layout, true));
+  channel.merge_bits(
+      {reinterpret_cast<std::uint8_t*>(shown.data()), std::span(shown).size_bytes()});
+  for (std::size_t k = 0; k < pieces.size(); ++k) {
+    const Layout& own = list.tensors()[pieces[k]].layout;
+    if (const auto found = ordered_by(own, shown[k]); found && own.size() > 0)
+      list.reorder(pieces[k], *found);
+  }
+}
+
 }  // namespace
 
 // Most tensors are divided among the ranks in the same way. So the number of collective calls grows
@@ -99,6 +154,7 @@ void match_pieces(const Exchange& exchange, TensorList& list, std::size_t first)
     throw Error(list.tensors()[unmatched.front()].context() +
                 "it is a piece, expected only replicated tensors with clip_before_reduction");
   }
+  share_orders(channel, list, unmatched);
   take_fitting(channel, list, Grouping({channel.rank()}, channel.rank()), unmatched);
 
   for (int number = 0; !unmatched.empty(); ++number) {

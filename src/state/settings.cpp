@@ -5,6 +5,8 @@
 
 #include <fusestep/error.hpp>
 
+#include <tuple>
+
 namespace fusestep::detail {
 
 Fields step_settings_fields() {
@@ -31,9 +33,9 @@ Fields step_settings_fields() {
 }
 
 Fields group_options_fields() {
-  constexpr Limits decay{0, 3, "a value of fusestep::Decay"};
-  constexpr Limits master{0, 3, "a value of fusestep::Master"};
-  constexpr Limits moments{0, 2, "a value of fusestep::Moments"};
+  constexpr Limits decay{0, 3, "constant, linear, cosine or polynomial"};
+  constexpr Limits master{0, 3, "float32, remainder, stochastic_rounding or none"};
+  constexpr Limits moments{0, 2, "full, int8 or bfloat16"};
   constexpr Limits lower{-infinity, DBL_MAX, "a number below infinity"};
   constexpr Limits upper{-DBL_MAX, infinity, "a number above -infinity"};
   static constexpr Field fields[] = {
@@ -58,10 +60,14 @@ Fields average_fields() {
 }
 
 Fields counters_fields() {
+  constexpr Limits scale{0, DBL_MAX, "a finite number of at least 0"};
   static constexpr Field fields[] = {FUSESTEP_SETTING(Counters, steps, limits::count),
                                      FUSESTEP_SETTING(Counters, skips, limits::count),
                                      FUSESTEP_SETTING(Counters, window_calls, limits::count),
-                                     FUSESTEP_SETTING(Counters, window_overflow, limits::flag)};
+                                     FUSESTEP_SETTING(Counters, window_overflow, limits::flag),
+                                     FUSESTEP_SETTING(Counters, window_scale, scale),
+                                     FUSESTEP_SETTING(Counters, futile_skips, limits::count),
+                                     FUSESTEP_SETTING(Counters, skipped_scale, scale)};
   return fields;
 }
 
@@ -99,7 +105,7 @@ std::string GroupEntry::describe() const {
          describe_fields(context(), group_options_fields(), &options) +
          (options.has_average ? describe_fields(context(), average_fields(), &options)
                               : context() + "there is no average\n") +
-         (options.master_follows_weight ? context() + "master_follows_weight is set\n" : "") +
+         (options.master_follows_weight ? "" : context() + "master_follows_weight is off\n") +
          (maximizes ? context() + "maximize is set\n" : "");
 }
 
@@ -123,6 +129,17 @@ void GroupEntry::check() const {
   }
 }
 
+void GroupEntry::check_schedule_applies() const {
+  const Schedule& schedule = options.schedule;
+  if (schedule.decay != Decay::constant || schedule.total_steps == 0 ||
+      schedule.final_factor == 0 || schedule.final_factor == 1) {
+    return;
+  }
+  throw Error(context() + "schedule.final_factor is " + to_text(schedule.final_factor) +
+              " at schedule.total_steps " + to_text(schedule.total_steps) +
+              ", but schedule.decay is constant, expected linear, cosine or polynomial");
+}
+
 void GroupEntry::check_change_from(const GroupEntry& before) const {
   if (!rule.impl_is_same_rule(before.rule)) {
     const bool shares_name = rule.name() == before.rule.name();
@@ -132,6 +149,10 @@ void GroupEntry::check_change_from(const GroupEntry& before) const {
         ": it cannot change in a live optimizer");
   }
   check();
+  const auto end_of = [](const Schedule& each) {
+    return std::tuple(each.decay, each.total_steps, each.final_factor);
+  };
+  if (end_of(options.schedule) != end_of(before.options.schedule)) check_schedule_applies();
   check_fixed_fields_kept(context(), kind().fields, &before.rule.impl_settings(),
                           &rule.impl_settings());
   check_fixed_fields_kept(context(), group_options_fields(), &before.options, &options);

@@ -44,6 +44,8 @@ struct GroupEntry {
   [[nodiscard]] std::string describe() const;
 
   void check() const;
+  /// Throws for an end of the schedule that is never reached. A file may hold such a schedule.
+  void check_schedule_applies() const;
   /// Runs `check`, and also throws unless the live group `before` may be changed into this one.
   void check_change_from(const GroupEntry& before) const;
 };

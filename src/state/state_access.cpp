@@ -43,6 +43,7 @@ struct HostBatch {
 StateAccess::StateAccess(const OptimizerState& state, std::size_t tensor)
     : state_(state),
       entry_(state.list.tensors()[tensor]),
+      progress_(state.tables.progress.data() + tensor),
       binding_(state.list.bindings()[tensor]),
       record_(state.tables.tensors.read(state.device, tensor)),
       owned_{.begin = record_.owned_begin,
@@ -273,15 +274,36 @@ void StateAccess::zero(TensorArray array) const {
   state_.device.zero(numbers.data, moment_bytes(numbers.type, owned_.size()));
 }
 
-void StateAccess::start_from_weight(StartScope scope) const {
-  if (record_.weight_like_arrays == 0 && !keeps_average()) return;
-  launch_start_state(state_.device, state_.tables.owned(), record_.chunks(), scope);
+void StateAccess::start_average() const {
+  launch_start_state(state_.device, state_.tables.owned(), record_.chunks(), StartScope::averages);
 }
 
 void StateAccess::follow_weight() const {
-  if (!record_.master_follows_weight || !keeps_master()) return;
-  launch_follow_weights(state_.device, state_.tables.owned(), record_.chunks());
+  const bool master_follows = record_.master_follows_weight && keeps_master();
+  if (!master_follows && record_.followers == 0) return;
+  const Tables tables = state_.tables.owned();
+  if (master_follows) launch_follow_weights(state_.device, tables, record_.chunks());
+  if (record_.followers != 0)
+    launch_start_state(state_.device, tables, record_.chunks(), StartScope::following);
   state_.device.wait("FuseStep::Optimizer::follow_weights");
+}
+
+std::uint16_t StateAccess::following_bit(TensorArray array) const {
+  if (array == TensorArray::average) return record_.followers & average_follows;
+  return array < TensorArray::master ? record_.followers & 1U << static_cast<unsigned>(array) : 0;
+}
+
+void StateAccess::stop_following(TensorArray array) const {
+  const unsigned bit = following_bit(array);
+  if (bit == 0) return;
+  std::uint16_t following = 0;
+  state_.device.download(&following, &progress_->following, sizeof(following));
+  store_on_device(state_.device, &progress_->following,
+                  static_cast<std::uint16_t>(following & ~bit));
+}
+
+void StateAccess::follow_again() const {
+  store_on_device(state_.device, &progress_->following, record_.followers);
 }
 
 void StateAccess::refresh_master() const {

@@ -34,6 +34,7 @@ class StateAccess {
   [[nodiscard]] std::pair<StateAccess, Range> select(const Selection& elements) const;
 
   [[nodiscard]] const TensorEntry& entry() const { return entry_; }
+  [[nodiscard]] const Device& device() const { return state_.device; }
   /// The elements whose state this rank holds.
   [[nodiscard]] Range owned() const { return owned_; }
   /// Of the replicas that hold `owned()`, exactly one is the first.
@@ -58,6 +59,13 @@ class StateAccess {
     return array < TensorArray::master &&
            record_.type_of_state(static_cast<int>(array)) == DataType::int8;
   }
+  /// Whether it is one of the rule's arrays, and does not start as the weight.
+  [[nodiscard]] bool is_moment(TensorArray array) const {
+    return array < TensorArray::master &&
+           !has_bit(record_.weight_like_arrays, static_cast<int>(array));
+  }
+  /// The array's bit in Progress::following, or 0 if it cannot follow the weight.
+  [[nodiscard]] std::uint16_t following_bit(TensorArray array) const;
   /// The type on the host side: the weight's own for `weight`, otherwise fp32 or fp64.
   [[nodiscard]] DataType type_of(TensorArray array) const;
 
@@ -70,11 +78,15 @@ class StateAccess {
 
   /// Fills one of the rule's arrays with zeros.
   void zero(TensorArray array) const;
-  /// Copies the present weight into the arrays whose initial value is the weight.
-  void start_from_weight(StartScope scope) const;
+  /// Starts the average from the present weight.
+  void start_average() const;
   void refresh_master() const;
-  /// Takes the caller's edits of the weight into a master that follows it, before that is read.
+  /// Takes the caller's edits of the weight into the arrays that follow it, before they are read.
   void follow_weight() const;
+  /// Makes the array keep what is written to it, where it followed the weight.
+  void stop_following(TensorArray array) const;
+  /// Makes all arrays that start as the weight follow it until the next update.
+  void follow_again() const;
 
  private:
   /// Where an array is, and which of the tensor's elements is its first.
@@ -109,6 +121,7 @@ class StateAccess {
 
   const OptimizerState& state_;
   const TensorEntry& entry_;
+  Progress* progress_;  // on the device
   BindingRecord binding_;
   TensorRecord record_;
   Range owned_;

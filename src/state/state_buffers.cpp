@@ -65,6 +65,10 @@ TensorRecord record_without_state(const Device& device, const TensorList& list,
     record.placement = placement_of(device, list, tensor);
   }
   record.callers_arrays = callers_arrays_of(record, tensor.callers_arrays);
+  const bool keeps_average =
+      options.has_average && !has_bit(record.callers_arrays, static_cast<int>(State::average));
+  record.followers =
+      static_cast<std::uint16_t>(record.weight_like_arrays | (keeps_average ? average_follows : 0));
   return record;
 }
 
@@ -250,12 +254,13 @@ std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorL
                                              const Distribution& distribution,
                                              const StepSettings& settings,
                                              std::vector<TensorRecord>& records, Loads& loads) {
-  std::map<std::tuple<bool, bool, DataType, DataType, std::int64_t, int>, std::vector<std::size_t>>
+  std::map<std::tuple<int, bool, bool, DataType, DataType, std::int64_t, int>,
+           std::vector<std::size_t>>
       alike;
   for (std::size_t index = records.size(); index < list.tensors().size(); ++index) {
     const TensorEntry& tensor = list.tensors()[index];
     records.push_back(record_without_state(device, list, tensor, distribution, settings));
-    alike[{tensor.piece != nullptr, list.is_matrix(tensor), tensor.weight_type,
+    alike[{tensor.group, tensor.piece != nullptr, list.is_matrix(tensor), tensor.weight_type,
            tensor.gradient_type, state_bytes_per_group(list, records.back()),
            tensor.holders() != nullptr ? tensor.holders()->number : -1}]
         .push_back(index);

@@ -14,8 +14,9 @@
 
 namespace fusestep::detail {
 
-/// The state of tensors that were added together and are held alike. Each such set is cut into
-/// shards by itself, so adding a group moves no earlier state.
+/// The state of those tensors of one group that are held alike. The sets are cut into shards one
+/// after another. So adding a group moves no earlier state, and gives the shards that it would have
+/// had in the constructor.
 struct StateBuffers : ShardedTensors {
   std::vector<Range> owned{};              ///< the elements of each that this rank holds
   std::vector<std::int64_t> reduced_at{};  ///< where those lie in `reduced`, and then its size

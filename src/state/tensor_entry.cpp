@@ -34,12 +34,27 @@ std::shared_ptr<const CellViews> checked_cells(const Device& device, const Tenso
     if (!view.given) continue;
     const std::string what = tensor.context() + "the " + CellViews::roles.at(k);
     view = for_both_parts(view, tensor.layout);
+    if (const int parts = view.is_complex ? 1 : 0;
+        view.rank - parts == 1 &&
+        std::ssize(tensor.layout.extents) - (tensor.layout.is_complex ? 1 : 0) > 1) {
+      throw Error(what + " has one axis, expected the shape " +
+                  shape_text(tensor.layout.extents, tensor.layout.is_complex) +
+                  "; for a profile along one axis, give the other axes a stride of 0, as "
+                  "NumPy's broadcast_to does");
+    }
     check_alike(device, view, tensor.layout, what);
-    check_companion_type(view, tensor.weight_type, what);
+    const bool is_mask = &view == &cells.views.back() && is_integer(view.type);
+    if (!is_mask) check_companion_type(view, tensor.weight_type, what);
     arrays.at(k) = {{view.data, view.type},
                     table.on_device(device, strides_of(view, tensor.layout))};
   }
-  const CellLimits limits{{arrays[0], arrays[1]}, arrays[2]};
+  if (arrays[0].exists() && arrays[1].exists()) {
+    cells.are_crossed = device.allocate_mailbox("FuseStep::Alarms::bounds", sizeof(std::int32_t));
+  }
+  const CellLimits limits{{arrays[0], arrays[1]},
+                          arrays[2],
+                          cells.views.back().is_logical,
+                          reinterpret_cast<std::int32_t*>(cells.are_crossed.get())};
   cells.on_device = {device, "FuseStep::Tables::cell_limits", std::span(&limits, 1)};
   return std::make_shared<const CellViews>(std::move(cells));
 }
@@ -47,7 +62,7 @@ std::shared_ptr<const CellViews> checked_cells(const Device& device, const Tenso
 void check_master(const TensorEntry& tensor, Master master) {
   if (tensor.weight_type == DataType::float16 &&
       (master == Master::remainder || master == Master::stochastic_rounding)) {
-    throw Error(tensor.context() + "the weight has type fp16, expected bf16 for Master::" +
+    throw Error(tensor.context() + "the weight has type fp16, expected bf16 with master set to " +
                 (master == Master::remainder ? "remainder" : "stochastic_rounding"));
   }
 }

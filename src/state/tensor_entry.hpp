@@ -35,6 +35,7 @@ struct CellViews {
 
   std::array<ViewRecord, roles.size()> views;
   DeviceArray<CellLimits> on_device{};
+  Buffer are_crossed{};  ///< see CellLimits
 };
 
 /// A tensor as the caller gave it, checked.

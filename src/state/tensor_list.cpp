@@ -100,6 +100,7 @@ TensorList TensorList::with(const Device& device, std::span<const Group> groups)
     check_name("group", given.name);
     larger.groups_.push_back({.name = given.name, .rule = given.rule, .options = given.options});
     larger.groups_.back().check();
+    larger.groups_.back().check_schedule_applies();
     for (const auto& tensor : given.tensors) larger.add_tensor(device, tensor);
   }
   larger.groups_by_name_ = index_by_name(larger.groups_, "group");
@@ -152,11 +153,12 @@ void TensorList::share_block(std::size_t tensor, std::shared_ptr<const Holders> 
 void TensorList::use_views(Use use) const {
   if (!may_have_dual_views_ && with_cells_.empty()) return;
   for (const TensorEntry& tensor : tensors_) {
-    if (use != Use::writes_gradients) tensor.weight_owner.use(use != Use::reads_weights);
+    if (use != Use::writes_gradients)
+      tensor.weight_owner.use(use == Use::writes_weights || use == Use::steps);
     if (use == Use::writes_gradients || use == Use::steps) {
       tensor.gradient_owner.use(use == Use::writes_gradients);
     }
-    if (use != Use::steps || !tensor.cells) continue;
+    if ((use != Use::steps && use != Use::reads_limits) || !tensor.cells) continue;
     for (const ViewRecord& view : tensor.cells->views) ViewOwner(view).use(false);
   }
 }

@@ -29,7 +29,13 @@ inline constexpr std::size_t max_name_bytes = 4096;
 void check_name_length(const std::string& kind, const std::string& name);
 
 /// What a call does with the caller's Views.
-enum class Use : std::uint8_t { reads_weights, writes_weights, writes_gradients, steps };
+enum class Use : std::uint8_t {
+  reads_weights,
+  reads_limits,
+  writes_weights,
+  writes_gradients,
+  steps
+};
 
 /// The groups and tensors as the caller gave them, checked, on the host.
 class TensorList {
@@ -41,6 +47,8 @@ class TensorList {
     return groups_[static_cast<std::size_t>(tensor.group)];
   }
 
+  /// The tensors that have limits for each cell.
+  [[nodiscard]] const std::vector<std::size_t>& with_cells() const { return with_cells_; }
   /// All copies of a list share it.
   [[nodiscard]] StridesTable& strides() const { return *strides_; }
 
@@ -59,6 +67,8 @@ class TensorList {
   [[nodiscard]] std::string describe(std::size_t first_group, std::size_t first_tensor) const;
 
   void replace_group(std::size_t index, const GroupEntry& group) { groups_[index] = group; }
+  /// Takes another order of the axes, which numbers this rank's elements as the present one does.
+  void reorder(std::size_t tensor, const Layout& layout) { tensors_[tensor].layout = layout; }
   /// See PieceEntry.
   void share_block(std::size_t tensor, std::shared_ptr<const Holders> holders,
                    std::int64_t largest_block);
@@ -95,7 +105,7 @@ class TensorList {
   std::vector<std::uint32_t> tensors_by_name_;
   std::shared_ptr<StridesTable> strides_ = std::make_shared<StridesTable>();
   AddressMap weights_;
-  std::vector<std::size_t> with_cells_;  // the tensors that have limits for each cell
+  std::vector<std::size_t> with_cells_;
   bool may_have_dual_views_ = false;
   std::optional<bool> has_separate_gradients_;  // cached until the bindings change
 };

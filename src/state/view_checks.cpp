@@ -41,7 +41,7 @@ std::string to_text(DataType type) {
 }
 
 Layout layout_of(const ViewRecord& view, std::string_view what) {
-  if (!view.given) throw Error(std::string(what) + " is missing, expected a View");
+  if (!view.given) throw Error(std::string(what) + " is missing, expected an array");
   Layout layout{.extents = {view.extents.begin(), view.extents.begin() + view.rank},
                 .is_complex = view.is_complex};
   const auto pace = [&](int axis) {
@@ -56,7 +56,7 @@ Layout layout_of(const ViewRecord& view, std::string_view what) {
   std::stable_sort(layout.order.begin(), layout.order.begin() + view.rank,
                    [&](int a, int b) { return pace(a) > pace(b); });
   if (view.data == nullptr && layout.size() > 0) {
-    throw Error(std::string(what) + " has no memory, expected an allocated View");
+    throw Error(std::string(what) + " has no memory, expected an allocated array");
   }
   return layout;
 }
@@ -86,7 +86,7 @@ void check_reachable(const Device& device, const ViewRecord& view, std::string_v
 }
 
 void check_writable(const ViewRecord& view, std::string_view what) {
-  if (!view.writable) refuse(what, "is const", "a View that can be written");
+  if (!view.writable) refuse(what, "is const or read-only", "an array that can be written");
 }
 
 void check_type(const ViewRecord& view, DataType expected, std::string_view what) {

@@ -52,6 +52,7 @@ void drop_window(OptimizerState& state, Counters counters, std::span<Progress> p
   state.exchange->jobs().fail("a transfer has failed on another rank");
   counters.window_calls = 0;
   counters.window_overflow = false;
+  counters.window_scale = 0;
   store_on_device(state.device, &state.tables.control.data()->counters, counters);
   for (Progress& each : progress) each.in_window = false;
   state.tables.progress.write(state.device, 0, progress);

@@ -41,6 +41,9 @@ Addition prepare_addition(const OptimizerState& state, TensorList larger) {
 
   addition.buffers = make_state_buffers(device, list, state.distribution(), state.settings,
                                         contents.tensors, addition.loads);
+  for (std::size_t tensor = state.list.tensors().size(); tensor < count; ++tensor) {
+    contents.progress[tensor].following = contents.tensors[tensor].followers;
+  }
   for (StateBuffers& buffers : addition.buffers) {
     if (state.window.exists && state.needs_window(buffers)) {
       buffers.window = allocate_window(device, buffers, contents.tensors);
@@ -95,6 +98,11 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
   settle_jobs(state);
   state.device.wait("FuseStep::Optimizer::replace_tables");
   const auto first_tensor = static_cast<std::int64_t>(first);
+  for (const GroupEntry& group :
+       std::span(addition.list.groups()).subspan(state.list.groups().size())) {
+    state.given.add_group(group);
+  }
+  state.inputs_are_checked = state.inputs_are_checked && groups.empty();
   state.list = std::move(addition.list);
   state.list.use_views(state.distribution().is_sharded ? Use::writes_weights : Use::reads_weights);
   if (state.tables.were_captured) {
@@ -116,7 +124,6 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
   }
   const Range chunks{.end = state.tables.owned_chunks()};
   launch_refresh_masters(state.device, state.tables.owned(), chunks, first_tensor);
-  launch_start_state(state.device, state.tables.owned(), chunks, StartScope::all, first_tensor);
   state.device.wait("FuseStep::Optimizer::ready");
 }
 

@@ -4,6 +4,7 @@
 #include "formats/strided.hpp"
 #include "kernels/kernels.hpp"
 #include "state/averages.hpp"
+#include "state/replicas.hpp"
 #include "state/sharing.hpp"
 #include "state/state_access.hpp"
 #include "step/engine.hpp"
@@ -12,6 +13,8 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <string_view>
 #include <vector>
 
 namespace fusestep {
@@ -55,7 +58,7 @@ struct StateCopy {
                     array_name);
       }
       array = *found;
-      const std::string what = entry.context() + "the View for its " + array_name;
+      const std::string what = entry.context() + "the array for its " + array_name;
       view_layout = layout_of(view, what);
       check_extents(view_layout, entry.layout, what);
       check_type(view, arithmetic_type(entry.weight_type), what);
@@ -114,7 +117,7 @@ void Optimizer::read_rule_state(std::string_view tensor, std::string_view array,
   const ViewRecord& view = destination.impl_record();
   StateCopy copy(state, "read_state", tensor, std::string(array), view, false);
   const StateAccess access(state, copy.tensor);
-  if (copy.array == TensorArray::master) access.follow_weight();
+  access.follow_weight();
   access.read(copy.array, access.owned(),
               copy.values.data() + access.owned().begin * size_of(view.type));
   gather_state(state, copy.tensor, view.type, copy.values);
@@ -135,11 +138,21 @@ void Optimizer::write_rule_state(std::string_view tensor, std::string_view array
   ViewOwner(view).use(false);
   copy.array_in_view.download(device_for(view, state.device), {.end = copy.view_layout.size()},
                               copy.values.data());
-  access.entry().weight_owner.use(copy.array == TensorArray::master);
   const HostBytes values =
       reordered(std::move(copy.values), copy.view_layout, access.entry().layout, view.type);
+  if (state.channel().size() > 1) {
+    const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size());
+    if (!replicas_agree(state, copy.tensor, std::hash<std::string_view>()(bytes))) {
+      state.channel().from_root([&]() -> std::string {
+        throw Error("write_state: " + access.entry().context() + "the " + std::string(array) +
+                    " differs between the ranks that hold it, expected the same values on all");
+      });
+    }
+  }
+  access.entry().weight_owner.use(copy.array == TensorArray::master);
   const Range range =
       copy.array == TensorArray::master ? Range{.end = copy.view_layout.size()} : access.owned();
+  access.stop_following(copy.array);
   access.write(copy.array, range, values.data() + range.begin * size_of(view.type));
 }
 
@@ -158,7 +171,7 @@ void Optimizer::reset_state(std::string_view tensor) {
   const std::size_t index = agree_on_tensor(state, "reset_state", tensor, 0);
   const StateAccess access(state, index);
   for (const TensorArray array : access.rule_arrays()) access.zero(array);
-  access.start_from_weight(StartScope::all);
+  access.follow_again();
   store_step_count(state, index, 0);
 }
 
@@ -170,7 +183,6 @@ void Optimizer::refresh_masters() {
   state.list.use_views(Use::reads_weights);
   const Range chunks{.end = state.tables.owned_chunks()};
   launch_refresh_masters(state.device, state.tables.owned(), chunks);
-  launch_start_state(state.device, state.tables.owned(), chunks, StartScope::untrained);
 }
 
 void Optimizer::refresh_master(std::string_view tensor) {
@@ -179,7 +191,6 @@ void Optimizer::refresh_master(std::string_view tensor) {
   state.check_averages_are_out("refresh_master");
   const StateAccess access(state, state.list.find_tensor(tensor));
   access.refresh_master();
-  access.start_from_weight(StartScope::untrained);
 }
 
 void Optimizer::swap_averages() { detail::swap_averages(impl_engine().state); }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "step/engine.hpp"
+#include "step/guards.hpp"
 
 #include <fusestep/report.hpp>
 
@@ -35,6 +36,8 @@ Report Optimizer::report() const {
   const detail::OptimizerState& state = impl_engine().state;
   state.check_replays();
   const detail::Control control = state.read_control();
+  // A program that only replays its step has no other call that could tell it.
+  if (state.tables.were_captured) raise_alarms(state);
   const detail::Counters& counters = control.counters;
   const detail::Call& call = control.call;
   const LossScaling& scaling = control.settings.loss_scaling;

@@ -96,6 +96,13 @@ ShardedCall::ShardedCall(OptimizerState& state, CallArguments arguments, bool me
   }
   if (window.exists) {
     FUSESTEP_REGION("step::accumulate");
+    // Sums that have left this rank's window must follow a change of the caller's scale too.
+    if (arguments.loss_scale.address != nullptr &&
+        (reports.started > 0 || !window.folded.empty()) && state.read_control().call.rescale != 1) {
+      if (reports.started > 0 && !distribution.reduces_each_call) reports.are_stale = true;
+      if (!window.folded.empty())
+        launch_rescale_reduced(state.device, state.tables.owned(), state.tables.owned_chunks());
+    }
     launch_accumulate(state.device, state.tables.whole(), state.tables.whole_chunks());
   }
   if (!reduces) return;

@@ -5,6 +5,7 @@
 #include "device/region.hpp"
 #include "kernels/kernels.hpp"
 #include "state/sharing.hpp"
+#include "step/guards.hpp"
 
 #include <fusestep/error.hpp>
 
@@ -52,7 +53,7 @@ void Stepper::accept(const StepOptions& options, bool is_whole_step) {
   check_scalar(state_.device, options.loss_scale.impl_record(), false, "loss_scale");
   check_scalar(state_.device, options.overflow.impl_record(), true, "overflow");
   if (options.loss_scale.impl_record().given && state_.settings.scales_loss) {
-    throw Error("loss_scale is given to the step, expected none beside Options::loss_scaling");
+    throw Error("loss_scale is given to the step, expected none beside the option loss_scaling");
   }
   state_.device.use(options.execution ? *options.execution : state_.home);
   // Muon waits for the device in two cases. With accumulation, the host asks whether the window has
@@ -70,6 +71,7 @@ void Stepper::accept(const StepOptions& options, bool is_whole_step) {
   ViewOwner(options.loss_scale.impl_record()).use(false);
   ViewOwner(options.overflow.impl_record()).use(false);
   state_.list.use_views(Use::steps);
+  state_.given.close();
 }
 
 void Stepper::start_call(std::string_view call, const StepOptions& options, bool takes_gradients,
@@ -82,7 +84,12 @@ void Stepper::start_call(std::string_view call, const StepOptions& options, bool
         "the other ranks; step outside the graph");
   }
   const bool collective = is_sharded && is_collective_call(state_, options, takes_gradients);
-  const auto check = [&] { accept(options, call == "step"); };
+  // An error on one rank would leave the others' calls out of step, so alarms wait for all.
+  const bool is_guarded = collective || !is_sharded;
+  const auto check = [&] {
+    accept(options, call == "step");
+    if (is_guarded) raise_alarms(state_);
+  };
   if (collective) {
     state_.channel().agree(call, check, [&] {
       return describe_step(state_, options, takes_gradients) + (measures ? "it measures\n" : "");
@@ -90,6 +97,7 @@ void Stepper::start_call(std::string_view call, const StepOptions& options, bool
   } else {
     check();
   }
+  if (is_guarded) check_inputs(state_);
   call_is_collective_ = collective;
 
   if (is_sharded) {
@@ -137,11 +145,14 @@ void Stepper::update_and_share(const ApplyOptions& options) {
   {
     FUSESTEP_REGION("step::update");
     updater_.prepare(state_);
+    if (updates || !distribution.is_sharded) watch_gradients(state_);
     if (!distribution.is_sharded) {
       return updater_.update(state_, {.takes_norms = call_takes_norms_,
                                       .zeroes_gradients = zeroing_ == Zeroing::in_update});
     }
     sharded_.finish(state_);
+    // So that all ranks see an alarm in the same call.
+    if (!updates && sharded_.closes_window()) state_.device.wait("FuseStep::Optimizer::skipped");
     if (!updates && !(sharded_.closes_window() && call_takes_norms_)) return;
     const std::vector<std::uint8_t> none(sharded_.present().size());
     updater_.update(state_, {.takes_norms = call_takes_norms_,
@@ -175,6 +186,8 @@ void Stepper::step(const StepOptions& options, bool takes_gradients) {
     });
   } else {
     accept(options, true);
+    raise_alarms(state_);
+    check_inputs(state_);
     launch_open_and_decide(state_.device, state_.tables.control.data(),
                            arguments_of(options, takes_gradients));
     update({});

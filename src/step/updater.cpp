@@ -39,6 +39,22 @@ std::int64_t matrix_workspace_budget(const Device& device) {
   return device.is_host() ? 16 * mebibyte * device.concurrency() : 64 * mebibyte;
 }
 
+/// Completes the keys of the tensors that get their first update, from all ranks' shares.
+void add_up_noise_keys(const OptimizerState& state) {
+  std::vector<Progress> progress = state.tables.progress.read(state.device);
+  const auto is_new = [](const Progress& each) { return each.updates && each.steps == 1; };
+  std::vector<std::uint64_t> keys;
+  for (const Progress& each : progress) {
+    if (is_new(each)) keys.push_back(each.noise_key);
+  }
+  if (keys.empty()) return;
+  state.channel().sum(keys);
+  for (auto key = keys.begin(); Progress& each : progress) {
+    if (is_new(each)) each.noise_key = *key++;
+  }
+  state.tables.progress.write(state.device, 0, progress);
+}
+
 }  // namespace
 
 Updater::Updater(const Device& device, const TensorList& list, std::span<const Range> owned,
@@ -145,6 +161,10 @@ void Updater::prepare(const OptimizerState& state) const {
   for (const Batch& batch : batches_)
     batch.kind->prepare(state.device, state.tables.owned(), batch);
   show_counts(state);
+  if (state.tables.has_followers || state.tables.has_noise_keys) {
+    launch_start_state(state.device, state.tables.owned(), {.end = state.tables.owned_chunks()},
+                       StartScope::before_update);
+  }
 }
 
 void Updater::find_trust_ratios(const OptimizerState& state, const Tables& tables,
@@ -199,6 +219,7 @@ void Updater::update_matrices(const OptimizerState& state, const Tables& tables,
 void Updater::update(const OptimizerState& state, const Request& request) const {
   const NormRecorder* norms = request.takes_norms && norms_ ? &*norms_ : nullptr;
   Tables tables = tables_for_update(state);
+  if (state.tables.has_noise_keys && state.distribution().ranks > 1) add_up_noise_keys(state);
   tables.zeroes_gradients = request.zeroes_gradients ? 1 : 0;
   for (const Batch& batch : batches_) {
     if (batch.kind->find_directions != nullptr) find_trust_ratios(state, tables, batch);

@@ -20,7 +20,8 @@ class Updater {
 
   [[nodiscard]] bool has_matrices() const { return !matrix_batches_.empty(); }
 
-  /// Runs the rules' `prepare` kernels. Call it after every decision, even one not to update.
+  /// Runs the rules' `prepare` kernels, and starts the state that a first update needs. Call it
+  /// after every decision, even one not to update.
   void prepare(const OptimizerState& state) const;
   struct Request {
     bool takes_norms = false;       ///< after `reserve_norms`

@@ -19,10 +19,20 @@ endif()
 
 if(FUSESTEP_BUILD_FORTRAN AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERNELS
    AND FUSESTEP_ENABLE_HDF5)
-  add_executable(fusestep-fortran-test fortran_test.f90)
-  target_link_libraries(fusestep-fortran-test PRIVATE FuseStep::fortran)
-  fusestep_check_plain_languages(fusestep-fortran-test)
-  fusestep_add_test(bindings.fortran PROGRAM fusestep-fortran-test)
+  foreach(name fortran fortran_misuse)
+    string(REPLACE _ - program fusestep-${name}-test)
+    add_executable(${program} ${name}_test.f90)
+    target_link_libraries(${program} PRIVATE FuseStep::fortran)
+    fusestep_check_plain_languages(${program})
+    fusestep_add_test(bindings.${name} PROGRAM ${program})
+  endforeach()
+
+  add_executable(fusestep-unseen-save-test unseen_save_test.f90)
+  target_link_libraries(fusestep-unseen-save-test PRIVATE FuseStep::fortran)
+  # gfortran's handler for backtraces would catch the signal that the test ignores.
+  target_compile_options(fusestep-unseen-save-test PRIVATE $<$<Fortran_COMPILER_ID:GNU>:-fno-backtrace>)
+  fusestep_add_test(bindings.unseen_save PROGRAM ${CMAKE_CURRENT_SOURCE_DIR}/unseen_save_test.sh
+                    ARGUMENTS $<TARGET_FILE:fusestep-unseen-save-test> $<TARGET_FILE:fusestep-inspect>)
 
   find_package(MPI REQUIRED COMPONENTS Fortran)
   foreach(topic overlap fields)
@@ -55,8 +65,9 @@ endif()
 
 # The suite above needs every part. A package without some must still load and train.
 if(FUSESTEP_BUILD_PYTHON AND NOT TARGET fusestep-test-tool)
-  add_test(NAME bindings.python.example
-           COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/examples/python/least_squares.py)
-  set_tests_properties(bindings.python.example PROPERTIES PASS_REGULAR_EXPRESSION "w = 3\\.000"
-    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;${fusestep_test_environment}")
+  fusestep_add_test(bindings.python.example PROGRAM ${Python_EXECUTABLE}
+                    ARGUMENTS ${PROJECT_SOURCE_DIR}/examples/python/least_squares.py)
+  set_tests_properties(bindings.python.example PROPERTIES PASS_REGULAR_EXPRESSION "w = 3\\.000")
+  set_property(TEST bindings.python.example APPEND PROPERTY ENVIRONMENT
+               PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endif()

@@ -184,8 +184,7 @@ static void test_checkpoints(void) {
   OK(fusestep_remove_value(both[0], "misfit"));
   REFUSED(fusestep_get_real(both[0], "misfit", &misfit), "no value \"misfit\"");
 
-  OK(fusestep_save(both[0], "no such folder/c.h5", &options));
-  REFUSED(fusestep_wait_for_save(both[0]), "no such folder");
+  REFUSED(fusestep_save(both[0], "no such folder/c.h5", &options), "no such folder");
 
   OK(fusestep_export_weights(both[1], path));
   fusestep_group* group = NULL;

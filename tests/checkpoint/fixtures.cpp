@@ -48,6 +48,15 @@ Names names_in(const std::string& folder) {
   return names;
 }
 
+Names numbers_in(const std::string& folder) {
+  Names numbers;
+  for (const std::string& name : names_in(folder)) {
+    if (name.starts_with("checkpoint-"))
+      numbers.push_back(std::to_string(std::stoll(name.substr(11))));
+  }
+  return numbers;
+}
+
 std::string read_file(const std::string& path) {
   std::string bytes(fs::file_size(path), '\0');
   std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
@@ -102,6 +111,15 @@ Problem small_problem(const Options& options) {
   problem.groups[0].options.schedule = {
       .decay = Decay::cosine, .warmup_steps = 2, .total_steps = 9};
   return problem;
+}
+
+Problem version_1_problem() {
+  return {
+      {{"dense",
+        Adam{.lr = 0.125},
+        {{.name = "fc/w", .weights = {1, 2, 3, 4, 5, 6}, .shape = {2, 3}}}},
+       {"narrow", Lion{.lr = 0x1p-12}, {{"b", {1, 2}, Type::bf16}}, {.master = Master::remainder}}},
+      {.loss_scaling = LossScaling{.initial = 2}, .accumulation = {.calls = 2}}};
 }
 
 Problem disguised(Problem problem) {

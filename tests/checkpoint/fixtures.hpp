@@ -33,6 +33,8 @@ using Names = std::vector<std::string>;
 
 /// Returns the sorted names in a folder, including those of hidden files.
 Names names_in(const std::string& folder);
+/// The numbers of a folder's checkpoints, without their leading zeros.
+Names numbers_in(const std::string& folder);
 std::string read_file(const std::string& path);
 void write_file(const std::string& path, const std::string& bytes);
 
@@ -72,8 +74,14 @@ class FullDisk {
 Options busy_options();
 /// Adam in fp32, LAMB in bf16 with remainders and Lion in fp16 with masters.
 Problem small_problem(const Options& options = {});
+/// What version_1.h5 holds: one call of a window of two, after one applied step. Every gradient
+/// is 1.
+Problem version_1_problem();
 /// The same tensors with other weights and settings, so that a load has everything to change.
 Problem disguised(Problem problem);
+
+/// For a load into a disguised problem.
+inline const LoadOptions files_settings{.keep_settings = false};
 
 /// Calls `step` with the gradients of calls [first, last). They depend on the call and `seed`
 /// alone, and some are absent. If `overflow` is among the calls, its gradients are infinite.

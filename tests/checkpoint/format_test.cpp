@@ -97,32 +97,25 @@ void check_corruptions(int count) {
     return read_file(scratch / "probe.h5");
   };
   const std::string untouched = file_of(target);
+  Rig reference(disguised(saved.problem));
+  load(reference.optimizer, path, files_settings);
+  REQUIRE(same_bits(lasting_state(reference), lasting_state(saved.source)));
+  const std::string loaded = file_of(reference);
   int refusals = 0;
   for (int seed = 0; seed < count; ++seed) {
     CAPTURE(seed);
     Random random(seed);
     write_file(bad, corrupted(good, random));
-    if (!error_of([&] { load(target.optimizer, bad); }).empty()) {
+    if (!error_of([&] { load(target.optimizer, bad, files_settings); }).empty()) {
       ++refusals;
       continue;
     }
-    REQUIRE(file_of(target) == good);
+    REQUIRE(file_of(target) == loaded);
     write_file(bad, untouched);
-    load(target.optimizer, bad);
+    load(target.optimizer, bad, files_settings);
   }
   CHECK(refusals > count * 7 / 10);
   CHECK(file_of(target) == untouched);
-}
-
-/// What version_1.h5 holds: one call of a window of two, after one applied step. Every gradient
-/// is 1.
-Problem version_1_problem() {
-  return {
-      {{"dense",
-        Adam{.lr = 0.125},
-        {{.name = "fc/w", .weights = {1, 2, 3, 4, 5, 6}, .shape = {2, 3}}}},
-       {"narrow", Lion{.lr = 0x1p-12}, {{"b", {1, 2}, Type::bf16}}, {.master = Master::remainder}}},
-      {.loss_scaling = LossScaling{.initial = 2}, .accumulation = {.calls = 2}}};
 }
 
 }  // namespace
@@ -209,7 +202,7 @@ TEST_CASE("every setting of every rule in a file of version 1 takes effect for g
   for (int call = 0; call < 3; ++call) REQUIRE(first.step_both(calls[call]));
   Twin resumed(plain);
   const std::string path = FUSESTEP_LOCATED(FUSESTEP_KEPT_FILES) + "/version_1_rules.h5";
-  CHECK(load(resumed.optimizer, path).encoded_again.empty());
+  CHECK(load(resumed.optimizer, path, files_settings).encoded_again.empty());
   resumed.succeed(first);
   REQUIRE(resumed.compare());
   for (int call = 3; call < 14; ++call) {
@@ -222,7 +215,7 @@ TEST_CASE_METHOD(Saved, "a file that is not a whole checkpoint is refused, with 
   const std::string good = read_file(path);
   const std::string bad = scratch / "bad.h5";
   const auto check = [&](const Names& words) {
-    CHECK(refused([&] { load(target.optimizer, bad); }, words));
+    CHECK(refused([&] { load(target.optimizer, bad, files_settings); }, words));
     CHECK(same_bits(lasting_state(target), before));
     std::filesystem::remove(bad);
   };
@@ -242,7 +235,7 @@ TEST_CASE_METHOD(Saved, "a file that is not a whole checkpoint is refused, with 
   own(H5Fcreate(bad.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, H5P_DEFAULT));
   check({"not a FuseStep checkpoint"});
 
-  edited([](hid_t file) { set_attribute(file, "/", "version", 3); }, {"version 3", "newer"});
+  edited([](hid_t file) { set_attribute(file, "/", "version", 4); }, {"version 4", "newer"});
   edited([](hid_t file) { set_attribute(file, "/optimizers/optimizer/groups/adam", "lr", 2); },
          {"checksum", "settings"});
   edited([](hid_t file) { H5Ldelete(file, moment_path, H5P_DEFAULT); }, {"checksum", "names"});
@@ -303,7 +296,7 @@ TEST_CASE_METHOD(Saved, "links that a user adds are not followed, wherever they 
     H5Lcreate_hard(*file, "/", *file, "/optimizers/loop", H5P_DEFAULT, H5P_DEFAULT);
     H5Lcreate_external("absent.h5", "/", *file, "/optimizers/other", H5P_DEFAULT, H5P_DEFAULT);
   }
-  load(target.optimizer, path);
+  load(target.optimizer, path, files_settings);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
 
@@ -312,14 +305,15 @@ TEST_CASE_METHOD(Saved, "after a failed second pass, step and save refuse until 
   {
     const TunedFiles tuned(
         {.after_verifying = [&] { write_file(path, std::string(good.size(), 'x')); }});
-    CHECK(refused([&] { load(target.optimizer, path); }, {path, "until a load succeeds"}));
+    CHECK(refused([&] { load(target.optimizer, path, files_settings); },
+                  {path, "until a load succeeds"}));
   }
   write_file(path, good);
   CHECK(refused([&] { target.optimizer.step(); }, {"load"}));
   CHECK(refused([&] { save(target.optimizer, path); }, {"load"}));
   CHECK(refused([&] { load(target.optimizer, path, {.restore = Restore::weights}); },
-                {"Restore::everything"}));
-  load(target.optimizer, path);
+                {"less than everything"}));
+  load(target.optimizer, path, files_settings);
   for (Rig* rig : {&source, &target}) train(*rig, problem, 7, 9);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
@@ -327,7 +321,7 @@ TEST_CASE_METHOD(Saved, "after a failed second pass, step and save refuse until 
 TEST_CASE_METHOD(Saved, "a file that is replaced after it was verified is still the one read") {
   Rig other(problem);
   const TunedFiles tuned({.after_verifying = [&] { save(other.optimizer, path); }});
-  load(target.optimizer, path);
+  load(target.optimizer, path, files_settings);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
 
@@ -341,7 +335,7 @@ TEST_CASE_METHOD(Saved, "a file loads after h5repack, and h5dump reads it") {
   CAPTURE(options);
   const Run repack = run("h5repack " + options + ' ' + path + ' ' + scratch / "packed.h5");
   REQUIRE(repack.status == 0);
-  CHECK(load(target.optimizer, scratch / "packed.h5").values == values);
+  CHECK(load(target.optimizer, scratch / "packed.h5", files_settings).values == values);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
   if (!options.empty()) return;
   const Run dump = run("h5dump " + path);
@@ -365,7 +359,7 @@ TEST_CASE("fusestep-inspect prints, verifies and sets its exit status") {
   CHECK(mentions(text.output, {"steps=41", "lr=0.125", "|weight|", "bfloat16 [2]", " 5 ", " 13 "}));
   const Run json = inspect("--json");
   CHECK(json.status == 0);
-  CHECK(mentions(json.output, {R"("version": 1)", R"("steps": 41)", R"("a\"b": {)", R"("norm": 13)",
+  CHECK(mentions(json.output, {R"("version": 3)", R"("steps": 41)", R"("a\"b": {)", R"("norm": 13)",
                                R"("upper_bound": "inf")"}));
   CHECK(nlohmann::json::parse(json.output)["entries"]["note"] == "é\n\uFFFD");
   CHECK(inspect("--verify").status == 0);
@@ -378,7 +372,7 @@ TEST_CASE("fusestep-inspect prints, verifies and sets its exit status") {
   CHECK(verdict.status == 1);
   CHECK(mentions(verdict.output, {R"("valid": false)", "checksum"}));
 
-  set_attribute(*own(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)), "/", "version", 3);
+  set_attribute(*own(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)), "/", "version", 4);
   const Run newer = inspect("--verify --json");
   CHECK(newer.status == 3);
   CHECK(mentions(newer.output, {R"("valid": null)", "newer"}));

@@ -103,7 +103,7 @@ class RandomRun {
     MPI_Barrier(MPI_COMM_WORLD);
     if (random_.chance(0.2)) return;  // the live run goes on from its folded window
     move_to_other_ranks(disguised(problem_));
-    if (takes_part()) load(twin_->optimizer, path_);
+    if (takes_part()) load(twin_->optimizer, path_, files_settings);
   }
 
   /// An element keeps its sign over the ranks and the window. A sum that nearly cancels would be

@@ -61,7 +61,7 @@ TEST_CASE("a resumed run equals an unbroken one to the bit, for every rule and p
   train(unbroken, problem, 0, saved_after, 0, overflow);
   save(unbroken.optimizer, scratch / "run.h5");
   Rig resumed(disguised(problem), with_threads(2));
-  load(resumed.optimizer, scratch / "run.h5");
+  load(resumed.optimizer, scratch / "run.h5", files_settings);
 
   for (Rig* rig : {&unbroken, &resumed}) train(*rig, problem, saved_after, 13, 0, overflow);
   CHECK(resumed.optimizer.report().steps == 3);
@@ -86,7 +86,7 @@ TEST_CASE("narrow moments and Muon resume to the bit") {
   train(unbroken, problem, 0, 4);
   save(unbroken.optimizer, scratch / "run.h5");
   Rig resumed(disguised(problem));
-  CHECK(load(resumed.optimizer, scratch / "run.h5").encoded_again.empty());
+  CHECK(load(resumed.optimizer, scratch / "run.h5", files_settings).encoded_again.empty());
   for (Rig* rig : {&unbroken, &resumed}) train(*rig, problem, 4, 6);
   CHECK(same_bits(lasting_state(resumed), lasting_state(unbroken)));
 }
@@ -141,13 +141,13 @@ TEST_CASE_METHOD(Saved, "saving changes nothing in the run that goes on") {
 }
 
 TEST_CASE_METHOD(Saved, "a save waits for `apply`, and a load drops the window that was open") {
-  load(target.optimizer, path);
+  load(target.optimizer, path, files_settings);
   train(target, problem, 20, 26);
   target.optimizer.measure({.last_in_window = true});
   CHECK(refused([&] { save(target.optimizer, scratch / "other.h5"); }, {"apply"}));
   target.optimizer.apply();
   train(target, problem, 26, 28);
-  load(target.optimizer, path);
+  load(target.optimizer, path, files_settings);
   for (Rig* rig : {&source, &target}) train(*rig, problem, 7, 12);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
@@ -157,7 +157,7 @@ TEST_CASE_METHOD(Saved, "tensors and groups may be registered in another order")
   std::ranges::reverse(reversed.groups);
   for (GroupSpec& group : reversed.groups) std::ranges::reverse(group.tensors);
   Rig other(reversed);
-  load(other.optimizer, path);
+  load(other.optimizer, path, files_settings);
   CHECK(same_bits(lasting_state(other), lasting_state(source)));
 }
 
@@ -172,7 +172,7 @@ TEST_CASE("masters and moments keep their bits, between masters and remainders t
   save(source.optimizer, scratch / "run.h5");
 
   Rig target(one_bf16_tensor(to, {5, 5}));
-  load(target.optimizer, scratch / "run.h5");
+  load(target.optimizer, scratch / "run.h5", files_settings);
   CHECK(same_bits(target.state("w", State::master), fine));
   CHECK(same_bits(target.first_moment("w"), fine));
   CHECK(same_bits(target.weights("w"), {1, to == Master::remainder ? 1 + 0x1p-7 : 1}));
@@ -206,7 +206,7 @@ TEST_CASE_METHOD(Saved, "state only: the weights stay, and keep the masters that
       expected[name + " weights"] = expected[name + " master"] = target.weights(name);
     }
   }
-  load(target.optimizer, path, {.restore = Restore::state});
+  load(target.optimizer, path, {.restore = Restore::state, .keep_settings = false});
   CHECK(same_bits(lasting_state(target), expected));
 }
 
@@ -215,7 +215,7 @@ TEST_CASE_METHOD(Saved, "the program's settings can be kept") {
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
   CHECK(target.optimizer.rule("adam").as<Adam>().beta1 == 0.3);
   CHECK(target.optimizer.group_options("adam").upper_bound == 0.125);
-  load(target.optimizer, path);
+  load(target.optimizer, path, files_settings);
   CHECK(target.optimizer.rule("adam").as<Adam>().beta1 == 0.9);
   CHECK(target.optimizer.group_options("adam").schedule.total_steps == 9);
 }
@@ -249,7 +249,7 @@ TEST_CASE_METHOD(Saved, "entries past the limits are refused, and those at the l
   const std::string longest(4096, '/');
   SaveOptions entries{.values = {{longest, std::string(std::size_t{16} << 20U, 'x')}}};
   save({{longest, source.optimizer}}, path, entries);
-  CHECK((load({{longest, target.optimizer}}, path).values == entries.values));
+  CHECK((load({{longest, target.optimizer}}, path, files_settings).values == entries.values));
 
   entries.values["more"] = "x";
   CHECK(refused(saving(entries), {"\"more\"", "16777216"}));
@@ -271,8 +271,8 @@ TEST_CASE_METHOD(Saved, "missing and extra tensors are refused, or accepted and 
                 {"lamb.0", "allow_extra"}));
   CHECK(same_bits(lasting_state(other), before));
 
-  const LoadResult result =
-      load(other.optimizer, path, {.allow_missing = true, .allow_extra = true});
+  const LoadResult result = load(
+      other.optimizer, path, {.keep_settings = false, .allow_missing = true, .allow_extra = true});
   CHECK(names_of(result.missing) == Names{"optimizer:new"});
   CHECK(names_of(result.extra) == Names{"optimizer:lamb.0"});
   CHECK(same_bits(other.weights("new"), before.at("new weights")));
@@ -304,7 +304,8 @@ TEST_CASE_METHOD(Saved, "a mismatch is named and changes nothing") {
 
 TEST_CASE_METHOD(Saved, "exported weights are the fp32 masters, and load into any precision") {
   export_weights(source.optimizer, scratch / "weights.h5");
-  CHECK(refused([&] { load(target.optimizer, scratch / "weights.h5"); }, {"Restore::weights"}));
+  CHECK(refused([&] { load(target.optimizer, scratch / "weights.h5", files_settings); },
+                {"restore must be weights"}));
 
   const Type type = GENERATE(Type::fp32, Type::fp64, Type::fp16);
   Problem other = disguised(problem);
@@ -328,8 +329,8 @@ TEST_CASE_METHOD(Saved, "one file holds several optimizers, each under its name"
   save({{"actor", source.optimizer}, {"critic", critic.optimizer}}, path);
 
   Rig new_critic(disguised(second));
-  load({{"critic", new_critic.optimizer}}, path);
-  load({{"actor", target.optimizer}}, path);
+  load({{"critic", new_critic.optimizer}}, path, files_settings);
+  load({{"actor", target.optimizer}}, path, files_settings);
   CHECK(same_bits(lasting_state(new_critic), lasting_state(critic)));
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
   CHECK(refused([&] { save({{"a", source.optimizer}, {"a", critic.optimizer}}, path); },
@@ -351,14 +352,16 @@ TEST_CASE_METHOD(Saved, "the caller's numbers, strings and Views come back") {
 
   Kokkos::deep_copy(position, 0);
   generator(2) = 0;
-  CHECK(load(target.optimizer, path, {.views = views}).values == values);
+  CHECK(load(target.optimizer, path, {.keep_settings = false, .views = views}).values == values);
   std::int64_t loaded = 0;
   Kokkos::deep_copy(loaded, position);
   CHECK(loaded == -5);
   CHECK(generator(2) == 200);
 
   const auto load_into = [&](const std::string& name, const AnyView& view) {
-    return [&, name, view] { load(target.optimizer, path, {.views = {{name, view}}}); };
+    return [&, name, view] {
+      load(target.optimizer, path, {.keep_settings = false, .views = {{name, view}}});
+    };
   };
   CHECK(refused(load_into("absent", position), {"absent"}));
   CHECK(refused(load_into("generator", position), {"generator", "uint8 [3]", "int64 []"}));
@@ -396,12 +399,12 @@ TEST_CASE("any name round-trips") {
   save({{"a/.", source.optimizer}}, scratch / "é %.h5", {.values = values});
 
   Rig target(disguised(problem));
-  CHECK(load({{"a/.", target.optimizer}}, scratch / "é %.h5").values == values);
+  CHECK(load({{"a/.", target.optimizer}}, scratch / "é %.h5", files_settings).values == values);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 
   Rig stranger(one_group(Adam{}, {}));
-  const LoadResult result =
-      load({{"a/.", stranger.optimizer}}, scratch / "é %.h5", {.allow_extra = true});
+  const LoadResult result = load({{"a/.", stranger.optimizer}}, scratch / "é %.h5",
+                                 {.keep_settings = false, .allow_extra = true});
   Names extra;
   for (const auto& tensor : result.extra) extra.push_back(tensor.name);
   CHECK(std::ranges::is_permutation(extra, names));

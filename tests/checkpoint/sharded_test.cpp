@@ -51,7 +51,7 @@ TEST_CASE_METHOD(Shared, "a sharded run resumes to the bit, from inside a window
   train(live, problem, 0, saved_after, seed);
   save(live.optimizer, path);
   Rig resumed(disguised(problem), sharding);
-  load(resumed.optimizer, path);
+  load(resumed.optimizer, path, files_settings);
   for (Rig* rig : {&live, &resumed}) train(*rig, problem, saved_after, 9, seed);
   CHECK(live.optimizer.report().steps == 3);
   CHECK(same_bits(lasting_state(resumed), lasting_state(live)));
@@ -74,11 +74,11 @@ TEST_CASE_METHOD(Shared, "an open window keeps its total on any ranks") {
 
   on_first(3, [&](MPI_Comm comm) {
     Rig fewer(one, Sharding{.comm = comm, .reduction = reduction});
-    load(fewer.optimizer, path);
+    load(fewer.optimizer, path, files_settings);
     finish(fewer, 3);
   });
   Rig alone(one);
-  load(alone.optimizer, path);
+  load(alone.optimizer, path, files_settings);
   finish(alone, 1);
 }
 
@@ -99,12 +99,12 @@ TEST_CASE_METHOD(Shared, "state loads on any rank count, and the file shows no t
   const Snapshot expected = lasting_state(source);
 
   Rig alone(disguised(problem));
-  load(alone.optimizer, path);
+  load(alone.optimizer, path, files_settings);
   CHECK(same_bits(lasting_state(alone), expected));
   for (const int ranks : {1, 2, 3}) {
     on_first(ranks, [&](MPI_Comm comm) {
       Rig target(disguised(problem), Sharding{.comm = comm});
-      CHECK(load(target.optimizer, path).values.at("rank") == Value(0));
+      CHECK(load(target.optimizer, path, files_settings).values.at("rank") == Value(0));
       CHECK(same_bits(lasting_state(target), expected));
       save(target.optimizer, folder + "/again.h5", entries);
       CHECK(read_file(folder + "/again.h5") == read_file(path));
@@ -121,7 +121,7 @@ TEST_CASE_METHOD(Shared, "weights only, state only and exports work when sharded
   load(target.optimizer, GENERATE(true, false) ? path : folder + "/weights.h5",
        {.restore = Restore::weights});
   CHECK(target.optimizer.report().steps == 0);
-  load(target.optimizer, path, {.restore = Restore::state});
+  load(target.optimizer, path, {.restore = Restore::state, .keep_settings = false});
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
 
@@ -161,7 +161,7 @@ TEST_CASE_METHOD(Shared, "empty shards and a group without tensors step, save an
   source.step({{"w", {1, 1, 1}}});
   save(source.optimizer, path);
   Rig target(disguised(tiny), Sharding{});
-  load(target.optimizer, path);
+  load(target.optimizer, path, files_settings);
   CHECK(near(target.weights("w"), {0.9, 0.9, 0.9}));
 }
 
@@ -259,7 +259,7 @@ TEST_CASE_METHOD(Shared, "ranks share a file without locks, and under a long pat
   train(source, problem, 0, 3, world_rank());
   save(source.optimizer, deep);
   Rig target(disguised(problem), Sharding{});
-  load(target.optimizer, deep);
+  load(target.optimizer, deep, files_settings);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
 
@@ -287,13 +287,13 @@ TEST_CASE_METHOD(Shared, "a checkpoint of one grid loads on any other, and on on
   for (const Parts& parts : grids) {
     const Grid after(parts, world_rank());
     Rig resumed(after.mine(disguised(fields)), same_gradients);
-    load(resumed.optimizer, path);
+    load(resumed.optimizer, path, files_settings);
     resumed.step(after.mine(gradients));
     CHECK(same_bits(resumed.snapshot(), after.mine(unbroken.snapshot())));
     CHECK(resumed.guards_intact());
   }
   Rig alone(disguised(fields));
-  load(alone.optimizer, path);
+  load(alone.optimizer, path, files_settings);
   alone.step(gradients);
   CHECK(same_bits(alone.snapshot(), unbroken.snapshot()));
 }

@@ -23,7 +23,7 @@ Problem averaged_descent(std::optional<Average> average) {
 
 }  // namespace
 
-TEST_CASE("each new setting raises the version, and resumes to the bit") {
+TEST_CASE("each setting of version 2 resumes to the bit") {
   Problem problem = small_problem(busy_options());
   const int novelty = GENERATE(0, 1, 2, 3, 4);
   if (novelty == 1) problem.options.clip_eps = 0.25;
@@ -34,8 +34,6 @@ TEST_CASE("each new setting raises the version, and resumes to the bit") {
   Rig live(problem);
   train(live, problem, 0, 7);
   save(live.optimizer, scratch / "run.h5");
-  CHECK(mentions(inspected(scratch / "run.h5"),
-                 {novelty == 0 ? R"("version": 1)" : R"("version": 2)"}));
 
   // A setting that the file leaves out is reset to its default by the load.
   Problem other = disguised(problem);
@@ -43,7 +41,7 @@ TEST_CASE("each new setting raises the version, and resumes to the bit") {
   other.groups[0].options.schedule.stable_steps = 5;
   if (novelty == 4) other.groups[2].rule = ademamix({}, 0.5, 1);
   Rig resumed(other);
-  load(resumed.optimizer, scratch / "run.h5");
+  load(resumed.optimizer, scratch / "run.h5", files_settings);
   for (Rig* rig : {&live, &resumed}) train(*rig, problem, 7, 19);
   CHECK(same_bits(lasting_state(resumed), lasting_state(live)));
 }
@@ -52,14 +50,13 @@ TEST_CASE("a save holds the caller's edit of a weight whose master follows it") 
   const Scratch scratch;
   Problem problem = one_group(Lion{.lr = 0x1p-12}, {{"w", {4, 4}, Type::bf16}});
   problem.groups[0].options.master = GENERATE(Master::float32, Master::remainder);
-  Rig plain(problem);
-  problem.groups[0].options.master_follows_weight = true;
   Rig edited(problem);
+  problem.groups[0].options.master_follows_weight = false;
+  Rig plain(problem);
   edited.step({{"w", {1, 1}}});
   edited.tensors.at("w").weight.write({0, 4});
   save(edited.optimizer, scratch / "run.h5");
-  CHECK(mentions(inspected(scratch / "run.h5"), {R"("version": 1)"}));
-  load(plain.optimizer, scratch / "run.h5");
+  load(plain.optimizer, scratch / "run.h5", files_settings);
   CHECK(plain.state("w", State::master) == Values{0, 4 - 0x1p-12});
   CHECK(!plain.optimizer.group_options("group").master_follows_weight);
 }
@@ -95,7 +92,8 @@ TEST_CASE("an average that a file lacks starts from its weights, and none is dro
   CHECK(averaged.state("w", State::average) == Values{3});
 
   save(averaged.optimizer, path);
-  CHECK(refused([&] { load(plain.optimizer, path); }, {"\"w\"", "average", "allow_extra"}));
+  CHECK(refused([&] { load(plain.optimizer, path, files_settings); },
+                {"\"w\"", "average", "allow_extra"}));
   load(plain.optimizer, path, {.allow_extra = true});
   CHECK(plain.weights("w") == Values{0});
 
@@ -125,7 +123,7 @@ TEST_CASE("each stage of a save and a load is a region for Kokkos Tools") {
   Saved saved;
   CHECK(watch([&] { save(saved.source.optimizer, saved.path); }).regions ==
         Names{"FuseStep::save", "FuseStep::save::plan", "FuseStep::save::write"});
-  CHECK(watch([&] { load(saved.target.optimizer, saved.path); }).regions ==
+  CHECK(watch([&] { load(saved.target.optimizer, saved.path, files_settings); }).regions ==
         Names{"FuseStep::load", "FuseStep::load::plan", "FuseStep::load::verify",
               "FuseStep::load::read"});
 }

@@ -122,6 +122,7 @@ TEST_CASE("Successive steps launch the same kernels with the same arguments", "[
   Random random(19);
   const Problem problem = every_kind(random, {20}, GENERATE(Options{}, every_stage));
   Rig rig(problem);
+  rig.optimizer.set_steps(1);  // a new run's first steps also look at the size of its gradients
   std::vector<Launch> first;
   const Activity activity = watch([&] { first = recorder.record([&] { rig.optimizer.step(); }); });
   REQUIRE(first.size() == activity.kernels.size());

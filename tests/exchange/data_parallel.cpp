@@ -4,7 +4,9 @@
 #include "backend/runtime.hpp"
 #include "support/tools.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace fusestep::test {
 
@@ -38,6 +40,16 @@ RankGradients random_rank_gradients(Random& random, const Problem& problem, doub
                                     double absence) {
   RankGradients gradients(world_size());
   for (Gradients& of_rank : gradients) of_rank = random_gradients(random, problem, size, absence);
+  // Where the terms all but cancel, the order of a sum in fp32 decides Adam's direction, and no
+  // reference can tell it. So one of them changes its sign.
+  for (const auto& [name, sums] : reduced(gradients, Reduction::sum)) {
+    const auto holder =
+        std::ranges::find_if(gradients, [&](const Gradients& each) { return each.contains(name); });
+    Values& terms = holder->at(name);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      if (std::abs(sums[i]) < 1e-3 * std::abs(terms[i])) terms[i] = -terms[i];
+    }
+  }
   return gradients;
 }
 

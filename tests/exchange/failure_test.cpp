@@ -87,9 +87,10 @@ TEST_CASE("After a failed transfer, a save holds the state from before the open 
 
 TEST_CASE("After a failed all-reduce, the optimizer refuses to step", "[failure]") {
   Rig rig(problem_to_fail(), Sharding{});
-  fail_mpi_call("MPI_Allreduce", GENERATE(0, 1));
-  CHECK(refused([&] { rig.optimizer.step(); }, {"MPI_Allreduce"}));
-  CHECK(refused([&] { rig.optimizer.step(); }, {"refused", "MPI_Allreduce"}));
+  const std::string function = GENERATE("MPI_Iallreduce", "MPI_Allreduce");
+  fail_mpi_call(function, 0);
+  CHECK(refused([&] { rig.optimizer.step(); }, {function}));
+  CHECK(refused([&] { rig.optimizer.step(); }, {"refused", function}));
   CHECK(live_requests() == 0);
 }
 

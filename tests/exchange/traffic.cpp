@@ -3,10 +3,10 @@
 
 #include <mpi.h>
 
-#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <utility>
 
 namespace fusestep::test {
@@ -16,13 +16,12 @@ std::mutex traffic_mutex;
 std::optional<Traffic> watched;
 std::string failing_function;
 int successes_left = 0;
-std::atomic<int> open_requests = 0;
+std::multiset<MPI_Request> open_requests;  // of sends and receives
 std::atomic<bool> denies_threads = false;
 
 void note(std::vector<Traffic::Buffer> Traffic::* list, const void* data, std::int64_t count,
           MPI_Datatype type, int peer = -1) {
   const std::scoped_lock lock(traffic_mutex);
-  if (list != &Traffic::all_reduces) ++open_requests;
   if (!watched) return;
   int size = 0;
   MPI_Type_size(type, &size);
@@ -39,13 +38,22 @@ bool fails(const char* function) {
   return failing_function == function && successes_left-- == 0;
 }
 
+int opening(int status, const MPI_Request* request) {
+  const std::scoped_lock lock(traffic_mutex);
+  open_requests.insert(*request);
+  return status;
+}
+
 /// Runs a call that may end some of these requests.
 template <class Call>
 int ending(MPI_Request* requests, int count, const Call& call) {
-  const auto ended = [&] { return std::count(requests, requests + count, MPI_REQUEST_NULL); };
-  const auto before = ended();
+  const std::vector<MPI_Request> before(requests, requests + count);
   const int status = call();
-  open_requests -= static_cast<int>(ended() - before);
+  const std::scoped_lock lock(traffic_mutex);
+  for (int k = 0; k < count; ++k) {
+    const auto open = open_requests.find(before[k]);
+    if (requests[k] == MPI_REQUEST_NULL && open != open_requests.end()) open_requests.erase(open);
+  }
   return status;
 }
 
@@ -71,7 +79,10 @@ std::int64_t total_bytes(const std::vector<Traffic::Buffer>& buffers) {
   return bytes;
 }
 
-int live_requests() { return open_requests; }
+int live_requests() {
+  const std::scoped_lock lock(traffic_mutex);
+  return static_cast<int>(open_requests.size());
+}
 
 void fail_mpi_call(const std::string& function, int successes) {
   const std::scoped_lock lock(traffic_mutex);
@@ -89,14 +100,14 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, M
               MPI_Request* request) {
   if (fails("MPI_Isend")) return MPI_ERR_OTHER;
   note(&Traffic::sends, data, count, type, to);
-  return PMPI_Isend(data, count, type, to, tag, comm, request);
+  return opening(PMPI_Isend(data, count, type, to, tag, comm, request), request);
 }
 
 int MPI_Irecv(void* data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
               MPI_Request* request) {
   if (fails("MPI_Irecv")) return MPI_ERR_OTHER;
   note(&Traffic::receives, data, count, type, from);
-  return PMPI_Irecv(data, count, type, from, tag, comm, request);
+  return opening(PMPI_Irecv(data, count, type, from, tag, comm, request), request);
 }
 
 int MPI_Allreduce(const void* terms, void* sums, int count, MPI_Datatype type, MPI_Op operation,
@@ -108,7 +119,8 @@ int MPI_Allreduce(const void* terms, void* sums, int count, MPI_Datatype type, M
 
 int MPI_Iallreduce(const void* terms, void* sums, int count, MPI_Datatype type, MPI_Op operation,
                    MPI_Comm comm, MPI_Request* request) {
-  note(&Traffic::collectives, sums, count, type);
+  if (fails("MPI_Iallreduce")) return MPI_ERR_OTHER;
+  note(&Traffic::all_reduces, sums, count, type);
   return PMPI_Iallreduce(terms, sums, count, type, operation, comm, request);
 }
 

@@ -19,7 +19,6 @@ struct Traffic {
   std::vector<Buffer> sends{};
   std::vector<Buffer> receives{};
   /// Those that do not block.
-  std::vector<Buffer> collectives{};
   std::vector<Buffer> all_reduces{};
   /// Blocking broadcasts and all-gathers.
   int other_calls = 0;

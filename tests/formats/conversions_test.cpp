@@ -117,7 +117,8 @@ TEST_CASE("Kernels round beside every tie on each instruction set", "[formats]")
   const Type type = GENERATE(Type::fp16, Type::bf16);
   const Values masters = floats_to_round(type);
   const Values expected = round_to(type, masters);
-  const Problem problem = one_group(copying_rule, {{"w", Values(masters.size()), type}});
+  Problem problem = one_group(copying_rule, {{"w", Values(masters.size()), type}});
+  problem.groups[0].options.master_follows_weight = false;  // so that each weight is rounded anew
   for (const detail::InstructionSet set : instruction_sets()) {
     CAPTURE(type, set);
     const Tuned tuned({.instruction_set = set});

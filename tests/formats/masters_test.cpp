@@ -88,7 +88,7 @@ TEST_CASE("A master that follows its weight stays only where it still rounds to 
   }
 }
 
-TEST_CASE("A master does not follow its weight unless it is asked to at the start", "[formats]") {
+TEST_CASE("A master can be told at the start not to follow its weight", "[formats]") {
   EditedWeights edited(Lion{.lr = 1}, Type::bf16, Master::float32, false);
   edited.rig.step({{"w", Values(700, 1)}});
   CHECK(edited.rig.weights("w") == Values(700, 3));
@@ -116,7 +116,9 @@ TEST_CASE("A remainder holds any lower half, with ties away from zero and NaN ke
   for (const detail::InstructionSet set : instruction_sets()) {
     CAPTURE(set);
     const Tuned tuned({.instruction_set = set});
-    Rig rig(bf16_problem(Lion{.lr = 0}, Master::remainder, Values(masters.size())));
+    Problem problem = bf16_problem(Lion{.lr = 0}, Master::remainder, Values(masters.size()));
+    problem.groups[0].options.master_follows_weight = false;  // or an infinite weight is an edit
+    Rig rig(problem);
     rig.write_state("w", State::master, masters);
     for (int step = 0; step < 2; ++step) {
       CHECK(same_bits(rig.state("w", State::master), masters));

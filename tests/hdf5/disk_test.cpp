@@ -29,7 +29,7 @@ TEST_CASE_METHOD(Saved, "a full disk raises and keeps the old file") {
   CHECK(read_file(path) == before);
   CHECK(names_in(scratch.path()) == Names{"run.h5"});
   save(source.optimizer, path);
-  load(target.optimizer, path);
+  load(target.optimizer, path, files_settings);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
 
@@ -81,7 +81,7 @@ TEST_CASE_METHOD(Saved, "a save keeps a link and the permissions of the file beh
   save(source.optimizer, scratch / "latest.h5", {.values = {{"new", 1}}});
   CHECK(fs::is_symlink(scratch / "latest.h5"));
   CHECK(fs::status(path).permissions() == fs::perms{0600});
-  CHECK(load(target.optimizer, path).values.contains("new"));
+  CHECK(load(target.optimizer, path, files_settings).values.contains("new"));
 }
 
 TEST_CASE_METHOD(Saved, "a file system without locks serves") {
@@ -91,28 +91,27 @@ TEST_CASE_METHOD(Saved, "a file system without locks serves") {
   H5E_END_TRY
   CHECK(plain < 0);  // shows that the injected fault takes effect
   save(source.optimizer, path);
-  load(target.optimizer, path);
+  load(target.optimizer, path, files_settings);
   CHECK(same_bits(lasting_state(target), lasting_state(source)));
 }
 
 TEST_CASE_METHOD(Saved, "a folder keeps the last K, and resumes from the newest that is whole") {
   const Folder folder{scratch / "deep/er/", 3};
-  CHECK_FALSE(load(target.optimizer, folder).loaded);
+  CHECK_FALSE(load(target.optimizer, folder, files_settings).loaded);
   Names paths;
   for (int epoch = 1; epoch <= 5; ++epoch) {
     paths.push_back(save(source.optimizer, folder, {.values = {{"epoch", epoch}}}).path);
     write_file(folder.path + "checkpoint-1.h5", "not ours");
   }
-  CHECK(names_in(folder.path) == Names{"checkpoint-000003.h5", "checkpoint-000004.h5",
-                                       "checkpoint-000005.h5", "checkpoint-1.h5"});
-  CHECK(load(target.optimizer, folder).values.at("epoch") == Value(5));
+  CHECK(numbers_in(folder.path) == Names{"3", "4", "5", "1"});
+  CHECK(load(target.optimizer, folder, files_settings).values.at("epoch") == Value(5));
 
   fs::resize_file(paths[4], 3000);
   std::string bytes = read_file(paths[3]);
   const auto weight = static_cast<float>(source.weights("adam.0")[0]);
   bytes.at(bytes.find({reinterpret_cast<const char*>(&weight), sizeof(weight)})) ^= 1;
   write_file(paths[3], bytes);
-  const LoadResult result = load(target.optimizer, folder);
+  const LoadResult result = load(target.optimizer, folder, files_settings);
   CHECK(result.loaded);
   CHECK(result.path == paths[2]);
   CHECK(result.values.at("epoch") == Value(3));
@@ -123,9 +122,10 @@ TEST_CASE_METHOD(Saved, "a folder keeps the last K, and resumes from the newest 
 
   // Neither of these may look like a fresh start.
   Rig stranger(one_group(Adam{}, {{"other", {1}}}));
-  CHECK(refused([&] { load(stranger.optimizer, folder); }, {"differ", "other"}));
+  CHECK(refused([&] { load(stranger.optimizer, folder); }, {"no tensor", "other"}));
   write_file(paths[2], "");
-  CHECK(refused([&] { load(target.optimizer, folder); }, {paths[2], paths[3], paths[4]}));
+  CHECK(refused([&] { load(target.optimizer, folder, files_settings); },
+                {paths[2], paths[3], paths[4]}));
 }
 
 TEST_CASE_METHOD(Saved, "a read that fails raises, and is no reason to resume from an older file") {
@@ -135,14 +135,15 @@ TEST_CASE_METHOD(Saved, "a read that fails raises, and is no reason to resume fr
   int reads = 0;
   int failing = -1;
   const Faults faults({.on_read = [&] { return reads++ == failing ? EIO : 0; }});
-  CHECK(load(target.optimizer, fs::path(newest)).loaded);
+  CHECK(load(target.optimizer, fs::path(newest), files_settings).loaded);
   const int total = reads;
   REQUIRE(total > 10);
   for (failing = 0; failing < total; ++failing) {
     CAPTURE(failing);
     reads = 0;
     std::string loaded = newest;  // HDF5 does without some reads, or repeats them
-    const std::string error = error_of([&] { loaded = load(target.optimizer, folder).path; });
+    const std::string error =
+        error_of([&] { loaded = load(target.optimizer, folder, files_settings).path; });
     CHECK(loaded == newest);
     if (!error.empty()) CHECK(mentions(error, {newest, "Input/output error"}));
   }
@@ -170,16 +171,21 @@ TEST_CASE_METHOD(Saved,
 TEST_CASE_METHOD(Saved, "a background save's error surfaces once, at the wait or the next save") {
   BackgroundSaver saver;
   saver.wait();
-  saver.save(source.optimizer, scratch / "absent/run.h5");
-  CHECK(refused([&] { saver.wait(); }, {"absent", "No such file"}));
-  saver.wait();
-  saver.save(source.optimizer, scratch / "absent/run.h5");
-  CHECK(refused([&] { saver.save(source.optimizer, path); }, {"absent"}));
+  CHECK(refused([&] { saver.save(source.optimizer, scratch / "absent/run.h5"); },
+                {"absent", "No such file"}));
+  {
+    const Faults failing({.on_sync = [](int) { return EIO; }});
+    saver.save(source.optimizer, path);
+    CHECK(refused([&] { saver.wait(); }, {path, "Input/output error"}));
+    saver.wait();
+    saver.save(source.optimizer, path);
+    CHECK(refused([&] { saver.save(source.optimizer, scratch / "next.h5"); }, {path}));
+  }
 
   const Folder folder{scratch / "folder", 2};
   for (int i = 0; i < 3; ++i) saver.save(source.optimizer, folder);
   saver = BackgroundSaver();  // lets the last one end
-  CHECK(names_in(folder.path) == Names{"checkpoint-000002.h5", "checkpoint-000003.h5"});
+  CHECK(numbers_in(folder.path) == Names{"2", "3"});
 }
 
 }  // namespace fusestep::test

@@ -20,15 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Names checkpoints_in(const std::string& folder) {
-  Names numbers;
-  for (const std::string& name : names_in(folder)) {
-    if (name.starts_with("checkpoint-"))
-      numbers.push_back(std::to_string(std::stoll(name.substr(11))));
-  }
-  return numbers;
-}
-
 struct ThreeSaved : Saved {
   ThreeSaved() {
     for (int epoch = 1; epoch <= 3; ++epoch) paths.push_back(save(source.optimizer, folder).path);
@@ -41,44 +32,30 @@ struct ThreeSaved : Saved {
 }  // namespace
 
 TEST_CASE_METHOD(ThreeSaved, "damaged files do not count as kept, for a later job either") {
-  const std::string good = read_file(paths[2]);
   for (const int k : {1, 2}) fs::resize_file(paths[k], 3000);
-  CHECK(load(target.optimizer, folder).path == paths[0]);
-  // A copy of the folder stands in for a later job, as this process remembers nothing about it.
-  const Folder later{scratch / "later", 3};
-  fs::copy(folder.path, later.path);
-  for (const Folder& each : {folder, later}) {
-    for (int count = 0; count < 2; ++count) save(source.optimizer, each);
-    CHECK(checkpoints_in(each.path) == Names{"1", "2", "3", "4", "5"});
-    save(source.optimizer, each);
-    CHECK(checkpoints_in(each.path) == Names{"2", "3", "4", "5", "6"});
-  }
-
-  write_file(paths[2], good);
-  load(target.optimizer, paths[2]);
-  fs::remove(paths[1]);
-  save(source.optimizer, folder);
-  CHECK(names_in(folder.path) ==
-        Names{"checkpoint-000005.h5", "checkpoint-000006.h5", "checkpoint-000007.h5"});
+  CHECK(load(target.optimizer, folder, files_settings).path == paths[0]);
+  for (int count = 0; count < 2; ++count) save(target.optimizer, folder);
+  CHECK(numbers_in(folder.path) == Names{"1", "2", "3", "4", "5"});
+  save(target.optimizer, folder);
+  CHECK(numbers_in(folder.path) == Names{"2", "3", "4", "5", "6"});
 }
 
-TEST_CASE_METHOD(ThreeSaved, "a file that could not be read is never removed") {
-  const Faults::Kinds unreadable{.folder = paths[0], .on_call = [](const FileCall& call) {
-                                   return call.name == "pread" ? EACCES : 0;
-                                 }};
-  folder.keep = 1;
-  SECTION("by the save") {
-    const Faults faults(unreadable);
-    save(source.optimizer, folder);
+TEST_CASE_METHOD(ThreeSaved, "a run that finds one of its own files damaged leaves it") {
+  fs::resize_file(paths[2], 3000);
+  CHECK(load(source.optimizer, folder).path == paths[1]);
+  for (int count = 0; count < 2; ++count) save(source.optimizer, folder);
+  CHECK(numbers_in(folder.path) == Names{"2", "3", "4", "5"});
+}
+
+TEST_CASE_METHOD(ThreeSaved, "a passing fault in a load does not keep a good file for ever") {
+  {
+    const Faults faults({.folder = paths[0], .on_call = [](const FileCall& call) {
+                           return call.name == "pread" ? EACCES : 0;
+                         }});
+    CHECK(refused([&] { load(source.optimizer, paths[0]); }, {"Permission denied"}));
   }
-  SECTION("by a load before it") {
-    {
-      const Faults faults(unreadable);
-      CHECK(refused([&] { load(target.optimizer, paths[0]); }, {"Permission denied"}));
-    }
-    save(source.optimizer, folder);
-  }
-  CHECK(checkpoints_in(folder.path) == Names{"1", "4"});
+  save(source.optimizer, folder);
+  CHECK(numbers_in(folder.path) == Names{"2", "3", "4"});
 }
 
 TEST_CASE_METHOD(ThreeSaved, "a fault that lasts raises, and is not taken for damage") {
@@ -88,7 +65,7 @@ TEST_CASE_METHOD(ThreeSaved, "a fault that lasts raises, and is not taken for da
   const Faults faults({.folder = paths[2], .on_call = [&, result = fault](const FileCall& call) {
                          return call.offset > middle ? result : 0;
                        }});
-  CHECK(refused([&] { load(target.optimizer, folder); }, {paths[2], words}));
+  CHECK(refused([&] { load(target.optimizer, folder, files_settings); }, {paths[2], words}));
 }
 
 TEST_CASE_METHOD(Saved, "a handle that goes stale is not exchanged for that of a newer file") {
@@ -101,7 +78,7 @@ TEST_CASE_METHOD(Saved, "a handle that goes stale is not exchanged for that of a
                          if (++reads == 3) fs::rename(newer, path);
                          return reads == 3 || call.path.ends_with("(deleted)") ? ESTALE : 0;
                        }});
-  CHECK(refused([&] { load(target.optimizer, path); }, {"Stale file"}));
+  CHECK(refused([&] { load(target.optimizer, path, files_settings); }, {"Stale file"}));
   CHECK(same_bits(lasting_state(target), before));
 }
 
@@ -118,8 +95,8 @@ TEST_CASE_METHOD(Saved, "two jobs that save to one folder at once take different
   const std::string second = jobs[1].save(source.optimizer, folder, {.values = {{"job", 1}}}).path;
   release.set_value();
   for (BackgroundSaver& job : jobs) job.wait();
-  CHECK(load(target.optimizer, first).values.at("job") == Value(0));
-  CHECK(load(target.optimizer, second).values.at("job") == Value(1));
+  CHECK(load(target.optimizer, first, files_settings).values.at("job") == Value(0));
+  CHECK(load(target.optimizer, second, files_settings).values.at("job") == Value(1));
 }
 
 TEST_CASE("of many that race for a folder's next number, each gets its own") {
@@ -129,9 +106,10 @@ TEST_CASE("of many that race for a folder's next number, each gets its own") {
   for (int job = 0; job < 4; ++job) {
     jobs.push_back(std::async(std::launch::async, [&] {
       Names taken;
+      detail::Lineage lineage;
       for (int count = 0; count < 25; ++count) {
-        const auto file = detail::hdf5::start_checkpoint_in(scratch.path(), {});
-        detail::hdf5::commit_checkpoint(*file, 1000);
+        const auto file = detail::hdf5::start_checkpoint_in(scratch.path(), {}, lineage);
+        detail::hdf5::commit_checkpoint(*file, 0, 1000, lineage);
         taken.push_back(file->target().filename());
       }
       return taken;
@@ -142,20 +120,23 @@ TEST_CASE("of many that race for a folder's next number, each gets its own") {
     const Names taken = job.get();
     all.insert(taken.begin(), taken.end());
   }
-  CHECK(Names(all.begin(), all.end()) == names_in(scratch.path()));
+  CHECK(std::set(all.begin(), all.end()).size() == 100);
+  CHECK(numbers_in(scratch.path()).size() == 100);
 }
 
 TEST_CASE_METHOD(Saved, "a save removes the partial files of dead jobs, and of no others") {
   const Folder folder{scratch / "folder"};
   const pid_t child = fork();
   if (child == 0) {
-    const auto file = detail::hdf5::start_checkpoint_in(folder.path, {});
+    detail::Lineage lineage;
+    const auto file = detail::hdf5::start_checkpoint_in(folder.path, {}, lineage);
     _exit(0);
   }
   waitpid(child, nullptr, 0);
   REQUIRE(names_in(folder.path).size() == 1);
   save(source.optimizer, folder);
-  CHECK(names_in(folder.path) == Names{"checkpoint-000001.h5"});
+  CHECK(numbers_in(folder.path) == Names{"1"});
+  CHECK(names_in(folder.path).size() == 2);  // with its label
 
   const std::string elsewhere = folder.path + "/.fusestep-n000002-1-1-1.partial";
   write_file(elsewhere, "");
@@ -172,7 +153,7 @@ TEST_CASE_METHOD(ThreeSaved, "a folder's numbers may have any length") {
                                        {"99999999999999999999", "100000000000000000000"}}));
   const std::string renamed = folder.path + "/checkpoint-" + number + ".h5";
   fs::rename(paths[0], renamed);
-  CHECK(load(target.optimizer, folder).path == renamed);
+  CHECK(load(target.optimizer, folder, files_settings).path == renamed);
   CHECK(save(source.optimizer, folder).path == folder.path + "/checkpoint-" + next + ".h5");
 }
 
@@ -184,7 +165,8 @@ TEST_CASE_METHOD(Saved, "a link to nothing is written through, and is no empty f
 
   fs::create_symlink("unmounted", scratch / "link");
   for (const char* name : {"link", "link/", "link/run"}) {
-    CHECK(refused([&] { load(target.optimizer, Folder{scratch / name}); }, {"link to unmounted"}));
+    CHECK(refused([&] { load(target.optimizer, Folder{scratch / name}, files_settings); },
+                  {"link to unmounted"}));
     CHECK(refused([&] { save(source.optimizer, Folder{scratch / name}); }, {"link to unmounted"}));
   }
 }

@@ -135,7 +135,8 @@ TEST_CASE_METHOD(Large,
 
   ColumnMajor target(division == Division::grid ? Division::replicas : division, true);
   std::int64_t bytes_read = 0;
-  for (const FileCall& call : calls_of(folder, [&] { load(target.optimizer, path); }))
+  for (const FileCall& call :
+       calls_of(folder, [&] { load(target.optimizer, path, files_settings); }))
     bytes_read += call.size;
   CHECK(sum_of_ranks(bytes_read) <= size * 21 / 10);
   CHECK(same_bits(Array(target.weight).read(), target.expected()));
@@ -154,7 +155,7 @@ TEST_CASE_METHOD(Large, "a file of many small tensors is read twice at most too"
         static_cast<std::int64_t>(std::filesystem::file_size(path)) * 21 / 10);
 }
 
-TEST_CASE_METHOD(Large, "MPI creates a large file with striping, and with the caller's hints") {
+TEST_CASE_METHOD(Large, "MPI creates a file only for the caller's hints") {
   using Hints = std::map<std::string, std::string>;
   const auto hints_for = [&](Optimizer& optimizer, const Location& location, const Hints& given) {
     hints_of_opens().clear();
@@ -163,17 +164,18 @@ TEST_CASE_METHOD(Large, "MPI creates a large file with striping, and with the ca
     return hints_of_opens().empty() ? Hints{} : hints_of_opens()[0];
   };
   const auto on_root = [](const Hints& hints) { return world_rank() == 0 ? hints : Hints{}; };
-  ColumnMajor large(Division::sharded, true);
+  ColumnMajor large(Division::sharded, false);
   Rig small(problem, Sharding{});
-  const Hints striped{{"created", "yes"}, {"striping_factor", "4"}, {"striping_unit", "8388608"}};
-  CHECK(hints_for(large.optimizer, path, {}) == on_root(striped));
-  CHECK(hints_for(large.optimizer, Folder{folder + "/ufs:" + std::string(240, 'a')}, {}) ==
-        on_root(striped));
-  CHECK(hints_for(small.optimizer, path, {}).empty());
+  CHECK(hints_for(large.optimizer, path, {}).empty());
   const Hints chosen{{"striping_factor", "2"}, {"striping_unit", "16777216"}, {"site_hint", "on"}};
   Hints expected = chosen;
   expected["created"] = "yes";
   CHECK(hints_for(large.optimizer, path, chosen) == on_root(expected));
+  CHECK(hints_for(large.optimizer, Folder{folder + "/ufs:" + std::string(240, 'a')}, chosen) ==
+        on_root(expected));
+  save(large.optimizer, path, {.hints = {{"striping_unit", std::to_string((1 << 30) - 4096)}}});
+  load(large.optimizer, path);
+  CHECK(same_bits(Array(large.weight).read(), large.expected()));
 
   std::int64_t writes = 0;
   for (const FileCall& call : calls_of(folder, [&] {

@@ -54,8 +54,8 @@ TEST_CASE("The clipping threshold can change, and infinity clips nothing", "[ker
   CHECK(near(rig.first_moment("w"), {0.3 * factor, 0.4 * factor}));
 }
 
-TEST_CASE("Clipping adds 1e-6 to the norm", "[kernels]") {
-  Rig rig(one_tensor({.clip_norm = 3e-6}));
+TEST_CASE("Clipping adds clip_eps to the norm", "[kernels]") {
+  Rig rig(one_tensor({.clip_norm = 3e-6, .clip_eps = 1e-6}));
   rig.step({{"w", {3e-6, 4e-6}}});
   CHECK(near(rig.first_moment("w"), {1.5e-7, 2e-7}));
 }

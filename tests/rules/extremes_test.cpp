@@ -40,6 +40,7 @@ TEST_CASE("Beside an infinite weight, the others move as they do beside a zero",
             one_group(rule, {{"w", {first, 1, 2}, precision.type, false, {}, 0, {1, 3}}});
         problem.groups[0].options = {.master = precision.master, .average = Average{}};
         Rig rig(problem);
+        rig.optimizer.set_step_count("w", 1);  // or the first weight would key the random rounding
         for (int step = 0; step < 3; ++step) rig.step({{"w", {0, 1, -0.5}}});
         CHECK(rig.state("w", State::average)[0] == first);
         return rig.weights("w");

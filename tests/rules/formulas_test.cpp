@@ -122,8 +122,11 @@ TEST_CASE("Schedules give the rates worked out by hand", "[rules]") {
                             {Decay::cosine, {0.5, 1, 1, 0.8828427, 0.6, 0.3171573, 0.2, 0.2}},
                             {Decay::polynomial, {0.5, 1, 1, 0.65, 0.4, 0.25, 0.2, 0.2}}}));
   Problem problem = one_group(Lion{.lr = 2}, {{"w", {0}, Type::fp64}}, {.skip_non_finite = true});
-  problem.groups[0].options.schedule = {
-      .decay = decay, .warmup_steps = 2, .total_steps = 6, .final_factor = 0.2, .power = 2};
+  problem.groups[0].options.schedule = {.decay = decay,
+                                        .warmup_steps = 2,
+                                        .total_steps = 6,
+                                        .final_factor = factors.back(),
+                                        .power = 2};
   Rig rig(problem);
   double weight = 0;
   for (const double factor : factors) {

@@ -57,6 +57,7 @@ TEST_CASE("Weights that are refreshed before their first update start the averag
 TEST_CASE("An infinite weight or average never makes the average NaN", "[state]") {
   const double decay = GENERATE(0.5, 1.0);
   Rig rig(with_averages(one_group(Sgd{}, {{"w", {-infinity, 1}}}), {.decay = decay}));
+  rig.step({{"w", {0, 0}}});
   rig.tensors.at("w").weight.write({1, infinity});
   rig.step({{"w", {0, 0}}});
   CHECK(rig.state("w", State::average) == Values{-infinity, decay < 1 ? infinity : 1});

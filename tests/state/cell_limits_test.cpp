@@ -48,7 +48,12 @@ TEST_CASE("Each cell takes its share of the step, within its bounds, under every
   Rig plain(free);
   Rig rig(limited);
   const Gradients gradients = random_gradients(random, free);
-  for (Rig* each : {&plain, &rig}) each->step(gradients);
+  Gradients of_free_cells = gradients;
+  for (auto& [name, values] : of_free_cells) {
+    for (std::size_t i = 0; i < field_size; ++i) values[i] = factors[i] == 0 ? 0 : values[i];
+  }
+  plain.step(of_free_cells);
+  rig.step(gradients);
   for (const GroupSpec& group : free.groups) {
     const TensorSpec& tensor = group.tensors[0];
     CAPTURE(tensor.name);

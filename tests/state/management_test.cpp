@@ -79,7 +79,11 @@ TEST_CASE("Step counts pass the limits of narrow counters", "[state]") {
 TEST_CASE("State written into a new optimizer continues the run to the bit", "[state]") {
   const Tuned tuned({.block = 16});
   Random random(8);
-  const Problem problem = every_kind(random, {37});
+  Problem problem = every_kind(random, {37});
+  // Only a checkpoint carries the key of their random bits.
+  std::erase_if(problem.groups, [](const GroupSpec& group) {
+    return group.options.master == Master::stochastic_rounding;
+  });
   Rig first(problem);
   for (int step = 0; step < 3; ++step) first.step(random_gradients(random, problem, 1, 0.3));
 

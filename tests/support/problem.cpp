@@ -159,6 +159,7 @@ Problem random_problem(Random& random, std::size_t largest_size, const Options& 
                               .total_steps = 6,
                               .final_factor = random.uniform(0, 0.5),
                               .power = random.uniform(0.5, 3)};
+    if (group.options.schedule.decay == Decay::constant) group.options.schedule.final_factor = 1;
     if (random.chance(0.3)) group.options.lower_bound = random.uniform(-1, -0.2);
     if (random.chance(0.3)) group.options.upper_bound = random.uniform(0.2, 1);
     problem.groups.push_back(std::move(group));

@@ -8,12 +8,13 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <span>
 
 namespace fusestep::detail {
 namespace {
 
 /// Stored in `reserved[0]` to say that the strides are set, since the first release's struct ends
-/// before them. arrays.f90 has the same constant.
+/// before them. arrays.f90 has the same constant, and puts a profile's axis in `reserved[1]`.
 constexpr std::int64_t has_strides = 0x53545249;
 constexpr int misplaced_component = -2;  // a rank that arrays.f90 gives
 constexpr std::int64_t most_bytes = std::numeric_limits<std::int64_t>::max() / 64;
@@ -25,9 +26,10 @@ bool is_complex(const fusestep_array& array) {
 /// The element type, or for a complex array the type of its parts. Also checks the array's rank.
 DataType type_of(const fusestep_array& array, const std::string& what) {
   constexpr std::array types{
-      DataType::float32, DataType::float64, DataType::float16, DataType::bfloat16, DataType::int32,
-      DataType::int64,   DataType::float32, DataType::float64, DataType::int8,     DataType::int16,
-      DataType::uint8,   DataType::uint16,  DataType::uint32,  DataType::uint64};
+      DataType::float32, DataType::float64, DataType::float16, DataType::bfloat16,
+      DataType::int32,   DataType::int64,   DataType::float32, DataType::float64,
+      DataType::int8,    DataType::int16,   DataType::uint8,   DataType::uint16,
+      DataType::uint32,  DataType::uint64,  DataType::uint8,   DataType::int32};
   if (array.rank == misplaced_component) {
     throw Error(what +
                 " is a component such as nodes%w, whose address this Fortran compiler passes "
@@ -58,12 +60,33 @@ void take_strides(const fusestep_array& array, ViewRecord& record, const std::st
   }
 }
 
+/// The axis of the weight that a profile lies along, counted from 0.
+int axis_of(const fusestep_array& profile, const fusestep_array& weight, bool is_piece,
+            const std::string& what) {
+  if (const std::int64_t axis = profile.reserved[1]; axis != 0) {
+    if (axis >= 1 && axis <= weight.rank) return static_cast<int>(axis - 1);
+    throw Error(what + " has axis " + std::to_string(std::max<std::int64_t>(axis, 0)) +
+                ", expected 1 to " + std::to_string(weight.rank));
+  }
+  // The lengths of a block's axes depend on the number of ranks, and may match by chance.
+  const std::span shape(weight.shape, weight.rank);
+  if (!is_piece && std::ranges::count(shape, profile.shape[0]) == 1) {
+    return static_cast<int>(std::ranges::find(shape, profile.shape[0]) - shape.begin());
+  }
+  throw Error(what + " has one axis of length " + std::to_string(profile.shape[0]) +
+              ", which does not tell along which axis of the weight it lies; say so, as in "
+              "fusestep_array(x, axis=3), or in C give the other axes a stride of 0");
+}
+
 }  // namespace
 
 AnyView view_of(const fusestep_array* array, const std::string& what) {
   if (array == nullptr) return {};
   const DataType type = type_of(*array, what);
   const bool is_strided = array->reserved[0] == has_strides;
+  if (array->reserved[1] != 0 && is_strided && array->rank == 1) {
+    throw Error(what + " has an axis, expected that only for a bound or a step_factor");
+  }
   if (std::ranges::count(array->reserved, 0) + (is_strided ? 1 : 0) !=
       std::ssize(array->reserved)) {
     throw Error(
@@ -73,6 +96,7 @@ AnyView view_of(const fusestep_array* array, const std::string& what) {
   record.data = array->data;
   if (record.on_device) record.gpu = backend::gpu_holding(array->data).value_or(-1);
   record.type = type;
+  record.is_logical = array->type == FUSESTEP_BOOL || array->type == FUSESTEP_LOGICAL32;
   record.rank = array->rank;
   constexpr std::int64_t most_elements = std::numeric_limits<std::int64_t>::max() / 16;
   std::int64_t stride = 1;
@@ -95,6 +119,25 @@ AnyView view_of(const fusestep_array* array, const std::string& what) {
 AnyView view_of(const fusestep_array* array, const char* tensor, const char* role) {
   if (array == nullptr) return {};
   return view_of(array, "tensor \"" + std::string(tensor) + "\": " + role);
+}
+
+AnyView view_of_cells(const fusestep_array* array, const fusestep_array& weight, bool is_piece,
+                      const std::string& what) {
+  if (array == nullptr || array->rank != 1 || (weight.rank <= 1 && array->reserved[1] == 0)) {
+    return view_of(array, what);
+  }
+  const int axis = axis_of(*array, weight, is_piece, what);
+  const std::int64_t dense = size_of(type_of(*array, what)) * (is_complex(*array) ? 2 : 1);
+  fusestep_array spread = *array;
+  spread.rank = weight.rank;
+  std::ranges::copy(weight.shape, std::begin(spread.shape));
+  std::ranges::fill(spread.impl_byte_strides, 0);
+  spread.shape[axis] = array->shape[0];
+  spread.impl_byte_strides[axis] =
+      array->reserved[0] == has_strides ? array->impl_byte_strides[0] : dense;
+  spread.reserved[0] = has_strides;
+  spread.reserved[1] = 0;
+  return view_of(&spread, what);
 }
 
 }  // namespace fusestep::detail

@@ -11,5 +11,8 @@ namespace fusestep::detail {
 /// Null gives no View. An error begins with `what`.
 AnyView view_of(const fusestep_array* array, const std::string& what);
 AnyView view_of(const fusestep_array* array, const char* tensor, const char* role);
+/// For a bound or a mask. A profile along one axis is repeated along the weight's other axes.
+AnyView view_of_cells(const fusestep_array* array, const fusestep_array& weight, bool is_piece,
+                      const std::string& what);
 
 }  // namespace fusestep::detail

@@ -1,37 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-// The handles of fusestep.h, and what surrounds each call on them.
+// What surrounds each call of fusestep.h.
 
-#include "bindings/placed_optimizer.hpp"
+#include "bindings/c/handles.hpp"
 
 #include <fusestep/fusestep.h>
 
 #include <exception>
-#include <map>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
-
-// NOLINTBEGIN(readability-identifier-naming): C's names
-struct fusestep_group {
-  fusestep::Group group;
-};
-
-struct fusestep_optimizer {
-  fusestep::detail::PlacedOptimizer optimizer;
-  std::map<std::string, fusestep::AnyView> attached{};
-  std::set<std::string> per_rank{};
-  std::map<std::string, fusestep::Piece> pieces{};
-  std::map<std::string, std::string> hints{};
-  std::map<int, std::vector<std::string>> texts{};  ///< by their FUSESTEP_TEXT_ constant
-#if FUSESTEP_HAS_HDF5
-  std::map<std::string, fusestep::Value> values{};
-  fusestep::BackgroundSaver saver{};
-#endif
-};
-// NOLINTEND(readability-identifier-naming)
 
 namespace fusestep::detail {
 
@@ -72,7 +51,7 @@ inline std::vector<std::string> names_in(const char* const* tensors, std::size_t
 /// Runs `body(optimizer)`.
 template <class Body>
 fusestep_status guarded(fusestep_optimizer* handle, const Body& body) noexcept {
-  return guarded([&] { given(handle, "the optimizer")->optimizer.call(body); });
+  return guarded([&] { all_optimizers().at(handle).optimizer.call(body); });
 }
 
 /// Runs `body`. If it throws an error that the other ranks have not raised too, `announce` gets the
@@ -92,7 +71,7 @@ void raising_on_all(const Body& body, const Announce& announce) {
 template <class Body>
 fusestep_status collective(fusestep_optimizer* handle, const Body& body) noexcept {
   return guarded([&] {
-    PlacedOptimizer& optimizer = given(handle, "the optimizer")->optimizer;
+    PlacedOptimizer& optimizer = all_optimizers().at(handle).optimizer;
     raising_on_all([&] { optimizer.call(body); },
                    [&](const char* text) { optimizer.announce_error(text); });
   });

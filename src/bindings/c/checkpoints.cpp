@@ -35,15 +35,21 @@ fusestep_status with_optimizers(fusestep_optimizer* const* handles, const char* 
   return collective(handles[0], [&](Optimizer& /*first*/) {
     std::vector<Optimizers::Named> list;
     for (const std::string& name : names_in(names, count)) {
-      PlacedOptimizer& placed = given(handles[list.size()], "an optimizer")->optimizer;
+      PlacedOptimizer& placed = all_optimizers().at(handles[list.size()]).optimizer;
       list.push_back({name, *placed.call([](Optimizer& each) { return &each; })});
     }
-    handles[0]->saver.wait();
-    body(*handles[0], Optimizers(std::move(list)));
+    CallersOptimizer& first = all_optimizers().at(handles[0]);
+    NamedArrays attached;
+    for (const auto& [name, view] : first.attached)
+      note_array(attached, view, "the attached array " + quote(name));
+    refuse_freed(attached);
+    refuse_freed(first.unused);
+    first.saver.wait();
+    body(first, Optimizers(std::move(list)));
   });
 }
 
-void keep_texts(fusestep_optimizer& handle, std::string_view name, const LoadResult& result) {
+void keep_texts(CallersOptimizer& handle, std::string_view name, const LoadResult& result) {
   handle.texts.clear();
   if (result.loaded) handle.texts[FUSESTEP_TEXT_PATH] = {result.path};
   const auto keep = [&](int list, const std::vector<LoadResult::Tensor>& tensors) {
@@ -54,6 +60,8 @@ void keep_texts(fusestep_optimizer& handle, std::string_view name, const LoadRes
   keep(FUSESTEP_TEXT_MISSING, result.missing);
   keep(FUSESTEP_TEXT_EXTRA, result.extra);
   keep(FUSESTEP_TEXT_ENCODED_AGAIN, result.encoded_again);
+  handle.texts[FUSESTEP_TEXT_REPLACED_SETTING] = result.replaced_settings;
+  handle.texts[FUSESTEP_TEXT_FROM_FIRST_RANK] = result.from_first_rank;
   for (const auto& [path, reason] : result.passed_over) {
     handle.texts[FUSESTEP_TEXT_PASSED_OVER_PATH].push_back(path);
     handle.texts[FUSESTEP_TEXT_PASSED_OVER_REASON].push_back(reason);
@@ -64,15 +72,15 @@ template <class T, class Given>
 fusestep_status set_value(fusestep_optimizer* optimizer, const char* name, Given value) {
   return guarded([&] {
     if constexpr (std::is_pointer_v<Given>) given(value, "the string");
-    given(optimizer, "the optimizer")
-        ->values.insert_or_assign(given(name, "the value's name"), T(value));
+    all_optimizers().at(optimizer).values.insert_or_assign(given(name, "the value's name"),
+                                                           T(value));
   });
 }
 
 template <class T, class Result>
 fusestep_status get_value(fusestep_optimizer* optimizer, const char* name, Result* result) {
   return guarded([&] {
-    const auto& values = given(optimizer, "the optimizer")->values;
+    const auto& values = all_optimizers().at(optimizer).values;
     const auto found = values.find(given(name, "the value's name"));
     if (found == values.end()) throw Error("no value " + quote(name) + " was set or loaded");
     const T* value = std::get_if<T>(&found->second);
@@ -107,7 +115,7 @@ fusestep_status get_value(const auto&... /*arguments*/) {
 fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
                                 const fusestep_array* array) {
   return guarded([&] {
-    auto& attached = given(optimizer, "the optimizer")->attached;
+    auto& attached = all_optimizers().at(optimizer).attached;
     given(name, "the array's name");
     if (array == nullptr) {
       attached.erase(name);
@@ -120,7 +128,7 @@ fusestep_status fusestep_attach(fusestep_optimizer* optimizer, const char* name,
 fusestep_status fusestep_set_per_rank(fusestep_optimizer* optimizer, const char* name,
                                       bool is_per_rank) {
   return guarded([&] {
-    auto& names = given(optimizer, "the optimizer")->per_rank;
+    auto& names = all_optimizers().at(optimizer).per_rank;
     names.erase(given(name, "the entry's name"));
     if (is_per_rank) names.insert(name);
   });
@@ -129,7 +137,7 @@ fusestep_status fusestep_set_per_rank(fusestep_optimizer* optimizer, const char*
 fusestep_status fusestep_set_piece(fusestep_optimizer* optimizer, const char* name, size_t axes,
                                    const int64_t* global_shape, const int64_t* offsets) {
   return guarded([&] {
-    auto& pieces = given(optimizer, "the optimizer")->pieces;
+    auto& pieces = all_optimizers().at(optimizer).pieces;
     given(name, "the array's name");
     if (axes > FUSESTEP_MAX_RANK) {
       throw Error("the piece has " + std::to_string(axes) +
@@ -149,7 +157,7 @@ fusestep_status fusestep_set_piece(fusestep_optimizer* optimizer, const char* na
 fusestep_status fusestep_set_hint(fusestep_optimizer* optimizer, const char* key,
                                   const char* value) {
   return guarded([&] {
-    auto& hints = given(optimizer, "the optimizer")->hints;
+    auto& hints = all_optimizers().at(optimizer).hints;
     hints.erase(given(key, "the hint's key"));
     if (value != nullptr) hints[key] = value;
   });
@@ -201,28 +209,31 @@ fusestep_status fusestep_export_weights(fusestep_optimizer* optimizer, const cha
 #if FUSESTEP_HAS_HDF5
 fusestep_status fusestep_remove_value(fusestep_optimizer* optimizer, const char* name) {
   return guarded(
-      [&] { given(optimizer, "the optimizer")->values.erase(given(name, "the value's name")); });
+      [&] { all_optimizers().at(optimizer).values.erase(given(name, "the value's name")); });
 }
 
 fusestep_status fusestep_wait_for_save(fusestep_optimizer* optimizer) {
-  return guarded(optimizer, [&](Optimizer& /*self*/) { optimizer->saver.wait(); });
+  return guarded(optimizer,
+                 [&](Optimizer& /*self*/) { all_optimizers().at(optimizer).saver.wait(); });
 }
 
 fusestep_status fusestep_save_several(fusestep_optimizer* const* optimizers,
                                       const char* const* names, size_t count, const char* path,
                                       const fusestep_checkpoint_options* options) {
   return with_optimizers(
-      optimizers, names, count, [&](fusestep_optimizer& first, const Optimizers& all) {
+      optimizers, names, count, [&](CallersOptimizer& first, const Optimizers& all) {
         const CallerCheckpointOptions caller = CCheckpointOptions::read(options);
         const Location location = location_of(path, caller);
-        const SaveOptions entries{first.values, first.attached, first.per_rank,
-                                  first.pieces, caller.writers, first.hints};
+        const SaveOptions entries{first.values,           first.attached, first.per_rank,
+                                  first.pieces,           caller.writers, first.hints,
+                                  caller.allow_non_finite};
         const SaveResult result = caller.background ? first.saver.save(all, location, entries)
                                                     : save(all, location, entries);
-        for (fusestep_optimizer* each : std::span(optimizers, count)) {
-          each->texts = {{FUSESTEP_TEXT_PATH, {result.path}}};
+        for (const fusestep_optimizer* each : std::span(optimizers, count)) {
+          auto& texts = all_optimizers().at(each).texts;
+          texts = {{FUSESTEP_TEXT_PATH, {result.path}}};
           if (!result.foreground_reason.empty())
-            each->texts[FUSESTEP_TEXT_FOREGROUND_REASON] = {result.foreground_reason};
+            texts[FUSESTEP_TEXT_FOREGROUND_REASON] = {result.foreground_reason};
         }
       });
 }
@@ -231,31 +242,34 @@ fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
                                       const char* const* names, size_t count, const char* path,
                                       const fusestep_checkpoint_options* options,
                                       fusestep_load_result* result) {
-  return with_optimizers(optimizers, names, count,
-                         [&](fusestep_optimizer& first, const Optimizers& all) {
-                           CallerCheckpointOptions caller = CCheckpointOptions::read(options);
-                           if (caller.restore != Restore::weights) {
-                             caller.views = first.attached;
-                             caller.per_rank = first.per_rank;
-                             caller.pieces = first.pieces;
-                           }
-                           if (result != nullptr)
-                             // Refuses a bad struct before loading.
-                             CLoadResult::write_defaults(result);
-                           const LoadResult loaded = load(all, location_of(path, caller), caller);
-                           if (result != nullptr) CLoadResult::write(loaded, result);
-                           for (std::size_t k = 0; k < count; ++k)
-                             keep_texts(*optimizers[k], names[k], loaded);
-                           for (const auto& [name, value] : loaded.values)
-                             first.values.insert_or_assign(name, value);
-                         });
+  return with_optimizers(
+      optimizers, names, count, [&](CallersOptimizer& first, const Optimizers& all) {
+        CallerCheckpointOptions caller = CCheckpointOptions::read(options);
+        if (caller.keeps_settings && caller.takes_settings)
+          throw Error("keep_settings and take_settings are both set, expected at most one");
+        if (caller.keeps_settings || caller.takes_settings)
+          caller.keep_settings = caller.keeps_settings;
+        if (caller.restore != Restore::weights) {
+          caller.views = first.attached;
+          caller.per_rank = first.per_rank;
+          caller.pieces = first.pieces;
+        }
+        if (result != nullptr)
+          // Refuses a bad struct before loading.
+          CLoadResult::write_defaults(result);
+        const LoadResult loaded = load(all, location_of(path, caller), caller);
+        if (result != nullptr) CLoadResult::write(loaded, result);
+        for (std::size_t k = 0; k < count; ++k)
+          keep_texts(all_optimizers().at(optimizers[k]), names[k], loaded);
+        for (const auto& [name, value] : loaded.values) first.values.insert_or_assign(name, value);
+      });
 }
 
 fusestep_status fusestep_export_weights_several(fusestep_optimizer* const* optimizers,
                                                 const char* const* names, size_t count,
                                                 const char* path) {
   return with_optimizers(optimizers, names, count,
-                         [&](fusestep_optimizer& /*first*/, const Optimizers& all) {
+                         [&](CallersOptimizer& /*first*/, const Optimizers& all) {
                            export_weights(all, given(path, "the path"));
                          });
 }

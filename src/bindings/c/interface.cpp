@@ -7,7 +7,7 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,8 +19,6 @@ namespace {
 
 // The buffer has a fixed size, because the failure to report may be a lack of memory.
 thread_local std::array<char, 4096> last_error{};
-
-std::atomic<std::int64_t> live_optimizers = 0;
 
 Target target_of(const CallerOptions& caller) {
   check_number("", "device_id", caller.device_id, {-1, 1 << 20, "-1 or the number of a GPU"});
@@ -90,7 +88,7 @@ const char* fusestep_build_info() {
 
 fusestep_status fusestep_finalize() {
   return guarded([] {
-    if (const std::int64_t live = live_optimizers; live > 0) {
+    if (const std::size_t live = all_optimizers().size(); live > 0) {
       throw Error("fusestep_finalize: the number of live optimizers is " + std::to_string(live) +
                   ", expected 0; destroy them first");
     }
@@ -106,9 +104,9 @@ fusestep_status fusestep_group_create(fusestep_group** group, const char* name, 
                                       const fusestep_group_options* options) {
   return guarded([&] {
     fusestep_group*& result = *given(group, "the place for the group");
-    result = new fusestep_group{Group(given(name, "the group's name"),
-                                      rule_from_c(given(rule, "the rule")),
-                                      CGroupOptions::read(options).as_options())};
+    result = all_groups().add(std::make_unique<CallersGroup>(
+        CallersGroup{Group(given(name, "the group's name"), rule_from_c(given(rule, "the rule")),
+                           CGroupOptions::read(options).as_options())}));
   });
 }
 
@@ -120,15 +118,20 @@ fusestep_status fusestep_group_add(fusestep_group* group, const char* name,
     const AnyView weight_view = view_of(given(weight, "the weight"), name, "the weight");
     CallerTensorOptions caller = CTensorOptions::read(options);
     caller.options.piece = piece_of(caller, *weight, "tensor " + quote(name) + ": ");
-    caller.options.lower_bound = view_of(caller.lower_bound, name, "the lower_bound");
-    caller.options.upper_bound = view_of(caller.upper_bound, name, "the upper_bound");
-    caller.options.step_factor = view_of(caller.step_factor, name, "the step_factor");
-    given(group, "the group")
-        ->group.add(name, weight_view, view_of(gradient, name, "the gradient"), caller.options);
+    const auto cells = [&](const fusestep_array* array, const char* role) {
+      return view_of_cells(array, *weight, caller.options.piece.has_value(),
+                           "tensor " + quote(name) + ": the " + role);
+    };
+    caller.options.lower_bound = cells(caller.lower_bound, "lower_bound");
+    caller.options.upper_bound = cells(caller.upper_bound, "upper_bound");
+    caller.options.step_factor = cells(caller.step_factor, "step_factor");
+    CallersGroup& own = all_groups().at(group);
+    own.group.add(name, weight_view, view_of(gradient, name, "the gradient"), caller.options);
+    note_arrays(own.arrays, own.group.impl_description().tensors.back());
   });
 }
 
-void fusestep_group_destroy(fusestep_group* group) { delete group; }
+void fusestep_group_destroy(fusestep_group* group) { all_groups().destroy(group); }
 
 fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* const* groups,
                                 size_t group_count, const fusestep_options* options,
@@ -136,12 +139,15 @@ fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* 
   const auto create = [&] {
     fusestep_optimizer*& result = *given(optimizer, "the place for the optimizer");
     std::vector<Group> list;
-    list.reserve(group_count);
+    NamedArrays arrays;
     for (std::size_t index = 0; index < group_count; ++index) {
-      list.push_back(given(given(groups, "the list of groups")[index], "a group")->group);
+      const CallersGroup& group = all_groups().at(given(groups, "the list of groups")[index]);
+      refuse_freed(group.arrays);
+      list.push_back(group.group);
+      arrays.insert(arrays.end(), group.arrays.begin(), group.arrays.end());
     }
-    result = new fusestep_optimizer{make_optimizer(list, options, sharding)};
-    ++live_optimizers;
+    result = all_optimizers().add(std::unique_ptr<CallersOptimizer>(
+        new CallersOptimizer{make_optimizer(list, options, sharding), std::move(arrays)}));
   };
   const auto announce = [&](const char* text) {
     if (sharding == nullptr || kind_in(sharding) != FUSESTEP_SHARDING) return;
@@ -150,7 +156,4 @@ fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* 
   return guarded([&] { raising_on_all(create, announce); });
 }
 
-void fusestep_destroy(fusestep_optimizer* optimizer) {
-  if (optimizer != nullptr) --live_optimizers;
-  delete optimizer;
-}
+void fusestep_destroy(fusestep_optimizer* optimizer) { all_optimizers().destroy(optimizer); }

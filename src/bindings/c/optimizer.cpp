@@ -6,6 +6,7 @@
 #include "bindings/c/settings.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,9 +21,12 @@ fusestep_status take_step(fusestep_optimizer* optimizer,
                           void (Optimizer::*step)(const StepOptions&),
                           const fusestep_step_options* options) {
   return guarded([&] {
-    PlacedOptimizer& placed = given(optimizer, "the optimizer")->optimizer;
+    CallersOptimizer& own = all_optimizers().at(optimizer);
+    PlacedOptimizer& placed = own.optimizer;
     CallerStepOptions caller;
     const auto prepare = [&] {
+      refuse_freed(own.unused);
+      own.unused.clear();
       caller = CStepOptions::read(options);
       caller.options.loss_scale = view_of(caller.loss_scale, "loss_scale");
       caller.options.overflow = view_of(caller.overflow, "overflow");
@@ -124,8 +128,8 @@ fusestep_status fusestep_get_text(fusestep_optimizer* optimizer, int list, size_
                                   const char** text) {
   return guarded(optimizer, [&](Optimizer& self) {
     check_number("", "the list", std::int64_t{list},
-                 {0, FUSESTEP_TEXT_PASSED_OVER_REASON, "a FUSESTEP_TEXT_ constant"});
-    std::vector<std::string>& texts = optimizer->texts[list];
+                 {0, FUSESTEP_TEXT_FROM_FIRST_RANK, "a FUSESTEP_TEXT_ constant"});
+    std::vector<std::string>& texts = all_optimizers().at(optimizer).texts[list];
     if (list == FUSESTEP_TEXT_NON_FINITE_TENSOR) {
       texts.clear();
       if (const auto name = self.report().non_finite_tensor) texts.push_back(*name);
@@ -149,21 +153,25 @@ fusestep_status fusestep_wait_for_weights(fusestep_optimizer* optimizer, const c
 }
 
 fusestep_status fusestep_add_group(fusestep_optimizer* optimizer, const fusestep_group* group) {
-  return collective(optimizer,
-                    [&](Optimizer& self) { self.add_group(given(group, "the group")->group); });
+  return collective(optimizer, [&](Optimizer& self) {
+    const CallersGroup& added = all_groups().at(group);
+    refuse_freed(added.arrays);
+    self.add_group(added.group);
+    std::ranges::copy(added.arrays, std::back_inserter(all_optimizers().at(optimizer).unused));
+  });
 }
 
 fusestep_status fusestep_set_has_gradient(fusestep_optimizer* optimizer, const char* tensor,
                                           bool has_gradient) {
   return guarded(optimizer, [&](Optimizer& self) {
     self.set_has_gradient(given(tensor, "the tensor's name"), has_gradient);
+    all_optimizers().at(optimizer).unused.clear();  // the caller may free that gradient
   });
 }
 
 fusestep_status fusestep_rebind(fusestep_optimizer* optimizer, const char* tensor,
                                 const fusestep_array* weight, const fusestep_array* gradient) {
-  return guarded(optimizer,
-                 [&](Optimizer& self) { self.rebind({binding_of(tensor, weight, gradient)}); });
+  return fusestep_rebind_several(optimizer, &tensor, &weight, &gradient, 1);
 }
 
 fusestep_status fusestep_rebind_several(fusestep_optimizer* optimizer, const char* const* tensors,
@@ -178,6 +186,7 @@ fusestep_status fusestep_rebind_several(fusestep_optimizer* optimizer, const cha
                                     gradients == nullptr ? nullptr : gradients[k]));
     }
     self.rebind(bindings);
+    all_optimizers().at(optimizer).unused.clear();  // the caller may free the old arrays
   });
 }
 

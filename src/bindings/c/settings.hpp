@@ -193,17 +193,22 @@ struct CallerCheckpointOptions : LoadOptions {
   std::int64_t keep = Folder{}.keep;
   bool background = false;
   std::int64_t writers = 0;
+  bool keeps_settings = false;
+  bool takes_settings = false;
+  bool allow_non_finite = false;
 };
 
 void pair_fields(fusestep_checkpoint_options& c, CallerCheckpointOptions& cpp, const auto& pair) {
   FUSESTEP_PAIR(folder)
   FUSESTEP_PAIR(keep)
   FUSESTEP_PAIR(restore)
-  FUSESTEP_PAIR(keep_settings)
+  pair("keep_settings", c.keep_settings, cpp.keeps_settings);
   FUSESTEP_PAIR(allow_missing)
   FUSESTEP_PAIR(allow_extra)
   FUSESTEP_PAIR(background)
   FUSESTEP_PAIR(writers)
+  pair("take_settings", c.take_settings, cpp.takes_settings);
+  FUSESTEP_PAIR(allow_non_finite)
 }
 
 void pair_fields(fusestep_load_result& c, LoadResult& cpp, const auto& pair) {
@@ -212,6 +217,8 @@ void pair_fields(fusestep_load_result& c, LoadResult& cpp, const auto& pair) {
   pair("extra", c.extra, cpp.extra.size());
   pair("encoded_again", c.encoded_again, cpp.encoded_again.size());
   pair("passed_over", c.passed_over, cpp.passed_over.size());
+  pair("replaced_settings", c.replaced_settings, cpp.replaced_settings.size());
+  pair("from_first_rank", c.from_first_rank, cpp.from_first_rank.size());
 }
 #endif
 

@@ -6,16 +6,20 @@ module fusestep_arrays
   private
 
   integer(c_int), parameter :: real32 = 0, real64 = 1, int32 = 4, int64 = 5
-  integer(c_int), parameter :: complex32 = 6, complex64 = 7
+  integer(c_int), parameter :: complex32 = 6, complex64 = 7, int8 = 8, int16 = 9
+  integer(c_int), parameter :: bool = 14
+  integer(c_int), parameter :: default_logical = merge(15_c_int, int64, storage_size(.true.) == 32)
   integer(c_int), parameter :: misplaced_component = -2
   integer(c_int64_t), parameter :: has_strides = int(z'53545249', c_int64_t)
 
   !> Describes an array of yours: write `fusestep_array(x)`. `x` may be any section of a target or a
-  !> pointer, of rank 0 to 7. It is real or complex, or for `attach` also a 32- or 64-bit integer.
-  !> The optimizer keeps its address, so it must not be a temporary copy.
+  !> pointer, of rank 0 to 7. It is real or complex; a `step_factor` or an attached array may also be
+  !> integer or logical. A bound or a `step_factor` may be a profile: `fusestep_array(x, axis=3)`.
+  !> The optimizer keeps the address, so `x` must not be a temporary copy.
   type, bind(c), public :: fusestep_array
     private
-    type(c_ptr) :: data = c_null_ptr
+    ! The address. For an array without `target`, the compiler's error quotes this name.
+    type(c_ptr) :: needs_an_array_of_numbers_with_the_target_attribute = c_null_ptr
     integer(c_int) :: type = real32
     integer(c_int) :: rank = -1
     integer(c_int64_t) :: shape(8) = 0
@@ -45,8 +49,15 @@ contains
 
   type(c_ptr) function impl_data_of(array)
     type(fusestep_array), intent(in) :: array
-    impl_data_of = array%data
+    impl_data_of = array%needs_an_array_of_numbers_with_the_target_attribute
   end function
+
+  !> 0 would stand for no axis, so it is passed on as another wrong one.
+  subroutine set_axis(array, axis)
+    type(fusestep_array), intent(inout) :: array
+    integer, intent(in) :: axis
+    array%reserved(1:2) = [has_strides, int(merge(-1, axis, axis == 0), c_int64_t)]
+  end subroutine
 
   !> Sets the stride of one axis, from `next`, the address of its second element. An axis without
   !> one gets the stride that a dense array would have, so that the axes keep their order.
@@ -56,7 +67,8 @@ contains
     type(c_ptr), intent(in) :: next
     array%reserved(1) = has_strides
     if (array%shape(axis) > 1) then
-      array%byte_strides(axis) = transfer(next, 0_c_intptr_t) - transfer(array%data, 0_c_intptr_t)
+      array%byte_strides(axis) = transfer(next, 0_c_intptr_t) - &
+                                 transfer(impl_data_of(array), 0_c_intptr_t)
     else if (axis > 1) then
       array%byte_strides(axis) = array%byte_strides(axis - 1)*array%shape(axis - 1)
     else

@@ -12,7 +12,8 @@ module fusestep_optimizers
   public :: fusestep_save_several, fusestep_load_several, fusestep_export_weights_several
 
   !> Updates your weights from their gradients, and owns the state that this needs. With sharding,
-  !> all ranks must make a call together, unless its counterpart in C is marked as local.
+  !> all ranks must make a call together, unless its counterpart in C is marked as local. A copy
+  !> of this handle stands for the same optimizer, and fails with an error once that is destroyed.
   type, public :: fusestep_optimizer
     private
     type(c_ptr) :: handle = c_null_ptr
@@ -57,7 +58,7 @@ contains
     if (.not. c_associated(former, self%handle)) call c_destroy(former)
   end subroutine
 
-  !> Frees the optimizer and its state. Call it before MPI is finalised.
+  !> Frees the optimizer and its state, after waiting for its save in the background.
   subroutine destroy(self)
     class(fusestep_optimizer), intent(inout) :: self
     call c_destroy(self%handle)

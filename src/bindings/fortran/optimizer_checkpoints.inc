@@ -148,7 +148,7 @@
     if (present(result)) result = transfer(found%words, result)
   end subroutine
 
-  !> Writes only the weights, as fp32. Load such a file with `fusestep_restore_weights`.
+  !> Writes only the weights. Load such a file with `fusestep_restore_weights`.
   subroutine export_weights(self, path, stat)
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: path

@@ -238,8 +238,7 @@
     call finish(c_reset_state(self%handle, terminated(tensor)), stat)
   end subroutine
 
-  !> Restarts the averages of the tensors that have had no update yet. Call it after you have
-  !> overwritten weights. In C++ it also rebuilds the masters of 16-bit weights, hence its name.
+  !> Rebuilds the masters of 16-bit weights, as in C++. Fortran's arrays have none.
   subroutine refresh_masters(self, stat)
     class(fusestep_optimizer), intent(inout) :: self
     integer, intent(out), optional :: stat

@@ -39,7 +39,8 @@ module fusestep_settings
     enumerator :: fusestep_text_non_finite_tensor = 0, fusestep_text_path, &
                   fusestep_text_foreground_reason, fusestep_text_missing, fusestep_text_extra, &
                   fusestep_text_encoded_again, fusestep_text_passed_over_path, &
-                  fusestep_text_passed_over_reason
+                  fusestep_text_passed_over_reason, fusestep_text_replaced_setting, &
+                  fusestep_text_from_first_rank
   end enum
 
   real(c_double), parameter, private :: &
@@ -143,7 +144,7 @@ module fusestep_settings
     !> A CUDA or HIP stream, or the address of an in-order SYCL queue, which must outlive the
     !> optimizer. With 0, the library uses a stream of its own, and each call waits for its work.
     integer(c_intptr_t) :: stream = 0
-    real(c_double) :: clip_eps = 1d-6
+    real(c_double) :: clip_eps = 0
   end type
 
   !> A group's settings apart from its rule: the schedule of its learning rate, bounds on its
@@ -159,7 +160,7 @@ module fusestep_settings
     integer(c_int64_t) :: schedule_stable_steps = 0
     real(c_double) :: average_decay = 0.999d0
     logical(c_bool) :: average = .false., average_warmup = .false.
-    logical(c_bool), private :: master_follows_weight = .false.
+    logical(c_bool), private :: master_follows_weight = .true.
   end type
 
   !> The settings of one tensor. If `piece_global_extent` is not 0, the array is this rank's block
@@ -202,13 +203,13 @@ module fusestep_settings
     logical(c_bool) :: overlap = .false., reduce_each_call = .false.
   end type
 
-  !> The options of a save or a load. Only a load reads `restore`, `keep_settings`, `allow_missing`
-  !> and `allow_extra`.
+  !> The options of a save or a load. A load fails if the program's settings have changed since the
+  !> save, unless you choose the program's with `keep_settings`, or the file's with `take_settings`.
   type, bind(c) :: fusestep_checkpoint_options
     type(struct_header), private :: header = struct_header(kind=6)
     !> The path is a folder of numbered checkpoints, not one file.
     logical(c_bool) :: folder = .false.
-    !> How many of the newest files a save leaves in a folder.
+    !> How many of the run's newest files a save leaves in a folder.
     integer(c_int64_t) :: keep = 3
     integer(c_int) :: restore = fusestep_restore_everything
     logical(c_bool) :: keep_settings = .false., allow_missing = .false., allow_extra = .false.
@@ -217,6 +218,9 @@ module fusestep_settings
     logical(c_bool) :: background = .false.
     !> The most ranks that write the file. 0 means one on each node.
     integer(c_int64_t) :: writers = 0
+    logical(c_bool) :: take_settings = .false.
+    !> A save to one file takes state that holds NaN, so that you can look at it.
+    logical(c_bool) :: allow_non_finite = .false.
   end type
 
   !> What the latest step did, and the optimizer's running counts.
@@ -248,6 +252,9 @@ module fusestep_settings
     type(struct_header), private :: header = struct_header(kind=8)
     logical(c_bool) :: loaded = .false.
     integer(c_int64_t) :: missing = 0, extra = 0, encoded_again = 0, passed_over = 0
+    !> How many of the program's settings the file's have replaced, and how many entries differed
+    !> between ranks and are now rank 0's.
+    integer(c_int64_t) :: replaced_settings = 0, from_first_rank = 0
   end type
 
 end module

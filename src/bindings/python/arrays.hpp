@@ -4,6 +4,7 @@
 // DLPack tensors as the library's Views. Nothing is copied.
 
 #include "bindings/runtime.hpp"
+#include "formats/data_type.hpp"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -51,7 +52,8 @@ inline DataType data_type_from(nb::dlpack::dtype type, const ArrayName& name) {
       {Code::Int, 8, DataType::int8},       {Code::UInt, 8, DataType::uint8},
       {Code::Int, 16, DataType::int16},     {Code::UInt, 16, DataType::uint16},
       {Code::Int, 32, DataType::int32},     {Code::UInt, 32, DataType::uint32},
-      {Code::Int, 64, DataType::int64},     {Code::UInt, 64, DataType::uint64}};
+      {Code::Int, 64, DataType::int64},     {Code::UInt, 64, DataType::uint64},
+      {Code::Bool, 8, DataType::uint8}};
   if (static_cast<Code>(type.code) == Code::Complex) {
     type = {static_cast<std::uint8_t>(Code::Float), static_cast<std::uint8_t>(type.bits / 2),
             type.lanes};
@@ -62,7 +64,8 @@ inline DataType data_type_from(nb::dlpack::dtype type, const ArrayName& name) {
     }
   }
   name.refuse("has DLPack type code " + std::to_string(type.code) + " with " +
-              std::to_string(type.bits) + " bits, expected floating-point numbers or integers");
+              std::to_string(type.bits) +
+              " bits, expected floating-point numbers, integers or bools");
 }
 
 inline bool is_on_gpu(nb::dlpack::device device, const ArrayName& name) {
@@ -102,8 +105,39 @@ inline ViewRecord record_from(const nb::dlpack::dltensor& tensor, const ArrayNam
   return record;
 }
 
+/// PyTorch conjugates and negates by setting a flag, which DLPack does not carry.
+inline void refuse_lazy(nb::handle object, const ArrayName& name) {
+  if (!nb::hasattr(object, "is_neg")) return;
+  if (nb::bool_(object.attr("is_conj")()) || nb::bool_(object.attr("is_neg")())) {
+    name.refuse(
+        "is a lazily conjugated or negated tensor, whose memory holds other numbers, "
+        "expected one from resolve_conj().resolve_neg()");
+  }
+}
+
+/// These libraries export their arrays as writable, and count on them never changing.
+inline bool is_immutable(nb::handle object) {
+  const nb::str type = nb::type_name(object.type());
+  const std::string_view name = type.c_str();
+  return name.starts_with("jax.") || name.starts_with("jaxlib.") || name.starts_with("tensorflow.");
+}
+
+/// NumPy exports no stride for an axis of length 1, but that tells the order of a thin block's
+/// axes.
+inline void take_thin_strides(nb::handle object, ViewRecord& record) {
+  const int axes = record.rank - (record.is_complex ? 1 : 0);
+  if (axes < 2 || std::count(record.extents.begin(), record.extents.begin() + axes, 1) == 0) return;
+  if (!nb::hasattr(object, "__array_interface__") || !nb::hasattr(object, "strides")) return;
+  const nb::object strides = object.attr("strides");
+  for (int axis = 0; axis < axes; ++axis) {
+    if (record.extents[axis] == 1)
+      record.strides[axis] = nb::cast<std::int64_t>(strides[axis]) / size_of(record.type);
+  }
+}
+
 template <class Array>
-AnyView view_that_keeps(const Array& array, const ArrayName& name) {
+AnyView view_that_keeps(nb::handle object, const Array& array, const ArrayName& name) {
+  refuse_lazy(object, name);
   nb::dlpack::dltensor tensor;
   tensor.data = const_cast<void*>(array.data());
   tensor.device = {.device_type = array.device_type(), .device_id = array.device_id()};
@@ -112,7 +146,8 @@ AnyView view_that_keeps(const Array& array, const ArrayName& name) {
   tensor.shape = const_cast<std::int64_t*>(array.shape_ptr());
   tensor.strides = const_cast<std::int64_t*>(array.stride_ptr());
   ViewRecord record = record_from(tensor, name);
-  record.writable = !Array::ReadOnly;
+  take_thin_strides(object, record);
+  record.writable = !Array::ReadOnly && !is_immutable(object);
   record.owner = std::make_shared<const Array>(array);
   return AnyView(std::move(record));
 }
@@ -120,9 +155,10 @@ AnyView view_that_keeps(const Array& array, const ArrayName& name) {
 /// A View that keeps the array alive. None gives no View.
 inline AnyView view_from(nb::handle object, const ArrayName& name) {
   if (object.is_none()) return {};
-  if (nb::ndarray<> array; nb::try_cast(object, array, false)) return view_that_keeps(array, name);
+  if (nb::ndarray<> array; nb::try_cast(object, array, false))
+    return view_that_keeps(object, array, name);
   if (nb::ndarray<nb::ro> array; nb::try_cast(object, array, false)) {
-    return view_that_keeps(array, name);
+    return view_that_keeps(object, array, name);
   }
   name.refuse(std::string("is a ") + nb::inst_name(object).c_str() +
               " that exports no memory, expected a NumPy array or another DLPack tensor (detach "

@@ -12,6 +12,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -22,6 +23,10 @@ namespace fusestep::detail {
 using StateAddresses = std::tuple<std::array<std::uintptr_t, kinds_of_state>, std::uintptr_t, bool>;
 /// The number of tensors in a group, and the address of the group's step count.
 using GroupAddress = std::pair<std::int64_t, std::uintptr_t>;
+
+struct TorchRun {
+  std::shared_ptr<Lineage> lineage = std::make_shared<Lineage>();
+};
 
 inline void bind_addresses(Handle& self, const std::vector<StateAddresses>& tensors,
                            const std::vector<GroupAddress>& groups) {
@@ -46,13 +51,23 @@ template <class Table, class Member>
 std::vector<std::int64_t> read_column(Handle& self, Table table_of, Member member) {
   return self.on_state([&](const OptimizerState& state) {
     std::vector<std::int64_t> column;
-    for (const auto& record : table_of(state).read(state.device)) column.push_back(record.*member);
+    for (const auto& record : table_of(state).read(state.device))
+      column.push_back(static_cast<std::int64_t>(record.*member));
     return column;
   });
 }
 
-inline void bind_callers_state(nb::class_<Handle>& handle) {
+inline void bind_callers_state(nb::module_& native, nb::class_<Handle>& handle) {
   using Held = const OptimizerState&;
+  // A PyTorch optimizer is one run, however often it builds a new engine. It accepts tiny
+  // gradients, as PyTorch's classes do.
+  nb::class_<TorchRun>(native, "Run").def(nb::init<>());
+  handle.def("join", [](Handle& self, const TorchRun& run) {
+    self.on_state([&](OptimizerState& state) {
+      state.lineage = run.lineage;
+      state.watches_gradients = false;
+    });
+  });
   handle.def("bind_state", &bind_addresses)
       .def("take_counts", [](Handle& self) { self.on_state(&take_counts); })
       .def("show_counts", [](Handle& self) { self.on_state(&show_counts); })
@@ -75,6 +90,20 @@ inline void bind_callers_state(nb::class_<Handle>& handle) {
              return read_column(
                  self, [](Held state) { return state.callers_counts.of_groups; },
                  &GroupCount::largest);
+           })
+      .def("noise_keys",
+           [](Handle& self) {
+             return read_column(
+                 self, [](Held state) { return state.tables.progress; }, &Progress::noise_key);
+           })
+      .def("set_noise_keys",
+           [](Handle& self, std::size_t first, const std::vector<std::int64_t>& keys) {
+             self.on_state([&](Held state) {
+               std::vector<Progress> all = state.tables.progress.read(state.device);
+               for (std::size_t k = 0; k < keys.size(); ++k)
+                 all.at(first + k).noise_key = static_cast<std::uint64_t>(keys[k]);
+               state.tables.progress.write(state.device, 0, all);
+             });
            })
       .def("group_total", [](Handle& self) {
         return self.on_state([](Held state) { return state.list.groups().size(); });

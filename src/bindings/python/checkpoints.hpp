@@ -4,37 +4,20 @@
 // The calls behind _checkpoint.py. Paths are bytes, and `options` has the keywords as attributes.
 
 #include "bindings/python/handle.hpp"
+#include "bindings/python/hdf5_lock.hpp"
+#include "hdf5/lost_saves.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/set.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 #include <memory>
-#include <mutex>
-#include <random>
-#include <thread>
 
 namespace fusestep::detail {
 
 #if FUSESTEP_HAS_HDF5
-/// Takes the lock around HDF5, which is seldom built thread-safe, while our calls release the GIL.
-/// The lock is held across collective calls, so waiting for it could deadlock: either all ranks get
-/// it together, or all try again.
-inline std::unique_lock<std::mutex> lock_hdf5(const Optimizer& optimizer, std::string_view call) {
-  static std::mutex mutex;
-  const Channel& ranks = optimizer.impl_engine().state.channel();
-  ranks.agree(call, [] {}, [] { return ""; });
-  for (std::minstd_rand pauses(std::random_device{}());;) {
-    std::unique_lock lock(mutex, std::try_to_lock);
-    if (ranks.lowest(lock.owns_lock() ? 1 : 0) == 1) return lock;
-    lock = {};
-    std::this_thread::sleep_for(std::chrono::microseconds(pauses() % 10'000));
-  }
-}
-
 /// Returns `function(optimizers)`, for a dictionary of handles by name.
 template <class Function>
 auto with_optimizers(std::string_view call, const nb::dict& named, const Function& function) {
@@ -50,7 +33,7 @@ auto with_optimizers(std::string_view call, const nb::dict& named, const Functio
     for (Optimizer* optimizer : all) list.push_back({names[list.size()], *optimizer});
     const auto sharded = std::ranges::find_if(
         all, [](Optimizer* each) { return each->impl_engine().state.distribution().is_sharded; });
-    const auto lock = lock_hdf5(sharded != all.end() ? **sharded : *all[0], call);
+    const Hdf5Lock lock(sharded != all.end() ? **sharded : *all[0], call);
     return function(Optimizers(std::move(list)));
   });
 }
@@ -116,6 +99,8 @@ inline nb::tuple save_from_python(const nb::dict& optimizers, const nb::bytes& p
   auto settings = entries_from<SaveOptions>(object);
   FUSESTEP_READ(writers)
   FUSESTEP_READ(hints)
+  FUSESTEP_READ(allow_non_finite)
+  FUSESTEP_READ(impl_of_first_rank)
   for (const auto& [key, value] : nb::cast<nb::dict>(object.attr("values"))) {
     Value& entry = settings.values[value_from<std::string>(key, "a value's name")];
     if (nb::isinstance<nb::bytes>(value)) {
@@ -182,6 +167,13 @@ inline nb::dict load_from_python(const nb::dict& optimizers, const nb::bytes& pa
   object["extra"] = names(result.extra);
   object["encoded_again"] = names(result.encoded_again);
   object["passed_over"] = passed_over;
+  const auto texts = [](const std::vector<std::string>& all) {
+    nb::list list;
+    for (const std::string& text : all) list.append(decoded(text));
+    return list;
+  };
+  object["replaced_settings"] = texts(result.replaced_settings);
+  object["from_first_rank"] = texts(result.from_first_rank);
   return object;
 }
 
@@ -189,6 +181,7 @@ inline void bind_checkpoints(nb::module_& native) {
   const nb::arg some;
   const auto any = nb::arg().none();
   nb::class_<Saver>(native, "Saver").def(nb::init<>()).def("wait", &Saver::wait);
+  native.def("report_lost_save", &report_lost_save);
   native.def("save", &save_from_python, some, some, any, some, any);
   native.def("load", &load_from_python, some, some, any, some);
   native.def("export_weights", [](const nb::dict& optimizers, const nb::bytes& path) {

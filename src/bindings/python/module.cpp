@@ -91,7 +91,7 @@ void bind_optimizer(nb::module_& native) {
   handle.def(nb::init<nb::handle, nb::handle, nb::handle, std::optional<int>, StreamHandle>(), any,
              any, any, any, any);
   bind_agreement(native, handle);
-  bind_callers_state(handle);
+  bind_callers_state(native, handle);
   bind_overlap(handle);
 
   const auto def_stepping = [&](const char* name, decltype(&stepping<&Optimizer::step>) function) {

@@ -60,6 +60,7 @@ void print_attributes(std::ostream& out, const std::string& title, const Catalog
   if (node == catalog.end()) return;
   std::string line = title + ':';
   for (const auto& [name, value] : node->second.attributes) {
+    if (name == given_attribute) continue;
     const std::string item = ' ' + shown(name) + '=' + to_text(value);
     if (line.size() + item.size() > width) out << std::exchange(line, "   ") << '\n';
     line += item;

@@ -11,6 +11,7 @@ import weakref
 import h5py
 import numpy as np
 import pytest
+import torch
 from checkout import CHECKOUT, needs_checkout
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -136,7 +137,7 @@ def read_only(array):
         (np.lib.stride_tricks.as_strided(np.zeros(4), strides=[0]), "repeats an element"),
         (read_only(np.zeros(4)), "const"),
         (np.zeros(4, np.int32), "int32"),
-        (np.zeros(4, bool), "floating-point numbers"),
+        (np.zeros(4, bool), "expected fp64, fp32"),
         (np.zeros((1,) * 9), "9 axes"),
         ([0.0] * 4, "list that exports no memory"),
     ],
@@ -172,7 +173,10 @@ def test_a_checkpoint_continues_to_the_bit(tmp_path):
 
     second, v, _ = one_tensor(fusestep.Lamb(), weight=(0, 0))
     order = np.zeros(4, np.int64)
-    result = fusestep.load(second, folder, arrays={"order": order})
+    with pytest.raises(fusestep.Error, match=r"lr is 0\.001 in the program and 0\.1 in the file"):
+        fusestep.load(second, folder)
+    result = fusestep.load(second, folder, arrays={"order": order}, keep_settings=False)
+    assert len(result.replaced_settings) == 1
     second.step()
     assert (result.path, result.values) == (path, own)
     assert_array_equal(order, np.arange(4))
@@ -263,3 +267,25 @@ def test_averages_norms_and_a_stable_phase():
     assert_array_equal(w, [-2, -3])
     with pytest.raises(fusestep.Error, match=r"average is 0\.9, expected a fusestep\.Average"):
         fusestep.Optimizer([fusestep.Group("g", fusestep.Sgd(), average=0.9)])
+
+
+@pytest.mark.cpu("the optimizer has no stream")
+@pytest.mark.parametrize("lazy", [lambda x: x.conj(), lambda x: x.conj().imag])
+def test_a_lazy_tensor_is_refused(lazy):
+    gradient = lazy(torch.tensor([1j]))
+    group = fusestep.Group("g", fusestep.Sgd()).add("w", torch.zeros_like(gradient), gradient)
+    with pytest.raises(fusestep.Error, match=r"gradient.*resolve_conj"):
+        fusestep.Optimizer([group])
+
+
+def test_an_array_that_its_library_holds_immutable_is_no_weight():
+    class ArrayImpl(np.ndarray):
+        __module__ = "jaxlib._jax"
+
+    frozen, weight = np.ones(2).view(ArrayImpl), np.ones(2)
+    with pytest.raises(fusestep.Error, match="read-only"):
+        fusestep.Optimizer([fusestep.Group("g", fusestep.Sgd()).add("w", frozen, None)])
+    mask = np.array([True, False])
+    group = fusestep.Group("g", fusestep.Sgd(lr=1)).add("w", weight, frozen, step_factor=mask)
+    fusestep.Optimizer([group]).step()
+    assert weight.tolist() == [0, 1]

@@ -151,3 +151,33 @@ def test_paths_and_damaged_names_need_not_be_utf8(tmp_path):
     assert (result.path, result.values, list(result.passed_over)) == (older, values, [newer])
     with pytest.raises(fusestep.Error, match=r"run\\xff"):
         fusestep.load(adam()[1], newer)
+
+
+@pytest.mark.parametrize(
+    ("place", "name", "value", "words"),
+    [
+        ("groups/all", "lr", "0.5", "lr is a string"),
+        ("settings", "clip_norm", "1", "clip_norm is a string"),
+        ("", "steps", "3", "steps is a string"),
+        ("", "steps", 2**63 - 1, r"at most 2\^62"),
+        ("tensors/weight/w", "steps", 2**63 - 1, r"at most 2\^62"),
+    ],
+)
+def test_a_resealed_setting_of_the_wrong_kind_is_refused(tmp_path, place, name, value, words):
+    path, copy = tmp_path / "run.h5", tmp_path / "copy.h5"
+    fusestep.save(adam()[1], path)
+    with h5py.File(path, "r+") as file:
+        file[f"optimizers/optimizer/{place}"].attrs[name] = value
+    assert inspect("--reseal", path, copy).returncode == 0
+    with pytest.raises(fusestep.Error, match=words):
+        fusestep.load(adam()[1], copy)
+
+
+def test_a_list_of_more_names_than_the_file_can_hold_is_refused(tmp_path):
+    path = tmp_path / "run.h5"
+    fusestep.save(adam()[1], path)
+    with h5py.File(path, "r+") as file:
+        del file.attrs["fusestep_names"]
+        file["fusestep_names"] = np.bytes_(b"a\n" * 15_000_000)
+    with pytest.raises(fusestep.Error, match="lists 15000000 names"):
+        fusestep.load(adam()[1], path)

@@ -35,7 +35,9 @@ def test_each_cell_has_its_factor_and_bounds():
     gradient = np.array([[8.0, 8, -8], [8, 1, -8]])
     descending(weight, gradient, lower_bound=lower, upper_bound=upper, step_factor=mask).step()
     assert weight.tolist() == [[-4, 0, 1], [-1, -0.5, 1.5]]
-    with pytest.raises(fusestep.Error, match=r'"w": the step_factor has shape \(3\)'):
+    with pytest.raises(
+        fusestep.Error, match=r'"w": the step_factor has one axis.*\(2, 3\).*broadcast_to'
+    ):
         descending(weight, gradient, step_factor=mask[0])
 
 
@@ -57,7 +59,7 @@ def test_complex_weights_follow_pytorch_and_h5py_reads_them_as_complex(tmp_path,
         with h5py.File(tmp_path / f"{name}.h5") as file:
             stored = file["optimizers/optimizer/tensors/weight/w"][...]
             assert stored.dtype == weight.dtype
-            assert file.attrs["version"] == 2
+            assert file.attrs["version"] == 3
             np.testing.assert_allclose(stored, theirs.detach().cpu(), rtol=1e-5)
     with h5py.File(tmp_path / "arrays.h5") as file:
         moment = file["optimizers/optimizer/tensors/first_moment/w"][...]

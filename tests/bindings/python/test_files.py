@@ -31,20 +31,43 @@ def test_a_background_save_holds_the_state_of_its_call(tmp_path):
     assert fusestep.load(optimizer, fusestep.Folder(tmp_path)).values == {"epoch": 1}
     assert (weight == -1).all()
 
-    saver.save(optimizer, tmp_path / "absent" / "run.h5")
-    fusestep.save(optimizer, tmp_path / "other.h5")  # which does not swallow the error
     with pytest.raises(fusestep.Error, match="absent"):
-        saver.wait()
-    saver.wait()
-    saver.save(optimizer, tmp_path / "absent" / "run.h5")
-    with pytest.warns(RuntimeWarning, match="absent"):
-        del saver
+        saver.save(optimizer, tmp_path / "absent" / "run.h5")
+
+
+FAILING_SAVE = """
+import resource, signal
+import numpy as np
+import fusestep
+
+optimizer = fusestep.Optimizer([fusestep.Group("g", fusestep.Sgd()).add("w", np.ones(10**5), None)])
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+saver = fusestep.BackgroundSaver()
+saver.save(optimizer, "run.h5")
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("", 1),
+        ("del saver", 1),
+        ("try: saver.wait()\nexcept fusestep.Error: pass", 0),
+        ("try: fusestep.load(optimizer, 'run.h5')\nexcept fusestep.Error: pass", 1),
+    ],
+)
+def test_a_save_that_fails_unseen_fails_the_process(tmp_path, ending, status):
+    command = [sys.executable, "-c", FAILING_SAVE + ending + "\nprint('the end')"]
+    job = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert (job.returncode, job.stdout) == (status, "the end\n"), job.stderr
+    assert ("File too large" in job.stderr) == bool(status)
 
 
 def test_a_script_that_ends_lets_its_save_end(tmp_path):
     subprocess.run([sys.executable, __file__, tmp_path / "run.h5"], check=True, timeout=200)
     weight, optimizer = sgd(1)
-    fusestep.load(optimizer, tmp_path / "run.h5")
+    fusestep.load(optimizer, tmp_path / "run.h5", keep_settings=False)
     assert (weight == -3).all()
 
 
@@ -55,14 +78,17 @@ def test_several_optimizers_share_a_file_and_an_export(tmp_path):
     fusestep.save(both, tmp_path / "run.h5")
     (first, actor), (second, critic) = sgd(5), sgd(5)
     result = fusestep.load(
-        {"critic": critic, "actor": actor}, tmp_path / "run.h5", allow_extra=True
+        {"critic": critic, "actor": actor},
+        tmp_path / "run.h5",
+        allow_extra=True,
+        keep_settings=False,
     )
     assert (first[0], second[0], critic.rule("all").lr, result.extra) == (-1, -2, 2, ["critic/b"])
 
     fusestep.export_weights(both, tmp_path / "weights.h5")
     with h5py.File(tmp_path / "weights.h5") as file:
         exported = file["optimizers/critic/tensors/weight/b"]
-        assert (exported.dtype, exported[7]) == (np.float32, -2)
+        assert (exported.dtype, exported[7]) == (np.float64, -2)
     with pytest.raises(fusestep.Error, match="twice"):
         fusestep.save({"a": actor, "b": actor}, tmp_path / "run.h5")
     with pytest.raises(fusestep.Error, match=r"expected a fusestep\.Optimizer"):
@@ -123,7 +149,7 @@ def test_a_model_that_the_file_lacks_or_cannot_hold_is_refused(tmp_path):
     model = Network(0)
     optimizer = FusedAdam(model.parameters())
     optimizer.save(tmp_path / "run.h5")
-    with pytest.raises(fusestep.Error, match=r"torch\.model\.body.*no View"):
+    with pytest.raises(fusestep.Error, match=r"torch\.model\.body.*no array"):
         optimizer.load(tmp_path / "run.h5", model=model)
     model.register_state_dict_post_hook(lambda _, saved, *__: saved.update(extra={"a": 1}))
     with pytest.raises(fusestep.Error, match='"extra", which is neither'):

@@ -50,6 +50,24 @@ def test_an_uncaught_error_on_one_rank_ends_the_job(tmp_path, way):
     assert "OSError: the batch is missing" in job.stderr
 
 
+def test_a_rank_that_exits_early_ends_the_job(tmp_path):
+    job = launch(tmp_path, between="if MPI.COMM_WORLD.rank == 1: raise SystemExit")
+    assert job.returncode == 1
+    assert "rank 1 has left" in job.stderr
+
+
+def test_an_unknown_keyword_on_one_rank_is_raised_on_all(tmp_path):
+    before = """
+try:
+    keywords = {"unknown": 1} if MPI.COMM_WORLD.rank == 1 else {}
+    fusestep.Optimizer([], sharding=fusestep.Sharding(MPI.COMM_WORLD), **keywords)
+except Exception as error:
+    print(error, flush=True)
+"""
+    job = launch(tmp_path, before=before)
+    assert (job.returncode, job.stdout.count("'unknown'")) == (0, 2), job.stderr
+
+
 def test_an_error_that_a_tool_has_caught_and_recorded_does_not(tmp_path):
     job = launch(tmp_path, between='code.InteractiveInterpreter(globals()).runsource("fail()")')
     assert "OSError: the batch is missing" in job.stderr

@@ -324,3 +324,31 @@ def test_a_rate_below_zero_is_refused_only_by_a_step(tmp_path):
     assert optimizer.param_groups[0]["lr"] == rate
     with pytest.raises(fusestep.Error, match="lr is -"):
         optimizer.step()
+
+
+@pytest.mark.parametrize("way", ["state_dict", "pickle", "file", "new engine"])
+def test_stochastic_rounding_resumes_to_the_bit(tmp_path, way):
+    def start():
+        param = Parameter((torch.arange(500) / 500 + 1).bfloat16())
+        return FusedAdam([param], lr=1e-3, master_weights="stochastic_rounding")
+
+    def train(optimizer):
+        (param,) = optimizer.param_groups[0]["params"]
+        for _ in range(3):
+            param.grad = torch.ones_like(param)
+            optimizer.step()
+        return param
+
+    unbroken, stopped, resumed = start(), start(), start()
+    train(unbroken)
+    param = train(stopped)
+    if way == "state_dict":
+        resumed.param_groups[0]["params"][0].data.copy_(param)
+        resumed.load_state_dict(stopped.state_dict())
+    elif way == "pickle":
+        resumed = pickle.loads(pickle.dumps(stopped))
+    elif way == "file":
+        resumed.load(stopped.save(tmp_path / "run.h5").path)
+    else:
+        resumed, stopped.max_grad_norm = stopped, 1e9
+    assert torch.equal(train(resumed), train(unbroken))

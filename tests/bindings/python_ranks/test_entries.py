@@ -33,18 +33,46 @@ def test_a_rank_gets_its_own_entry_and_pieces_load_on_one_process(folder):
     saver.wait()
     assert fusestep.load(optimizer, path, per_rank=["seed"]).values == {
         "seed": 42 + RANK,
-        "shared": 42,
+        "shared": 42 + RANK,
     }
 
     alone, whole = optimizer_on(None), np.zeros_like(field)
     with pytest.raises(fusestep.Error, match=r'"seed".*2 ranks'):
         fusestep.load(alone, path, per_rank=["seed"])
-    assert fusestep.load(alone, path, arrays={"field": whole}).values == {"shared": 42}
+    result = fusestep.load(alone, path, arrays={"field": whole})
+    assert (result.values, result.from_first_rank) == ({"shared": 42}, ["shared"])
     assert (whole == field).all()
 
     for call in fusestep.save, saver.save, fusestep.load, fusestep.export_weights:
         with pytest.raises((fusestep.Error, TypeError), match="unknown"):
             call({"only": optimizer}, path, **({"unknown": 1} if RANK == 1 else {}))
+
+
+def test_a_models_buffers_stay_rank_0s(folder):
+    model, own = nn.BatchNorm1d(2), torch.full((2,), RANK)
+    optimizer = FusedAdam(model.parameters(), comm=WORLD)
+    model.running_mean.fill_(RANK + 1)
+    optimizer.save(folder / "buffers.h5", model=model, arrays={"own": own})
+    optimizer.load(folder / "buffers.h5", model=model, arrays={"own": own.fill_(9)})
+    assert (model.running_mean.tolist(), own.tolist()) == ([1, 1], [RANK, RANK])
+
+
+@pytest.mark.parametrize(("columns", "cut"), [(5, 1), (2, 1)])
+def test_a_block_one_cell_wide_rounds_as_one_process_does(columns, cut):
+    def train(own, **keywords):
+        weight = np.ones((6, columns), np.float32, order="F")[:, own]
+        gradient = np.asfortranarray(np.arange(6.0 * columns).reshape(6, -1) / 7, np.float32)
+        group = fusestep.Group("all", fusestep.Adam(lr=0.1), moments="bfloat16")
+        piece = fusestep.Piece((6, columns), offsets=(0, own.start)) if keywords else None
+        group.add("w", weight, gradient[:, own], piece=piece)
+        optimizer = fusestep.Optimizer([group], **keywords)
+        for _ in range(5):
+            optimizer.step()
+        return weight
+
+    own = slice(cut, columns) if RANK else slice(0, cut)
+    whole = train(slice(0, columns))
+    assert (train(own, sharding=fusestep.Sharding(WORLD)) == whole[:, own]).all()
 
 
 def test_frozen_dtensors_are_saved_whole(folder, mesh):

@@ -3,11 +3,10 @@
 
 import os
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias, TypeVar, cast
@@ -21,8 +20,8 @@ Value: TypeAlias = int | float | str
 
 @dataclass(frozen=True)
 class Folder:
-    """A folder of numbered checkpoints. A save adds a file to it, and leaves the `keep` newest. A
-    load takes the newest file that is not damaged."""
+    """A folder of numbered checkpoints. A save adds a file to it, and leaves the run's `keep`
+    newest, and all of other runs. A load takes the newest file that is not damaged."""
 
     path: str | os.PathLike[str]
     keep: int = 3
@@ -31,6 +30,8 @@ class Folder:
 Location: TypeAlias = str | os.PathLike[str] | Folder
 Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer]
 ONLY_NAME = "optimizer"
+MODEL_PREFIX = "torch.model."
+"""Starts the entries that hold a model's buffers. As under DDP, rank 0's stand for all."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class LoadResult:
     """Tensors whose bf16 or 8-bit moments the load may have rounded."""
     passed_over: dict[str, str]
     """A Folder's newer files that are damaged, each with the reason."""
+    replaced_settings: list[str] = field(default_factory=list)
+    """A line for each of the program's settings that the file's has replaced, with both values."""
+    from_first_rank: list[str] = field(default_factory=list)
+    """Entries that differed between the ranks which saved them, and are now rank 0's on all."""
 
 
 def _path_and_keep(location: Location) -> tuple[bytes, int | None]:
@@ -117,7 +122,7 @@ class _Saving:
         try:
             self.wait()
         except _native.Error as error:
-            warnings.warn(f"a background save failed: {error}", RuntimeWarning, stacklevel=1)
+            _native.report_lost_save(str(error))
 
 
 _latest_saving: weakref.WeakKeyDictionary[Optimizer, weakref.ref[_Saving]] = (
@@ -169,6 +174,7 @@ def _save(
     pieces: Mapping[str, Piece] | None,
     writers: int,
     hints: Mapping[str, str | int] | None,
+    allow_non_finite: bool,
 ) -> SaveResult:
     handles = _handles_of(optimizer)
     options = SimpleNamespace(
@@ -176,6 +182,10 @@ def _save(
         values={name: _plain_value(name, value) for name, value in (values or {}).items()},
         writers=writers,
         hints={key: str(value) for key, value in (hints or {}).items()},
+        allow_non_finite=allow_non_finite,
+        impl_of_first_rank={
+            str(name) for name in arrays or () if str(name).startswith(MODEL_PREFIX)
+        },
     )
     return SaveResult(*_native.save(handles, *_path_and_keep(location), options, saver))
 
@@ -191,20 +201,37 @@ def save(
     pieces: Mapping[str, Piece] | None = None,
     writers: int = 0,
     hints: Mapping[str, str | int] | None = None,
+    allow_non_finite: bool = False,
 ) -> SaveResult:
     """Writes the weights and the state to one HDF5 file.
 
     `optimizer` is an `Optimizer`, or a dictionary of several by name. `location` is a path or a
-    `Folder`. `values` and `arrays` are your own entries. With several ranks, rank 0's are saved,
-    unless an entry is listed in `per_rank` (each rank's own) or in `pieces` (a block of a global
-    array). `writers` limits the ranks that write; 0 means one on each node. `hints` go to MPI-IO.
+    `Folder`. `values` and `arrays` are your own entries. Each rank loads its own again; on another
+    number of ranks all get rank 0's, and those listed in `per_rank` are refused. An entry in
+    `pieces` is a block of a global array. `writers` limits the ranks that write; 0 means one on
+    each node. `hints` go to MPI-IO.
+
+    If a weight is NaN or a moment is not finite, it raises and leaves the old files. To look at
+    such state, save it to a path with `allow_non_finite`.
     """
-    return _save(None, optimizer, location, values, arrays, per_rank, pieces, writers, hints)
+    return _save(
+        None,
+        optimizer,
+        location,
+        values,
+        arrays,
+        per_rank,
+        pieces,
+        writers,
+        hints,
+        allow_non_finite,
+    )
 
 
 class BackgroundSaver:
     """Saves checkpoints while training goes on, from a copy of this rank's share of the file.
-    Python waits for a running save before it exits."""
+    Python waits for a running save before it exits. If a save fails unseen, the error is printed
+    and the process ends with status 1."""
 
     def __init__(self) -> None:
         self._saving = _Saving()
@@ -222,6 +249,7 @@ class BackgroundSaver:
         pieces: Mapping[str, Piece] | None = None,
         writers: int = 0,
         hints: Mapping[str, str | int] | None = None,
+        allow_non_finite: bool = False,
     ) -> SaveResult:
         """Waits for the previous save, copies the state and returns while a thread writes the file.
         The arguments are those of `fusestep.save`."""
@@ -229,7 +257,16 @@ class BackgroundSaver:
         with saving.lock:
             saving.wait()
             result = _save(
-                saving.saver, optimizer, location, values, arrays, per_rank, pieces, writers, hints
+                saving.saver,
+                optimizer,
+                location,
+                values,
+                arrays,
+                per_rank,
+                pieces,
+                writers,
+                hints,
+                allow_non_finite,
             )
             for each in _by_name(optimizer).values():
                 _latest_saving[each] = weakref.ref(saving)
@@ -245,7 +282,7 @@ class BackgroundSaver:
 
 @_collective
 def export_weights(optimizer: Optimizers, path: str | os.PathLike[str]) -> None:
-    """Writes only the weights, as fp32, taking them from the masters where there are any."""
+    """Writes only the weights, as fp64 or fp32, from the masters where there are any."""
     handles = _handles_of(optimizer)
     _native.export_weights(handles, os.fsencode(path))
 
@@ -256,7 +293,7 @@ def load(
     location: Location,
     *,
     restore: Literal["everything", "weights", "state"] = "everything",
-    keep_settings: bool = False,
+    keep_settings: bool | None = None,
     allow_missing: bool = False,
     allow_extra: bool = False,
     arrays: Mapping[str, Array] | None = None,
@@ -265,9 +302,12 @@ def load(
 ) -> LoadResult:
     """Verifies a checkpoint and then loads it, on any number of ranks.
 
-    `keep_settings` keeps the program's settings, and ignores the file's. `allow_missing` accepts a
-    file that lacks some tensors, and `allow_extra` one that has more. `arrays` are filled in place
-    from the entries of those names. `per_rank` and `pieces` are as in `save`.
+    The file's settings replace the program's, but the load raises if the program has changed them
+    since the save. `keep_settings` then chooses: True for the program's, and False for the file's.
+
+    `allow_missing` accepts a file that lacks some tensors, and `allow_extra` one that has more.
+    `arrays` are filled in place from the entries of those names. `per_rank` and `pieces` are as in
+    `save`.
     """
     return load_with_groups(
         optimizer,
@@ -288,7 +328,7 @@ def load_with_groups(
     arrays: Mapping[str, Array] | None,
     per_rank: Iterable[str],
     pieces: Mapping[str, Piece] | None,
-    **choices: str | bool,
+    **choices: str | bool | None,
 ) -> tuple[LoadResult, dict[str, dict[str, str]]]:
     """Like `load`, but also returns each tensor's group in the file, for each optimizer."""
     handles = _handles_of(optimizer)

@@ -72,16 +72,13 @@ class Report:
     """Empty unless the step had `tensor_norms=True`."""
 
 
-CLIP_EPS = 1e-6
-
-
 def options_of(
     clip_norm: float | None = None,
     loss_scaling: LossScaling | None = None,
     skip_non_finite: bool = False,
     accumulation: Accumulation | None = None,
     seed: int = 0,
-    clip_eps: float = CLIP_EPS,
+    clip_eps: float = 0.0,
 ) -> object:
     return SimpleNamespace(
         clip_norm=clip_norm,
@@ -121,6 +118,15 @@ def _collective_if(involves_ranks: Callable[..., bool]) -> Callable[[_Call], _Ca
     return mark
 
 
+def _collective_constructor(call: _Call) -> _Call:
+    @wraps(call)
+    def marked(*arguments: Any, **keywords: Any) -> None:
+        with _ranks.raising_on_all(getattr(keywords.get("sharding"), "comm", None)):
+            call(*arguments, **keywords)
+
+    return cast(_Call, marked)
+
+
 collective = _collective_if(lambda *_: True)
 _collective_unless_accumulating = _collective_if(
     lambda self, keywords: self._handle.step_is_collective(keywords.get("last_in_window") is True)
@@ -131,12 +137,14 @@ class Optimizer:
     """Updates the groups' arrays in place, on the device that holds them, and keeps them alive.
 
     With `clip_norm`, `loss_scaling` or `skip_non_finite`, a step is skipped if any gradient is
-    infinite or NaN. `seed` is for stochastic rounding. A `stream` is the handle of a CUDA or HIP
-    stream, or the address of an in-order SYCL queue.
+    infinite or NaN. After 50 such skips in a row, the next step raises. `seed` is for stochastic
+    rounding. A `stream` is the handle of a CUDA or HIP stream, or the address of an in-order SYCL
+    queue.
 
     With `sharding`, all ranks must make each call together, unless it is marked "Local".
     """
 
+    @_collective_constructor
     def __init__(
         self,
         groups: Iterable[Group],
@@ -146,19 +154,17 @@ class Optimizer:
         skip_non_finite: bool = False,
         accumulation: Accumulation | None = None,
         seed: int = 0,
-        clip_eps: float = CLIP_EPS,
+        clip_eps: float = 0.0,
         sharding: Sharding | None = None,
         stream: int | None = None,
         _gpu: int | None = None,
     ) -> None:
         options = options_of(clip_norm, loss_scaling, skip_non_finite, accumulation, seed, clip_eps)
-        comm = getattr(sharding, "comm", None)
-        with _ranks.raising_on_all(comm):
-            if comm is not None:
-                _ranks.check_launcher(comm)
-                if isinstance(sharding, Sharding):
-                    sharding = dataclasses.replace(sharding, comm=_ranks.adapted(comm))
-            self._handle = _native.Handle(groups, options, sharding, _gpu, stream)
+        if (comm := getattr(sharding, "comm", None)) is not None:
+            _ranks.check_launcher(comm)
+            if isinstance(sharding, Sharding):
+                sharding = dataclasses.replace(sharding, comm=_ranks.adapted(comm))
+        self._handle = _native.Handle(groups, options, sharding, _gpu, stream)
         self._is_sharded = sharding is not None
         self._reduces_each_call = sharding is not None and sharding.reduce_each_call
         if sharding is not None and sharding.overlap:
@@ -350,8 +356,8 @@ class Optimizer:
         self._handle.swap_averages()
 
     def refresh_masters(self, tensor: str | None = None) -> None:
-        """Rebuilds one tensor's master, or with None all, after you have overwritten weights. For a
-        tensor that has had no update yet, it also restarts the average. Local."""
+        """Rebuilds one tensor's master, or with None all, from the 16-bit weights. Only a group
+        without `master_follows_weight` needs it. Local."""
         if tensor is None:
             self._handle.refresh_masters()
         else:

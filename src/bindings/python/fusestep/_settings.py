@@ -151,8 +151,8 @@ class Group:
     moments: Moments = "full"
     """The precision in which the rule's moments are stored."""
     average: Average | None = None
-    master_follows_weight: bool = False
-    """Lets you edit 16-bit weights between steps."""
+    master_follows_weight: bool = True
+    """With False, a step undoes your edits of 16-bit weights."""
     _tensors: list[SimpleNamespace] = field(default_factory=list, init=False, repr=False)
 
     def add(
@@ -172,7 +172,7 @@ class Group:
 
         The arrays are NumPy arrays or other DLPack tensors. With None for the gradient, the tensor
         has none until `Optimizer.rebind` gives it one. The bounds and `step_factor` have a number
-        for each cell, and every step reads their current values.
+        for each cell, and every step reads their current values. `step_factor` may hold bools.
         """
         tensor = SimpleNamespace(
             name=name,

@@ -87,6 +87,7 @@ def save(
     pieces: Mapping[str, Piece] | None = None,
     writers: int = 0,
     hints: Mapping[str, str | int] | None = None,
+    allow_non_finite: bool = False,
 ) -> SaveResult:
     """Writes the trained weights, their state and the groups' settings to one HDF5 file.
 
@@ -112,6 +113,7 @@ def save(
             pieces=pieces,
             writers=writers,
             hints=hints,
+            allow_non_finite=allow_non_finite,
         )
 
 
@@ -177,6 +179,6 @@ def load(
 
 
 def export_weights(optimizer: Optimizers, path: str | os.PathLike[str]) -> None:
-    """Writes only the trained weights, as fp32, from the masters where there are any."""
+    """Writes only the trained weights, as fp64 or fp32, from the masters where there are any."""
     with _File(optimizer).opened("export_weights") as libraries:
         _checkpoint.export_weights(libraries, path)

@@ -99,7 +99,6 @@ class CopiedState:
 
     def __init__(self) -> None:
         self.members: list[Member] = []
-        self.written: set[Member] = set()
         self.may_be_stale = False
         self._digests: dict[Member, dict[str, object]] = {}
         """For each member whose entry shows the library's state: the digest of each copy."""
@@ -207,7 +206,6 @@ class CopiedState:
             entry = holder.state.get(member.param, {})
             self._write(library, member, key, entry)
             self._digests[member][key] = _digest(entry.get(key))
-            self.written.add(member)
         for member in edits.keys() - kept:
             self._free(holder.state, member)
         if not self._digests:

@@ -79,7 +79,6 @@ class Engine:
         self._is_bound = False
         self._is_indexed = True
         self._addresses: dict[Member, int] = {}
-        self._without_average: list[Member] = []
         self._early_averages: list[tuple[Member, Tensor, int]] = []
         """Averages that were made before their first step, each with its version counter."""
 
@@ -92,6 +91,13 @@ class Engine:
 
     def window_calls(self) -> int:
         return self.library.report().window_calls if self.accumulates else 0
+
+    def noise_keys(self) -> dict[Tensor, int]:
+        """What keys the stochastic rounding of each parameter that has had an update."""
+        if all(member.master != "stochastic_rounding" for member in self.members):
+            return {}
+        keys = zip(self.members, self.library._handle.noise_keys(), strict=False)
+        return {member.param: key for member, key in keys if key}
 
     # Groups
 
@@ -130,8 +136,6 @@ class Engine:
             member.divide_keys(callers_arrays)
             if member.is_cut and member.is_staged:  # it was broadcast
                 member.source.copy_(member.weight)
-            if AVERAGE_KEY in member.copied:
-                self._without_average.append(member)
             self._addresses[member] = member.weight.data_ptr()
         self.gradients = Gradients(self.members, self.gradients.window_scale)
         self.copies.follow(self.members)
@@ -291,10 +295,6 @@ class Engine:
 
     def start_averages(self) -> None:
         """Restarts averages made before a first step, as the model may have been loaded since."""
-        for member in self._without_average:
-            if member not in self.copies.written and not self.library.step_count(member.name):
-                self.library.refresh_masters(member.name)
-        self._without_average = []
         for member, average, version in self._early_averages:
             if average._version == version and not self.averages_are_in:
                 average.data.copy_(member.source)
@@ -350,7 +350,7 @@ class Engine:
             loss_scale = self.gradients.to_window_scale(library, loss_scale)
         if self.live.staged:
             self._stage_in()
-        if self._without_average or self._early_averages:
+        if self._early_averages:
             self.start_averages()
             self.keep_averages()
         self.copies.may_be_stale = True

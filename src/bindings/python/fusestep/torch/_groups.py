@@ -40,14 +40,7 @@ class Settings(NamedTuple):
     def describe(self, index: int) -> list[Group]:
         """The library's groups, still without tensors."""
         return [
-            Group(
-                name,
-                rule,
-                master=self.master,
-                moments=self.moments,
-                average=self.average,
-                master_follows_weight=True,
-            )
+            Group(name, rule, master=self.master, moments=self.moments, average=self.average)
             for name, rule in zip(self.names(index), self.rules, strict=True)
         ]
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import Error
+from .._checkpoint import MODEL_PREFIX
 from . import _tensors
 
-_PREFIX = "torch.model."
 # A checkpoint has no type for the others, such as bool and the 8-bit floats.
 _STORED_AS_THEY_ARE = (
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
@@ -35,7 +35,7 @@ def untrained(model: nn.Module, trained: Iterable[Tensor]) -> dict[str, Tensor]:
                 "of it; pass such a model's tensors in arrays, and its other state in values"
             )
         if id(value) not in seen:
-            found[_PREFIX + key.replace("_orig_mod.", "")] = value
+            found[MODEL_PREFIX + key.replace("_orig_mod.", "")] = value
         seen.add(id(value))
     return found
 
@@ -46,7 +46,7 @@ def advising() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        if f'entry "{_PREFIX}' in str(error) and "has no View" in str(error):
+        if f'entry "{MODEL_PREFIX}' in str(error) and "has no array" in str(error):
             error.args = (
                 f"{error}; it was saved without this model, or this parameter was trained then: "
                 "give it to the optimizer, load, and freeze it afterwards",

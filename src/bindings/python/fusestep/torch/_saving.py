@@ -29,6 +29,8 @@ _SHARED_ATTRIBUTES = (
 _SET_COUNT_KEY = "fusestep_set_count"
 """Carries a group's step count through PyTorch's `load_state_dict`, when that count must replace
 those of the group's tensors."""
+_NOISE_KEY = "fusestep_noise_keys"
+"""Carries a group's keys for stochastic rounding in the same way."""
 
 
 class SavingOptimizer(TrackingOptimizer):
@@ -61,7 +63,7 @@ class SavingOptimizer(TrackingOptimizer):
         if engine is not None:
             counts = engine.library._handle.step_counts()
             exact = dict(zip(engine.gradients.params, counts, strict=True))
-        state, lent = saved["state"], {}
+        state, lent, noise_keys = saved["state"], {}, self._noise_keys()
         for group, own in zip(saved["param_groups"], self.param_groups, strict=True):
             for key, param in zip(group["params"], own["params"], strict=True):
                 if key in state and param not in lent:
@@ -69,6 +71,9 @@ class SavingOptimizer(TrackingOptimizer):
             _state_dict.complete_group(
                 group, (state.get(key, {}) for key in group["params"]), steps
             )
+            # They share a key with the count, for the reason that `complete_group` gives.
+            if any(keys := [noise_keys.get(param, 0) for param in own["params"]]):
+                group[SHOWN_KEY] = (steps, *keys)
             if self.capturable:  # Apex's capturable kernels read the step from the device
                 group["step"] = torch.tensor([group["step"]], device=self._device()).int()
         if engine is None or not engine.was_captured:  # or an edit could undo a replay
@@ -94,6 +99,8 @@ class SavingOptimizer(TrackingOptimizer):
             if SHOWN_KEY in given:  # FuseStep saved it, and omits "maximize" when that is off
                 group.pop("maximize", None)
             group |= {k: v for k, v in given.items() if k not in _state_dict.PROGRAMS_KEYS}
+            if isinstance(group.get(SHOWN_KEY), tuple | list):
+                group[SHOWN_KEY], *group[_NOISE_KEY] = group[SHOWN_KEY]
             settings = self._checked_settings(index, group, _groups.rate_between_steps(group))
             if settings.average is not None:
                 group["average"] = settings.average
@@ -148,6 +155,7 @@ class SavingOptimizer(TrackingOptimizer):
             self._take_all_edits("pickling")
         own = {name: getattr(self, name) for name in (*_SHARED_ATTRIBUTES, *self._attributes)}
         own |= {"_loss_scale": self._internals.loss_scale, "steps": self._steps()}
+        own |= {_NOISE_KEY: list(self._noise_keys().items())}
         own |= {"fusestep_version": _PICKLE_VERSION, "fusestep_reads_decay_key": True}
         return super().__getstate__() | own
 
@@ -169,7 +177,10 @@ class SavingOptimizer(TrackingOptimizer):
                 if "foreach" in group:
                     group.pop("decoupled_weight_decay", None)
         self._internals = Internals(
-            state.pop("state"), steps=state.pop("steps"), loss_scale=state.pop("_loss_scale")
+            state.pop("state"),
+            steps=state.pop("steps"),
+            noise_keys=dict(state.pop(_NOISE_KEY, ())),
+            loss_scale=state.pop("_loss_scale"),
         )
         super().__setstate__({"capturable": False, "_overlap": False} | state)
 
@@ -183,8 +194,9 @@ class SavingOptimizer(TrackingOptimizer):
                 state[param] = entry.entry
         groups = loaded.pop("param_groups", self.param_groups)
         totals = [group.get(SHOWN_KEY) for group in groups[:1] if group.get(SHOWN_KEY) is not None]
-        counts = []
+        counts, noise_keys = [], {}
         for group in groups:
+            noise_keys |= dict(zip(group["params"], group.pop(_NOISE_KEY, ()), strict=False))
             counts.append(_state_dict.largest_count(state.get(p, {}) for p in group["params"]))
             _group_steps.show(group, counts[-1])
             if _SET_COUNT_KEY in group:
@@ -193,7 +205,9 @@ class SavingOptimizer(TrackingOptimizer):
         steps = int(max(totals or counts, default=0))
         self._retire_engine()
         # In one update, which no interrupt can split.
-        vars(internals).update(engine=None, known=None, snapshot=None, state=state, steps=steps)
+        vars(internals).update(
+            engine=None, known=None, snapshot=None, state=state, steps=steps, noise_keys=noise_keys
+        )
         self.param_groups[:] = groups
         self.__dict__.update(loaded)
 

@@ -34,6 +34,9 @@ class Internals:
     engine: Engine | None = None
     steps: int = 0
     """The optimizer's count while it has no engine."""
+    noise_keys: dict[Tensor, int] = field(default_factory=dict)
+    """Those of `Engine.noise_keys` that wait for an engine."""
+    run: _native.Run = field(default_factory=_native.Run)
     snapshot: _state_dict.Snapshot | None = None
     masters: MasterGroups | None = None
     has_stepped: bool = False
@@ -199,6 +202,7 @@ class TrackingOptimizer(Optimizer):
             engine = None
         if engine is None:
             engine = Engine(self._device(), self._options())
+            engine.library._handle.join(internals.run)
             engine.library.set_steps(internals.steps)
             internals.engine = engine
         if len(engine.groups) < len(groups):
@@ -251,6 +255,7 @@ class TrackingOptimizer(Optimizer):
         _group_steps.note_edits_in_place(self.param_groups, engine)
         engine.show_state(self._internals.state)
         self._internals.steps = engine.library.report().steps
+        self._internals.noise_keys = self._noise_keys()
         self._retire_engine()
         self._internals.engine = self._internals.known = None
 
@@ -279,6 +284,9 @@ class TrackingOptimizer(Optimizer):
     def _steps(self) -> int:
         return self._engine.library.report().steps if self._engine else self._internals.steps
 
+    def _noise_keys(self) -> dict[Tensor, int]:
+        return self._internals.noise_keys | (self._engine.noise_keys() if self._engine else {})
+
     def _add_groups(self, engine: Engine, settings: Sequence[Settings]) -> None:
         """Adds all new groups in one call, since a call's time grows with the tensors so far."""
         added = self.param_groups[len(engine.groups) :]
@@ -295,7 +303,11 @@ class TrackingOptimizer(Optimizer):
             groups.append(self._make_group(engine, group, settings[index], parts, first))
             described += parts
             first += len(group["params"])
+        known = len(engine.members)
         engine.add_groups(groups, described)
+        if waiting := self._internals.noise_keys:
+            keys = [waiting.get(member.param, 0) for member in engine.members[known:]]
+            engine.library._handle.set_noise_keys(known, keys)
 
     def _make_group(
         self, engine: Engine, group: ParamGroup, settings: Settings, parts: list[Group], first: int

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "checkpoint/sound_state.hpp"
+
+#include "state/view_checks.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+namespace fusestep::detail {
+namespace {
+
+/// Whether the bits of any number, without its sign, are above `most`.
+template <class Word>
+bool any_above(const std::byte* numbers, std::int64_t count, Word most) {
+  constexpr Word magnitude = static_cast<Word>(~Word{0}) >> 1U;
+  Word differences = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    Word word;
+    std::memcpy(&word, numbers + i * sizeof(Word), sizeof(Word));
+    differences |= static_cast<Word>(most - (word & magnitude));
+  }
+  return differences > magnitude;
+}
+
+struct BadNumbers {
+  DataType type;
+  bool allows_infinity;
+
+  [[nodiscard]] bool are_among(const std::byte* numbers, std::int64_t count) const {
+    const auto test = [&]<class Word>(Word infinite) {
+      return any_above<Word>(numbers, count, allows_infinity ? infinite : infinite - 1);
+    };
+    if (type == DataType::float64) return test(std::uint64_t{0x7FF} << 52U);
+    if (type == DataType::float32) return test(std::uint32_t{0xFF} << 23U);
+    return test(static_cast<std::uint16_t>(type == DataType::float16 ? 0x7C00 : 0x7F80));
+  }
+};
+
+bool is_zero(const std::byte* number, DataType type) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, number, size_of(type));
+  return bits << (64 - 8 * size_of(type) + (is_integer(type) ? 0 : 1)) == 0;
+}
+
+/// Reads the whole array again, beside the tensor's mask.
+bool has_bad_free_cell(const StateAccess& access, TensorArray array, BadNumbers bad) {
+  const TensorEntry& entry = access.entry();
+  if (!entry.cells || !entry.cells->views.back().given) return true;
+  const ViewRecord& view = entry.cells->views.back();
+  ViewOwner(view).use(false);
+  const StridedArray mask{{view.data, view.type}, strides_of(view, entry.layout)};
+  constexpr std::int64_t batch = 1 << 16;
+  std::vector<std::byte> numbers(batch * size_of(bad.type));
+  std::vector<std::byte> factors(batch * size_of(view.type));
+  for (std::int64_t index = 0; index < divide_up(access.owned().size(), batch); ++index) {
+    const Range range = access.owned().slice(index, batch);
+    access.read(array, range, numbers.data());
+    mask.download(access.device(), range, factors.data());
+    for (std::int64_t i = 0; i < range.size(); ++i) {
+      if (bad.are_among(&numbers[i * size_of(bad.type)], 1) &&
+          !is_zero(&factors[i * size_of(view.type)], view.type)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void require_sound_state(hdf5::Slice& slice, std::shared_ptr<const StateAccess> access,
+                         TensorArray array) {
+  if (array == TensorArray::window) return;
+  const BadNumbers bad{access->type_of(array), !access->is_moment(array)};
+  slice.check = [access = std::move(access), array, bad, are_frozen = false](
+                    const std::byte* numbers, std::int64_t count) mutable {
+    if (are_frozen || !bad.are_among(numbers, count)) return;
+    are_frozen = !has_bad_free_cell(*access, array, bad);
+    if (are_frozen) return;
+    throw Error(
+        access->entry().context() + "its " +
+        std::string(access->name_of(array == TensorArray::master ? TensorArray::weight : array)) +
+        (bad.allows_infinity ? " holds NaN" : " is not finite") +
+        ", so nothing was saved, and earlier files are as they were. Resume from one of "
+        "them; to look at this state, save it to a path with allow_non_finite");
+  };
+}
+
+}  // namespace fusestep::detail
