@@ -179,10 +179,11 @@ KOKKOS_FORCEINLINE_FUNCTION Real finite_part(Real weight) {
   return Kokkos::fabs(weight) == Kokkos::Experimental::infinity_v<Real> ? Real(0) : weight;
 }
 
-/// 0 for a finite number, and otherwise NaN. Subtracting it changes no bit of a sound result.
+/// 0 for a finite number, and otherwise NaN. It is a product, so that subtracting it takes one
+/// fused operation.
 template <class Real>
 KOKKOS_FORCEINLINE_FUNCTION Real nan_unless_finite(Real number) {
-  return number - number;  // NOLINT(misc-redundant-expression)
+  return Real(0) * number;
 }
 
 /// The rule's new weight, or NaN if one of its moments is not finite. An infinite moment would

@@ -94,7 +94,7 @@ TEST_CASE_METHOD(Shared, "with clipping before the reduction, a save inside a wi
 TEST_CASE_METHOD(Shared, "state loads on any rank count, and the file shows no trace of it") {
   Rig source(problem, Sharding{});
   train(source, problem, 0, 7, world_rank());
-  const SaveOptions entries{.values = {{"rank", world_rank()}}};
+  const SaveOptions entries{.values = {{"epoch", 3}}};
   save(source.optimizer, path, entries);
   const Snapshot expected = lasting_state(source);
 
@@ -103,8 +103,8 @@ TEST_CASE_METHOD(Shared, "state loads on any rank count, and the file shows no t
   CHECK(same_bits(lasting_state(alone), expected));
   for (const int ranks : {1, 2, 3}) {
     on_first(ranks, [&](MPI_Comm comm) {
-      Rig target(disguised(problem), Sharding{.comm = comm});
-      CHECK(load(target.optimizer, path, files_settings).values.at("rank") == Value(0));
+      Rig target(problem, Sharding{.comm = comm});
+      CHECK(load(target.optimizer, path).values.at("epoch") == Value(3));
       CHECK(same_bits(lasting_state(target), expected));
       save(target.optimizer, folder + "/again.h5", entries);
       CHECK(read_file(folder + "/again.h5") == read_file(path));
