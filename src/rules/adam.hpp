@@ -31,7 +31,7 @@ struct AdamRule : Adam {
                                          {.name = "second_moment", .can_be_negative = false}};
 
   template <class Real>
-  struct Step : GradientDecay<Real> {
+  struct Step : GradientDecay<Real>, ShowsBadState {
     AdamMoments<Real> adam;
     Real rate, decay;
 
@@ -51,7 +51,8 @@ struct AdamRule : Adam {
       adam.advance(gradient, moments[0], moments[1]);
       if constexpr (count == 3) moments[2] = moments[2] > moments[1] ? moments[2] : moments[1];
       return (weight - decay * finite_part(weight)) -
-             adam.quotient(rate * moments[0], moments[count - 1]);
+             adam.quotient(rate * moments[0] - nan_unless_finite(moments[count - 1]),
+                           moments[count - 1]);
     }
   };
 };

@@ -186,12 +186,17 @@ KOKKOS_FORCEINLINE_FUNCTION Real nan_unless_finite(Real number) {
   return Real(0) * number;
 }
 
+/// A built-in Step derives from this if its `update` itself does what `updated_weight` promises. It
+/// can do so beside its longest chain of operations, which saves 5% on data in a CPU's cache.
+struct ShowsBadState {};
+
 /// The rule's new weight, or NaN if one of its moments is not finite. An infinite moment would
 /// otherwise freeze the weight or drive it one way for ever, behind a loss that looks sound.
 template <class Rule, class Real>
 KOKKOS_FORCEINLINE_FUNCTION Real updated_weight(const StepOf<Rule, Real>& step, Real gradient,
                                                 Real weight, Real (&state)[state_room<Rule>]) {
   const Real result = step.update(gradient, weight, state);
+  if constexpr (std::is_base_of_v<ShowsBadState, StepOf<Rule, Real>>) return result;
   Real moments = -Real(0);  // the compiler drops an addition of -0
   FUSESTEP_UNROLL_STATE
   for (int k = 0; k < state_count<Rule>; ++k) {

@@ -21,7 +21,7 @@ struct LionRule : Lion {
   static constexpr StateArray state[] = {{.name = "first_moment"}};
 
   template <class Real>
-  struct Step {
+  struct Step : ShowsBadState {
     Real lr, beta1, rest1, beta2, rest2, decay;
 
     KOKKOS_INLINE_FUNCTION Step(const Lion& rule, std::int64_t /*step*/)
@@ -36,7 +36,7 @@ struct LionRule : Lion {
       const Real blend = beta1 * moments[0] + rest1 * gradient;
       const Real sign = Kokkos::fabs(blend) > 0 ? Kokkos::copysign(Real(1), blend) : blend;
       moments[0] = beta2 * moments[0] + rest2 * gradient;
-      return weight - lr * (sign + decay * finite_part(weight));
+      return (weight - nan_unless_finite(moments[0])) - lr * (sign + decay * finite_part(weight));
     }
   };
 };
