@@ -194,7 +194,8 @@ class SavingOptimizer(TrackingOptimizer):
                 state[param] = entry.entry
         groups = loaded.pop("param_groups", self.param_groups)
         totals = [group.get(SHOWN_KEY) for group in groups[:1] if group.get(SHOWN_KEY) is not None]
-        counts, noise_keys = [], {}
+        counts = []
+        noise_keys: dict[torch.Tensor, int] = {}
         for group in groups:
             noise_keys |= dict(zip(group["params"], group.pop(_NOISE_KEY, ()), strict=False))
             counts.append(_state_dict.largest_count(state.get(p, {}) for p in group["params"]))
