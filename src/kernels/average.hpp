@@ -36,8 +36,10 @@ KOKKOS_FORCEINLINE_FUNCTION void move_average(const ChunkWalk& chunk_walk, const
     const Real* present = weights.load<Walk>(offset, n, scratch[0]);
     Real* means = Walk::borrow(fetched, scratch[1]);
     Walk::each(n, from_memory, offset, [&](int i) {
-      // An infinite average stays so. Subtracting it would make it NaN.
-      means[i] += rate * (present[i] - finite_part(means[i]));
+      // An average that is not finite could never come back, so it starts again from its weight.
+      const Real moved = means[i] + rate * (present[i] - means[i]);
+      means[i] =
+          Kokkos::fabs(means[i]) <= Kokkos::Experimental::finite_max_v<Real> ? moved : present[i];
     });
     Walk::put(average + offset, n, means);
   });

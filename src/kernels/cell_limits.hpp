@@ -26,14 +26,13 @@ struct CellLimits {
     return scratch;
   }
 
-  /// Returns the gradients with 0 in every frozen cell, whatever that holds. `result` may be
-  /// `gradients`.
+  /// Returns the values with 0 in every frozen cell, whatever that holds. `result` may be `values`.
   template <class Walk, class Real>
-  KOKKOS_FORCEINLINE_FUNCTION const Real* without_frozen(const Real* gradients, std::int64_t index,
+  KOKKOS_FORCEINLINE_FUNCTION const Real* without_frozen(const Real* values, std::int64_t index,
                                                          int n, Real* result) const {
     alignas(64) Real scratch[Walk::strip];
     const Real* all = factors<Walk>(index, n, scratch);
-    Walk::each(n, [&](int i) { result[i] = all[i] == 0 ? Real(0) : gradients[i]; });
+    Walk::each(n, [&](int i) { result[i] = all[i] == 0 ? Real(0) : values[i]; });
     return result;
   }
 };

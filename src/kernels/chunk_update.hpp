@@ -298,22 +298,31 @@ struct ChunkUpdate : ChunkWeights<Real> {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(const Fetched<Walk>& fetched, int offset,
                                                          int n, Real* scratch) const {
+    const Real* loaded = scratch;
     if constexpr (shares_stages<Walk>) {
-      using Stages = SharedStages<Walk, Real>;
-      const Real* loaded = is_plain(gradient) && coarse_factor == 1
-                               ? fetched.gradient
-                               : Stages::load(gradient, coarse_factor, offset, n, scratch);
-      if (!can_freeze(limits)) return loaded;
-      return Stages::without_frozen(*limits, loaded, this->first + offset, n, scratch);
+      loaded = is_plain(gradient) && coarse_factor == 1
+                   ? fetched.gradient
+                   : SharedStages<Walk, Real>::load(gradient, coarse_factor, offset, n, scratch);
     } else {
       const bool is_present = gradient.exists();
       const Real* stored =
           gradient_or_weights().template widen<Walk>(fetched.gradient, offset, n, scratch);
       Walk::each(n, [&](int i) { scratch[i] = is_present ? stored[i] * coarse_factor : Real(0); });
-      if (Walk::takes_irregular && can_freeze(limits)) {
-        limits->template without_frozen<Walk>(scratch, this->first + offset, n, scratch);
-      }
-      return scratch;
+    }
+    return without_frozen<Walk>(loaded, offset, n, scratch);
+  }
+
+  /// Returns `values` if no cell can be frozen, and otherwise `result`, with 0 in frozen cells.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION const Real* without_frozen(const Real* values, int offset, int n,
+                                                         Real* result) const {
+    if constexpr (shares_stages<Walk>) {
+      if (!can_freeze(limits)) return values;
+      return SharedStages<Walk, Real>::without_frozen(*limits, values, this->first + offset, n,
+                                                      result);
+    } else {
+      if (!Walk::takes_irregular || !can_freeze(limits)) return values;
+      return limits->template without_frozen<Walk>(values, this->first + offset, n, result);
     }
   }
 

@@ -42,6 +42,7 @@ struct MeasureChange : CopiedChunks {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     const Weights weights = tables.weights(chunk);
+    const CellLimits* limits = tables.tensors[chunk.tensor].limits;
     Real* copy = copy_of<Real>(index);
     const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
       alignas(64) Real scratch[3][Walk::strip];
@@ -49,13 +50,17 @@ struct MeasureChange : CopiedChunks {
       const Real* after = weights.load<Walk>(offset, n, scratch[1]);
       Real* changes = scratch[2];
       Walk::each(n, [&](int i) { changes[i] = change_between(before[i], after[i]); });
-      squares[1].add(changes, n);
       Real* finite = scratch[1];
       Walk::each(n, [&](int i) { finite[i] = finite_part(before[i]); });
+      if (can_freeze(limits)) {
+        limits->without_frozen<Walk>(finite, chunk.begin + offset, n, finite);
+        limits->without_frozen<Walk>(changes, chunk.begin + offset, n, changes);
+      }
       squares[0].add(finite, n);
+      squares[1].add(changes, n);
     };
-    const Streams<3> streams{
-        {{copy, sizeof(Real)}, weights.visible.stream(), weights.master_stream()}};
+    const Stream visible = can_freeze(limits) ? Stream::irregular() : weights.visible.stream();
+    const Streams<3> streams{{{copy, sizeof(Real)}, visible, weights.master_stream()}};
     chunk_walk.template sum_strips<2>(chunk.count, streams, tables.partials + 2 * index, add);
   }
 };

@@ -60,7 +60,7 @@ TEST_CASE("An infinite weight or average never makes the average NaN", "[state]"
   rig.step({{"w", {0, 0}}});
   rig.tensors.at("w").weight.write({1, infinity});
   rig.step({{"w", {0, 0}}});
-  CHECK(rig.state("w", State::average) == Values{-infinity, decay < 1 ? infinity : 1});
+  CHECK(rig.state("w", State::average) == (decay < 1 ? Values{1, infinity} : Values{-infinity, 1}));
 }
 
 TEST_CASE("Every rule averages in every precision, in no further launch and with the same weights",

@@ -45,16 +45,22 @@ TEST_CASE("Each cell takes its share of the step, within its bounds, under every
         Array(state_type(tensor.type), factors, 0, field_shape, Spacing::transposed).view();
   }
 
+  // A frozen cell is as good as one whose weight and gradient are 0.
+  const auto clear_frozen = [&](Values& values) {
+    for (std::size_t i = 0; i < field_size; ++i) values[i] = factors[i] == 0 ? 0 : values[i];
+  };
+  for (GroupSpec& group : free.groups) clear_frozen(group.tensors[0].weights);
+  for (GroupSpec& group : limited.groups) {  // the first weights key the random bits
+    if (group.options.master == Master::stochastic_rounding) clear_frozen(group.tensors[0].weights);
+  }
   Rig plain(free);
   Rig rig(limited);
   const Gradients gradients = random_gradients(random, free);
   Gradients of_free_cells = gradients;
-  for (auto& [name, values] : of_free_cells) {
-    for (std::size_t i = 0; i < field_size; ++i) values[i] = factors[i] == 0 ? 0 : values[i];
-  }
+  for (auto& [name, values] : of_free_cells) clear_frozen(values);
   plain.step(of_free_cells);
   rig.step(gradients);
-  for (const GroupSpec& group : free.groups) {
+  for (const GroupSpec& group : limited.groups) {
     const TensorSpec& tensor = group.tensors[0];
     CAPTURE(tensor.name);
     const Master master = group.options.master;

@@ -61,6 +61,34 @@ TEST_CASE("A frozen cell's gradient counts as 0, under a mask of any type", "[st
   CHECK(rig.first_moment("w") == Values{1.5, 2, 0, 0});
 }
 
+TEST_CASE("What a frozen cell holds reaches no other cell, no norm and no moment", "[state]") {
+  const Tuned tuned({.gpu_walk_team = GENERATE(from_range(walks()))});
+  const double fill = GENERATE(-9999.0, 9.97e36, not_a_number);
+  const Rule rule = GENERATE(Rule(Lamb{.lr = 0.1}), Rule(Sgd{.lr = 0.1, .weight_decay = 0.5}),
+                             Rule(Adam{.lr = 0.1, .weight_decay = 0.5, .decoupled_decay = false}));
+  CAPTURE(fill, rule.name());
+  Rig without(one_group(rule, {{"w", {3, 4}}}));
+  without.step({{"w", {1, -2}}});
+  Problem problem = one_group(rule, {{"w", {3, 4, fill}}});
+  problem.groups[0].tensors[0].options.step_factor = Array(Type::fp32, {1, 1, 0}).view();
+  Rig rig(problem);
+  rig.step({{"w", {1, -2, 7}}}, {.tensor_norms = true});
+  const Values weights = rig.weights("w");
+  CHECK(near({weights[0], weights[1]}, without.weights("w")));
+  CHECK(rig.first_moment("w")[2] == 0);
+  CHECK(rig.optimizer.report().tensor_norms.at(0).weight == 5);
+}
+
+TEST_CASE("An average that is not finite starts again from its mended weight", "[state]") {
+  Problem problem = one_group(Sgd{}, {{"w", {-infinity, not_a_number, -infinity}}});
+  problem.groups[0].options.average = Average{.decay = 0.5};
+  Rig rig(problem);
+  rig.step({{"w", Values(3)}});
+  rig.tensors.at("w").weight.write({1, 2, -infinity});
+  rig.step({{"w", Values(3)}});
+  CHECK(rig.state("w", State::average) == Values{1, 2, -infinity});
+}
+
 TEST_CASE("Stochastic rounding draws new bits when a tensor's state starts again", "[state]") {
   constexpr std::size_t size = 20'000;
   constexpr double last_place = 0x1p-7;
