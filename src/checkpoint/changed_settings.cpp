@@ -9,6 +9,8 @@
 namespace fusestep::detail {
 namespace {
 
+constexpr const char* before_load = "set before a load\n";
+
 std::string line_of(const std::string& name, const char* verb, Number value) {
   return name + verb + to_text(value) + '\n';
 }
@@ -20,8 +22,9 @@ bool program_has_changed(const std::string& name, const GivenSettings::Numbers& 
     return lines.find('\n' + start) != std::string::npos;
   };
   const auto set = given.first_set.find(name);
-  return (has(name + ' ') && !has(line_of(name, " ", given.at_start.at(name)))) ||
-         (set != given.first_set.end() && !has(line_of(name, " set ", set->second)));
+  if (has(name + ' ') && !has(line_of(name, " ", given.at_start.at(name)))) return true;
+  if (set != given.first_set.end()) return !has(line_of(name, " set ", set->second));
+  return has(name + " set ") && has(before_load);
 }
 
 std::string describe(const std::string& name, Number file, Number program) {
@@ -41,6 +44,7 @@ std::string text_of_given(const GivenSettings::Numbers& given) {
   std::string text;
   for (const auto& [name, value] : given.at_start) text += line_of(name, " ", value);
   for (const auto& [name, value] : given.first_set) text += line_of(name, " set ", value);
+  if (given.precede_load && !given.first_set.empty()) text += before_load;
   return text;
 }
 

@@ -13,6 +13,7 @@
 namespace fusestep::detail {
 
 /// A line "name value" for each setting, and "name set value" for each that a call has changed.
+/// The line "set before a load" says that the program made those calls before it tried to resume.
 std::string text_of_given(const GivenSettings::Numbers& given);
 
 /// What loading the file's settings would do to the program's.

@@ -117,7 +117,8 @@ LoadResult load(const Optimizers& optimizers, const Location& location,
       "load", optimizers, location, [&] { return detail::describe(optimizers, options); });
   for (const auto& [name, optimizer] : optimizers.impl_list()) {
     settle_jobs(optimizer.get().impl_engine().state);
-    if (options.restore != Restore::weights) optimizer.get().impl_engine().state.given.close();
+    if (options.restore != Restore::weights)
+      optimizer.get().impl_engine().state.given.close_for_load();
   }
   const std::string& place = location.impl_path();
   const bool is_folder = location.impl_keep().has_value();

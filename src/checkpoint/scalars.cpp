@@ -118,7 +118,8 @@ Restoration prepare_restoration(const OptimizerState& state, const Scalars& scal
 
 void restore(OptimizerState& state, Restoration restoration) {
   state.settings = restoration.control.settings;
-  state.watches_gradients = false;
+  if (restoration.control.counters.steps > 0) state.watches_gradients = false;
+  restoration.control.watch = {.steps_left = GradientWatch::steps};
   forget_alarms(state);
   state.window.exists = state.window.exists || restoration.control.counters.window_calls > 0 ||
                         state.settings.accumulation.calls > 1;

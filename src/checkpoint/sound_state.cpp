@@ -13,17 +13,22 @@
 namespace fusestep::detail {
 namespace {
 
-/// Whether the bits of any number, without its sign, are above `most`.
+/// Calls `body` with the bits of this type's infinity, in a word of its size.
+template <class Body>
+auto with_infinity(DataType type, const Body& body) {
+  if (type == DataType::float64) return body(std::uint64_t{0x7FF} << 52U);
+  if (type == DataType::float32) return body(std::uint32_t{0xFF} << 23U);
+  return body(static_cast<std::uint16_t>(type == DataType::float16 ? 0x7C00 : 0x7F80));
+}
+
 template <class Word>
-bool any_above(const std::byte* numbers, std::int64_t count, Word most) {
-  constexpr Word magnitude = static_cast<Word>(~Word{0}) >> 1U;
-  Word differences = 0;
-  for (std::int64_t i = 0; i < count; ++i) {
-    Word word;
-    std::memcpy(&word, numbers + i * sizeof(Word), sizeof(Word));
-    differences |= static_cast<Word>(most - (word & magnitude));
-  }
-  return differences > magnitude;
+constexpr Word all_but_sign = static_cast<Word>(~Word{0}) >> 1U;
+
+template <class Word>
+Word magnitude_at(const std::byte* numbers, std::int64_t index) {
+  Word word;
+  std::memcpy(&word, numbers + index * sizeof(Word), sizeof(Word));
+  return word & all_but_sign<Word>;
 }
 
 struct BadNumbers {
@@ -31,14 +36,24 @@ struct BadNumbers {
   bool allows_infinity;
 
   [[nodiscard]] bool are_among(const std::byte* numbers, std::int64_t count) const {
-    const auto test = [&]<class Word>(Word infinite) {
-      return any_above<Word>(numbers, count, allows_infinity ? infinite : infinite - 1);
-    };
-    if (type == DataType::float64) return test(std::uint64_t{0x7FF} << 52U);
-    if (type == DataType::float32) return test(std::uint32_t{0xFF} << 23U);
-    return test(static_cast<std::uint16_t>(type == DataType::float16 ? 0x7C00 : 0x7F80));
+    return with_infinity(type, [&]<class Word>(Word infinite) {
+      const Word most = allows_infinity ? infinite : infinite - 1;
+      Word differences = 0;
+      for (std::int64_t i = 0; i < count; ++i)
+        differences |= static_cast<Word>(most - magnitude_at<Word>(numbers, i));
+      return differences > all_but_sign<Word>;
+    });
   }
 };
+
+std::int64_t count_infinite(const std::byte* numbers, std::int64_t count, DataType type) {
+  return with_infinity(type, [&]<class Word>(Word infinite) {
+    std::int64_t found = 0;
+    for (std::int64_t i = 0; i < count; ++i)
+      found += magnitude_at<Word>(numbers, i) == infinite ? 1 : 0;
+    return found;
+  });
+}
 
 bool is_zero(const std::byte* number, DataType type) {
   std::uint64_t bits = 0;
@@ -70,6 +85,15 @@ bool has_bad_free_cell(const StateAccess& access, TensorArray array, BadNumbers 
   return false;
 }
 
+[[noreturn]] void refuse(const StateAccess& access, TensorArray array, BadNumbers bad) {
+  throw Error(
+      access.entry().context() + "its " +
+      std::string(access.name_of(array == TensorArray::master ? TensorArray::weight : array)) +
+      (bad.allows_infinity ? " holds NaN" : " is not finite") +
+      ", so nothing was saved, and earlier files are as they were. Resume from one of "
+      "them; to look at this state, save it to a path with allow_non_finite");
+}
+
 }  // namespace
 
 void require_sound_state(hdf5::Slice& slice, std::shared_ptr<const StateAccess> access,
@@ -77,16 +101,13 @@ void require_sound_state(hdf5::Slice& slice, std::shared_ptr<const StateAccess> 
   if (array == TensorArray::window) return;
   const BadNumbers bad{access->type_of(array), !access->is_moment(array)};
   slice.check = [access = std::move(access), array, bad, are_frozen = false](
-                    const std::byte* numbers, std::int64_t count) mutable {
-    if (are_frozen || !bad.are_among(numbers, count)) return;
-    are_frozen = !has_bad_free_cell(*access, array, bad);
-    if (are_frozen) return;
-    throw Error(
-        access->entry().context() + "its " +
-        std::string(access->name_of(array == TensorArray::master ? TensorArray::weight : array)) +
-        (bad.allows_infinity ? " holds NaN" : " is not finite") +
-        ", so nothing was saved, and earlier files are as they were. Resume from one of "
-        "them; to look at this state, save it to a path with allow_non_finite");
+                    const std::byte* numbers, std::int64_t count) mutable -> std::int64_t {
+    if (!BadNumbers{bad.type, false}.are_among(numbers, count)) return 0;
+    if (!are_frozen && bad.are_among(numbers, count)) {
+      if (has_bad_free_cell(*access, array, bad)) refuse(*access, array, bad);
+      are_frozen = true;
+    }
+    return array == TensorArray::weight ? count_infinite(numbers, count, bad.type) : 0;
   };
 }
 

@@ -223,7 +223,7 @@ class Mover {
   void take(const Part& part, std::byte* bytes, bool packs) {
     if (packs) part.tile.pack(part.element_size, bytes, spare_.get());
     if (!part.starts_in_window) return;
-    if (part.slice.check) part.slice.check(bytes, part.tile.in_file().size());
+    part.slice.inspect(bytes, part.tile.in_file().size());
     part.tile.in_file().for_each_run([&](Range run, std::int64_t done) {
       sums_[part.slice.array] +=
           checksum(bytes + done * part.element_size, part.element_size, run.begin, run.size());

@@ -63,10 +63,13 @@ void BackgroundWriter::copy(const hdf5::Writer& writer, std::vector<Slice>& slic
     for (std::int64_t done = 0; done < count; done += block) {
       const std::int64_t part = std::min(block, count - done);
       if (source != next) copy_past_cache(next + done * size, source + done * size, part * size);
-      if (slice.check) slice.check(source + done * size, part);
+      slice.inspect(source + done * size, part);
     }
-    slice = {
-        .array = slice.array, .placement = slice.placement, .range = slice.range, .data = next};
+    slice = {.array = slice.array,
+             .placement = slice.placement,
+             .range = slice.range,
+             .data = next,
+             .infinities = slice.infinities};
     next += round_up(count * size, cache_line);
   }
 }

@@ -3,7 +3,6 @@
 
 #include "hdf5/checksum.hpp"
 #include "hdf5/labels.hpp"
-#include "hdf5/listing.hpp"
 
 #include <fusestep/error.hpp>
 
@@ -82,13 +81,12 @@ std::unique_ptr<Replacement> start_checkpoint_in(const fs::path& path, const Hin
   }
 }
 
-void commit_checkpoint(Replacement& file, std::uint64_t digest, std::int64_t keep,
-                       Lineage& lineage) {
+void commit_checkpoint(Replacement& file, Summary summary, std::int64_t keep, Lineage& lineage) {
   if (fs::exists(fs::symlink_status(file.target()))) {
     throw Error("another program has taken that name meanwhile");
   }
   const fs::path folder = file.target().parent_path();
-  const Label label = add_label(lineage, file.target(), digest);
+  const Label label = add_label(lineage, file.target(), summary);
   const bool is_durable = file.commit();
   note_written(lineage, folder, label);
   try {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "hdf5/listing.hpp"
 #include "hdf5/replacement.hpp"
 #include "plan/lineage.hpp"
 
@@ -17,7 +18,6 @@ namespace fusestep::detail::hdf5 {
 std::unique_ptr<Replacement> start_checkpoint_in(const std::filesystem::path& path,
                                                  const Hints& hints, Lineage& lineage);
 /// Gives the file its final name, and removes the run's checkpoints beyond the `keep` newest.
-void commit_checkpoint(Replacement& file, std::uint64_t digest, std::int64_t keep,
-                       Lineage& lineage);
+void commit_checkpoint(Replacement& file, Summary summary, std::int64_t keep, Lineage& lineage);
 
 }  // namespace fusestep::detail::hdf5

@@ -13,6 +13,7 @@
 #include <random>
 #include <ranges>
 #include <string_view>
+#include <utility>
 
 namespace fusestep::detail::hdf5 {
 namespace {
@@ -37,6 +38,35 @@ bool has_passed(const Listing& listing, const Label& other, const Label& label) 
   return std::ranges::any_of(listing.line_of(other.id), [&](const Label* each) {
     return each->id.digest == label.id.digest || each->parent.digest == label.id.digest;
   });
+}
+
+struct Header {
+  std::int64_t version = 0;
+  std::uint64_t digest = 0;
+};
+
+/// None if the file is damaged, or no checkpoint.
+std::optional<Header> header_of(const fs::path& path) try {
+  const Channel alone;
+  const Reader file(alone, path);
+  return Header{file.version(), file.digest()};
+} catch (const Error&) {
+  return {};
+}
+
+/// Whether the folder was copied without rank 0's hidden labels, though its state was its own.
+bool has_lost_labels(const Listing& listing, const fs::path& folder) {
+  const auto labels = std::views::values(listing.labels);
+  if (labels.empty() || std::ranges::count(labels, 0, &Label::writer) > 0) return false;
+  for (const FileNumber& number : std::views::reverse(listing.files)) {
+    if (listing.labels.contains(number)) continue;
+    const auto header = header_of(folder / number.file_name());
+    if (!header || header->version < labelled_format_version) continue;
+    return std::ranges::none_of(labels, [&](const Label& label) {
+      return label.id.digest == header->digest || label.parent.digest == header->digest;
+    });
+  }
+  return false;
 }
 
 /// The newest file of the run that this rank belongs to, if several ranks have saved here.
@@ -86,21 +116,60 @@ std::vector<CheckpointId> unlabelled_line(const Lineage::Origin& origin, const L
   for (const FileNumber& number : listing.files) {
     if (!origin.is_from_earlier_release || !(number < FileNumber{origin.id.number})) break;
     if (listing.labels.contains(number) || listing.marked.contains(number)) continue;
-    try {
-      const Channel alone;
-      const Reader file(alone, fs::path(origin.folder) / number.file_name());
-      if (file.version() < labelled_format_version) line.push_back({number.digits, file.digest()});
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is somebody else's, or damaged
-    }
+    const auto header = header_of(fs::path(origin.folder) / number.file_name());
+    if (header && header->version < labelled_format_version)
+      line.push_back({number.digits, header->digest});
   }
   line.push_back(origin.id);
   return line;
+}
+
+/// Finds the file in this folder from which a resumed run goes on.
+void link_to_origin(Lineage& lineage, const fs::path& folder) {
+  std::optional<CheckpointId>& latest = lineage.folders[folder].latest;
+  if (latest || !lineage.origin) return;
+  const Lineage::Origin& origin = *lineage.origin;
+  const Listing listing(folder);
+  if (origin.folder != folder) {
+    // The run may have saved here too before it was stopped, or have resumed from a copy.
+    for (const auto& [number, label] : listing.labels) {
+      const bool is_earlier = label.run == lineage.run && label.generation <= origin.generation;
+      if (is_earlier || label.id.digest == origin.id.digest) latest = label.id;
+    }
+  } else if (const Label* loaded = listing.label_of(origin.id)) {
+    if (loaded->writer == rank_in_job()) latest = origin.id;  // another rank may still need its own
+  } else {
+    for (const CheckpointId& id : unlabelled_line(origin, listing)) {
+      remove_labels(folder, listing, {id.number});
+      const Label label{.id = id,
+                        .parent = latest.value_or(Label().parent),
+                        .run = lineage.run,
+                        .writer = rank_in_job()};
+      if (write_label(folder, label)) latest = id;
+    }
+  }
+}
+
+std::map<FileNumber, Label> files_of_run(const Lineage::InFolder& own, const Listing& listing) {
+  std::vector<const Label*> labels = listing.line_of(own.latest.value_or(CheckpointId{}));
+  for (const CheckpointId& id : own.written) labels.push_back(listing.label_of(id));
+  std::map<FileNumber, Label> files;
+  for (const Label* label : labels) {
+    if (label != nullptr && listing.files.contains({label->id.number}))
+      files.emplace(FileNumber{label->id.number}, *label);
+  }
+  return files;
 }
 
 }  // namespace
 
 std::vector<std::string> files_to_load(const std::string& folder) {
   const Listing listing(folder);
+  if (has_lost_labels(listing, folder)) {
+    throw Error("several ranks have saved different states to " + folder +
+                ", and rank 0's labels are missing; copy the hidden files .fusestep-label-* too, "
+                "or load one file by its path");
+  }
   const Label* const own = own_latest(listing, folder);
   const auto line = own != nullptr ? listing.line_of(own->id) : std::vector<const Label*>();
   std::vector<std::string> paths;
@@ -154,38 +223,32 @@ void find_ancestors(Lineage& lineage, const fs::path& folder) {
     std::random_device random;
     lineage.run = std::uniform_int_distribution<std::uint64_t>()(random);
   }
-  std::optional<CheckpointId>& latest = lineage.folders[folder].latest;
-  if (latest || !lineage.origin) return;
-  const Lineage::Origin& origin = *lineage.origin;
+  link_to_origin(lineage, folder);
+
+  // A file is older than its label, unless it has been written again. Only then is it read.
+  Lineage::InFolder& own = lineage.folders[folder];
+  own.overwritten.clear();
   const Listing listing(folder);
-  if (origin.folder != folder) {
-    // The run may have saved here too before it was stopped, or have resumed from a copy.
-    for (const auto& [number, label] : listing.labels) {
-      const bool is_earlier = label.run == lineage.run && label.generation <= origin.generation;
-      if (is_earlier || label.id.digest == origin.id.digest) latest = label.id;
-    }
-  } else if (listing.label_of(origin.id) != nullptr) {
-    latest = origin.id;
-  } else {
-    for (const CheckpointId& id : unlabelled_line(origin, listing)) {
-      remove_labels(folder, listing, {id.number});
-      const Label label{.id = id,
-                        .parent = latest.value_or(Label().parent),
-                        .run = lineage.run,
-                        .writer = rank_in_job()};
-      if (write_label(folder, label)) latest = id;
-    }
+  for (const auto& [number, label] : files_of_run(own, listing)) {
+    const fs::path path = folder / number.file_name();
+    std::error_code ignored;
+    if (fs::last_write_time(path, ignored) <=
+        fs::last_write_time(folder / label.file_name(), ignored))
+      continue;
+    const auto header = header_of(path);
+    if (!header || header->digest != label.id.digest) own.overwritten.insert(number.digits);
   }
 }
 
-Label add_label(Lineage& lineage, const fs::path& file, std::uint64_t digest) {
+Label add_label(Lineage& lineage, const fs::path& file, Summary summary) {
   const std::scoped_lock lock(lineage.mutex);
   const fs::path folder = file.parent_path();
   const FileNumber number = FileNumber::of_file(file.filename()).value();
-  Label label{.id = {number.digits, digest},
+  Label label{.id = {number.digits, summary.digest},
               .run = lineage.run,
               .generation = lineage.generation + 1,
-              .writer = rank_in_job()};
+              .writer = rank_in_job(),
+              .infinities = summary.infinities};
   if (const auto& latest = lineage.folders[folder].latest;
       latest && FileNumber{latest->number} < number) {
     label.parent = *latest;
@@ -211,17 +274,21 @@ void prune(Lineage& lineage, const fs::path& folder, std::int64_t keep) {
   Listing listing(folder);
   std::erase_if(own.written,
                 [&](const CheckpointId& id) { return listing.label_of(id) == nullptr; });
-  std::set<FileNumber> numbers;
-  for (const CheckpointId& id : own.written) numbers.insert({id.number});
-  for (const Label* label : listing.line_of(own.latest.value_or(CheckpointId{})))
-    numbers.insert({label->id.number});
+  const auto files = files_of_run(own, listing);
 
   std::error_code error;
-  for (const FileNumber& number : std::views::reverse(numbers)) {
+  std::uint64_t next_infinities = 0;
+  for (const auto& [number, label] : std::views::reverse(files)) {
+    const bool is_overwritten = own.overwritten.contains(number.digits);
+    // The user may have set those weights, or the run may have diverged. Asking for a doubling
+    // keeps few files of a run that masks ever more weights.
+    const bool precedes_divergence =
+        std::exchange(next_infinities, label.infinities) > 2 * label.infinities;
+    if (!is_overwritten && keep-- > 0) continue;
+    // A file that stays for good leaves the run with its label.
     const fs::path path = folder / number.file_name();
-    if (!listing.files.contains(number) || keep-- > 0) continue;
-    // A file that the user has protected leaves the run with its label.
-    if (is_read_only(path) || fs::remove(path, error)) listing.files.erase(number);
+    if (is_overwritten || precedes_divergence || is_read_only(path) || fs::remove(path, error))
+      listing.files.erase(number);
   }
   // A label stays while it leads to an older file, or its own file is still being written.
   for (auto each = listing.labels.begin(); each != listing.labels.end();) {
@@ -229,7 +296,7 @@ void prune(Lineage& lineage, const fs::path& folder, std::int64_t keep) {
     const bool is_needed = listing.files.contains(number) ||
                            listing.label_of(label.parent) != nullptr ||
                            std::ranges::count(std::views::keys(listing.partials), number) > 0 ||
-                           numbers.empty() || *numbers.rbegin() < number;
+                           files.empty() || files.rbegin()->first < number;
     each = !is_needed && fs::remove(folder / label.file_name(), error) ? listing.labels.erase(each)
                                                                        : std::next(each);
   }

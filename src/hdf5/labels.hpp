@@ -23,11 +23,11 @@ void descend_from(Lineage& lineage, const std::filesystem::path& file, std::uint
 /// Keeps a damaged file from being counted or removed, even if this run wrote it.
 void disown(Lineage& lineage, const std::filesystem::path& file);
 
-/// Before a save: finds the run's ancestors in the folder, and labels those that lack a label. It
-/// may call HDF5.
+/// Before a save: finds the run's ancestors in the folder, labels those that lack a label, and
+/// notes those that the user has overwritten. It may call HDF5.
 void find_ancestors(Lineage& lineage, const std::filesystem::path& folder);
 /// Labels a file that is about to get this name. Without room for a label, it is never removed.
-Label add_label(Lineage& lineage, const std::filesystem::path& file, std::uint64_t digest);
+Label add_label(Lineage& lineage, const std::filesystem::path& file, Summary summary);
 /// Once the file has its name.
 void note_written(Lineage& lineage, const std::filesystem::path& folder, const Label& label);
 /// Removes the run's checkpoints beyond the `keep` newest. One that cannot be removed stays until

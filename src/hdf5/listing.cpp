@@ -14,7 +14,7 @@
 namespace fusestep::detail::hdf5 {
 namespace {
 
-constexpr std::string_view label_prefix = ".fusestep-label-";
+constexpr std::string_view label_prefix = "fusestep-label-";
 
 std::optional<FileNumber> number_between(std::string_view name, std::string_view prefix,
                                          std::string_view suffix) {
@@ -27,14 +27,15 @@ std::optional<FileNumber> number_between(std::string_view name, std::string_view
 }
 
 std::optional<Label> label_in(const std::string& name) {
-  if (!number_between(name, label_prefix, "-")) return {};
-  std::string text = name.substr(label_prefix.size());
+  const std::string visible = name.substr(name.starts_with('.') ? 1 : 0);
+  if (!number_between(visible, label_prefix, "-")) return {};
+  std::string text = visible.substr(label_prefix.size());
   std::ranges::replace(text, '-', ' ');
   std::istringstream fields(text);
   fields.imbue(std::locale::classic());
   Label label;
   fields >> label.id.number >> label.id.digest >> label.parent.number >> label.parent.digest >>
-      label.run >> label.generation >> label.writer;
+      label.run >> label.generation >> label.writer >> label.infinities;
   const bool is_sound =
       label.file_name() == name && FileNumber{label.parent.number} < FileNumber{label.id.number};
   return is_sound ? std::optional(label) : std::nullopt;
@@ -59,8 +60,9 @@ FileNumber FileNumber::next() const {
 std::string Label::file_name() const {
   std::ostringstream name;
   name.imbue(std::locale::classic());
-  name << label_prefix << id.number << '-' << id.digest << '-' << parent.number << '-'
-       << parent.digest << '-' << run << '-' << generation << '-' << writer;
+  name << (writer == 0 ? "." : "") << label_prefix << id.number << '-' << id.digest << '-'
+       << parent.number << '-' << parent.digest << '-' << run << '-' << generation << '-' << writer
+       << '-' << infinities;
   return name.str();
 }
 

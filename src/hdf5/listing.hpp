@@ -34,14 +34,22 @@ struct FileNumber {
   }
 };
 
-/// Says where a checkpoint comes from. It is the name of an empty hidden file, so that pruning
-/// need not read old checkpoints, which may be on tape, and equal states give equal files.
+/// What a save has learnt of its file's contents.
+struct Summary {
+  std::uint64_t digest = 0;
+  std::uint64_t infinities = 0;  ///< among the weights
+};
+
+/// Says where a checkpoint comes from. It is the name of an empty file, so that pruning need not
+/// read old checkpoints, which may be on tape, and equal states give equal files. Only rank 0's
+/// are hidden, so that a copy of the visible files still shows that several ranks have saved.
 struct Label {
   CheckpointId id{};
   CheckpointId parent{FileNumber().digits};  ///< the run's previous checkpoint in this folder
   std::uint64_t run = 0;
   std::uint64_t generation = 0;
   int writer = 0;  ///< the rank in the whole job
+  std::uint64_t infinities = 0;
 
   [[nodiscard]] std::string file_name() const;
 };

@@ -36,8 +36,14 @@ struct Slice {
   /// The range's first element, if it lies in host memory in the file's type.
   std::byte* data = nullptr;
   Copy copy{};  ///< used if `data` is null
-  /// A save shows it all elements, a few at a time while they are in the cache. It may throw.
-  std::function<void(const std::byte* elements, std::int64_t count)> check{};
+  /// A save shows it all elements, a few at a time while they are in the cache. It throws if they
+  /// are bad, and returns how many are infinite weights.
+  std::function<std::int64_t(const std::byte* elements, std::int64_t count)> check{};
+  mutable std::int64_t infinities = 0;  ///< the sum of what `check` has returned
+
+  void inspect(const std::byte* elements, std::int64_t count) const {
+    if (check) infinities += check(elements, count);
+  }
 
   /// A range of a flat array.
   static Slice flat(std::size_t array, Range range, Copy copy);

@@ -135,12 +135,14 @@ void Writer::write(std::vector<Slice> slices) try {
         const Range range = windows_.bytes_of(window);
         file->write(range.begin, {bytes, static_cast<std::size_t>(range.size())});
       });
+  sums.push_back(0);
+  for (const Slice& slice : slices) sums.back() += slice.infinities;
   ranks_->sum(sums);
   const std::uint64_t digest = write_checksums(file, sums);
   own.reset();
   ranks_->agree([&] {
     if (!ranks_->is_root()) return;
-    if (keep_) return commit_checkpoint(*replacement, digest, *keep_, *lineage_);
+    if (keep_) return commit_checkpoint(*replacement, {digest, sums.back()}, *keep_, *lineage_);
     replacement->commit();
   });
 } catch (const Error& error) {

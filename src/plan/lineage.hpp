@@ -27,6 +27,7 @@ struct Lineage {
   struct InFolder {
     std::optional<CheckpointId> latest{};
     std::set<CheckpointId> written{};
+    std::set<std::string> overwritten{};  ///< the numbers of its files that now hold something else
   };
   /// The file from which the run has resumed.
   struct Origin {

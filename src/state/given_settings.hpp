@@ -4,6 +4,7 @@
 #include "state/settings.hpp"
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 namespace fusestep::detail {
@@ -19,6 +20,8 @@ class GivenSettings {
   struct Numbers {
     NamedNumbers at_start{};   ///< those of the constructor or of `add_group`
     NamedNumbers first_set{};  ///< the first value that a call gave, before any step or load
+    /// Whether those calls came before a load. Others may be missing from a job that resumes.
+    bool precede_load = false;
   };
 
   void add_options(const StepSettings& settings) { options_ = settings; }
@@ -30,10 +33,17 @@ class GivenSettings {
     are_options_closed_ = true;
     closed_groups_ = groups_.size();
   }
+  void close_for_load() {
+    if (!are_options_closed_) groups_before_load_ = groups_.size();
+    close();
+  }
 
-  [[nodiscard]] Numbers of_options() const { return {numbers_of(options_), options_set_}; }
+  [[nodiscard]] Numbers of_options() const {
+    return {numbers_of(options_), options_set_, groups_before_load_.has_value()};
+  }
   [[nodiscard]] Numbers of_group(std::size_t group) const {
-    return {numbers_of(groups_[group].entry), groups_[group].first_set};
+    return {numbers_of(groups_[group].entry), groups_[group].first_set,
+            group < groups_before_load_.value_or(0)};
   }
 
  private:
@@ -47,6 +57,7 @@ class GivenSettings {
   std::vector<Group> groups_;
   bool are_options_closed_ = false;
   std::size_t closed_groups_ = 0;
+  std::optional<std::size_t> groups_before_load_;  ///< if a load came before the first step
 };
 
 }  // namespace fusestep::detail

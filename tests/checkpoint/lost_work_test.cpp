@@ -95,6 +95,35 @@ TEST_CASE("a load refuses to drop a change of the program, unless it is told whi
   CHECK(refused([&] { load(by_a_call.optimizer, path); }, {"lr is 0.5 in the program and 1 in"}));
 }
 
+TEST_CASE("removing a call that came before the load changes the program") {
+  const Scratch scratch;
+  const Folder folder{scratch / "folder"};
+  const bool tried_to_resume = GENERATE(false, true);
+  Rig first(scheduled(10));
+  first.optimizer.set_learning_rate("group", 2);  // without a load, it may be the run's schedule
+  if (tried_to_resume) load(first.optimizer, folder);
+  first.step({{"w", {1}}});
+  save(first.optimizer, folder);
+
+  Rig second(scheduled(10));
+  if (tried_to_resume) {
+    CHECK(refused([&] { load(second.optimizer, folder); }, {"lr is 1 in the program and 2 in"}));
+  } else {
+    CHECK(load(second.optimizer, folder).replaced_settings.size() == 1);
+  }
+}
+
+TEST_CASE("a run that resumes from before its first step still hears that eps swamps it") {
+  const Scratch scratch;
+  Rig rig(one_group(Adam{}, {{"w", {1}, Type::fp64}}));
+  save(rig.optimizer, scratch / "start.h5");
+  load(rig.optimizer, scratch / "start.h5");
+  const auto train = [&] {
+    for (int step = 0; step < 12; ++step) rig.step({{"w", {1e-14}}});
+  };
+  CHECK(refused(train, {"eps"}));
+}
+
 TEST_CASE("an unchanged program resumes with the settings that its run had come to") {
   const Scratch scratch;
   const Folder folder{scratch / "folder"};

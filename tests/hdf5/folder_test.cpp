@@ -109,7 +109,7 @@ TEST_CASE("of many that race for a folder's next number, each gets its own") {
       detail::Lineage lineage;
       for (int count = 0; count < 25; ++count) {
         const auto file = detail::hdf5::start_checkpoint_in(scratch.path(), {}, lineage);
-        detail::hdf5::commit_checkpoint(*file, 0, 1000, lineage);
+        detail::hdf5::commit_checkpoint(*file, {}, 1000, lineage);
         taken.push_back(file->target().filename());
       }
       return taken;

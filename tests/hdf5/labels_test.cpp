@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 
@@ -92,6 +93,33 @@ TEST_CASE_METHOD(InFolder, "a run that starts from an older file leaves the newe
   CHECK(numbers_in(folder.path) == Names{"3", "4", "5", "6"});
 }
 
+TEST_CASE_METHOD(InFolder, "a run that diverges to infinity keeps its last finite checkpoint") {
+  const bool in_background = GENERATE(false, true);
+  const double masked = GENERATE(0.0, -infinity);
+  Rig rig(one_group(Sgd{.lr = 1}, {{"w", {masked, 0, 0}}}, {.skip_non_finite = true}));
+  BackgroundSaver saver;
+  for (const double gradient : {1.0, 3e38, 3e38, infinity, infinity, infinity}) {
+    rig.step({{"w", {0, gradient, gradient}}});
+    in_background ? saver.save(rig.optimizer, folder) : save(rig.optimizer, folder);
+  }
+  saver.wait();
+  CHECK(numbers_in(folder.path) == Names{"2", "5", "6"});
+  CHECK(names_in(folder.path).size() == 5);
+}
+
+TEST_CASE_METHOD(InFolder, "a file that was copied over one of the run's stays") {
+  Job job;
+  job.train_and_save(folder, 2);
+  Job other(10);
+  other.train_and_save({scratch / "other"}, 1);
+  write_file(file(1),
+             GENERATE(false, true) ? "notes" : read_file(scratch / "other/checkpoint-000001.h5"));
+  for (const int number : {1, 2})  // the second is only touched
+    fs::last_write_time(file(number), fs::file_time_type::clock::now() + std::chrono::seconds(1));
+  job.train_and_save(folder, 3);
+  CHECK(numbers_in(folder.path) == Names{"1", "4", "5"});
+}
+
 TEST_CASE_METHOD(InFolder, "a label does not pass to another file that takes its number") {
   Job().train_and_save(folder, 2);
   const Folder other{scratch / "other", 2};
@@ -165,6 +193,32 @@ TEST_CASE_METHOD(InFolder, "unsharded ranks that save to one folder each get the
   CHECK(numbers_in(folder.path) == Names{"5", "6", "7", "8"});
   const AsRank as(2);
   CHECK(refused([&] { Job().resume(folder); }, {"several ranks", "rank 2", "folder of its own"}));
+}
+
+TEST_CASE_METHOD(InFolder, "a rank that has loaded another's file does not remove it") {
+  Job().train_and_save(folder, 1);
+  const AsRank as(1);
+  Job late(10);
+  late.resume(folder);
+  late.train_and_save(folder, 3);
+  CHECK(numbers_in(folder.path) == Names{"1", "3", "4"});
+}
+
+TEST_CASE_METHOD(InFolder, "a copy without hidden files gives no rank another's state") {
+  const bool differ = GENERATE(false, true);
+  for (const int rank : {1, 0}) {
+    const AsRank as(rank);
+    Job(differ ? 1 + rank : 1).train_and_save(folder, 1);
+  }
+  for (const std::string& name : names_in(folder.path)) {
+    if (name.starts_with('.')) fs::remove(folder.path / fs::path(name));
+  }
+  const AsRank as(1);
+  if (differ) {
+    CHECK(refused([&] { Job().resume(folder); }, {"several ranks", "hidden files"}));
+  } else {
+    CHECK(Job().resume(folder) == -1);
+  }
 }
 
 TEST_CASE_METHOD(InFolder, "replicas all get the newest state, whichever of them have saved") {
