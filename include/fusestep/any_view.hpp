@@ -104,12 +104,12 @@ concept IsDynRankView = requires(const T& view) {
 template <class View>
 ViewRecord record_of(const View& view) {
   using Value = typename View::non_const_value_type;
-  using Part = typename PartOf<Value>::type;
+  using Component = typename PartOf<Value>::type;
   using Space = typename View::memory_space;
   ViewRecord record{
       .given = true,
       .data = const_cast<Value*>(view.data()),
-      .type = data_type_of<Part>(),
+      .type = data_type_of<Component>(),
       .rank = static_cast<int>(view.rank()),
       .writable = !std::is_const_v<typename View::value_type>,
       .host_reaches =
@@ -125,7 +125,7 @@ ViewRecord record_of(const View& view) {
       record.strides[axis] = static_cast<std::int64_t>(view.stride(axis));
     }
   }
-  if constexpr (!std::is_same_v<Value, Part>) {
+  if constexpr (!std::is_same_v<Value, Component>) {
     static_assert(View::traits::rank < max_rank, "A View of complex numbers has at most 7 axes");
     record.split_complex();
   }

@@ -78,6 +78,7 @@ Farewell::Farewell(MPI_Comm comm, const Votes& votes) : comm_(comm) {
   Farewells::get().update(comm, [&](Farewells::Entry& entry) { entry.votes = votes; });
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only the first `get` can throw, in the constructor
 Farewell::~Farewell() {
   if (!mpi_is_running()) return;
   Farewells::get().update(comm_, [&](Farewells::Entry& entry) {

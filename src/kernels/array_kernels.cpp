@@ -29,7 +29,8 @@ struct RescaleReduced {
     const Chunk chunk = tables.chunks[index];
     void* const reduced = tables.tensors[chunk.tensor].reduced;
     if (reduced == nullptr) return;
-    rescale<Real>(walk, {tables.part_of<Real>(reduced, chunk), data_type_of<Real>()}, chunk.count,
+    constexpr DataType type = sizeof(Real) == 8 ? DataType::float64 : DataType::float32;
+    rescale<Real>(walk, {tables.part_of<Real>(reduced, chunk), type}, chunk.count,
                   tables.control->call.rescale);
   }
 };

@@ -65,7 +65,7 @@ TEST_CASE_METHOD(WithEntries, "each rank gets its own entries back, and only on 
 TEST_CASE_METHOD(WithEntries, "entries that differ come back to their ranks without being listed") {
   std::map<std::string, Value> mine{{"text", "a/b\n"}, {"time", 0.1 * rank}};
   if (rank == 2) mine["only%/\n"] = std::string("\0%\n/", 4);
-  const auto shift = static_cast<float>(rank / 3);
+  const float shift = rank == 3 ? 1 : 0;
   const AnyView same = rank % 2 == 0 ? AnyView(RowCube::filled(9)) : ColumnCube::filled(9);
   save(rig.optimizer, path,
        {.values = mine, .views = {{"own", ColumnCube::filled(shift)}, {"same", same}}});

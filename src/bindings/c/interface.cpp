@@ -146,8 +146,10 @@ fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* 
       list.push_back(group.group);
       arrays.insert(arrays.end(), group.arrays.begin(), group.arrays.end());
     }
+    // NOLINTBEGIN(modernize-make-unique): the optimizer cannot be moved
     result = all_optimizers().add(std::unique_ptr<CallersOptimizer>(
         new CallersOptimizer{make_optimizer(list, options, sharding), std::move(arrays)}));
+    // NOLINTEND(modernize-make-unique)
   };
   const auto announce = [&](const char* text) {
     if (sharding == nullptr || kind_in(sharding) != FUSESTEP_SHARDING) return;
