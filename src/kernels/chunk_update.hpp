@@ -268,6 +268,7 @@ struct ChunkUpdate : ChunkWeights<Real> {
     Pack<Walk, Real> state[room];
     Weights::Fetched<Walk, Real> weights;
     Pack<Walk, Real> gradient;
+    unsigned frozen;  ///< on a GPU, a bit for each cell
   };
 
   /// Starts every load of a strip. A GPU would otherwise wait for each before it asks for the next.
@@ -275,6 +276,14 @@ struct ChunkUpdate : ChunkWeights<Real> {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Fetched<Walk> fetch(int offset, int n,
                                                                 bool reads_gradient = true) const {
     Fetched<Walk> fetched{};
+    if constexpr (!Walk::is_one_thread) {
+      // This comes first, since finding a mask's cells takes registers that the loads will fill.
+      if (Walk::takes_irregular && reads_gradient && can_freeze(limits)) {
+        Real scratch[Walk::strip];
+        const Real* factors = limits->template factors<Walk>(this->first + offset, n, scratch);
+        Walk::each(n, [&](int i) { fetched.frozen |= (factors[i] == 0 ? 1U : 0U) << i; });
+      }
+    }
     if (reads_gradient)
       fetched.gradient = gradient_or_weights().template fetch<Walk, Real>(offset, n);
     fetched.weights = weights.template fetch<Walk, Real>(offset, n);
@@ -309,20 +318,21 @@ struct ChunkUpdate : ChunkWeights<Real> {
           gradient_or_weights().template widen<Walk>(fetched.gradient, offset, n, scratch);
       Walk::each(n, [&](int i) { scratch[i] = is_present ? stored[i] * coarse_factor : Real(0); });
     }
-    return without_frozen<Walk>(loaded, offset, n, scratch);
+    return without_frozen(fetched, loaded, offset, n, scratch);
   }
 
-  /// Returns `values` if no cell can be frozen, and otherwise `result`, with 0 in frozen cells.
+  /// Returns the values with 0 in frozen cells, in `result` unless they need no change.
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION const Real* without_frozen(const Real* values, int offset, int n,
-                                                         Real* result) const {
+  KOKKOS_FORCEINLINE_FUNCTION const Real* without_frozen(
+      [[maybe_unused]] const Fetched<Walk>& fetched, const Real* values,
+      [[maybe_unused]] int offset, int n, Real* result) const {
     if constexpr (shares_stages<Walk>) {
       if (!can_freeze(limits)) return values;
       return SharedStages<Walk, Real>::without_frozen(*limits, values, this->first + offset, n,
                                                       result);
     } else {
-      if (!Walk::takes_irregular || !can_freeze(limits)) return values;
-      return limits->template without_frozen<Walk>(values, this->first + offset, n, result);
+      Walk::each(n, [&](int i) { result[i] = has_bit(fetched.frozen, i) ? Real(0) : values[i]; });
+      return result;
     }
   }
 

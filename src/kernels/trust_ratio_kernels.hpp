@@ -108,8 +108,8 @@ KOKKOS_FORCEINLINE_FUNCTION void find_direction(const ChunkWalk& chunk_walk, con
       weights = work.template load_visible<Walk>(visible, offset, n, scratch[0]);
       Walk::each(n, [&](int i) { counted[i] = finite_part(weights[i]); });
     }
-    squares[0].add(work.template without_frozen<Walk>(counted, offset, n, counted), n);
-    squares[1].add(work.template without_frozen<Walk>(directions, offset, n, directions), n);
+    squares[0].add(work.without_frozen(fetched, counted, offset, n, counted), n);
+    squares[1].add(work.without_frozen(fetched, directions, offset, n, directions), n);
   };
   work.template sum_strips<2>(chunk_walk, chunk.count, streams, tables.partials + 2 * index, pass);
 }

@@ -59,7 +59,7 @@ struct UpdateKernel : BatchKernel<Real> {
         Walk::each(n, [&](int i) {
           scratch[1][i] = gradients[i] * factor + decay * finite_part(weights[i]);
         });
-        gradients = work.template without_frozen<Walk>(scratch[1], offset, n, scratch[1]);
+        gradients = work.without_frozen(fetched, scratch[1], offset, n, scratch[1]);
         factor = 1;
       }
       with_known_floor<Walk>(step, [&](const StepOf<Rule, Real>& known) {
