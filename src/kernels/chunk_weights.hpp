@@ -91,19 +91,24 @@ struct ChunkWeights {
     }
     Walk::each(n,
                [&](int i) { values[i] = stays[i] ? values[i] : within_group_bounds(values[i]); });
-    const Real* lower = scratch[0];
-    if (limits->bounds[0].exists()) {
-      lower = limits->bounds[0].load<Walk>(first + offset, n, scratch[0]);
-      Walk::each(
-          n, [&](int i) { values[i] = values[i] < lower[i] && !stays[i] ? lower[i] : values[i]; });
-    }
-    if (!limits->bounds[1].exists()) return;
-    const Real* upper = limits->bounds[1].load<Walk>(first + offset, n, scratch[1]);
-    Walk::each(
-        n, [&](int i) { values[i] = values[i] > upper[i] && !stays[i] ? upper[i] : values[i]; });
-    if (!limits->bounds[0].exists()) return;
-    if (holds_anywhere<Walk>(n, [&](int i) { return lower[i] > upper[i] && !stays[i]; })) {
-      raise_flag(limits->are_crossed);
+    // Unrolled, this loop would make a GPU hold both arrays' strides in registers.
+    Real* lower = scratch[0];
+    Walk::each(n, [&](int i) { lower[i] = -Kokkos::Experimental::infinity_v<Real>; });
+    FUSESTEP_NO_UNROLL
+    for (int k = 0; k < 2; ++k) {
+      if (!limits->bounds[k].exists()) continue;
+      const Real* bound = limits->bounds[k].template load<Walk>(first + offset, n, scratch[1]);
+      if (k == 0) {
+        Walk::each(n, [&](int i) {
+          lower[i] = bound[i];
+          values[i] = values[i] < bound[i] && !stays[i] ? bound[i] : values[i];
+        });
+        continue;
+      }
+      Walk::each(n, [&](int i) { values[i] = values[i] > bound[i] && !stays[i] ? bound[i] : values[i]; });
+      if (holds_anywhere<Walk>(n, [&](int i) { return lower[i] > bound[i] && !stays[i]; })) {
+        raise_flag(limits->are_crossed);
+      }
     }
   }
 };
