@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/sound_state.hpp"
 
+#include "kernels/cell_limits.hpp"
 #include "state/view_checks.hpp"
 
 #include <fusestep/error.hpp>
@@ -58,7 +59,7 @@ std::int64_t count_infinite(const std::byte* numbers, std::int64_t count, DataTy
 bool is_zero(const std::byte* number, DataType type) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, number, size_of(type));
-  return bits << (64 - 8 * size_of(type) + (is_integer(type) ? 0 : 1)) == 0;
+  return freezes(bits, type);
 }
 
 /// Reads the whole array again, beside the tensor's mask.

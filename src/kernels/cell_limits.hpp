@@ -9,6 +9,11 @@
 
 namespace fusestep::detail {
 
+/// Whether a step factor of these bits is 0, of either sign.
+KOKKOS_FORCEINLINE_FUNCTION bool freezes(std::uint64_t bits, DataType type) {
+  return bits << (64 - 8 * size_of(type) + (is_integer(type) ? 0 : 1)) == 0;
+}
+
 /// The caller's arrays that limit each cell's step. Any of them may be missing.
 struct CellLimits {
   StridedNumbers bounds[2];  ///< the lower and the upper
@@ -24,6 +29,10 @@ struct CellLimits {
     step_factor.load_integers<Walk>(index, n, scratch);
     if (factor_is_logical) Walk::each(n, [&](int i) { scratch[i] = scratch[i] != 0 ? 1 : 0; });
     return scratch;
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_frozen(std::int64_t index) const {
+    return freezes(step_factor.bits_at(index), step_factor.type());
   }
 
   /// Returns the values with 0 in every frozen cell, whatever that holds. `result` may be `values`.

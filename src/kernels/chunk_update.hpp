@@ -277,11 +277,12 @@ struct ChunkUpdate : ChunkWeights<Real> {
                                                                 bool reads_gradient = true) const {
     Fetched<Walk> fetched{};
     if constexpr (!Walk::is_one_thread) {
-      // This comes first, since finding a mask's cells takes registers that the loads will fill.
+      // This comes first, and goes cell by cell, so that it takes no registers from the loads.
       if (Walk::takes_irregular && reads_gradient && can_freeze(limits)) {
-        Real scratch[Walk::strip];
-        const Real* factors = limits->template factors<Walk>(this->first + offset, n, scratch);
-        Walk::each(n, [&](int i) { fetched.frozen |= (factors[i] == 0 ? 1U : 0U) << i; });
+        FUSESTEP_NO_UNROLL
+        for (int i = 0; i < n; ++i) {
+          fetched.frozen |= (limits->is_frozen(this->first + offset + i) ? 1U : 0U) << i;
+        }
       }
     }
     if (reads_gradient)

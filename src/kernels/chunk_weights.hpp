@@ -105,7 +105,8 @@ struct ChunkWeights {
         });
         continue;
       }
-      Walk::each(n, [&](int i) { values[i] = values[i] > bound[i] && !stays[i] ? bound[i] : values[i]; });
+      Walk::each(
+          n, [&](int i) { values[i] = values[i] > bound[i] && !stays[i] ? bound[i] : values[i]; });
       if (holds_anywhere<Walk>(n, [&](int i) { return lower[i] > bound[i] && !stays[i]; })) {
         raise_flag(limits->are_crossed);
       }
