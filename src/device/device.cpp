@@ -195,6 +195,7 @@ Buffer Device::allocate_pinned(const std::string& label, std::int64_t bytes) {
 }
 
 Buffer Device::allocate_mailbox(const std::string& label, std::int64_t bytes) const {
+  check_not_capturing("allocates memory");
   if (is_host()) {
     const auto memory = std::make_shared<std::vector<std::byte>>(bytes);
     return {memory, memory->data()};
