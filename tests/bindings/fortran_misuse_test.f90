@@ -21,13 +21,7 @@ program fortran_misuse_test
 
 contains
 
-  subroutine expect(holds, what)
-    logical, intent(in) :: holds
-    character(*), intent(in) :: what
-    if (holds) return
-    print '(4a)', 'failed: ', what, '; last error: ', fusestep_last_error()
-    error stop 1
-  end subroutine
+  include 'expect.inc'
 
   subroutine expect_error(words)
     character(*), intent(in) :: words

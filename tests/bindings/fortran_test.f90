@@ -121,13 +121,7 @@ program fortran_test
 
 contains
 
-  subroutine expect(holds, what)
-    logical, intent(in) :: holds
-    character(*), intent(in) :: what
-    if (holds) return
-    print '(4a)', 'failed: ', what, '; last error: ', fusestep_last_error()
-    error stop 1
-  end subroutine
+  include 'expect.inc'
 
   !> The library writes its own defaults over a copy, and must find nothing to change.
   subroutine expect_defaults(settings, what)
