@@ -41,7 +41,7 @@ TEST_CASE_METHOD(WithEntries, "each rank gets its own entries back, and only on 
 
   on_first(3, [&](MPI_Comm comm) {
     Rig fewer(disguised(problem), Sharding{.comm = comm});
-    const Snapshot before = lasting_state(fewer);
+    const Readout before = lasting_state(fewer);
     CHECK(refused(
         [&] { load(fewer.optimizer, path, {.keep_settings = false, .per_rank = {"seed"}}); },
         {"\"seed\"", "4 ranks", "has 3"}));
@@ -113,7 +113,7 @@ TEST_CASE_METHOD(Shared, "groups that were added later resume to the bit from th
     Rig resumed(all, Sharding{.comm = comm});
     load(resumed.optimizer, path);
     for (Rig* each : {&grown, &resumed}) train(*each, all, 0, 3, world_rank());
-    CHECK(same_bits(resumed.snapshot(), grown.snapshot()));
+    CHECK(same_bits(resumed.readout(), grown.readout()));
   });
 }
 
@@ -172,12 +172,12 @@ TEST_CASE_METHOD(Shared, "narrow state of a transposed field passes through wind
 
   Rig same(disguised(field), Sharding{.ranks_per_node = 2});
   load(same.optimizer, path, files_settings);
-  CHECK(same_bits(same.snapshot(), source.snapshot()));
+  CHECK(same_bits(same.readout(), source.readout()));
   field.groups[0].options.moments = Moments::full;
   field.groups[0].tensors[0].spacing = Spacing::dense;
   Rig plain(disguised(field));
   load(plain.optimizer, path, files_settings);
-  CHECK(same_bits(plain.snapshot(), source.snapshot()));
+  CHECK(same_bits(plain.readout(), source.readout()));
 }
 
 }  // namespace fusestep::test

@@ -164,8 +164,8 @@ void train(Rig& rig, const Problem& problem, int first, int last, int seed, int 
   }
 }
 
-Snapshot lasting_state(const Rig& rig) {
-  Snapshot all = rig.snapshot();
+Readout lasting_state(const Rig& rig) {
+  Readout all = rig.readout();
   const Report report = rig.optimizer.report();
   all["skips"] = {static_cast<double>(report.skips)};
   all["window calls"] = {static_cast<double>(report.window_calls)};

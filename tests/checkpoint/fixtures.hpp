@@ -86,8 +86,8 @@ inline const LoadOptions files_settings{.keep_settings = false};
 /// Calls `step` with the gradients of calls [first, last). They depend on the call and `seed`
 /// alone, and some are absent. If `overflow` is among the calls, its gradients are infinite.
 void train(Rig& rig, const Problem& problem, int first, int last, int seed = 0, int overflow = -1);
-/// The snapshot, and the counts and scale of the report.
-Snapshot lasting_state(const Rig& rig);
+/// The readout, and the counts and scale of the report.
+Readout lasting_state(const Rig& rig);
 
 /// A trained optimizer, saved, and another that differs from it in all that a file holds.
 struct Saved {

@@ -211,7 +211,7 @@ TEST_CASE("every setting of every rule in a file of version 1 takes effect for g
 }
 
 TEST_CASE_METHOD(Saved, "a file that is not a whole checkpoint is refused, with the cause") {
-  const Snapshot before = lasting_state(target);
+  const Readout before = lasting_state(target);
   const std::string good = read_file(path);
   const std::string bad = scratch / "bad.h5";
   const auto check = [&](const Names& words) {

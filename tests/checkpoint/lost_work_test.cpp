@@ -51,7 +51,7 @@ TEST_CASE("state that is not finite never takes the place of a good checkpoint")
   save(rig.optimizer, scratch / "bad.h5", {.allow_non_finite = true});
   Rig copy(problem);
   load(copy.optimizer, scratch / "bad.h5");
-  CHECK(same_bits(copy.snapshot(), rig.snapshot()));
+  CHECK(same_bits(copy.readout(), rig.readout()));
 }
 
 TEST_CASE("infinite weights, frozen cells and an overflowed window are sound state") {

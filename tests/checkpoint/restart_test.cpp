@@ -187,7 +187,7 @@ TEST_CASE("element (i, j, k) loads into element (i, j, k), whatever the layouts"
 }
 
 TEST_CASE_METHOD(Saved, "weights only: masters follow, and the rest stays") {
-  Snapshot expected = lasting_state(target);
+  Readout expected = lasting_state(target);
   for (const auto& [name, tensor] : source.tensors) {
     expected[name + " weights"] = expected[name + " master"] = source.weights(name);
   }
@@ -197,7 +197,7 @@ TEST_CASE_METHOD(Saved, "weights only: masters follow, and the rest stays") {
 }
 
 TEST_CASE_METHOD(Saved, "state only: the weights stay, and keep the masters that fit them") {
-  Snapshot expected = lasting_state(source);
+  Readout expected = lasting_state(source);
   const bool same_weights = GENERATE(true, false);
   for (const auto& [name, tensor] : target.tensors) {
     if (same_weights) {
@@ -264,7 +264,7 @@ TEST_CASE_METHOD(Saved, "missing and extra tensors are refused, or accepted and 
   Problem renamed = disguised(problem);
   renamed.groups[1].tensors[0].name = "new";
   Rig other(renamed);
-  const Snapshot before = lasting_state(other);
+  const Readout before = lasting_state(other);
   CHECK(refused([&] { load(other.optimizer, path, {.allow_extra = true}); },
                 {"new", "allow_missing"}));
   CHECK(refused([&] { load(other.optimizer, path, {.allow_missing = true}); },
@@ -285,7 +285,7 @@ TEST_CASE_METHOD(Saved, "a mismatch is named and changes nothing") {
     Problem other = disguised(problem);
     change(other);
     Rig rig(other);
-    const Snapshot before = lasting_state(rig);
+    const Readout before = lasting_state(rig);
     CHECK(refused([&] { load(rig.optimizer, path); }, words));
     CHECK(same_bits(lasting_state(rig), before));
   };

@@ -96,7 +96,7 @@ TEST_CASE_METHOD(Shared, "state loads on any rank count, and the file shows no t
   train(source, problem, 0, 7, world_rank());
   const SaveOptions entries{.values = {{"epoch", 3}}};
   save(source.optimizer, path, entries);
-  const Snapshot expected = lasting_state(source);
+  const Readout expected = lasting_state(source);
 
   Rig alone(disguised(problem));
   load(alone.optimizer, path, files_settings);
@@ -205,7 +205,7 @@ TEST_CASE_METHOD(Shared, "bad files and arguments raise the same error on all ra
   Rig rig(problem, Sharding{});
   save(rig.optimizer, path);
   train(rig, problem, 0, 3, world_rank());
-  const Snapshot before = lasting_state(rig);
+  const Readout before = lasting_state(rig);
   const bool odd = world_rank() == 2;
   Rig alone(problem);
   const auto check = [](const std::function<void()>& action, const Names& words) {
@@ -289,13 +289,13 @@ TEST_CASE_METHOD(Shared, "a checkpoint of one grid loads on any other, and on on
     Rig resumed(after.mine(disguised(fields)), same_gradients);
     load(resumed.optimizer, path, files_settings);
     resumed.step(after.mine(gradients));
-    CHECK(same_bits(resumed.snapshot(), after.mine(unbroken.snapshot())));
+    CHECK(same_bits(resumed.readout(), after.mine(unbroken.readout())));
     CHECK(resumed.guards_intact());
   }
   Rig alone(disguised(fields));
   load(alone.optimizer, path, files_settings);
   alone.step(gradients);
-  CHECK(same_bits(alone.snapshot(), unbroken.snapshot()));
+  CHECK(same_bits(alone.readout(), unbroken.readout()));
 }
 
 TEST_CASE_METHOD(Shared, "complex blocks and strided entries are saved element for element") {

@@ -102,7 +102,7 @@ TEST_CASE("A bad or differing call on one rank raises one error on all, and chan
   Rig rig(agreed_problem(), Sharding{});
   Optimizer& o = rig.optimizer;
   rig.step(unit_gradients);
-  const Snapshot before = rig.snapshot_with_report();
+  const Readout before = rig.readout_with_report();
   const bool last = on_last_rank();
   const auto refuses = [](const std::function<void()>& call, const std::string& word) {
     return refused_on_all_ranks(call, {word, last_rank()});
@@ -130,7 +130,7 @@ TEST_CASE("A bad or differing call on one rank raises one error on all, and chan
   CHECK(refuses([&] { last ? o.set_clip_norm(1) : o.step(); }, "clip_norm"));
   CHECK(refuses([&] { last ? o.measure() : o.step(); }, "measure"));
   CHECK(refuses([&] { last ? o.apply() : o.step(); }, "apply"));
-  CHECK(same_bits(rig.snapshot_with_report(), before));
+  CHECK(same_bits(rig.readout_with_report(), before));
 
   o.measure();
   CHECK(refuses([&] { o.apply({.gradient_norm = last ? 1e3 : 2e3}); }, "gradient_norm"));

@@ -56,7 +56,7 @@ TEST_CASE("NCCL follows the reference, and overlap changes no bit", "[nccl]") {
     rig.optimizer.step();
     rig.optimizer.wait_for_weights();  // two communicators must not work at once
   }
-  CHECK(same_bits(rig.snapshot_with_report(), twin.snapshot_with_report()));
+  CHECK(same_bits(rig.readout_with_report(), twin.readout_with_report()));
 }
 
 TEST_CASE("NCCL serves blocks that only some ranks share", "[nccl]") {
@@ -89,7 +89,7 @@ TEST_CASE("Over NCCL, a resumed run has the bits of an unbroken one", "[nccl]") 
   const Gradients gradients = random_rank_gradients(random, problem)[world_rank()];
   unbroken.step(gradients);
   resumed.step(gradients);
-  CHECK(same_bits(resumed.snapshot_with_report(), unbroken.snapshot_with_report()));
+  CHECK(same_bits(resumed.readout_with_report(), unbroken.readout_with_report()));
   if (world_rank() == 0) std::filesystem::remove(path);
 }
 #endif

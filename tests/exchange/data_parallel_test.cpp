@@ -43,7 +43,7 @@ TEST_CASE("Averages, tensor norms and a program's own rule are sharded to the bi
   for (const double size : {1.0, infinity, 1.0}) {
     const Gradients gradients = random_gradients(random, problem, size, 0.2);
     for (Rig* rig : {&sharded, &alone}) rig->step(gradients, {.tensor_norms = true});
-    CHECK(same_bits(sharded.snapshot_with_report(), alone.snapshot_with_report()));
+    CHECK(same_bits(sharded.readout_with_report(), alone.readout_with_report()));
   }
 
   for (Rig* rig : {&sharded, &alone}) rig->optimizer.swap_averages();
@@ -51,7 +51,7 @@ TEST_CASE("Averages, tensor norms and a program's own rule are sharded to the bi
     CHECK(same_bits(sharded.weights(name), alone.weights(name)));
   CHECK(refused_on_all_ranks([&] { sharded.optimizer.step(); }, {"swapped in"}));
   for (Rig* rig : {&sharded, &alone}) rig->optimizer.swap_averages();
-  CHECK(same_bits(sharded.snapshot(), alone.snapshot()));
+  CHECK(same_bits(sharded.readout(), alone.readout()));
   if (world_size() == 1) return;
   CHECK(refused_on_all_ranks([&] { sharded.optimizer.step({.tensor_norms = world_rank() == 0}); },
                              {"tensor_norms"}));
@@ -61,7 +61,7 @@ TEST_CASE("The norms of a sharded step are those of the reduced gradient", "[exc
   Rig rig(one_group(Sgd{.lr = 0.5}, {{"w", {6, 8}}}), Sharding{.reduction = Reduction::sum});
   rig.step(world_rank() == world_size() - 1 ? Gradients{{"w", {3, 4}}} : Gradients{},
            {.tensor_norms = true});
-  CHECK(rig.snapshot_with_report().at("w norms") == Values{5, 10, 2.5, 0});
+  CHECK(rig.readout_with_report().at("w norms") == Values{5, 10, 2.5, 0});
 }
 
 TEST_CASE("With already reduced gradients, sharding gives the bits of no sharding", "[exchange]") {
@@ -81,7 +81,7 @@ TEST_CASE("With already reduced gradients, sharding gives the bits of no shardin
       alone.step(gradients);
       sharded.step(gradients);
     }
-    CHECK(same_bits(sharded.snapshot_with_report(), alone.snapshot_with_report()));
+    CHECK(same_bits(sharded.readout_with_report(), alone.readout_with_report()));
   }
 }
 
@@ -101,7 +101,7 @@ TEST_CASE("Every layout matches one process on the whole batch, and repeats to t
       REQUIRE(step_on_all_ranks(twin, gradients, Reduction::mean));
       again.step(gradients[world_rank()]);
     }
-    CHECK(same_bits(again.snapshot_with_report(), twin.snapshot_with_report()));
+    CHECK(same_bits(again.readout_with_report(), twin.readout_with_report()));
   }
 }
 
@@ -159,7 +159,7 @@ TEST_CASE("Sharded narrow moments are the bits of no sharding, also with zero_gr
     alone.step(gradients);
     sharded.step(gradients, {.zero_grad = step == 1});
   }
-  CHECK(same_bits(sharded.snapshot_with_report(), alone.snapshot_with_report()));
+  CHECK(same_bits(sharded.readout_with_report(), alone.readout_with_report()));
   CHECK(sharded.gradients_are({{"coded0.0", Values(4096)}}));
 }
 
@@ -273,13 +273,13 @@ TEST_CASE("Trouble on the last rank alone makes all skip and lower the scale", "
     CAPTURE(describe(sharding), clip_before);
     sharding.clip_before_reduction = clip_before;
     Rig rig(one_group(Adam{}, {{"a", {1}}, {"b", {1, 1, 1}}}, scaled_and_clipped), sharding);
-    const Snapshot before = rig.snapshot();
+    const Readout before = rig.readout();
     rig.step({{"a", {1}}, {"b", {last ? not_a_number : 1, 1, 1}}});
     CHECK(rig.optimizer.report().non_finite_tensor.value_or("none") == "b");
     rig.step({{"a", {1}}, {"b", {1, 1, 1}}}, {.overflow = device_flag(last ? 1 : 0)});
     CHECK(rig.optimizer.report().skips == 2);
     CHECK(rig.optimizer.report().loss_scale == 1);
-    CHECK(same_bits(rig.snapshot(), before));
+    CHECK(same_bits(rig.readout(), before));
   }
 }
 
@@ -390,9 +390,9 @@ TEST_CASE("A sharded optimizer is managed as an unsharded one is", "[exchange]")
     moved.gradient = Array(Type::fp16, Values(100), 1);
     rig.optimizer.rebind("late.0", moved.weight.view(), moved.gradient.view());
     rig.step(random_gradients(random, problem));
-    return rig.snapshot_with_report();
+    return rig.readout_with_report();
   };
-  const Snapshot expected = managed([](const Problem& problem) { return Rig(problem); });
+  const Readout expected = managed([](const Problem& problem) { return Rig(problem); });
   const std::vector<Sharding> layouts = all_layouts(Reduction::already_reduced);
   for (const Sharding& sharding : {layouts.front(), layouts.back()}) {
     CAPTURE(describe(sharding), calls);

@@ -33,7 +33,7 @@ TEST_CASE("A failed transfer on one rank leaves no request live, and all refuse 
   const Gradients gradients = random_rank_gradients(random, problem)[world_rank()];
 
   Rig sound(problem, Sharding{});
-  const Snapshot before = sound.snapshot();
+  const Readout before = sound.readout();
   const Traffic traffic = traffic_of([&] { sound.step(gradients); });
   const auto calls = function == "MPI_Waitall" ? traffic.waits : std::ssize(traffic.receives);
 
@@ -55,7 +55,7 @@ TEST_CASE("A failed transfer on one rank leaves no request live, and all refuse 
   save(rig.optimizer, path);
   Rig restarted(problem, Sharding{});
   load(restarted.optimizer, path);
-  CHECK(same_bits(restarted.snapshot(), in_reduction ? before : sound.snapshot()));
+  CHECK(same_bits(restarted.readout(), in_reduction ? before : sound.readout()));
   if (world_rank() == 0) std::filesystem::remove(path);
 #endif
 }
@@ -80,7 +80,7 @@ TEST_CASE("After a failed transfer, a save holds the state from before the open 
   load(restarted.optimizer, path);
   for (int call = 0; call < 2; ++call) restarted.step(gradients);
   for (int call = 0; call < 4; ++call) sound.step(gradients);
-  CHECK(same_bits(restarted.snapshot(), sound.snapshot()));
+  CHECK(same_bits(restarted.readout(), sound.readout()));
   if (world_rank() == 0) std::filesystem::remove(path);
 }
 #endif

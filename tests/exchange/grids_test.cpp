@@ -42,7 +42,7 @@ TEST_CASE("Strided Views are exchanged as dense ones are, by every transport", "
     Rig strided(spaced(problem, Spacing::ghost_cells, Spacing::transposed), sharding);
     const Gradients gradients = random_rank_gradients(random, problem)[world_rank()];
     for (Rig* rig : {&plain, &strided}) rig->step(gradients);
-    CHECK(same_bits(strided.snapshot(), plain.snapshot()));
+    CHECK(same_bits(strided.readout(), plain.readout()));
     CHECK(strided.guards_intact());
   }
 }
@@ -62,7 +62,7 @@ TEST_CASE("Blocks on any grid round as the whole would, shared or not", "[exchan
     const Grid grid(parts, world_rank());
     Rig rig(grid.mine(problem), Sharding{.reduction = Reduction::already_reduced});
     rig.step(grid.mine(gradients));
-    CHECK(same_bits(rig.snapshot(), grid.mine(whole.snapshot())));
+    CHECK(same_bits(rig.readout(), grid.mine(whole.readout())));
     CHECK(rig.guards_intact());
   }
 }
@@ -119,8 +119,8 @@ TEST_CASE("A block's gradient is reduced among its holders, and norms count it o
     rig.optimizer.wait_for_weights();
 
     CHECK(near({rig.optimizer.report().gradient_norm}, {reference.report.gradient_norm}));
-    Snapshot actual;
-    Snapshot expected;
+    Readout actual;
+    Readout expected;
     for (const ReferenceTensor& tensor : reference.tensors) {
       const std::string& name = tensor.spec.name;
       for (const auto& [kind, values] : tensor.state) {

@@ -90,7 +90,7 @@ TEST_CASE("Overlap gives the same bits, whatever order the ranks report in", "[o
       REQUIRE(forward(overlapping, plain, order));
     }
     CAPTURE(seed, describe(sharding));
-    REQUIRE(same_bits(overlapping.snapshot_with_report(), plain.snapshot_with_report()));
+    REQUIRE(same_bits(overlapping.readout_with_report(), plain.readout_with_report()));
   }
 }
 
@@ -152,11 +152,11 @@ TEST_CASE("Whatever happens between the reports and the step, the bits are the s
         rig.optimizer.step();
       }
       rig.optimizer.wait_for_weights();
-      return rig.snapshot_with_report();
+      return rig.readout_with_report();
     };
     for (int call = 0; call <= calls; ++call) {
       CAPTURE(index, calls, each_call, call);
-      const Snapshot expected = run(false, call);
+      const Readout expected = run(false, call);
       REQUIRE(same_bits(run(true, call), expected));
     }
   }

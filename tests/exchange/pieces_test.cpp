@@ -32,7 +32,7 @@ Values mine(const std::string& name, const Values& whole) {
 }
 
 /// Also takes Gradients, which is the same type.
-Snapshot mine(Snapshot arrays) {
+Readout mine(Readout arrays) {
   for (auto& [name, values] : arrays) {
     if (values.size() == rows * columns) values = mine(name.substr(0, name.find(' ')), values);
   }
@@ -64,7 +64,7 @@ TEST_CASE("Pieces are neither broadcast nor reduced, and round as the whole woul
     whole.step(gradients);
     divided.step(mine(gradients));
   }
-  CHECK(same_bits(divided.snapshot(), mine(whole.snapshot())));
+  CHECK(same_bits(divided.readout(), mine(whole.readout())));
 }
 
 TEST_CASE("Norms span all pieces and count replicated tensors once", "[exchange]") {
@@ -96,8 +96,8 @@ TEST_CASE("Norms span all pieces and count replicated tensors once", "[exchange]
     for (const TrustRatio& trust : report.trust_ratios) {
       CHECK(near({trust.ratio}, {reference.tensor(trust.tensor).trust_ratio->ratio}));
     }
-    Snapshot actual;
-    Snapshot expected;
+    Readout actual;
+    Readout expected;
     for (const ReferenceTensor& tensor : reference.tensors) {
       for (const auto& [kind, values] : tensor.state) {
         const std::string key = tensor.spec.name + " " + name_of(kind);

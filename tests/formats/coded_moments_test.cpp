@@ -56,9 +56,9 @@ TEST_CASE("8-bit moments are the same bits on any threads, instruction set and w
     const Tuned tuned(tuning);
     Rig rig(problem, with_threads(threads));
     for (const Gradients& gradients : calls) rig.step(gradients);
-    return rig.snapshot();
+    return rig.readout();
   };
-  const Snapshot expected = run({.block = 512}, 1);
+  const Readout expected = run({.block = 512}, 1);
   for (const detail::InstructionSet set : instruction_sets()) {
     CHECK(same_bits(run({.block = 512, .instruction_set = set}, 3), expected));
   }
@@ -136,7 +136,7 @@ TEST_CASE("8-bit state that is read and written back continues the run to the bi
   target.optimizer.set_steps(3);
   const Gradients gradients = random_gradients(random, problem);
   for (Rig* rig : {&source, &target}) rig->step(gradients);
-  CHECK(same_bits(target.snapshot(), source.snapshot()));
+  CHECK(same_bits(target.readout(), source.readout()));
 
   target.optimizer.reset_state("w");
   CHECK(same_bits(target.state("w", State::second_moment), Values(least_coded + 3)));

@@ -71,10 +71,10 @@ TEST_CASE("Rows give the scalar conversions' bits for any numbers, in every form
       gradients[name] = awkward_values(random, size);
     }
     for (int step = 0; step < 2; ++step) rig.step(gradients);
-    return rig.snapshot();
+    return rig.readout();
   };
   if (!has_gpu_walk && instruction_sets().size() == 1) SKIP("this build has one way only");
-  const Snapshot expected =
+  const Readout expected =
       run({.instruction_set = detail::InstructionSet::baseline, .gpu_walk_team = 1});
   for (const detail::InstructionSet set : instruction_sets()) {
     CAPTURE(set);
@@ -95,9 +95,9 @@ TEST_CASE("LAMB's narrow moments are the same bits on every instruction set", "[
     const Tuned tuned({.instruction_set = set});
     Rig rig(problem);
     for (int step = 0; step < 2; ++step) rig.step(gradients);
-    return rig.snapshot_with_report();
+    return rig.readout_with_report();
   };
-  const Snapshot expected = run(detail::InstructionSet::baseline);
+  const Readout expected = run(detail::InstructionSet::baseline);
   for (const detail::InstructionSet set : instruction_sets()) CHECK(same_bits(run(set), expected));
 }
 

@@ -118,7 +118,7 @@ struct Failing : Shared {
   }
 
   void check_loads(int stride) {
-    const Snapshot expected = lasting_state(source);
+    const Readout expected = lasting_state(source);
     Rig target(problem, Sharding{.ranks_per_node = 2});
     std::string loaded;
     fail_in_turn(

@@ -71,7 +71,7 @@ TEST_CASE_METHOD(ThreeSaved, "a fault that lasts raises, and is not taken for da
 TEST_CASE_METHOD(Saved, "a handle that goes stale is not exchanged for that of a newer file") {
   train(source, problem, 7, 10);
   const std::string newer = save(source.optimizer, scratch / "newer.h5").path;
-  const Snapshot before = lasting_state(target);
+  const Readout before = lasting_state(target);
   int reads = 0;
   const Faults faults({.folder = path, .on_call = [&](const FileCall& call) {
                          if (call.name != "pread") return 0;

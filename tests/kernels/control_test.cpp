@@ -87,10 +87,10 @@ TEST_CASE("A non-finite gradient skips the step, and the next one is ordinary", 
       GENERATE(Options{.clip_norm = 1}, Options{.skip_non_finite = true},
                Options{.loss_scaling = LossScaling{.initial = 1, .dynamic = false}});
   Twin twin(one_tensor(options, Type::bf16));
-  const Snapshot before = twin.snapshot();
+  const Readout before = twin.readout();
   CHECK(twin.step_both({{"w", {1, infinity}}}));
   CHECK(twin.optimizer.report().outcome == Outcome::skipped);
-  CHECK(same_bits(twin.snapshot(), before));
+  CHECK(same_bits(twin.readout(), before));
   CHECK(twin.step_both({{"w", {0, 0}}}));
   CHECK(twin.optimizer.report().applied);
   CHECK(twin.weights("w") == Values{1, 1});
@@ -104,7 +104,7 @@ TEST_CASE("A skip moves no bit of any rule or precision, and names the first cul
   Rig rig(problem);
   const Gradients clean = random_gradients(random, problem);
   rig.step(clean);
-  const Snapshot before = rig.snapshot();
+  const Readout before = rig.readout();
 
   // Each culprit is planted ahead of the former ones.
   Gradients gradients = clean;
@@ -118,7 +118,7 @@ TEST_CASE("A skip moves no bit of any rule or precision, and names the first cul
     CHECK(report.skips == ++skips);
     CHECK(!std::isfinite(report.gradient_norm));
   }
-  CHECK(same_bits(rig.snapshot(), before));
+  CHECK(same_bits(rig.readout(), before));
   rig.step(clean);
   CHECK(!rig.optimizer.report().non_finite_tensor);
 }
@@ -180,14 +180,14 @@ TEST_CASE("The caller's own scale and overflow flag are read on the device", "[k
   const Array scale(type, {1024});
   const Array flag(type, {1});
   Rig rig(one_tensor({}));
-  const Snapshot before = rig.snapshot();
+  const Readout before = rig.readout();
   const Gradients gradients{{"w", {3072, 4096}}};
 
   rig.step(gradients, {.loss_scale = scale.view(), .overflow = flag.view()});
   rig.step(gradients, {.overflow = device_flag(-1)});
   rig.step({{"w", {1, infinity}}}, {.loss_scale = scale.view()});
   CHECK(rig.optimizer.report().skips == 3);
-  CHECK(same_bits(rig.snapshot(), before));
+  CHECK(same_bits(rig.readout(), before));
 
   flag.write({0});
   rig.step(gradients, {.loss_scale = scale.view(), .overflow = flag.view()});
@@ -219,12 +219,12 @@ TEST_CASE("set_next_step adds to the next call alone", "[kernels]") {
 
 TEST_CASE("A step can be split", "[kernels]") {
   Rig rig(one_tensor({.clip_norm = 1, .loss_scaling = LossScaling{.initial = 2}}));
-  const Snapshot before = rig.snapshot();
+  const Readout before = rig.readout();
   rig.load({{"w", {6, 8}}});
   rig.optimizer.measure();
   CHECK(rig.optimizer.report().outcome == Outcome::measured);
   CHECK(near({rig.optimizer.report().gradient_norm}, {5}));
-  CHECK(same_bits(rig.snapshot(), before));
+  CHECK(same_bits(rig.readout(), before));
 
   SECTION("and applied as measured") {
     rig.optimizer.apply();
@@ -238,12 +238,12 @@ TEST_CASE("A step can be split", "[kernels]") {
     rig.optimizer.apply({.veto = true});
     CHECK(rig.optimizer.report().outcome == Outcome::skipped);
     CHECK(rig.optimizer.report().loss_scale == 2);
-    CHECK(same_bits(rig.snapshot(), before));
+    CHECK(same_bits(rig.readout(), before));
   }
   SECTION("and given a norm that counts as an overflow") {
     rig.optimizer.apply({.gradient_norm = GENERATE(infinity, not_a_number)});
     CHECK(rig.optimizer.report().loss_scale == 1);
-    CHECK(same_bits(rig.snapshot(), before));
+    CHECK(same_bits(rig.readout(), before));
   }
 }
 

@@ -20,12 +20,12 @@ struct Run {
     for (int call = 0; call < 4; ++call) calls.push_back(random_gradients(random, problem, 1, 0.1));
   }
 
-  [[nodiscard]] Snapshot with(detail::Tuning tuning, int threads) const {
+  [[nodiscard]] Readout with(detail::Tuning tuning, int threads) const {
     tuning.block = 128;
     const Tuned tuned(tuning);
     Rig rig(problem, with_threads(threads));
     for (const Gradients& gradients : calls) rig.step(gradients);
-    return rig.snapshot_with_report();
+    return rig.readout_with_report();
   }
 
   Problem problem;
@@ -51,7 +51,7 @@ TEST_CASE("No compiler fuses a product with a sum", "[kernels]") {
 
 TEST_CASE("The same bits come on 1, 2 and 3 threads and on every instruction set", "[kernels]") {
   const Run run(GENERATE(Options{.clip_norm = 1}, everything));
-  const Snapshot expected = run.with({}, 1);
+  const Readout expected = run.with({}, 1);
   for (const detail::InstructionSet set : instruction_sets()) {
     CAPTURE(set);
     CHECK(same_bits(run.with({.instruction_set = set}, 1), expected));
@@ -75,7 +75,7 @@ TEST_CASE("Norms over thousands of blocks are right and the same on any threads"
   for (const int threads : {2, 3}) {
     Rig rig(problem, with_threads(threads));
     rig.step(gradients);
-    CHECK(same_bits(rig.snapshot_with_report(), single.snapshot_with_report()));
+    CHECK(same_bits(rig.readout_with_report(), single.readout_with_report()));
   }
 }
 
@@ -101,7 +101,7 @@ TEST_CASE("The GPU walk gives the same bits in teams of any size", "[kernels]") 
   if (!has_gpu_walk) SKIP("this build has no GPU walk");
   if (!has_threads) SKIP("this Kokkos has no host threads");
   const Run run({.clip_norm = 1});
-  const Snapshot expected = run.with({.gpu_walk_team = 1}, 1);
+  const Readout expected = run.with({.gpu_walk_team = 1}, 1);
   CHECK(same_bits(run.with({.gpu_walk_team = 2}, 4), expected));
   CHECK(same_bits(run.with({.gpu_walk_team = 3}, 3), expected));
 }
@@ -124,12 +124,12 @@ TEST_CASE("A tree of any width adds the blocks' sums to the same bits", "[kernel
     const Tuned tuned({.block = 16, .gpu_walk_team = 1, .fan_in = fan_in});
     Twin twin(problem);
     CHECK(twin.step_both(gradients));
-    const Snapshot snapshot = twin.snapshot_with_report();
+    const Readout readout = twin.readout_with_report();
     twin.step(overflowing);
     CHECK(twin.optimizer.report().non_finite_tensor == "lamb.4");
-    return snapshot;
+    return readout;
   };
-  const Snapshot expected = run(1024);
+  const Readout expected = run(1024);
   for (const std::int64_t fan_in : {2, 3, 16}) CHECK(same_bits(run(fan_in), expected));
 }
 
@@ -156,14 +156,14 @@ TEST_CASE("The GPU walk gives aligned and misaligned tensors the reference's res
     Random random(24);
     Twin twin(problem);
     for (int step = 0; step < 2; ++step) CHECK(twin.step_both(random_gradients(random, problem)));
-    return twin.snapshot_with_report();
+    return twin.readout_with_report();
   };
   CHECK(same_bits(run(1), run(0)));
 }
 
 /// Three steps of Lion in Space, with random rounding of both the weights and an 8-bit moment.
 template <class Space>
-Snapshot rounded_at_random(int gpu_walk_team) {
+Readout rounded_at_random(int gpu_walk_team) {
   const Tuned tuned({.gpu_walk_team = gpu_walk_team});
   constexpr std::size_t size = 8192 + 4096 + 37;
   const Kokkos::View<BFloat16*, Space> weight("weight", size);

@@ -179,7 +179,7 @@ TEST_CASE("No stored moment is subnormal, and the floating-point mode is left al
   int subnormals = 0;
   for (int step = 0; step <= 2000; ++step) {
     if (step % 50 == 0) {
-      for (const auto& [name, values] : rig.snapshot()) {
+      for (const auto& [name, values] : rig.readout()) {
         if (!name.ends_with("moment")) continue;
         const double least = name.starts_with("adam64") ? DBL_MIN : FLT_MIN;
         for (const double value : values) subnormals += value != 0 && std::abs(value) < least;

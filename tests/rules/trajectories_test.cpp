@@ -16,11 +16,11 @@ namespace fusestep::test {
 namespace {
 
 /// The lines that record_trajectories.py wrote, by name.
-Snapshot recorded() {
+Readout recorded() {
   // The environment variable locates the file if the program was copied to another machine.
   const char* moved = std::getenv("FUSESTEP_TRAJECTORIES");
   std::ifstream file(moved != nullptr ? moved : FUSESTEP_TRAJECTORIES);
-  Snapshot lines;
+  Readout lines;
   for (std::string name, rest; file >> name && std::getline(file, rest);) {
     std::istringstream numbers(rest);
     if (name != "#") lines[name] = Values(std::istream_iterator<double>(numbers), {});
@@ -69,7 +69,7 @@ std::vector<Case> cases() {
 /// Calls `check(twin, tensor, recorded weights)` after each step.
 template <class Check>
 void retrace(const Case& each, Type type, const Check& check) {
-  static const Snapshot lines = recorded();
+  static const Readout lines = recorded();
   Problem problem = one_group(
       each.rule,
       {{"a", lines.at("start.a"), type, false, {}, 0, {3, 2}},
@@ -98,7 +98,7 @@ TEST_CASE("The library and the reference retrace PyTorch and optax", "[rules]") 
 
 TEST_CASE("The example's AdEMAMix retraces optax", "[rules]") {
   const Type type = GENERATE(Type::fp64, Type::fp32, Type::fp16, Type::bf16);
-  const Snapshot lines = recorded();
+  const Readout lines = recorded();
   const Adam settings{.lr = 0.05, .beta1 = 0.8, .beta2 = 0.7, .eps = 1e-3, .weight_decay = 0.1};
   Rig rig(one_group(ademamix(settings, 0.9, 3), {{"a", lines.at("start.a"), type}}));
   for (const std::string step : {"0", "1", "2", "3", "4", "5"}) {

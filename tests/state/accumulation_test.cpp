@@ -15,12 +15,12 @@ Problem one_weight(const Options& options, Type type = Type::fp32) {
 TEST_CASE("A window makes one update of its sum or its mean", "[state]") {
   const bool mean = GENERATE(false, true);
   Rig rig(one_weight({.accumulation = {.calls = 3, .mean = mean}}));
-  const Snapshot before = rig.snapshot();
+  const Readout before = rig.readout();
   for (const std::int64_t call : {1, 2}) {
     rig.step({{"w", {static_cast<double>(call)}}});
     CHECK(rig.optimizer.report().outcome == Outcome::accumulating);
     CHECK(rig.optimizer.report().window_calls == call);
-    CHECK(same_bits(rig.snapshot(), before));
+    CHECK(same_bits(rig.readout(), before));
   }
   rig.step({{"w", {6}}});
   CHECK(rig.optimizer.report().applied);
@@ -107,9 +107,9 @@ TEST_CASE("A window can be closed early, and its mean is over the calls it held"
 TEST_CASE("close_window does nothing when no window is open", "[state]") {
   Rig rig(one_weight({.clip_norm = 1, .accumulation = {.calls = GENERATE(1, 2)}}));
   rig.step({{"w", {3}}}, {.last_in_window = true});
-  const Snapshot before = rig.snapshot_with_report();
+  const Readout before = rig.readout_with_report();
   rig.optimizer.close_window();
-  CHECK(same_bits(rig.snapshot_with_report(), before));
+  CHECK(same_bits(rig.readout_with_report(), before));
 }
 
 TEST_CASE("A tensor with a gradient in any call of a window is updated", "[state]") {
@@ -134,7 +134,7 @@ TEST_CASE("Split steps accumulate as whole ones do", "[state]") {
     split.load({{"w", {gradient}}});
     split.optimizer.measure();
     split.optimizer.apply();
-    CHECK(same_bits(split.snapshot_with_report(), whole.snapshot_with_report()));
+    CHECK(same_bits(split.readout_with_report(), whole.readout_with_report()));
   }
 }
 

@@ -94,7 +94,7 @@ TEST_CASE("Averages are swapped in and out without the loss of a bit", "[state]"
   problem.groups.push_back(random_group(random, "unaveraged", Adam{}, all_precisions()[0], {5}));
   Rig rig(problem);
   for (int step = 0; step < 3; ++step) rig.step(random_gradients(random, problem));
-  const Snapshot before = rig.snapshot();
+  const Readout before = rig.readout();
 
   rig.optimizer.swap_averages();
   for (const GroupSpec& group : problem.groups) {
@@ -104,7 +104,7 @@ TEST_CASE("Averages are swapped in and out without the loss of a bit", "[state]"
     CHECK(same_bits(rig.weights(tensor.name), round_to(tensor.type, source)));
   }
   rig.optimizer.swap_averages();
-  CHECK(same_bits(rig.snapshot(), before));
+  CHECK(same_bits(rig.readout(), before));
 }
 
 TEST_CASE("Nothing trains or changes the averages while they are swapped in", "[state][graph]") {
@@ -113,7 +113,7 @@ TEST_CASE("Nothing trains or changes the averages while they are swapped in", "[
   Optimizer& optimizer = rig.optimizer;
   rig.step({{"w", {4}}});
   const Replay replay = graphs.capture([&] { optimizer.step(); });
-  const Snapshot before = rig.snapshot();
+  const Readout before = rig.readout();
 
   optimizer.swap_averages();
   const Array elsewhere(Type::bf16, {0});
@@ -134,7 +134,7 @@ TEST_CASE("Nothing trains or changes the averages while they are swapped in", "[
   CHECK(rig.weights("w") == Values{7});
 
   optimizer.swap_averages();
-  CHECK(same_bits(rig.snapshot(), before));
+  CHECK(same_bits(rig.readout(), before));
   replay();
   CHECK(rig.weights("w") == Values{0});
 }

@@ -43,10 +43,10 @@ TEST_CASE("A tensor without a gradient keeps every bit, despite decay and bounds
     group.options.upper_bound = 0;
     rig.optimizer.set_group_options(group.name, group.options);
   }
-  Snapshot expected = rig.snapshot();
+  Readout expected = rig.readout();
   expected["steps"] = {2};
   rig.step({});
-  CHECK(same_bits(rig.snapshot(), expected));
+  CHECK(same_bits(rig.readout(), expected));
 }
 
 TEST_CASE("zero_grad fills every bound gradient and nothing else", "[state]") {
@@ -55,9 +55,9 @@ TEST_CASE("zero_grad fills every bound gradient and nothing else", "[state]") {
   const Problem problem = every_kind(random, {0, 37});
   Rig rig(problem);
   rig.step(random_gradients(random, problem, 1, 0.3));
-  const Snapshot before = rig.snapshot();
+  const Readout before = rig.readout();
   rig.optimizer.zero_grad();
-  Verdict verdict = same_bits(rig.snapshot(), before);
+  Verdict verdict = same_bits(rig.readout(), before);
   for (const auto& [name, tensor] : rig.tensors) {
     verdict.require(same_bits(tensor.gradient.read(), Values(tensor.gradient.size())), name);
   }
@@ -96,21 +96,21 @@ TEST_CASE("State written into a new optimizer continues the run to the bit", "[s
   const Gradients gradients = random_gradients(random, problem);
   first.step(gradients);
   second.step(gradients);
-  CHECK(same_bits(second.snapshot(), first.snapshot()));
+  CHECK(same_bits(second.readout(), first.readout()));
 }
 
 TEST_CASE("reset_state zeroes one tensor's moments and count, and keeps its master", "[state]") {
   for (const Rule& rule : all_rules()) {
     Rig rig(one_group(rule, {{"a", {1, 2}, Type::bf16}, {"b", {3}, Type::bf16}}));
     rig.step({{"a", {1, 1}}, {"b", {1}}});
-    Snapshot expected = rig.snapshot();
+    Readout expected = rig.readout();
     for (auto& [name, values] : expected) {
       if (name == "a steps" || (name.starts_with("a ") && name.ends_with("moment"))) {
         values.assign(values.size(), 0);
       }
     }
     rig.optimizer.reset_state("a");
-    CHECK(same_bits(rig.snapshot(), expected));
+    CHECK(same_bits(rig.readout(), expected));
   }
 }
 
@@ -193,7 +193,7 @@ TEST_CASE("A tensor rebound at every step keeps its state", "[state]") {
     fixed.step(gradients);
     moving.step(gradients);
   }
-  CHECK(same_bits(moving.snapshot_with_report(), fixed.snapshot_with_report()));
+  CHECK(same_bits(moving.readout_with_report(), fixed.readout_with_report()));
 }
 
 TEST_CASE("Binding gives and takes away a gradient", "[state]") {

@@ -33,7 +33,7 @@ class Running {
     Verdict verdict = refused([&] { action(rig_.optimizer); }, words);
     rig_.step(gradients_);
     undisturbed_.step(gradients_);
-    verdict.require(same_bits(rig_.snapshot_with_report(), undisturbed_.snapshot_with_report()),
+    verdict.require(same_bits(rig_.readout_with_report(), undisturbed_.readout_with_report()),
                     "afterwards");
     return verdict;
   }

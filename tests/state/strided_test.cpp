@@ -59,7 +59,7 @@ TEST_CASE("Strided Views give the bits of dense ones, and their gaps are left al
     const Gradients given = random_gradients(random, problem, 1, 0.1);
     for (Rig* rig : {&plain, &strided}) rig->step(given, {.tensor_norms = call == 1});
   }
-  CHECK(same_bits(strided.snapshot_with_report(), plain.snapshot_with_report()));
+  CHECK(same_bits(strided.readout_with_report(), plain.readout_with_report()));
 
   for (int swap = 0; swap < 2; ++swap) {
     for (Rig* rig : {&plain, &strided}) rig->optimizer.swap_averages();
@@ -73,7 +73,7 @@ TEST_CASE("Strided Views give the bits of dense ones, and their gaps are left al
     for (Rig* rig : {&plain, &strided}) rig->write_state(name, State::master, masters);
     CHECK(tensor.gradient.read() == Values(masters.size()));
   }
-  CHECK(same_bits(strided.snapshot(), plain.snapshot()));
+  CHECK(same_bits(strided.readout(), plain.readout()));
   CHECK(strided.guards_intact());
 }
 
@@ -103,7 +103,7 @@ TEST_CASE("A tensor can be bound to Views with other strides, and keeps its stat
     moved.optimizer.rebind("w.0", tensor.weight.view(), tensor.gradient.view());
     const Gradients gradients = random_gradients(random, problem);
     for (Rig* rig : {&plain, &moved}) rig->step(gradients);
-    CHECK(same_bits(moved.snapshot(), plain.snapshot()));
+    CHECK(same_bits(moved.readout(), plain.readout()));
   }
 
   const Array moment(state_type(problem.groups[0].tensors[0].type), Values(12), 0, shape,

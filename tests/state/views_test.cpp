@@ -155,9 +155,9 @@ TEST_CASE("Misaligned Views step as aligned ones do, and their neighbours stay",
     rig.step(gradients);
     rig.optimizer.zero_grad();
     CHECK(rig.guards_intact());
-    return rig.snapshot_with_report();
+    return rig.readout_with_report();
   };
-  const Snapshot aligned = stepped_at(0);
+  const Readout aligned = stepped_at(0);
   for (const std::size_t offset : {1, 3, 7}) CHECK(same_bits(stepped_at(offset), aligned));
 }
 

@@ -34,7 +34,7 @@ TEST_CASE("One recorded step replays across setters, windows and skips", "[step]
     CHECK(replayed.optimizer.report().outcome == stepped.optimizer.report().outcome);
   }
   CHECK(stepped.optimizer.report().skips == (problem.options.clip_norm ? 1 : 0));
-  CHECK(same_bits(replayed.snapshot_with_report(), stepped.snapshot_with_report()));
+  CHECK(same_bits(replayed.readout_with_report(), stepped.readout_with_report()));
 }
 
 TEST_CASE("A graph from before add_group moves nothing, and its replay is reported",
@@ -173,7 +173,7 @@ TEST_CASE("A replayed step of Muon is an ordinary one, and SYCL refuses it", "[s
   const auto step = [&] { replayed.optimizer.step(); };
   if (detail::backend::kind == detail::backend::Kind::sycl) {
     graphs.capture([&] { CHECK(refused(step, {"graph", "Muon", "SYCL"})); })();
-    CHECK(same_bits(replayed.snapshot(), stepped.snapshot()));
+    CHECK(same_bits(replayed.readout(), stepped.readout()));
     return;
   }
   const Replay replay = graphs.capture(step);
@@ -181,7 +181,7 @@ TEST_CASE("A replayed step of Muon is an ordinary one, and SYCL refuses it", "[s
   stepped.step(gradients);
   replayed.load(gradients);
   replay();
-  CHECK(same_bits(replayed.snapshot(), stepped.snapshot()));
+  CHECK(same_bits(replayed.readout(), stepped.readout()));
 }
 #endif
 

@@ -41,8 +41,8 @@ struct Lists {
     return lists;
   }
 
-  [[nodiscard]] Snapshot snapshot() const {
-    Snapshot all;
+  [[nodiscard]] Readout readout() const {
+    Readout all;
     for (const std::vector<Array>& list : arrays) {
       for (const Array& array : list) all.emplace(std::to_string(all.size()), array.read());
     }
@@ -151,11 +151,11 @@ TEST_CASE("A set flag makes the stateless entries change nothing", "[step]") {
   for (const Rule& rule : stateless_rules()) {
     const Lists lists({"group", rule, {{"w", {1, 2}}}}, {{"w", {1, 1}}}, Type::fp32,
                       states_of(rule).size() - 1);
-    const Snapshot before = lists.snapshot();
+    const Readout before = lists.readout();
     step_with(rule, lists, 1, 64, device_flag(1));
     step_with(rule, lists, 1, 64, Array(Type::fp32, {0.5}).view());
     step_with(rule, lists, 1, 64, Array(Type::fp64, {-1}).view());
-    CHECK(same_bits(lists.snapshot(), before));
+    CHECK(same_bits(lists.readout(), before));
   }
 }
 
@@ -256,7 +256,7 @@ TEST_CASE("A graph replays an enqueued stateless step, whatever came after it", 
 TEST_CASE("The stateless entries refuse bad arguments and change nothing", "[step]") {
   const Lists good({"group", Adam{}, {{"a", {1, 2}}, {"b", {3}}}}, {{"a", {1, 1}}, {"b", {1}}},
                    Type::fp32, 2);
-  const Snapshot before = good.snapshot();
+  const Readout before = good.readout();
   struct Arguments {
     std::int64_t chunk_size = 64;
     AnyView flag{};
@@ -287,7 +287,7 @@ TEST_CASE("The stateless entries refuse bad arguments and change nothing", "[ste
   SECTION("a wrong size") { bad.arrays[2][1] = Array(Type::fp32, {0, 0}); }
   SECTION("a wrong type") { bad.arrays[3][1] = Array(Type::bf16, {0}); }
   CHECK(refuses(bad, {}, "expected"));
-  CHECK(same_bits(good.snapshot(), before));
+  CHECK(same_bits(good.readout(), before));
 }
 
 }  // namespace

@@ -29,11 +29,11 @@ TEST_CASE("Each tensor's norms are reported under any rule, and change no result
   Rig unasked(problem);
   for (int step = 0; step < 2; ++step) {
     const Gradients gradients = random_gradients(random, problem, 1, 0.2);
-    const Snapshot before = rig.snapshot();
+    const Readout before = rig.readout();
     rig.step(gradients, {.tensor_norms = true});
     unasked.step(gradients);
-    const Snapshot after = rig.snapshot();
-    CHECK(same_bits(after, unasked.snapshot()));
+    const Readout after = rig.readout();
+    CHECK(same_bits(after, unasked.readout()));
     CHECK(unasked.optimizer.report().tensor_norms.empty());
 
     const Report report = rig.optimizer.report();
@@ -54,13 +54,13 @@ TEST_CASE("Each tensor's norms are reported under any rule, and change no result
 TEST_CASE("An infinite weight counts as 0 in its tensor's norms", "[step]") {
   Rig rig(one_group(Sgd{.lr = 0.5}, {{"w", {6, -infinity, 8}}}));
   rig.step({{"w", {3, 0, 4}}}, {.tensor_norms = true});
-  CHECK(rig.snapshot_with_report()["w norms"] == Values{5, 10, 2.5, 0});
+  CHECK(rig.readout_with_report()["w norms"] == Values{5, 10, 2.5, 0});
 }
 
 TEST_CASE("Norms belong to the call that closes a window, skipped or not", "[step]") {
   Rig rig(one_group(Sgd{.lr = 0.5}, {{"w", {6, 8}}},
                     {.skip_non_finite = true, .accumulation = {.calls = 2, .mean = true}}));
-  const auto reported = [&] { return rig.snapshot_with_report()["w norms"]; };
+  const auto reported = [&] { return rig.readout_with_report()["w norms"]; };
   rig.step({{"w", {6, 0}}}, {.tensor_norms = true});
   CHECK(reported().empty());
   rig.step({{"w", {0, 8}}}, {.tensor_norms = true});
@@ -93,7 +93,7 @@ TEST_CASE("A graph holds a step with norms, once they have their memory", "[step
   const Replay replay = graphs.capture([&] { rig.optimizer.step({.tensor_norms = true}); });
   rig.load({{"w", {3, 4}}});
   replay();
-  CHECK(rig.snapshot_with_report().at("w norms") == Values{5, 10, 2.5, 0});
+  CHECK(rig.readout_with_report().at("w norms") == Values{5, 10, 2.5, 0});
 }
 
 TEST_CASE("Each stage of a step is a region for Kokkos Tools", "[step]") {

@@ -47,7 +47,7 @@ TEST_CASE("A step with zero_grad is the same step, followed by zero_grad", "[ste
       zeroing.step(gradients, {.tensor_norms = call == 3, .zero_grad = true});
     }
     CHECK(all_gradients_are_zero(zeroing));
-    REQUIRE(same_bits(zeroing.snapshot_with_report(), plain.snapshot_with_report()));
+    REQUIRE(same_bits(zeroing.readout_with_report(), plain.readout_with_report()));
   }
   CHECK(zeroing.guards_intact());
 }

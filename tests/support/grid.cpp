@@ -32,7 +32,7 @@ Values Grid::mine(const Values& field) const {
   return part;
 }
 
-Snapshot Grid::mine(Snapshot arrays) const {
+Readout Grid::mine(Readout arrays) const {
   for (auto& [name, values] : arrays) {
     if (is_field(name) && values.size() == size) values = mine(values);
   }

@@ -27,7 +27,7 @@ class Grid {
   [[nodiscard]] Problem mine(Problem whole) const;
   [[nodiscard]] Values mine(const Values& field) const;
   /// Also takes Gradients, which is the same type.
-  [[nodiscard]] Snapshot mine(Snapshot arrays) const;
+  [[nodiscard]] Readout mine(Readout arrays) const;
 
  private:
   Shape offsets_;

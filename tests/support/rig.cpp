@@ -80,8 +80,8 @@ void Rig::write_state(const std::string& tensor, State kind, const Values& value
                         Array(state_type(weight.type()), values, 0, weight.shape()).view());
 }
 
-Snapshot Rig::snapshot() const {
-  Snapshot all{{"steps", {static_cast<double>(optimizer.report().steps)}}};
+Readout Rig::readout() const {
+  Readout all{{"steps", {static_cast<double>(optimizer.report().steps)}}};
   for (const auto& [name, tensor] : tensors) {
     all[name + " weights"] = weights(name);
     all[name + " steps"] = {static_cast<double>(optimizer.step_count(name))};
@@ -90,8 +90,8 @@ Snapshot Rig::snapshot() const {
   return all;
 }
 
-Snapshot Rig::snapshot_with_report() const {
-  Snapshot all = snapshot();
+Readout Rig::readout_with_report() const {
+  Readout all = readout();
   const Report report = optimizer.report();
   all["outcome"] = {static_cast<double>(report.outcome)};
   all["skips"] = {static_cast<double>(report.skips)};

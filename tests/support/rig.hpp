@@ -53,9 +53,9 @@ struct Rig : Model {
   void write_state(const std::string& tensor, State kind, const Values& values);
 
   /// Each tensor's weights, state and step count, and the count of applied steps.
-  [[nodiscard]] Snapshot snapshot() const;
-  /// `snapshot()` plus the numbers of the report.
-  [[nodiscard]] Snapshot snapshot_with_report() const;
+  [[nodiscard]] Readout readout() const;
+  /// `readout()` plus the numbers of the report.
+  [[nodiscard]] Readout readout_with_report() const;
 
   Optimizer optimizer;
 };

@@ -28,9 +28,9 @@ Verdict compare(const Values& actual, const Values& expected,
   return {};
 }
 
-Verdict compare(const Snapshot& actual, const Snapshot& expected,
+Verdict compare(const Readout& actual, const Readout& expected,
                 const std::function<Verdict(const Values&, const Values&)>& compare_arrays) {
-  if (actual.size() != expected.size()) return {"the snapshots differ in their number of arrays"};
+  if (actual.size() != expected.size()) return {"the readouts differ in their number of arrays"};
   Verdict verdict;
   for (const auto& [name, values] : expected) {
     verdict.require(compare_arrays(actual.at(name), values), name);
@@ -61,7 +61,7 @@ Verdict near(const Values& actual, const Values& expected, double tolerance) {
   return within(actual, expected, distances);
 }
 
-Verdict near(const Snapshot& actual, const Snapshot& expected, double tolerance) {
+Verdict near(const Readout& actual, const Readout& expected, double tolerance) {
   return compare(actual, expected, [&](const Values& found, const Values& wanted) {
     double largest = 0;
     for (const double value : wanted) largest = std::max(largest, std::abs(value));
@@ -75,7 +75,7 @@ Verdict same_bits(const Values& actual, const Values& expected) {
   });
 }
 
-Verdict same_bits(const Snapshot& actual, const Snapshot& expected) {
+Verdict same_bits(const Readout& actual, const Readout& expected) {
   return compare(actual, expected, [](const Values& found, const Values& wanted) {
     return same_bits(found, wanted);
   });

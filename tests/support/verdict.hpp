@@ -23,17 +23,17 @@ struct [[nodiscard]] Verdict {
 std::ostream& operator<<(std::ostream& stream, const Verdict& verdict);
 
 /// Named arrays: all that can be seen of an optimizer.
-using Snapshot = std::map<std::string, Values>;
+using Readout = std::map<std::string, Values>;
 
 /// Each element within its own distance. Infinities must be equal; a NaN matches a NaN.
 Verdict within(const Values& actual, const Values& expected, const Values& distances);
 /// Each element within `tolerance` times its expected size.
 Verdict near(const Values& actual, const Values& expected, double tolerance = 1e-5);
 /// Each element within `tolerance` times the largest expected size in its array.
-Verdict near(const Snapshot& actual, const Snapshot& expected, double tolerance);
+Verdict near(const Readout& actual, const Readout& expected, double tolerance);
 /// Compares bit for bit, so 0 differs from -0, except that any NaN matches any other.
 Verdict same_bits(const Values& actual, const Values& expected);
-Verdict same_bits(const Snapshot& actual, const Snapshot& expected);
+Verdict same_bits(const Readout& actual, const Readout& expected);
 
 /// The text of the fusestep::Error that `action` throws; empty if it throws none.
 std::string error_of(const std::function<void()>& action);
