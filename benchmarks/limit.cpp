@@ -32,7 +32,7 @@ struct BareKernel {
     if constexpr (Walk::is_one_thread) {
       constexpr int line = 16;
       for (; prefetching == Prefetching::as_in_rows && done + line <= n; done += line) {
-        streams.template prefetch_at<Cache::first_level>(offset + done + Walk::rows_ahead);
+        streams.template prefetch_at<Cache::first_level>(offset + done + Walk::bundles_ahead);
         Walk::template each_of<line>([&](int i) { body(done + i); });
       }
     }
@@ -49,7 +49,7 @@ struct BareKernel {
       Bits seen[Walk::strip] = {};
       walk.strips(chunk.count, [&](int offset, int n) {
         const auto values = Walk::read(gradient + offset, n);
-        each<Walk>(n, Streams<1>{{{gradient, sizeof(Bits)}}}, offset + 1024,
+        each<Walk>(n, Feeds<1>{{{gradient, sizeof(Bits)}}}, offset + 1024,
                    [&](int i) { seen[i] |= values[i]; });
       });
       if (mask != 0) Walk::put(gradient, Walk::strip, seen);
@@ -67,7 +67,7 @@ struct BareKernel {
     MasterWord spare[Walk::strip];
     constexpr int moments = pass == Pass::one_moment ? 1 : pass == Pass::three_moments ? 3 : 2;
     constexpr bool reads_gradient = pass != Pass::lamb_update;
-    Streams<(reads_gradient ? 2 : 1) + (master == Master::none ? 0 : 1) + moments> streams{};
+    Feeds<(reads_gradient ? 2 : 1) + (master == Master::none ? 0 : 1) + moments> streams{};
     int taken = 0;
     const auto take = [&](void* array, bool is_used, auto* scratch) {
       if (!is_used) return scratch;
@@ -138,7 +138,7 @@ Limit::Limit(const Model& model, Master master, Pass widest)
                       .moments = {state_[1].get() + at * 4, state_[2].get() + at * 4,
                                   state_[3].get() + at * third}});
     append_chunks(chunks, static_cast<std::int32_t>(k), {.end = model.sizes[k]},
-                  device_.tuning().block);
+                  device_.tuning().chunk_size);
     at += round_up(model.sizes[k], 16);
   }
   arrays_ = {device_, "bench::arrays", arrays};

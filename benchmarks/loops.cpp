@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-// What a rule gains from a loop over rows of its own for each common format. It is a program apart,
-// since it compiles each rule twice more, with those loops and without.
+// What a rule gains from a loop over bundles of its own for each common format. It is a program
+// apart, since it compiles each rule twice more, with those loops and without.
 
 #include "race.hpp"
 
-#include "kernels/trust_ratio_kernels.hpp"
-#include "kernels/update_kernels.hpp"
 #include "rules/adam.hpp"
 #include "rules/lamb.hpp"
 #include "rules/lion.hpp"
@@ -24,6 +22,8 @@ namespace bench {
 template <class BuiltIn, bool has_loops>
 struct Variant : BuiltIn {
   static constexpr std::string_view rule_name = "variant";
+  using Forms = fusestep::Forms<BuiltIn>;
+  [[nodiscard]] static int form(const fusestep::TensorShape& /*shape*/) { return 0; }
 };
 
 }  // namespace bench
@@ -31,13 +31,12 @@ struct Variant : BuiltIn {
 namespace fusestep::detail {
 
 template <class BuiltIn, bool has_loops>
-inline constexpr std::conditional_t<has_loops, CommonRowFormats, FormatList<>>
-    fixed_formats_of<bench::Variant<BuiltIn, has_loops>>{};
-
-template <bool has_loops>
-struct CustomRule<bench::Variant<LambRule, has_loops>> {
-  static const std::type_info* type() { return &typeid(bench::Variant<LambRule, has_loops>); }
-  static const RuleKind* kind() { return trust_ratio_kind<bench::Variant<LambRule, has_loops>>(); }
+struct CustomRule<bench::Variant<BuiltIn, has_loops>> {
+  using Variant = bench::Variant<BuiltIn, has_loops>;
+  static const std::type_info* type() { return &typeid(Variant); }
+  static const RuleKind* kind() {
+    return kind_for<Variant, std::conditional_t<has_loops, CommonBundleFormats, FormatList<>>>();
+  }
 };
 
 }  // namespace fusestep::detail
@@ -47,7 +46,7 @@ namespace {
 
 namespace detail = fusestep::detail;
 
-std::string name_of(detail::RowFormats formats) {
+std::string name_of(detail::BundleFormats formats) {
   using fusestep::Master;
   const auto type = [](DataType each) {
     return std::array{"fp32", "fp64", "fp16", "bf16", "8-bit"}.at(static_cast<std::size_t>(each));
@@ -65,7 +64,7 @@ void time_loops(Results& results, const std::string& rule, int shrink,
   using fusestep::Moments;
   std::optional<Model> model;
   for (const auto formats :
-       {detail::RowFormats{Fixed::weights, Fixed::master, Fixed::moments}...}) {
+       {detail::BundleFormats{Fixed::weights, Fixed::master, Fixed::moments}...}) {
     if (!model || model->type != formats.weights)
       model.emplace(gpt2_small(shrink), formats.weights);
     const fusestep::GroupOptions options{
@@ -89,10 +88,10 @@ int main() {  // NOLINT(bugprone-exception-escape): the runtime prints what went
   // The smaller model fits in a large cache. It stands for a machine with faster memory.
   for (const int shrink : {4, 128}) {
     bench::Results results(&std::cout, "1/" + std::to_string(shrink) + " of GPT-2 small");
-    bench::time_loops<AdamRule>(results, "Adam", shrink, CommonRowFormats{});
-    bench::time_loops<AmsgradRule>(results, "AMSGrad", shrink, CommonRowFormats{});
-    bench::time_loops<LionRule>(results, "Lion", shrink, CommonRowFormats{});
-    bench::time_loops<SgdRule>(results, "SGD", shrink, CommonRowFormats{});
-    bench::time_loops<LambRule>(results, "LAMB", shrink, CommonRowFormats{});
+    bench::time_loops<AdamRule>(results, "Adam", shrink, CommonBundleFormats{});
+    bench::time_loops<AmsgradRule>(results, "AMSGrad", shrink, CommonBundleFormats{});
+    bench::time_loops<LionRule>(results, "Lion", shrink, CommonBundleFormats{});
+    bench::time_loops<SgdRule>(results, "SGD", shrink, CommonBundleFormats{});
+    bench::time_loops<LambRule>(results, "LAMB", shrink, CommonBundleFormats{});
   }
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/tuning.hpp"
-#include "plan/schedule.hpp"
+#include "plan/itinerary.hpp"
 
 #include <cstdint>
 #include <numeric>
@@ -54,7 +54,8 @@ class PlannedStep {
   PlannedStep(const std::vector<std::int64_t>& sizes, const std::vector<int>& node_of_rank,
               int ranks_per_replica = 0, const fusestep::detail::Tuning& tuning = {},
               bool single_owners = false)
-      : grid(node_of_rank, rows_of(node_of_rank.size(), ranks_per_replica)), block(tuning.block) {
+      : grid(node_of_rank, rows_of(node_of_rank.size(), ranks_per_replica)),
+        block(tuning.chunk_size) {
     using namespace fusestep::detail;
     ShardLoads loads(grid.shards_by_key());
     std::vector<std::vector<Part>> parts(sizes.size());
@@ -71,12 +72,13 @@ class PlannedStep {
 
   /// Returns a rank's jobs in the order in which they start. Rounds without messages are left out.
   [[nodiscard]] Jobs jobs_of(int rank) const {
-    const fusestep::detail::Scheduler scheduler(grid, rank, block);
+    const fusestep::detail::TreePlanner planner(grid, rank, block);
     Jobs jobs;
     for (std::int64_t number = 0; number < std::ssize(buckets); ++number) {
-      const fusestep::detail::BucketSchedule schedule = scheduler.schedule(buckets[number], number);
-      jobs.reduce.insert(jobs.reduce.begin(), job_of(schedule, schedule.reduce));
-      jobs.gather.push_back(job_of(schedule, schedule.gather));
+      const fusestep::detail::BucketItinerary itinerary =
+          planner.itinerary(buckets[number], number);
+      jobs.reduce.insert(jobs.reduce.begin(), job_of(itinerary, itinerary.reduce));
+      jobs.gather.push_back(job_of(itinerary, itinerary.gather));
     }
     return jobs;
   }
@@ -92,7 +94,7 @@ class PlannedStep {
     return rows;
   }
 
-  [[nodiscard]] Job job_of(const fusestep::detail::BucketSchedule& schedule,
+  [[nodiscard]] Job job_of(const fusestep::detail::BucketItinerary& itinerary,
                            const std::vector<fusestep::detail::Round>& rounds) const {
     using namespace fusestep::detail;
     Job job;
@@ -102,7 +104,7 @@ class PlannedStep {
         for (const Message& message : messages) {
           const bool is_sum =
               message.payload == Payload::partial_sums || message.payload == Payload::sums;
-          for_each_segment(message, schedule.runs[round.runs], long_run_blocks * block,
+          for_each_segment(message, itinerary.runs[round.runs], long_run_chunks * block,
                            [&](Range segment, const Run* /*run*/) {
                              transfers.push_back({message.peer, segment.size() * (is_sum ? 4 : 2)});
                            });

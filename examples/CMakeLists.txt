@@ -54,9 +54,12 @@ endif()
 
 if(FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_HDF5)
   include(bindings.cmake)
-  # The package test builds and runs this one, against an installed FuseStep.
-  add_executable(fusestep-ademamix ademamix/main.cpp)
-  target_link_libraries(fusestep-ademamix PRIVATE fusestep_example_common FuseStep::rules)
+  # The package test builds and runs these, against an installed FuseStep.
+  foreach(rule adafactor ademamix)
+    add_executable(fusestep-${rule} ${rule}/main.cpp)
+    target_link_libraries(fusestep-${rule} PRIVATE fusestep_example_common FuseStep::rules)
+  endforeach()
+  set_target_properties(fusestep-adafactor PROPERTIES EXCLUDE_FROM_ALL ON)
 
   add_executable(fusestep-inverse-problem
     inverse_problem/grid.cpp inverse_problem/heat.cpp inverse_problem/main.cpp)

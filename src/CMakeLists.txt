@@ -11,23 +11,24 @@ string(REGEX REPLACE "cuda|hip" cuda_hip runtime ${fusestep_backend})
 add_library(fusestep
   backend/runtime_${runtime}.cpp
   plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp
-  plan/rank_grid.cpp plan/schedule.cpp plan/shard_loads.cpp plan/slots.cpp plan/topology.cpp
-  rules/fields.cpp
-  formats/avx2.cpp formats/segments.cpp formats/strided.cpp formats/strides.cpp
+  plan/rank_grid.cpp plan/itinerary.cpp plan/shard_loads.cpp plan/slots.cpp plan/topology.cpp
+  settings/fields.cpp
+  formats/segments.cpp formats/strided.cpp formats/strides.cpp
   device/device.cpp device/first_launch.cpp device/huge_pages.cpp device/store.cpp device/strided_copy.cpp
   device/submit.cpp device/tuning.cpp
   comm/barrier.cpp comm/callback_channel.cpp comm/channel.cpp
   exchange/collective_job.cpp exchange/exchange.cpp exchange/job_queue.cpp exchange/moving_job.cpp
-  exchange/pipeline.cpp exchange/run_kernels.cpp exchange/scheduled_job.cpp exchange/transport.cpp
-  state/address_map.cpp state/averages.cpp state/block_cover.cpp state/callers_state.cpp
+  exchange/pipeline.cpp exchange/run_kernels.cpp exchange/tree_job.cpp exchange/transport.cpp
+  state/address_map.cpp state/array_table.cpp state/block_cover.cpp state/callers_state.cpp
   state/changes.cpp state/device_tables.cpp state/given_settings.cpp state/optimizer_state.cpp
   state/overlap.cpp state/pieces.cpp state/replicas.cpp state/settings.cpp state/sharing.cpp
   state/state_access.cpp
   state/state_buffers.cpp state/strides_table.cpp state/summands.cpp state/tensor_entry.cpp
-  state/tensor_list.cpp state/view_checks.cpp state/window.cpp
-  step/adding_groups.cpp step/guards.cpp step/multi_tensor.cpp step/norm_recorder.cpp
+  state/tensor_list.cpp state/view_checks.cpp state/weight_copy.cpp state/window.cpp
+  step/adding_groups.cpp step/averages.cpp step/cached_passes.cpp step/guards.cpp
+  step/line_summer.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/passes.cpp
   step/optimizer.cpp step/optimizer_arrays.cpp step/report.cpp step/sharded_call.cpp
-  step/stateless_step.cpp step/stepper.cpp step/updater.cpp)
+  step/snapshot.cpp step/stateless_step.cpp step/stepper.cpp step/updater.cpp)
 add_library(FuseStep::fusestep ALIAS fusestep)
 
 set_target_properties(fusestep PROPERTIES POSITION_INDEPENDENT_CODE ON
@@ -68,15 +69,13 @@ target_link_libraries(fusestep_rules INTERFACE fusestep)
 target_compile_definitions(fusestep_rules INTERFACE FUSESTEP_KERNEL_FLAGS)
 fusestep_spell_cxx_options(rule_flags ${fusestep_precise_math} ${FUSESTEP_KERNEL_FLAGS} ${nvcc_flags})
 target_compile_options(fusestep_rules INTERFACE "${rule_flags}")
-install(DIRECTORY backend plan rules formats device kernels
+install(DIRECTORY backend plan settings formats device linalg rules kernels
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fusestep/detail FILES_MATCHING PATTERN *.hpp)
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/fusestep/detail/kernels/update_kernels.hpp
-     CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/kernels/update_kernels.hpp\"\n")
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/fusestep/detail/kernels/rule_kernels.hpp
+     CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/kernels/rule_kernels.hpp\"\n")
 
+add_subdirectory(linalg)
 add_subdirectory(kernels)
-if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
-  target_link_libraries(fusestep PRIVATE fusestep_kokkos_kernels)
-endif()
 
 if(FUSESTEP_ENABLE_MPI)
   target_sources(fusestep PRIVATE
@@ -94,12 +93,14 @@ endif()
 
 if(FUSESTEP_ENABLE_HDF5)
   target_sources(fusestep PRIVATE
-    hdf5/aggregation.cpp hdf5/background.cpp hdf5/catalog.cpp hdf5/checksum.cpp hdf5/disk.cpp
-    hdf5/file_image.cpp hdf5/folder.cpp hdf5/hdf5.cpp hdf5/io_tuning.cpp hdf5/labels.cpp
-    hdf5/listing.cpp hdf5/lost_saves.cpp hdf5/memory_driver.cpp
-    hdf5/metadata.cpp hdf5/objects.cpp hdf5/reader.cpp hdf5/replacement.cpp hdf5/reseal.cpp
-    hdf5/slice.cpp hdf5/source_file.cpp hdf5/sparse_image.cpp hdf5/striping.cpp hdf5/windows.cpp
-    hdf5/writer.cpp
+    hdf5/catalog.cpp hdf5/checksum.cpp
+    hdf5/bytes/aggregation.cpp hdf5/bytes/disk.cpp hdf5/bytes/domains.cpp hdf5/bytes/io_tuning.cpp
+    hdf5/bytes/replacement.cpp hdf5/bytes/slice.cpp hdf5/bytes/sparse_image.cpp
+    hdf5/bytes/striping.cpp
+    hdf5/format/file_image.cpp hdf5/format/hdf5.cpp hdf5/format/memory_driver.cpp
+    hdf5/format/metadata.cpp hdf5/format/objects.cpp hdf5/format/source_file.cpp
+    hdf5/files/background.cpp hdf5/files/folder.cpp hdf5/files/labels.cpp hdf5/files/listing.cpp
+    hdf5/files/lost_saves.cpp hdf5/files/reader.cpp hdf5/files/reseal.cpp hdf5/files/writer.cpp
     checkpoint/changed_settings.cpp checkpoint/contents.cpp checkpoint/differing_entries.cpp
     checkpoint/entries.cpp checkpoint/load_plan.cpp checkpoint/loading.cpp
     checkpoint/parts.cpp checkpoint/rank_entries.cpp checkpoint/saving.cpp checkpoint/scalars.cpp
@@ -115,7 +116,7 @@ endif()
 if(fusestep_backend STREQUAL host)
   target_precompile_headers(fusestep PRIVATE <Kokkos_Core.hpp>)
   get_target_property(without_kokkos fusestep SOURCES)
-  list(FILTER without_kokkos INCLUDE REGEX "^(comm|hdf5|plan|rules)/")
+  list(FILTER without_kokkos INCLUDE REGEX "^(comm|hdf5|plan|settings)/")
   set_source_files_properties(${without_kokkos} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()
 

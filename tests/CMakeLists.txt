@@ -9,15 +9,15 @@ add_subdirectory(support)
 
 fusestep_add_test_program(fusestep-tests SOURCES
   rules/custom_rule_test.cpp rules/extremes_test.cpp rules/formulas_test.cpp rules/muon_test.cpp
-  rules/trajectories_test.cpp
+  rules/passes_test.cpp rules/schedule_free_test.cpp rules/trajectories_test.cpp
   formats/bf16_moments_test.cpp formats/coded_moments_test.cpp formats/conversions_test.cpp
-  formats/masters_test.cpp formats/rows_test.cpp
+  formats/binned_sum_test.cpp formats/bundles_test.cpp formats/masters_test.cpp
   device/device_test.cpp
   kernels/control_test.cpp kernels/endurance_test.cpp kernels/repeatability_test.cpp
   state/accumulation_test.cpp state/averages_test.cpp state/block_cover_test.cpp
   state/callers_state_test.cpp state/cell_limits_test.cpp state/containers_test.cpp
   state/edited_weights_test.cpp state/management_test.cpp state/refusals_test.cpp
-  state/strided_test.cpp state/views_test.cpp
+  state/snapshot_test.cpp state/strided_test.cpp state/views_test.cpp
   step/graph_test.cpp step/guards_test.cpp step/multi_tensor_test.cpp step/reporting_test.cpp
   step/zero_grad_test.cpp
   bindings/device_arrays_test.cpp)
@@ -45,6 +45,7 @@ if(FUSESTEP_ENABLE_MPI)
     exchange/overlap_test.cpp
     exchange/pieces_test.cpp
     exchange/replicas_test.cpp
+    exchange/snapshots_test.cpp
     exchange/traffic.cpp
     exchange/tree_test.cpp
     kernels/pinned_bits_test.cpp)

@@ -17,9 +17,11 @@ target_link_libraries(minimal PRIVATE FuseStep::fusestep)
 target_compile_options(minimal PRIVATE -fno-rtti) # the headers must not need it
 
 if(EVERY_LANGUAGE)
-  add_executable(ademamix examples/ademamix/main.cpp examples/common/ranks.cpp)
-  target_include_directories(ademamix PRIVATE examples)
-  target_link_libraries(ademamix PRIVATE FuseStep::rules)
+  foreach(rule adafactor ademamix)
+    add_executable(${rule} examples/${rule}/main.cpp examples/common/ranks.cpp)
+    target_include_directories(${rule} PRIVATE examples)
+    target_link_libraries(${rule} PRIVATE FuseStep::rules)
+  endforeach()
 
   enable_language(C Fortran)
   find_package(MPI REQUIRED COMPONENTS C Fortran)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Replays the exchange's schedule in SimGrid, models it beyond, and draws how it scales."""
+"""Replays the exchange's itinerary in SimGrid, models it beyond, and draws how it scales."""
 
 import argparse
 import json

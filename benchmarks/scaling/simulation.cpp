@@ -138,7 +138,7 @@ double simulate(const Cluster& cluster, const PlannedStep& plan) {
     });
   }
   engine.run();
-  if (finished != plan.grid.ranks()) throw std::runtime_error("the schedule blocks");
+  if (finished != plan.grid.ranks()) throw std::runtime_error("the itinerary blocks");
   return s4u::Engine::get_clock();
 }
 

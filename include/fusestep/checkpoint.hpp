@@ -52,13 +52,17 @@ class Optimizers {
   std::vector<Named> list_;
 };
 
+// begin generated in_cpp.declarations: Folder
 /// A folder of numbered checkpoints. A save creates the folder if needed and adds a file to it. A
 /// load takes the newest file that is not damaged. A run removes only the files that it has written
 /// or has resumed from, and their predecessors.
 struct Folder {
   std::string path{};
-  std::int64_t keep = 3;  ///< how many of the run's newest files a save leaves; at least 1
+  /// How many of the run's newest files a save leaves in a folder. It is at least 1.
+  std::int64_t keep = 3;
 };
+
+// end generated
 
 /// A parameter type that says where a checkpoint is: in one file, or in a Folder.
 class Location {
@@ -82,25 +86,32 @@ class Location {
 /// A number or string of your own in a checkpoint. No later release will add types to this variant.
 using Value = std::variant<std::int64_t, double, std::string>;
 
+// begin generated in_cpp.declarations: SaveOptions
 /// Your own entries to save, such as the epoch, and how the file is written. Each entry needs a
 /// different name. If an entry differs between the ranks, each loads its own again; on another
 /// number of ranks, all load rank 0's.
 struct SaveOptions {
-  std::map<std::string, Value> values{};   ///< your numbers and strings
-  std::map<std::string, AnyView> views{};  ///< your arrays, in any layout and memory space
+  /// Your numbers and strings.
+  std::map<std::string, Value> values{};
+  /// Your arrays, in any layout and memory space.
+  std::map<std::string, AnyView> views{};
   /// Names of the entries that each rank saves for itself. A View's extents may differ by rank.
   std::set<std::string> per_rank{};
   /// The entries of `views` that are this rank's block of a global array. Together the ranks'
   /// blocks must cover that array.
   std::map<std::string, Piece> pieces{};
-  std::int64_t writers = 0;  ///< the most ranks that write the file; 0 means one on each node
-  std::map<std::string, std::string> hints{};  ///< MPI-IO hints, such as "striping_factor"
-  /// Saves state that holds NaN or infinite moments, so that you can look at it. Not for a Folder.
+  /// The most ranks that write the file. 0 means one on each node.
+  std::int64_t writers = 0;
+  /// MPI-IO hints, such as "striping_factor".
+  std::map<std::string, std::string> hints{};
+  /// Saves state that holds NaN or infinite moments, so that you can look at it. It is not for a
+  /// folder.
   bool allow_non_finite = false;
-
-  // Serves the library and is not part of the interface. Of these Views, only rank 0's are saved.
+  /// Serves the library and is not part of the interface. Of these Views, only rank 0's are saved.
   std::set<std::string> impl_of_first_rank{};
 };
+
+// end generated
 
 /// What a save did.
 struct SaveResult {
@@ -109,21 +120,27 @@ struct SaveResult {
   std::string foreground_reason{};  ///< why BackgroundSaver::save could not use the background
 };
 
+// begin generated in_cpp.declarations: Restore LoadOptions
 /// What a load takes from the file.
 enum class Restore : std::uint8_t {
-  everything,  ///< the weights and all state
-  weights,     ///< only the weights; masters are derived from them, and all other state stays
-  state        ///< everything but the weights
+  /// The weights and all state.
+  everything,
+  /// Only the weights. Masters are derived from them, and all other state stays.
+  weights,
+  /// Everything but the weights.
+  state,
 };
 
 /// What a load takes from the file, and which differences from the program it accepts.
 struct LoadOptions {
   Restore restore = Restore::everything;
-  /// With true the program's settings win, and with false the file's. By default the file's do,
-  /// but the load throws if the program gives other settings than it gave the saved run.
+  /// With true the program's settings win, and with false the file's. By default the file's do, but
+  /// the load throws if the program gives other settings than it gave the saved run.
   std::optional<bool> keep_settings{};
-  bool allow_missing = false;  ///< accept a file that lacks some tensors; they stay as they are
-  bool allow_extra = false;    ///< accept a file that has more tensors; they are ignored
+  /// A load accepts a file that lacks some tensors. They stay as they are.
+  bool allow_missing = false;
+  /// A load accepts a file that has more tensors. They are ignored.
+  bool allow_extra = false;
   /// Views to fill from the file's entries of these names. Types and shapes must match.
   std::map<std::string, AnyView> views{};
   /// Names of the Views and values that each rank saved for itself. Loading them needs the same
@@ -132,6 +149,8 @@ struct LoadOptions {
   /// The entries of `views` that receive only a block of the saved array. It may be any block.
   std::map<std::string, Piece> pieces{};
 };
+
+// end generated
 
 /// What a load found.
 struct LoadResult {

@@ -4,7 +4,7 @@
 // Include this to declare a rule of your own; see docs/custom-rules.md. A file that gives such a
 // rule to a Group compiles its kernels, and needs the flags of the CMake target FuseStep::rules.
 
-#include <fusestep/detail/kernels/update_kernels.hpp>
+#include <fusestep/detail/kernels/rule_kernels.hpp>
 #include <fusestep/rule_declaration.hpp>
 #include <fusestep/rules.hpp>
 
@@ -29,7 +29,7 @@ struct CustomRule {
     static_assert(has_kernel_flags<Settings>,
                   "FuseStep: link this file's target to FuseStep::rules. Without its compiler "
                   "flags a rule is slow, and its results depend on the number of ranks.");
-    return element_wise_kind<Settings>();
+    return kind_for<Settings>();
   }
 };
 

@@ -9,7 +9,8 @@
  * that has been destroyed fails with an error.
  *
  * Get each struct of settings or results from its function, such as fusestep_default_adam(), and
- * then change fields. Where a call takes options, NULL means the defaults.
+ * then change fields, except those that start with `impl_`. Where a call takes options, NULL means
+ * the defaults.
  *
  * With sharding, a call marked "Local" involves only the calling rank. All ranks must make every
  * other call on the optimizer together. */
@@ -40,7 +41,7 @@ const char* fusestep_version(void);
 /** Returns several lines for a bug report: the version, commit, backend and optional parts. */
 const char* fusestep_build_info(void);
 /** Finalises Kokkos if FuseStep started it, so that Kokkos tools write their results. Destroy every
- * optimizer first. None can be made afterwards. */
+ * optimizer and snapshot first. None can be made afterwards. */
 fusestep_status fusestep_finalize(void);
 
 /* Arrays */
@@ -74,9 +75,10 @@ typedef struct fusestep_array {
   int type; /**< such as FUSESTEP_FLOAT32 */
   int rank; /**< the number of axes */
   int64_t shape[FUSESTEP_MAX_RANK];
-  bool column_major;   /**< the first index runs fastest, as in Fortran */
-  bool on_device;      /**< it is in the memory of Kokkos's default execution space */
-  int64_t reserved[4]; /**< must start as zeros, as any initialiser leaves them */
+  bool column_major; /**< the first index runs fastest, as in Fortran */
+  bool on_device;    /**< it is in the memory of Kokkos's default execution space */
+  /* These must start as zeros, as any initialiser leaves them. */
+  int64_t impl_has_strides, impl_axis;
   int64_t impl_byte_strides[FUSESTEP_MAX_RANK];
 } fusestep_array;
 
@@ -86,117 +88,404 @@ fusestep_status fusestep_set_strides(fusestep_array* array, const int64_t* strid
 
 /* Settings */
 
-/** The kinds of struct, for `kind` in fusestep_header. */
+/* begin generated in_c.declarations */
+/** The curve along which a schedule lowers the learning rate. */
 enum {
-  FUSESTEP_OPTIONS = 1,
-  FUSESTEP_GROUP_OPTIONS,
-  FUSESTEP_TENSOR_OPTIONS,
-  FUSESTEP_STEP_OPTIONS,
-  FUSESTEP_SHARDING,
-  FUSESTEP_CHECKPOINT_OPTIONS,
-  FUSESTEP_REPORT,
-  FUSESTEP_LOAD_RESULT,
-  FUSESTEP_TENSOR_NORMS,
-  FUSESTEP_TRUST_RATIO
+  FUSESTEP_DECAY_CONSTANT,
+  FUSESTEP_DECAY_LINEAR,
+  FUSESTEP_DECAY_COSINE,
+  FUSESTEP_DECAY_POLYNOMIAL
 };
 
-/** Starts every struct of settings or results, so that a later library can add fields. The struct's
- * `fusestep_default_` function fills it. */
-typedef struct fusestep_header {
-  size_t size;
-  int64_t kind;
-} fusestep_header;
-
-/** Sets a struct's fields to their defaults. Its header must be set already. The
- * `fusestep_default_` functions call this for you. */
-fusestep_status fusestep_fill_defaults(void* settings);
-
-/* Defines the function fusestep_default_<name>(). */
-#define FUSESTEP_DEFAULTS(name, KIND)                           \
-  static inline fusestep_##name fusestep_default_##name(void) { \
-    static fusestep_##name zeros;                               \
-    fusestep_##name settings = zeros;                           \
-    settings.header.size = sizeof(settings);                    \
-    settings.header.kind = KIND;                                \
-    fusestep_fill_defaults(&settings);                          \
-    return settings;                                            \
-  }
-
-/** Muon's factors on the learning rate, for `adjust_lr` in fusestep_muon. */
+/** How 16-bit weights keep updates that are too small for 16 bits. A master is a full-precision
+ * copy of the weight, which the rule updates. fp32 and fp64 weights ignore this choice. */
 enum {
+  /** An fp32 copy, which the weight is rounded from. */
+  FUSESTEP_MASTER_FLOAT32,
+  /** For bf16: 16 more bits that rebuild the fp32 master exactly. */
+  FUSESTEP_MASTER_REMAINDER,
+  /** For bf16: no master, and the update is rounded at random. */
+  FUSESTEP_MASTER_STOCHASTIC_ROUNDING,
+  /** No master, and the update is rounded to nearest. */
+  FUSESTEP_MASTER_NONE
+};
+
+/** The precision in which a rule's moments are stored. */
+enum {
+  /** fp32, or fp64 for fp64 weights. */
+  FUSESTEP_MOMENTS_FULL,
+  /** 8-bit codes. Tensors under 4,096 elements and fp64 tensors keep full moments. */
+  FUSESTEP_MOMENTS_INT8,
+  /** bf16, rounded at random. fp64 tensors keep full moments. */
+  FUSESTEP_MOMENTS_BFLOAT16
+};
+
+/** How the ranks' gradients of the same tensor are combined. */
+enum {
+  FUSESTEP_REDUCTION_MEAN,
+  FUSESTEP_REDUCTION_SUM,
+  /** You have combined them: every rank holds the same gradient. */
+  FUSESTEP_REDUCTION_ALREADY_REDUCED
+};
+
+/** How data travels between ranks. */
+enum {
+  /** `nccl` for ranks that each have a GPU, if that is on offer; otherwise `tree`. */
+  FUSESTEP_TRANSPORT_AUTOMATIC,
+  /** The collectives of NCCL or RCCL. */
+  FUSESTEP_TRANSPORT_NCCL,
+  /** Messages along a tree: within each node first, then among the nodes. */
+  FUSESTEP_TRANSPORT_TREE
+};
+
+/** What a load takes from the file. */
+enum {
+  /** The weights and all state. */
+  FUSESTEP_RESTORE_EVERYTHING,
+  /** Only the weights. Masters are derived from them, and all other state stays. */
+  FUSESTEP_RESTORE_WEIGHTS,
+  /** Everything but the weights. */
+  FUSESTEP_RESTORE_STATE
+};
+
+/** What the latest call to `step`, `measure`, `apply` or `close_window` did. */
+enum {
+  /** There has been no step yet. */
+  FUSESTEP_OUTCOME_NONE,
+  /** The weights were updated. */
+  FUSESTEP_OUTCOME_APPLIED,
+  /** The gradients were added to an accumulation window that is still open. */
+  FUSESTEP_OUTCOME_ACCUMULATING,
+  /** An overflow or a veto left weights, moments and schedules unchanged. */
+  FUSESTEP_OUTCOME_SKIPPED,
+  /** `measure` was called, and `apply` must follow. */
+  FUSESTEP_OUTCOME_MEASURED
+};
+
+/** Names the most common arrays that the optimizer keeps for a tensor. Adam and LAMB have two
+ * moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free AdamW
+ * the second. */
+enum {
+  FUSESTEP_STATE_FIRST_MOMENT,
+  FUSESTEP_STATE_SECOND_MOMENT,
+  FUSESTEP_STATE_MAX_SECOND_MOMENT,
+  /** The weight in full precision, however it is stored. */
+  FUSESTEP_STATE_MASTER,
+  /** Only for a group that keeps an average. */
+  FUSESTEP_STATE_AVERAGE
+};
+
+/** Muon's factor on `lr` for a matrix of r rows and c columns. */
+enum {
+  /** sqrt(max(1, r / c)) */
   FUSESTEP_ADJUST_ORIGINAL,
+  /** 0.2 sqrt(max(r, c)) */
   FUSESTEP_ADJUST_MATCH_RMS_ADAMW,
+  /** sqrt(r / c) */
   FUSESTEP_ADJUST_SPECTRAL_UNCLAMPED,
+  /** 1 */
   FUSESTEP_ADJUST_NONE
 };
 
-/* begin generated rules: cmake/RuleBindings.cmake writes them from rules.hpp */
-/** The `kind` in the header of a fusestep_adam. */
-enum { FUSESTEP_ADAM = 100 };
+/** A value for `ranks_per_node` that groups the ranks which share a machine's memory. */
+enum { FUSESTEP_FROM_MACHINE = -1 };
+
+/** A group's settings apart from its rule. */
+typedef struct fusestep_group_options {
+  int64_t impl_kind;
+  int schedule_decay;
+  int64_t schedule_warmup_steps;
+  /** The length of all three phases. Unless the decay is constant, it must exceed the first two. */
+  int64_t schedule_total_steps;
+  /** The factor at the end, in [0, 1]. */
+  double schedule_final_factor;
+  /** The exponent of polynomial decay, above 0. */
+  double schedule_power;
+  int64_t schedule_stable_steps;
+  /** Each updated weight is clamped to at least this, before any rounding to 16 bits. */
+  double lower_bound;
+  /** Each updated weight is clamped to at most this, before any rounding to 16 bits. */
+  double upper_bound;
+  /** How 16-bit weights keep small updates. It cannot change in a live optimizer. */
+  int master;
+  /** The precision of the rule's moments. It cannot change in a live optimizer. */
+  int moments;
+  /** Keeps an average of each weight. It cannot be turned on or off once the group is in an
+   * optimizer. */
+  bool average;
+  /** The average's decay d, in [0, 1]. */
+  double average_decay;
+  /** Limits that decay to (1 + n) / (10 + n) at the n-th update, so early averages move faster. */
+  bool average_warmup;
+  /** Where a master no longer rounds to its 16-bit weight, a step restarts it from the weight.
+   * Without this, a step undoes your edits instead. It cannot change in a live optimizer. */
+  bool master_follows_weight;
+} fusestep_group_options;
+/** Returns the defaults. */
+fusestep_group_options fusestep_default_group_options(void);
+
+/** The settings of one tensor. The bounds and `step_factor` are optional arrays of the weight's
+ * shape, with any type that its gradient may have; `step_factor` may also hold bools or
+ * integers. Every step reads their current values. */
+typedef struct fusestep_tensor_options {
+  int64_t impl_kind;
+  /** Turn it off to exempt the tensor from its rule's decay. */
+  bool use_weight_decay;
+  /** Turn it off to make LAMB's ratio 1. */
+  bool use_trust_ratio;
+  /** If not 0, the array is this rank's block of a tensor that is divided along its first axis,
+   * and this is the length of that axis. */
+  int64_t piece_global_extent;
+  /** Where the block starts on that axis, counted from 0. */
+  int64_t piece_offset;
+  /** If not 0, the array is a block of a tensor with this many axes, and `piece_global_shape`
+   * and `piece_offsets` place it. Use this or `piece_global_extent`. */
+  int64_t piece_axes;
+  int64_t piece_global_shape[8];
+  int64_t piece_offsets[8];
+  /** A lower bound for each cell, applied after the group's bounds. */
+  const fusestep_array* lower_bound;
+  /** An upper bound for each cell, applied after the group's bounds. */
+  const fusestep_array* upper_bound;
+  /** Multiplies each cell's update. 0 freezes it, and hides its gradient. */
+  const fusestep_array* step_factor;
+} fusestep_tensor_options;
+/** Returns the defaults. */
+fusestep_tensor_options fusestep_default_tensor_options(void);
+
+/** The settings of a whole optimizer. With `clip_norm`, `loss_scaling` or `skip_non_finite`, a
+ * step first measures the gradients, and is skipped if any of them is infinite or NaN. After 50
+ * such skips in a row, the next step fails. */
+typedef struct fusestep_options {
+  int64_t impl_kind;
+  /** Scales the gradients down if the 2-norm of all of them, after unscaling, exceeds this. 0
+   * turns that off. */
+  double clip_norm;
+  bool loss_scaling;
+  /** The loss scale at the start. */
+  double loss_scaling_initial;
+  /** Turn it off to keep the scale constant. */
+  bool loss_scaling_dynamic;
+  /** The factor that raises the scale. It is at least 1. */
+  double loss_scaling_growth;
+  /** The factor that lowers the scale after an overflow, in (0, 1]. */
+  double loss_scaling_backoff;
+  /** The scale grows after this many steps without overflow. */
+  int64_t loss_scaling_interval;
+  /** The scale falls after this many overflows since it last grew. */
+  int64_t loss_scaling_hysteresis;
+  /** The scale never falls below this. The default is 2^-24. */
+  double loss_scaling_floor;
+  bool skip_non_finite;
+  /** The number of calls in a window. */
+  int64_t accumulation_calls;
+  /** Divides the sum by the number of calls that the window held. */
+  bool accumulation_mean;
+  /** Keeps the sum of 16-bit gradients in 16 bits, not fp32. It cannot change in a live
+   * optimizer. */
+  bool accumulation_in_gradient_type;
+  /** For stochastic rounding. */
+  int64_t seed;
+  /** Clipping multiplies by `clip_norm / (norm + clip_eps)`. PyTorch's formula has 1e-6. */
+  double clip_eps;
+  /** Runs on the device, even if no weight is there yet. */
+  bool on_device;
+  /** The GPU, as its runtime numbers it. -1 means the one that holds the weights. */
+  int64_t device_id;
+  /** A CUDA or HIP stream, or the address of an in-order SYCL queue, which must outlive the
+   * optimizer. With 0, the library uses a stream of its own, and each call waits for its work. */
+  intptr_t stream;
+} fusestep_options;
+/** Returns the defaults. */
+fusestep_options fusestep_default_options(void);
+
+/** The options of one call to `step`, `measure` or `close_window`. */
+typedef struct fusestep_step_options {
+  int64_t impl_kind;
+  /** A finite factor on the gradients, applied before clipping. With accumulation, the value
+   * given to the window's last call applies to the whole sum. */
+  double gradient_multiplier;
+  /** Ends the accumulation window with this call's gradients. */
+  bool last_in_window;
+  /** Your own loss scale, in place of the option `loss_scaling`: one float or double that the
+   * step can read where it runs. The step is then skipped if a gradient is not finite. It may
+   * change within a window. */
+  const fusestep_array* loss_scale;
+  /** Your own overflow flag: one float, double or int32 that the step can read where it runs. If
+   * it is not 0, the step is skipped. */
+  const fusestep_array* overflow;
+  /** Takes the norms of each tensor, unless this call leaves an accumulation window open. The
+   * first such call allocates memory. */
+  bool tensor_norms;
+  /** Zeroes the gradients after using them, which usually needs no extra pass over memory. Given
+   * to `measure`, it takes effect in `apply`. */
+  bool zero_grad;
+  /** The stream for this step and the calls up to the next. 0 means the optimizer's stream. */
+  intptr_t stream;
+} fusestep_step_options;
+/** Returns the defaults. */
+fusestep_step_options fusestep_default_step_options(void);
+
+/** Makes an optimizer data-parallel: each rank keeps and updates its share of the state. */
+typedef struct fusestep_sharding {
+  int64_t impl_kind;
+  /** The communicator's Fortran handle. In C that is `MPI_Comm_c2f(comm)`, and with `mpi_f08` it
+   * is `comm%mpi_val`. */
+  int64_t comm;
+  int reduction;
+  /** Clips each rank's own gradient, instead of the reduced one. No tensor may be a piece. */
+  bool clip_before_reduction;
+  /** If above 0, each run of this many consecutive ranks holds a full replica of the state, and
+   * shards it among themselves. 0 shards one copy over all ranks. */
+  int ranks_per_node;
+  /** Starts by copying rank 0's weights to the other ranks. */
+  bool broadcast_weights;
+  int transport;
+  /** Whether MPI accepts device memory. If not, the tree's messages pass through pinned host
+   * buffers. By default, FuseStep asks the MPI library. Give 1 for yes, 0 for no, or -1 for
+   * that default. */
+  int64_t gpu_aware_mpi;
+  /** Moves gradients and weights while you compute: see `gradients_ready` and
+   * `wait_for_weights`. Under MPI it needs MPI_THREAD_MULTIPLE. */
+  bool overlap;
+  /** With accumulation, reduces the gradients at every call, and not only at the window's end. A
+   * rank then stores only its share of the sum, but every call to `step` is collective. */
+  bool reduce_each_call;
+} fusestep_sharding;
+/** Returns the defaults. */
+fusestep_sharding fusestep_default_sharding(void);
+
+/** The options of a save or a load. A load fails if the program's settings have changed since
+ * the save, unless you choose the program's with `keep_settings`, or the file's with
+ * `take_settings`. */
+typedef struct fusestep_checkpoint_options {
+  int64_t impl_kind;
+  /** The path is a folder of numbered checkpoints, not one file. */
+  bool folder;
+  bool keep_settings;
+  bool take_settings;
+  /** A save copies the state and returns, while a thread writes the file. */
+  bool background;
+  /** How many of the run's newest files a save leaves in a folder. It is at least 1. */
+  int64_t keep;
+  /** The most ranks that write the file. 0 means one on each node. */
+  int64_t writers;
+  /** Saves state that holds NaN or infinite moments, so that you can look at it. It is not for a
+   * folder. */
+  bool allow_non_finite;
+  int restore;
+  /** A load accepts a file that lacks some tensors. They stay as they are. */
+  bool allow_missing;
+  /** A load accepts a file that has more tensors. They are ignored. */
+  bool allow_extra;
+} fusestep_checkpoint_options;
+/** Returns the defaults. */
+fusestep_checkpoint_options fusestep_default_checkpoint_options(void);
+
+/** What the latest step did, and the optimizer's running counts. */
+typedef struct fusestep_report {
+  int64_t impl_kind;
+  int outcome;
+  bool applied;
+  bool loss_scale_at_floor;
+  int64_t steps;
+  int64_t skips;
+  int64_t window_calls;
+  double gradient_norm;
+  double loss_scale;
+} fusestep_report;
+/** Returns the defaults. */
+fusestep_report fusestep_default_report(void);
+
+/** The 2-norms of one tensor's gradient, weight and update in one step. */
+typedef struct fusestep_tensor_norms {
+  int64_t impl_kind;
+  double gradient;
+  double weight;
+  double update;
+  int64_t lost_elements;
+} fusestep_tensor_norms;
+/** Returns the defaults. */
+fusestep_tensor_norms fusestep_default_tensor_norms(void);
+
+/** The norms and the trust ratio of one LAMB tensor, in its latest update. */
+typedef struct fusestep_trust_ratio {
+  int64_t impl_kind;
+  double weight_norm;
+  double update_norm;
+  double ratio;
+} fusestep_trust_ratio;
+/** Returns the defaults. */
+fusestep_trust_ratio fusestep_default_trust_ratio(void);
+
+/** What a load found. It counts the entries of lists, which the optimizer gives as texts. */
+typedef struct fusestep_load_result {
+  int64_t impl_kind;
+  /** It is false only for a folder that holds no checkpoint yet. */
+  bool loaded;
+  /** Tensors that the file lacks. */
+  int64_t missing;
+  /** Tensors that only the file has. */
+  int64_t extra;
+  /** Tensors whose moments may have been rounded. */
+  int64_t encoded_again;
+  /** Newer files in the folder that were damaged. */
+  int64_t passed_over;
+  /** Settings of the program that the file's have replaced. */
+  int64_t replaced_settings;
+  /** Entries that differed between ranks, and are now rank 0's. */
+  int64_t from_first_rank;
+} fusestep_load_result;
+/** Returns the defaults. */
+fusestep_load_result fusestep_default_load_result(void);
+
 /** The settings of Adam. By default its weight decay is decoupled, as in AdamW. */
 typedef struct fusestep_adam {
-  fusestep_header header;
+  int64_t impl_kind;
   double lr;
   double beta1;
   double beta2;
   double eps;
   double weight_decay;
-  /** Decay the weight directly (AdamW). If false, the decay is added to the gradient (L2). */
+  /** Decays the weight directly, as AdamW does. Without this, the decay is added to the gradient
+   * (L2). */
   bool decoupled_decay;
   bool bias_correction;
-  /** Use the running maximum of the second moment. Fixed once the group is in an optimizer. */
+  /** Uses the running maximum of the second moment. It cannot change in a live optimizer. */
   bool amsgrad;
 } fusestep_adam;
-FUSESTEP_DEFAULTS(adam, FUSESTEP_ADAM)
+/** Returns the defaults. */
+fusestep_adam fusestep_default_adam(void);
 
-/** The `kind` in the header of a fusestep_lion. */
-enum { FUSESTEP_LION = 101 };
+/** The settings of LAMB, which scales Adam's update by a trust ratio for each tensor. */
+typedef struct fusestep_lamb {
+  int64_t impl_kind;
+  double lr;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  bool bias_correction;
+  /** For 16-bit weights, takes the trust ratio from the master's norm, not the weight's. */
+  bool norm_of_master;
+} fusestep_lamb;
+/** Returns the defaults. */
+fusestep_lamb fusestep_default_lamb(void);
+
 /** The settings of Lion, which moves each weight by the sign of its momentum. */
 typedef struct fusestep_lion {
-  fusestep_header header;
+  int64_t impl_kind;
   double lr;
   double beta1;
   double beta2;
   double weight_decay;
 } fusestep_lion;
-FUSESTEP_DEFAULTS(lion, FUSESTEP_LION)
+/** Returns the defaults. */
+fusestep_lion fusestep_default_lion(void);
 
-/** The `kind` in the header of a fusestep_lamb. */
-enum { FUSESTEP_LAMB = 102 };
-/** The settings of LAMB, which scales Adam's update by a trust ratio for each tensor. */
-typedef struct fusestep_lamb {
-  fusestep_header header;
-  double lr;
-  double beta1;
-  double beta2;
-  double eps;
-  double weight_decay;
-  bool bias_correction;
-  /** For 16-bit weights, take the trust ratio from the master's norm, not the weight's. */
-  bool norm_of_master;
-} fusestep_lamb;
-FUSESTEP_DEFAULTS(lamb, FUSESTEP_LAMB)
-
-/** The `kind` in the header of a fusestep_sgd. */
-enum { FUSESTEP_SGD = 103 };
-/** The settings of stochastic gradient descent with momentum, as in PyTorch. */
-typedef struct fusestep_sgd {
-  fusestep_header header;
-  double lr;
-  /** The share of the moment that each step keeps, in [0, 1]. */
-  double momentum;
-  /** The share of the gradient that is left out of the moment, in [0, 1]. */
-  double dampening;
-  double weight_decay;
-  bool nesterov;
-} fusestep_sgd;
-FUSESTEP_DEFAULTS(sgd, FUSESTEP_SGD)
-
-/** The `kind` in the header of a fusestep_muon. */
-enum { FUSESTEP_MUON = 104 };
 /** The settings of Muon, which orthogonalises each matrix's update. It needs Kokkos Kernels. */
 typedef struct fusestep_muon {
-  fusestep_header header;
+  int64_t impl_kind;
   double lr;
   double weight_decay;
   /** The share of the moment that each step keeps, in [0, 1). */
@@ -215,189 +504,44 @@ typedef struct fusestep_muon {
   /** The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c. */
   double ns_schedule[16][3];
 } fusestep_muon;
-FUSESTEP_DEFAULTS(muon, FUSESTEP_MUON)
+/** Returns the defaults. */
+fusestep_muon fusestep_default_muon(void);
+
+/** The settings of schedule-free AdamW, whose learning rate needs no decay. Evaluate it with the
+ * weights that `swap_averages` gives. */
+typedef struct fusestep_schedule_free {
+  int64_t impl_kind;
+  double lr;
+  /** The share of the average in the weights at which gradients are taken, in (0, 1). */
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  /** The rate rises linearly over so many updates of a tensor. */
+  int64_t warmup_steps;
+  /** In the average, update t is weighted by t to this power. */
+  double r;
+  /** It is also weighted by the largest rate so far, to this power. */
+  double weight_lr_power;
+} fusestep_schedule_free;
+/** Returns the defaults. */
+fusestep_schedule_free fusestep_default_schedule_free(void);
+
+/** The settings of stochastic gradient descent with momentum, as in PyTorch. */
+typedef struct fusestep_sgd {
+  int64_t impl_kind;
+  double lr;
+  /** The share of the moment that each step keeps, in [0, 1]. */
+  double momentum;
+  /** The share of the gradient that is left out of the moment, in [0, 1]. */
+  double dampening;
+  double weight_decay;
+  bool nesterov;
+} fusestep_sgd;
+/** Returns the defaults. */
+fusestep_sgd fusestep_default_sgd(void);
 
 /* end generated */
-
-/** The curves of a schedule, for `schedule_decay` in fusestep_group_options. */
-enum {
-  FUSESTEP_DECAY_CONSTANT,
-  FUSESTEP_DECAY_LINEAR,
-  FUSESTEP_DECAY_COSINE,
-  FUSESTEP_DECAY_POLYNOMIAL
-};
-/** How 16-bit weights keep small updates, for `master` in fusestep_group_options. */
-enum {
-  FUSESTEP_MASTER_FLOAT32,
-  FUSESTEP_MASTER_REMAINDER,
-  FUSESTEP_MASTER_STOCHASTIC_ROUNDING,
-  FUSESTEP_MASTER_NONE
-};
-/** The precisions of moments, for `moments` in fusestep_group_options. */
-enum { FUSESTEP_MOMENTS_FULL, FUSESTEP_MOMENTS_INT8, FUSESTEP_MOMENTS_BFLOAT16 };
-
-/** A group's settings apart from its rule: the schedule of its learning rate, bounds on its
- * weights, the precision of its state, and averaging. */
-typedef struct fusestep_group_options {
-  fusestep_header header;
-  int schedule_decay;
-  int64_t schedule_warmup_steps, schedule_total_steps;
-  double schedule_final_factor, schedule_power;
-  double lower_bound, upper_bound;
-  int master, moments;
-  int64_t schedule_stable_steps;
-  double average_decay;
-  bool average; /**< keep a moving average of each weight */
-  bool average_warmup;
-  bool master_follows_weight; /**< with false, a step undoes your edits of 16-bit weights */
-} fusestep_group_options;
-FUSESTEP_DEFAULTS(group_options, FUSESTEP_GROUP_OPTIONS)
-
-/** The settings of one tensor. `lower_bound`, `upper_bound` and `step_factor` are each NULL, or an
- * array with a number for each cell of the weight. */
-typedef struct fusestep_tensor_options {
-  fusestep_header header;
-  bool use_weight_decay, use_trust_ratio;
-  /** If not 0, the array is this rank's block of a tensor that is divided along its first axis, and
-   * this is the length of that whole axis. */
-  int64_t piece_global_extent;
-  int64_t piece_offset; /**< where the block starts on that axis, counted from 0 */
-  /** If not 0, the array is a block of a tensor with this many axes, and `piece_global_shape` and
-   * `piece_offsets` place it. Use this or `piece_global_extent`. */
-  int64_t piece_axes;
-  int64_t piece_global_shape[FUSESTEP_MAX_RANK], piece_offsets[FUSESTEP_MAX_RANK];
-  const fusestep_array *lower_bound, *upper_bound, *step_factor;
-} fusestep_tensor_options;
-FUSESTEP_DEFAULTS(tensor_options, FUSESTEP_TENSOR_OPTIONS)
-
-/** The settings of a whole optimizer: clipping, loss scaling, accumulation and the device. */
-typedef struct fusestep_options {
-  fusestep_header header;
-  double clip_norm; /**< the norm that gradients are clipped to; 0 means no clipping */
-  bool skip_non_finite;
-  bool on_device; /**< run on the device, even if no weight is there yet */
-  bool loss_scaling;
-  bool loss_scaling_dynamic;
-  double loss_scaling_initial, loss_scaling_growth, loss_scaling_backoff, loss_scaling_floor;
-  int64_t loss_scaling_interval, loss_scaling_hysteresis;
-  int64_t accumulation_calls;
-  bool accumulation_mean, accumulation_in_gradient_type;
-  int64_t seed;
-  /** The GPU, as its runtime numbers it. -1 means the one that holds the weights. */
-  int64_t device_id;
-  /** A cudaStream_t, a hipStream_t or the address of an in-order `sycl::queue`, which must outlive
-   * the optimizer. With 0, the library uses a stream of its own, and each call waits for its work.
-   */
-  intptr_t stream;
-  double clip_eps;
-} fusestep_options;
-FUSESTEP_DEFAULTS(options, FUSESTEP_OPTIONS)
-
-/** How the ranks' gradients are combined, for `reduction` in fusestep_sharding. */
-enum { FUSESTEP_REDUCTION_MEAN, FUSESTEP_REDUCTION_SUM, FUSESTEP_REDUCTION_ALREADY_REDUCED };
-/** How data travels between ranks, for `transport` in fusestep_sharding. */
-enum { FUSESTEP_TRANSPORT_AUTOMATIC, FUSESTEP_TRANSPORT_NCCL, FUSESTEP_TRANSPORT_TREE };
-/** A value for `ranks_per_node` that groups the ranks which share a machine's memory. */
-enum { FUSESTEP_FROM_MACHINE = -1 };
-
-/** Makes an optimizer data-parallel: each rank keeps and updates its share of the state. */
-typedef struct fusestep_sharding {
-  fusestep_header header;
-  int64_t comm; /**< the communicator's Fortran handle: `MPI_Comm_c2f(comm)` */
-  int reduction, transport;
-  /** How many ranks share one replica of the state: a number, 0 for all, or
-   * FUSESTEP_FROM_MACHINE. */
-  int ranks_per_node;
-  bool clip_before_reduction, broadcast_weights;
-  int64_t gpu_aware_mpi; /**< 1 if MPI accepts device memory, 0 if not, -1 to ask it */
-  bool overlap, reduce_each_call;
-} fusestep_sharding;
-FUSESTEP_DEFAULTS(sharding, FUSESTEP_SHARDING)
-
-/** The options of one step. `loss_scale` and `overflow` are each NULL, or an array of one number:
- * your own loss scale, and a flag that skips the step if it is not 0. */
-typedef struct fusestep_step_options {
-  fusestep_header header;
-  double gradient_multiplier;
-  bool last_in_window;
-  bool impl_padding[7]; /* where the first release's struct ends */
-  bool tensor_norms;
-  const fusestep_array *loss_scale, *overflow;
-  /** The stream for this step and the calls up to the next, given as in fusestep_options. 0 means
-   * the optimizer's stream. */
-  intptr_t stream;
-  bool zero_grad;
-} fusestep_step_options;
-FUSESTEP_DEFAULTS(step_options, FUSESTEP_STEP_OPTIONS)
-
-/** What a load takes from the file, for `restore` in fusestep_checkpoint_options. */
-enum { FUSESTEP_RESTORE_EVERYTHING, FUSESTEP_RESTORE_WEIGHTS, FUSESTEP_RESTORE_STATE };
-
-/** The options of a save or a load. A load fails if the program's settings have changed since the
- * save, unless you choose the program's with `keep_settings`, or the file's with `take_settings`.
- */
-typedef struct fusestep_checkpoint_options {
-  fusestep_header header;
-  bool folder;  /**< the path is a folder of numbered checkpoints, not one file */
-  int64_t keep; /**< how many of the run's newest files a save leaves in a folder */
-  int restore;  /**< such as FUSESTEP_RESTORE_WEIGHTS */
-  bool keep_settings, allow_missing, allow_extra;
-  bool impl_padding[1]; /* where the first release's struct ends */
-  bool background;      /**< a save copies the state and returns; a thread writes it */
-  int64_t writers;      /**< the most ranks that write the file; 0 means one on each node */
-  bool take_settings;
-  bool allow_non_finite; /**< a save to one file takes state that holds NaN, to look at it */
-} fusestep_checkpoint_options;
-FUSESTEP_DEFAULTS(checkpoint_options, FUSESTEP_CHECKPOINT_OPTIONS)
-
-/** What the latest step did, for `outcome` in fusestep_report. */
-enum {
-  FUSESTEP_OUTCOME_NONE,
-  FUSESTEP_OUTCOME_APPLIED,
-  FUSESTEP_OUTCOME_ACCUMULATING,
-  FUSESTEP_OUTCOME_SKIPPED,
-  FUSESTEP_OUTCOME_MEASURED
-};
-
-/** What the latest step did, and the optimizer's running counts. See fusestep_get_report(). */
-typedef struct fusestep_report {
-  fusestep_header header;
-  int outcome;
-  bool applied, loss_scale_at_floor;
-  int64_t steps, skips, window_calls;
-  double gradient_norm, loss_scale;
-} fusestep_report;
-FUSESTEP_DEFAULTS(report, FUSESTEP_REPORT)
-
-/** The 2-norms of one tensor's gradient, weight and update. See fusestep_get_tensor_norms(). */
-typedef struct fusestep_tensor_norms {
-  fusestep_header header;
-  double gradient, weight, update;
-  int64_t lost_elements;
-} fusestep_tensor_norms;
-FUSESTEP_DEFAULTS(tensor_norms, FUSESTEP_TENSOR_NORMS)
-
-/** The norms and the trust ratio of one LAMB tensor. See fusestep_get_trust_ratio(). */
-typedef struct fusestep_trust_ratio {
-  fusestep_header header;
-  double weight_norm, update_norm, ratio;
-} fusestep_trust_ratio;
-FUSESTEP_DEFAULTS(trust_ratio, FUSESTEP_TRUST_RATIO)
-
-/** What a load found. `missing`, `extra` and `encoded_again` count the tensors that the file lacks,
- * that only the file has, and whose moments may have been rounded. fusestep_get_text() gives their
- * names. */
-typedef struct fusestep_load_result {
-  fusestep_header header;
-  bool loaded; /**< false only for a folder that holds no checkpoint yet */
-  int64_t missing, extra, encoded_again;
-  int64_t passed_over;       /**< how many newer files in the folder were damaged */
-  int64_t replaced_settings; /**< how many of the program's settings the file's have replaced */
-  int64_t from_first_rank;   /**< how many entries differed between ranks, and are now rank 0's */
-} fusestep_load_result;
-FUSESTEP_DEFAULTS(load_result, FUSESTEP_LOAD_RESULT)
-
-#undef FUSESTEP_DEFAULTS
 
 /* Groups */
 
@@ -539,22 +683,20 @@ fusestep_status fusestep_copy_loss_scale(fusestep_optimizer* optimizer,
 /** Sets the count of applied steps, which drives the schedules. */
 fusestep_status fusestep_set_steps(fusestep_optimizer* optimizer, int64_t steps);
 
-/** The arrays kept for a tensor, for fusestep_read_state() and fusestep_write_state(). */
-enum {
-  FUSESTEP_STATE_FIRST_MOMENT,
-  FUSESTEP_STATE_SECOND_MOMENT,
-  FUSESTEP_STATE_MAX_SECOND_MOMENT,
-  FUSESTEP_STATE_MASTER,
-  FUSESTEP_STATE_AVERAGE
-};
-
-/** Copies an array of a tensor's state to `destination`, which has the tensor's shape. It holds
- * double for fp64 weights, and otherwise float. */
+/** Copies an array of a tensor's state, such as FUSESTEP_STATE_FIRST_MOMENT, to `destination`,
+ * which has the tensor's shape. It holds double for fp64 weights, and otherwise float. */
 fusestep_status fusestep_read_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                     const fusestep_array* destination);
 /** Overwrites an array of a tensor's state. Writing the master also sets the weight. */
 fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* tensor, int state,
                                      const fusestep_array* source);
+/** Like fusestep_read_state(), but finds the array by its name, such as "z". A single number
+ * has no axes, and is a double. */
+fusestep_status fusestep_read_rule_state(fusestep_optimizer* optimizer, const char* tensor,
+                                         const char* array, const fusestep_array* destination);
+/** Like fusestep_write_state(), but finds the array by its name. */
+fusestep_status fusestep_write_rule_state(fusestep_optimizer* optimizer, const char* tensor,
+                                          const char* array, const fusestep_array* source);
 /** Gives the number of updates that a tensor has had. Local. */
 fusestep_status fusestep_get_step_count(fusestep_optimizer* optimizer, const char* tensor,
                                         int64_t* count);
@@ -572,6 +714,19 @@ fusestep_status fusestep_refresh_master(fusestep_optimizer* optimizer, const cha
 /** Puts each average in its weight's place, for evaluation. A second call restores the weights
  * exactly. Between the two, steps, saves and loads fail. */
 fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer);
+
+/* Snapshots */
+
+/** A handle to the weights and all state of one optimizer, as they were at one moment. */
+typedef struct fusestep_snapshot fusestep_snapshot;
+
+/** Copies the weights and all state, in memory. If `*snapshot` is NULL, it gets a new snapshot.
+ * Otherwise that snapshot is overwritten, which is faster and needs no more memory. */
+fusestep_status fusestep_take_snapshot(fusestep_optimizer* optimizer, fusestep_snapshot** snapshot);
+/** Goes back to a snapshot of this optimizer, to the bit. Settings stay as they are now. */
+fusestep_status fusestep_restore(fusestep_optimizer* optimizer, const fusestep_snapshot* snapshot);
+/** Frees a snapshot. Local. */
+void fusestep_snapshot_destroy(fusestep_snapshot* snapshot);
 
 /* Checkpoints */
 

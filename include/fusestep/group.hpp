@@ -13,10 +13,14 @@
 
 namespace fusestep {
 
-// Checkpoints store the numbers of the enumerators in this file, so those must not change.
-
-/// The curve along which a Schedule lowers the learning rate.
-enum class Decay : std::uint8_t { constant = 0, linear = 1, cosine = 2, polynomial = 3 };
+// begin generated in_cpp.declarations: Decay Schedule Master Moments Average GroupOptions
+/// The curve along which a schedule lowers the learning rate.
+enum class Decay : std::uint8_t {
+  constant,
+  linear,
+  cosine,
+  polynomial,
+};
 
 /// A factor on the rule's `lr` that changes over time. It has three phases, and follows n, the
 /// number of steps that the optimizer has applied so far.
@@ -28,34 +32,45 @@ enum class Decay : std::uint8_t { constant = 0, linear = 1, cosine = 2, polynomi
 struct Schedule {
   Decay decay = Decay::constant;
   std::int64_t warmup_steps = 0;
-  /// The length of all three phases. Unless `decay` is constant, it must exceed the first two.
+  /// The length of all three phases. Unless the decay is constant, it must exceed the first two.
   std::int64_t total_steps = 0;
-  double final_factor = 0;  ///< the factor at the end, in [0, 1]
-  double power = 1;         ///< the exponent of polynomial decay, above 0
+  /// The factor at the end, in [0, 1].
+  double final_factor = 0;
+  /// The exponent of polynomial decay, above 0.
+  double power = 1;
   std::int64_t stable_steps = 0;
 };
 
 /// How 16-bit weights keep updates that are too small for 16 bits. A master is a full-precision
 /// copy of the weight, which the rule updates. fp32 and fp64 weights ignore this choice.
 enum class Master : std::uint8_t {
-  float32 = 0,              ///< an fp32 copy, which the weight is rounded from
-  remainder = 1,            ///< bf16 only: 16 more bits that rebuild the fp32 master exactly
-  stochastic_rounding = 2,  ///< bf16 only: no master; the update is rounded at random
-  none = 3                  ///< no master; the update is rounded to nearest
+  /// An fp32 copy, which the weight is rounded from.
+  float32,
+  /// For bf16: 16 more bits that rebuild the fp32 master exactly.
+  remainder,
+  /// For bf16: no master, and the update is rounded at random.
+  stochastic_rounding,
+  /// No master, and the update is rounded to nearest.
+  none,
 };
 
 /// The precision in which a rule's moments are stored.
 enum class Moments : std::uint8_t {
-  full = 0,     ///< fp32, or fp64 for fp64 weights
-  int8 = 1,     ///< 8-bit codes; tensors under 4,096 elements and fp64 tensors keep full moments
-  bfloat16 = 2  ///< bf16, rounded at random; fp64 tensors keep full moments
+  /// fp32, or fp64 for fp64 weights.
+  full,
+  /// 8-bit codes. Tensors under 4,096 elements and fp64 tensors keep full moments.
+  int8,
+  /// bf16, rounded at random. fp64 tensors keep full moments.
+  bfloat16,
 };
 
 /// An exponential moving average e of each weight p. It equals the weight until a tensor's first
 /// update, and after the n-th it becomes `d * e + (1 - d) * p`.
 struct Average {
-  double decay = 0.999;  ///< d, in [0, 1]
-  bool warmup = false;   ///< limits d to (1 + n) / (10 + n), so early averages move faster
+  /// The average's decay d, in [0, 1].
+  double decay = 0.999;
+  /// Limits that decay to (1 + n) / (10 + n) at the n-th update, so early averages move faster.
+  bool warmup = false;
 };
 
 /// A group's settings apart from its rule.
@@ -65,15 +80,19 @@ struct GroupOptions {
   double lower_bound = -std::numeric_limits<double>::infinity();
   /// Each updated weight is clamped to at most this, before any rounding to 16 bits.
   double upper_bound = std::numeric_limits<double>::infinity();
-  Master master = Master::float32;  ///< cannot change once the group is in an optimizer
-  Moments moments = Moments::full;  ///< cannot change once the group is in an optimizer
+  /// How 16-bit weights keep small updates. It cannot change in a live optimizer.
+  Master master = Master::float32;
+  /// The precision of the rule's moments. It cannot change in a live optimizer.
+  Moments moments = Moments::full;
   /// Keeps an average of each weight. It cannot be turned on or off once the group is in an
   /// optimizer.
   std::optional<Average> average{};
-  /// Where a master no longer rounds to its 16-bit weight, a step restarts it from the weight. With
-  /// false, a step undoes your edits instead. This cannot change once the group is in an optimizer.
+  /// Where a master no longer rounds to its 16-bit weight, a step restarts it from the weight.
+  /// Without this, a step undoes your edits instead. It cannot change in a live optimizer.
   bool master_follows_weight = true;
 };
+
+// end generated
 
 /// This rank's block of a tensor that you have divided among ranks. The blocks must cover the
 /// tensor without gaps or partial overlaps. A block may be empty, and several ranks may hold the
@@ -86,18 +105,26 @@ struct Piece {
   std::vector<std::int64_t> offsets{};
 };
 
-/// The settings of one tensor. The bounds and `step_factor` are optional Views of the weight's
+// begin generated in_cpp.declarations: TensorOptions
+/// The settings of one tensor. The bounds and `step_factor` are optional arrays of the weight's
 /// shape, with any type that its gradient may have; `step_factor` may also hold bools or integers.
 /// Every step reads their current values.
 struct TensorOptions {
-  bool use_weight_decay = true;  ///< false exempts the tensor from its rule's decay
-  bool use_trust_ratio = true;   ///< false makes LAMB's ratio 1
-  std::optional<Piece> piece{};  ///< set it if the View is one block of a larger tensor
-
-  AnyView lower_bound{};  ///< a lower bound for each cell, applied after the group's bounds
-  AnyView upper_bound{};  ///< an upper bound for each cell, applied after the group's bounds
-  AnyView step_factor{};  ///< multiplies each cell's update; 0 freezes it, and hides its gradient
+  /// Turn it off to exempt the tensor from its rule's decay.
+  bool use_weight_decay = true;
+  /// Turn it off to make LAMB's ratio 1.
+  bool use_trust_ratio = true;
+  /// Set it if the array is one block of a larger tensor.
+  std::optional<Piece> piece{};
+  /// A lower bound for each cell, applied after the group's bounds.
+  AnyView lower_bound{};
+  /// An upper bound for each cell, applied after the group's bounds.
+  AnyView upper_bound{};
+  /// Multiplies each cell's update. 0 freezes it, and hides its gradient.
+  AnyView step_factor{};
 };
+
+// end generated
 
 namespace detail {
 struct GroupDescription {
@@ -106,7 +133,8 @@ struct GroupDescription {
     AnyView weight;
     AnyView gradient;
     TensorOptions options;
-    std::uint8_t callers_arrays = 0;  ///< see src/state/callers_state.hpp
+    /// The names of the arrays that the caller offers to hold; see src/state/callers_state.hpp.
+    std::optional<std::vector<std::string>> callers_arrays{};
   };
   std::string name;
   Rule rule;

@@ -20,18 +20,48 @@ struct Sharding;
 namespace detail {
 struct Connection;
 struct Engine;
+struct SnapshotData;
 }  // namespace detail
 
-/// Names an array that the optimizer keeps for a tensor. Adam and LAMB have two moments, AMSGrad
-/// has three, and the other built-in rules have one. `master` is the weight in full precision,
-/// however it is stored. `average` needs GroupOptions::average.
-enum class State : std::uint8_t { first_moment, second_moment, max_second_moment, master, average };
+// begin generated in_cpp.declarations: State
+/// Names the most common arrays that the optimizer keeps for a tensor. Adam and LAMB have two
+/// moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free AdamW the
+/// second.
+enum class State : std::uint8_t {
+  first_moment,
+  second_moment,
+  max_second_moment,
+  /// The weight in full precision, however it is stored.
+  master,
+  /// Only for a group that keeps an average.
+  average,
+};
+
+// end generated
 
 /// New Views for one tensor, for Optimizer::rebind. They must have the tensor's shape and types.
 struct Binding {
   std::string tensor{};  ///< the tensor's name
   AnyView weight{};      ///< `{}` keeps the current weight
   AnyView gradient;      ///< must be given; `{}` marks the tensor as having no gradient
+};
+
+/// The weights and all state of one optimizer, as they were at one moment. It lies in the memory of
+/// the optimizer's execution space, and when sharded holds only this rank's share. Destroy it
+/// before Kokkos is finalised.
+class Snapshot {
+ public:
+  /// Makes an empty one, for Optimizer::snapshot to fill.
+  Snapshot();
+  Snapshot(Snapshot&&) noexcept;
+  Snapshot& operator=(Snapshot&&) noexcept;
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+  ~Snapshot();
+
+ private:
+  friend class Optimizer;
+  std::unique_ptr<detail::SnapshotData> data_;
 };
 
 /// Updates your weights from their gradients, and owns the state that this needs.
@@ -144,11 +174,11 @@ class Optimizer {
   /// Overwrites an array of a tensor's state from a View such as `read_state` takes. Writing the
   /// master also sets the weight. Waits.
   void write_state(std::string_view tensor, State state, const AnyView& source);
-  /// Like `read_state`, but finds the array by the name that its rule declares; see
-  /// docs/custom-rules.md. Waits.
+  /// Like `read_state`, but finds the array by its name; see docs/rules.md. The View has the
+  /// array's shape. For a single number it has no axes, and holds double. Waits.
   void read_rule_state(std::string_view tensor, std::string_view array,
                        const AnyView& destination) const;
-  /// Like `write_state`, but finds the array by the name that its rule declares. Waits.
+  /// Like `write_state`, but finds the array by its name. Waits.
   void write_rule_state(std::string_view tensor, std::string_view array, const AnyView& source);
   /// Returns the number of updates that a tensor has had. Waits. Local.
   [[nodiscard]] std::int64_t step_count(std::string_view tensor) const;
@@ -163,11 +193,22 @@ class Optimizer {
   /// Does what `refresh_masters` does, for one tensor. Local.
   void refresh_master(std::string_view tensor);
 
+  // Going back
+
+  /// Copies the weights and all state: the arrays, the counts, the loss scale and any open
+  /// accumulation window. Waits.
+  [[nodiscard]] Snapshot snapshot();
+  /// Does the same in the memory of an earlier snapshot, which is faster and needs no more. Waits.
+  void snapshot(Snapshot& overwritten);
+  /// Goes back to a snapshot of this optimizer, to the bit. Settings such as the learning rate stay
+  /// as they are now. The snapshot can be restored again, until a group is added. Waits.
+  void restore(const Snapshot& snapshot);
+
   // Averaged weights
 
-  /// Puts each average in its weight's place, for evaluation. A second call restores the weights
-  /// and their masters exactly. Between the two, it is an error to step, save, load, add a group,
-  /// rebind a weight, or read or write state.
+  /// Puts each average in its weight's place, for evaluation. With ScheduleFree, that is the rule's
+  /// own average. A second call restores the weights and their masters exactly. Between the two, it
+  /// is an error to step, save, load, add a group, rebind a weight, or read or write state.
   void swap_averages();
 
   // These serve the library and are not part of the interface.

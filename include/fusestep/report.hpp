@@ -8,14 +8,22 @@
 
 namespace fusestep {
 
+// begin generated in_cpp.declarations: Outcome
 /// What the latest call to `step`, `measure`, `apply` or `close_window` did.
 enum class Outcome : std::uint8_t {
-  none,          ///< no step yet
-  applied,       ///< the weights were updated
-  accumulating,  ///< the gradients were added to an accumulation window that is still open
-  skipped,       ///< an overflow or a veto left weights, moments and schedules unchanged
-  measured       ///< `measure` was called, and `apply` must follow
+  /// There has been no step yet.
+  none,
+  /// The weights were updated.
+  applied,
+  /// The gradients were added to an accumulation window that is still open.
+  accumulating,
+  /// An overflow or a veto left weights, moments and schedules unchanged.
+  skipped,
+  /// `measure` was called, and `apply` must follow.
+  measured,
 };
+
+// end generated
 
 /// The norms and the trust ratio of one LAMB tensor, in its latest update.
 struct TrustRatio {

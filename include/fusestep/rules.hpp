@@ -3,6 +3,7 @@
 
 #include <fusestep/error.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -16,75 +17,63 @@
 /// The built-in rules and their settings; docs/rules.md gives the arithmetic. `lr`, `eps` and
 /// `weight_decay` must be finite and at least 0. The betas must lie in [0, 1).
 
-// cmake/RuleBindings.cmake writes the settings of C, Fortran and Python from these structs. It also
-// copies the comment above each struct and setting, which must fit on one line.
-// A new rule goes after the others, and a new setting last in its struct.
-
 namespace fusestep {
+
+// begin generated in_cpp.rules
+/// Muon's factor on `lr` for a matrix of r rows and c columns.
+enum class RateAdjustment : std::uint8_t {
+  /// sqrt(max(1, r / c))
+  original,
+  /// 0.2 sqrt(max(r, c))
+  match_rms_adamw,
+  /// sqrt(r / c)
+  spectral_unclamped,
+  /// 1
+  none,
+};
 
 /// The settings of Adam. By default its weight decay is decoupled, as in AdamW.
 struct Adam {
   static constexpr std::string_view rule_name = "adam";
-  double lr = 1e-3;
+  double lr = 0.001;
   double beta1 = 0.9;
   double beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 0;
-  /// Decay the weight directly (AdamW). If false, the decay is added to the gradient (L2).
+  /// Decays the weight directly, as AdamW does. Without this, the decay is added to the gradient
+  /// (L2).
   bool decoupled_decay = true;
   bool bias_correction = true;
-  /// Use the running maximum of the second moment. Fixed once the group is in an optimizer.
+  /// Uses the running maximum of the second moment. It cannot change in a live optimizer.
   bool amsgrad = false;
-};
-
-/// The settings of Lion, which moves each weight by the sign of its momentum.
-struct Lion {
-  static constexpr std::string_view rule_name = "lion";
-  double lr = 1e-4;
-  double beta1 = 0.9;
-  double beta2 = 0.99;
-  double weight_decay = 0;
 };
 
 /// The settings of LAMB, which scales Adam's update by a trust ratio for each tensor.
 struct Lamb {
   static constexpr std::string_view rule_name = "lamb";
-  double lr = 1e-3;
+  double lr = 0.001;
   double beta1 = 0.9;
   double beta2 = 0.999;
   double eps = 1e-6;
   double weight_decay = 0;
   bool bias_correction = true;
-  /// For 16-bit weights, take the trust ratio from the master's norm, not the weight's.
+  /// For 16-bit weights, takes the trust ratio from the master's norm, not the weight's.
   bool norm_of_master = true;
 };
 
-/// The settings of stochastic gradient descent with momentum, as in PyTorch.
-struct Sgd {
-  static constexpr std::string_view rule_name = "sgd";
-  double lr = 1e-3;
-  /// The share of the moment that each step keeps, in [0, 1].
-  double momentum = 0;
-  /// The share of the gradient that is left out of the moment, in [0, 1].
-  double dampening = 0;
+/// The settings of Lion, which moves each weight by the sign of its momentum.
+struct Lion {
+  static constexpr std::string_view rule_name = "lion";
+  double lr = 0.0001;
+  double beta1 = 0.9;
+  double beta2 = 0.99;
   double weight_decay = 0;
-  bool nesterov = false;
-};
-
-// Checkpoints store the numbers of these enumerators, so those must not change.
-
-/// Muon's factor on `lr` for a matrix of r rows and c columns.
-enum class RateAdjustment : std::uint8_t {
-  original = 0,            ///< sqrt(max(1, r / c))
-  match_rms_adamw = 1,     ///< 0.2 sqrt(max(r, c))
-  spectral_unclamped = 2,  ///< sqrt(r / c)
-  none = 3                 ///< 1
 };
 
 /// The settings of Muon, which orthogonalises each matrix's update. It needs Kokkos Kernels.
 struct Muon {
   static constexpr std::string_view rule_name = "muon";
-  double lr = 1e-3;
+  double lr = 0.001;
   double weight_decay = 0;
   /// The share of the moment that each step keeps, in [0, 1).
   double momentum = 0.95;
@@ -103,11 +92,47 @@ struct Muon {
   double ns_schedule[16][3] = {};
 };
 
+/// The settings of schedule-free AdamW, whose learning rate needs no decay. Evaluate it with the
+/// weights that `swap_averages` gives.
+struct ScheduleFree {
+  static constexpr std::string_view rule_name = "schedule_free";
+  double lr = 0.0025;
+  /// The share of the average in the weights at which gradients are taken, in (0, 1).
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  /// The rate rises linearly over so many updates of a tensor.
+  std::int64_t warmup_steps = 0;
+  /// In the average, update t is weighted by t to this power.
+  double r = 0;
+  /// It is also weighted by the largest rate so far, to this power.
+  double weight_lr_power = 2;
+};
+
+/// The settings of stochastic gradient descent with momentum, as in PyTorch.
+struct Sgd {
+  static constexpr std::string_view rule_name = "sgd";
+  double lr = 0.001;
+  /// The share of the moment that each step keeps, in [0, 1].
+  double momentum = 0;
+  /// The share of the gradient that is left out of the moment, in [0, 1].
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+namespace detail {
+inline constexpr std::size_t most_settings_bytes = std::max(
+    {sizeof(Adam), sizeof(Lamb), sizeof(Lion), sizeof(Muon), sizeof(ScheduleFree), sizeof(Sgd)});
+}
+// end generated
+
 namespace detail {
 
 /// Room for the settings of any rule.
 struct alignas(double) SettingsBytes {
-  std::array<std::byte, sizeof(Muon)> bytes{};
+  std::array<std::byte, most_settings_bytes> bytes{};
 };
 
 struct RuleKind;
@@ -128,7 +153,7 @@ struct CustomRule;
 
 }  // namespace detail
 
-/// Holds the settings of any one rule. Adam, Lion, Lamb, Sgd and Muon convert to it, and so does a
+/// Holds the settings of any one rule. Each built-in rule converts to it, and so does a
 /// rule of your own; see docs/custom-rules.md.
 class Rule {
  public:

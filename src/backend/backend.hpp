@@ -20,13 +20,13 @@
 #define FUSESTEP_X86 0
 #endif
 
-// Whether the compiler can build formats/rows.hpp. nvcc cannot pass Clang's shuffle builtin through
-// to the host compiler.
+// Whether the compiler can build formats/bundles.hpp. nvcc cannot pass Clang's shuffle builtin
+// through to the host compiler.
 #if FUSESTEP_DEVICE_PASS || defined(__NVCOMPILER) || (defined(__NVCC__) && defined(__clang__)) || \
     __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#define FUSESTEP_HAS_ROWS 0
+#define FUSESTEP_HAS_BUNDLES 0
 #else
-#define FUSESTEP_HAS_ROWS 1
+#define FUSESTEP_HAS_BUNDLES 1
 #endif
 
 /// Builds a vector whose element i is element `places[i]` of the concatenation of `a` and `b`.

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-include(${PROJECT_SOURCE_DIR}/cmake/RuleBindings.cmake)
-target_sources(fusestep PRIVATE c/arrays.cpp c/checkpoints.cpp c/interface.cpp c/optimizer.cpp
-                                c/temporaries.cpp runtime.cpp)
+target_sources(fusestep PRIVATE c/arrays.cpp c/checkpoints.cpp c/defaults.cpp c/interface.cpp
+                                c/optimizer.cpp c/temporaries.cpp runtime.cpp)
 
 # The C header alone: a program links the library, but gets neither C++20 nor Kokkos's flags.
 add_library(fusestep_c INTERFACE)

@@ -13,10 +13,32 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
 namespace fusestep::detail {
+
+/// A snapshot for a caller outside C++.
+class CallersSnapshot {
+ public:
+  CallersSnapshot() = default;
+  CallersSnapshot(const CallersSnapshot&) = delete;
+  CallersSnapshot& operator=(const CallersSnapshot&) = delete;
+  ~CallersSnapshot() {
+    // A forked child may not call a GPU's runtime.
+    if (getpid() != process_ && !backend::survives_fork) std::ignore = snapshot_.release();
+    if (!snapshot_) return;
+    const CurrentGpuGuard guard;
+    snapshot_.reset();
+  }
+
+  Snapshot& operator*() const { return *snapshot_; }
+
+ private:
+  pid_t process_ = getpid();
+  std::unique_ptr<Snapshot> snapshot_ = std::make_unique<Snapshot>();
+};
 
 /// An optimizer for a caller outside C++, with the GPU and the stream on which its calls run.
 class PlacedOptimizer {

@@ -19,22 +19,36 @@ hdf5::Attributes attributes_of(const NamedNumbers& numbers) {
   return attributes;
 }
 
+hdf5::Attributes attributes_of_tensor(const OptimizerState& state, const StateAccess& access,
+                                      const Progress& progress) {
+  hdf5::Attributes attributes = membership_of(state, access.entry());
+  attributes[steps_attribute] = progress.steps;
+  if (progress.noise_key != 0)
+    attributes[noise_attribute] = std::bit_cast<std::int64_t>(progress.noise_key);
+  if (access.has_coded_moments()) attributes[coded_attribute] = code_order_of(access.entry());
+  return attributes;
+}
+
 /// What this rank saves of one tensor.
 class TensorShare {
  public:
   TensorShare(const OptimizerState& state, std::size_t tensor)
       : access_(std::make_shared<const StateAccess>(state, tensor)) {
     access_->follow_weight();
-    if (!access_->is_first_replica() || access_->owned().empty()) return;
-    placement_ = placement_of(access_->entry().layout, access_->entry().piece.get());
+    if (saves(TensorArray::weight))
+      block_layout_ = block_layout_of(access_->entry(), Extent::weight);
   }
 
   [[nodiscard]] const StateAccess& access() const { return *access_; }
 
   [[nodiscard]] hdf5::Slice slice(TensorArray array, bool allows_non_finite) const {
-    if (!placement_) return {};
-    hdf5::Slice slice{
-        .placement = placement_, .range = access_->owned(), .data = data_of(*access_, array)};
+    if (!saves(array)) return {};
+    const Extent extent = access_->extent_of(array);
+    hdf5::Slice slice{.block_layout = extent == Extent::weight
+                                          ? block_layout_
+                                          : block_layout_of(access_->entry(), extent),
+                      .range = access_->owned(array),
+                      .data = data_of(*access_, array)};
     if (!allows_non_finite) require_sound_state(slice, access_, array);
     if (slice.data != nullptr) return slice;
     slice.copy = [access = access_, array](const Selection& elements, std::byte* host) {
@@ -45,8 +59,12 @@ class TensorShare {
   }
 
  private:
+  [[nodiscard]] bool saves(TensorArray array) const {
+    return access_->is_first_holder(array) && !access_->owned(array).empty();
+  }
+
   std::shared_ptr<const StateAccess> access_;
-  std::shared_ptr<const hdf5::Placement> placement_;
+  std::shared_ptr<const hdf5::BlockLayout> block_layout_;
 };
 
 }  // namespace
@@ -80,23 +98,16 @@ void Contents::add_optimizer(const hdf5::OptimizerPaths& paths, const OptimizerS
     const StateAccess& access = share.access();
     const TensorEntry& entry = access.entry();
     const Progress& progress = scalars.progress[tensor];
-    const auto add = [&](TensorArray array, hdf5::Attributes attributes = {}) {
-      if ((progress.following & access.following_bit(array)) != 0)
+    for (const ArrayRow& row : entry.arrays->rows) {
+      if (row.array == TensorArray::window && scalars.in_window[tensor] == 0) continue;
+      hdf5::Attributes attributes;
+      if (row.array == TensorArray::weight)
+        attributes = attributes_of_tensor(state, access, progress);
+      if ((progress.following & access.following_bit(row.array)) != 0)
         attributes[follows_attribute] = std::int64_t{1};
-      const DataType type = access.type_of(array);
-      add_array(paths.array(access.name_of(array), entry.name), array_of(entry, type),
-                share.slice(array, allows_non_finite), std::move(attributes));
-    };
-    hdf5::Attributes attributes = membership_of(state, entry);
-    attributes[steps_attribute] = progress.steps;
-    if (progress.noise_key != 0)
-      attributes[noise_attribute] = std::bit_cast<std::int64_t>(progress.noise_key);
-    if (access.has_coded_moments()) attributes[coded_attribute] = code_order_of(entry);
-    add(TensorArray::weight, std::move(attributes));
-    if (access.keeps_master()) add(TensorArray::master);
-    if (access.keeps_average()) add(TensorArray::average);
-    for (const TensorArray array : access.rule_arrays()) add(array);
-    if (scalars.in_window[tensor] != 0) add(TensorArray::window);
+      add_array(paths.array(row.name, entry.name), array_of(entry, row.extent, row.plain_type),
+                share.slice(row.array, allows_non_finite), std::move(attributes));
+    }
   }
 }
 
@@ -106,7 +117,7 @@ void Contents::add_weights(const hdf5::OptimizerPaths& paths, const OptimizerSta
     const TensorShare share(state, tensor);
     const TensorEntry& entry = share.access().entry();
     add_array(paths.array(hdf5::weight_kind, entry.name),
-              array_of(entry, share.access().type_of(TensorArray::master)),
+              array_of(entry, Extent::weight, share.access().type_of(TensorArray::master)),
               share.slice(TensorArray::master, false));
   }
 }

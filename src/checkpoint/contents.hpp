@@ -3,8 +3,8 @@
 
 #include "checkpoint/paths.hpp"
 #include "checkpoint/scalars.hpp"
+#include "hdf5/bytes/slice.hpp"
 #include "hdf5/catalog.hpp"
-#include "hdf5/slice.hpp"
 #include "state/state_access.hpp"
 
 #include <cstddef>

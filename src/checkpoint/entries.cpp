@@ -97,7 +97,7 @@ EntryView::EntryView(const Optimizers& optimizers, const std::string& name, cons
   array = {.element = record.type,
            .shape = piece ? piece->global_shape : layout.extents,
            .is_complex = layout.is_complex};
-  slice.placement = placement_of(layout, piece ? &*piece : nullptr);
+  slice.block_layout = block_layout_of(layout, piece ? &*piece : nullptr);
   slice.range = {0, layout.size()};
   const StridedArray all{{record.data, record.type}, strides_of(record, layout)};
   slice.copy = [device, is_loaded, all](const Selection& elements, std::byte* host) {

@@ -145,7 +145,7 @@ void LoadPlan::match_tensors(LoadResult& result) {
 
 void LoadPlan::add_route(std::size_t tensor, const StateAccess& access, TensorArray source,
                          Route::Way way) {
-  if (access.owned().empty()) return;
+  if (access.owned(source).empty()) return;
   const hdf5::Node node = find(access.name_of(source), access.entry()).value();
   routes_.push_back({tensor, node.number, source, node.array.value().element, way});
 }
@@ -191,7 +191,9 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalar
       progress.following |= bit;
     }
   };
-  for (const TensorArray array : access.rule_arrays()) take_follower(array);
+  for (const ArrayRow& row : access.table().rows) {
+    if (row.is_of_rule()) take_follower(row.array);
+  }
   const bool file_has_average = in_file(TensorArray::average);
   if (access.keeps_average() && file_has_average) {
     take_follower(TensorArray::average);
@@ -231,9 +233,9 @@ void LoadPlan::check_rule_arrays(const StateAccess& access) const {
     throw Error(entry.context() + "the rule differs: only the " + whose + " keeps a " +
                 std::string(name));
   };
-  for (const TensorArray array : access.rule_arrays()) {
-    const std::string_view name = access.name_of(array);
-    if (!has(name, entry, access.type_of(array))) refuse("program's", name);
+  for (const ArrayRow& row : access.table().rows) {
+    if (row.is_of_rule() && !has(row.name, entry, row.plain_type, row.extent))
+      refuse("program's", row.name);
   }
   for (const std::string& name : rule_kinds_) {
     if (find(name, entry) && !access.find(name)) refuse("file's", name);
@@ -311,16 +313,19 @@ void LoadPlan::start(std::vector<hdf5::Slice>& slices) {
   if (restoration_) restore(state_, std::move(*restoration_));
   state_.device.wait("FuseStep::load");
   Access access;  // made only now, as a restoration may allocate the windows
-  std::shared_ptr<const hdf5::Placement> placement;
+  std::shared_ptr<const hdf5::BlockLayout> block_layout;
   slices.reserve(slices.size() + routes_.size());
   for (const Route& route : routes_) {
     const TensorEntry& entry = state_.list.tensors()[route.tensor];
     if (!access || &access->entry() != &entry) {
       access = std::make_shared<const StateAccess>(state_, route.tensor);
-      placement = placement_of(entry.layout, entry.piece.get());
+      block_layout = block_layout_of(entry, Extent::weight);
     }
     if (access->is_coded(route.source)) access->zero(route.source);
-    hdf5::Slice slice{.array = route.dataset, .placement = placement, .range = access->owned()};
+    hdf5::Slice slice{
+        .array = route.dataset, .block_layout = block_layout, .range = access->owned(route.source)};
+    if (const Extent extent = access->extent_of(route.source); extent != Extent::weight)
+      slice.block_layout = block_layout_of(entry, extent);
     if (route.way == Route::Way::as_is) slice.data = data_of(*access, route.source);
     if (slice.data == nullptr) slice.copy = copy_for(route, access);
     slices.push_back(std::move(slice));
@@ -357,10 +362,11 @@ std::optional<hdf5::Node> LoadPlan::find(std::string_view kind, const TensorEntr
   return file_.array(paths_.array(kind, tensor.name));
 }
 
-bool LoadPlan::has(std::string_view kind, const TensorEntry& tensor, DataType type) const {
+bool LoadPlan::has(std::string_view kind, const TensorEntry& tensor, DataType type,
+                   Extent extent) const {
   const auto node = find(kind, tensor);
   if (!node) return false;
-  if (const hdf5::ArrayType expected = array_of(tensor, type);
+  if (const hdf5::ArrayType expected = array_of(tensor, extent, type);
       !node->array->has_numbers_of(expected)) {
     throw Error(tensor.context() + "its " + std::string(kind) + " is " +
                 hdf5::describe(*node->array) + " in the file, expected " +

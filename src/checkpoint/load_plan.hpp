@@ -4,8 +4,8 @@
 #include "checkpoint/changed_settings.hpp"
 #include "checkpoint/paths.hpp"
 #include "checkpoint/scalars.hpp"
+#include "hdf5/bytes/slice.hpp"
 #include "hdf5/catalog.hpp"
-#include "hdf5/slice.hpp"
 #include "state/state_access.hpp"
 
 #include <fusestep/checkpoint.hpp>
@@ -63,7 +63,8 @@ class LoadPlan {
   [[nodiscard]] std::optional<hdf5::Node> find(std::string_view kind,
                                                const TensorEntry& tensor) const;
   /// Whether the file has the array. Throws if it has another type or shape.
-  [[nodiscard]] bool has(std::string_view kind, const TensorEntry& tensor, DataType type) const;
+  [[nodiscard]] bool has(std::string_view kind, const TensorEntry& tensor, DataType type,
+                         Extent extent = Extent::weight) const;
   [[nodiscard]] std::int64_t integer(const std::string& path, const std::string& name,
                                      std::optional<std::int64_t> absent) const;
   [[nodiscard]] Value attribute(const std::string& path, const std::string& name) const;

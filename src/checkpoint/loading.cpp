@@ -7,9 +7,9 @@
 #include "checkpoint/parts.hpp"
 #include "checkpoint/rank_entries.hpp"
 #include "device/region.hpp"
-#include "hdf5/io_tuning.hpp"
-#include "hdf5/labels.hpp"
-#include "hdf5/reader.hpp"
+#include "hdf5/bytes/io_tuning.hpp"
+#include "hdf5/files/labels.hpp"
+#include "hdf5/files/reader.hpp"
 
 #include <fusestep/checkpoint.hpp>
 

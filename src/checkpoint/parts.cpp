@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/parts.hpp"
 
-#include "hdf5/io_tuning.hpp"
+#include "hdf5/bytes/io_tuning.hpp"
 
 #include <algorithm>
 #include <set>
@@ -82,14 +82,14 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
   return leader->channel().duplicate();
 }
 
-hdf5::ArrayType array_of(const TensorEntry& tensor, DataType type) {
-  return {.element = type,
-          .shape = tensor.piece ? tensor.piece->global_shape : tensor.layout.extents,
-          .is_complex = tensor.layout.is_complex};
+hdf5::ArrayType array_of(const TensorEntry& tensor, Extent extent, DataType type) {
+  if (extent != Extent::weight) return {.element = type, .shape = tensor.layout_of(extent).extents};
+  return {.element = type, .shape = tensor.whole_extents(), .is_complex = tensor.layout.is_complex};
 }
 
-std::shared_ptr<const hdf5::Placement> placement_of(const Layout& layout, const PieceEntry* piece) {
-  return hdf5::Placement{
+std::shared_ptr<const hdf5::BlockLayout> block_layout_of(const Layout& layout,
+                                                         const PieceEntry* piece) {
+  return hdf5::BlockLayout{
       .array = piece != nullptr ? piece->global_shape : layout.extents,
       .block = layout.extents,
       .order = {layout.order.begin(), layout.order.begin() + std::ssize(layout.extents)},
@@ -97,9 +97,14 @@ std::shared_ptr<const hdf5::Placement> placement_of(const Layout& layout, const 
       .shared();
 }
 
+std::shared_ptr<const hdf5::BlockLayout> block_layout_of(const TensorEntry& tensor, Extent extent) {
+  return block_layout_of(tensor.layout_of(extent),
+                         extent == Extent::weight ? tensor.piece.get() : nullptr);
+}
+
 std::byte* data_of(const StateAccess& access, TensorArray array) {
   if (!hdf5::io_tuning().direct) return nullptr;
-  return static_cast<std::byte*>(access.host_pointer(array, access.owned()));
+  return static_cast<std::byte*>(access.host_pointer(array, access.owned(array)));
 }
 
 void convert(Numbers to, Numbers from, std::int64_t count) {

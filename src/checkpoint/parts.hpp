@@ -2,8 +2,8 @@
 #pragma once
 
 #include "comm/channel.hpp"
+#include "hdf5/bytes/slice.hpp"
 #include "hdf5/catalog.hpp"
-#include "hdf5/slice.hpp"
 #include "state/state_access.hpp"
 #include "step/engine.hpp"
 
@@ -37,11 +37,13 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
                                                 const Location& location,
                                                 const std::function<std::string()>& describe);
 
-/// The whole tensor, of which this rank may have a piece, with elements of `type`.
-hdf5::ArrayType array_of(const TensorEntry& tensor, DataType type);
+/// A whole array of the tensor, of which this rank may have a piece, with elements of `type`.
+hdf5::ArrayType array_of(const TensorEntry& tensor, Extent extent, DataType type);
 
 /// Where a block of this layout lies in its array. Without a `piece`, it is the whole array.
-std::shared_ptr<const hdf5::Placement> placement_of(const Layout& layout, const PieceEntry* piece);
+std::shared_ptr<const hdf5::BlockLayout> block_layout_of(const Layout& layout,
+                                                         const PieceEntry* piece);
+std::shared_ptr<const hdf5::BlockLayout> block_layout_of(const TensorEntry& tensor, Extent extent);
 /// The owned elements of `array`, if a slice may use them where they lie; or null.
 std::byte* data_of(const StateAccess& access, TensorArray array);
 

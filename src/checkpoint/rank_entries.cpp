@@ -29,7 +29,8 @@ std::byte* bytes_of(Value& value) {
 /// A slice that maps `data` to `count` elements of a flat dataset, starting at `first`.
 hdf5::Slice flat_slice(std::size_t array, std::int64_t first, std::int64_t count, std::byte* data) {
   return {.array = array,
-          .placement = hdf5::Placement{.array = {count}, .block = {count}, .first = first}.shared(),
+          .block_layout =
+              hdf5::BlockLayout{.array = {count}, .block = {count}, .first = first}.shared(),
           .range = {0, count},
           .data = data};
 }
@@ -46,9 +47,9 @@ hdf5::Slice saved_copy(std::int64_t first, const hdf5::ArrayType& type, const vo
 }
 
 hdf5::Slice moved_to(std::int64_t first, hdf5::Slice slice) {
-  hdf5::Placement placement = *slice.placement;
-  placement.first = first;
-  slice.placement = std::move(placement).shared();
+  hdf5::BlockLayout block_layout = *slice.block_layout;
+  block_layout.first = first;
+  slice.block_layout = std::move(block_layout).shared();
   return slice;
 }
 

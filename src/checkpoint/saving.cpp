@@ -7,8 +7,8 @@
 #include "checkpoint/parts.hpp"
 #include "checkpoint/rank_entries.hpp"
 #include "device/region.hpp"
-#include "hdf5/background.hpp"
-#include "hdf5/writer.hpp"
+#include "hdf5/files/background.hpp"
+#include "hdf5/files/writer.hpp"
 #include "state/replicas.hpp"
 
 #include <fusestep/checkpoint.hpp>

@@ -14,10 +14,8 @@ namespace {
 // A file that lacks one of these settings implies this value.
 NamedNumbers implied_options() { return {{"clip_eps", 1e-6}}; }
 NamedNumbers implied_settings(const GroupEntry& group) {
-  NamedNumbers implied{{"schedule.stable_steps", std::int64_t{0}}};
-  for (const Field& field : group.kind().fields) {
-    if (field.name.starts_with("ns_schedule[")) implied.emplace(field.name, 0.0);
-  }
+  NamedNumbers implied = zeros_of_tables(group.kind().fields);
+  implied.emplace("schedule.stable_steps", std::int64_t{0});
   return implied;
 }
 
@@ -38,7 +36,7 @@ Scalars export_scalars(OptimizerState& state) {
   if (state.settings.scales_loss)
     export_fields(scaler_counters_fields(), &counters, scalars.counters);
   for (const GroupEntry& group : state.list.groups()) {
-    // Most of Muon's long table of coefficients is zeros.
+    // Most of a long table of settings is zeros.
     std::erase_if(scalars.groups.emplace_back(numbers_of(group)),
                   [implied = implied_settings(group)](const auto& entry) {
                     return std::ranges::count(implied, entry) > 0;

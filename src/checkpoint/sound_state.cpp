@@ -65,15 +65,16 @@ bool is_zero(const std::byte* number, DataType type) {
 /// Reads the whole array again, beside the tensor's mask.
 bool has_bad_free_cell(const StateAccess& access, TensorArray array, BadNumbers bad) {
   const TensorEntry& entry = access.entry();
-  if (!entry.cells || !entry.cells->views.back().given) return true;
+  if (access.extent_of(array) != Extent::weight || !entry.cells || !entry.cells->views.back().given)
+    return true;
   const ViewRecord& view = entry.cells->views.back();
   ViewOwner(view).use(false);
   const StridedArray mask{{view.data, view.type}, strides_of(view, entry.layout)};
   constexpr std::int64_t batch = 1 << 16;
   std::vector<std::byte> numbers(batch * size_of(bad.type));
   std::vector<std::byte> factors(batch * size_of(view.type));
-  for (std::int64_t index = 0; index < divide_up(access.owned().size(), batch); ++index) {
-    const Range range = access.owned().slice(index, batch);
+  for (std::int64_t index = 0; index < divide_up(access.owned(array).size(), batch); ++index) {
+    const Range range = access.owned(array).slice(index, batch);
     access.read(array, range, numbers.data());
     mask.download(access.device(), range, factors.data());
     for (std::int64_t i = 0; i < range.size(); ++i) {

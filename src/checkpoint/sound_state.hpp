@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "hdf5/slice.hpp"
+#include "hdf5/bytes/slice.hpp"
 #include "state/state_access.hpp"
 
 #include <memory>

@@ -79,7 +79,7 @@ class CallbackChannel final : public Channel {
   void sum(std::span<std::uint64_t> values) const override {
     all_reduce(values, [](auto& total, auto value) { total += value; });
   }
-  void add(std::span<SquareSums> sums) const override {
+  void add(std::span<SumPair> sums) const override {
     all_reduce(sums, [](auto& total, const auto& value) { total += value; });
   }
 

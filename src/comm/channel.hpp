@@ -77,7 +77,7 @@ class Channel {
   virtual void merge_bits(std::span<std::uint8_t> /*bytes*/) const {}
   /// Sums each value over all ranks, modulo 2^64.
   virtual void sum(std::span<std::uint64_t> /*values*/) const {}
-  virtual void add(std::span<SquareSums> /*sums*/) const {}
+  virtual void add(std::span<SumPair> /*sums*/) const {}
   [[nodiscard]] virtual std::string text_of(int /*root*/, std::string text) const { return text; }
   /// This call is not collective: only the peers take part. Either message may be empty, and the
   /// peer's matching message must then be empty too.

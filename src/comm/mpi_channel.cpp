@@ -17,11 +17,11 @@ namespace {
 
 // MPI fixes this signature. Its buffers need not be aligned.
 // NOLINTNEXTLINE(readability-non-const-parameter)
-void add_square_sums(void* terms, void* sums, int* count, MPI_Datatype* /*type*/) {
-  constexpr std::size_t bytes = sizeof(SquareSums);
+void add_sum_pairs(void* terms, void* sums, int* count, MPI_Datatype* /*type*/) {
+  constexpr std::size_t bytes = sizeof(SumPair);
   for (std::size_t at = 0; at < static_cast<std::size_t>(*count) * bytes; at += bytes) {
-    SquareSums term;
-    SquareSums sum;
+    SumPair term;
+    SumPair sum;
     std::memcpy(&term, static_cast<std::byte*>(terms) + at, bytes);
     std::memcpy(&sum, static_cast<std::byte*>(sums) + at, bytes);
     sum += term;
@@ -60,9 +60,9 @@ MpiChannel::MpiChannel(MPI_Comm owned, int rank, int size, std::int64_t message_
       comm_(owned),
       message_elements_(message_elements),
       waiting_to_agree_(waiting) {
-  FUSESTEP_MPI(MPI_Type_contiguous, sizeof(SquareSums), MPI_BYTE, &sums_type_);
+  FUSESTEP_MPI(MPI_Type_contiguous, sizeof(SumPair), MPI_BYTE, &sums_type_);
   FUSESTEP_MPI(MPI_Type_commit, &sums_type_);
-  FUSESTEP_MPI(MPI_Op_create, &add_square_sums, 1, &add_sums_);
+  FUSESTEP_MPI(MPI_Op_create, &add_sum_pairs, 1, &add_sums_);
 }
 
 MpiChannel::~MpiChannel() {
@@ -192,7 +192,7 @@ void MpiChannel::merge_bits(std::span<std::uint8_t> bytes) const {
   all_reduce(bytes, MPI_UINT8_T, MPI_BOR);
 }
 
-void MpiChannel::add(std::span<SquareSums> sums) const { all_reduce(sums, sums_type_, add_sums_); }
+void MpiChannel::add(std::span<SumPair> sums) const { all_reduce(sums, sums_type_, add_sums_); }
 
 void MpiChannel::sum(std::span<std::uint64_t> values) const {
   // MPI does not promise that a sum wraps round, so each value is summed as two 32-bit halves,

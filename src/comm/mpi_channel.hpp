@@ -36,7 +36,7 @@ class MpiChannel final : public Channel {
   void minimum(std::span<std::int64_t> values) const override;
   void merge_bits(std::span<std::uint8_t> bytes) const override;
   void sum(std::span<std::uint64_t> values) const override;
-  void add(std::span<SquareSums> sums) const override;
+  void add(std::span<SumPair> sums) const override;
   [[nodiscard]] std::string text_of(int root, std::string text) const override;
   void send_and_receive(const LinkMessage& sent, const LinkMessage& received,
                         Waiting waiting) const override;

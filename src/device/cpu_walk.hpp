@@ -2,9 +2,10 @@
 #pragma once
 
 #include "../backend/backend.hpp"
-#include "../formats/avx2.hpp"
-#include "../formats/streams.hpp"
+#include "../formats/feeds.hpp"
 #include "tuning.hpp"
+
+#include <fusestep/rule_declaration.hpp>
 
 #include <Kokkos_Core.hpp>
 
@@ -57,51 +58,47 @@ struct CpuWalk {
   /// Whether all threads of a group run every iteration of the loop over strips, so that they may
   /// safely wait for each other inside it.
   static constexpr bool moves_in_step = false;
-  /// False for a walk that is only ever given chunks without an irregular Stream.
+  /// False for a walk that is only ever given chunks without an irregular Feed.
   static constexpr bool takes_irregular = true;
   // Processors with AVX-512 keep more requests in flight for their second-level cache.
   static constexpr Cache cache = is_avx512 ? Cache::second_level : Cache::first_level;
   static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use
   static constexpr int measured_ahead = 1536;           // where there is only one array to read
 
-  // A RowUpdate has more arithmetic to do, and is faster with its rows in the first-level cache.
-  static constexpr int rows_ahead = 512;
+  // A loop over bundles has more arithmetic to do, and is faster with its bundles in the
+  // first-level cache.
+  static constexpr int bundles_ahead = 512;
   static constexpr int vector_bytes = is_avx512 ? 64 : is_avx2 ? 32 : 16;
+  static constexpr bool has_float16 = is_avx2 || is_avx512;  ///< instructions that convert it
   /// An x86 without AVX2 is too rare to be worth compiling more loops than it needs.
   static constexpr bool is_tuned = vector_bytes > 16 || FUSESTEP_X86 == 0;
   /// A build for checking has them on every x86, since their 16-byte form is the one that Arm uses.
-  static constexpr bool has_rows = is_tuned || host_has_gpu_walk;
-// A build that is only for checking saves compile time: it has one loop over rows, instead of one
-// for each common format.
-#if defined(FUSESTEP_ONE_ROW_LOOP) || !defined(__OPTIMIZE__)
-  static constexpr bool has_fixed_row_formats = false;
+  static constexpr bool has_bundles = is_tuned || host_has_gpu_walk;
+// A build that is only for checking saves compile time: it has one loop over bundles, instead of
+// one for each common format.
+#if defined(FUSESTEP_ONE_BUNDLE_LOOP) || !defined(__OPTIMIZE__)
+  static constexpr bool has_fixed_bundle_formats = false;
 #else
-  static constexpr bool has_fixed_row_formats = is_tuned;
+  static constexpr bool has_fixed_bundle_formats = is_tuned;
 #endif
 
   using Compiled = CompiledFor<instruction_set>;
 
   int thread = 0;  ///< among those of the launch
 
-  /// Sums squares in double. Element i always goes to lane i % 16, whatever the vector width.
-  class Squares {
+  /// Sums in double. Element i always goes to lane i % 16, whatever the vector width.
+  class PartialSum {
    public:
-    /// Pass `stream` if this sum is the only work on the strip at `offset`. The sum then prefetches
+    /// Pass `feed` if this sum is the only work on the strip at `offset`. The sum then prefetches
     /// from it.
-    template <class Real>
-    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream stream = {},
+    template <Sum what = Sum::of_squares, class Real>
+    KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Feed feed = {},
                                          int offset = 0) {
-      const void* next =
-          stream.start == nullptr
-              ? nullptr
-              : beyond(stream.start, (offset + measured_ahead) * stream.element_bytes);
-#if FUSESTEP_X86
-      if constexpr (is_avx2 && std::is_same_v<Real, float>) {
-        return avx2::add_squares(lanes_, n, values, next, stream.element_bytes);
-      }
-#endif
-      add_rows(values, n, [&](int row) {
-        if (next != nullptr) prefetch(next, row * stream.element_bytes);
+      const void* next = feed.start == nullptr
+                             ? nullptr
+                             : beyond(feed.start, (offset + measured_ahead) * feed.element_bytes);
+      add_lines<what>(values, n, [&](int line) {
+        if (next != nullptr) prefetch(next, line * feed.element_bytes);
       });
     }
 
@@ -113,25 +110,28 @@ struct CpuWalk {
     }
 
    private:
-    template <class Real, class BeforeRow>
-    FUSESTEP_FLAT_FUNCTION void add_rows(const Real* values, int n, const BeforeRow& before_row) {
-      const auto add_to = [&](double* sums, int row, int length) {
+    template <Sum what, class Real, class BeforeLine>
+    FUSESTEP_FLAT_FUNCTION void add_lines(const Real* values, int n,
+                                          const BeforeLine& before_line) {
+      const auto add_to = [&](double* sums, int line, int length) {
         each(length, [&](int lane) {
-          const double value = values[row + lane];
+          const double value = values[line + lane];
           // The square of a float is exact in double, so fusing changes no bit.
           constexpr bool fuses = is_avx512 && std::is_same_v<Real, float>;
-          sums[lane] = fuses ? Kokkos::fma(value, value, sums[lane]) : sums[lane] + value * value;
+          sums[lane] = what == Sum::of_terms ? sums[lane] + value
+                       : fuses               ? Kokkos::fma(value, value, sums[lane])
+                                             : sums[lane] + value * value;
         });
       };
       double sums[lanes] = {};  // only ever indexed by constants, so that it lives in registers
       each(lanes, [&](int lane) { sums[lane] = lanes_[lane]; });
-      int row = 0;
-      for (; row + lanes <= n; row += lanes) {
-        before_row(row);
-        add_to(sums, row, lanes);
+      int line = 0;
+      for (; line + lanes <= n; line += lanes) {
+        before_line(line);
+        add_to(sums, line, lanes);
       }
       each(lanes, [&](int lane) { lanes_[lane] = sums[lane]; });
-      add_to(lanes_, row, n - row);
+      add_to(lanes_, line, n - line);
     }
 
     static constexpr int lanes = 16;
@@ -152,10 +152,10 @@ struct CpuWalk {
     }
   }
 
-  /// Calls `body(walk, offset, n)` for each strip. The body may touch only `streams`, and must use
+  /// Calls `body(walk, offset, n)` for each strip. The body may touch only `feeds`, and must use
   /// the walk that it is given, which on a GPU may know the strip to be whole and aligned.
   template <int arrays, class Body>
-  FUSESTEP_FLAT_FUNCTION void strips(int count, const Streams<arrays>& /*streams*/,
+  FUSESTEP_FLAT_FUNCTION void strips(int count, const Feeds<arrays>& /*feeds*/,
                                      const Body& body) const {
     for (int offset = 0; offset < count; offset += strip) {
       body(*this, offset, count - offset < strip ? count - offset : strip);
@@ -165,9 +165,9 @@ struct CpuWalk {
   /// Calls `body(walk, offset, n, squares)` for each strip, where `squares` is an array of `sums`
   /// accumulators. Their totals go to `totals`.
   template <int sums, int arrays, class Body>
-  FUSESTEP_FLAT_FUNCTION void sum_strips(int count, const Streams<arrays>& /*streams*/,
-                                         double* totals, const Body& body) const {
-    Squares squares[sums];
+  FUSESTEP_FLAT_FUNCTION void sum_strips(int count, const Feeds<arrays>& /*feeds*/, double* totals,
+                                         const Body& body) const {
+    PartialSum squares[sums];
     // Not through `strips`: Clang would leave `body` out of line behind a second lambda.
     for (int offset = 0; offset < count; offset += strip) {
       body(*this, offset, count - offset < strip ? count - offset : strip, squares);
@@ -199,19 +199,19 @@ struct CpuWalk {
   }
 
   /// As `each`, for the loop that takes most of the time of the strip at `offset`. After each cache
-  /// line's worth of elements it prefetches a line of every stream, since a burst of prefetches
-  /// would stall. `Real` is the widest type among the streams.
+  /// line's worth of elements it prefetches a line of every feed, since a burst of prefetches
+  /// would stall. `Real` is the widest type among the feeds.
   template <class Real = float, int count, class Body>
-  FUSESTEP_FLAT_FUNCTION static void each(int n, const Streams<count>& streams, int offset,
+  FUSESTEP_FLAT_FUNCTION static void each(int n, const Feeds<count>& feeds, int offset,
                                           const Body& body) {
-    constexpr int row_length = 64 / sizeof(Real);
-    int row = 0;
-    for (; row + row_length <= n; row += row_length) {
-      streams.template prefetch_at<cache>(offset + row + ahead);
+    constexpr int line_length = 64 / sizeof(Real);
+    int line = 0;
+    for (; line + line_length <= n; line += line_length) {
+      feeds.template prefetch_at<cache>(offset + line + ahead);
       FUSESTEP_VECTORISE_SHORT
-      for (int i = 0; i < row_length; ++i) body(row + i);
+      for (int i = 0; i < line_length; ++i) body(line + i);
     }
-    each(n - row, [&](int i) { body(row + i); });
+    each(n - line, [&](int i) { body(line + i); });
   }
 
   /// An indexable strip, as `read` returns it. A GPU holds it in registers; a CPU holds only its

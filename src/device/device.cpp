@@ -146,7 +146,8 @@ void Device::use(const Execution& execution) {
 }
 
 Device Device::beside() const {
-  Device second(execution_, {.block = tuning_.block, .instruction_set = tuning_.instruction_set});
+  Device second(execution_,
+                {.chunk_size = tuning_.chunk_size, .instruction_set = tuning_.instruction_set});
   second.stays_on_thread_ = is_host();
   if (!is_host()) {
     const auto instance = backend::instance_beside(space_of(execution_));
@@ -206,6 +207,13 @@ Buffer Device::allocate_mailbox(const std::string& label, std::int64_t bytes) co
 }
 
 void Device::zero(void* target, std::int64_t bytes) const { start_upload(target, nullptr, bytes); }
+
+void Device::copy(void* target, const void* source, std::int64_t bytes) const {
+  if (is_host()) return start_upload(target, source, bytes);
+  using Memory = backend::Space::memory_space;
+  Kokkos::deep_copy(space_of(execution_), bytes_at<Memory>(target, bytes),
+                    bytes_at<Memory>(source, bytes));
+}
 
 void Device::upload(void* target, const void* source, std::int64_t bytes) const {
   check_not_capturing("waits for the device");

@@ -78,6 +78,8 @@ class Device {
   [[nodiscard]] Buffer allocate_mailbox(const std::string& label, std::int64_t bytes) const;
 
   void zero(void* target, std::int64_t bytes) const;
+  /// Both arrays are in the device's memory.
+  void copy(void* target, const void* source, std::int64_t bytes) const;
   /// The caller may reuse `source` on return. On a GPU, the call therefore waits for the copy.
   void upload(void* target, const void* source, std::int64_t bytes) const;
   /// Copies small records to the device without waiting. The caller may reuse `source` on return,

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "../backend/backend.hpp"
-#include "../formats/streams.hpp"
+#include "../formats/feeds.hpp"
+
+#include <fusestep/rule_declaration.hpp>
 
 #include <Kokkos_Core.hpp>
 
@@ -71,17 +73,17 @@ struct GpuPack {
   }
 };
 
-/// Sums a GPU thread's squares in double.
+/// Sums a GPU thread's terms in double.
 template <int strip>
-class GpuSquares {
+class GpuPartialSum {
  public:
-  template <class Real>
-  KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Stream /*stream*/ = {},
+  template <Sum what = Sum::of_squares, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION void add(const Real* values, int n, Feed /*feed*/ = {},
                                        int /*offset*/ = 0) {
     FUSESTEP_UNROLL
     for (int i = 0; i < strip; ++i) {
       const double value = i < n ? values[i] : Real(0);
-      sum_ += value * value;
+      sum_ += what == Sum::of_terms ? value : value * value;
     }
   }
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION double total() const { return sum_; }
@@ -90,9 +92,9 @@ class GpuSquares {
   double sum_ = 0;
 };
 
-/// The Streams that a kernel is compiled for. One that took both kinds would need more registers
+/// The Feeds that a kernel is compiled for. One that took both kinds would need more registers
 /// than its loop over aligned strips can spare.
-enum class StreamKinds : std::uint8_t {
+enum class FeedKinds : std::uint8_t {
   any,
   regular,   ///< none is irregular
   irregular  ///< any may be, and there is no loop over aligned strips
@@ -103,18 +105,18 @@ enum class StreamKinds : std::uint8_t {
 ///
 /// With `sharing` above 1, that many vector lanes hold a span between them and can exchange values.
 /// They then all run every iteration, so a strip past the chunk's end has an `n` of 0 or less.
-template <class Team, int strip_length, int sharing = 1, StreamKinds kinds = StreamKinds::any,
+template <class Team, int strip_length, int sharing = 1, FeedKinds kinds = FeedKinds::any,
           bool is_aligned = false>
 class GpuWalk {
  public:
   static constexpr bool is_one_thread = false;
-  static constexpr bool is_avx2 = false;
+  static constexpr bool has_float16 = false;
   static constexpr bool is_avx512 = false;
   static constexpr int strip = strip_length;
   static constexpr int span = strip * sharing;
   static constexpr bool moves_in_step = is_aligned || sharing > 1;
-  static constexpr bool takes_irregular = !is_aligned && kinds != StreamKinds::regular;
-  using Squares = GpuSquares<strip>;
+  static constexpr bool takes_irregular = !is_aligned && kinds != FeedKinds::regular;
+  using PartialSum = GpuPartialSum<strip>;
 
   KOKKOS_FORCEINLINE_FUNCTION explicit GpuWalk(const Team& team) : team_(team) {}
 
@@ -129,17 +131,17 @@ class GpuWalk {
   }
 
   template <int arrays, class Body>
-  KOKKOS_FORCEINLINE_FUNCTION void strips(int count, const Streams<arrays>& streams,
+  KOKKOS_FORCEINLINE_FUNCTION void strips(int count, const Feeds<arrays>& feeds,
                                           const Body& body) const {
-    const int aligned = aligned_part(count, streams);
+    const int aligned = aligned_part(count, feeds);
     share(gpu_lanes, [&](int lane) { aligned_strips_first(lane, aligned, count, body); });
   }
 
   template <int sums, int arrays, class Body>
-  KOKKOS_FORCEINLINE_FUNCTION void sum_strips(int count, const Streams<arrays>& streams,
-                                              double* totals, const Body& body) const {
-    const int aligned = aligned_part(count, streams);
-    sum_lanes<sums>(totals, [&](int lane, Squares* squares) {
+  KOKKOS_FORCEINLINE_FUNCTION void sum_strips(int count, const Feeds<arrays>& feeds, double* totals,
+                                              const Body& body) const {
+    const int aligned = aligned_part(count, feeds);
+    sum_lanes<sums>(totals, [&](int lane, PartialSum* squares) {
       aligned_strips_first(lane, aligned, count, [&](const auto& walk, int offset, int n) {
         body(walk, offset, n, squares);
       });
@@ -153,8 +155,8 @@ class GpuWalk {
     using Aligned = GpuWalk<Team, strip, sharing, kinds, true>;
     constexpr int depth = 4;
     constexpr int stride = depth * turn;
-    const int deep = aligned_part(count, Streams<1>{{array.stream()}}) / stride * stride;
-    sum_lanes<1>(total, [&](int lane, Squares* squares) {
+    const int deep = aligned_part(count, Feeds<1>{{array.feed()}}) / stride * stride;
+    sum_lanes<1>(total, [&](int lane, PartialSum* squares) {
       alignas(64) Real scratch[strip];
       FUSESTEP_NO_UNROLL
       for (int start = lane * strip; start < deep; start += stride) {
@@ -182,11 +184,11 @@ class GpuWalk {
   template <class Term, class Finish>
   KOKKOS_FORCEINLINE_FUNCTION void add_up(std::int64_t count, const Term& term,
                                           const Finish& finish) const {
-    using Sum = decltype(term(0));
-    Sum sum{};
+    using Total = decltype(term(0));
+    Total sum{};
     Kokkos::parallel_reduce(
         Kokkos::TeamThreadRange(team_, count),
-        [&](std::int64_t i, Sum& partial) { partial += term(i); }, AddReducer<Sum>{&sum});
+        [&](std::int64_t i, Total& partial) { partial += term(i); }, AddReducer<Total>{&sum});
     Kokkos::single(Kokkos::PerTeam(team_), [&] { finish(sum); });
   }
 
@@ -209,8 +211,8 @@ class GpuWalk {
   }
 
   template <class Real = float, int count, class Body>
-  KOKKOS_FORCEINLINE_FUNCTION static void each(int n, const Streams<count>& /*streams*/,
-                                               int /*offset*/, const Body& body) {
+  KOKKOS_FORCEINLINE_FUNCTION static void each(int n, const Feeds<count>& /*feeds*/, int /*offset*/,
+                                               const Body& body) {
     each(n, body);
   }
 
@@ -274,7 +276,7 @@ class GpuWalk {
         n == strip && reinterpret_cast<std::uintptr_t>(address) % Pack<T>::alignment == 0;
     // The host runs this walk only in tests, and would not fault as a GPU does.
     if (!FUSESTEP_DEVICE_PASS && is_aligned && !allows_pack) {
-      Kokkos::abort("FuseStep: a kernel touches an array that is not among its streams");
+      Kokkos::abort("FuseStep: a kernel touches an array that is not among its feeds");
     }
     return is_aligned || allows_pack;
   }
@@ -294,16 +296,16 @@ class GpuWalk {
   /// The number of leading elements that fill whole turns, or 0 unless every array is aligned for
   /// whole packs.
   template <int arrays>
-  KOKKOS_FORCEINLINE_FUNCTION static int aligned_part(int count, const Streams<arrays>& streams) {
+  KOKKOS_FORCEINLINE_FUNCTION static int aligned_part(int count, const Feeds<arrays>& feeds) {
     std::uintptr_t stray_bits = 0;
     FUSESTEP_UNROLL
     for (int k = 0; k < arrays; ++k) {
-      const Stream& array = streams.arrays[k];
+      const Feed& array = feeds.arrays[k];
       stray_bits |= array.element_bytes == 0 ? 1U : 0U;
       stray_bits |= reinterpret_cast<std::uintptr_t>(array.start) &
                     static_cast<std::uintptr_t>(array.element_bytes * strip - 1);
     }
-    const bool is_whole = kinds != StreamKinds::irregular && stray_bits % gpu_access_bytes == 0;
+    const bool is_whole = kinds != FeedKinds::irregular && stray_bits % gpu_access_bytes == 0;
     return is_whole ? count / turn * turn : 0;
   }
 
@@ -322,7 +324,7 @@ class GpuWalk {
     auto scratch = team_.team_scratch(0);  // a copy, so that each call is given the same memory
     auto* cells = static_cast<double*>(scratch.get_shmem(std::size_t{gpu_scratch_bytes}));
     share(gpu_lanes, [&](int lane) {
-      Squares squares[sums];
+      PartialSum squares[sums];
       body(lane, squares);
       for (int k = 0; k < sums; ++k) cells[k * gpu_lanes + lane] = squares[k].total();
     });
@@ -360,7 +362,7 @@ class GpuWalk {
   template <class Body>
   KOKKOS_FORCEINLINE_FUNCTION void aligned_strips_first(int lane, int aligned, int count,
                                                         const Body& body) const {
-    if constexpr (kinds != StreamKinds::irregular) {
+    if constexpr (kinds != FeedKinds::irregular) {
       const GpuWalk<Team, strip, sharing, kinds, true> aligned_walk(team_);
       FUSESTEP_NO_UNROLL
       for (int start = 0; start < aligned; start += turn) {

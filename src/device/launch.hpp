@@ -73,7 +73,7 @@ Launch::OnThread walk_with([[maybe_unused]] InstructionSet instruction_set) {
   return &walk_with_baseline<Kernel>;
 }
 
-template <class Kernel, int strip, int sharing, StreamKinds kinds>
+template <class Kernel, int strip, int sharing, FeedKinds kinds>
 struct TeamWalker {
   Kernel kernel;
 
@@ -145,13 +145,13 @@ void launch_each(const Device& device, std::int64_t count, const Kernel& kernel)
 
 /// How a kernel's teams run on a GPU.
 template <int strip_length = gpu_access_bytes / sizeof(float), int span_length = strip_length,
-          int resident = 1, StreamKinds stream_kinds = StreamKinds::any>
+          int resident = 1, FeedKinds feed_kinds = FeedKinds::any>
 struct TeamShape {
   static constexpr int strip = strip_length;
   static constexpr int span = span_length;
   /// Teams that must fit on a multiprocessor at once. Four leave each thread 64 registers.
   static constexpr int resident_teams = resident;
-  static constexpr StreamKinds kinds = stream_kinds;
+  static constexpr FeedKinds kinds = feed_kinds;
 };
 
 template <class Shape, class Space, class Kernel>

@@ -8,8 +8,7 @@ namespace fusestep::detail {
 InstructionSet best_instruction_set() {
 #if FUSESTEP_X86
   __builtin_cpu_init();
-  // The kernels for AVX-512 call some of those for AVX2. Every processor with AVX2 has F16C, which
-  // Clang cannot ask for by name.
+  // Every processor with AVX2 has F16C, which Clang cannot ask for by name.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     const bool has_avx512 =
         __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

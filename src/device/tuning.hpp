@@ -25,8 +25,8 @@ struct Launch;
 /// Choices that are not the user's to make. Tests change them, to reach with tiny tensors on a CPU
 /// what otherwise takes huge ones or a GPU.
 struct Tuning {
-  /// Elements in a block: the unit of work, of partial sums and of shards.
-  std::int64_t block = 8192;
+  /// Elements in a chunk: the unit of work, of partial sums and of shards.
+  std::int64_t chunk_size = 8192;
   InstructionSet instruction_set = best_instruction_set();
   /// With `host_has_gpu_walk`: above 0, a host space walks as a GPU does, in teams of this size.
   int gpu_walk_team = 0;
@@ -38,7 +38,7 @@ struct Tuning {
   std::function<void(const Device&, const Launch&)> launcher{};
   /// Stands in for the question whether a graph is being captured.
   std::function<bool()> is_capturing{};
-  /// Terms in a node of the tree that adds up the blocks' sums.
+  /// Terms in a node of the tree that adds up the chunks' sums.
   std::int64_t fan_in = 1024;
   /// If set, this replaces the machine's real layout: ranks for which it returns the same number
   /// share a node.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "../formats/streams.hpp"
+#include "../formats/feeds.hpp"
 
 #include <concepts>
 #include <cstdint>
@@ -11,10 +11,10 @@ namespace fusestep::detail {
 /// How a kernel goes over a chunk, whether as one CPU thread or as a GPU's team. CpuWalk describes
 /// the members. `Body` stands for each of a kernel's lambdas.
 template <class Walk, class Body = int>
-concept IsWalk = requires(const Walk walk, int n, float* numbers, double* totals,
-                          Streams<1> streams, Body body, typename Walk::Squares squares) {
+concept IsWalk = requires(const Walk walk, int n, float* numbers, double* totals, Feeds<1> feeds,
+                          Body body, typename Walk::PartialSum squares) {
   { Walk::is_one_thread } -> std::convertible_to<bool>;
-  { Walk::is_avx2 } -> std::convertible_to<bool>;
+  { Walk::has_float16 } -> std::convertible_to<bool>;
   { Walk::is_avx512 } -> std::convertible_to<bool>;
   { Walk::moves_in_step } -> std::convertible_to<bool>;
   { Walk::takes_irregular } -> std::convertible_to<bool>;
@@ -22,11 +22,11 @@ concept IsWalk = requires(const Walk walk, int n, float* numbers, double* totals
   walk.template of<double>();
 
   walk.strips(n, body);
-  walk.strips(n, streams, body);
-  walk.template sum_strips<1>(n, streams, totals, body);
+  walk.strips(n, feeds, body);
+  walk.template sum_strips<1>(n, feeds, totals, body);
   walk.add_up(std::int64_t{n}, body, body);
   Walk::each(n, body);
-  Walk::each(n, streams, n, body);
+  Walk::each(n, feeds, n, body);
 
   { Walk::read(numbers, n) } -> std::same_as<typename Walk::template Pack<float>>;
   Walk::template as<std::uint16_t>(Walk::read(numbers, n));

@@ -18,10 +18,10 @@ namespace fusestep::detail {
 
 /// The options of `Sharding`, with any kind of channel in place of the MPI communicator.
 struct Connection {
-  static constexpr int from_machine = -1;
-
   /// Collective.
   std::function<std::unique_ptr<const Channel>(const Tuning&)> open_channel{};
+  // begin generated in_cpp.members: Sharding
+  static constexpr int from_machine = -1;
   Reduction reduction = Reduction::mean;
   bool clip_before_reduction = false;
   int ranks_per_node = 0;
@@ -30,6 +30,7 @@ struct Connection {
   std::optional<bool> gpu_aware_mpi{};
   bool overlap = false;
   bool reduce_each_call = false;
+  // end generated
 };
 
 /// Exists only in a build with MPI.

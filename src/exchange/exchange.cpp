@@ -50,8 +50,8 @@ std::string describe_connection(const Connection& connection, const Tuning& tuni
          line("ranks_per_node", connection.ranks_per_node) +
          line("broadcast_weights", connection.broadcast_weights) +
          line("transport", connection.transport) + line("overlap", connection.overlap) +
-         line("reduce_each_call", connection.reduce_each_call) + line("block", tuning.block) +
-         line("bucket", tuning.bucket);
+         line("reduce_each_call", connection.reduce_each_call) +
+         line("chunk_size", tuning.chunk_size) + line("bucket", tuning.bucket);
 }
 
 std::shared_ptr<const RankGrid> form_grid(const Channel& ranks, int ranks_per_node,

@@ -4,7 +4,7 @@
 #include "comm/link.hpp"
 #include "exchange/job.hpp"
 #include "exchange/run_kernels.hpp"
-#include "plan/schedule.hpp"
+#include "plan/itinerary.hpp"
 #include "plan/slots.hpp"
 
 #include <array>
@@ -31,7 +31,7 @@ struct PlannedBucket {
   };
   enum : std::uint8_t { terms, addends, sums, weights, tables };
 
-  std::variant<BucketSchedule, SlotLayout> plan;
+  std::variant<BucketItinerary, SlotLayout> plan;
   /// The plan's lists of runs. The first is that of the gradients.
   std::vector<RunList> runs{};
   std::array<Table, tables> addresses{};

@@ -1,26 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "comm/mpi_channel.hpp"
 #include "exchange/distribution.hpp"
+#include "settings/lists.hpp"
 
 #include <fusestep/sharding.hpp>
 
 namespace fusestep::detail {
 
-static_assert(Connection::from_machine == Sharding::from_machine);
-
 Connection connection_of(const Sharding& sharding) {
-  return {.open_channel =
-              [comm = sharding.comm](const Tuning& tuning) {
-                return std::unique_ptr<const Channel>(MpiChannel::over(comm, tuning.bucket));
-              },
-          .reduction = sharding.reduction,
-          .clip_before_reduction = sharding.clip_before_reduction,
-          .ranks_per_node = sharding.ranks_per_node,
-          .broadcast_weights = sharding.broadcast_weights,
-          .transport = sharding.transport,
-          .gpu_aware_mpi = sharding.gpu_aware_mpi,
-          .overlap = sharding.overlap,
-          .reduce_each_call = sharding.reduce_each_call};
+  Connection connection{[comm = sharding.comm](const Tuning& tuning) {
+    return std::unique_ptr<const Channel>(MpiChannel::over(comm, tuning.bucket));
+  }};
+#define FUSESTEP_COPY(field) connection.field = sharding.field;
+  FUSESTEP_FIELDS_OF_Sharding(FUSESTEP_COPY);
+  return connection;
 }
 
 }  // namespace fusestep::detail

@@ -2,7 +2,7 @@
 #include "exchange/pipeline.hpp"
 
 #include "exchange/collective_job.hpp"
-#include "exchange/scheduled_job.hpp"
+#include "exchange/tree_job.hpp"
 
 #include <algorithm>
 #include <map>
@@ -29,7 +29,7 @@ std::vector<std::span<const Run>> run_lists_of(const PlannedBucket& bucket) {
   if (const auto* layout = std::get_if<SlotLayout>(&bucket.plan)) {
     return {layout->all, layout->held, layout->others};
   }
-  const auto& lists = std::get<BucketSchedule>(bucket.plan).runs;
+  const auto& lists = std::get<BucketItinerary>(bucket.plan).runs;
   return {lists.begin(), lists.end()};
 }
 
@@ -48,7 +48,7 @@ std::unique_ptr<Pipeline> Pipeline::planned_for(const Device& device, Sets sets,
   const Tuning& tuning = device.tuning();
   auto next = std::make_unique<Pipeline>(distribution_, grid_, route_);
   next->buffers_ = buffers_;
-  next->long_run_ = long_run_blocks * tuning.block;
+  next->long_run_ = long_run_chunks * tuning.chunk_size;
   Bytes needed{};
   next->buckets_ = next->plan_buckets(tuning, sets, members_of(sets, 0), false, needed);
   if (distribution_.broadcasts_weights && distribution_.ranks > 1) {
@@ -69,9 +69,8 @@ void Pipeline::start(const Device& device, const Job& job, const std::function<v
     jobs_[slot] = std::make_unique<CollectiveJob>(device, *route_.transfers, link(), buffers_[slot],
                                                   bucket, job);
   } else {
-    jobs_[slot] = std::make_unique<ScheduledJob>(
-        device,
-        ScheduledJob::Slot{link(), static_cast<int>(slot), route_.stages_on_host, long_run_},
+    jobs_[slot] = std::make_unique<TreeJob>(
+        device, TreeJob::Slot{link(), static_cast<int>(slot), route_.stages_on_host, long_run_},
         buffers_[slot], bucket, job);
     // A link on a stream matches messages by their order alone. How jobs take turns depends on when
     // they were submitted, which differs between ranks.
@@ -128,29 +127,29 @@ Pipeline::Buckets Pipeline::plan_buckets(const Tuning& tuning, Sets sets,
   }
 
   const bool has_collectives = route_.transfers.has_value();
-  const std::int64_t capacity =
-      has_collectives
-          ? collective_capacity(elements, tuning.bucket, has_doubles, grid_->ranks() * tuning.block)
-          : tree_capacity(elements, tuning.bucket, has_doubles);
+  const std::int64_t capacity = has_collectives
+                                    ? collective_capacity(elements, tuning.bucket, has_doubles,
+                                                          grid_->ranks() * tuning.chunk_size)
+                                    : tree_capacity(elements, tuning.bucket, has_doubles);
   const bool reduces = !broadcasts && distribution_.reduces_gradients;
-  std::map<const Holders*, Scheduler> schedulers;
-  const auto schedule = [&](const Bucket& bucket, const Holders* holders, std::int64_t number) {
-    const auto entry = schedulers.try_emplace(
+  std::map<const Holders*, TreePlanner> planners;
+  const auto itinerary = [&](const Bucket& bucket, const Holders* holders, std::int64_t number) {
+    const auto entry = planners.try_emplace(
         holders, holders != nullptr ? holders->grid : *grid_,
-        holders != nullptr ? holders->place : distribution_.rank, tuning.block);
-    BucketSchedule rounds = entry.first->second.schedule(bucket, number);
+        holders != nullptr ? holders->place : distribution_.rank, tuning.chunk_size);
+    BucketItinerary rounds = entry.first->second.itinerary(bucket, number);
     if (holders != nullptr) rounds.translate_peers(holders->ranks);
     if (!reduces) rounds.drop_reduction();
     return rounds;
   };
   Buckets buckets;
-  for (const Bucket& bucket : form_buckets(tensors, capacity, tuning.block)) {
+  for (const Bucket& bucket : form_buckets(tensors, capacity, tuning.chunk_size)) {
     const ShardedTensors& like = *sets[members[bucket.tensors.front()].set];
     // A collective takes in all ranks, so it cannot serve blocks that only some of them share.
     if (has_collectives && !like.holders) {
       planned_.push_back({.plan = lay_out_slots(bucket, *grid_, distribution_.rank)});
     } else {
-      planned_.push_back({.plan = schedule(bucket, like.holders.get(), std::ssize(buckets))});
+      planned_.push_back({.plan = itinerary(bucket, like.holders.get(), std::ssize(buckets))});
     }
     std::ranges::transform(needed,
                            needs_of(planned_.back(), bucket.size, like.weight_type, reduces),
@@ -172,14 +171,14 @@ Pipeline::Bytes Pipeline::needs_of(const PlannedBucket& bucket, std::int64_t siz
     bytes[JobBuffers::partial_sums] = reduces ? layout->size * element : 0;
     return bytes;
   }
-  const auto& schedule = std::get<BucketSchedule>(bucket.plan);
-  bytes[JobBuffers::partial_sums] = schedule.partial_sums.size() * element;
+  const auto& itinerary = std::get<BucketItinerary>(bucket.plan);
+  bytes[JobBuffers::partial_sums] = itinerary.partial_sums.size() * element;
   if (distribution_.ranks == 1) return bytes;
   bytes[JobBuffers::packed] = size * element;
-  bytes[JobBuffers::incoming] = schedule.incoming * element;
+  bytes[JobBuffers::incoming] = itinerary.incoming * element;
   if (!route_.stages_on_host) return bytes;
   bytes[JobBuffers::staged_out] = size * element;
-  bytes[JobBuffers::staged_in] = std::max(size, schedule.incoming) * element;
+  bytes[JobBuffers::staged_in] = std::max(size, itinerary.incoming) * element;
   return bytes;
 }
 

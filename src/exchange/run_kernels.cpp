@@ -157,11 +157,11 @@ struct SumRunsKernel : SumArguments {
   }
 
   // This rank's terms are added in the first sender's loop, and on a CPU the last loop writes the
-  // target. With two ranks, the sum is thus a single pass that streams all three arrays.
+  // target. With two ranks, the sum is thus a single pass that feeds all three arrays.
   template <class Real, class Walk>
   FUSESTEP_FLAT_FUNCTION void add_part(const Walk& walk, const StridedNumbers& own, Numbers first,
                                        std::int64_t index, int count, Real* target) const {
-    const Stream targets{target, sizeof(Real)};
+    const Feed targets{target, sizeof(Real)};
     walk.strips(count, [&](int offset, int n) {
       alignas(64) Real sums[Walk::strip];
       alignas(64) Real scratch[Walk::strip];
@@ -175,9 +175,9 @@ struct SumRunsKernel : SumArguments {
         const Real* more = load<Walk>(terms, offset, n, scratch);
         const auto weight = static_cast<Real>(received[k].factor);
         Real* const next = k + 1 == received_count ? result : sums;
-        const Streams<3> streams{
-            {own.dense_data() != nullptr ? own.stream() : targets, terms.stream(), targets}};
-        Walk::each(n, streams, offset,
+        const Feeds<3> feeds{
+            {own.dense_data() != nullptr ? own.feed() : targets, terms.feed(), targets}};
+        Walk::each(n, feeds, offset,
                    [&](int i) { next[i] = factor * so_far[i] + weight * more[i]; });
         so_far = next;
         factor = 1;

@@ -3,7 +3,7 @@
 
 #include "exchange/job.hpp"
 #include "formats/numbers.hpp"
-#include "plan/schedule.hpp"
+#include "plan/itinerary.hpp"
 
 #include <cstddef>
 #include <cstdint>

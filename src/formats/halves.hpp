@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../backend/backend.hpp"
-#include "avx2.hpp"
+#include "float16_vector.hpp"
 
 #include <fusestep/float16.hpp>
 
@@ -11,14 +11,6 @@
 #include <cstdint>
 
 // Strips of floats to and from 16 bits. `Walk` is one of device/*_walk.hpp.
-
-/// If `condition` holds, returns from the calling function through its AVX2 version in avx2.hpp.
-#if FUSESTEP_X86
-#define FUSESTEP_PREFER_AVX2(condition, ...) \
-  if constexpr (condition) return avx2::__VA_ARGS__
-#else
-#define FUSESTEP_PREFER_AVX2(condition, ...) static_assert(true)
-#endif
 
 namespace fusestep::detail {
 
@@ -66,18 +58,34 @@ KOKKOS_FORCEINLINE_FUNCTION float joined(std::uint16_t upper, std::int16_t lower
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void load_float16(const Pack<Walk, std::uint16_t>& bits, int n,
                                               float* values) {
-  FUSESTEP_PREFER_AVX2(Walk::is_avx2 || Walk::is_avx512, load_float16(bits, n, values));
 #if FUSESTEP_DEVICE_PASS
   using backend::widen_float16;
+#else
+  if constexpr (Walk::has_float16) {
+    constexpr int lanes = Walk::vector_bytes / 4;
+    int i = 0;
+    for (; i + lanes <= n; i += lanes)
+      Float16Vector<Walk::vector_bytes>::widen(bits + i, values + i);
+    for (; i < n; ++i) values[i] = widen_float16(bits[i]);
+    return;
+  }
 #endif
   Walk::each(n, [&](int i) { values[i] = widen_float16(bits[i]); });
 }
 
 template <class Walk, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void store_float16(Target target, int n, const float* values) {
-  FUSESTEP_PREFER_AVX2(Walk::is_avx2 || Walk::is_avx512, store_float16(target, n, values));
 #if FUSESTEP_DEVICE_PASS
   using backend::round_to_float16;
+#else
+  if constexpr (Walk::has_float16) {
+    constexpr int lanes = Walk::vector_bytes / 4;
+    int i = 0;
+    for (; i + lanes <= n; i += lanes)
+      Float16Vector<Walk::vector_bytes>::round(values + i, target + i);
+    for (; i < n; ++i) target[i] = round_to_float16(values[i]);
+    return;
+  }
 #endif
   write_to<Walk>(target, n, [&](int i) { return round_to_float16(values[i]); });
 }
@@ -85,13 +93,11 @@ KOKKOS_FORCEINLINE_FUNCTION void store_float16(Target target, int n, const float
 template <class Walk>
 KOKKOS_FORCEINLINE_FUNCTION void load_bfloat16(const Pack<Walk, std::uint16_t>& bits, int n,
                                                float* values) {
-  FUSESTEP_PREFER_AVX2(Walk::is_avx2, load_bfloat16(bits, n, values));
   Walk::each(n, [&](int i) { values[i] = widen_bfloat16(bits[i]); });
 }
 
 template <class Walk, class Target>
 KOKKOS_FORCEINLINE_FUNCTION void store_bfloat16(Target target, int n, const float* values) {
-  FUSESTEP_PREFER_AVX2(Walk::is_avx2, store_bfloat16(target, n, values));
   write_to<Walk>(target, n, [&](int i) { return round_to_bfloat16(values[i]); });
 }
 

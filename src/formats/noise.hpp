@@ -10,10 +10,14 @@
 
 namespace fusestep::detail {
 
-/// Where the elements of a piece lie in its whole tensor, in memory order.
+/// Where the elements of this rank's block lie in an array of the whole tensor.
 struct Placement {
   std::int64_t start = 0;
   const Strides* strides = nullptr;  ///< null if they lie side by side
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::int64_t of(std::int64_t element) const {
+    return start + (strides == nullptr ? element : strides->offset_of(element));
+  }
 };
 
 /// Random bits that depend on a key and an element's place in its whole tensor, and on nothing

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "data_type.hpp"
+#include "feeds.hpp"
 #include "halves.hpp"
-#include "streams.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -27,7 +27,7 @@ struct Numbers {
     return static_cast<T*>(data) + index;
   }
 
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream stream() const { return {data, size_of(type)}; }
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed feed() const { return {data, size_of(type)}; }
 
   /// The same array from its element `index` on.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers from(std::int64_t index) const {

@@ -8,7 +8,7 @@ namespace fusestep::detail {
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): `room_` is written before it is read
 Segments::Array::Array(const StridedNumbers& array)
     : shown_(array.numbers_),
-      stream_(shown_.stream()),
+      feed_(shown_.feed()),
       origin_(shown_.data),
       strides_(array.exists() ? array.strides_ : nullptr),
       first_(array.first_) {
@@ -27,10 +27,10 @@ inline void Segments::Array::open(int begin, int n) {
   if (strides_ == nullptr) return;
   const std::int64_t bytes = size_of(shown_.type);
   const std::int64_t stride = strides_->axes[0].stride;
-  stream_ = {beyond(origin_, (cursor_.offset - begin * stride) * bytes), stride * bytes};
+  feed_ = {beyond(origin_, (cursor_.offset - begin * stride) * bytes), stride * bytes};
   is_copied_ = stride != 1 || n > cursor_.left_in_row;
   if (is_copied_) gather(*strides_, origin_, bytes, first_ + begin, n, room_);
-  shown_.data = const_cast<void*>(is_copied_ ? beyond(room_, -begin * bytes) : stream_.start);
+  shown_.data = const_cast<void*>(is_copied_ ? beyond(room_, -begin * bytes) : feed_.start);
 }
 
 inline void Segments::Array::close(int begin, int n, bool was_written) {

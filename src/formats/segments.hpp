@@ -27,8 +27,8 @@ class Segments {
   class Array {
    public:
     [[nodiscard]] void* data() const { return shown_.data; }
-    /// A stream for prefetching, which approximates the addresses of the elements that come next.
-    [[nodiscard]] Stream stream() const { return stream_; }
+    /// A feed for prefetching, which approximates the addresses of the elements that come next.
+    [[nodiscard]] Feed feed() const { return feed_; }
 
    private:
     friend Segments;
@@ -39,7 +39,7 @@ class Segments {
     void close(int begin, int n, bool was_written);
 
     Numbers shown_;
-    Stream stream_;
+    Feed feed_;
     void* origin_;
     const Strides* strides_;
     std::int64_t first_;

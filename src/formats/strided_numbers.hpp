@@ -43,13 +43,13 @@ class StridedNumbers {
     return rest;
   }
 
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream stream() const {
-    return strides_ == nullptr ? numbers_.stream() : Stream::irregular();
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed feed() const {
+    return strides_ == nullptr ? numbers_.feed() : Feed::irregular();
   }
 
-  /// For a CPU to fetch ahead: a stream that is exact at `index`, and close to it afterwards.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream stream_near(std::int64_t index) const {
-    if (strides_ == nullptr) return numbers_.stream();
+  /// For a CPU to fetch ahead: a feed that is exact at `index`, and close to it afterwards.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed feed_near(std::int64_t index) const {
+    if (strides_ == nullptr) return numbers_.feed();
     const std::int64_t stride = strides_->axes[0].stride;
     const std::int64_t start = strides_->offset_of(first_ + index) - index * stride;
     return {beyond(numbers_.data, start * size_of(type())), stride * size_of(type())};

@@ -32,6 +32,12 @@ void copy_rows(const Strides& strides, std::byte* origin, std::int64_t first, st
     std::byte* const packed = dense + done * bytes;
     std::byte* const scattered = origin + offset * bytes;
     if (step == bytes && length >= 8) return copy(packed, scattered, length * bytes);
+    if (gathers && step == 0) {  // from a copy, so that the loop is vectorised
+      std::byte repeated[bytes];
+      std::memcpy(repeated, scattered, bytes);
+      for (std::int64_t i = 0; i < length; ++i) copy(packed + i * bytes, repeated, bytes);
+      return;
+    }
     for (std::int64_t i = 0; i < length; ++i) copy(packed + i * bytes, scattered + i * step, bytes);
   };
   for_each_row(strides, first, count, copy_row);

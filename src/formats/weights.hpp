@@ -179,8 +179,8 @@ struct Weights {
   }
 
   /// The visible weights stand in if there is no master.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Stream master_stream() const {
-    return master_data != nullptr ? Stream{master_data, master_bytes(master)} : visible.stream();
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed master_feed() const {
+    return master_data != nullptr ? Feed{master_data, master_bytes(master)} : visible.feed();
   }
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION StridedNumbers most_precise() const {
     return master == Master::float32 ? Numbers{master_data, DataType::float32} : visible;

@@ -29,7 +29,7 @@ struct RescaleReduced {
     const Chunk chunk = tables.chunks[index];
     void* const reduced = tables.tensors[chunk.tensor].reduced;
     if (reduced == nullptr) return;
-    constexpr DataType type = sizeof(Real) == 8 ? DataType::float64 : DataType::float32;
+    const DataType type = arithmetic_type(tables.tensors[chunk.tensor].weight_type);
     rescale<Real>(walk, {tables.part_of<Real>(reduced, chunk), type}, chunk.count,
                   tables.control->call.rescale);
   }
@@ -44,7 +44,7 @@ struct Accumulate {
     const Chunk chunk = tables.chunks[index];
     if (const double factor = tables.control->call.rescale;
         factor != 1 && tables.progress[chunk.tensor].in_window &&
-        tables.tensors[chunk.tensor].window != nullptr) {
+        tables.tensors[chunk.tensor][TensorArray::window] != nullptr) {
       rescale<Real>(walk, tables.window(chunk), chunk.count, factor);
     }
     add<Real>(walk, tables, chunk);
@@ -56,7 +56,7 @@ struct Accumulate {
     const BindingRecord& binding = tables.bindings[chunk.tensor];
     if (!tables.control->call.takes_gradients || binding.has_gradient == 0) return;
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
-    if (tensor.window == nullptr) return;  // each call is reduced at once
+    if (tensor[TensorArray::window] == nullptr) return;  // each call is reduced at once
     const Numbers window = tables.window(chunk);
     const Numbers earlier{tables.progress[chunk.tensor].in_window ? window.data : nullptr,
                           window.type};
@@ -80,14 +80,14 @@ struct Measure {
         own_gradients != 0 ? tables.own_gradient(chunk, has_own) : tables.gradient(chunk, has_own);
     const bool present = gradient.exists() && tables.has_gradient(chunk.tensor);
     const int count = present ? chunk.count : 0;
-    double* total = tables.partials + 2 * index;
+    double* total = tables.partials_of(index);
     if (const CellLimits* limits = tables.tensors[chunk.tensor].limits; can_freeze(limits)) {
       const auto add = [&]<class Strip>(const Strip&, int offset, int n, auto* squares) {
         alignas(64) Real scratch[Strip::strip];
         const Real* all = gradient.load<Strip>(offset, n, scratch);
         squares->add(limits->without_frozen<Strip>(all, chunk.begin + offset, n, scratch), n);
       };
-      return walk.template sum_strips<1>(count, Streams<1>{{Stream::irregular()}}, total, add);
+      return walk.template sum_strips<1>(count, Feeds<1>{{Feed::irregular()}}, total, add);
     }
     if constexpr (!Walk::is_one_thread && std::is_same_v<Real, float>) {
       // With only one array to read, a GPU thread needs all its 16 bytes in flight.
@@ -104,10 +104,10 @@ struct Measure {
     if constexpr (Walk::is_one_thread) {
       const auto add = [&](const Walk&, int offset, int n, auto* squares) {
         alignas(64) Real scratch[Walk::strip];
-        const Stream ahead = gradient.stream_near(offset + Walk::measured_ahead);
+        const Feed ahead = gradient.feed_near(offset + Walk::measured_ahead);
         squares->add(gradient.load<Walk>(offset, n, scratch), n, ahead, offset);
       };
-      walk.template sum_strips<1>(count, Streams<1>{{gradient.stream()}}, total, add);
+      walk.template sum_strips<1>(count, Feeds<1>{{gradient.feed()}}, total, add);
     } else {
       walk.template sum_squares<Real>(gradient, count, total);
     }
@@ -181,26 +181,25 @@ struct StartState {
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     Progress& progress = tables.progress[chunk.tensor];
     unsigned arrays = progress.following;
-    if (static_cast<StartScope>(scope) == StartScope::averages) arrays = average_follows;
+    if (static_cast<StartScope>(scope) == StartScope::averages)
+      arrays = bit_of(TensorArray::average);
     if (static_cast<StartScope>(scope) == StartScope::before_update) {
       if (!progress.updates) return;
       arrays = progress.starting;
       if (progress.steps == 1 && tensor.master == Master::stochastic_rounding &&
           tensor.counts_in_norms) {
-        add_digest(walk, tables.weights(chunk).visible, chunk, tensor.placement,
+        add_digest(walk, tables.visible_weights(chunk), chunk, tensor.placement,
                    &progress.noise_key);
       }
     }
-    for (int k = 0; arrays != 0 && k <= max_state_arrays; ++k) {
-      void* array = k == max_state_arrays ? tensor.average : tensor.state[k];
+    for (int k = 0; arrays != 0 && k <= static_cast<int>(TensorArray::average); ++k) {
+      void* array = tensor.arrays[k];
       if (array == nullptr || !has_bit(arrays, k)) continue;
       tables.weights(chunk).copy_to(walk, chunk.count, tables.part_of<Real>(array, chunk));
     }
   }
 };
 
-/// Weights of full precision trade places with their averages. 16-bit weights without a master
-/// would round the averages, so those weights are copied to `swapped_out` and the averages stay.
 struct SwapAverages {
   static constexpr const char* label = "FuseStep::Optimizer::swap_averages";
   std::int64_t swaps_in;
@@ -210,26 +209,54 @@ struct SwapAverages {
                                        std::int64_t index) const {
     const Chunk chunk = tables.chunks[index];
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
-    if (tensor.average == nullptr) return;
+    if (tensor[TensorArray::average] == nullptr) return;
     const Weights weights = tables.weights(chunk);
-    Real* average = tables.part_of<Real>(tensor.average, chunk);
+    Real* average = tables.part_of<Real>(tensor[TensorArray::average], chunk);
+    const bool would_round =
+        is_16_bit_float(tensor.weight_type) && master_bytes(tensor.master) == 0;
+    if (would_round && swaps_in == 0) return;
 
     walk.strips(chunk.count, [&](int offset, int n) {
       alignas(64) Real scratch[2][Walk::strip];
       const auto fetched = Walk::read(average + offset, n);
       Real* incoming = scratch[0];
       Walk::each(n, [&](int i) { incoming[i] = fetched[i]; });
-      if (tensor.swapped_out == nullptr) {
-        Walk::put(average + offset, n, weights.load<Walk>(offset, n, scratch[1]));
-      } else if constexpr (std::is_same_v<Real, float>) {
-        const StridedNumbers aside =
-            Numbers{tables.part_of<std::uint16_t>(tensor.swapped_out, chunk), tensor.weight_type};
-        copy_strip<Walk, std::uint16_t>(swaps_in != 0 ? aside : weights.visible,
-                                        swaps_in != 0 ? weights.visible : aside, offset, n);
-        if (swaps_in == 0) return;
-      }
+      if (!would_round) Walk::put(average + offset, n, weights.load<Walk>(offset, n, scratch[1]));
       weights.store<Walk>(offset, n, incoming);
     });
+  }
+};
+
+struct CopyWeightBits {
+  static constexpr const char* label = "FuseStep::Optimizer::copy_weights";
+  Span<std::byte* const> copies;
+  std::int32_t with_masters;
+  std::int32_t goes_back;
+
+  template <class Real, class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
+                                       std::int64_t index) const {
+    const Chunk chunk = tables.chunks[index];
+    if (copies[chunk.tensor] == nullptr) return;
+    const Weights weights = tables.weights(chunk);
+    const auto copy = [&](const StridedNumbers& array, const Numbers& all_copies) {
+      const StridedNumbers aside = all_copies.from(tables.place_in_shard(chunk));
+      const StridedNumbers target = StridedNumbers::either(goes_back != 0, array, aside);
+      const StridedNumbers source = StridedNumbers::either(goes_back != 0, aside, array);
+      walk.strips(chunk.count, [&](int offset, int n) {
+        if (size_of(array.type()) == 2)
+          return copy_strip<Walk, std::uint16_t>(target, source, offset, n);
+        copy_strip<Walk, Real>(target, source, offset, n);
+      });
+    };
+    const Numbers of_weights{copies[chunk.tensor], weights.visible.type()};
+    copy(weights.visible, of_weights);
+    if (with_masters == 0 || master_bytes(weights.master) == 0) return;
+    const Range owned = tables.tensors[chunk.tensor].owned;
+    const std::int64_t padded =
+        (owned.end - owned.begin + pack_elements - 1) / pack_elements * pack_elements;
+    const DataType type = weights.master == Master::remainder ? DataType::int16 : DataType::float32;
+    copy(Numbers{weights.master_data, type}, {of_weights.from(padded).data, type});
   }
 };
 
@@ -255,12 +282,12 @@ void launch_zero_gradients(const Device& device, const Tables& tables, Range chu
 void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
                             std::int64_t first_tensor) {
   launch_walk(device, chunks.size(), RefreshMastersKernel{tables, chunks.begin, first_tensor},
-              tables.chunks + chunks.begin);
+              tables.chunks.data + chunks.begin);
 }
 
 void launch_follow_weights(const Device& device, const Tables& tables, Range chunks) {
   launch_walk(device, chunks.size(), FollowWeightsKernel{tables, chunks.begin},
-              tables.chunks + chunks.begin);
+              tables.chunks.data + chunks.begin);
 }
 
 void launch_start_state(const Device& device, const Tables& tables, Range chunks,
@@ -271,6 +298,12 @@ void launch_start_state(const Device& device, const Tables& tables, Range chunks
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,
                           bool swaps_in) {
   launch_over_chunks(device, tables, {.end = chunks}, SwapAverages{swaps_in ? 1 : 0});
+}
+
+void launch_copy_weight_bits(const Device& device, const Tables& tables, std::int64_t chunks,
+                             Span<std::byte* const> copies, bool with_masters, bool goes_back) {
+  launch_over_chunks(device, tables, {.end = chunks},
+                     CopyWeightBits{copies, with_masters ? 1 : 0, goes_back ? 1 : 0});
 }
 
 }  // namespace fusestep::detail

@@ -25,12 +25,11 @@ KOKKOS_FORCEINLINE_FUNCTION void move_average(const ChunkWalk& chunk_walk, const
   if (rate == 0) return;
   Weights weights = tables.weights(chunk);
   weights.follows_visible = false;  // they have just been stored
-  Real* average = tables.part_of<Real>(tensor.average, chunk);
-  const Streams<1> from_memory{{{average, sizeof(Real)}}};
-  const Streams<3> streams{
-      {from_memory.arrays[0], weights.visible.stream(), weights.master_stream()}};
+  Real* average = tables.part_of<Real>(tensor[TensorArray::average], chunk);
+  const Feeds<1> from_memory{{{average, sizeof(Real)}}};
+  const Feeds<3> feeds{{from_memory.arrays[0], weights.visible.feed(), weights.master_feed()}};
 
-  chunk_walk.strips(chunk.count, streams, [&]<class Walk>(const Walk&, int offset, int n) {
+  chunk_walk.strips(chunk.count, feeds, [&]<class Walk>(const Walk&, int offset, int n) {
     alignas(64) Real scratch[2][Walk::strip];
     const auto fetched = Walk::read(average + offset, n);
     const Real* present = weights.load<Walk>(offset, n, scratch[0]);
@@ -48,7 +47,7 @@ KOKKOS_FORCEINLINE_FUNCTION void move_average(const ChunkWalk& chunk_walk, const
 template <class Real, class ChunkWalk>
 KOKKOS_FORCEINLINE_FUNCTION void update_average([[maybe_unused]] const ChunkWalk& chunk_walk,
                                                 const Tables& tables, std::int64_t index) {
-  if (tables.tensors[tables.chunks[index].tensor].average == nullptr) return;
+  if (tables.tensors[tables.chunks[index].tensor][TensorArray::average] == nullptr) return;
   if constexpr (shares_stages<ChunkWalk>) {
     SharedStages<ChunkWalk, Real>::update_average(tables, index);
   } else {

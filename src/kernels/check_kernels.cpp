@@ -21,7 +21,7 @@ struct DigestsKernel {
     const Chunk chunk = tables.chunks[index];
     const CellLimits* limits = tables.tensors[chunk.tensor].limits;
     std::uint64_t* own = digests + digests_per_tensor * chunk.tensor;
-    add_digest(walk, tables.weights(chunk).visible, chunk, {}, own);
+    add_digest(walk, tables.visible_weights(chunk), chunk, {}, own);
     FUSESTEP_NO_UNROLL
     for (int k = 0; k < 3 && limits != nullptr; ++k) {
       const StridedNumbers& array = k < 2 ? limits->bounds[k] : limits->step_factor;
@@ -106,7 +106,7 @@ struct JudgeGradientsKernel {
 
 void launch_digests(const Device& device, const Tables& tables, std::int64_t chunks,
                     std::uint64_t* digests) {
-  launch_walk(device, chunks, DigestsKernel{tables, digests}, tables.chunks);
+  launch_walk(device, chunks, DigestsKernel{tables, digests}, tables.chunks.data);
 }
 
 void launch_find_crossed_bounds(const Device& device, const Tables& tables, std::int64_t chunks) {

@@ -31,7 +31,7 @@ template <class Pass>
 void launch_over_chunks(const Device& device, const Tables& tables, Range chunks,
                         const Pass& pass) {
   launch_walk(device, chunks.size(), ChunkKernel<Pass>{pass, tables, chunks.begin},
-              tables.chunks + chunks.begin);
+              tables.chunks.data + chunks.begin);
 }
 
 }  // namespace fusestep::detail

@@ -46,6 +46,14 @@ FUSESTEP_FLAT_FUNCTION bool holds_anywhere(int n, const Test& test) {
 /// Many threads may do so at once. Not every GPU has atomic operations on the host's memory.
 KOKKOS_FORCEINLINE_FUNCTION void raise_flag(volatile std::int32_t* flag) { *flag = 1; }
 
+/// The limits of each cell of a strip, for a pass that applies them itself.
+template <class Walk, class Real>
+struct LimitStrips {
+  alignas(64) Real factors[Walk::strip];
+  alignas(64) Real lower[Walk::strip];
+  alignas(64) Real upper[Walk::strip];
+};
+
 /// A chunk's weights, and all that decides what is stored in them.
 template <class Real>
 struct ChunkWeights {
@@ -71,6 +79,49 @@ struct ChunkWeights {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real within_group_bounds(Real value) const {
     const Real raised = value < lower_bound ? lower_bound : value;
     return raised > upper_bound ? upper_bound : raised;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void give_group_limits(FullCell<Real>& cell) const {
+    cell.step_factor = 1;
+    cell.lower_bound = lower_bound;
+    cell.upper_bound = upper_bound;
+  }
+
+  /// A cell's bounds apply after its group's, and so move those.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void list_limits(int offset, int n,
+                                               LimitStrips<Walk, Real>& strips) const {
+    alignas(64) Real scratch[2][Walk::strip];
+    Real* const own_lower = scratch[1];
+    Walk::each(n, [&](int i) {
+      strips.factors[i] = 1;
+      strips.lower[i] = lower_bound;
+      strips.upper[i] = upper_bound;
+      own_lower[i] = -Kokkos::Experimental::infinity_v<Real>;
+    });
+    if (limits == nullptr) return;
+    if (limits->step_factor.exists()) {
+      const Real* factors = limits->factors<Walk>(first + offset, n, scratch[0]);
+      Walk::each(n, [&](int i) { strips.factors[i] = factors[i]; });
+    }
+    FUSESTEP_NO_UNROLL
+    for (int k = 0; k < 2; ++k) {
+      if (!limits->bounds[k].exists()) continue;
+      const Real* bound = limits->bounds[k].template load<Walk>(first + offset, n, scratch[0]);
+      Walk::each(n, [&](int i) {
+        const auto moved = [&](Real end) {
+          return (k == 0 ? end < bound[i] : end > bound[i]) ? bound[i] : end;
+        };
+        strips.lower[i] = moved(strips.lower[i]);
+        strips.upper[i] = moved(strips.upper[i]);
+        own_lower[i] = k == 0 ? bound[i] : own_lower[i];
+      });
+      if (k == 1 && holds_anywhere<Walk>(n, [&](int i) {
+            return own_lower[i] > bound[i] && strips.factors[i] != 0;
+          })) {
+        raise_flag(limits->are_crossed);
+      }
+    }
   }
 
  private:
@@ -133,6 +184,8 @@ struct SharedStages {
                                     std::int64_t index, int n, Real* result);
   static Real* load_weights(ChunkWeights<Real> chunk, int offset, int n, Real* scratch);
   static void store_weights(ChunkWeights<Real> chunk, int offset, int n, Real* values);
+  static void load_limits(ChunkWeights<Real> chunk, int offset, int n,
+                          LimitStrips<Walk, Real>& strips);
   static void load_moment(NarrowMoment moment, int offset, int n, Real* values);
   static void store_moment(NarrowMoment moment, Noise noise, int offset, int n, Real* values);
 

@@ -2,7 +2,6 @@
 #include "device/launch.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/sum_tree.hpp"
-#include "kernels/trust_ratio.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -48,8 +47,8 @@ struct OpenKernel {
     } else if (has_own_scale) {
       counters.window_overflow = true;
     }
-    call.closes_window = counters.window_calls >= accumulation.calls ||
-                         arguments.last_in_window != 0 || next.last_in_window != 0;
+    call.closes_window =
+        next.closes(accumulation, counters.window_calls, arguments.last_in_window != 0);
     call.outcome = call.closes_window ? Outcome::measured : Outcome::accumulating;
     call.takes_tensor_norms = call.closes_window && arguments.takes_tensor_norms != 0;
     if (!call.closes_window) return;
@@ -72,7 +71,7 @@ struct TotalKernel {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t /*only*/) const {
     if (!tables.control->call.closes_window) return;
     tree.add_up(walk, tables, {.end = chunks},
-                [&](const SquareSums& total) { tables.control->call.gradient = total; });
+                [&](const SumPair& total) { tables.control->call.gradient = total; });
   }
 };
 
@@ -97,7 +96,7 @@ KOKKOS_INLINE_FUNCTION void count_futile_skip(Control& control) {
   const Call& call = control.call;
   Counters& counters = control.counters;
   if (Kokkos::isfinite(call.gradient_norm) && is_usable_scale(call.loss_scale) &&
-      call.gradient.non_finite_tensor == SquareSums::no_tensor) {
+      call.gradient.non_finite_tensor == SumPair::no_tensor) {
     return;
   }
   const bool will_fall = control.settings.scales_loss && control.settings.loss_scaling.dynamic &&
@@ -121,13 +120,10 @@ struct DecideKernel {
     call.updates = false;
     if (!call.closes_window) return;
 
-    call.gradient_norm =
-        arguments.replaces_norm != 0 ? arguments.gradient_norm : call.measured_norm();
-    const bool overflow = control->has_overflow();
+    const bool overflow = control->decide(arguments);
     counters.window_calls = 0;
     counters.window_overflow = false;
     counters.window_scale = 0;
-    call.updates = !overflow && arguments.veto == 0;
     call.outcome = call.updates ? Outcome::applied : Outcome::skipped;
     ++(call.updates ? counters.steps : counters.skips);
     if (settings.scales_loss && settings.loss_scaling.dynamic && (overflow || call.updates)) {
@@ -161,38 +157,20 @@ struct OpenAndDecideKernel {
   }
 };
 
-struct SumNormsKernel {
-  static constexpr const char* label = "FuseStep::Optimizer::sum_norms";
+struct SumMembersKernel {
+  static constexpr const char* label = "FuseStep::Optimizer::sum_members";
   Tables tables;
   SumTree tree;
   std::int64_t first_member;
-  SquareSums* shares;
+  Span<SumPair> totals;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const std::int32_t index = tables.members[first_member + item];
     const TensorRecord& tensor = tables.tensors[index];
-    if (!tables.progress[index].updates || tables.updates_in_cache(index)) return;
-    tree.add_up(walk, tables, tensor.counts_in_norms ? tensor.chunks() : Range{},
-                [&](const SquareSums& squares) {
-                  if (shares == nullptr) {
-                    set_trust_ratio(tables, index, squares);
-                  } else {
-                    shares[item] = squares;
-                  }
-                });
-  }
-};
-
-struct TrustRatioKernel {
-  static constexpr const char* label = "FuseStep::Optimizer::trust_ratio";
-  Tables tables;
-  std::int64_t first_member;
-  const SquareSums* totals;
-
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const std::int32_t tensor = tables.members[first_member + item];
-    if (tables.progress[tensor].updates) set_trust_ratio(tables, tensor, totals[item]);
+    const bool counts = tables.progress[index].updates && tensor.counts_in_norms;
+    tree.add_up(walk, tables, counts ? tensor.chunks() : Range{},
+                [&](const SumPair& sums) { totals[item] = sums; });
   }
 };
 
@@ -228,17 +206,11 @@ void launch_open_and_decide(const Device& device, Control* control,
   launch_each(device, 1, OpenAndDecideKernel{{control, arguments}, {control, {}}});
 }
 
-void launch_sum_norms(const Device& device, const Tables& tables, const Batch& batch,
-                      SquareSums* shares) {
+void launch_sum_members(const Device& device, const Tables& tables, const Batch& batch) {
   const SumTree tree =
       build_sum_tree(device, tables, Sums::of_rule, batch.chunks, batch.most_chunks);
   launch_walk(device, batch.members.size(),
-              SumNormsKernel{tables, tree, batch.members.begin, shares});
-}
-
-void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,
-                             const SquareSums* totals) {
-  launch_each(device, members.size(), TrustRatioKernel{tables, members.begin, totals});
+              SumMembersKernel{tables, tree, batch.members.begin, batch.totals});
 }
 
 void launch_copy_loss_scale(const Device& device, const Control* control, DeviceScalar target) {

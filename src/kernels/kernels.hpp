@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../device/device.hpp"
+#include "rule_kind.hpp"
 #include "tables.hpp"
 
 #include <cstddef>
@@ -21,13 +22,6 @@ struct CallArguments {
   std::int16_t takes_tensor_norms = 0;
 };
 
-struct DecisionArguments {
-  double gradient_norm = 0;
-  std::int16_t replaces_norm = 0;
-  std::int16_t veto = 0;
-  std::int32_t clips = 1;
-};
-
 // control_kernels.cpp
 
 /// Moves the window, and works out what the call is to do.
@@ -39,12 +33,8 @@ void launch_total(const Device& device, const Tables& tables, std::int64_t chunk
 void launch_decide(const Device& device, Control* control, const DecisionArguments& arguments);
 /// Opens and decides in one launch, for a call with no stage between the two.
 void launch_open_and_decide(const Device& device, Control* control, const CallArguments& arguments);
-/// Adds up each tensor's block sums into `shares`, one per member. If `shares` is null, it sets the
-/// tensor's trust ratio from them instead.
-void launch_sum_norms(const Device& device, const Tables& tables, const Batch& batch,
-                      SquareSums* shares);
-void launch_set_trust_ratios(const Device& device, const Tables& tables, Range members,
-                             const SquareSums* totals);
+/// Adds up the chunks' sums of a sweep into Batch::totals.
+void launch_sum_members(const Device& device, const Tables& tables, const Batch& batch);
 void launch_copy_loss_scale(const Device& device, const Control* control, DeviceScalar target);
 
 // array_kernels.cpp
@@ -52,7 +42,7 @@ void launch_copy_loss_scale(const Device& device, const Control* control, Device
 void launch_accumulate(const Device& device, const Tables& tables, std::int64_t chunks);
 /// Multiplies the sums that were reduced in earlier calls by Call::rescale.
 void launch_rescale_reduced(const Device& device, const Tables& tables, std::int64_t chunks);
-/// Sums the squares of each block of the gradient that is applied, or of this rank's own.
+/// Sums the squares of each chunk of the gradient that is applied, or of this rank's own.
 void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
                     bool own_gradients);
 void launch_zero_gradients(const Device& device, const Tables& tables, Range chunks);
@@ -71,8 +61,32 @@ enum class StartScope : std::uint8_t {
 
 /// Copies the weights into arrays that start as them.
 void launch_start_state(const Device& device, const Tables& tables, Range chunks, StartScope scope);
+/// 16-bit weights without a master would round their averages. Those only get the averages, and
+/// must be put back from a copy.
 void launch_swap_averages(const Device& device, const Tables& tables, std::int64_t chunks,
                           bool swaps_in);
+
+/// Copies the bits of this rank's weights to `copies`, or back. Each tensor has null there, or room
+/// for its weights and then its masters, both padded to `pack_elements`.
+void launch_copy_weight_bits(const Device& device, const Tables& tables, std::int64_t chunks,
+                             Span<std::byte* const> copies, bool with_masters, bool goes_back);
+
+// line_sums.cpp
+
+/// The terms of some elements of one tensor, whose numbering goes through one run after another.
+struct LineTerms {
+  const void* values = nullptr;
+  DataType arithmetic{};
+  Range elements{};  ///< they start on a band's edge
+  std::int64_t band = 0;
+  std::int64_t run = 0;     ///< the length of one
+  Placement runs{};         ///< the sum of each element's run
+  Placement combs{};        ///< the sum of its place in that run
+  Span<double> partials{};  ///< room for one for each band and each place in a run that it has
+};
+
+/// Adds the terms to the sums of their rows and columns.
+void launch_sum_lines(const Device& device, const LineTerms& given, LineSums sums);
 
 // check_kernels.cpp
 
@@ -119,8 +133,8 @@ void launch_measure_change(const Device& device, const Tables& tables, Range chu
 /// After the update: sums the squares of the gradient, and counts its lost elements.
 void launch_measure_applied_gradient(const Device& device, const Tables& tables,
                                      std::int64_t chunks);
-/// Adds up, for each tensor, the block sums that either of the two kernels above has left.
+/// Adds up, for each tensor, the chunk sums that either of the two kernels above has left.
 void launch_sum_tensors(const Device& device, const Tables& tables, std::int64_t chunks,
-                        std::int64_t tensors, SquareSums* sums);
+                        std::int64_t tensors, SumPair* sums);
 
 }  // namespace fusestep::detail

@@ -59,9 +59,9 @@ struct MeasureChange : CopiedChunks {
       squares[0].add(finite, n);
       squares[1].add(changes, n);
     };
-    const Stream visible = can_freeze(limits) ? Stream::irregular() : weights.visible.stream();
-    const Streams<3> streams{{{copy, sizeof(Real)}, visible, weights.master_stream()}};
-    chunk_walk.template sum_strips<2>(chunk.count, streams, tables.partials + 2 * index, add);
+    const Feed visible = can_freeze(limits) ? Feed::irregular() : weights.visible.feed();
+    const Feeds<3> feeds{{{copy, sizeof(Real)}, visible, weights.master_feed()}};
+    chunk_walk.template sum_strips<2>(chunk.count, feeds, tables.partials_of(index), add);
   }
 };
 
@@ -88,22 +88,22 @@ struct MeasureAppliedGradient {
       }
       squares[0].add(values, n);
       if (!may_lose) return;
-      const std::int64_t first = chunk.begin - tensor.owned_begin + offset;
+      const std::int64_t first = tables.place_in_shard(chunk) + offset;
       Real* lost = scratch[1];  // 0 or 1, so that the sum of their squares counts them
       Walk::each(n, [&](int i) {
         lost[i] = i < n && values[i] != 0 && is_lost(tensor, first + i) ? 1 : 0;
       });
       squares[1].add(lost, n);
     };
-    const Stream stream = can_freeze(tensor.limits) ? Stream::irregular() : gradient.stream();
-    chunk_walk.template sum_strips<2>(is_present ? chunk.count : 0, Streams<1>{{stream}},
-                                      tables.partials + 2 * index, add);
+    const Feed feed = can_freeze(tensor.limits) ? Feed::irregular() : gradient.feed();
+    chunk_walk.template sum_strips<2>(is_present ? chunk.count : 0, Feeds<1>{{feed}},
+                                      tables.partials_of(index), add);
   }
 
   KOKKOS_INLINE_FUNCTION static bool is_lost(const TensorRecord& tensor, std::int64_t in_shard) {
     for (int k = 0; k < tensor.state_count; ++k) {
-      const CodedMoment moment =
-          CodedMoment::at(tensor.state[k], tensor.code_groups, 0, has_bit(tensor.signed_arrays, k));
+      const CodedMoment moment = CodedMoment::at(tensor.arrays[k], tensor.code_groups, 0,
+                                                 has_bit(tensor.signed_arrays, k));
       if (tensor.type_of_state(k) == DataType::int8 && moment.is_below_range(in_shard)) return true;
     }
     return false;
@@ -114,14 +114,14 @@ struct SumTensorsKernel {
   static constexpr const char* label = "FuseStep::TensorNorms::sum";
   Tables tables;
   SumTree tree;
-  SquareSums* sums;
+  SumPair* sums;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t index) const {
     if (!tables.control->call.closes_window) return;
     const TensorRecord& tensor = tables.tensors[index];
     tree.add_up(walk, tables, tensor.counts_in_norms ? tensor.chunks() : Range{},
-                [&](const SquareSums& squares) { sums[index] = squares; });
+                [&](const SumPair& squares) { sums[index] = squares; });
   }
 };
 
@@ -143,7 +143,7 @@ void launch_measure_applied_gradient(const Device& device, const Tables& tables,
 }
 
 void launch_sum_tensors(const Device& device, const Tables& tables, std::int64_t chunks,
-                        std::int64_t tensors, SquareSums* sums) {
+                        std::int64_t tensors, SumPair* sums) {
   const SumTree tree = build_sum_tree(device, tables, Sums::of_rule, {.end = chunks});
   launch_walk(device, tensors, SumTensorsKernel{tables, tree, sums});
 }

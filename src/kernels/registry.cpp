@@ -9,17 +9,9 @@
 namespace fusestep::detail {
 namespace {
 
-/// A rule whose state depends on a flag is registered twice: without that flag, then with it.
-int variant_of(const RuleKind& kind, const Rule& rule) {
-  for (const Field& field : kind.fields) {
-    if (field.fixed) return rule.impl_settings().bytes[field.offset] == std::byte{0} ? 0 : 1;
-  }
-  return 0;
-}
-
 const RuleKind* built_in_kind(const Rule& rule) {
-  for (int variant = 0; const auto kind : built_in_rules) {
-    if (kind()->name == rule.name() && variant++ == variant_of(*kind(), rule)) return kind();
+  for (const auto kind : built_in_rules) {
+    if (kind()->name == rule.name()) return kind();
   }
   return nullptr;
 }

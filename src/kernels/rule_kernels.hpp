@@ -3,160 +3,195 @@
 
 #include "../device/launch.hpp"
 #include "../rules/declaration.hpp"
-#include "../rules/schedule.hpp"
-#include "average.hpp"
-#include "chunk_update.hpp"
-#include "row_update.hpp"
+#include "bundle_formats.hpp"
 #include "rule_kind.hpp"
-#include "tables.hpp"
-#include "zero_gradient.hpp"
+#include "sweep.hpp"
+#include "tensor_kernels.hpp"
 
 #include <Kokkos_Core.hpp>
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <new>
+#include <string>
 
-// What the kernels of all families of rules share.
+// Compiles a rule's kernels from its declaration, and hides their types in a RuleKind.
 
 namespace fusestep::detail {
 
-/// After the decision: moves each tensor's place in the window and its count, and forms its Step.
-template <class Rule, class Real>
-struct PrepareKernel {
-  static constexpr const char* label = "FuseStep::Optimizer::prepare";
-  using Step = StepOf<Rule, Real>;
-  Tables tables;
-  Range members;
-  std::int64_t members_per_item;
+template <int strip, int span, int regular_teams, int irregular_teams, class Kernel>
+void launch_for_feeds(const Device& device, const Batch& batch, const Kernel& kernel) {
+  const Chunk* chunks = kernel.tables.chunks.data + batch.chunks.begin;
+  // A cell finds its row and its column by strides.
+  if constexpr (Kernel::Traits::line_arrays == 0) {
+    using Regular = TeamShape<strip, span, regular_teams, FeedKinds::regular>;
+    if (kernel.tables.is_regular != 0)
+      return launch_walk<Regular>(device, batch.chunks.size(), kernel, chunks);
+  }
+  using Irregular = TeamShape<strip, span, irregular_teams, FeedKinds::irregular>;
+  launch_walk<Irregular>(device, batch.chunks.size(), kernel, chunks);
+}
 
-  KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const Call& call = tables.control->call;
-    const std::int64_t first = members.begin + item * members_per_item;
-    const std::int64_t last = Kokkos::min(first + members_per_item, members.end);
-    // Neighbouring tensors mostly share a group and a step count, and then a Step is copied.
-    // Computing its powers would cost more than a small tensor's update.
-    std::int32_t latest[2] = {-1, -1};  // the tensors without and with decay
-    for (std::int64_t member = first; member < last; ++member) {
-      const std::int32_t tensor = tables.members[member];
-      const TensorRecord& record = tables.tensors[tensor];
-      Progress& progress = tables.progress[tensor];
-      progress.updates = call.updates && tables.has_gradient(tensor) && !record.awaits_state &&
-                         tables.groups[record.group].has_valid_rate();
-      progress.had_own_gradient = tables.has_own_gradient(tensor);
-      progress.in_window = progress.had_own_gradient && !call.closes_window;
-      if (!progress.updates) continue;
-
-      if (++progress.steps == 1) progress.noise_key = 0;
-      progress.starting = progress.following;
-      progress.following = 0;
-      std::int32_t& alike = record.decays ? latest[1] : latest[0];
-      if (alike >= 0 && tables.tensors[alike].group == record.group &&
-          tables.progress[alike].steps == progress.steps) {
-        new (tables.step_of<Step>(tensor)) Step(*tables.step_of<Step>(alike));
-      } else {
-        new (tables.step_of<Step>(tensor)) Step(settings_for(record), progress.steps);
-        alike = tensor;
-      }
+/// The more teams are resident on a GPU, the more loads are in flight. But 8-bit codes and doubles
+/// need the 128 registers that only two teams leave, and more than three arrays of them need all
+/// 255.
+template <class Form, class Each, class FixedFormats, class Real>
+void launch_sweep_in(const Device& device, const Tables& tables, const Batch& batch) {
+  using Traits = SweepTraits<Form, Each, Real>;
+  const SweepKernel<Form, Each, Real, FixedFormats> kernel{tables, batch.chunks.begin,
+                                                           batch.workspace, batch.next_state};
+  constexpr int strip = gpu_access_bytes / sizeof(Real);
+  constexpr int few_teams = Traits::count <= 3 ? 2 : 1;
+  // With four teams on gfx90a, a sweep with two arrays of state would spill registers.
+  constexpr int lean_arrays = backend::kind == backend::Kind::hip ? 1 : 2;
+  constexpr bool is_lean = Traits::count <= lean_arrays && Traits::sums == 0 &&
+                           !Traits::applies_limits && !Traits::uses_workspace;
+  constexpr int teams = is_lean ? 4 : Traits::count <= 3 ? 3 : 2;
+  if constexpr (std::is_same_v<Real, double>) {
+    launch_for_feeds<strip, strip, few_teams, few_teams>(device, batch, kernel);
+  } else {
+    if constexpr (Traits::count > 0) {
+      if (batch.has_coded_moments)
+        return launch_for_feeds<strip, code_group, few_teams, few_teams>(device, batch, kernel);
     }
+    launch_for_feeds<strip, strip, teams, few_teams>(device, batch, kernel);
   }
+}
 
-  /// Returns the group's settings, with this step's rate and this tensor's decay.
-  [[nodiscard]] KOKKOS_FUNCTION Rule settings_for(const TensorRecord& tensor) const {
-    const GroupRecord& group = tables.groups[tensor.group];
-    // The bytes hold a copy of a Rule. A GPU's memcpy would read them one at a time.
-    Rule settings = *reinterpret_cast<const Rule*>(&group.settings);
-    if (group.lr.address != nullptr) settings.lr = group.lr.value();
-    settings.lr *= schedule_factor(group.options.schedule, tables.control->counters.steps - 1);
-    if (!tensor.decays) settings.weight_decay = 0;
-    return settings;
-  }
-};
+template <class Form, class Each, class FixedFormats>
+void launch_apply(const Device& device, const Tables& tables, const Batch& batch) {
+  with_arithmetic(batch.arithmetic, [&](auto real) {
+    using Real = decltype(real);
+    if constexpr (is_line(Each::pass.over)) {
+      launch_walk(
+          device, batch.members.size(),
+          LineKernel<Form, Each, Real>{tables, batch.members.begin, batch.totals, batch.line_sums});
+    } else {
+      launch_sweep_in<Form, Each, FixedFormats, Real>(device, tables, batch);
+    }
+  });
+}
 
-template <class Rule>
+template <class Form, class Each>
+void launch_finish(const Device& device, const Tables& tables, const Batch& batch) {
+  with_arithmetic(batch.arithmetic, [&](auto real) {
+    launch_each(
+        device, batch.members.size(),
+        FinishKernel<Form, Each, decltype(real)>{tables, batch.members.begin, batch.totals});
+  });
+}
+
+// Not named Rule, because nvcc would then drop the qualifier of fusestep::Rule.
+template <class Settings, class Each>
+Workspace launch_on_matrices(const Device& device, const Tables& tables, const Batch& batch) {
+  Workspace result{.size = batch.members.size() * batch.shape.matrix_room()};
+  with_arithmetic(batch.arithmetic, [&](auto real) {
+    using Real = decltype(real);
+    result.data = Each::on_matrices(
+        device, MatrixBatch<Settings, Real>{
+                    *reinterpret_cast<const Settings*>(batch.settings),
+                    reinterpret_cast<const Settings*>(&tables.groups.data[batch.group].settings),
+                    batch.shape, batch.members.size(), static_cast<Real*>(batch.workspace.data),
+                    batch.scratch});
+  });
+  return result;
+}
+
+template <class Settings, class Form>
 void launch_prepare(const Device& device, const Tables& tables, const Batch& batch) {
   const std::int64_t per_item = device.walks_as_cpu() ? 256 : 1;
   with_arithmetic(batch.arithmetic, [&](auto real) {
-    launch_each(device, divide_up(batch.members.size(), per_item),
-                PrepareKernel<Rule, decltype(real)>{tables, batch.members, per_item});
+    launch_each(
+        device, divide_up(batch.members.size(), per_item),
+        PrepareKernel<Settings, StepOf<Form, decltype(real)>>{tables, batch.members, per_item});
   });
 }
 
-/// The base of the kernels that take one chunk of a batch per item.
-template <class Real>
-struct BatchKernel {
-  using Arithmetic = Real;
-  static constexpr int resident_teams = 3;
-  Tables tables;
-  std::int64_t first_chunk;
-};
-
-template <int strip, int span, int regular_teams, int irregular_teams, class Kernel>
-void launch_for_streams(const Device& device, std::int64_t items, const Kernel& kernel,
-                        const Chunk* chunks = nullptr, std::int64_t most_threads = INT_MAX) {
-  using Regular = TeamShape<strip, span, regular_teams, StreamKinds::regular>;
-  using Irregular = TeamShape<strip, span, irregular_teams, StreamKinds::irregular>;
-  if (kernel.tables.is_regular != 0)
-    return launch_walk<Regular>(device, items, kernel, chunks, most_threads);
-  launch_walk<Irregular>(device, items, kernel, chunks, most_threads);
-}
-
-/// As launch_walk, for a kernel that touches state. The more teams are resident, the more loads
-/// are in flight; but 8-bit codes and doubles need the 128 registers that only two teams leave, and
-/// more than three arrays of them need all 255.
-template <class Rule, class Kernel>
-void launch_with_state(const Device& device, std::int64_t items, bool coded, const Kernel& kernel,
-                       const Chunk* chunks, std::int64_t most_threads = INT_MAX) {
-  using Real = typename Kernel::Arithmetic;
-  constexpr int strip = gpu_access_bytes / sizeof(Real);
-  constexpr int few_teams = state_count<Rule> <= 3 ? 2 : 1;
-  if constexpr (std::is_same_v<Real, double>) {
-    launch_for_streams<strip, strip, few_teams, few_teams>(device, items, kernel, chunks,
-                                                           most_threads);
-  } else if (coded) {
-    launch_for_streams<strip, code_group, few_teams, few_teams>(device, items, kernel, chunks,
-                                                                most_threads);
-  } else {
-    launch_for_streams<strip, strip, Kernel::resident_teams, few_teams>(device, items, kernel,
-                                                                        chunks, most_threads);
-  }
-}
-
-template <template <class, class> class Kernel, class Rule>
-void launch_over_batch(const Device& device, const Tables& tables, const Batch& batch) {
+template <class Settings, class Form>
+void launch_evaluate(const Device& device, const Tables& tables, const Batch& batch) {
   with_arithmetic(batch.arithmetic, [&](auto real) {
-    launch_with_state<Rule>(device, batch.chunks.size(), batch.has_coded_moments,
-                            Kernel<Rule, decltype(real)>{{tables, batch.chunks.begin}},
-                            tables.chunks + batch.chunks.begin);
+    launch_each(
+        device, batch.members.size(),
+        RecallStepKernel<Settings, StepOf<Form, decltype(real)>>{tables, batch.members.begin});
   });
+  launch_apply<Form, typename Form::Evaluate, FormatList<>>(device, tables, batch);
 }
 
-template <class Rule>
+template <class Settings, class Form, class Each, class FixedFormats>
+constexpr PassKind pass_kind() {
+  PassKind kind{pass_of<Each>};
+  if constexpr (IsMatrixPass<Each>) {
+    kind.on_matrices = &launch_on_matrices<Settings, Each>;
+  } else {
+    if constexpr (Each::pass.over != Extent::number)
+      kind.apply = &launch_apply<Form, Each, FixedFormats>;
+    if constexpr (HasFinish<Each, StepOf<Form, float>>) kind.finish = &launch_finish<Form, Each>;
+  }
+  return kind;
+}
+
+template <class Form>
+concept HasOwnAverage = extras_of<typename Form::Evaluate>.evaluates;
+
+template <class Settings, class Form, class FixedFormats, class... Each>
+RuleForm form_with(Passes<Each...> /*all*/) {
+  static constexpr std::array passes{pass_kind<Settings, Form, Each, FixedFormats>()...};
+  constexpr std::size_t step_bytes =
+      std::max(sizeof(StepOf<Form, float>), sizeof(StepOf<Form, double>));
+  RuleForm form{
+      .state = Form::state,
+      .step_bytes = round_up(step_bytes, alignof(double)),
+      .prepare = &launch_prepare<Settings, Form>,
+      .passes = passes,
+      .has_trust_ratio = requires { Form::has_trust_ratio; },
+      .has_lines = (arrays_over<Form, Extent::rows> | arrays_over<Form, Extent::columns>) != 0 ||
+                   (pass_of<Each>.sums_lines || ...),
+      .takes_whole_matrices = (IsMatrixPass<Each> || ...)};
+  form.needs_shape = form.has_lines || form.takes_whole_matrices ||
+                     (HasFinish<Each, StepOf<Form, float>, Whole> || ...);
+  if constexpr (HasOwnAverage<Form>) form.evaluate = &launch_evaluate<Settings, Form>;
+  return form;
+}
+
+template <class Settings, class FixedFormats, class... Each>
+const RuleForm& form_for([[maybe_unused]] const SettingsBytes& bytes,
+                         [[maybe_unused]] const TensorShape& shape) {
+  static const std::array forms{form_with<Settings, Each, FixedFormats>(passes_of<Each>())...};
+  int index = 0;
+  if constexpr (ChoosesForm<Settings>)
+    index = reinterpret_cast<const Settings*>(&bytes)->form(shape);
+  if (index >= 0 && index < std::ssize(forms)) return forms.at(index);
+  throw Error("the rule " + std::string(Settings::rule_name) + " chose form " +
+              std::to_string(index) + ", expected 0 to " + std::to_string(forms.size() - 1));
+}
+
+template <class Settings>
 double tiny_gradient_of([[maybe_unused]] const SettingsBytes& bytes) {
-  if constexpr (requires { &Rule::tiny_gradient; }) {
-    return Rule::tiny_gradient(*reinterpret_cast<const Rule*>(&bytes));
+  if constexpr (requires { &Settings::tiny_gradient; }) {
+    return Settings::tiny_gradient(*reinterpret_cast<const Settings*>(&bytes));
   } else {
     return 0;
   }
 }
 
-/// The rule's kind, with those of the kernels that its family has.
-template <class Rule>
-RuleKind kind_with(RuleKind::Launch find_directions, RuleKind::Launch update,
-                   RuleKind::MatrixLaunch update_matrices = nullptr) {
-  static constexpr auto fields = Rule::settings();
-  constexpr std::size_t step_bytes =
-      std::max(sizeof(StepOf<Rule, float>), sizeof(StepOf<Rule, double>));
-  return {Rule::rule_name,
-          fields,
-          Rule::state,
-          offsetof(Rule, lr),
-          round_up(step_bytes, alignof(double)),
-          &launch_prepare<Rule>,
-          find_directions,
-          update,
-          update_matrices,
-          &tiny_gradient_of<Rule>};
+template <class Settings, class FixedFormats, class... Each>
+RuleKind kind_with(Forms<Each...> /*all*/) {
+  static constexpr auto fields = Settings::settings();
+  return {Settings::rule_name,         fields,
+          offsetof(Settings, lr),      &form_for<Settings, FixedFormats, Each...>,
+          &tiny_gradient_of<Settings>, (HasOwnAverage<Each> || ...)};
+}
+
+/// `FixedFormats` are those for which a CPU gets a loop over bundles of their own.
+template <class Settings, class FixedFormats = OwnRuleFormats>
+const RuleKind* kind_for() {
+  if constexpr (is_well_declared<Settings>(forms_of<Settings>())) {
+    static const RuleKind kind = kind_with<Settings, FixedFormats>(forms_of<Settings>());
+    return &kind;
+  } else {
+    return nullptr;  // a static_assert has already reported the mistake
+  }
 }
 
 }  // namespace fusestep::detail

@@ -1,44 +1,88 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "../rules/fields.hpp"
+#include "../plan/matrix.hpp"
+#include "../settings/fields.hpp"
+#include "tables.hpp"
 
 #include <fusestep/rules.hpp>
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <span>
+
+// A rule with its types hidden, as the rest of the library sees it.
 
 namespace fusestep::detail {
 
 class Device;
-struct Batch;
-struct Matrix;
-struct Tables;
+struct RuleForm;
 
-/// A rule as the rest of the library sees it: its settings, its state and its kernels.
-struct RuleKind {
+/// Room in the type of the arithmetic. A tensor's element i lies at its MatrixRecord::in_workspace,
+/// plus i, minus `first`.
+struct Workspace {
+  void* data = nullptr;
+  std::int64_t size = 0;
+  std::int64_t first = 0;
+};
+
+/// The tensors that one launch serves: those of one form, arithmetic type and kind of moments. For
+/// a form with a pass over whole matrices, they also share a group and a shape.
+struct Batch {
+  const RuleForm* form = nullptr;
+  DataType arithmetic{};
+  bool has_coded_moments = false;
+  Range members{};               ///< in Tables::members
+  Range chunks{};                ///< in Tables::chunks
+  std::int64_t most_chunks = 0;  ///< of any one tensor
+  Span<SumPair> totals{};        ///< the latest pass's sums, for each member
+  LineSums line_sums{};
+  Workspace workspace{};
+  /// If not 0, the arrays are in a CPU's cache, and a sweep prefetches the state so many elements
+  /// further on.
+  std::int64_t next_state = 0;
+
+  // For whole matrices.
+  std::int32_t group = 0;
+  MatrixShape shape{};
+  const SettingsBytes* settings = nullptr;  ///< on the host
+  void* scratch = nullptr;
+};
+
+struct PassKind {
   using Launch = void (*)(const Device&, const Tables&, const Batch&);
-  /// Calls a function that changes the weights of that matrix.
-  using AroundUpdate = std::function<void(const Matrix&, const std::function<void()>&)>;
-  /// For matrices of one group, shape and arithmetic.
-  using MatrixLaunch = void (*)(const Device&, const Tables&, std::span<const Matrix>, const Rule&,
-                                void* workspace, const AroundUpdate&);
 
+  Pass pass{};
+  Launch apply = nullptr;
+  Launch finish = nullptr;
+  /// In place of both. It returns the workspace of the passes that follow.
+  Workspace (*on_matrices)(const Device&, const Tables&, const Batch&) = nullptr;
+
+  [[nodiscard]] bool is_sweep() const { return apply != nullptr && pass.over == Extent::weight; }
+};
+
+/// The state and the kernels that a rule has for some tensors.
+struct RuleForm {
+  std::span<const StateArray> state{};
+  std::int64_t step_bytes = 0;  ///< room for its Step in either arithmetic
+  PassKind::Launch prepare = nullptr;
+  std::span<const PassKind> passes{};
+  PassKind::Launch evaluate = nullptr;  ///< puts the rule's own averages in the weights' place
+  bool has_trust_ratio = false;
+  bool has_lines = false;  ///< it has state or sums for rows or columns
+  bool takes_whole_matrices = false;
+  bool needs_shape = false;  ///< its tensors need a MatrixRecord
+};
+
+struct RuleKind {
   std::string_view name{};
   Fields fields{};
-  std::span<const StateArray> state{};
   std::size_t lr_offset = 0;
-  std::int64_t step_bytes = 0;  ///< room for its Step in either arithmetic
-  Launch prepare = nullptr;
-  Launch find_directions = nullptr;  ///< only for a rule with trust ratios
-  Launch update = nullptr;
-  /// In place of `update`, for a rule that works on whole matrices.
-  MatrixLaunch update_matrices = nullptr;
+  const RuleForm& (*form_for)(const SettingsBytes&, const TensorShape&) = nullptr;
   /// Gradients below the result hardly move the weights, because of an `eps` that the user has left
   /// at its default. It is 0 if there are no such gradients.
   double (*tiny_gradient)(const SettingsBytes&) = nullptr;
+  bool has_own_average = false;
 };
 
 /// The kind that runs these settings. Throws if this build has none.

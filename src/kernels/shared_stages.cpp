@@ -57,6 +57,15 @@ void SharedStages<Walk, Real>::store_weights(ChunkWeights<Real> chunk, int offse
 }
 
 template <class Walk, class Real>
+void SharedStages<Walk, Real>::load_limits(ChunkWeights<Real> chunk, int offset, int n,
+                                           LimitStrips<Walk, Real>& strips) {
+  Walk::Compiled::run([&, offset, n] {
+    const ChunkWeights<Real> own = chunk;
+    own.template list_limits<Walk>(offset, n, strips);
+  });
+}
+
+template <class Walk, class Real>
 void SharedStages<Walk, Real>::load_moment([[maybe_unused]] NarrowMoment moment,
                                            [[maybe_unused]] int offset, [[maybe_unused]] int n,
                                            [[maybe_unused]] Real* values) {

@@ -21,7 +21,7 @@ struct SumLevelKernel {
     walk.add_up(
         tree.fan_in,
         [&](std::int64_t k) { return tree.node(tables, own_level - 1, node * tree.fan_in + k); },
-        [&](const SquareSums& sum) { tables.sum_nodes[tree.place(own_level, node)] = sum; });
+        [&](const SumPair& sum) { tables.sum_nodes[tree.place(own_level, node)] = sum; });
   }
 };
 

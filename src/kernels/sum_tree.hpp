@@ -11,12 +11,6 @@
 
 namespace fusestep::detail {
 
-/// The squares of one block's weights and direction.
-KOKKOS_INLINE_FUNCTION SquareSums squares_of_chunk(const Tables& tables, std::int64_t chunk) {
-  return {.first = BinnedSum(tables.partials[2 * chunk]),
-          .second = BinnedSum(tables.partials[2 * chunk + 1])};
-}
-
 /// Which kernel wrote the chunks' sums.
 enum class Sums : std::uint8_t { of_gradient, of_own_gradient, of_rule };
 
@@ -41,13 +35,15 @@ struct SumTree {
     return index;
   }
 
-  [[nodiscard]] KOKKOS_INLINE_FUNCTION SquareSums node(const Tables& tables, int level,
-                                                       std::int64_t index) const {
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION SumPair node(const Tables& tables, int level,
+                                                    std::int64_t index) const {
     if (level > 0) return tables.sum_nodes[place(level, index)];
-    if (static_cast<Sums>(sums) == Sums::of_rule) return squares_of_chunk(tables, index);
+    if (static_cast<Sums>(sums) == Sums::of_rule) {
+      return {BinnedSum(tables.partials[2 * index]), BinnedSum(tables.partials[2 * index + 1])};
+    }
     const std::int32_t tensor = tables.chunks[index].tensor;
     const double squares = tables.partials[2 * index];
-    SquareSums sums_of_node;
+    SumPair sums_of_node;
     if (static_cast<Sums>(sums) == Sums::of_own_gradient ||
         tables.tensors[tensor].counts_in_norms) {
       sums_of_node.first = BinnedSum(squares);
@@ -74,8 +70,8 @@ struct SumTree {
   }
 
   /// Level by level, the terms are the nodes before and after those that the next level covers.
-  [[nodiscard]] KOKKOS_INLINE_FUNCTION SquareSums term(const Tables& tables, Range nodes,
-                                                       std::int64_t index) const {
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION SumPair term(const Tables& tables, Range nodes,
+                                                    std::int64_t index) const {
     int level = 0;
     for (; has_node_above(nodes); ++level) {
       const Range next = above(nodes);

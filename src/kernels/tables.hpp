@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "../device/span.hpp"
 #include "../formats/binned_sum.hpp"
 #include "../formats/weights.hpp"
 #include "../plan/chunks.hpp"
-#include "../plan/matrix.hpp"
 #include "../rules/declaration.hpp"
+#include "../settings/declared.hpp"
 #include "cell_limits.hpp"
 
 #include <fusestep/group.hpp>
@@ -16,58 +17,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 
 // The records in device memory. Kernels take only their addresses, so a recorded step follows
 // every later change to them.
 
 namespace fusestep::detail {
-
-struct RuleKind;
-
-/// Options, flattened.
-struct StepSettings {
-  double clip_norm = std::numeric_limits<double>::infinity();
-  bool measures = false;
-  bool scales_loss = false;
-  LossScaling loss_scaling{};
-  Accumulation accumulation{};
-  std::uint64_t seed = 0;
-  double clip_eps = 0;
-};
-
-/// GroupOptions, flattened.
-struct GroupSettings {
-  Schedule schedule;
-  double lower_bound;
-  double upper_bound;
-  Master master;
-  Moments moments;
-  bool master_follows_weight;
-  bool has_average;
-  Average average;
-
-  GroupSettings(const GroupOptions& options = {})
-      : schedule(options.schedule),
-        lower_bound(options.lower_bound),
-        upper_bound(options.upper_bound),
-        master(options.master),
-        moments(options.moments),
-        master_follows_weight(options.master_follows_weight),
-        has_average(options.average.has_value()),
-        average(options.average.value_or(Average{})) {}
-
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_bounded() const {
-    return Kokkos::isfinite(lower_bound) || Kokkos::isfinite(upper_bound);
-  }
-
-  [[nodiscard]] GroupOptions as_options() const {
-    GroupOptions options{schedule, lower_bound, upper_bound, master, moments};
-    if (has_average) options.average = average;
-    options.master_follows_weight = master_follows_weight;
-    return options;
-  }
-};
 
 /// What lasts from one step to the next.
 struct Counters {
@@ -90,7 +44,7 @@ inline constexpr std::int64_t most_futile_skips = 50;
 /// What kernels tell the host without its waiting for them. It lies in the host's memory.
 struct Alarms {
   static constexpr std::int32_t none = -1;
-  /// After `most_futile_skips`: the tensor at fault, or SquareSums::no_tensor.
+  /// After `most_futile_skips`: the tensor at fault, or SumPair::no_tensor.
   std::int32_t stalled_by = none;
   std::int32_t has_tiny_gradients = 0;
   std::int32_t watch_has_ended = 0;
@@ -108,6 +62,12 @@ struct GradientWatch {
 struct NextStep {
   double gradient_multiplier = 1;
   std::int64_t last_in_window = 0;
+
+  /// Whether the call that brings the window to `calls` closes it.
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION bool closes(const Accumulation& window, std::int64_t calls,
+                                                   bool is_last) const {
+    return calls >= window.calls || is_last || last_in_window != 0;
+  }
 };
 
 /// The present call, as its stages find out about it.
@@ -125,11 +85,18 @@ struct Call {
   /// float.
   double coarse_factor = 1;
   double fine_factor = 1;
-  SquareSums gradient{};
+  SumPair gradient{};
 
   [[nodiscard]] KOKKOS_INLINE_FUNCTION double measured_norm() const {
     return Kokkos::sqrt(gradient.first.value()) * Kokkos::fabs(unscale);
   }
+};
+
+struct DecisionArguments {
+  double gradient_norm = 0;
+  std::int16_t replaces_norm = 0;
+  std::int16_t veto = 0;
+  std::int32_t clips = 1;
 };
 
 struct Control {
@@ -143,10 +110,15 @@ struct Control {
   /// tables.
   bool refuses_steps = false;
 
-  /// The result is valid only once Call::gradient_norm is set.
-  [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_overflow() const {
-    return counters.window_overflow || !Kokkos::isfinite(call.gradient_norm) ||
-           call.gradient.non_finite_tensor != SquareSums::no_tensor;
+  /// For a call that closes a window: sets its norm and whether it updates. Returns whether the
+  /// gradients have overflowed.
+  KOKKOS_INLINE_FUNCTION bool decide(const DecisionArguments& arguments) {
+    call.gradient_norm =
+        arguments.replaces_norm != 0 ? arguments.gradient_norm : call.measured_norm();
+    const bool overflow = counters.window_overflow || !Kokkos::isfinite(call.gradient_norm) ||
+                          call.gradient.non_finite_tensor != SumPair::no_tensor;
+    call.updates = !overflow && arguments.veto == 0;
+    return overflow;
   }
 };
 
@@ -182,6 +154,10 @@ struct GroupRecord {
   DeviceScalar lr{};           ///< if given, each step reads it in place of the rule's `lr`
   std::int64_t maximizes = 0;  ///< the rule sees the gradient with its sign changed
 
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_bounded() const {
+    return Kokkos::isfinite(options.lower_bound) || Kokkos::isfinite(options.upper_bound);
+  }
+
   /// Checks the rate in device memory, which the host never sees. The host checks the rule's own.
   [[nodiscard]] KOKKOS_INLINE_FUNCTION bool has_valid_rate() const {
     return lr.address == nullptr || (lr.value() >= 0 && Kokkos::isfinite(lr.value()));
@@ -203,16 +179,24 @@ KOKKOS_FORCEINLINE_FUNCTION constexpr bool has_bit(unsigned mask, int bit) {
   return (mask >> static_cast<unsigned>(bit) & 1U) != 0;
 }
 
-/// Stands for the average in a mask of a rule's arrays.
-inline constexpr unsigned average_follows = 1U << unsigned{max_state_arrays};
+/// The one numbering of a tensor's arrays. Those below `master` are the ones that its rule
+/// declares.
+enum class TensorArray : std::uint8_t {
+  master = max_state_arrays,  ///< an fp32 copy of a 16-bit weight, or its remainder
+  average,
+  window,  ///< the sum over calls, if accumulating
+  weight   ///< the caller's View, which is in the BindingRecord
+};
 
-/// What is fixed about a tensor. State starts at element `owned_begin`, the first of this shard.
+KOKKOS_FORCEINLINE_FUNCTION constexpr std::uint16_t bit_of(TensorArray array) {
+  return static_cast<std::uint16_t>(1U << static_cast<unsigned>(array));
+}
+
+/// What is fixed about a tensor. An array with an element for each weight holds those of
+/// `owned`, this rank's shard. The window and all other arrays are whole.
 struct TensorRecord {
-  void* master_data = nullptr;
   void* reduced = nullptr;  ///< the sum over ranks, if the gradient is exchanged
-  void* window = nullptr;   ///< the sum over calls, from element 0, if accumulating
-  void* average = nullptr;  ///< in the type of the arithmetic
-  std::int64_t owned_begin = 0;
+  Range owned{};
   std::int64_t code_groups = 0;  ///< in each 8-bit moment
   std::uint64_t name_hash = 0;
   Placement placement{};
@@ -229,18 +213,21 @@ struct TensorRecord {
   bool decays = true;
   bool uses_trust_ratio = true;
   bool counts_in_norms = true;  ///< false where another replica's equal copy is counted
-  bool fits_in_cache = false;   ///< one thread does both of LAMB's passes
   bool master_follows_weight = false;
-  std::uint8_t callers_arrays = 0;  ///< see state/callers_state.hpp
-  bool awaits_state = false;        ///< the caller keeps its state, and has bound none
+  bool awaits_state = false;  ///< the caller keeps its state, and has bound none
   // The rule's declaration, for the kernels that know no rule. See `mask_of`.
   std::uint8_t state_count = 0;
   std::uint8_t signed_arrays = 0;
   std::uint8_t weight_like_arrays = 0;
-  /// The library's own arrays that start as the weight: `weight_like_arrays` and `average_follows`.
-  std::uint16_t followers = 0;
-  void* state[max_state_arrays] = {};
-  void* swapped_out = nullptr;  ///< for 16-bit weights that have an average and no master
+  std::uint16_t followers = 0;  ///< the library's own arrays that start as the weight
+  void* arrays[static_cast<int>(TensorArray::weight)] = {};
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION void* operator[](TensorArray array) const {
+    return arrays[static_cast<int>(array)];
+  }
+  KOKKOS_FORCEINLINE_FUNCTION void*& operator[](TensorArray array) {
+    return arrays[static_cast<int>(array)];
+  }
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION DataType type_of_state(int k) const {
     return has_bit(weight_like_arrays, k) ? arithmetic_type(weight_type) : moment_type;
@@ -254,9 +241,7 @@ struct TensorRecord {
 /// What the kernels write about a tensor.
 struct Progress {
   std::int64_t steps = 0;
-  double weight_norm = 0;
-  double update_norm = 0;
-  double trust_ratio = 1;
+  Trust trust{};
   /// For stochastic rounding, a digest of the weights at their first update. Without it, a tensor
   /// whose state starts again would get the same random bits again.
   std::uint64_t noise_key = 0;
@@ -275,45 +260,40 @@ struct GroupCount {
   std::int64_t largest = 0;       ///< as it was last shown
 };
 
-/// The tensors that one launch serves: those of one rule, arithmetic type and kind of moments.
-struct Batch {
-  const RuleKind* kind = nullptr;
-  DataType arithmetic{};
-  bool has_coded_moments = false;
-  Range members{};               ///< in Tables::members
-  Range chunks{};                ///< in Tables::chunks
-  std::int64_t most_chunks = 0;  ///< of any one tensor
-  /// Where each of so many CPU threads keeps the direction of a tensor that fits in cache.
-  struct DirectionCache {
-    void* data = nullptr;
-    std::int64_t threads = 0;
-    std::int64_t elements = 0;  ///< for each thread
-  } cache{};
+/// A tensor seen as a matrix, for a rule that does more than one sweep.
+struct MatrixRecord {
+  std::int64_t rows = 0;  ///< of the whole tensor
+  std::int64_t columns = 0;
+  Placement in_rows{};  ///< each element's row, if the rule knows of rows and columns
+  Placement in_columns{};
+  std::int64_t first_line_sum = 0;  ///< its rows' sums, and then its columns'; see LineSums
+  std::int64_t in_workspace = 0;
 };
 
-/// A tensor of this rank's that is updated as a whole.
-struct Matrix {
-  MatrixShape shape{};
-  Range chunks{};
-  std::int32_t tensor = 0;
-  std::int32_t group = 0;
-  DataType arithmetic{};
-  bool has_coded_moments = false;
+/// The sums over rows and columns of a batch's tensors. They lie in pairs, as ranks add those up.
+struct LineSums {
+  Span<SumPair> pairs{};
+
+  KOKKOS_INLINE_FUNCTION BinnedSum& operator[](std::int64_t index) const {
+    return index % 2 == 0 ? pairs[index / 2].first : pairs[index / 2].second;
+  }
 };
 
 struct Tables {
-  Control* control;
-  const GroupRecord* groups;
-  const TensorRecord* tensors;
-  const BindingRecord* bindings;
-  Progress* progress;
-  const std::uint8_t* present_elsewhere;  ///< per tensor, or null: another rank has a gradient
-  const std::int32_t* members;            ///< tensors, batch by batch
-  const Chunk* chunks;
-  double* partials;           ///< two sums per chunk
-  SquareSums* sum_nodes;      ///< see SumTree
-  std::byte* step_constants;  ///< per tensor, its rule's Step for the present update
-  std::int64_t step_stride;
+  Control* control = nullptr;
+  Span<const GroupRecord> groups{};
+  Span<const TensorRecord> tensors{};
+  Span<const BindingRecord> bindings{};
+  Span<Progress> progress{};
+  Span<const MatrixRecord> matrices{};
+  const std::uint8_t* present_elsewhere =
+      nullptr;                         ///< per tensor, or null: another rank has a gradient
+  Span<const std::int32_t> members{};  ///< tensors, batch by batch
+  Span<const Chunk> chunks{};
+  Span<double> partials{};           ///< two sums per chunk
+  Span<SumPair> sum_nodes{};         ///< see SumTree
+  Span<std::byte> step_constants{};  ///< per tensor, its rule's Step for the present update
+  std::int64_t step_stride = 0;
   // These flags are integers, because bools would leave padding in a kernel's arguments.
   std::int32_t is_regular = 0;  ///< 1 promises that no tensor has strides or limits
   /// 1 asks the kernel that reads the caller's gradients last to fill them with zeros.
@@ -321,13 +301,11 @@ struct Tables {
 
   template <class Step>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Step* step_of(std::int32_t tensor) const {
-    return reinterpret_cast<Step*>(step_constants + tensor * step_stride);
+    return reinterpret_cast<Step*>(step_constants.part(tensor * step_stride, sizeof(Step)));
   }
 
-  /// Whether the tensor gets both of LAMB's passes at once. It does not in a call that takes tensor
-  /// norms, which need all weights unchanged until the second pass.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool updates_in_cache(std::int32_t tensor) const {
-    return tensors[tensor].fits_in_cache && !control->call.takes_tensor_norms;
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION double* partials_of(std::int64_t chunk) const {
+    return partials.part(2 * chunk, 2);
   }
 
   /// Whether this rank has a gradient for the tensor, from this call or earlier in the window.
@@ -353,7 +331,7 @@ struct Tables {
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Numbers window(const Chunk& chunk) const {
     const TensorRecord& tensor = tensors[chunk.tensor];
-    return Numbers{tensor.window, tensor.window_type}.from(chunk.begin);
+    return Numbers{tensor[TensorArray::window], tensor.window_type}.from(chunk.begin);
   }
 
   /// This rank's gradient, summed over the window; without data if absent.
@@ -361,7 +339,7 @@ struct Tables {
                                                                         bool present) const {
     const TensorRecord& tensor = tensors[chunk.tensor];
     if (!present) return Numbers{nullptr, tensor.gradient_type};
-    return tensor.window != nullptr ? window(chunk) : bound_gradient(chunk);
+    return tensor[TensorArray::window] != nullptr ? window(chunk) : bound_gradient(chunk);
   }
 
   /// The gradient that the update applies.
@@ -369,24 +347,34 @@ struct Tables {
                                                                     bool has_own) const {
     const TensorRecord& tensor = tensors[chunk.tensor];
     if (tensor.reduced == nullptr) return own_gradient(chunk, has_own);
-    return Numbers{tensor.reduced, arithmetic_type(tensor.weight_type)}.from(chunk.begin -
-                                                                             tensor.owned_begin);
+    return Numbers{tensor.reduced, arithmetic_type(tensor.weight_type)}.from(place_in_shard(chunk));
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::int64_t place_in_shard(const Chunk& chunk) const {
+    const Range& owned = tensors[chunk.tensor].owned;
+    KOKKOS_ASSERT(chunk.begin >= owned.begin && chunk.begin + chunk.count <= owned.end);
+    return chunk.begin - owned.begin;
   }
 
   /// Where the chunk starts in one of its tensor's state arrays.
   template <class T>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION T* part_of(void* array, const Chunk& chunk) const {
-    return static_cast<T*>(array) + (chunk.begin - tensors[chunk.tensor].owned_begin);
+    return static_cast<T*>(array) + place_in_shard(chunk);
+  }
+
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION StridedNumbers
+  visible_weights(const Chunk& chunk) const {
+    const BindingRecord& binding = bindings[chunk.tensor];
+    const Numbers origin{binding.weight, tensors[chunk.tensor].weight_type};
+    return StridedNumbers(origin, binding.weight_strides).from(chunk.begin);
   }
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Weights weights(const Chunk& chunk) const {
     const TensorRecord& tensor = tensors[chunk.tensor];
-    const std::int64_t bytes = (chunk.begin - tensor.owned_begin) * master_bytes(tensor.master);
-    const BindingRecord& binding = bindings[chunk.tensor];
-    const StridedNumbers visible({binding.weight, tensor.weight_type}, binding.weight_strides);
-    return {.visible = visible.from(chunk.begin),
+    const std::int64_t bytes = place_in_shard(chunk) * master_bytes(tensor.master);
+    return {.visible = visible_weights(chunk),
             .master = tensor.master,
-            .master_data = static_cast<std::byte*>(tensor.master_data) + bytes,
+            .master_data = static_cast<std::byte*>(tensor[TensorArray::master]) + bytes,
             .follows_visible = tensor.master_follows_weight && master_bytes(tensor.master) > 0};
   }
 };

@@ -24,7 +24,7 @@ struct BatchPlan {
   };
 
   BatchPlan() = default;
-  BatchPlan(std::span<const Tensor> tensors, std::int64_t block);
+  BatchPlan(std::span<const Tensor> tensors, std::int64_t chunk_size);
 
   std::vector<Extent> batches;
   std::vector<std::int32_t> members;  ///< tensors, batch by batch
@@ -33,7 +33,7 @@ struct BatchPlan {
 };
 
 /// Chunks that cover tensors of these sizes whole. Every rank holds such a table for the whole
-/// model, so its chunks are several blocks long.
-std::vector<Chunk> plan_whole_tensors(std::span<const std::int64_t> sizes, std::int64_t block);
+/// model, so its chunks are longer.
+std::vector<Chunk> plan_whole_tensors(std::span<const std::int64_t> sizes, std::int64_t chunk_size);
 
 }  // namespace fusestep::detail

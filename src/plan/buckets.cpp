@@ -8,16 +8,16 @@
 namespace fusestep::detail {
 namespace {
 
-/// Moves `wanted` of the `blocks` that are left in `parts` to the bucket, evenly from all parts.
-void take_blocks(std::vector<Part>& parts, std::int64_t blocks, std::int64_t wanted,
-                 std::int64_t block, Bucket& bucket) {
+/// Moves `wanted` of the `chunks` that are left in `parts` to the bucket, evenly from all parts.
+void take_chunks(std::vector<Part>& parts, std::int64_t chunks, std::int64_t wanted,
+                 std::int64_t chunk_size, Bucket& bucket) {
   const auto member = static_cast<std::int32_t>(bucket.tensors.size() - 1);
-  std::int64_t owed = blocks / 2;
+  std::int64_t owed = chunks / 2;
   for (Part& part : parts) {
-    owed += divide_up(part.elements.size(), block) * wanted;
-    if (owed < blocks) continue;
-    const Range taken = part.elements.slice(0, owed / blocks * block);
-    owed %= blocks;
+    owed += divide_up(part.elements.size(), chunk_size) * wanted;
+    if (owed < chunks) continue;
+    const Range taken = part.elements.slice(0, owed / chunks * chunk_size);
+    owed %= chunks;
     bucket.shares.push_back({member, part.shard, taken});
     bucket.size += taken.size();
     part.elements.begin = taken.end;
@@ -40,7 +40,7 @@ std::int64_t collective_capacity(std::int64_t elements, std::int64_t unit, bool 
 }
 
 std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::int64_t capacity,
-                                 std::int64_t block) {
+                                 std::int64_t chunk_size) {
   std::vector<Bucket> buckets;
   struct Open {
     std::size_t bucket;
@@ -49,9 +49,9 @@ std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::i
   std::map<std::pair<int, bool>, Open> latest;
   for (const BucketedTensor& tensor : tensors) {
     std::vector<Part> parts(tensor.parts.begin(), tensor.parts.end());
-    std::int64_t blocks = 0;
-    for (const Part& part : parts) blocks += divide_up(part.elements.size(), block);
-    for (std::int64_t room = tensor.largest_block; blocks > 0 || room > 0;) {
+    std::int64_t chunks = 0;
+    for (const Part& part : parts) chunks += divide_up(part.elements.size(), chunk_size);
+    for (std::int64_t room = tensor.largest_block; chunks > 0 || room > 0;) {
       const auto [entry, is_new] = latest.try_emplace({tensor.kind, tensor.has_single_owner});
       Open& open = entry->second;
       if (is_new || open.filled >= capacity) {
@@ -62,11 +62,11 @@ std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::i
       if (bucket.tensors.empty() || bucket.tensors.back() != tensor.tensor) {
         bucket.tensors.push_back(tensor.tensor);
       }
-      const std::int64_t fitting = divide_up(capacity - open.filled, block);
-      const std::int64_t wanted = std::min(blocks, fitting);
-      if (wanted > 0) take_blocks(parts, blocks, wanted, block, bucket);
-      blocks -= wanted;
-      const std::int64_t reserved = std::min(room, fitting * block);
+      const std::int64_t fitting = divide_up(capacity - open.filled, chunk_size);
+      const std::int64_t wanted = std::min(chunks, fitting);
+      if (wanted > 0) take_chunks(parts, chunks, wanted, chunk_size, bucket);
+      chunks -= wanted;
+      const std::int64_t reserved = std::min(room, fitting * chunk_size);
       open.filled = room > 0 ? open.filled + reserved : bucket.size;
       room -= reserved;
     }

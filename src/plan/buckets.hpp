@@ -54,8 +54,8 @@ std::int64_t collective_capacity(std::int64_t elements, std::int64_t unit, bool 
                                  std::int64_t block_for_each_rank);
 
 /// Fills buckets in the order of the tensors. Each is filled to `capacity` elements, and may exceed
-/// that by less than a block. A tensor may span several buckets.
+/// that by less than a chunk. A tensor may span several buckets.
 std::vector<Bucket> form_buckets(std::span<const BucketedTensor> tensors, std::int64_t capacity,
-                                 std::int64_t block);
+                                 std::int64_t chunk_size);
 
 }  // namespace fusestep::detail

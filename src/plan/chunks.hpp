@@ -9,7 +9,7 @@
 
 namespace fusestep::detail {
 
-/// One block of one tensor: what a team or a thread works on at a time.
+/// A run of one tensor's elements: what a team or a thread works on at a time.
 struct Chunk {
   std::int64_t begin;     ///< its first element, counted from the tensor's start
   std::int64_t work_end;  ///< the cost of all chunks up to and with this one, to balance threads
@@ -20,14 +20,17 @@ struct Chunk {
 /// Starting a chunk costs about as much as so many elements.
 inline constexpr std::int64_t chunk_overhead = 64;
 
-/// Blocks in a chunk of the table that a rank keeps of the whole model, beside that of its shard.
-inline constexpr std::int64_t whole_tensor_blocks = 8;
+/// The chunks of the table that a rank keeps of the whole model are so many times as long.
+inline constexpr std::int64_t whole_tensor_chunks = 8;
 
-/// Appends the blocks of `elements`, which starts on a block edge.
+/// Sums over rows and columns are formed in bands of so many chunks, which no shard divides.
+inline constexpr std::int64_t band_chunks = 16;
+
+/// Appends the chunks of `elements`, which starts on a chunk edge.
 inline void append_chunks(std::vector<Chunk>& chunks, std::int32_t tensor, Range elements,
-                          std::int64_t block) {
-  for (std::int64_t begin = elements.begin; begin < elements.end; begin += block) {
-    const std::int64_t count = std::min(block, elements.end - begin);
+                          std::int64_t chunk_size) {
+  for (std::int64_t begin = elements.begin; begin < elements.end; begin += chunk_size) {
+    const std::int64_t count = std::min(chunk_size, elements.end - begin);
     const std::int64_t before = chunks.empty() ? 0 : chunks.back().work_end;
     chunks.push_back({.begin = begin,
                       .work_end = before + count + chunk_overhead,

@@ -22,7 +22,7 @@ struct CheckpointId {
 };
 
 /// The checkpoints that a run has written or descends from, which are the only ones that it may
-/// remove. Rank 0 keeps this, and hdf5/labels.hpp carries it from one job to the next.
+/// remove. Rank 0 keeps this, and hdf5/files/labels.hpp carries it from one job to the next.
 struct Lineage {
   struct InFolder {
     std::optional<CheckpointId> latest{};

@@ -31,18 +31,18 @@ int ShardLoads::add_to_lightest(std::int64_t cost) {
   return place;
 }
 
-std::vector<Part> ShardLoads::cut(std::int64_t size, std::int64_t block, std::int64_t cost) {
+std::vector<Part> ShardLoads::cut(std::int64_t size, std::int64_t chunk_size, std::int64_t cost) {
   const int shards = static_cast<int>(shards_.size());
-  const std::int64_t blocks = size / block;
+  const std::int64_t chunks = size / chunk_size;
   std::map<int, std::int64_t> counts;  // by place
-  for (int place = 0; place < shards && blocks >= shards; ++place) {
-    counts.emplace_hint(counts.end(), place, blocks / shards * block);
+  for (int place = 0; place < shards && chunks >= shards; ++place) {
+    counts.emplace_hint(counts.end(), place, chunks / shards * chunk_size);
   }
-  for (std::int64_t left = blocks % shards; left > 0; --left) {
-    counts[add_to_lightest(block * cost)] += block;
+  for (std::int64_t left = chunks % shards; left > 0; --left) {
+    counts[add_to_lightest(chunk_size * cost)] += chunk_size;
   }
-  // The last block may be short, so its shard's part comes last.
-  const std::int64_t rest = size % block;
+  // The last chunk may be short, so its shard's part comes last.
+  const std::int64_t rest = size % chunk_size;
   const int last = rest > 0 ? add_to_lightest(rest * cost) : -1;
 
   std::vector<Part> parts;

@@ -14,15 +14,15 @@ struct Part {
   Range elements;
 };
 
-/// Cuts each tensor among all shards, or among as many as it has blocks, so that the shards' loads
-/// stay within one block of each other.
+/// Cuts each tensor among all shards, or among as many as it has chunks, so that the shards' loads
+/// stay within one chunk of each other.
 class ShardLoads {
  public:
   ShardLoads() = default;
   explicit ShardLoads(const std::vector<int>& shards_by_key);
 
-  /// The parts, none empty, start on the edges of blocks. `cost` is that of one element.
-  std::vector<Part> cut(std::int64_t size, std::int64_t block, std::int64_t cost);
+  /// The parts, none empty, start on the edges of chunks. `cost` is that of one element.
+  std::vector<Part> cut(std::int64_t size, std::int64_t chunk_size, std::int64_t cost);
 
  private:
   struct Load {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "schedule.hpp"
+#include "itinerary.hpp"
 
 #include <cstdint>
 #include <vector>

@@ -4,26 +4,36 @@
 // Adam (Kingma and Ba, arXiv 1412.6980), with decoupled decay (Loshchilov and Hutter, arXiv
 // 1711.05101) or L2, and AMSGrad in PyTorch's form: the maximum is taken before bias correction.
 
+/* table
+[struct.Adam]
+rule_name = "adam"
+doc = "The settings of Adam. By default its weight decay is decoupled, as in AdamW."
+[struct.Adam.fields]
+lr = { default = 1e-3, limits = "non_negative" }
+beta1 = { default = 0.9, limits = "below_one" }
+beta2 = { default = 0.999, limits = "below_one" }
+eps = { default = 1e-8, limits = "non_negative" }
+weight_decay = { default = 0.0, limits = "non_negative" }
+decoupled_decay = { default = true, doc = """Decays the weight directly, as AdamW does. Without \
+  this, the decay is added to the gradient (L2).""" }
+bias_correction = { default = true }
+amsgrad = { default = false, fixed = true, doc = "Uses the running maximum of the second moment." }
+*/
+
+#include "../settings/declared.hpp"
 #include "adam_moments.hpp"
 #include "declaration.hpp"
-
-#include <fusestep/rules.hpp>
 
 #include <Kokkos_Core.hpp>
 
 namespace fusestep::detail {
 
-struct AdamRule : Adam {
-  static constexpr auto settings() {
-    return std::array{FUSESTEP_SETTING(Adam, lr, limits::non_negative),
-                      FUSESTEP_SETTING(Adam, beta1, limits::below_one),
-                      FUSESTEP_SETTING(Adam, beta2, limits::below_one),
-                      FUSESTEP_SETTING(Adam, eps, limits::non_negative),
-                      FUSESTEP_SETTING(Adam, weight_decay, limits::non_negative),
-                      FUSESTEP_SETTING(Adam, decoupled_decay, limits::flag),
-                      FUSESTEP_SETTING(Adam, bias_correction, limits::flag),
-                      FUSESTEP_SETTING(Adam, amsgrad, limits::flag, true)};
-  }
+struct AmsgradRule;
+
+struct AdamRule : Declared<Adam> {
+  using Forms = fusestep::Forms<AdamRule, AmsgradRule>;
+  [[nodiscard]] int form(const TensorShape& /*shape*/) const { return amsgrad ? 1 : 0; }
+
   static double tiny_gradient(const Adam& rule) {
     return rule.eps == Adam{}.eps ? rule.eps / 100 : 0;
   }
@@ -43,6 +53,8 @@ struct AdamRule : Adam {
           adam(rule, corrections),
           rate(Real(rule.lr * corrections.of_step)),
           decay(Real(rule.decoupled_decay ? rule.lr * rule.weight_decay : 0)) {}
+
+    KOKKOS_FORCEINLINE_FUNCTION bool& is_rare_case() { return adam.has_floor; }
 
     /// AMSGrad has a third moment.
     template <int count>

@@ -3,21 +3,25 @@
 
 // Lion (Chen et al., arXiv 2302.06675). The sign of 0 is 0, and NaN propagates.
 
-#include "declaration.hpp"
+/* table
+[struct.Lion]
+rule_name = "lion"
+doc = "The settings of Lion, which moves each weight by the sign of its momentum."
+[struct.Lion.fields]
+lr = { default = 1e-4, limits = "non_negative" }
+beta1 = { default = 0.9, limits = "below_one" }
+beta2 = { default = 0.99, limits = "below_one" }
+weight_decay = { default = 0.0, limits = "non_negative" }
+*/
 
-#include <fusestep/rules.hpp>
+#include "../settings/declared.hpp"
+#include "declaration.hpp"
 
 #include <Kokkos_Core.hpp>
 
 namespace fusestep::detail {
 
-struct LionRule : Lion {
-  static constexpr auto settings() {
-    return std::array{FUSESTEP_SETTING(Lion, lr, limits::non_negative),
-                      FUSESTEP_SETTING(Lion, beta1, limits::below_one),
-                      FUSESTEP_SETTING(Lion, beta2, limits::below_one),
-                      FUSESTEP_SETTING(Lion, weight_decay, limits::non_negative)};
-  }
+struct LionRule : Declared<Lion> {
   static constexpr StateArray state[] = {{.name = "first_moment"}};
 
   template <class Real>

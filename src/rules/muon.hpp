@@ -4,58 +4,69 @@
 // Muon (Jordan et al., 2024), with the settings of torch.optim.Muon: a matrix moves along its
 // momentum, made nearly orthogonal. The iteration runs in fp32 or fp64, where PyTorch's is in bf16.
 
-#include "declaration.hpp"
-#include "fields.hpp"
+/* table
+[enum.RateAdjustment]
+doc = "Muon's factor on `lr` for a matrix of r rows and c columns."
+c = "adjust"
+values.original = "sqrt(max(1, r / c))"
+values.match_rms_adamw = "0.2 sqrt(max(r, c))"
+values.spectral_unclamped = "sqrt(r / c)"
+values.none = "1"
 
-#include <fusestep/rules.hpp>
+[struct.Muon]
+rule_name = "muon"
+doc = "The settings of Muon, which orthogonalises each matrix's update. It needs Kokkos Kernels."
+[struct.Muon.fields]
+lr = { default = 1e-3, limits = "non_negative" }
+weight_decay = { default = 0.0, limits = "non_negative" }
+momentum = { default = 0.95, limits = "below_one", doc = """The share of the moment that each \
+  step keeps, in [0, 1).""" }
+nesterov = { default = true }
+ns_a = { default = 3.4445, limits = "finite", doc = """The first of the three coefficients of \
+  the Newton-Schulz iteration.""" }
+ns_b = { default = -4.775, limits = "finite" }
+ns_c = { default = 2.0315, limits = "finite" }
+eps = { default = 1e-7, limits = "normal_float", doc = """A matrix is divided by its norm, or by \
+  this if that is larger. It must be above 0.""" }
+ns_steps = { default = 5, limits = ["0", "99", "a count below 100"], doc = """The number of \
+  iterations, below 100. A captured graph keeps the number that it had.""" }
+adjust_lr = { type = "RateAdjustment", default = "original", doc = """Chooses a factor on the \
+  learning rate that depends on the matrix's shape.""" }
+ns_schedule = { default = 0.0, extents = [16, 3], limits = "finite", doc = """The three \
+  coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c.""" }
+*/
+
+#include "../device/launch.hpp"
+#include "../linalg/newton_schulz.hpp"
+#include "../settings/declared.hpp"
+#include "declaration.hpp"
 
 #include <Kokkos_Core.hpp>
 
-#include <algorithm>
-#include <array>
-#include <cstddef>
+#include <type_traits>
 
 namespace fusestep::detail {
 
-/// Each number of Muon::ns_schedule is a setting by itself, called "ns_schedule[07][2]" and so on.
-inline constexpr auto ns_schedule_names = [] {
-  std::array<std::array<char, sizeof("ns_schedule[00][0]")>,
-             sizeof(Muon::ns_schedule) / sizeof(double)>
-      names{};
-  for (std::size_t k = 0; k < names.size(); ++k) {
-    auto& name = names[k];
-    name = std::to_array("ns_schedule[00][0]");
-    name[12] = static_cast<char>('0' + k / 30);
-    name[13] = static_cast<char>('0' + k / 3 % 10);
-    name[16] = static_cast<char>('0' + k % 3);
-  }
-  return names;
-}();
+struct ListQuinticsKernel {
+  static constexpr const char* label = "FuseStep::Muon::coefficients";
+  const Muon* rule;
+  Quintic* quintics;
 
-struct MuonRule : Muon {
-  static constexpr Limits iterations{0, 99, "a count below 100"};
-  static constexpr Limits adjustment{0, 3, "one of the four adjustments"};
-  static constexpr auto settings() {
-    constexpr std::array single{FUSESTEP_SETTING(Muon, lr, limits::non_negative),
-                                FUSESTEP_SETTING(Muon, weight_decay, limits::non_negative),
-                                FUSESTEP_SETTING(Muon, momentum, limits::below_one),
-                                FUSESTEP_SETTING(Muon, nesterov, limits::flag),
-                                FUSESTEP_SETTING(Muon, ns_a, limits::finite),
-                                FUSESTEP_SETTING(Muon, ns_b, limits::finite),
-                                FUSESTEP_SETTING(Muon, ns_c, limits::finite),
-                                FUSESTEP_SETTING(Muon, eps, normal_float),
-                                FUSESTEP_SETTING(Muon, ns_steps, iterations),
-                                FUSESTEP_SETTING(Muon, adjust_lr, adjustment)};
-    std::array<Field, single.size() + ns_schedule_names.size()> all{};
-    std::ranges::copy(single, all.begin());
-    for (std::size_t k = 0; k < ns_schedule_names.size(); ++k) {
-      all[single.size() + k] = {{ns_schedule_names[k].data(), ns_schedule_names[k].size() - 1},
-                                offsetof(Muon, ns_schedule) + k * sizeof(double),
-                                Field::Kind::real,
-                                limits::finite};
-    }
-    return all;
+  KOKKOS_FUNCTION void operator()(std::int64_t step) const {
+    quintics[step] = of(step);
+    quintics[step].a_times_next_a = of(step).a * of(step + 1).a;
   }
+
+  [[nodiscard]] KOKKOS_FUNCTION Quintic of(std::int64_t step) const {
+    if (step < std::int64_t{std::extent_v<decltype(Muon::ns_schedule)>}) {
+      const double* row = rule->ns_schedule[step];
+      if (row[0] != 0 || row[1] != 0 || row[2] != 0) return {row[0], row[1], row[2], 0};
+    }
+    return {rule->ns_a, rule->ns_b, rule->ns_c, 0};
+  }
+};
+
+struct MuonRule : Declared<Muon> {
   /// `eps` bounds the norm of a whole matrix, and the iteration makes up for a factor of hundreds.
   static double tiny_gradient(const Muon& rule) {
     return rule.eps == Muon{}.eps ? rule.eps / 1e6 : 0;
@@ -65,7 +76,9 @@ struct MuonRule : Muon {
   template <class Real>
   struct Step {
     Real momentum, rest, of_gradient, of_momentum, decay;
-    double lr, least_norm;
+    Real rate = 0;  ///< adjusted for the shape
+    double lr;
+    double norm;  ///< of the direction, but at least `eps`
     RateAdjustment adjustment;
 
     KOKKOS_INLINE_FUNCTION Step(const Muon& rule, std::int64_t /*step*/)
@@ -75,25 +88,74 @@ struct MuonRule : Muon {
           of_momentum(rule.nesterov ? momentum : 1),
           decay(Real(rule.lr * rule.weight_decay)),
           lr(rule.lr),
-          least_norm(rule.eps),
+          norm(rule.eps),
           adjustment(rule.adjust_lr) {}
 
-    /// An element of the matrix that is made orthogonal.
-    KOKKOS_FORCEINLINE_FUNCTION Real direction(Real gradient, Real (&moments)[1]) const {
-      moments[0] = momentum * moments[0] + rest * gradient;
-      return of_gradient * gradient + of_momentum * moments[0];
-    }
-
-    [[nodiscard]] KOKKOS_INLINE_FUNCTION double rate(double rows, double columns) const {
+    [[nodiscard]] KOKKOS_INLINE_FUNCTION double factor_for(double rows, double columns) const {
       switch (adjustment) {
-        case RateAdjustment::original: return lr * Kokkos::sqrt(Kokkos::fmax(1.0, rows / columns));
+        case RateAdjustment::original: return Kokkos::sqrt(Kokkos::fmax(1.0, rows / columns));
         case RateAdjustment::match_rms_adamw:
-          return lr * (0.2 * Kokkos::sqrt(Kokkos::fmax(rows, columns)));
-        case RateAdjustment::spectral_unclamped: return lr * Kokkos::sqrt(rows / columns);
-        default: return lr;
+          return 0.2 * Kokkos::sqrt(Kokkos::fmax(rows, columns));
+        case RateAdjustment::spectral_unclamped: return Kokkos::sqrt(rows / columns);
+        default: return 1;
       }
     }
   };
+
+  struct FindDirection {
+    static constexpr Pass pass{
+        .weight = Access::none, .state = Access::write, .sums = {Sum::of_squares}};
+    static constexpr Extras extras{.writes_matrix = true};
+
+    template <class Real>
+    KOKKOS_FORCEINLINE_FUNCTION static void apply(const Step<Real>& step, FullCell<Real>& cell) {
+      cell.state[0] = step.momentum * cell.state[0] + step.rest * cell.gradient;
+      cell.matrix = step.of_gradient * cell.gradient + step.of_momentum * cell.state[0];
+      cell.terms[0] = cell.matrix;
+    }
+
+    template <class Real>
+    KOKKOS_INLINE_FUNCTION static void finish(Step<Real>& step, Whole& tensor) {
+      step.norm = Kokkos::fmax(Kokkos::sqrt(tensor.sums[0]), step.norm);
+      step.rate = Real(step.lr * step.factor_for(tensor.rows, tensor.columns));
+    }
+  };
+
+  /// Brings the singular values to at most 1, where the iteration converges.
+  struct Normalise {
+    static constexpr Pass pass{
+        .reads_gradient = false, .weight = Access::none, .state = Access::none};
+    static constexpr Extras extras{.reads_matrix = true, .writes_matrix = true};
+
+    template <class Real>
+    KOKKOS_FORCEINLINE_FUNCTION static void apply(const Step<Real>& step, FullCell<Real>& cell) {
+      cell.matrix = Real(cell.matrix / step.norm - nan_unless_finite(step.norm));
+    }
+  };
+
+  struct Orthogonalise {
+    template <class Real>
+    static Real* on_matrices(const Device& device, const MatrixBatch<MuonRule, Real>& batch) {
+      static_assert(100 * sizeof(Quintic) <= matrix_scratch_bytes);
+      auto* quintics = static_cast<Quintic*>(batch.scratch);
+      launch_each(device, batch.rule.ns_steps, ListQuinticsKernel{batch.rule_on_device, quintics});
+      return orthogonalise(device, batch.shape, batch.count, batch.workspace, quintics,
+                           batch.rule.ns_steps);
+    }
+  };
+
+  struct Move {
+    static constexpr Pass pass{
+        .reads_gradient = false, .weight = Access::write, .state = Access::none};
+    static constexpr Extras extras{.reads_matrix = true};
+
+    template <class Real>
+    KOKKOS_FORCEINLINE_FUNCTION static void apply(const Step<Real>& step, FullCell<Real>& cell) {
+      cell.weight -= step.rate * cell.matrix + step.decay * finite_part(cell.weight);
+    }
+  };
+
+  using Passes = fusestep::Passes<FindDirection, Normalise, Orthogonalise, Move>;
 };
 
 }  // namespace fusestep::detail

@@ -4,22 +4,28 @@
 // Gradient descent with momentum, in PyTorch's form (Sutskever et al., ICML 2013, with the rate
 // kept out of the momentum). The decay is added to the gradient.
 
-#include "declaration.hpp"
+/* table
+[struct.Sgd]
+rule_name = "sgd"
+doc = "The settings of stochastic gradient descent with momentum, as in PyTorch."
+[struct.Sgd.fields]
+lr = { default = 1e-3, limits = "non_negative" }
+momentum = { default = 0.0, limits = "up_to_one", doc = """The share of the moment that each \
+  step keeps, in [0, 1].""" }
+dampening = { default = 0.0, limits = "up_to_one", doc = """The share of the gradient that is \
+  left out of the moment, in [0, 1].""" }
+weight_decay = { default = 0.0, limits = "non_negative" }
+nesterov = { default = false }
+*/
 
-#include <fusestep/rules.hpp>
+#include "../settings/declared.hpp"
+#include "declaration.hpp"
 
 #include <Kokkos_Core.hpp>
 
 namespace fusestep::detail {
 
-struct SgdRule : Sgd {
-  static constexpr auto settings() {
-    return std::array{FUSESTEP_SETTING(Sgd, lr, limits::non_negative),
-                      FUSESTEP_SETTING(Sgd, momentum, limits::up_to_one),
-                      FUSESTEP_SETTING(Sgd, dampening, limits::up_to_one),
-                      FUSESTEP_SETTING(Sgd, weight_decay, limits::non_negative),
-                      FUSESTEP_SETTING(Sgd, nesterov, limits::flag)};
-  }
+struct SgdRule : Declared<Sgd> {
   static constexpr StateArray state[] = {{.name = "first_moment"}};
 
   template <class Real>

@@ -12,18 +12,14 @@
 namespace fusestep::detail {
 namespace {
 
-constexpr int master_bit = static_cast<int>(State::master);
-constexpr int average_bit = static_cast<int>(State::average);
-
-void apply_binding(const StateBinding& binding, unsigned bits, TensorRecord& record) {
+void apply_binding(const StateBinding& binding, const ArrayTable& table, TensorRecord& record) {
   record.awaits_state = binding.count.address == nullptr;
-  for (int k = 0; k < master_bit; ++k) {
-    if (has_bit(bits, k)) record.state[k] = binding.arrays.at(k);
-  }
-  if (has_bit(bits, average_bit)) record.average = binding.arrays[average_bit];
-  if (has_bit(bits, master_bit)) {
-    record.master_data = binding.arrays[master_bit];
-    record.master = record.awaits_state ? Master::none : Master::float32;
+  for (const ArrayRow& row : table.rows) {
+    if (row.home != Home::caller || row.array == TensorArray::weight) continue;
+    const auto found = binding.arrays.find(std::string(row.name));
+    record[row.array] = found == binding.arrays.end() ? nullptr : found->second;
+    if (row.array == TensorArray::master)
+      record.master = record.awaits_state ? Master::none : table.master;
   }
 }
 
@@ -37,15 +33,6 @@ void exchange_counts(const OptimizerState& state, bool takes_edits) {
 
 }  // namespace
 
-std::uint8_t callers_arrays_of(const TensorRecord& record, std::uint8_t wanted) {
-  unsigned granted = wanted;
-  if (record.moment_type != arithmetic_type(record.weight_type)) {
-    granted &= ~((1U << unsigned{master_bit}) - 1);
-  }
-  if (record.master != Master::float32) granted &= ~(1U << unsigned{master_bit});
-  return static_cast<std::uint8_t>(granted);
-}
-
 void bind_state(OptimizerState& state, std::span<const StateBinding> bindings,
                 std::span<const GroupCount> groups) {
   const Device& device = state.device;
@@ -57,8 +44,9 @@ void bind_state(OptimizerState& state, std::span<const StateBinding> bindings,
   std::vector<DeviceScalar> counts(records.size());
   for (std::size_t tensor = 0; tensor < records.size(); ++tensor) {
     TensorRecord& record = records[tensor];
-    if (!has_bit(record.callers_arrays, step_count_bit)) continue;
-    apply_binding(bindings[tensor], record.callers_arrays, record);
+    const ArrayTable& table = *state.list.tensors()[tensor].arrays;
+    if (!table.callers_count) continue;
+    apply_binding(bindings[tensor], table, record);
     counts[tensor] = bindings[tensor].count;
     if (record.awaits_state) progress[tensor].steps = 0;
   }

@@ -4,27 +4,22 @@
 #include "device/device.hpp"
 #include "kernels/tables.hpp"
 
-#include <fusestep/optimizer.hpp>
-
-#include <array>
-#include <cstdint>
+#include <map>
 #include <span>
+#include <string>
 
-// State in the caller's own memory, as PyTorch keeps it. A tensor's `callers_arrays` has a bit for
-// each State that the library is not to allocate, and one for its step count. Such a tensor must
-// not be cut into shards, and is not updated until its state is bound. Everything here is local.
+// State in the caller's own memory, as PyTorch keeps it: the arrays whose Home is the caller, and
+// the step count. Such a tensor must not be cut into shards, and is not updated until its state is
+// bound. Everything here is local.
 
 namespace fusestep::detail {
 
 struct OptimizerState;
 
-inline constexpr int kinds_of_state = static_cast<int>(State::average) + 1;
-inline constexpr int step_count_bit = kinds_of_state;
-
-/// The caller keeps these alive. Each array has the type of the tensor's arithmetic, and its shape
-/// and element order. Without a count the tensor has no state, and its count is 0.
+/// The caller keeps these alive. Each array has its ArrayRow's format, and the tensor's
+/// element order. Without a count the tensor has no state, and its count is 0.
 struct StateBinding {
-  std::array<void*, kinds_of_state> arrays{};
+  std::map<std::string, void*> arrays{};  ///< by name
   DeviceScalar count{};
 };
 
@@ -32,10 +27,6 @@ struct CallersCounts {
   DeviceArray<DeviceScalar> of_tensors{};
   DeviceArray<GroupCount> of_groups{};
 };
-
-/// Returns the `wanted` bits that can be granted. The caller can hold only plain arrays in the
-/// arithmetic's type, which rules out narrow moments and remainders.
-std::uint8_t callers_arrays_of(const TensorRecord& record, std::uint8_t wanted);
 
 /// Takes a binding for every tensor. `groups` starts with those of the last call. Waits.
 void bind_state(OptimizerState& state, std::span<const StateBinding> bindings,

@@ -91,8 +91,10 @@ void bind_learning_rate(OptimizerState& state, std::string_view group, const Any
 }
 
 void set_clip_norm(OptimizerState& state, double clip_norm) {
+  StepSettings changed = state.settings;
+  changed.clip_norm = clip_norm;
   const auto check = [&] {
-    check_number("", "clip_norm", clip_norm, clip_norm_limits);
+    check_fields("", step_settings_fields(), &changed);
     if (!state.settings.measures) {
       throw Error(
           "set_clip_norm: this optimizer does not measure its gradients, expected one built with "
@@ -101,16 +103,15 @@ void set_clip_norm(OptimizerState& state, double clip_norm) {
   };
   state.channel().agree("set_clip_norm", check,
                         [&] { return "clip_norm is " + to_text(clip_norm); });
-  const StepSettings before = state.settings;
-  state.settings.clip_norm = clip_norm;
-  state.given.note_change(before, state.settings);
+  state.given.note_change(state.settings, changed);
+  state.settings = changed;
   store_on_device(state.device, &state.tables.control.data()->settings.clip_norm, clip_norm);
 }
 
 void set_loss_scale(const OptimizerState& state, double scale) {
   const auto check = [&] {
     state.check_between_steps("set_loss_scale");
-    check_number("", "loss_scale", scale, normal_float);
+    check_number("", "loss_scale", scale, limits::normal_float);
     if (!state.settings.scales_loss) {
       throw Error("set_loss_scale: this optimizer has no scale, expected one with loss_scaling");
     }

@@ -16,10 +16,11 @@ DeviceTables::DeviceTables(const Device& device, const TableContents& contents)
       progress(device, "FuseStep::Tables::progress", contents.progress),
       is_sharded_(contents.is_sharded),
       step_stride_(contents.step_stride),
+      matrices_(device, "FuseStep::Tables::matrices", contents.matrices),
       members_(device, "FuseStep::Tables::members", contents.members),
       owned_chunks_(device, "FuseStep::Tables::chunks", contents.owned_chunks),
-      step_constants_(device.allocate("FuseStep::Tables::step_constants",
-                                      std::ssize(contents.tensors) * step_stride_)) {
+      step_constants_(device, "FuseStep::Tables::step_constants",
+                      contents.tensors.size() * static_cast<std::size_t>(step_stride_)) {
   if (is_sharded_) {
     whole_chunks_ = {device, "FuseStep::Tables::whole_chunks", contents.whole_chunks};
     present_elsewhere = {device, "FuseStep::Tables::presence", contents.tensors.size()};
@@ -41,22 +42,23 @@ void DeviceTables::disarm(const Device& device) const {
 
 Tables DeviceTables::owned() const {
   return {.control = control.data(),
-          .groups = groups.data(),
-          .tensors = tensors.data(),
-          .bindings = bindings.data(),
-          .progress = progress.data(),
+          .groups = span_of<const GroupRecord>(groups),
+          .tensors = span_of<const TensorRecord>(tensors),
+          .bindings = span_of<const BindingRecord>(bindings),
+          .progress = span_of<Progress>(progress),
+          .matrices = span_of<const MatrixRecord>(matrices_),
           .present_elsewhere = present_elsewhere.data(),
-          .members = members_.data(),
-          .chunks = owned_chunks_.data(),
-          .partials = partials_.data(),
-          .sum_nodes = sum_nodes_.data(),
-          .step_constants = step_constants_.get(),
+          .members = span_of<const std::int32_t>(members_),
+          .chunks = span_of<const Chunk>(owned_chunks_),
+          .partials = span_of<double>(partials_),
+          .sum_nodes = span_of<SumPair>(sum_nodes_),
+          .step_constants = span_of<std::byte>(step_constants_),
           .step_stride = step_stride_};
 }
 
 Tables DeviceTables::whole() const {
   Tables tables = owned();
-  if (is_sharded_) tables.chunks = whole_chunks_.data();
+  if (is_sharded_) tables.chunks = span_of<const Chunk>(whole_chunks_);
   return tables;
 }
 

@@ -17,6 +17,7 @@ struct TableContents {
   std::vector<TensorRecord> tensors{};
   std::vector<BindingRecord> bindings{};
   std::vector<Progress> progress{};
+  std::vector<MatrixRecord> matrices{};  ///< only if a rule needs them
   std::vector<std::int32_t> members{};
   std::vector<Chunk> owned_chunks{};
   std::vector<Chunk> whole_chunks{};  ///< only when sharded
@@ -55,12 +56,13 @@ class DeviceTables {
  private:
   bool is_sharded_ = false;
   std::int64_t step_stride_ = 0;
+  DeviceArray<MatrixRecord> matrices_;
   DeviceArray<std::int32_t> members_;
   DeviceArray<Chunk> owned_chunks_;
   DeviceArray<Chunk> whole_chunks_;
   DeviceArray<double> partials_;
-  DeviceArray<SquareSums> sum_nodes_;
-  Buffer step_constants_{};
+  DeviceArray<SumPair> sum_nodes_;
+  DeviceArray<std::byte> step_constants_;
 };
 
 }  // namespace fusestep::detail

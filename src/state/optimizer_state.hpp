@@ -11,6 +11,7 @@
 #include "state/overlap.hpp"
 #include "state/state_buffers.hpp"
 #include "state/tensor_list.hpp"
+#include "state/weight_copy.hpp"
 #include "state/window.hpp"
 
 #include <memory>
@@ -35,6 +36,7 @@ struct OptimizerState {
   std::shared_ptr<Lineage> lineage = std::make_shared<Lineage>();
   Window window{};
   CallersCounts callers_counts{};
+  WeightCopy swapped_out{};  ///< the weights that could not trade places with their averages
   Overlap overlap{};
   /// Declared after everything that its jobs use, so that the jobs end before that is destroyed.
   std::unique_ptr<Exchange> exchange;

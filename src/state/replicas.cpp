@@ -23,9 +23,10 @@ class Coefficients {
     std::iota(all_.begin(), all_.end(), 0);
   }
 
-  std::uint64_t of(const TensorEntry& tensor) {
-    const Holders* holders = tensor.holders();
-    if (tensor.piece && holders == nullptr) return 0;
+  std::uint64_t of(const TensorEntry& tensor, Extent extent = Extent::weight) {
+    const bool is_divided = tensor.piece && extent == Extent::weight;
+    const Holders* holders = is_divided ? tensor.holders() : nullptr;
+    if (is_divided && holders == nullptr) return 0;
     const auto [entry, is_new] = known_.try_emplace(holders);
     if (is_new)
       entry->second = zero_sum_coefficient(holders != nullptr ? holders->ranks : all_, rank_);
@@ -50,8 +51,9 @@ std::uint64_t zero_sum_coefficient(std::span<const int> group, int rank) {
   return coefficient;
 }
 
-bool replicas_agree(const OptimizerState& state, std::size_t tensor, std::uint64_t digest) {
-  digest *= Coefficients(state.channel()).of(state.list.tensors()[tensor]);
+bool replicas_agree(const OptimizerState& state, std::size_t tensor, Extent extent,
+                    std::uint64_t digest) {
+  digest *= Coefficients(state.channel()).of(state.list.tensors()[tensor], extent);
   state.channel().sum({&digest, 1});
   return digest == 0;
 }

@@ -17,8 +17,9 @@ namespace fusestep::detail {
 /// ranks of coefficient times digest is 0 if the digests are equal within every group.
 std::uint64_t zero_sum_coefficient(std::span<const int> group, int rank);
 
-/// Whether all ranks that hold the same tensor or block have this digest. Collective.
-bool replicas_agree(const OptimizerState& state, std::size_t tensor, std::uint64_t digest);
+/// Whether all ranks that hold the same part of a tensor's array have this digest. Collective.
+bool replicas_agree(const OptimizerState& state, std::size_t tensor, Extent extent,
+                    std::uint64_t digest);
 
 /// Throws if a weight, a bound or a step factor differs between the ranks that hold it. It reads
 /// them all, and so does nothing once OptimizerState::inputs_are_checked. Collective.

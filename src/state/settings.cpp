@@ -10,52 +10,17 @@
 namespace fusestep::detail {
 
 Fields step_settings_fields() {
-  constexpr Limits growth{1, FLT_MAX, "a finite number of at least 1"};
-  constexpr Limits any{-infinity, infinity, "a number"};
-  constexpr Limits backoff{DBL_MIN, 1, "a number in (0, 1]"};
-  static constexpr Field fields[] = {
-      FUSESTEP_SETTING(StepSettings, clip_norm, clip_norm_limits),
-      FUSESTEP_SETTING(StepSettings, measures, limits::flag),
-      FUSESTEP_SETTING(StepSettings, scales_loss, limits::flag),
-      FUSESTEP_SETTING(StepSettings, loss_scaling.initial, normal_float),
-      FUSESTEP_SETTING(StepSettings, loss_scaling.dynamic, limits::flag),
-      FUSESTEP_SETTING(StepSettings, loss_scaling.growth, growth),
-      FUSESTEP_SETTING(StepSettings, loss_scaling.backoff, backoff),
-      FUSESTEP_SETTING(StepSettings, loss_scaling.interval, limits::positive_count),
-      FUSESTEP_SETTING(StepSettings, loss_scaling.hysteresis, limits::positive_count),
-      FUSESTEP_SETTING(StepSettings, loss_scaling.floor, normal_float),
-      FUSESTEP_SETTING(StepSettings, accumulation.calls, limits::positive_count),
-      FUSESTEP_SETTING(StepSettings, accumulation.mean, limits::flag),
-      FUSESTEP_SETTING(StepSettings, accumulation.in_gradient_type, limits::flag, true),
-      FUSESTEP_SETTING(StepSettings, seed, any),
-      FUSESTEP_SETTING(StepSettings, clip_eps, limits::non_negative)};
+  static constexpr auto fields = Declared<StepSettings>::settings();
   return fields;
 }
 
 Fields group_options_fields() {
-  constexpr Limits decay{0, 3, "constant, linear, cosine or polynomial"};
-  constexpr Limits master{0, 3, "float32, remainder, stochastic_rounding or none"};
-  constexpr Limits moments{0, 2, "full, int8 or bfloat16"};
-  constexpr Limits lower{-infinity, DBL_MAX, "a number below infinity"};
-  constexpr Limits upper{-DBL_MAX, infinity, "a number above -infinity"};
-  static constexpr Field fields[] = {
-      FUSESTEP_SETTING(GroupSettings, schedule.decay, decay),
-      FUSESTEP_SETTING(GroupSettings, schedule.warmup_steps, limits::count),
-      FUSESTEP_SETTING(GroupSettings, schedule.total_steps, limits::count),
-      FUSESTEP_SETTING(GroupSettings, schedule.final_factor, limits::up_to_one),
-      FUSESTEP_SETTING(GroupSettings, schedule.power, limits::positive),
-      FUSESTEP_SETTING(GroupSettings, schedule.stable_steps, limits::count),
-      FUSESTEP_SETTING(GroupSettings, lower_bound, lower),
-      FUSESTEP_SETTING(GroupSettings, upper_bound, upper),
-      FUSESTEP_SETTING(GroupSettings, master, master, true),
-      FUSESTEP_SETTING(GroupSettings, moments, moments, true)};
+  static constexpr auto fields = Declared<GroupSettings>::settings();
   return fields;
 }
 
 Fields average_fields() {
-  static constexpr Field fields[] = {
-      FUSESTEP_SETTING(GroupSettings, average.decay, limits::up_to_one),
-      FUSESTEP_SETTING(GroupSettings, average.warmup, limits::flag)};
+  static constexpr auto fields = Declared<GroupSettings>::average_settings();
   return fields;
 }
 
@@ -72,20 +37,16 @@ Fields counters_fields() {
 }
 
 Fields scaler_counters_fields() {
-  static constexpr Field fields[] = {FUSESTEP_SETTING(Counters, loss_scale, normal_float),
+  static constexpr Field fields[] = {FUSESTEP_SETTING(Counters, loss_scale, limits::normal_float),
                                      FUSESTEP_SETTING(Counters, clean_steps, limits::count),
                                      FUSESTEP_SETTING(Counters, overflows_left, limits::count)};
   return fields;
 }
 
 StepSettings step_settings_of(const Options& options) {
-  return {.clip_norm = options.clip_norm.value_or(infinity),
-          .measures = options.clip_norm || options.loss_scaling || options.skip_non_finite,
-          .scales_loss = options.loss_scaling.has_value(),
-          .loss_scaling = options.loss_scaling.value_or(LossScaling{}),
-          .accumulation = options.accumulation,
-          .seed = options.seed,
-          .clip_eps = options.clip_eps};
+  StepSettings settings = flattened(options);
+  settings.measures = options.clip_norm || options.loss_scaling || options.skip_non_finite;
+  return settings;
 }
 
 void check_step_settings(const StepSettings& settings) {
@@ -117,6 +78,10 @@ void GroupEntry::check() const {
   if (options.lower_bound > options.upper_bound) {
     throw Error(start + "lower_bound is " + to_text(options.lower_bound) +
                 ", expected at most upper_bound, " + to_text(options.upper_bound));
+  }
+  if (options.has_average && kind().has_own_average) {
+    throw Error(start + "an average is given, expected none: the rule " + std::string(rule.name()) +
+                " has its own, which swap_averages gives");
   }
   const Schedule& schedule = options.schedule;
   if (schedule.decay != Decay::constant &&

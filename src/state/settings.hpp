@@ -3,7 +3,7 @@
 
 #include "kernels/rule_kind.hpp"
 #include "kernels/tables.hpp"
-#include "rules/fields.hpp"
+#include "settings/fields.hpp"
 
 #include <fusestep/group.hpp>
 #include <fusestep/options.hpp>
@@ -14,7 +14,6 @@
 namespace fusestep::detail {
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
-inline constexpr Limits clip_norm_limits{DBL_MIN, infinity, "a number above 0"};
 
 Fields step_settings_fields();
 Fields group_options_fields();

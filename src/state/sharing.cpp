@@ -119,6 +119,15 @@ void gather_state(const OptimizerState& state, std::size_t tensor, DataType type
   }
 }
 
+void add_over_ranks(const OptimizerState& state, Span<SumPair> sums) {
+  if (!state.distribution().is_sharded) return;
+  std::vector<SumPair> shares(static_cast<std::size_t>(sums.size));
+  const std::int64_t bytes = sums.size * std::int64_t{sizeof(SumPair)};
+  state.device.download(shares.data(), sums.data, bytes);
+  state.channel().add(shares);
+  state.device.upload(sums.data, shares.data(), bytes);
+}
+
 void wait_for_weights(const OptimizerState& state) {
   if (state.distribution().is_sharded) wait_for_ticket(state, state.overlap.all_weights);
 }

@@ -25,6 +25,8 @@ void broadcast_weights(const OptimizerState& state);
 /// left the rest zero. Collective.
 void gather_state(const OptimizerState& state, std::size_t tensor, DataType type,
                   std::span<std::uint8_t> values);
+/// Replaces sums in the device's memory by their totals over all ranks. Collective.
+void add_over_ranks(const OptimizerState& state, Span<SumPair> sums);
 
 // These are local, and throw if the weights will never come.
 

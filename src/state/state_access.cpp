@@ -45,41 +45,26 @@ StateAccess::StateAccess(const OptimizerState& state, std::size_t tensor)
       entry_(state.list.tensors()[tensor]),
       progress_(state.tables.progress.data() + tensor),
       binding_(state.list.bindings()[tensor]),
-      record_(state.tables.tensors.read(state.device, tensor)),
-      owned_{.begin = record_.owned_begin,
-             .end = std::min(
-                 entry_.layout.size(),
-                 record_.owned_begin + record_.chunk_count * state.device.tuning().block)} {
+      record_(state.tables.tensors.read(state.device, tensor)) {
   wait_for_own_weights(state);
   entry_.weight_owner.use(false);
 }
 
-std::vector<TensorArray> StateAccess::rule_arrays() const {
-  std::vector<TensorArray> arrays(record_.state_count);
-  for (std::size_t k = 0; k < arrays.size(); ++k) arrays[k] = static_cast<TensorArray>(k);
-  return arrays;
-}
-
-std::string_view StateAccess::name_of(TensorArray array) const {
-  if (array == TensorArray::master) return "master";
-  if (array == TensorArray::average) return "average";
-  if (array == TensorArray::weight) return "weight";
-  if (array == TensorArray::window) return "window";
-  return state_.list.group_of(entry_).kind().state[static_cast<std::size_t>(array)].name;
+Range StateAccess::owned(TensorArray array) const {
+  const Extent extent = extent_of(array);
+  return extent == Extent::weight ? record_.owned : Range{.end = entry_.layout_of(extent).size()};
 }
 
 std::optional<TensorArray> StateAccess::find(std::string_view name) const {
-  std::vector<TensorArray> arrays = rule_arrays();
-  arrays.push_back(TensorArray::master);
-  if (keeps_average()) arrays.push_back(TensorArray::average);
-  for (const TensorArray array : arrays) {
-    if (name_of(array) == name) return array;
-  }
-  return std::nullopt;
+  if (name == name_of(TensorArray::master)) return TensorArray::master;
+  const ArrayRow* row = table().find(name);
+  if (row == nullptr || row->array > TensorArray::average) return std::nullopt;
+  return row->array;
 }
 
 DataType StateAccess::type_of(TensorArray array) const {
-  return array == TensorArray::weight ? record_.weight_type : arithmetic_type(record_.weight_type);
+  const ArrayRow* row = table().find(array);
+  return row != nullptr ? row->plain_type : arithmetic_type(record_.weight_type);
 }
 
 std::pair<StateAccess, Range> StateAccess::select(const Selection& elements) const {
@@ -101,27 +86,19 @@ StateAccess::Place StateAccess::locate(TensorArray array) const {
 }
 
 StateAccess::Place StateAccess::locate_remainders() const {
-  return selected({{{record_.master_data, DataType::int16}}, owned_.begin});
+  return selected({{{record_[TensorArray::master], DataType::int16}}, record_.owned.begin});
 }
 
 StateAccess::Place StateAccess::locate_all(TensorArray array) const {
-  const auto of_shard = [&](void* data, DataType type) {
-    return Place{{{data, type}}, owned_.begin};
-  };
-  if (array == TensorArray::master && record_.master == Master::float32) {
-    return of_shard(record_.master_data, DataType::float32);
-  }
-  if (array == TensorArray::master || array == TensorArray::weight) {
+  if (array == TensorArray::weight ||
+      (array == TensorArray::master && record_.master != Master::float32)) {
     const Strides* strides = state_.list.strides().on_host(binding_.weight_strides);
     return {{{binding_.weight, record_.weight_type}, strides != nullptr ? *strides : Strides{}}};
   }
-  if (array == TensorArray::average) return of_shard(record_.average, type_of(array));
-  if (array != TensorArray::window) {
-    const auto k = static_cast<int>(array);
-    return of_shard(record_.state[k], record_.type_of_state(k));
-  }
-  if (record_.reduced != nullptr) return of_shard(record_.reduced, type_of(array));
-  return {{{record_.window, record_.window_type}}};
+  if (array != TensorArray::window)
+    return {{{record_[array], table().find(array)->format}}, owned(array).begin};
+  if (record_.reduced != nullptr) return {{{record_.reduced, type_of(array)}}, record_.owned.begin};
+  return {{{record_[array], record_.window_type}}};
 }
 
 void StateAccess::download(TensorArray array, Range range, void* target) const {
@@ -146,7 +123,7 @@ void StateAccess::visit_coded(TensorArray array, Range range, const Body& body) 
   const Device& device = state_.device;
   const bool is_signed = has_bit(record_.signed_arrays, static_cast<int>(array));
   const Range touched{.begin = range.begin / code_group * code_group,
-                      .end = std::min(owned_.end, round_up(range.end, code_group))};
+                      .end = std::min(record_.owned.end, round_up(range.end, code_group))};
   const std::int64_t most = std::min(host_batch, touched.size());
   std::vector<float> values(static_cast<std::size_t>(most));
   std::vector<std::uint8_t> bytes(static_cast<std::size_t>(moment_bytes(DataType::int8, most)));
@@ -154,9 +131,8 @@ void StateAccess::visit_coded(TensorArray array, Range range, const Body& body) 
       CodedMoment::at(bytes.data(), CodedMoment::groups_of(most), 0, is_signed);
 
   for_each_batch(touched, [&](Range part) {
-    const CodedMoment held =
-        CodedMoment::at(record_.state[static_cast<int>(array)], record_.code_groups,
-                        part.begin - owned_.begin, is_signed);
+    const CodedMoment held = CodedMoment::at(record_[array], record_.code_groups,
+                                             part.begin - record_.owned.begin, is_signed);
     const auto count = static_cast<int>(part.size());
     device.download(host.codes, held.codes, count);
     device.download(host.bases, held.bases, CodedMoment::groups_of(count));
@@ -271,7 +247,7 @@ void StateAccess::write_converted(TensorArray array, Range range, const float* s
 void StateAccess::zero(TensorArray array) const {
   const Numbers numbers = locate(array).origin;
   if (numbers.data == nullptr) return;
-  state_.device.zero(numbers.data, moment_bytes(numbers.type, owned_.size()));
+  state_.device.zero(numbers.data, moment_bytes(numbers.type, owned(array).size()));
 }
 
 void StateAccess::start_average() const {
@@ -286,11 +262,6 @@ void StateAccess::follow_weight() const {
   if (record_.followers != 0)
     launch_start_state(state_.device, tables, record_.chunks(), StartScope::following);
   state_.device.wait("FuseStep::Optimizer::follow_weights");
-}
-
-std::uint16_t StateAccess::following_bit(TensorArray array) const {
-  if (array == TensorArray::average) return record_.followers & average_follows;
-  return array < TensorArray::master ? record_.followers & 1U << static_cast<unsigned>(array) : 0;
 }
 
 void StateAccess::stop_following(TensorArray array) const {

@@ -15,16 +15,8 @@
 
 namespace fusestep::detail {
 
-/// An array of a tensor. The numbers below `master` are those that its rule declares.
-enum class TensorArray : std::uint8_t {
-  master = max_state_arrays,  ///< the weight in full precision, however it is held
-  average,
-  weight,  ///< the caller's View, in its own type
-  window   ///< the sum of an open window, after `fold_window` or `reopen_window`
-};
-
 /// Copies one tensor's arrays to and from host memory, whatever their format. Ranges count elements
-/// in the order of the tensor's Layout, and lie within `owned()`. Nothing here is collective.
+/// in the order of the array's Layout, and lie within `owned`. Nothing here is collective.
 class StateAccess {
  public:
   StateAccess(const OptimizerState& state, std::size_t tensor);
@@ -35,44 +27,50 @@ class StateAccess {
 
   [[nodiscard]] const TensorEntry& entry() const { return entry_; }
   [[nodiscard]] const Device& device() const { return state_.device; }
-  /// The elements whose state this rank holds.
-  [[nodiscard]] Range owned() const { return owned_; }
-  /// Of the replicas that hold `owned()`, exactly one is the first.
-  [[nodiscard]] bool is_first_replica() const { return record_.counts_in_norms; }
+  [[nodiscard]] const ArrayTable& table() const { return *entry_.arrays; }
+  [[nodiscard]] Extent extent_of(TensorArray array) const {
+    return array < TensorArray::master ? table().find(array)->extent : Extent::weight;
+  }
+  /// The elements that this rank holds.
+  [[nodiscard]] Range owned(TensorArray array) const;
+  /// Of the ranks that hold `owned(array)`, exactly one is the first.
+  [[nodiscard]] bool is_first_holder(TensorArray array) const {
+    return extent_of(array) == Extent::weight ? record_.counts_in_norms
+                                              : state_.channel().is_root();
+  }
 
-  [[nodiscard]] std::vector<TensorArray> rule_arrays() const;
   /// The array's name in checkpoints.
-  [[nodiscard]] std::string_view name_of(TensorArray array) const;
+  [[nodiscard]] std::string_view name_of(TensorArray array) const {
+    return array < TensorArray::master ? table().find(array)->name : name_beside_state(array);
+  }
   /// Finds an array by name, among those that the caller may read and write.
   [[nodiscard]] std::optional<TensorArray> find(std::string_view name) const;
 
   /// `master` can always be read and written, but is kept only where it says more than `weight`.
   [[nodiscard]] bool keeps_master() const { return master_bytes(record_.master) > 0; }
-  [[nodiscard]] bool keeps_average() const {
-    return state_.list.group_of(entry_).options.has_average;
-  }
+  [[nodiscard]] bool keeps_average() const { return table().find(TensorArray::average) != nullptr; }
   [[nodiscard]] bool has_coded_moments() const { return record_.moment_type == DataType::int8; }
   [[nodiscard]] bool has_random_moments() const { return record_.has_random_moments; }
   /// Whether the array is held in 8 bits. Writing then rounds, except values that were read from
   /// such an array in the same element order. To write all of it in parts, `zero` it first.
   [[nodiscard]] bool is_coded(TensorArray array) const {
-    return array < TensorArray::master &&
-           record_.type_of_state(static_cast<int>(array)) == DataType::int8;
+    return array < TensorArray::master && table().find(array)->format == DataType::int8;
   }
   /// Whether it is one of the rule's arrays, and does not start as the weight.
   [[nodiscard]] bool is_moment(TensorArray array) const {
-    return array < TensorArray::master &&
-           !has_bit(record_.weight_like_arrays, static_cast<int>(array));
+    return array < TensorArray::master && !table().find(array)->starts_as_weight;
   }
   /// The array's bit in Progress::following, or 0 if it cannot follow the weight.
-  [[nodiscard]] std::uint16_t following_bit(TensorArray array) const;
+  [[nodiscard]] std::uint16_t following_bit(TensorArray array) const {
+    return record_.followers & bit_of(array);
+  }
   /// The type on the host side: the weight's own for `weight`, otherwise fp32 or fp64.
   [[nodiscard]] DataType type_of(TensorArray array) const;
 
   /// The elements themselves, if host code may touch them and they need no conversion; or null.
   [[nodiscard]] void* host_pointer(TensorArray array, Range range) const;
   void read(TensorArray array, Range range, void* target) const;
-  /// Writing `master` sets `weight` too. Both may reach beyond `owned()`, where only the weight is
+  /// Writing `master` sets `weight` too. Both may reach beyond `owned`, where only the weight is
   /// set. Writing `weight` leaves a master as it is.
   void write(TensorArray array, Range range, const void* source) const;
 
@@ -103,7 +101,7 @@ class StateAccess {
   [[nodiscard]] Place locate_remainders() const;
   [[nodiscard]] Place selected(const Place& all) const;
   [[nodiscard]] Range owned_part(Range range) const {
-    return selection_ != nullptr ? range : range.within(owned_);
+    return selection_ != nullptr ? range : range.within(record_.owned);
   }
   // These two copy the elements as they are stored, without conversion.
   void download(TensorArray array, Range range, void* target) const;
@@ -124,7 +122,6 @@ class StateAccess {
   Progress* progress_;  // on the device
   BindingRecord binding_;
   TensorRecord record_;
-  Range owned_;
   const Selection* selection_ = nullptr;
 };
 

@@ -22,6 +22,7 @@ struct StateBuffers : ShardedTensors {
   std::vector<std::int64_t> reduced_at{};  ///< where those lie in `reduced`, and then its size
   std::vector<std::int64_t> window_at{};   ///< where each lies in `window`, and then its size
   Buffer state{};
+  std::int64_t state_bytes = 0;
   Buffer reduced{};
   /// Holds one call's sums apart from `reduced`, since their reduction may have to be redone.
   Buffer reduced_call{};

@@ -78,7 +78,7 @@ void check_matrix(const TensorEntry& tensor, std::string_view rule) {
   if (tensor.layout.is_complex) {
     throw Error(tensor.context() + "it is complex, expected a real matrix" + for_rule);
   }
-  if (tensor.piece) {
+  if (tensor.piece && tensor.form().takes_whole_matrices) {
     throw Error(tensor.context() + "it is a piece, expected a whole matrix" + for_rule);
   }
   const MatrixShape matrix = tensor.matrix_shape();
@@ -138,6 +138,25 @@ MatrixShape TensorEntry::matrix_shape() const {
           .is_row_major = rows == 1 || layout.strides()[0] == columns};
 }
 
+TensorShape TensorEntry::whole_shape() const {
+  const std::vector<std::int64_t>& extents = whole_extents();
+  TensorShape shape{.axes = static_cast<int>(extents.size()) - (layout.is_complex ? 1 : 0),
+                    .is_complex = layout.is_complex};
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    (axis == 0 && shape.axes > 0 ? shape.rows : shape.columns) *= extents[axis];
+  }
+  return shape;
+}
+
+Layout TensorEntry::layout_of(Extent extent) const {
+  if (extent == Extent::weight) return layout;
+  Layout whole{.extents = {}, .order = {0, 1, 2, 3, 4, 5, 6, 7}};
+  if (extent == Extent::rows) whole.extents = {whole_extents().front()};
+  if (extent == Extent::columns)
+    whole.extents.assign(whole_extents().begin() + 1, whole_extents().end());
+  return whole;
+}
+
 std::string TensorEntry::limits_text() const {
   std::string text;
   for (std::size_t k = 0; k < CellViews::roles.size() && cells; ++k) {
@@ -147,7 +166,8 @@ std::string TensorEntry::limits_text() const {
 }
 
 TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tensor& given,
-                              const GroupEntry& group, StridesTable& strides) {
+                              const GroupEntry& group, StridesTable& strides,
+                              std::vector<std::shared_ptr<const ArrayTable>>& known) {
   const ViewRecord& weight = given.weight.impl_record();
   const ViewRecord& gradient = given.gradient.impl_record();
   TensorEntry tensor{.name = given.name,
@@ -161,8 +181,7 @@ TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tens
                      .gradient_is_bound = gradient.given,
                      .gradient_is_writable = gradient.writable,
                      .decays = given.options.use_weight_decay,
-                     .uses_trust_ratio = given.options.use_trust_ratio,
-                     .callers_arrays = given.callers_arrays};
+                     .uses_trust_ratio = given.options.use_trust_ratio};
   tensor.layout = check_weight(device, weight, tensor.context() + "the weight");
   if (gradient.given) {
     const std::string what = tensor.context() + "the gradient";
@@ -175,7 +194,14 @@ TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tens
     tensor.piece = std::make_shared<const PieceEntry>(
         checked_piece(tensor.layout, *given.options.piece, tensor.context()));
   }
-  if (group.kind().update_matrices != nullptr) check_matrix(tensor, group.rule.name());
+  ArrayTable table =
+      make_array_table(group, weight.type, tensor.whole_shape(), given.callers_arrays);
+  const auto same = std::ranges::find_if(known, [&](const auto& each) { return *each == table; });
+  tensor.arrays = same != known.end()
+                      ? *same
+                      : known.emplace_back(std::make_shared<const ArrayTable>(std::move(table)));
+  if (tensor.form().takes_whole_matrices || tensor.form().has_lines)
+    check_matrix(tensor, group.rule.name());
   tensor.cells = checked_cells(device, tensor, given.options, strides);
   return tensor;
 }

@@ -5,6 +5,7 @@
 #include "kernels/tables.hpp"
 #include "plan/holders.hpp"
 #include "plan/layout.hpp"
+#include "state/array_table.hpp"
 #include "state/settings.hpp"
 #include "state/strides_table.hpp"
 #include "state/view_checks.hpp"
@@ -44,6 +45,7 @@ struct TensorEntry {
   Layout layout;  ///< of this rank's first View of the weight
   std::shared_ptr<const PieceEntry> piece;
   std::shared_ptr<const CellViews> cells;
+  std::shared_ptr<const ArrayTable> arrays{};
   ViewOwner weight_owner;
   ViewOwner gradient_owner;
   std::int32_t group = 0;
@@ -53,18 +55,26 @@ struct TensorEntry {
   bool gradient_is_writable = true;
   bool decays = true;
   bool uses_trust_ratio = true;
-  std::uint8_t callers_arrays = 0;  ///< those asked for; its TensorRecord has those granted
 
   /// How a message about the tensor begins.
   [[nodiscard]] std::string context() const { return "tensor " + quote(name) + ": "; }
+  [[nodiscard]] const RuleForm& form() const { return *arrays->form; }
+  [[nodiscard]] const std::vector<std::int64_t>& whole_extents() const {
+    return piece ? piece->global_shape : layout.extents;
+  }
+  [[nodiscard]] TensorShape whole_shape() const;
+  /// Of this rank's block.
   [[nodiscard]] MatrixShape matrix_shape() const;
+  /// That of this rank's block for the weight's extent. Other arrays are whole on every rank.
+  [[nodiscard]] Layout layout_of(Extent extent) const;
   /// Names the tensor's per-cell limits. Every rank that updates a part of it must have the same.
   [[nodiscard]] std::string limits_text() const;
   [[nodiscard]] const Holders* holders() const { return piece ? piece->holders.get() : nullptr; }
 };
 
-/// Checks all that concerns this tensor alone.
+/// Checks all that concerns this tensor alone. It shares a table of `known`, or adds one.
 TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tensor& given,
-                              const GroupEntry& group, StridesTable& strides);
+                              const GroupEntry& group, StridesTable& strides,
+                              std::vector<std::shared_ptr<const ArrayTable>>& known);
 
 }  // namespace fusestep::detail

@@ -85,6 +85,19 @@ std::size_t TensorList::find_tensor(std::string_view name) const {
   return find_by_name(tensors_, tensors_by_name_, "tensor", name);
 }
 
+Placement TensorList::placement_of(const Device& device, const TensorEntry& tensor,
+                                   const std::array<std::int64_t, max_rank>& strides) const {
+  if (tensor.layout.size() == 0) return {};
+  Placement placement{
+      .strides = strides_->on_device(device, strides_of({.strides = strides}, tensor.layout))};
+  if (tensor.piece) {
+    const std::vector<std::int64_t>& offsets = tensor.piece->offsets;
+    placement.start =
+        std::inner_product(offsets.begin(), offsets.end(), strides.begin(), std::int64_t{0});
+  }
+  return placement;
+}
+
 TensorList TensorList::with(const Device& device, std::span<const Group> groups) const {
   std::size_t count = tensors_.size();
   for (const Group& group : groups) count += group.impl_description().tensors.size();
@@ -98,7 +111,8 @@ TensorList TensorList::with(const Device& device, std::span<const Group> groups)
   for (const Group& group : groups) {
     const GroupDescription& given = group.impl_description();
     check_name("group", given.name);
-    larger.groups_.push_back({.name = given.name, .rule = given.rule, .options = given.options});
+    larger.groups_.push_back(
+        {.name = given.name, .rule = given.rule, .options = flattened(given.options)});
     larger.groups_.back().check();
     larger.groups_.back().check_schedule_applies();
     for (const auto& tensor : given.tensors) larger.add_tensor(device, tensor);
@@ -117,8 +131,8 @@ TensorList TensorList::with(const Device& device, std::span<const Group> groups)
 
 void TensorList::add_tensor(const Device& device, const GroupDescription::Tensor& given) {
   check_name("tensor", given.name);
-  TensorEntry& tensor =
-      tensors_.emplace_back(make_tensor_entry(device, given, groups_.back(), *strides_));
+  TensorEntry& tensor = tensors_.emplace_back(
+      make_tensor_entry(device, given, groups_.back(), *strides_, array_tables_));
   tensor.group = static_cast<std::int32_t>(groups_.size() - 1);
   bindings_.push_back(
       bound(device, tensor, {}, given.weight.impl_record(), given.gradient.impl_record()));

@@ -52,10 +52,9 @@ class TensorList {
   /// All copies of a list share it.
   [[nodiscard]] StridesTable& strides() const { return *strides_; }
 
-  /// Whether the tensor's rule updates it as a whole.
-  [[nodiscard]] bool is_matrix(const TensorEntry& tensor) const {
-    return group_of(tensor).kind().update_matrices != nullptr;
-  }
+  /// Where this rank's elements of the tensor lie in a whole array that has these strides.
+  [[nodiscard]] Placement placement_of(const Device& device, const TensorEntry& tensor,
+                                       const std::array<std::int64_t, max_rank>& strides) const;
 
   /// Both throw for an unknown name.
   [[nodiscard]] std::size_t find_group(std::string_view name) const;
@@ -104,6 +103,7 @@ class TensorList {
   std::vector<std::uint32_t> groups_by_name_;
   std::vector<std::uint32_t> tensors_by_name_;
   std::shared_ptr<StridesTable> strides_ = std::make_shared<StridesTable>();
+  std::vector<std::shared_ptr<const ArrayTable>> array_tables_;
   AddressMap weights_;
   std::vector<std::size_t> with_cells_;
   bool may_have_dual_views_ = false;

@@ -65,7 +65,7 @@ Buffer allocate_window(const Device& device, const StateBuffers& buffers,
                        std::span<TensorRecord> records) {
   Buffer window = device.allocate("FuseStep::State::window", buffers.window_bytes());
   for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
-    records[buffers.tensors[k]].window =
+    records[buffers.tensors[k]][TensorArray::window] =
         Numbers{window.get(), buffers.window_type}.from(buffers.window_at[k]).data;
   }
   return window;
@@ -74,8 +74,7 @@ Buffer allocate_window(const Device& device, const StateBuffers& buffers,
 bool closes_window(const OptimizerState& state, bool takes_gradients, bool last_in_window) {
   const Window& window = state.window;
   if (!takes_gradients) return window.calls > 0;
-  return last_in_window || window.next.last_in_window != 0 ||
-         window.calls + 1 >= state.settings.accumulation.calls;
+  return window.next.closes(state.settings.accumulation, window.calls + 1, last_in_window);
 }
 
 Reduced reduce_window(OptimizerState& state, const Summands& summands,

@@ -49,20 +49,19 @@ Addition prepare_addition(const OptimizerState& state, TensorList larger) {
       buffers.window = allocate_window(device, buffers, contents.tensors);
     }
   }
-  std::vector<Range> owned(count);
   std::vector<std::int64_t> sizes(count);
   std::vector<const ShardedTensors*> sets;
   for (const auto* all : {&state.buffers, &std::as_const(addition.buffers)}) {
     for (const StateBuffers& buffers : *all) {
       sets.push_back(&buffers);
       for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
-        owned[buffers.tensors[k]] = buffers.owned[k];
         sizes[buffers.tensors[k]] = buffers.sizes[k];
       }
     }
   }
-  if (contents.is_sharded) contents.whole_chunks = plan_whole_tensors(sizes, device.tuning().block);
-  addition.updater = Updater(device, list, owned, contents);
+  if (contents.is_sharded)
+    contents.whole_chunks = plan_whole_tensors(sizes, device.tuning().chunk_size);
+  addition.updater = Updater(device, list, contents);
   addition.tables = DeviceTables(device, contents);
   if (contents.is_sharded) {
     addition.pipeline =

@@ -7,6 +7,8 @@
 
 #include <fusestep/optimizer.hpp>
 
+#include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -22,6 +24,8 @@ struct Engine {
   Updater updater{};
   /// What a graph reads beside OptimizerState::retired_tables.
   std::vector<std::pair<Updater, CallersCounts>> retired{};
+  /// How many were taken. A snapshot knows its optimizer by this address.
+  std::shared_ptr<std::int64_t> snapshots = std::make_shared<std::int64_t>(0);
   Stepper stepper{state, updater};
 };
 

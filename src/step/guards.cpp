@@ -48,7 +48,7 @@ void raise_alarms(const OptimizerState& state) {
   if (const std::int32_t tensor = alarms.stalled_by; tensor != Alarms::none) {
     alarms.stalled_by = Alarms::none;
     throw Error(
-        (tensor == SquareSums::no_tensor
+        (tensor == SumPair::no_tensor
              ? "the gradients' norm or the loss scale was not usable"
              : state.list.tensors()[tensor].context() + "the gradient was infinite or NaN") +
         ", and the last " + to_text(most_futile_skips) +

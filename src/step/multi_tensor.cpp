@@ -97,7 +97,7 @@ void enqueue(const std::string& context, MultiTensorWorkspace& workspace, std::i
   check_number(context, "step", step, limits::positive_count);
   check_fields(context, group.kind().fields, &rule.impl_settings());
   check_scalar(device, noop_flag.impl_record(), true, context + "noop_flag");
-  check_lists(context, lists, 2 + group.kind().state.size());
+  check_lists(context, lists, 2 + group.kind().form_for(rule.impl_settings(), {}).state.size());
 
   StatelessStep plan(device, group, checked_tensors(device, context, lists));
   ViewOwner(noop_flag.impl_record()).use(false);

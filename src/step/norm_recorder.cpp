@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "step/norm_recorder.hpp"
 
+#include "state/sharing.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -20,10 +22,10 @@ std::int64_t widest_arithmetic(const TensorList& list) {
 
 }  // namespace
 
-NormRecorder::NormRecorder(const OptimizerState& state, std::int64_t indivisible_chunks)
-    : slice_(std::max(indivisible_chunks,
+NormRecorder::NormRecorder(const OptimizerState& state)
+    : slice_(std::max(std::int64_t{1},
                       std::min(preferred_slice(state.device), state.tables.owned_chunks()))),
-      chunk_bytes_(state.device.tuning().block * widest_arithmetic(state.list)),
+      chunk_bytes_(state.device.tuning().chunk_size * widest_arithmetic(state.list)),
       copies_(state.device.allocate("FuseStep::TensorNorms::weights", slice_ * chunk_bytes_)),
       of_weights_(state.device, "FuseStep::TensorNorms::sums", state.list.tensors().size()),
       of_gradients_(state.device, "FuseStep::TensorNorms::sums", state.list.tensors().size()) {}
@@ -39,13 +41,10 @@ void NormRecorder::around(const OptimizerState& state, Range chunks,
 void NormRecorder::finish(const OptimizerState& state) const {
   const Device& device = state.device;
   const std::int64_t chunks = state.tables.owned_chunks();
-  const auto add_up = [&](const DeviceArray<SquareSums>& sums) {
+  const auto add_up = [&](const DeviceArray<SumPair>& sums) {
     launch_sum_tensors(device, state.tables.owned(), chunks, std::ssize(state.list.tensors()),
                        sums.data());
-    if (!state.distribution().is_sharded) return;
-    std::vector<SquareSums> shares = sums.read(device);
-    state.channel().add(shares);
-    sums.write(device, 0, shares);
+    add_over_ranks(state, span_of<SumPair>(sums));
   };
   add_up(of_weights_);
   launch_measure_applied_gradient(device, state.tables.owned(), chunks);
@@ -53,15 +52,15 @@ void NormRecorder::finish(const OptimizerState& state) const {
 }
 
 std::vector<TensorNorms> NormRecorder::read(const OptimizerState& state, Range tensors) const {
-  const auto download = [&](const DeviceArray<SquareSums>& sums) {
-    std::vector<SquareSums> part(static_cast<std::size_t>(tensors.size()));
+  const auto download = [&](const DeviceArray<SumPair>& sums) {
+    std::vector<SumPair> part(static_cast<std::size_t>(tensors.size()));
     state.device.download(part.data(), sums.data() + tensors.begin,
-                          tensors.size() * std::int64_t{sizeof(SquareSums)});
+                          tensors.size() * std::int64_t{sizeof(SumPair)});
     return part;
   };
   const double unscale = std::abs(state.read_control().call.unscale);
-  const std::vector<SquareSums> weights = download(of_weights_);
-  const std::vector<SquareSums> gradients = download(of_gradients_);
+  const std::vector<SumPair> weights = download(of_weights_);
+  const std::vector<SumPair> gradients = download(of_gradients_);
   std::vector<TensorNorms> norms;
   norms.reserve(weights.size());
   for (std::size_t k = 0; k < weights.size(); ++k) {

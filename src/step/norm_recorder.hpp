@@ -16,8 +16,7 @@ namespace fusestep::detail {
 /// them, and compares afterwards. So no rule's kernel is longer or slower for it.
 class NormRecorder {
  public:
-  /// `indivisible_chunks` is the longest run that is updated at once.
-  NormRecorder(const OptimizerState& state, std::int64_t indivisible_chunks);
+  explicit NormRecorder(const OptimizerState& state);
 
   /// The most chunks that `around` takes.
   [[nodiscard]] std::int64_t slice() const { return slice_; }
@@ -32,8 +31,8 @@ class NormRecorder {
   std::int64_t slice_;
   std::int64_t chunk_bytes_;
   Buffer copies_;
-  DeviceArray<SquareSums> of_weights_;    // squares of the weights and of their changes
-  DeviceArray<SquareSums> of_gradients_;  // squares of the gradients, and counts of lost elements
+  DeviceArray<SumPair> of_weights_;    // squares of the weights and of their changes
+  DeviceArray<SumPair> of_gradients_;  // squares of the gradients, and counts of lost elements
 };
 
 }  // namespace fusestep::detail

@@ -134,12 +134,12 @@ void Optimizer::set_rule(std::string_view group, const Rule& rule) {
 }
 
 GroupOptions Optimizer::group_options(std::string_view group) const {
-  return group_named(impl_engine().state, group).options.as_options();
+  return unflattened(group_named(impl_engine().state, group).options);
 }
 
 void Optimizer::set_group_options(std::string_view group, const GroupOptions& options) {
   change_group(impl_engine().state, "set_group_options", group,
-               [&](GroupEntry& entry) { entry.options = options; });
+               [&](GroupEntry& entry) { entry.options = detail::flattened(options); });
 }
 
 double Optimizer::scheduled_learning_rate(std::string_view group) const {

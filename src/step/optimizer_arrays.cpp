@@ -3,7 +3,6 @@
 
 #include "formats/strided.hpp"
 #include "kernels/kernels.hpp"
-#include "state/averages.hpp"
 #include "state/replicas.hpp"
 #include "state/sharing.hpp"
 #include "state/state_access.hpp"
@@ -36,6 +35,7 @@ std::string name_of(State state) {
 struct StateCopy {
   std::size_t tensor = 0;
   TensorArray array = TensorArray::master;
+  Layout layout{};
   Layout view_layout{};
   StridedArray array_in_view{};
   HostBytes values{};  ///< the whole array, in the tensor's order
@@ -53,15 +53,19 @@ struct StateCopy {
         throw Error(entry.context() + "it has no average, expected a group with that option");
       }
       if (!found) {
+        std::string kept;
+        for (const StateArray& each : entry.form().state)
+          kept += (kept.empty() ? ", but " : " and ") + std::string(each.name);
         throw Error(entry.context() + "its rule, " +
                     std::string(state.list.group_of(entry).rule.name()) + ", keeps no " +
-                    array_name);
+                    array_name + kept);
       }
       array = *found;
       const std::string what = entry.context() + "the array for its " + array_name;
       view_layout = layout_of(view, what);
-      check_extents(view_layout, entry.layout, what);
-      check_type(view, arithmetic_type(entry.weight_type), what);
+      layout = entry.layout_of(access.extent_of(array));
+      check_extents(view_layout, layout, what);
+      check_type(view, access.type_of(array), what);
       if (!writes_state) check_writable(view, what);
       if (!writes_state) check_distinct(view, view_layout, what);
       check_reachable(device_for(view, state.device), view, what);
@@ -118,11 +122,12 @@ void Optimizer::read_rule_state(std::string_view tensor, std::string_view array,
   StateCopy copy(state, "read_state", tensor, std::string(array), view, false);
   const StateAccess access(state, copy.tensor);
   access.follow_weight();
-  access.read(copy.array, access.owned(),
-              copy.values.data() + access.owned().begin * size_of(view.type));
-  gather_state(state, copy.tensor, view.type, copy.values);
+  const Range owned = access.owned(copy.array);
+  access.read(copy.array, owned, copy.values.data() + owned.begin * size_of(view.type));
+  if (access.extent_of(copy.array) == Extent::weight)
+    gather_state(state, copy.tensor, view.type, copy.values);
   const HostBytes values =
-      reordered(std::move(copy.values), access.entry().layout, copy.view_layout, view.type);
+      reordered(std::move(copy.values), copy.layout, copy.view_layout, view.type);
   const Device copier = device_for(view, state.device);
   ViewOwner(view).use(true);
   copy.array_in_view.upload(copier, {.end = copy.view_layout.size()}, values.data());
@@ -139,10 +144,11 @@ void Optimizer::write_rule_state(std::string_view tensor, std::string_view array
   copy.array_in_view.download(device_for(view, state.device), {.end = copy.view_layout.size()},
                               copy.values.data());
   const HostBytes values =
-      reordered(std::move(copy.values), copy.view_layout, access.entry().layout, view.type);
+      reordered(std::move(copy.values), copy.view_layout, copy.layout, view.type);
   if (state.channel().size() > 1) {
     const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size());
-    if (!replicas_agree(state, copy.tensor, std::hash<std::string_view>()(bytes))) {
+    if (!replicas_agree(state, copy.tensor, access.extent_of(copy.array),
+                        std::hash<std::string_view>()(bytes))) {
       state.channel().from_root([&]() -> std::string {
         throw Error("write_state: " + access.entry().context() + "the " + std::string(array) +
                     " differs between the ranks that hold it, expected the same values on all");
@@ -150,8 +156,8 @@ void Optimizer::write_rule_state(std::string_view tensor, std::string_view array
     }
   }
   access.entry().weight_owner.use(copy.array == TensorArray::master);
-  const Range range =
-      copy.array == TensorArray::master ? Range{.end = copy.view_layout.size()} : access.owned();
+  const Range range = copy.array == TensorArray::master ? Range{.end = copy.view_layout.size()}
+                                                        : access.owned(copy.array);
   access.stop_following(copy.array);
   access.write(copy.array, range, values.data() + range.begin * size_of(view.type));
 }
@@ -170,7 +176,9 @@ void Optimizer::reset_state(std::string_view tensor) {
   const OptimizerState& state = impl_engine().state;
   const std::size_t index = agree_on_tensor(state, "reset_state", tensor, 0);
   const StateAccess access(state, index);
-  for (const TensorArray array : access.rule_arrays()) access.zero(array);
+  for (const ArrayRow& row : access.table().rows) {
+    if (row.is_of_rule()) access.zero(row.array);
+  }
   access.follow_again();
   store_step_count(state, index, 0);
 }
@@ -192,7 +200,5 @@ void Optimizer::refresh_master(std::string_view tensor) {
   const StateAccess access(state, state.list.find_tensor(tensor));
   access.refresh_master();
 }
-
-void Optimizer::swap_averages() { detail::swap_averages(impl_engine().state); }
 
 }  // namespace fusestep

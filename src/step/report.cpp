@@ -4,27 +4,20 @@
 
 #include <fusestep/report.hpp>
 
-#include <algorithm>
-
 namespace fusestep {
 namespace detail {
 namespace {
 
-std::vector<TrustRatio> trust_ratios_of(const OptimizerState& state) {
-  std::vector<bool> has_ratios;
-  for (const GroupEntry& group : state.list.groups()) {
-    has_ratios.push_back(group.kind().find_directions != nullptr);
-  }
+std::vector<TrustRatio> trust_ratios_of(const Engine& engine) {
   std::vector<TrustRatio> ratios;
-  if (std::find(has_ratios.begin(), has_ratios.end(), true) == has_ratios.end()) return ratios;
+  if (!engine.updater.has_trust_ratios()) return ratios;
+  const OptimizerState& state = engine.state;
   const std::vector<Progress> progress = state.tables.progress.read(state.device);
   for (std::size_t index = 0; index < progress.size(); ++index) {
     const TensorEntry& tensor = state.list.tensors()[index];
-    if (!has_ratios[tensor.group]) continue;
-    ratios.push_back({.tensor = tensor.name,
-                      .weight_norm = progress[index].weight_norm,
-                      .update_norm = progress[index].update_norm,
-                      .ratio = progress[index].trust_ratio});
+    if (!tensor.form().has_trust_ratio) continue;
+    const Trust& trust = progress[index].trust;
+    ratios.push_back({tensor.name, trust.weight_norm, trust.update_norm, trust.ratio});
   }
   return ratios;
 }
@@ -51,10 +44,10 @@ Report Optimizer::report() const {
                 .loss_scale = counters.loss_scale,
                 .loss_scale_at_floor = control.settings.scales_loss && scaling.dynamic &&
                                        counters.loss_scale <= scaling.floor,
-                .trust_ratios = detail::trust_ratios_of(state),
+                .trust_ratios = detail::trust_ratios_of(impl_engine()),
                 .tensor_norms = impl_engine().updater.read_norms(
                     state, {.end = std::ssize(state.list.tensors())})};
-  if (call.gradient.non_finite_tensor != detail::SquareSums::no_tensor) {
+  if (call.gradient.non_finite_tensor != detail::SumPair::no_tensor) {
     report.non_finite_tensor = state.list.tensors()[call.gradient.non_finite_tensor].name;
   }
   return report;

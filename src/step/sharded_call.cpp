@@ -34,17 +34,6 @@ double own_clip_factor(const OptimizerState& state) {
   return std::isfinite(scaled_norm) && factor < 1 ? factor : 1;
 }
 
-/// Undoes a failed call's opening. That is possible only without a window, where the opening has
-/// changed nothing but these records.
-void undo_opening(OptimizerState& state, const NextStep& next) {
-  if (state.window.exists) return;
-  store_on_device(state.device, state.tables.control.data(),
-                  state.tables.control.read(state.device, 1));
-  state.window.calls = 0;
-  state.window.next = next;
-  state.window.had_overflow_flag = false;
-}
-
 }  // namespace
 
 bool is_collective_call(const OptimizerState& state, const StepOptions& options,
@@ -68,112 +57,112 @@ std::string describe_step(const OptimizerState& state, const StepOptions& option
          (options.tensor_norms ? "1" : "0") + "\nlast_in_window is " + (closes ? "1\n" : "0\n");
 }
 
-ShardedCall::ShardedCall(OptimizerState& state, CallArguments arguments, bool measures) {
-  const Distribution& distribution = state.distribution();
-  const bool takes_gradients = arguments.takes_gradients != 0;
-  Window& window = state.window;
-  closes_window_ = detail::closes_window(state, takes_gradients, arguments.last_in_window != 0);
-  const bool reduces = closes_window_ || (takes_gradients && distribution.reduces_each_call);
-
+ShardedCall::ShardedCall(OptimizerState& state, CallArguments& arguments)
+    : state_(state),
+      takes_gradients_(arguments.takes_gradients != 0),
+      has_scale_(arguments.loss_scale.address != nullptr),
+      has_flag_(arguments.overflow.address != nullptr),
+      closes_window_(detail::closes_window(state, takes_gradients_, arguments.last_in_window != 0)),
+      reduces_(closes_window_ || (takes_gradients_ && state.distribution().reduces_each_call)),
+      has_own_(state.window.in_window) {
+  arguments.copy = state.tables.control.data() + 1;
   // Buckets that started early assume that this call takes gradients and reduces them. They read
   // the window as it was before the call, so they must end before the call adds to it.
   Overlap::Reports& reports = state.overlap.reports;
-  if (reports.started > 0 && (takes_gradients != reduces)) reports.are_stale = true;
-  if (reports.started == 0 && takes_gradients && !reduces) forget_reports(state);
-  if (reports.started > 0 && reduces && window.exists && !distribution.reduces_each_call) {
+  if (reports.started > 0 && (takes_gradients_ != reduces_)) reports.are_stale = true;
+  if (reports.started == 0 && takes_gradients_ && !reduces_) forget_reports(state);
+  if (reports.started > 0 && reduces_ && state.window.exists &&
+      !state.distribution().reduces_each_call) {
     state.exchange->jobs().wait_for_all(state.device);
-  }
-
-  arguments.copy = state.tables.control.data() + 1;
-  launch_open(state.device, state.tables.control.data(), arguments);
-  has_own_ = window.in_window;
-  if (!takes_gradients && !closes_window_) return;
-  const NextStep next = std::exchange(window.next, {});
-  window.calls += takes_gradients ? 1 : 0;
-  window.had_overflow_flag = window.had_overflow_flag || arguments.overflow.address != nullptr;
-  for (std::size_t tensor = 0; tensor < has_own_.size() && takes_gradients; ++tensor) {
-    if (state.list.bindings()[tensor].has_gradient != 0) has_own_[tensor] = 1;
-  }
-  if (window.exists) {
-    FUSESTEP_REGION("step::accumulate");
-    // Sums that have left this rank's window must follow a change of the caller's scale too.
-    if (arguments.loss_scale.address != nullptr &&
-        (reports.started > 0 || !window.folded.empty()) && state.read_control().call.rescale != 1) {
-      if (reports.started > 0 && !distribution.reduces_each_call) reports.are_stale = true;
-      if (!window.folded.empty())
-        launch_rescale_reduced(state.device, state.tables.owned(), state.tables.owned_chunks());
-    }
-    launch_accumulate(state.device, state.tables.whole(), state.tables.whole_chunks());
-  }
-  if (!reduces) return;
-  try {
-    const bool has_flag = reduce(state, takes_gradients);
-    if (closes_window_) conclude(state, arguments, measures, has_flag);
-  } catch (const Error&) {
-    undo_opening(state, next);
-    throw;
   }
 }
 
-bool ShardedCall::reduce(OptimizerState& state, bool takes_gradients) {
+bool ShardedCall::follow_opening() {
+  if (!takes_gradients_ && !closes_window_) return false;
+  Window& window = state_.window;
+  next_ = std::exchange(window.next, {});
+  window.calls += takes_gradients_ ? 1 : 0;
+  window.had_overflow_flag = window.had_overflow_flag || has_flag_;
+  for (std::size_t tensor = 0; tensor < has_own_.size() && takes_gradients_; ++tensor) {
+    if (state_.list.bindings()[tensor].has_gradient != 0) has_own_[tensor] = 1;
+  }
+  return true;
+}
+
+void ShardedCall::rescale_reduced() {
+  Overlap::Reports& reports = state_.overlap.reports;
+  const bool is_folded = !state_.window.folded.empty();
+  if (!has_scale_ || (reports.started == 0 && !is_folded) ||
+      state_.read_control().call.rescale == 1)
+    return;
+  if (reports.started > 0 && !state_.distribution().reduces_each_call) reports.are_stale = true;
+  if (is_folded)
+    launch_rescale_reduced(state_.device, state_.tables.owned(), state_.tables.owned_chunks());
+}
+
+bool ShardedCall::reduce() {
+  if (!reduces_) return false;
   FUSESTEP_REGION("step::reduce");
-  const Distribution& distribution = state.distribution();
-  Summands summands = present_summands(state, has_own_, takes_gradients);
+  const Distribution& distribution = state_.distribution();
+  Summands summands = present_summands(state_, has_own_, takes_gradients_);
   if (distribution.clips_before_reduction) {
     Contribution& own = summands.contribution;
     own.factor =
-        own_clip_factor(state) / (distribution.averages_gradients ? distribution.ranks : 1);
-    own.factors = std::make_shared<const std::vector<double>>(state.channel().gather(own.factor));
+        own_clip_factor(state_) / (distribution.averages_gradients ? distribution.ranks : 1);
+    own.factors = std::make_shared<const std::vector<double>>(state_.channel().gather(own.factor));
   }
-  Reduced reduced = reduce_window(state, summands, has_own_, state.window.had_overflow_flag);
-  present_ = std::move(reduced.present);
-  if (!closes_window_) state.window.folded = present_;
-  return reduced.has_flag;
+  const auto [present, has_flag] =
+      reduce_window(state_, summands, has_own_, state_.window.had_overflow_flag);
+  has_flag_ = has_flag;
+  if (!closes_window_) {
+    state_.window.folded = present;
+  } else if (!present.empty()) {
+    state_.device.store(state_.tables.present_elsewhere.data(), present.data(),
+                        std::ssize(present));
+  }
+  return closes_window_;
 }
 
-void ShardedCall::conclude(OptimizerState& state, const CallArguments& arguments, bool measures,
-                           bool has_flag) {
+void ShardedCall::agree_on_findings(bool measures) {
   FUSESTEP_REGION("step::measure");
-  const Device& device = state.device;
-  Control* on_device = state.tables.control.data();
-  if (!present_.empty()) {
-    device.store(state.tables.present_elsewhere.data(), present_.data(), std::ssize(present_));
-  }
+  Control* on_device = state_.tables.control.data();
+  control_ = state_.read_control();
   if (measures) {
-    launch_measure(device, state.tables.owned(), state.tables.owned_chunks(), false);
-    launch_total(device, state.tables.owned(), state.tables.owned_chunks(), false);
+    state_.channel().add({&control_.call.gradient, 1});
+    store_on_device(state_.device, &on_device->call.gradient, control_.call.gradient);
   }
-  control_ = state.read_control();
-  if (measures) {
-    state.channel().add({&control_.call.gradient, 1});
-    store_on_device(device, &on_device->call.gradient, control_.call.gradient);
-  }
-  if (!has_flag && arguments.loss_scale.address == nullptr) return;
+  if (!has_flag_ && !has_scale_) return;
 
+  bool& overflow = control_.counters.window_overflow;
   const auto scale = std::bit_cast<std::int64_t>(control_.call.loss_scale);
-  std::array<std::int64_t, 3> least{control_.counters.window_overflow ? 0 : 1, scale, ~scale};
-  state.channel().minimum(least);
+  std::array<std::int64_t, 3> least{overflow ? 0 : 1, scale, ~scale};
+  state_.channel().minimum(least);
   if (least[1] != ~least[2]) {
-    state.channel().agree(
+    state_.channel().agree(
         "step", [] {}, [&] { return "loss_scale is " + to_text(control_.call.loss_scale); });
   }
-  control_.counters.window_overflow = least[0] == 0;
-  store_on_device(device, &on_device->counters.window_overflow, control_.counters.window_overflow);
+  overflow = least[0] == 0;
+  store_on_device(state_.device, &on_device->counters.window_overflow, overflow);
 }
 
-bool ShardedCall::updates(const ApplyOptions& options) const {
-  Control control = control_;
-  control.call.gradient_norm = options.gradient_norm.value_or(control.call.measured_norm());
-  return closes_window_ && !control.has_overflow() && !options.veto;
+void ShardedCall::undo_opening() const {
+  if (state_.window.exists) return;
+  store_on_device(state_.device, state_.tables.control.data(),
+                  state_.tables.control.read(state_.device, 1));
+  state_.window.calls = 0;
+  state_.window.next = next_;
+  state_.window.had_overflow_flag = false;
 }
 
-void ShardedCall::finish(OptimizerState& state) const {
-  Window& window = state.window;
+bool ShardedCall::finish(const DecisionArguments& decision) {
+  Window& window = state_.window;
   window.in_window = has_own_;
-  if (!closes_window_) return;
+  if (!closes_window_) return false;
   std::ranges::fill(window.in_window, 0);
   window.calls = 0;
   window.had_overflow_flag = false;
+  control_.decide(decision);
+  return control_.call.updates;
 }
 
 }  // namespace fusestep::detail

@@ -19,33 +19,41 @@ bool is_collective_call(const OptimizerState& state, const StepOptions& options,
 std::string describe_step(const OptimizerState& state, const StepOptions& options,
                           bool takes_gradients);
 
-/// The stages of a sharded call before the decision whether to update. The host must know that
-/// decision, and reads the device once for it.
+/// What a sharded call does between the stages that it shares with any other, in this order. The
+/// device decides, but the host must know when to communicate, and so follows the window.
 class ShardedCall {
  public:
-  ShardedCall() = default;
-  /// Opens the call, and reduces the gradients over the ranks if this call is due to.
-  ShardedCall(OptimizerState& state, CallArguments arguments, bool measures);
+  /// Before the opening, which it asks for a copy of the Control.
+  ShardedCall(OptimizerState& state, CallArguments& arguments);
+
+  /// Returns false if the call has nothing to do.
+  bool follow_opening();
+  /// Sums that have left this rank's window must follow a change of the caller's loss scale too.
+  void rescale_reduced();
+  /// Reduces the gradients if this call is due to. Returns whether it closes the window.
+  bool reduce();
+  /// Gives every rank the norm and the overflow flags of all. It is the call's one wait for the
+  /// device, which also lets all ranks see an alarm in the same call.
+  void agree_on_findings(bool measures);
+  /// After a failure. It is possible only without a window, where the opening has changed nothing
+  /// but records.
+  void undo_opening() const;
+  /// Brings the host's record of the window up to date, and returns whether the call updates the
+  /// weights.
+  [[nodiscard]] bool finish(const DecisionArguments& decision);
 
   [[nodiscard]] bool closes_window() const { return closes_window_; }
-  /// Whether the call updates the weights. The device reaches the same decision from these options.
-  [[nodiscard]] bool updates(const ApplyOptions& options) const;
-  /// By tensor, whether any rank has a gradient.
-  [[nodiscard]] const std::vector<std::uint8_t>& present() const { return present_; }
-
-  /// Brings the host's record of the window up to date with the device's.
-  void finish(OptimizerState& state) const;
 
  private:
-  /// Returns whether any rank has an overflow flag.
-  bool reduce(OptimizerState& state, bool takes_gradients);
-  void conclude(OptimizerState& state, const CallArguments& arguments, bool measures,
-                bool has_flag);
-
-  bool closes_window_ = false;
+  OptimizerState& state_;
+  bool takes_gradients_;
+  bool has_scale_;
+  bool has_flag_;  // at first this rank's, and after `reduce` any rank's
+  bool closes_window_;
+  bool reduces_;
+  NextStep next_{};
+  Control control_{};  // as the device has it before the decision
   std::vector<std::uint8_t> has_own_;
-  std::vector<std::uint8_t> present_;
-  Control control_{};
 };
 
 }  // namespace fusestep::detail

@@ -3,6 +3,7 @@
 
 #include "device/launch.hpp"
 #include "kernels/kernels.hpp"
+#include "step/passes.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -28,7 +29,7 @@ struct ExpandKernel {
   std::int32_t* members;
   std::int64_t tensor_count;
   std::int64_t chunk_count;
-  std::int64_t block;
+  std::int64_t chunk_size;
   std::int64_t steps_before;
 
   KOKKOS_FUNCTION void operator()(std::int64_t index) const {
@@ -39,8 +40,9 @@ struct ExpandKernel {
   KOKKOS_FUNCTION void write_records(std::int64_t index) const {
     const StatelessTensor& tensor = given[index];
     TensorRecord record;
-    record.state[0] = tensor.moments[0];
-    record.state[1] = tensor.moments[1];
+    record.owned = {0, tensor.size};
+    record.arrays[0] = tensor.moments[0];
+    record.arrays[1] = tensor.moments[1];
     record.weight_type = tensor.weight_type;
     record.gradient_type = tensor.gradient_type;
     record.moment_type = tensor.moment_type;
@@ -57,11 +59,11 @@ struct ExpandKernel {
       (given[middle].first_chunk <= index ? owner : past) = middle;
     }
     const StatelessTensor& tensor = given[owner];
-    const std::int64_t blocks = index - tensor.first_chunk + 1;
-    const std::int64_t begin = (blocks - 1) * block;
-    const std::int64_t end = Kokkos::min(tensor.size, begin + block);
+    const std::int64_t so_far = index - tensor.first_chunk + 1;
+    const std::int64_t begin = (so_far - 1) * chunk_size;
+    const std::int64_t end = Kokkos::min(tensor.size, begin + chunk_size);
     chunks[index] = {.begin = begin,
-                     .work_end = tensor.work_before + end + blocks * chunk_overhead,
+                     .work_end = tensor.work_before + end + so_far * chunk_overhead,
                      .tensor = static_cast<std::int32_t>(owner),
                      .count = static_cast<std::int32_t>(end - begin)};
   }
@@ -77,7 +79,10 @@ T* take_records(std::byte*& memory, std::size_t count) {
 
 StatelessStep::StatelessStep(const Device& device, const GroupEntry& group,
                              std::vector<StatelessTensor> tensors)
-    : device_(device), group_(group), tensors_(std::move(tensors)) {
+    : device_(device),
+      group_(group),
+      form_(group.kind().form_for(group.rule.impl_settings(), {})),
+      tensors_(std::move(tensors)) {
   const auto arithmetic_of = [](const StatelessTensor& tensor) {
     return arithmetic_type(tensor.weight_type);
   };
@@ -85,16 +90,16 @@ StatelessStep::StatelessStep(const Device& device, const GroupEntry& group,
   std::int64_t work = 0;
   for (std::int64_t index = 0; StatelessTensor& tensor : tensors_) {
     if (batches_.empty() || batches_.back().arithmetic != arithmetic_of(tensor)) {
-      batches_.push_back({.kind = &group.kind(),
+      batches_.push_back({.form = &form_,
                           .arithmetic = arithmetic_of(tensor),
                           .members = {.begin = index},
                           .chunks = {.begin = chunks_}});
     }
-    const std::int64_t blocks = divide_up(tensor.size, device.tuning().block);
+    const std::int64_t chunks = divide_up(tensor.size, device.tuning().chunk_size);
     tensor.work_before = work;
     tensor.first_chunk = static_cast<std::int32_t>(chunks_);
-    work += tensor.size + blocks * chunk_overhead;
-    chunks_ += blocks;
+    work += tensor.size + chunks * chunk_overhead;
+    chunks_ += chunks;
     batches_.back().members.end = ++index;
     batches_.back().chunks.end = chunks_;
   }
@@ -104,7 +109,7 @@ std::int64_t StatelessStep::bytes() const {
   constexpr std::size_t per_tensor = sizeof(StatelessTensor) + sizeof(TensorRecord) +
                                      sizeof(BindingRecord) + sizeof(Progress) +
                                      sizeof(std::int32_t);
-  const auto step_bytes = static_cast<std::size_t>(group_.kind().step_bytes);
+  const auto step_bytes = static_cast<std::size_t>(form_.step_bytes);
   return static_cast<std::int64_t>(sizeof(StatelessHeader) +
                                    tensors_.size() * (per_tensor + step_bytes) +
                                    static_cast<std::size_t>(chunks_) * sizeof(Chunk));
@@ -122,7 +127,7 @@ void StatelessStep::enqueue(std::byte* memory, std::int64_t step, DeviceScalar n
 
   auto* on_device = take_records<StatelessHeader>(memory, 1);
   const auto* given = take_records<StatelessTensor>(memory, count);
-  const std::int64_t step_bytes = group_.kind().step_bytes;
+  const std::int64_t step_bytes = form_.step_bytes;
   auto* step_constants =
       take_records<std::byte>(memory, count * static_cast<std::size_t>(step_bytes));
   const ExpandKernel expand{
@@ -134,24 +139,24 @@ void StatelessStep::enqueue(std::byte* memory, std::int64_t step, DeviceScalar n
       .members = take_records<std::int32_t>(memory, count),
       .tensor_count = std::ssize(tensors_),
       .chunk_count = chunks_,
-      .block = device_.tuning().block,
+      .chunk_size = device_.tuning().chunk_size,
       .steps_before = step - 1};
   launch_each(device_, std::max(expand.tensor_count, chunks_), expand);
 
   const Tables tables{.control = &on_device->control,
-                      .groups = &on_device->group,
-                      .tensors = expand.tensors,
-                      .bindings = expand.bindings,
-                      .progress = expand.progress,
-                      .members = expand.members,
-                      .chunks = expand.chunks,
-                      .step_constants = step_constants,
+                      .groups = {&on_device->group, 1},
+                      .tensors = {expand.tensors, expand.tensor_count},
+                      .bindings = {expand.bindings, expand.tensor_count},
+                      .progress = {expand.progress, expand.tensor_count},
+                      .members = {expand.members, expand.tensor_count},
+                      .chunks = {expand.chunks, chunks_},
+                      .step_constants = {step_constants, expand.tensor_count * step_bytes},
                       .step_stride = step_bytes,
                       .is_regular = 1};
   launch_open_and_decide(device_, tables.control, {.overflow = noop_flag});
   for (const Batch& batch : batches_) {
-    batch.kind->prepare(device_, tables, batch);
-    batch.kind->update(device_, tables, batch);
+    form_.prepare(device_, tables, batch);
+    run_passes(device_, tables, batch);
   }
 }
 

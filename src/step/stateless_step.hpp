@@ -38,6 +38,7 @@ class StatelessStep {
  private:
   const Device& device_;
   const GroupEntry& group_;
+  const RuleForm& form_;
   std::vector<StatelessTensor> tensors_;
   std::vector<Batch> batches_;
   std::int64_t chunks_ = 0;

@@ -100,38 +100,46 @@ void Stepper::start_call(std::string_view call, const StepOptions& options, bool
   if (is_guarded) check_inputs(state_);
   call_is_collective_ = collective;
 
-  if (is_sharded) {
-    sharded_ = ShardedCall(state_, arguments_of(options, takes_gradients), measures);
-    return;
-  }
-  launch_open(state_.device, state_.tables.control.data(), arguments_of(options, takes_gradients));
+  CallArguments arguments = arguments_of(options, takes_gradients);
+  if (is_sharded) sharded_.emplace(state_, arguments);
+  launch_open(state_.device, state_.tables.control.data(), arguments);
+  if (sharded_ && !sharded_->follow_opening()) return;
   if (state_.window.exists) {
     FUSESTEP_REGION("step::accumulate");
+    if (sharded_) sharded_->rescale_reduced();
     Tables tables = state_.tables.whole();
     tables.zeroes_gradients = zeroing_ == Zeroing::in_accumulation ? 1 : 0;
     launch_accumulate(state_.device, tables, state_.tables.whole_chunks());
   }
-  if (measures) {
-    FUSESTEP_REGION("step::measure");
-    launch_measure(state_.device, state_.tables.owned(), state_.tables.owned_chunks(), false);
-    launch_total(state_.device, state_.tables.owned(), state_.tables.owned_chunks(), false);
+  try {
+    if (sharded_ && !sharded_->reduce()) return;
+    if (measures) {
+      FUSESTEP_REGION("step::measure");
+      launch_measure(state_.device, state_.tables.owned(), state_.tables.owned_chunks(), false);
+      launch_total(state_.device, state_.tables.owned(), state_.tables.owned_chunks(), false);
+    }
+    if (sharded_) sharded_->agree_on_findings(measures);
+  } catch (const Error&) {
+    if (sharded_) sharded_->undo_opening();
+    throw;
   }
 }
 
 void Stepper::finish_call(const ApplyOptions& options) {
+  const DecisionArguments decision{.gradient_norm = options.gradient_norm.value_or(0),
+                                   .replaces_norm = options.gradient_norm.has_value(),
+                                   .veto = options.veto,
+                                   .clips = !state_.distribution().clips_before_reduction};
   {
     FUSESTEP_REGION("step::decide");
-    launch_decide(state_.device, state_.tables.control.data(),
-                  {.gradient_norm = options.gradient_norm.value_or(0),
-                   .replaces_norm = options.gradient_norm.has_value(),
-                   .veto = options.veto,
-                   .clips = !state_.distribution().clips_before_reduction});
+    launch_decide(state_.device, state_.tables.control.data(), decision);
   }
-  update(options);
+  // Only a sharded step learns the decision, since all ranks must skip the same transfers.
+  update(!sharded_ || sharded_->finish(decision));
 }
 
-void Stepper::update(const ApplyOptions& options) {
-  update_and_share(options);
+void Stepper::update(bool may_update) {
+  update_and_share(may_update);
   if (zeroing_ == Zeroing::afterwards) {
     zero_gradients(state_);
   } else if (zeroing_ != Zeroing::none) {
@@ -139,26 +147,18 @@ void Stepper::update(const ApplyOptions& options) {
   }
 }
 
-void Stepper::update_and_share(const ApplyOptions& options) {
+void Stepper::update_and_share(bool may_update) {
   const Distribution& distribution = state_.distribution();
-  const bool updates = distribution.is_sharded && sharded_.updates(options);
   {
     FUSESTEP_REGION("step::update");
     updater_.prepare(state_);
-    if (updates || !distribution.is_sharded) watch_gradients(state_);
-    if (!distribution.is_sharded) {
-      return updater_.update(state_, {.takes_norms = call_takes_norms_,
-                                      .zeroes_gradients = zeroing_ == Zeroing::in_update});
+    if (may_update) watch_gradients(state_);
+    if (may_update || (sharded_->closes_window() && call_takes_norms_)) {
+      updater_.update(state_, {.takes_norms = call_takes_norms_,
+                               .zeroes_gradients = zeroing_ == Zeroing::in_update});
     }
-    sharded_.finish(state_);
-    // So that all ranks see an alarm in the same call.
-    if (!updates && sharded_.closes_window()) state_.device.wait("FuseStep::Optimizer::skipped");
-    if (!updates && !(sharded_.closes_window() && call_takes_norms_)) return;
-    const std::vector<std::uint8_t> none(sharded_.present().size());
-    updater_.update(state_, {.takes_norms = call_takes_norms_,
-                             .updated = updates ? &sharded_.present() : &none});
   }
-  if (!updates) return;
+  if (!may_update || !sharded_) return;
   if (distribution.overlaps) {
     start_sharing_weights(state_);
   } else {
@@ -190,7 +190,7 @@ void Stepper::step(const StepOptions& options, bool takes_gradients) {
     check_inputs(state_);
     launch_open_and_decide(state_.device, state_.tables.control.data(),
                            arguments_of(options, takes_gradients));
-    update({});
+    update(true);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <fusestep/options.hpp>
 
+#include <optional>
 #include <string_view>
 
 namespace fusestep::detail {
@@ -34,15 +35,15 @@ class Stepper {
                   bool measures);
   ApplyOptions agree_on(const ApplyOptions& options);
   void finish_call(const ApplyOptions& options);
-  void update(const ApplyOptions& options);
-  void update_and_share(const ApplyOptions& options);
+  void update(bool may_update);
+  void update_and_share(bool may_update);
   /// Runs `stages`. If MPI fails in them, nothing stays under way, and later steps are refused.
   template <class Stages>
   void guard_exchange(const Stages& stages);
 
   OptimizerState& state_;
   Updater& updater_;
-  ShardedCall sharded_;
+  std::optional<ShardedCall> sharded_;
   bool call_is_collective_ = false;
   bool call_takes_norms_ = false;
   Zeroing zeroing_ = Zeroing::none;

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "plan/batches.hpp"
 #include "state/optimizer_state.hpp"
+#include "step/cached_passes.hpp"
+#include "step/line_summer.hpp"
 #include "step/norm_recorder.hpp"
 
 #include <optional>
@@ -10,15 +13,15 @@
 
 namespace fusestep::detail {
 
-/// Knows which of the rules' kernels cover an optimizer's tensors, and holds their workspaces.
+/// Sorts an optimizer's tensors into batches, holds their workspaces, and runs their passes.
 class Updater {
  public:
   Updater() = default;
-  /// `owned` is this rank's part of each tensor. Enters the batches and chunks in `contents`.
-  Updater(const Device& device, const TensorList& list, std::span<const Range> owned,
-          TableContents& contents);
+  /// Enters the batches, chunks and matrices in `contents`.
+  Updater(const Device& device, const TensorList& list, TableContents& contents);
 
-  [[nodiscard]] bool has_matrices() const { return !matrix_batches_.empty(); }
+  [[nodiscard]] bool has_matrices() const { return matrix_workspace_ != nullptr; }
+  [[nodiscard]] bool has_trust_ratios() const;
 
   /// Runs the rules' `prepare` kernels, and starts the state that a first update needs. Call it
   /// after every decision, even one not to update.
@@ -26,11 +29,12 @@ class Updater {
   struct Request {
     bool takes_norms = false;       ///< after `reserve_norms`
     bool zeroes_gradients = false;  ///< for one process, whose gradients share no memory
-    /// The tensors that get an update, if the host knows them.
-    const std::vector<std::uint8_t>* updated = nullptr;
   };
   /// Collective.
   void update(const OptimizerState& state, const Request& request) const;
+
+  /// Puts the averages of the rules that have their own in the weights' place.
+  void evaluate(const OptimizerState& state) const;
 
   void reserve_norms(const OptimizerState& state);
   /// The latest step's tensor norms, or none if it took none. Waits for the device.
@@ -38,18 +42,20 @@ class Updater {
                                                     Range tensors) const;
 
  private:
-  void plan_direction_cache(const Device& device, std::span<const Range> owned,
-                            TableContents& contents);
-  void plan_matrices(const Device& device, const TensorList& list, const TableContents& contents);
-  void find_trust_ratios(const OptimizerState& state, const Tables& tables,
-                         const Batch& batch) const;
-  void update_matrices(const OptimizerState& state, const Tables& tables, const NormRecorder* norms,
-                       const std::vector<std::uint8_t>* updated) const;
+  struct Entry {
+    Batch batch{};
+    bool fits_in_cache = false;
+    std::optional<CachedPasses> cached{};
+    std::optional<LineSummer> lines{};
+    std::vector<std::int32_t> matrices{};  ///< the members, if they are taken whole
+  };
 
-  std::vector<Batch> batches_;
-  std::vector<std::vector<Matrix>> matrix_batches_;
-  DeviceArray<SquareSums> norm_shares_;
-  Buffer direction_cache_{};
+  std::vector<BatchPlan::Tensor> sort_into_batches(const Device& device, const TensorList& list,
+                                                   const TableContents& contents);
+  void plan_workspaces(const Device& device, const TensorList& list, TableContents& contents);
+
+  std::vector<Entry> entries_;
+  DeviceArray<SumPair> totals_;
   Buffer matrix_workspace_{};
   std::optional<NormRecorder> norms_{};
 };

@@ -100,27 +100,6 @@ static void test_changes_between_steps(void) {
   fusestep_destroy(optimizer);
 }
 
-static void test_a_struct_of_an_older_header(void) {
-  fusestep_adam adam = fusestep_default_adam();
-  adam.header.size = offsetof(fusestep_adam, weight_decay);
-  adam.weight_decay = NAN; /* past its end, so never read */
-  step_once(&adam);
-  NEAR(w[0], 0.9);
-}
-
-/* The first release's options ended with the seed. */
-static void test_options_of_the_first_release(void) {
-  const fusestep_adam adam = fusestep_default_adam();
-  fusestep_options options = fusestep_default_options();
-  options.header.size = offsetof(fusestep_options, device_id);
-  options.device_id = 99;
-  options.stream = 1;
-  fusestep_optimizer* optimizer = create(&adam, &options);
-  OK(fusestep_step(optimizer, NULL));
-  NEAR(w[0], 0.999);
-  fusestep_destroy(optimizer);
-}
-
 static void test_averages_norms_and_a_stable_phase(void) {
   fusestep_sgd sgd = fusestep_default_sgd();
   sgd.lr = 1;
@@ -136,15 +115,11 @@ static void test_averages_norms_and_a_stable_phase(void) {
   fusestep_optimizer* optimizer = NULL;
   OK(try_create(&optimizer, &sgd, &group, &options));
 
-  /* In the first release's struct, the bytes after last_in_window hold anything. */
   fusestep_step_options step = fusestep_default_step_options();
-  memset(step.impl_padding, 1, sizeof(step.impl_padding));
-  step.tensor_norms = true;
-  step.header.size = offsetof(fusestep_step_options, tensor_norms);
   OK(fusestep_step(optimizer, &step));
   fusestep_tensor_norms norms = fusestep_default_tensor_norms();
   REFUSED(fusestep_get_tensor_norms(optimizer, "w", &norms), "took no norms");
-  step.header.size = sizeof(step);
+  step.tensor_norms = true;
   OK(fusestep_step(optimizer, &step));
   OK(fusestep_get_tensor_norms(optimizer, "w", &norms));
   NEAR(norms.gradient, 5);
@@ -164,10 +139,40 @@ static void test_averages_norms_and_a_stable_phase(void) {
 }
 
 /* Last, as nothing works after it. */
+/* z moves by the rate, and the average is the mean of its values. */
+static void test_schedule_free_and_a_snapshot(void) {
+  fusestep_schedule_free rule = fusestep_default_schedule_free();
+  rule.lr = 0.25;
+  fusestep_optimizer* optimizer = create(&rule, NULL);
+  fusestep_snapshot* snapshot = NULL;
+  OK(fusestep_step(optimizer, NULL));
+  OK(fusestep_take_snapshot(optimizer, &snapshot));
+  OK(fusestep_step(optimizer, NULL));
+  OK(fusestep_swap_averages(optimizer));
+  NEAR(w[0], 0.625);
+  OK(fusestep_swap_averages(optimizer));
+
+  float z[2] = {0, 0};
+  double sum = 0;
+  const fusestep_array z_array = row(z);
+  const fusestep_array number = {.data = &sum, .type = FUSESTEP_FLOAT64};
+  OK(fusestep_write_rule_state(optimizer, "w", "z", &z_array));
+  OK(fusestep_read_rule_state(optimizer, "w", "weight_sum", &number));
+  NEAR(sum, 0.125);
+  OK(fusestep_restore(optimizer, snapshot));
+  OK(fusestep_read_rule_state(optimizer, "w", "z", &z_array));
+  NEAR(z[1], 0.75);
+  NEAR(w[1], 0.75);
+  REFUSED(fusestep_read_rule_state(optimizer, "w", "y", &z_array), "weight_sum");
+  REFUSED(fusestep_restore(optimizer, NULL), "snapshot");
+  fusestep_destroy(optimizer);
+  fusestep_snapshot_destroy(snapshot);
+}
+
 static void test_finalising(void) {
   const fusestep_adam adam = fusestep_default_adam();
   fusestep_optimizer* optimizer = create(&adam, NULL);
-  REFUSED(fusestep_finalize(), "live optimizers is 1");
+  REFUSED(fusestep_finalize(), "optimizers and snapshots is 1");
   OK(fusestep_step(optimizer, NULL));
   OK(fusestep_wait(optimizer));
   NEAR(w[0], 0.999);
@@ -193,7 +198,7 @@ static void test_refusals(void) {
   REFUSED(try_create(&optimizer, &adam, &group_options, NULL), "moments is 3");
   adam.beta1 = 1;
   REFUSED(try_create(&optimizer, &adam, NULL, NULL), "beta1 is 1");
-  adam.header.size += 8;
+  memset(&adam, 0, sizeof(adam));
   REFUSED(try_create(&optimizer, &adam, NULL, NULL), "this library's header");
   EXPECT(optimizer == NULL);
   REFUSED(fusestep_step(NULL, NULL), "the optimizer is null");
@@ -259,7 +264,7 @@ static void test_8_bit_moments(void) {
   OK(fusestep_write_state(optimizer, "w", FUSESTEP_STATE_FIRST_MOMENT, &array));
   OK(fusestep_read_state(optimizer, "w", FUSESTEP_STATE_FIRST_MOMENT, &array));
   EXPECT(moment[0] == 1 || moment[0] == 1.125F);
-  array.reserved[3] = 1;
+  array.impl_has_strides = 7;
   REFUSED(fusestep_read_state(optimizer, "w", FUSESTEP_STATE_FIRST_MOMENT, &array), "reserved");
   fusestep_destroy(optimizer);
   fusestep_group_destroy(group);
@@ -284,9 +289,8 @@ int main(void) {
   test_zero_grad_in_a_step();
   test_clipping_scaling_and_accumulation();
   test_changes_between_steps();
-  test_a_struct_of_an_older_header();
-  test_options_of_the_first_release();
   test_averages_norms_and_a_stable_phase();
+  test_schedule_free_and_a_snapshot();
   test_refusals();
   test_checkpoints();
   test_finalising();

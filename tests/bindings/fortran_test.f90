@@ -5,13 +5,6 @@ program fortran_test
   use fusestep
   implicit none
 
-  interface
-    integer(c_int) function fill_defaults(words) bind(c, name='fusestep_fill_defaults')
-      import
-      integer(c_size_t) :: words(*)
-    end function
-  end interface
-
   real, target :: w(1, 2), dw(1, 2), other(1, 2)
   real, target :: large(64, 128), dlarge(64, 128)
   type(fusestep_group) :: group
@@ -19,23 +12,9 @@ program fortran_test
   type(fusestep_report) :: report
   type(fusestep_load_result) :: result
   type(fusestep_tensor_norms) :: norms
+  type(fusestep_snapshot) :: snapshot
+  real(c_double), target :: weight_sum
   integer :: stat
-
-  call expect_defaults(fusestep_adam(), 'adam')
-  call expect_defaults(fusestep_lion(), 'lion')
-  call expect_defaults(fusestep_lamb(), 'lamb')
-  call expect_defaults(fusestep_sgd(), 'sgd')
-  call expect_defaults(fusestep_muon(), 'muon')
-  call expect_defaults(fusestep_options(), 'options')
-  call expect_defaults(fusestep_group_options(), 'group options')
-  call expect_defaults(fusestep_tensor_options(), 'tensor options')
-  call expect_defaults(fusestep_step_options(), 'step options')
-  call expect_defaults(fusestep_sharding(), 'sharding')
-  call expect_defaults(fusestep_checkpoint_options(), 'checkpoint options')
-  call expect_defaults(fusestep_report(), 'report')
-  call expect_defaults(fusestep_load_result(), 'load result')
-  call expect_defaults(fusestep_tensor_norms(), 'tensor norms')
-  call expect_defaults(fusestep_trust_ratio(), 'trust ratio')
 
   call expect_step(fusestep_adam(lr=0.1d0, weight_decay=0.5d0), 0.85, 'adam')
   call expect_step(fusestep_lion(lr=0.1d0), 0.9, 'lion')
@@ -82,6 +61,22 @@ program fortran_test
   call optimizer%swap_averages()
   call expect(abs(w(1, 2) + 3) < 1e-5, 'the weight behind the average')
 
+  call start(fusestep_schedule_free(lr=0.25d0))
+  call optimizer%create([group])
+  call optimizer%step()
+  call optimizer%snapshot(snapshot)
+  call optimizer%step()
+  call optimizer%swap_averages()
+  call expect(abs(w(1, 1) - 0.625) < 1e-5, 'the mean of z')
+  call optimizer%swap_averages()
+  call optimizer%write_rule_state('w', 'z', fusestep_array(other))
+  call optimizer%read_rule_state('w', 'weight_sum', fusestep_array(weight_sum))
+  call expect(abs(weight_sum - 0.125) < 1e-9, 'a number by its name')
+  call optimizer%restore(snapshot)
+  call optimizer%read_rule_state('w', 'z', fusestep_array(other))
+  call expect(maxval(abs(other - 0.75) + abs(w - 0.75)) < 1e-5, 'a restored snapshot')
+  call snapshot%destroy()
+
   large = 1
   dlarge = 1
   call group%create('large', fusestep_adam(lr=0.1d0))
@@ -122,18 +117,6 @@ program fortran_test
 contains
 
   include 'expect.inc'
-
-  !> The library writes its own defaults over a copy, and must find nothing to change.
-  subroutine expect_defaults(settings, what)
-    class(*), intent(in) :: settings
-    character(*), intent(in) :: what
-    integer(c_size_t) :: ours(storage_size(settings)/storage_size(0_c_size_t)), filled(size(ours))
-    ours = transfer(settings, ours, size(ours))
-    ours(1) = storage_size(settings)/8
-    filled = ours
-    call expect(fill_defaults(filled) == fusestep_ok, 'the kind and size of '//what)
-    call expect(all(filled == ours), 'the defaults of '//what)
-  end subroutine
 
   subroutine start(rule)
     class(*), intent(in) :: rule

@@ -157,9 +157,9 @@ TEST_CASE_METHOD(WithEntries,
   CHECK(names_in(folder).empty());
 }
 
-TEST_CASE_METHOD(Shared, "narrow state of a transposed field passes through windows exactly") {
+TEST_CASE_METHOD(Shared, "narrow state of a transposed field passes through domains exactly") {
   const Tuned usual_blocks({});
-  const TunedFiles small({.window = 2003});
+  const TunedFiles small({.domain = 2003});
   Random random(3);
   const Precision precision =
       GENERATE(Precision{"", Type::bf16, false, Master::remainder}, Precision{"", Type::fp16});

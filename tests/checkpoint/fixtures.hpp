@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "hdf5/io_tuning.hpp"
+#include "hdf5/bytes/io_tuning.hpp"
 #include "support/rig.hpp"
 
 #include <fusestep/checkpoint.hpp>

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/fixtures.hpp"
-#include "hdf5/hdf5.hpp"
+#include "hdf5/format/hdf5.hpp"
 #include "support/twin.hpp"
 
 #include <fusestep/config.hpp>
@@ -138,7 +138,7 @@ TEST_CASE("checksums are those of the format's page") {
   const Scratch scratch;
   Random random(2);
   Rig rig(one_group(Lion{}, {{"a", random.values(2500)}, {"b", random.values(3)}}));
-  const TunedFiles tuned({.window = 2803});
+  const TunedFiles tuned({.domain = 2803});
   export_weights(rig.optimizer, scratch / "weights.h5");
   const auto checksum_of = [&](const std::string& name) {
     return documented_checksum(read_dataset<float>(

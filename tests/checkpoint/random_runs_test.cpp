@@ -40,7 +40,7 @@ Problem draw_problem(Random& random) {
   }
   for (GroupSpec& group : problem.groups) {
     if (random.chance(0.3))
-      group.options.average = Average{.decay = random.uniform(0, 1), .warmup = random.chance(0.5)};
+      group.keep_average({.decay = random.uniform(0, 1), .warmup = random.chance(0.5)});
     if (random.chance(0.3) && group.options.schedule.total_steps > 0)
       group.options.schedule.stable_steps = 2;
     if (group.name.ends_with("stochastic")) group.options.moments = Moments::bfloat16;
@@ -83,7 +83,7 @@ class RandomRun {
     }
     reduction_ = sharding.reduction;
     const bool is_sharded = random_.chance(0.5) || ranks_ > 1;
-    const Tuned tuned({.block = 16 * (1 + static_cast<std::int64_t>(random_.below(3))),
+    const Tuned tuned({.chunk_size = 16 * (1 + static_cast<std::int64_t>(random_.below(3))),
                        .gpu_walk_team = random_.chance(0.1) ? 1 : 0,
                        .bucket = 500,
                        .node_of_rank = [size = 1 + random_.below(3)](int rank) {

@@ -80,7 +80,7 @@ TEST_CASE("narrow moments and Muon resume to the bit") {
                                            Muon{.lr = 0.02, .ns_schedule = {{4, -6, 2.5}}},
                                            all_precisions()[0], {{6, 4}}));
 #endif
-  const TunedFiles tuned({.window = GENERATE(4013, 1 << 20)});  // the first cuts groups of codes
+  const TunedFiles tuned({.domain = GENERATE(4013, 1 << 20)});  // the first cuts groups of codes
   const Scratch scratch;
   Rig unbroken(problem);
   train(unbroken, problem, 0, 4);
@@ -179,7 +179,7 @@ TEST_CASE("masters and moments keep their bits, between masters and remainders t
 }
 
 TEST_CASE("element (i, j, k) loads into element (i, j, k), whatever the layouts") {
-  const TunedFiles tuned({.window = GENERATE(9, 61, 4001), .direct = GENERATE(true, false)});
+  const TunedFiles tuned({.domain = GENERATE(9, 61, 4001), .direct = GENERATE(true, false)});
   const Scratch scratch;
   check_layouts<Kokkos::LayoutLeft, Kokkos::LayoutRight>(scratch / "left.h5");
   check_layouts<Kokkos::LayoutRight, Kokkos::LayoutLeft>(scratch / "right.h5");

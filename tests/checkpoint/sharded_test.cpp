@@ -57,6 +57,23 @@ TEST_CASE_METHOD(Shared, "a sharded run resumes to the bit, from inside a window
   CHECK(same_bits(lasting_state(resumed), lasting_state(live)));
 }
 
+TEST_CASE_METHOD(Shared, "every kind of state resumes to the bit on other ranks") {
+  Random random(1);
+  problem = every_family(random);
+  const Tuned chunks({.chunk_size = 16});
+  Rig straight(problem);
+  train(straight, problem, 0, 6);
+  for (const int ranks : {2, 3}) {
+    on_first(ranks, [&](MPI_Comm comm) {
+      Rig rig(problem, Sharding{.comm = comm, .reduction = Reduction::already_reduced});
+      if (ranks == 3) load(rig.optimizer, path);
+      train(rig, problem, ranks == 2 ? 0 : 3, ranks == 2 ? 3 : 6);
+      if (ranks == 2) save(rig.optimizer, path);
+      if (ranks == 3) CHECK(same_bits(lasting_state(rig), lasting_state(straight)));
+    });
+  }
+}
+
 TEST_CASE_METHOD(Shared, "an open window keeps its total on any ranks") {
   const Reduction reduction = GENERATE(Reduction::mean, Reduction::sum);
   const Problem one = one_group(Adam{}, {{"w", Values(10, 1)}}, {.accumulation = {.calls = 2}});
@@ -128,7 +145,7 @@ TEST_CASE_METHOD(Shared, "weights only, state only and exports work when sharded
 TEST_CASE_METHOD(Shared, "pieces form one dataset, and load when cut and laid out differently") {
   using Left = Cube<Kokkos::LayoutLeft>;
   using Right = Cube<Kokkos::LayoutRight>;
-  const TunedFiles tuned({.window = 61, .direct = GENERATE(true, false)});
+  const TunedFiles tuned({.domain = 61, .direct = GENERATE(true, false)});
   on_first(3, [&](MPI_Comm comm) {
     Pieces<Kokkos::LayoutLeft> source(comm, {0, 20, 20, 22}, 0);
     source.optimizer.write_state("piece", State::first_moment,
@@ -172,7 +189,7 @@ TEST_CASE_METHOD(Shared, "a disk that fails on one rank raises on all, and keeps
   CAPTURE(failing_rank, in_background, full);
   // So large that MPI's own files stay below the limit.
   const Problem large = one_group(Lion{}, {{"w", Values(20'000, 1)}});
-  const TunedFiles four_windows({.window = 45'000});
+  const TunedFiles four_domains({.domain = 45'000});
   Rig rig(large, Sharding{});
   save(rig.optimizer, path);
   const std::string before = read_file(path);
@@ -267,7 +284,7 @@ TEST_CASE_METHOD(Shared, "a checkpoint of one grid loads on any other, and on on
   using Parts = std::array<int, 3>;
   const std::vector<Parts> grids{{2, 1, 2}, {1, 4, 1}, {1, 1, 2}, {1, 3, 1}};
   const std::size_t first = GENERATE(0, 1, 2, 3);
-  const TunedFiles copies({.window = 61, .direct = first % 2 == 0});
+  const TunedFiles copies({.domain = 61, .direct = first % 2 == 0});
   Random random(1);
   const Problem fields = with_fields(
       {{random_group(random, "adam", Adam{.lr = 0.1}, {"", Type::fp64}, {Grid::size, 9}),

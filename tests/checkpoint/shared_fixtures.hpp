@@ -9,7 +9,7 @@
 
 namespace fusestep::test {
 
-/// Rank 0's folder, and blocks and windows so small that tensors are really cut.
+/// Rank 0's folder, and chunks and domains so small that tensors are really cut.
 struct Shared {
   Shared() {
     MPI_Bcast(folder.data(), static_cast<int>(folder.size()), MPI_CHAR, 0, MPI_COMM_WORLD);
@@ -24,8 +24,8 @@ struct Shared {
   Scratch own;
   std::string folder = own.path();
   std::string path;
-  Tuned blocks{{.block = 4}};
-  TunedFiles windows{{.window = 61}};
+  Tuned blocks{{.chunk_size = 4}};
+  TunedFiles domains{{.domain = 61}};
   Problem problem = small_problem(busy_options());
 };
 

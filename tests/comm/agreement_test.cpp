@@ -98,7 +98,7 @@ TEST_CASE("Bad sharding options are refused", "[exchange]") {
 TEST_CASE("A bad or differing call on one rank raises one error on all, and changes nothing",
           "[exchange]") {
   if (world_size() == 1) SKIP("needs two ranks");
-  const Tuned tuned({.block = 1});
+  const Tuned tuned({.chunk_size = 1});
   Rig rig(agreed_problem(), Sharding{});
   Optimizer& o = rig.optimizer;
   rig.step(unit_gradients);
@@ -161,7 +161,7 @@ TEST_CASE("An argument that the C interface refuses on one rank fails on all", "
 }
 
 TEST_CASE("Optimizers and the caller's own messages do not disturb each other", "[exchange]") {
-  const Tuned tuned({.block = 1, .bucket = 2});
+  const Tuned tuned({.chunk_size = 1, .bucket = 2});
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, world_rank() % 2, 0, &half);
   // This would swallow any message that the library sent on the caller's communicator.

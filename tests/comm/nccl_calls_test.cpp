@@ -36,7 +36,7 @@ Texts calls_of_step(Rig& rig) {
 
 TEST_CASE("A bucket takes one reduce-scatter in fp32 or fp64, and one all-gather", "[nccl]") {
   const Unpoisoned unpoisoned;
-  const Tuned tuned({.block = 8});
+  const Tuned tuned({.chunk_size = 8});
   const Values weights(16 * world_size());
   Rig narrow(one_group(Adam{}, {{"w", weights, Type::bf16}}), by_nccl);
   CHECK(calls_of_step(narrow) == Texts{"reduce-scatter of 16 floats", "all-gather of 32 bytes"});
@@ -63,7 +63,7 @@ TEST_CASE("The next bucket is packed before the stream waits for this one", "[nc
     if (label.ends_with("sum_runs")) calls_before_kernel.push_back(calls);
     return true;
   };
-  const Tuned tuned(observed({.block = 8, .bucket = world_size()}, note));
+  const Tuned tuned(observed({.chunk_size = 8, .bucket = world_size()}, note));
   Rig rig(one_group(Sgd{}, {{"w", Values(3 * 32 * world_size())}}), by_nccl);
   take_nccl_log();
   calls = 0;

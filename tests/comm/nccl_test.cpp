@@ -28,7 +28,7 @@ TEST_CASE("By default NCCL carries all gradients and weights, and MPI none", "[n
 
 TEST_CASE("NCCL follows the reference, and overlap changes no bit", "[nccl]") {
   const Unpoisoned unpoisoned;
-  const Tuned tuned({.block = 4, .bucket = 2});
+  const Tuned tuned({.chunk_size = 4, .bucket = 2});
   const int row = GENERATE(0, 1, 2);
   const std::int64_t calls = GENERATE(1, 2);
   const bool each_call = GENERATE(false, true);
@@ -61,7 +61,7 @@ TEST_CASE("NCCL follows the reference, and overlap changes no bit", "[nccl]") {
 
 TEST_CASE("NCCL serves blocks that only some ranks share", "[nccl]") {
   const Unpoisoned unpoisoned;
-  const Tuned tuned({.block = 4, .bucket = 1});
+  const Tuned tuned({.chunk_size = 4, .bucket = 1});
   const int holders = world_size() % 2 == 0 ? 2 : world_size();
   const int block = world_rank() / holders;
   const TensorOptions piece{.piece = Piece{{100 * world_size() / holders}, 100 * block}};
@@ -76,7 +76,7 @@ TEST_CASE("NCCL serves blocks that only some ranks share", "[nccl]") {
 #if FUSESTEP_HAS_HDF5
 TEST_CASE("Over NCCL, a resumed run has the bits of an unbroken one", "[nccl]") {
   const Unpoisoned unpoisoned;
-  const Tuned tuned({.block = 4, .bucket = 2});
+  const Tuned tuned({.chunk_size = 4, .bucket = 2});
   Random random(2);
   const Problem problem = every_precision(random, {137}, {.clip_norm = 1});
   const Sharding sharding{.transport = Transport::nccl};

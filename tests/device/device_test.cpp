@@ -34,8 +34,9 @@ struct Launch {
 class Recorder {
  public:
   detail::Tuning tuning() {
-    return observed({.block = 16}, [this](std::string_view label, std::span<const std::byte> bytes,
-                                          std::function<void()> replay) {
+    return observed({.chunk_size = 16}, [this](std::string_view label,
+                                               std::span<const std::byte> bytes,
+                                               std::function<void()> replay) {
       launches_.push_back({std::string(label), {bytes.begin(), bytes.end()}, std::move(replay)});
       return true;
     });

@@ -41,7 +41,7 @@ std::size_t count_inside(const std::vector<Traffic::Buffer>& buffers, const std:
 
 TEST_CASE("A step makes two small all-reduces, one more to measure and one for LAMB",
           "[exchange][traffic]") {
-  const Tuned tuned({.block = block, .bucket = bucket});
+  const Tuned tuned({.chunk_size = block, .bucket = bucket});
   const auto [rule, options, expected] = GENERATE(table<Rule, Options, std::size_t>(
       {{Adam{}, {}, 2}, {Lion{}, {.clip_norm = 1}, 3}, {Lamb{}, {.clip_norm = 1}, 4}}));
   Rig rig(even_problem(rule, Type::fp32, options), Sharding{});
@@ -52,7 +52,7 @@ TEST_CASE("A step makes two small all-reduces, one more to measure and one for L
 }
 
 TEST_CASE("Nothing is sent inside a window, and its sum travels in fp32", "[exchange]") {
-  const Tuned tuned({.block = block, .bucket = bucket});
+  const Tuned tuned({.chunk_size = block, .bucket = bucket});
   Rig rig(even_problem(Lamb{}, Type::bf16, {.clip_norm = 1, .accumulation = {.calls = 3}}),
           Sharding{});
   for (int call = 0; call < 2; ++call) {
@@ -64,7 +64,7 @@ TEST_CASE("Nothing is sent inside a window, and its sum travels in fp32", "[exch
 
 TEST_CASE("No message exceeds its receiver's share of a bucket", "[exchange]") {
   if (world_size() == 1) SKIP("needs two ranks");
-  const Tuned tuned({.block = block, .bucket = block * world_size()});
+  const Tuned tuned({.chunk_size = block, .bucket = block * world_size()});
   Rig rig(even_problem(Adam{}, Type::fp32), Sharding{});
   const Traffic traffic = one_step(rig);
   CHECK(std::ranges::max(traffic.sends, {}, &Traffic::Buffer::bytes).bytes == block * 4);
@@ -74,7 +74,7 @@ TEST_CASE("MPI sees only staging buffers, unless it takes device memory", "[exch
   if (world_size() == 1) SKIP("needs two ranks");
   const bool aware = GENERATE(false, true);
   if (aware && mpi_must_stage()) SKIP("MPI may not touch device memory in this build");
-  const Tuned tuned({.block = block, .bucket = bucket});
+  const Tuned tuned({.chunk_size = block, .bucket = bucket});
   Rig rig(even_problem(Adam{}, Type::fp32), Sharding{.gpu_aware_mpi = aware});
   const Traffic traffic = one_step(rig);
   for (const auto& buffers : {traffic.sends, traffic.receives}) {
@@ -128,7 +128,7 @@ TEST_CASE("A sharded step is refused before it enters a graph", "[exchange]") {
 TEST_CASE("A rank holds its share of the state and gradient, and bounded buffers", "[exchange]") {
   const std::int64_t calls = GENERATE(1, 2);
   const double weights =
-      84.0 * detail::default_tuning().block;  // even shares on any rank count here
+      84.0 * detail::default_tuning().chunk_size;  // even shares on any rank count here
   const Problem problem =
       one_group(Lamb{}, {{"w", Values(static_cast<std::size_t>(weights)), Type::bf16}},
                 {.clip_norm = 1, .accumulation = {.calls = calls}});

@@ -15,7 +15,7 @@ namespace fusestep::test {
 namespace {
 
 /// So small that tensors straddle ranks and take several messages.
-detail::Tuning tiny() { return {.block = 4, .bucket = 12}; }
+detail::Tuning tiny() { return {.chunk_size = 4, .bucket = 12}; }
 
 const Options scaled_and_clipped{.clip_norm = 1, .loss_scaling = LossScaling{.initial = 4}};
 
@@ -108,7 +108,7 @@ TEST_CASE("Every layout matches one process on the whole batch, and repeats to t
 TEST_CASE("Random sharded runs with windows, overflows and split steps follow the reference",
           "[exchange]") {
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
-    const Tuned tuned({.block = 8, .gpu_walk_team = seed % 5 == 0 ? 1 : 0, .bucket = 20});
+    const Tuned tuned({.chunk_size = 8, .gpu_walk_team = seed % 5 == 0 ? 1 : 0, .bucket = 20});
     Random random(100 * world_size() + seed);
     const Reduction reduction = random.chance(0.5) ? Reduction::mean : Reduction::sum;
     const Sharding sharding = all_layouts(reduction)[random.below(all_layouts().size())];
@@ -148,7 +148,7 @@ TEST_CASE("The default block and bucket sizes follow the reference", "[exchange]
 }
 
 TEST_CASE("Sharded narrow moments are the bits of no sharding, also with zero_grad", "[exchange]") {
-  const Tuned tuned({.block = 272});
+  const Tuned tuned({.chunk_size = 272});
   Random random(4);
   const Problem problem = with_moments(every_coded_kind(random, scaled_and_clipped),
                                        GENERATE(Moments::int8, Moments::bfloat16));
@@ -180,7 +180,7 @@ TEST_CASE("Sharded Muon follows the reference, and each matrix has one owner", "
   }
 
   const auto kernels = watch([&] { twin.optimizer.step(); }).kernels;
-  int matrices = static_cast<int>(std::ranges::count(kernels, "FuseStep::Muon::update"));
+  int matrices = static_cast<int>(std::ranges::count(kernels, "FuseStep::Muon::coefficients"));
   CHECK((matrices > 0 || world_size() > 5));
   MPI_Allreduce(MPI_IN_PLACE, &matrices, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   CHECK(matrices == std::ssize(shapes));
@@ -194,12 +194,12 @@ TEST_CASE("Matrices that are added one by one go to different owners", "[exchang
         rig.add(random_matrices(random, std::to_string(k), Muon{}, all_precisions()[0], {{3, 2}})));
   }
   const auto kernels = watch([&] { rig.optimizer.step(); }).kernels;
-  CHECK(std::ranges::count(kernels, "FuseStep::Muon::update") == 1);
+  CHECK(std::ranges::count(kernels, "FuseStep::Muon::coefficients") == 1);
 }
 #endif
 
 TEST_CASE("Sharded gradients are unscaled before they are clipped", "[exchange]") {
-  const Tuned tuned({.block = 1});
+  const Tuned tuned({.chunk_size = 1});
   Rig rig(one_group(Adam{.lr = 0.1}, {{"w", {1, 1}}},
                     {.clip_norm = 1, .loss_scaling = LossScaling{.initial = 1024}}),
           Sharding{});
@@ -209,7 +209,7 @@ TEST_CASE("Sharded gradients are unscaled before they are clipped", "[exchange]"
 }
 
 TEST_CASE("Trust ratios come from whole tensors, however they are cut", "[exchange]") {
-  const Tuned tuned({.block = 1});
+  const Tuned tuned({.chunk_size = 1});
   const bool of_master = GENERATE(true, false);
   Rig rig(one_group(Lamb{.lr = 0.1, .norm_of_master = of_master},
                     {{"a", {3, 4}}, {"b", {1}}, {"narrow", {3, 4}, Type::bf16}}),
@@ -222,7 +222,7 @@ TEST_CASE("Trust ratios come from whole tensors, however they are cut", "[exchan
 }
 
 TEST_CASE("Shards and groups may be empty", "[exchange]") {
-  const Tuned tuned({.block = 1});
+  const Tuned tuned({.chunk_size = 1});
   for (const Sharding& sharding : all_layouts()) {
     CAPTURE(describe(sharding));
     Rig rig({{{"none", Lamb{}}, {"few", Adam{.lr = 0.1}, {{"w", {1, 1, 1}}}}}}, sharding);
@@ -236,7 +236,7 @@ TEST_CASE("Shards and groups may be empty", "[exchange]") {
 }
 
 TEST_CASE("Messages of at most 7 elements carry shards of 20, 2 and 0", "[exchange]") {
-  const Tuned tuned({.block = 20, .bucket = 7});
+  const Tuned tuned({.chunk_size = 20, .bucket = 7});
   Random random(4);
   const Problem problem{{random_group(random, "w", Adam{.lr = 0.1}, {"", Type::fp32}, {22})}};
   for (const Sharding& sharding : all_layouts()) {
@@ -247,7 +247,7 @@ TEST_CASE("Messages of at most 7 elements carry shards of 20, 2 and 0", "[exchan
 }
 
 TEST_CASE("Sums of 16-bit gradients over ranks and windows are in fp32", "[exchange]") {
-  const Tuned tuned({.block = 1});
+  const Tuned tuned({.chunk_size = 1});
   const std::int64_t calls = GENERATE(1, 2);
   const Problem problem =
       one_group(Lion{.beta2 = 0}, {{"large", {1, 1}, Type::fp16}, {"fine", {1, 1}, Type::bf16}},
@@ -266,7 +266,7 @@ TEST_CASE("Sums of 16-bit gradients over ranks and windows are in fp32", "[excha
 }
 
 TEST_CASE("Trouble on the last rank alone makes all skip and lower the scale", "[exchange]") {
-  const Tuned tuned({.block = 1});
+  const Tuned tuned({.chunk_size = 1});
   const bool last = world_rank() == world_size() - 1;
   const bool clip_before = GENERATE(false, true);
   for (Sharding sharding : all_layouts()) {
@@ -321,7 +321,7 @@ TEST_CASE("Clipping before the reduction acts on each rank's own gradient", "[ex
 }
 
 TEST_CASE("A gradient on only some ranks counts as zero on the others", "[exchange]") {
-  const Tuned tuned({.block = 1});
+  const Tuned tuned({.chunk_size = 1});
   Rig rig(one_group(Adam{.lr = 0.1}, {{"some", {1, 1, 1}}, {"none", {1}}}), Sharding{});
   if (world_rank() == world_size() - 1) {
     rig.load({{"some", {1, 1, 1}}});

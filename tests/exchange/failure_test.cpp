@@ -23,7 +23,7 @@ Problem problem_to_fail() {
 TEST_CASE("A failed transfer on one rank leaves no request live, and all refuse to step",
           "[failure]") {
   const Unpoisoned unpoisoned;
-  const Tuned tuned({.block = 4, .bucket = 40});
+  const Tuned tuned({.chunk_size = 4, .bucket = 40});
   const bool overlap = GENERATE(false, true);
   const auto [function, in_reduction] = GENERATE(table<std::string, bool>(
       {{"MPI_Isend", true}, {"MPI_Irecv", false}, {"MPI_Waitall", true}, {"MPI_Waitall", false}}));
@@ -63,7 +63,7 @@ TEST_CASE("A failed transfer on one rank leaves no request live, and all refuse 
 #if FUSESTEP_HAS_HDF5
 TEST_CASE("After a failed transfer, a save holds the state from before the open window",
           "[failure]") {
-  const Tuned tuned({.block = 4, .bucket = 40});
+  const Tuned tuned({.chunk_size = 4, .bucket = 40});
   Problem problem = problem_to_fail();
   problem.options.accumulation.calls = 2;
   Random random(3);

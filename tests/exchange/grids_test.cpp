@@ -27,11 +27,11 @@ std::vector<Parts> all_grids() {
 }
 
 detail::Tuning small_buckets() {
-  return {.block = 4, .bucket = 20, .node_of_rank = [](int rank) { return rank / 3; }};
+  return {.chunk_size = 4, .bucket = 20, .node_of_rank = [](int rank) { return rank / 3; }};
 }
 
 TEST_CASE("Strided Views are exchanged as dense ones are, by every transport", "[exchange]") {
-  const Tuned tuned({.block = 2, .bucket = 100});
+  const Tuned tuned({.chunk_size = 2, .bucket = 100});
   Random random(1);
   const Problem problem = with_fields(
       {{random_group(random, "wide", Lamb{.lr = 0.1}, {"", Type::fp32}, {Grid::size, 3}),
@@ -134,7 +134,7 @@ TEST_CASE("A block's gradient is reduced among its holders, and norms count it o
 }
 
 TEST_CASE("The holders of a block divide its state among them", "[exchange]") {
-  const std::int64_t length = 2 * world_size() * detail::default_tuning().block;
+  const std::int64_t length = 2 * world_size() * detail::default_tuning().chunk_size;
   const int blocks = world_size() % 2 == 0 ? 2 : 1;
   const Piece piece{.global_shape = {blocks * length}, .offsets = {world_rank() % blocks * length}};
   const Rig rig(

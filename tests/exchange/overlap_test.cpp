@@ -59,7 +59,7 @@ TEST_CASE("Overlap gives the same bits, whatever order the ranks report in", "[o
   const std::vector<Sharding> layouts = all_layouts();
   for (std::uint64_t seed = 0; seed < 24; ++seed) {
     const Tuned tuned(
-        {.block = 8, .bucket = 30, .node_of_rank = [](int rank) { return rank / 2; }});
+        {.chunk_size = 8, .bucket = 30, .node_of_rank = [](int rank) { return rank / 2; }});
     Random random(100 * world_size() + seed);
     Random order(1000 * seed + world_rank());
     Sharding sharding = layouts[seed % 2 == 0 ? seed / 2 % 2 : random.below(layouts.size())];
@@ -96,7 +96,7 @@ TEST_CASE("Overlap gives the same bits, whatever order the ranks report in", "[o
 
 TEST_CASE("Whatever happens between the reports and the step, the bits are the same", "[overlap]") {
   const Unpoisoned unpoisoned;
-  const Tuned tuned({.block = 4, .bucket = 20});
+  const Tuned tuned({.chunk_size = 4, .bucket = 20});
   const std::int64_t calls = GENERATE(1, 2);
   const bool each_call = GENERATE(false, true);
   const bool is_last = world_rank() == world_size() - 1;
@@ -176,7 +176,8 @@ TEST_CASE("Gradients and weights travel while the caller does something else", "
   if (world_size() == 1) SKIP("needs two ranks");
   const Unpoisoned unpoisoned;
   const std::int64_t calls = GENERATE(1, 2);
-  const std::int64_t shard = 16 * detail::default_tuning().block;  // too long to be sent eagerly
+  const std::int64_t shard =
+      16 * detail::default_tuning().chunk_size;  // too long to be sent eagerly
   const Values ones(shard * world_size(), 1);
   Rig rig(one_group(Sgd{.lr = 1}, {{"w", ones}}, {.accumulation = {.calls = calls}}),
           Sharding{.overlap = true});
@@ -200,7 +201,7 @@ TEST_CASE("Gradients and weights travel while the caller does something else", "
 TEST_CASE("Buckets come to start in the order in which they are reported", "[overlap]") {
   if (world_size() == 1) SKIP("needs two ranks");
   const Unpoisoned unpoisoned;
-  const Tuned tuned({.block = 1, .bucket = 84});
+  const Tuned tuned({.chunk_size = 1, .bucket = 84});
   const Values ones(84, 1);
   Rig rig(one_group(Sgd{}, {{"a", ones}, {"b", ones}}), Sharding{.overlap = true});
   rig.optimizer.gradients_ready({"a", "b"});

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/data_parallel.hpp"
+#include "support/custom_rules.hpp"
 #include "support/tuned.hpp"
 
 #include <catch2/catch_test_macros.hpp>
@@ -52,7 +53,7 @@ Problem mine(Problem problem) {
 }
 
 TEST_CASE("Pieces are neither broadcast nor reduced, and round as the whole would", "[exchange]") {
-  const Tuned tuned({.block = 4, .bucket = 7});
+  const Tuned tuned({.chunk_size = 4, .bucket = 7});
   Random random(1);
   Problem problem = every_precision(random, {rows * columns}, {.accumulation = {GENERATE(1, 2)}});
   std::erase_if(problem.groups,
@@ -68,7 +69,7 @@ TEST_CASE("Pieces are neither broadcast nor reduced, and round as the whole woul
 }
 
 TEST_CASE("Norms span all pieces and count replicated tensors once", "[exchange]") {
-  const Tuned tuned({.block = 4, .bucket = 7});
+  const Tuned tuned({.chunk_size = 4, .bucket = 7});
   Random random(2);
   const std::vector<std::size_t> sizes{rows * columns, 13};
   const Problem problem{{random_group(random, "lamb", all_rules()[4], {"", Type::fp64}, sizes),
@@ -107,6 +108,21 @@ TEST_CASE("Norms span all pieces and count replicated tensors once", "[exchange]
     }
     CHECK(near(actual, expected, 1e-5));
   }
+}
+
+TEST_CASE("Sums over rows and columns span all pieces and shards", "[exchange]") {
+  const Tuned tuned({.chunk_size = 4, .bucket = 7});
+  Random random(3);
+  const Problem problem{
+      {random_matrices(random, "w", adafactor(), {"", Type::fp64}, {{rows, columns}, {5, 9}, {13}})}};
+  Rig whole(problem);
+  Rig divided(mine(problem), Sharding{.reduction = Reduction::already_reduced});
+  for (int step = 0; step < 3; ++step) {
+    const Gradients gradients = random_gradients(random, problem, 1, 0.2);
+    whole.step(gradients);
+    divided.step(mine(gradients));
+  }
+  CHECK(near(divided.readout(), mine(whole.readout()), 1e-13));
 }
 
 TEST_CASE("What happens in one piece happens to the whole tensor", "[exchange]") {

@@ -24,7 +24,8 @@ std::vector<int> generate_nodes() {
 }
 
 detail::Tuning on_nodes(const std::vector<int>& nodes) {
-  return {.block = 4, .bucket = 150, .node_of_rank = [nodes](int rank) { return nodes[rank]; }};
+  return {
+      .chunk_size = 4, .bucket = 150, .node_of_rank = [nodes](int rank) { return nodes[rank]; }};
 }
 
 Problem bf16_problem(const std::vector<std::size_t>& sizes, const Options& options = {}) {
@@ -90,7 +91,7 @@ TEST_CASE("A node sums its gradients before they cross the network", "[exchange]
 }
 
 TEST_CASE("Groups that were added one by one take no more rounds than one", "[exchange]") {
-  const Tuned tuned({.block = 4, .bucket = 1000});
+  const Tuned tuned({.chunk_size = 4, .bucket = 1000});
   Rig at_once(bf16_problem(std::vector<std::size_t>(12, 40)), Sharding{});
   Rig one_by_one(Problem{}, Sharding{});
   Random random(3);
@@ -103,7 +104,7 @@ TEST_CASE("Groups that were added one by one take no more rounds than one", "[ex
 }
 
 TEST_CASE("Start-up makes no more calls for more tensors", "[exchange]") {
-  const Tuned tuned({.block = 4, .bucket = 1000});
+  const Tuned tuned({.chunk_size = 4, .bucket = 1000});
   const auto calls_for = [](std::size_t tensors) {
     const Problem problem = bf16_problem(std::vector<std::size_t>(tensors, 800 / tensors));
     const Traffic traffic = traffic_of([&] { const Rig rig(problem, Sharding{}); });
@@ -128,7 +129,7 @@ TEST_CASE("A sharded step reads the device once", "[exchange]") {
 }
 
 TEST_CASE("Windows that are reduced at each call follow the reference", "[exchange]") {
-  const Tuned tuned({.block = 8, .bucket = 60});
+  const Tuned tuned({.chunk_size = 8, .bucket = 60});
   std::uint64_t seed = 10 * world_size();
   for (Sharding sharding : all_layouts()) {
     sharding.reduce_each_call = true;

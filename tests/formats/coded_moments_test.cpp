@@ -58,13 +58,13 @@ TEST_CASE("8-bit moments are the same bits on any threads, instruction set and w
     for (const Gradients& gradients : calls) rig.step(gradients);
     return rig.readout();
   };
-  const Readout expected = run({.block = 512}, 1);
+  const Readout expected = run({.chunk_size = 512}, 1);
   for (const detail::InstructionSet set : instruction_sets()) {
-    CHECK(same_bits(run({.block = 512, .instruction_set = set}, 3), expected));
+    CHECK(same_bits(run({.chunk_size = 512, .instruction_set = set}, 3), expected));
   }
   problem.groups.pop_back();  // a GPU sums LAMB's norms in another order
   const int team = has_threads ? 2 : 1;
-  CHECK(same_bits(run({.gpu_walk_team = team}, team), run({.block = 48}, 1)));
+  CHECK(same_bits(run({.gpu_walk_team = team}, team), run({.chunk_size = 48}, 1)));
 }
 
 TEST_CASE("Adam's two 8-bit moments take at most 2.2 bytes a weight", "[formats]") {

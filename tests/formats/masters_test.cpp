@@ -131,7 +131,7 @@ TEST_CASE("A remainder holds any lower half, with ties away from zero and NaN ke
 TEST_CASE("Stochastic rounding is unbiased and keyed by seed, tensor, element and step",
           "[formats]") {
   constexpr std::size_t count = 8192;
-  const Tuned tuned({.block = count / 2});
+  const Tuned tuned({.chunk_size = count / 2});
   const Values ones(count, 1);
   // A step takes a quarter of the gap below 1, so a quarter of the weights should fall.
   Problem problem = bf16_problem(Lion{.lr = 0x1p-10}, Master::stochastic_rounding, ones);
@@ -159,7 +159,7 @@ TEST_CASE("Stochastic rounding is unbiased and keyed by seed, tensor, element an
   CHECK(independent(first, Values(first.begin() + count / 2, first.end())));
   CHECK(independent(first, stepped(rig)));
   {
-    const Tuned other_blocks({.block = 32});
+    const Tuned other_blocks({.chunk_size = 32});
     Rig again(problem);
     CHECK(same_bits(stepped(again), first));
   }

@@ -145,7 +145,7 @@ struct Failing : Shared {
                                {"000002", "reads differently"}));
   }
 
-  TunedFiles few_windows{{.window = 1500}};
+  TunedFiles few_domains{{.domain = 1500}};
   std::string place = folder + "/place";
   Rig source{problem, Sharding{}};
   std::string older;

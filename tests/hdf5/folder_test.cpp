@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "hdf5/folder.hpp"
+#include "hdf5/files/folder.hpp"
 #include "checkpoint/fixtures.hpp"
 #include "hdf5/faults.hpp"
 

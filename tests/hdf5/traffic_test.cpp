@@ -96,7 +96,7 @@ struct ColumnMajor {
 
 struct Large : Shared {
   Tuned usual_blocks{{}};
-  TunedFiles usual_windows{{}};
+  TunedFiles usual_domains{{}};
 };
 
 }  // namespace

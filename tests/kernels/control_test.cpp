@@ -35,7 +35,7 @@ TEST_CASE("Gradients are unscaled before they are clipped", "[kernels]") {
 }
 
 TEST_CASE("One clip spans all groups, rules and precisions", "[kernels]") {
-  const Tuned tuned({.block = 32});
+  const Tuned tuned({.chunk_size = 32});
   Random random(12);
   const Problem problem =
       every_kind(random, {70}, {.clip_norm = 5, .loss_scaling = LossScaling{.initial = 96}});
@@ -72,7 +72,7 @@ TEST_CASE("The norm is right for the largest and smallest finite gradients", "[k
   for (const detail::InstructionSet set : instruction_sets()) {
     for (const int team : walks()) {
       CAPTURE(type, value, set, team);
-      const Tuned tuned({.block = 128, .instruction_set = set, .gpu_walk_team = team});
+      const Tuned tuned({.chunk_size = 128, .instruction_set = set, .gpu_walk_team = team});
       Rig rig(one_group(Adam{}, {{"w", Values(400, 1), type}}, {.clip_norm = 1}));
       rig.step({{"w", Values(400, -value)}});
       CHECK(rig.optimizer.report().applied);
@@ -98,7 +98,7 @@ TEST_CASE("A non-finite gradient skips the step, and the next one is ordinary", 
 
 TEST_CASE("A skip moves no bit of any rule or precision, and names the first culprit",
           "[kernels]") {
-  const Tuned tuned({.block = 32});
+  const Tuned tuned({.chunk_size = 32});
   Random random(13);
   const Problem problem = every_kind(random, {70}, {.skip_non_finite = true});
   Rig rig(problem);
@@ -258,7 +258,7 @@ TEST_CASE("measure gives the norm even if steps do not measure", "[kernels]") {
 
 TEST_CASE("Random runs of overflows, windows and split steps follow the reference", "[kernels]") {
   for (std::uint64_t seed = 0; seed < 30; ++seed) {
-    const Tuned tuned({.block = 16});
+    const Tuned tuned({.chunk_size = 16});
     Random random(seed);
     Options options{.skip_non_finite = true,
                     .accumulation = {.calls = 1 + static_cast<std::int64_t>(seed % 3),

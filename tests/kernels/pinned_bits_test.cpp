@@ -36,6 +36,7 @@ std::map<std::string, Rule> pinned_rules() {
       {"lion", Lion{.lr = 0.03, .weight_decay = 0.3}},
       {"lamb", lamb},
       {"lamb_visible", of_visible},
+      {"schedule_free", ScheduleFree{.lr = 0.05, .beta2 = 0.75, .weight_decay = 0.1}},
       {"sgd", Sgd{.lr = 0.05, .momentum = 0.9, .weight_decay = 0.1, .nesterov = true}}};
   if (FUSESTEP_HAS_KOKKOS_KERNELS) {
     rules.emplace("muon", Muon{.lr = 0.02, .weight_decay = 0.1, .ns_steps = 0});
@@ -57,7 +58,7 @@ Problem pinned_problem(const Rule& rule) {
       group.options.moments = moments;
       group.options.schedule = {.decay = Decay::linear, .warmup_steps = 2, .total_steps = 9};
       if (k % 3 == 2) group.options.upper_bound = 0.5;
-      if (k % 4 == 3) group.options.average = Average{.decay = 0.5};
+      if (k % 4 == 3) group.keep_average({.decay = 0.5});
       if (k % 5 == 4) group.tensors[0].spacing = Spacing::ghost_cells;
     }
   }
@@ -86,7 +87,7 @@ TEST_CASE("Every rule gives its pinned bits in every format", "[pinned]") {
                                 random_gradients(random, problem)};
     const auto check = [&](const std::string& run, const Options& options, int gpu_walk_team,
                            const std::optional<Sharding>& sharding) {
-      const Tuned tuned({.block = 512, .gpu_walk_team = gpu_walk_team});
+      const Tuned tuned({.chunk_size = 512, .gpu_walk_team = gpu_walk_team});
       problem.options = options;
       Rig rig = sharding ? Rig(problem, *sharding) : Rig(problem);
       for (int call = 0; call < 2 * options.accumulation.calls; ++call)

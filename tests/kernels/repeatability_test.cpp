@@ -12,7 +12,7 @@
 namespace fusestep::test {
 namespace {
 
-/// Every kind of tensor, with sizes that leave tails and fill several blocks.
+/// Every kind of tensor, with sizes that leave tails and fill several chunks.
 struct Run {
   explicit Run(const Options& options) {
     Random random(15);
@@ -21,7 +21,7 @@ struct Run {
   }
 
   [[nodiscard]] Readout with(detail::Tuning tuning, int threads) const {
-    tuning.block = 128;
+    tuning.chunk_size = 128;
     const Tuned tuned(tuning);
     Rig rig(problem, with_threads(threads));
     for (const Gradients& gradients : calls) rig.step(gradients);
@@ -49,22 +49,27 @@ TEST_CASE("No compiler fuses a product with a sum", "[kernels]") {
   CHECK(rig.weights("w") == Values(gradients.size()));
 }
 
-TEST_CASE("The same bits come on 1, 2 and 3 threads and on every instruction set", "[kernels]") {
+TEST_CASE("Every instruction set gives the same bits", "[kernels]") {
+  if (instruction_sets().size() == 1) SKIP("this processor has one instruction set");
   const Run run(GENERATE(Options{.clip_norm = 1}, everything));
   const Readout expected = run.with({}, 1);
   for (const detail::InstructionSet set : instruction_sets()) {
     CAPTURE(set);
-    CHECK(same_bits(run.with({.instruction_set = set}, 1), expected));
-  }
-  if (has_threads) {
-    CHECK(same_bits(run.with({}, 2), expected));
-    CHECK(same_bits(run.with({}, 3), expected));
+    if (set != detail::best_instruction_set())
+      CHECK(same_bits(run.with({.instruction_set = set}, 1), expected));
   }
 }
 
-TEST_CASE("Norms over thousands of blocks are right and the same on any threads", "[kernels]") {
+TEST_CASE("The same bits come on 1, 2 and 3 threads", "[kernels]") {
   if (!has_threads) SKIP("this Kokkos has no host threads");
-  const Tuned tuned({.block = 4});
+  const Run run(GENERATE(Options{.clip_norm = 1}, everything));
+  const Readout expected = run.with({}, 1);
+  for (const int threads : {2, 3}) CHECK(same_bits(run.with({}, threads), expected));
+}
+
+TEST_CASE("Norms over thousands of chunks are right and the same on any threads", "[kernels]") {
+  if (!has_threads) SKIP("this Kokkos has no host threads");
+  const Tuned tuned({.chunk_size = 4});
   Random random(16);
   const Problem problem{
       {random_group(random, "w", Lamb{.lr = 0.1}, {"fp64", Type::fp64}, {20000, 5, 9000})},
@@ -92,7 +97,7 @@ TEST_CASE("With norms, the GPU walk follows the reference", "[kernels]") {
   if (!has_gpu_walk) SKIP("this build has no GPU walk");
   const Run run(GENERATE(Options{.clip_norm = 1}, everything));
   const int team = has_threads ? 2 : 1;
-  const Tuned tuned({.block = 128, .gpu_walk_team = team});
+  const Tuned tuned({.chunk_size = 128, .gpu_walk_team = team});
   Twin twin(run.problem, with_threads(team));
   for (std::size_t call = 0; call < 2; ++call) REQUIRE(twin.step_both(run.calls[call]));
 }
@@ -106,7 +111,7 @@ TEST_CASE("The GPU walk gives the same bits in teams of any size", "[kernels]") 
   CHECK(same_bits(run.with({.gpu_walk_team = 3}, 3), expected));
 }
 
-TEST_CASE("A tree of any width adds the blocks' sums to the same bits", "[kernels]") {
+TEST_CASE("A tree of any width adds the chunks' sums to the same bits", "[kernels]") {
   Random random(22);
   const Precision fp32{"fp32", Type::fp32};
   Problem problem{{random_group(random, "lamb", Lamb{.lr = 0.1}, fp32, {7, 1300, 0, 64, 2100}),
@@ -121,7 +126,7 @@ TEST_CASE("A tree of any width adds the blocks' sums to the same bits", "[kernel
   // The GPU walk is asked for, as the CPU walk takes the smaller of these tensors through LAMB on
   // one thread, without the tree of sums.
   const auto run = [&](std::int64_t fan_in) {
-    const Tuned tuned({.block = 16, .gpu_walk_team = 1, .fan_in = fan_in});
+    const Tuned tuned({.chunk_size = 16, .gpu_walk_team = 1, .fan_in = fan_in});
     Twin twin(problem);
     CHECK(twin.step_both(gradients));
     const Readout readout = twin.readout_with_report();

@@ -43,7 +43,7 @@ std::vector<Chunk> chunks_of(const std::vector<Part>& parts, std::int64_t block)
 
 TEST_CASE("a tensor of 2^31 + 5 elements is covered once") {
   const std::int64_t size = (std::int64_t{1} << 31) + 5;
-  const std::int64_t block = Tuning{}.block;
+  const std::int64_t block = Tuning{}.chunk_size;
   for (const int shards : {1, 3}) {
     CHECK(cover_once(chunks_of(even_loads(shards).cut(size, block, 1), block), size));
   }
@@ -97,7 +97,7 @@ TEST_CASE("100 billion weights are balanced within 1% over 16,384 ranks, in litt
   const std::int64_t total = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0});
   REQUIRE(total > 100'000'000'000);
   constexpr int ranks = 16384;
-  const std::int64_t block = Tuning{}.block;
+  const std::int64_t block = Tuning{}.chunk_size;
   ShardLoads loads = even_loads(ranks);
 
   Sizes shares(ranks);
@@ -107,7 +107,7 @@ TEST_CASE("100 billion weights are balanced within 1% over 16,384 ranks, in litt
       shares[shard] += elements.size();
       if (shard == ranks / 3) append_chunks(chunks, 0, elements, block);
     }
-    append_chunks(chunks, 0, {0, size}, whole_tensor_blocks * block);
+    append_chunks(chunks, 0, {0, size}, whole_tensor_chunks * block);
   }
   const auto [least, most] = std::minmax_element(shares.begin(), shares.end());
   CHECK(*most - *least < total / ranks / 100);

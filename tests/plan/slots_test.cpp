@@ -89,8 +89,8 @@ TEST_CASE("GPT-2 small travels in a few large collectives with little padding") 
   const std::int64_t weights = std::reduce(sizes.begin(), sizes.end());
   const Tuning tuning;
   const auto buckets = buckets_of(
-      sizes, grid, collective_capacity(weights, tuning.bucket, false, ranks * tuning.block),
-      tuning.block);
+      sizes, grid, collective_capacity(weights, tuning.bucket, false, ranks * tuning.chunk_size),
+      tuning.chunk_size);
   CHECK(buckets.size() == 8);
   std::int64_t carried = 0;
   for (const Bucket& bucket : buckets) {

@@ -11,7 +11,7 @@ namespace {
 
 TEST_CASE("A program's rule has every precision, 8-bit moments, clipping and accumulation",
           "[rules]") {
-  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
+  const Tuned tuned({.chunk_size = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
   const Adam adam{.lr = 0.05, .weight_decay = 0.1};
   Random random(31);
   Problem problem{

@@ -38,12 +38,15 @@ TEST_CASE("Beside an infinite weight, the others move as they do beside a zero",
       const auto trained = [&](double first) {
         Problem problem =
             one_group(rule, {{"w", {first, 1, 2}, precision.type, false, {}, 0, {1, 3}}});
-        problem.groups[0].options = {.master = precision.master, .average = Average{}};
+        problem.groups[0].options = {.master = precision.master};
+        problem.groups[0].keep_average({});
         Rig rig(problem);
         rig.optimizer.set_step_count("w", 1);  // or the first weight would key the random rounding
         for (int step = 0; step < 3; ++step) rig.step({{"w", {0, 1, -0.5}}});
-        CHECK(rig.state("w", State::average)[0] == first);
-        return rig.weights("w");
+        Values weights = rig.weights("w");
+        rig.optimizer.swap_averages();
+        CHECK(rig.weights("w")[0] == first);
+        return weights;
       };
       Values expected = trained(0);
       expected[0] = -infinity;
@@ -147,7 +150,9 @@ TEST_CASE("Every rule runs on a thread with a stack of 64 KiB", "[rules]") {
   for (const Rule& rule : all_rules()) {
     Kokkos::deep_copy(wide, 1);
     Kokkos::deep_copy(small, 1);
-    Group group("group", rule, {.average = Average{}});
+    GroupSpec spec{"group", rule};
+    spec.keep_average({});
+    Group group(spec.name, rule, spec.options);
     group.add("wide", wide, wide_gradient).add("small", small, small_gradient);
     Optimizer optimizer(Kokkos::DefaultHostExecutionSpace(), {group});
 

@@ -13,7 +13,7 @@ namespace fusestep::test {
 namespace {
 
 TEST_CASE("Every rule in every precision follows the reference", "[rules]") {
-  const Tuned tuned({.block = 64});
+  const Tuned tuned({.chunk_size = 64});
   Random random(1);
   const Problem problem = every_kind(random, {1, 150});
   Twin twin(problem);
@@ -26,7 +26,7 @@ TEST_CASE("Every rule in every precision follows the reference", "[rules]") {
 TEST_CASE("Random tensor lists with schedules, bounds and exemptions follow the reference",
           "[rules]") {
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
-    const Tuned tuned({.block = std::int64_t{1} << (seed % 10)});
+    const Tuned tuned({.chunk_size = std::int64_t{1} << (seed % 10)});
     Random random(seed);
     const Problem problem = random_problem(random, 200);
     Twin twin(problem);
@@ -38,7 +38,7 @@ TEST_CASE("Random tensor lists with schedules, bounds and exemptions follow the 
 }
 
 TEST_CASE("Tensors around the default block size follow the reference", "[rules]") {
-  const auto block = static_cast<std::size_t>(detail::default_tuning().block);
+  const auto block = static_cast<std::size_t>(detail::default_tuning().chunk_size);
   const Rule rule = GENERATE(Rule(Adam{.lr = 0.1}), Rule(Lion{.lr = 0.1}), Rule(Lamb{.lr = 0.1}));
   Random random(2);
   const Problem problem{{random_group(random, "w", rule, {"fp32", Type::fp32},

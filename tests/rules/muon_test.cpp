@@ -30,7 +30,7 @@ double iterated(double x, int steps) {
 
 TEST_CASE("Muon follows the reference for every shape and precision, beside Adam", "[rules]") {
   const int team = GENERATE(from_range(walks()));
-  const Tuned tuned({.block = 16, .gpu_walk_team = team});
+  const Tuned tuned({.chunk_size = 16, .gpu_walk_team = team});
   Random random(1);
   Problem problem{{random_group(random, "vectors", Adam{}, all_precisions()[0], {7})}};
   for (const Precision& precision : all_precisions()) {

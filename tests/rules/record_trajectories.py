@@ -1,20 +1,22 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Record short fp64 trajectories of PyTorch's and optax's optimizers for trajectories_test.cpp.
+"""Record short fp64 trajectories of other libraries' optimizers for trajectories_test.cpp.
 
-Needs torch, jax and optax. Rewrites trajectories.txt beside this file. Each line there is a name
-followed by numbers; the cases' settings are repeated in the test.
+Needs torch, jax, optax and schedulefree. Rewrites trajectories.txt beside this file. Each line there
+is a name followed by numbers; the cases' settings are repeated in the test.
 """
 
 import math
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+import schedulefree
 import torch
 
 SHAPES = {"a": (3, 2), "b": (2, 4)}
@@ -32,15 +34,19 @@ def draw(generator: random.Random, size: float) -> Tensors:
 
 
 def run_torch(
-    start: Tensors, gradients: list[Tensors], make: Callable[[Any], torch.optim.Optimizer]
+    start: Tensors, gradients: list[Tensors], make: Callable[[Any], torch.optim.Optimizer], *, evaluates: bool = False
 ) -> Iterator[Tensors]:
     """Yield the weights after each step of a PyTorch optimizer."""
     weights = {n: torch.tensor(start[n], dtype=torch.float64).view(SHAPES[n]) for n in start}
     optimizer = make(weights.values())
+    train = getattr(optimizer, "train", bool)
     for gradient in gradients:
+        train()
         for name, weight in weights.items():
             weight.grad = torch.tensor(gradient[name], dtype=torch.float64).view_as(weight)
         optimizer.step()
+        if evaluates:
+            optimizer.eval()
         yield {name: weight.flatten().tolist() for name, weight in weights.items()}
 
 
@@ -89,6 +95,10 @@ def main() -> None:
     optax_muon = optax.contrib.muon(
         0.05, beta=0.8, eps=0, weight_decay=0.1, nesterov=False, consistent_rms=0.2
     )
+    free = partial(schedulefree.AdamWScheduleFree, weight_decay=0.1, warmup_steps=3, **adam)
+    # optax does not multiply Adafactor's decay by the rate.
+    adafactor = optax.adafactor(0.05, 3, clipping_threshold=0.9, weight_decay_rate=0.005)
+    factored = optax.adafactor(0.05, 2, clipping_threshold=0.9, weight_decay_rate=0.005)
     cases = {
         "adam": run_torch(start, gradients, partial(torch.optim.Adam, **adam)),
         "adam_l2": run_torch(start, gradients, partial(torch.optim.Adam, weight_decay=0.1, **adam)),
@@ -108,11 +118,17 @@ def main() -> None:
             start, gradients, optax.contrib.ademamix(0.05, 0.8, 0.7, 0.9, 3, 1e-3, weight_decay=0.1)
         ),
         "lion_stable": run_optax(start, gradients, optax.lion(stable, weight_decay=0.1)),
+        "schedule_free": run_torch(start, gradients, free),
+        "schedule_free_average": run_torch(start, gradients, free, evaluates=True),
+        "schedule_free_powers": run_torch(start, gradients, partial(free, r=1.5, weight_lr_power=1)),
+        "adafactor": run_optax(start, gradients, adafactor),
+        "adafactor_factored": run_optax(start, gradients, factored),
     }
 
     lines = [
         f"# Written by {Path(__file__).name} with torch {torch.__version__},"
-        f" optax {optax.__version__} and jax {jax.__version__}.",
+        f" optax {optax.__version__}, jax {jax.__version__} and"
+        f" schedulefree {version('schedulefree')}.",
         *lines_of("start", start),
     ]
     for label, trajectory in {"gradient": iter(gradients), **cases}.items():

@@ -35,6 +35,9 @@ struct Case {
   bool decay_b = true;
 };
 
+constexpr ScheduleFree schedule_free{
+    .lr = 0.05, .beta1 = 0.8, .beta2 = 0.7, .eps = 1e-3, .weight_decay = 0.1, .warmup_steps = 3};
+
 std::vector<Case> cases() {
   const auto adam = [](double decay, bool decoupled, bool amsgrad) {
     return Adam{.lr = 0.05,
@@ -45,7 +48,12 @@ std::vector<Case> cases() {
                 .decoupled_decay = decoupled,
                 .amsgrad = amsgrad};
   };
-  return {{"adam", adam(0, false, false)},
+  ScheduleFree with_powers = schedule_free;
+  with_powers.r = 1.5;
+  with_powers.weight_lr_power = 1;
+  return {{"schedule_free", schedule_free},
+          {"schedule_free_powers", with_powers},
+          {"adam", adam(0, false, false)},
           {"adam_l2", adam(0.1, false, false)},
           {"adamw", adam(0.1, true, false)},
           {"amsgrad", adam(0.1, true, true)},
@@ -86,13 +94,41 @@ void retrace(const Case& each, Type type, const Check& check) {
   }
 }
 
-TEST_CASE("The library and the reference retrace PyTorch and optax", "[rules]") {
+TEST_CASE("The library and the reference retrace PyTorch, optax and schedulefree", "[rules]") {
   const Type type = GENERATE(Type::fp64, Type::fp32, Type::fp16, Type::bf16);
   for (const Case& each : cases()) {
     retrace(each, type, [&](Twin& twin, const char* tensor, const Values& expected) {
       CHECK(near(twin.state(tensor, State::master), expected, type == Type::fp64 ? 1e-13 : 2e-6));
       CHECK(near(twin.reference.tensor(tensor).state.at(State::master), expected, 1e-13));
     });
+  }
+}
+
+TEST_CASE("ScheduleFree's average is that of the schedulefree package", "[rules]") {
+  const Type type = GENERATE(Type::fp64, Type::fp32);
+  retrace({"schedule_free_average", schedule_free}, type,
+          [&](Twin& twin, const char* tensor, const Values& expected) {
+            twin.optimizer.swap_averages();
+            CHECK(near(twin.weights(tensor), expected, type == Type::fp64 ? 1e-13 : 2e-6));
+            twin.optimizer.swap_averages();
+          });
+}
+
+TEST_CASE("The example's Adafactor retraces optax, factored and not", "[rules]") {
+  const Type type = GENERATE(Type::fp64, Type::fp32, Type::fp16, Type::bf16);
+  const bool is_factored = GENERATE(true, false);
+  const Readout lines = recorded();
+  Rig rig(one_group(adafactor(is_factored ? 2 : 3),
+                    {{"a", lines.at("start.a"), type, false, {}, 0, {3, 2}},
+                     {"b", lines.at("start.b"), type, false, {}, 0, {2, 4}}}));
+  for (const std::string step : {".0.", ".1.", ".2.", ".3.", ".4.", ".5."}) {
+    rig.step({{"a", lines.at("gradient" + step + "a")}, {"b", lines.at("gradient" + step + "b")}});
+    for (const char* tensor : {"a", "b"}) {
+      const std::string run = is_factored ? "adafactor_factored" : "adafactor";
+      // optax computes the rate of forgetting in fp32.
+      CHECK(near(rig.state(tensor, State::master), lines.at(run + step + tensor),
+                 type == Type::fp64 ? 1e-8 : 2e-6));
+    }
   }
 }
 

@@ -29,7 +29,7 @@ TEST_CASE("A window makes one update of its sum or its mean", "[state]") {
 }
 
 TEST_CASE("Windows follow the reference in every rule and precision", "[state]") {
-  const Tuned tuned({.block = 32});
+  const Tuned tuned({.chunk_size = 32});
   const Options options =
       GENERATE(Options{.accumulation = {.calls = 2, .mean = true}},
                Options{.clip_norm = 1, .accumulation = {.calls = 2, .in_gradient_type = true}});

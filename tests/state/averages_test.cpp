@@ -13,7 +13,7 @@ namespace fusestep::test {
 namespace {
 
 Problem with_averages(Problem problem, const Average& average) {
-  for (GroupSpec& group : problem.groups) group.options.average = average;
+  for (GroupSpec& group : problem.groups) group.keep_average(average);
   return problem;
 }
 
@@ -65,7 +65,7 @@ TEST_CASE("An infinite weight or average never makes the average NaN", "[state]"
 
 TEST_CASE("Every rule averages in every precision, in no further launch and with the same weights",
           "[state]") {
-  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
+  const Tuned tuned({.chunk_size = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
   Random random(41);
   Problem plain = every_kind(random, {37}, {.clip_norm = 1});
   for (const GroupSpec& group : every_coded_kind(random).groups) plain.groups.push_back(group);
@@ -88,7 +88,7 @@ TEST_CASE("Every rule averages in every precision, in no further launch and with
 }
 
 TEST_CASE("Averages are swapped in and out without the loss of a bit", "[state]") {
-  const Tuned tuned({.block = 16, .gpu_walk_team = GENERATE(from_range(walks()))});
+  const Tuned tuned({.chunk_size = 16, .gpu_walk_team = GENERATE(from_range(walks()))});
   Random random(42);
   Problem problem = with_averages(every_precision(random, {37, 0}), {.decay = 0.5});
   problem.groups.push_back(random_group(random, "unaveraged", Adam{}, all_precisions()[0], {5}));
@@ -98,6 +98,7 @@ TEST_CASE("Averages are swapped in and out without the loss of a bit", "[state]"
 
   rig.optimizer.swap_averages();
   for (const GroupSpec& group : problem.groups) {
+    if (group.rule.name() == ScheduleFree::rule_name) continue;
     const TensorSpec& tensor = group.tensors[0];
     const Values& source =
         before.at(tensor.name + (group.options.average ? " average" : " weights"));

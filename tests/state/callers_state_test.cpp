@@ -28,7 +28,8 @@ struct CallerWithState {
     Group all("group", Lion{.lr = 0x1p-12, .beta2 = 0.5});
     for (const Tensor& tensor : tensors) {
       all.add(&tensor == tensors.data() ? "a" : "b", tensor.weight.view(), tensor.gradient.view());
-      all.impl_description().tensors.back().callers_arrays = 0xFF;
+      all.impl_description().tensors.back().callers_arrays =
+          std::vector<std::string>{"first_moment", "master"};
     }
     return all;
   }
@@ -38,8 +39,8 @@ struct CallerWithState {
     std::array<detail::StateBinding, 2> bindings{};
     for (std::size_t k = 0; k < count; ++k) {
       const Tensor& tensor = tensors.at(k);
-      bindings.at(k) = {{tensor.moment.view().impl_record().data, nullptr, nullptr,
-                         tensor.master.view().impl_record().data},
+      bindings.at(k) = {{{"first_moment", tensor.moment.view().impl_record().data},
+                         {"master", tensor.master.view().impl_record().data}},
                         detail::DeviceScalar::of(tensor.count.view())};
     }
     const std::array groups{detail::GroupCount{{0, 2}, group_count.data()}};

@@ -16,7 +16,7 @@ const Shape field_shape{5, 260};
 constexpr std::size_t field_size = 1300;
 
 TEST_CASE("Each cell takes its share of the step, within its bounds, under every rule", "[state]") {
-  const Tuned tuned({.block = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
+  const Tuned tuned({.chunk_size = 1024, .gpu_walk_team = GENERATE(from_range(walks()))});
   Random random(1);
   Problem free = every_precision(random, {field_size});
   free.groups.push_back(
@@ -77,7 +77,8 @@ TEST_CASE("Each cell takes its share of the step, within its bounds, under every
       }
     }
     CHECK(within(rig.state(tensor.name, State::master), expected, distances));
-    CHECK(same_bits(rig.first_moment(tensor.name), plain.first_moment(tensor.name)));
+    const State moment = states_of(group.rule).at(1);
+    CHECK(same_bits(rig.state(tensor.name, moment), plain.state(tensor.name, moment)));
   }
 }
 

@@ -50,7 +50,7 @@ TEST_CASE("A tensor without a gradient keeps every bit, despite decay and bounds
 }
 
 TEST_CASE("zero_grad fills every bound gradient and nothing else", "[state]") {
-  const Tuned tuned({.block = 16});
+  const Tuned tuned({.chunk_size = 16});
   Random random(7);
   const Problem problem = every_kind(random, {0, 37});
   Rig rig(problem);
@@ -77,7 +77,7 @@ TEST_CASE("Step counts pass the limits of narrow counters", "[state]") {
 }
 
 TEST_CASE("State written into a new optimizer continues the run to the bit", "[state]") {
-  const Tuned tuned({.block = 16});
+  const Tuned tuned({.chunk_size = 16});
   Random random(8);
   Problem problem = every_kind(random, {37});
   // Only a checkpoint carries the key of their random bits.
@@ -91,6 +91,12 @@ TEST_CASE("State written into a new optimizer continues the run to the bit", "[s
   second.optimizer.set_steps(3);
   for (const auto& [name, tensor] : first.tensors) {
     for (const State kind : tensor.states) second.write_state(name, kind, first.state(name, kind));
+    for (const auto& [array, type, shape] : tensor.other_arrays) {
+      Values values = first.rule_state(name, array);
+      const Array copy(type, values, 0, shape);
+      const Kokkos::View<double, Kokkos::HostSpace> number(values.data());
+      second.optimizer.write_rule_state(name, array, shape.empty() ? AnyView(number) : copy.view());
+    }
     second.optimizer.set_step_count(name, first.optimizer.step_count(name));
   }
   const Gradients gradients = random_gradients(random, problem);
@@ -105,7 +111,9 @@ TEST_CASE("reset_state zeroes one tensor's moments and count, and keeps its mast
     rig.step({{"a", {1, 1}}, {"b", {1}}});
     Readout expected = rig.readout();
     for (auto& [name, values] : expected) {
-      if (name == "a steps" || (name.starts_with("a ") && name.ends_with("moment"))) {
+      if (name == "a z") {
+        values = expected.at("a master");
+      } else if (name.starts_with("a ") && name != "a weights" && name != "a master") {
         values.assign(values.size(), 0);
       }
     }
@@ -156,7 +164,7 @@ TEST_CASE("Groups are copied in", "[state]") {
 }
 
 TEST_CASE("Groups added later join the step and leave the others' state alone", "[state]") {
-  const Tuned tuned({.block = 16});
+  const Tuned tuned({.chunk_size = 16});
   const std::int64_t calls = GENERATE(1, 3);  // with 3, some arrive inside a window
   Random random(10);
   Problem problem{{}, {.clip_norm = 1, .accumulation = {.calls = calls}}};

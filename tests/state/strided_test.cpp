@@ -23,7 +23,7 @@ Problem every_field(Random& random, const Options& options) {
   for (GroupSpec& group : problem.groups) {
     group.tensors[0].shape = {3, 5, 7};
     group.tensors[1].shape = {2, 1100};
-    if (random.chance(0.5)) group.options.average = Average{.decay = 0.5};
+    if (random.chance(0.5)) group.keep_average({.decay = 0.5});
     group.options.master_follows_weight = group.tensors[0].fp32_gradient;
   }
   for (const Precision& precision : all_precisions()) {
@@ -50,7 +50,7 @@ TEST_CASE("Strided Views give the bits of dense ones, and their gaps are left al
                                                   {dense, one_component, 1, 2},
                                                   {reversed, ghost_cells, 0, 1}}));
   CAPTURE(weights, gradients, team, calls);
-  const Tuned tuned({.block = 1056, .gpu_walk_team = team, .memory_is_remote = calls == 2});
+  const Tuned tuned({.chunk_size = 1056, .gpu_walk_team = team, .memory_is_remote = calls == 2});
   Random random(1);
   const Problem problem = every_field(random, {.clip_norm = 1, .accumulation = {.calls = calls}});
   Rig plain(problem);

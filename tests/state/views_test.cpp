@@ -91,7 +91,7 @@ TEST_CASE("State is copied element (i, j) to (i, j), whatever the layouts", "[st
   const Kokkos::View<float**, Left> left("left", 2, 3);
   const Kokkos::View<float**, Right, Kokkos::HostSpace> right("right", 2, 3);
   const auto on_host = [&] { return Values(right.data(), right.data() + 6); };
-  const Tuned tuned({.block = 4, .memory_is_remote = GENERATE(false, true)});
+  const Tuned tuned({.chunk_size = 4, .memory_is_remote = GENERATE(false, true)});
   Optimizer optimizer(Device(), {Group("group", Adam{}).add("w", weight, {})});
 
   std::ranges::copy(std::vector<float>{11, 12, 13, 21, 22, 23}, right.data());

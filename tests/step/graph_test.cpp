@@ -19,7 +19,7 @@ TEST_CASE("One recorded step replays across setters, windows and skips", "[step]
   Random random(20);
   const Problem problem =
       every_kind(random, {20}, GENERATE_COPY(Options{}, Options{.clip_norm = 1}, all_stages));
-  Graphs graphs({.block = 16});
+  Graphs graphs({.chunk_size = 16});
   Rig stepped(problem);
   Rig replayed(problem);
   stepped.optimizer.step();

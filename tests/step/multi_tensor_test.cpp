@@ -96,7 +96,7 @@ TEST_CASE("A second moment in fp16 does not vanish under its first", "[step]") {
 }
 
 TEST_CASE("The stateless entries follow the reference in every mix of types", "[step]") {
-  const Tuned tuned({.block = 64, .gpu_walk_team = GENERATE(from_range(walks()))});
+  const Tuned tuned({.chunk_size = 64, .gpu_walk_team = GENERATE(from_range(walks()))});
   const bool narrow_moments = GENERATE(false, true);
   for (const Rule& rule : stateless_rules()) {
     for (const Precision& precision : all_precisions()) {

@@ -13,7 +13,8 @@ namespace fusestep::test {
 namespace {
 
 TEST_CASE("Each tensor's norms are reported under any rule, and change no result", "[step]") {
-  const Tuned tuned({.block = 64, .gpu_walk_team = GENERATE(from_range(walks())), .fan_in = 4});
+  const Tuned tuned(
+      {.chunk_size = 64, .gpu_walk_team = GENERATE(from_range(walks())), .fan_in = 4});
   Random random(51);
   Problem problem = every_precision(random, {700, 0, 5},
                                     {.clip_norm = 1, .loss_scaling = LossScaling{.initial = 4}});

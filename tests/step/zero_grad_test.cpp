@@ -21,7 +21,7 @@ bool all_gradients_are_zero(const Rig& rig) {
 }
 
 TEST_CASE("A step with zero_grad is the same step, followed by zero_grad", "[step]") {
-  const Tuned tuned({.block = 64, .gpu_walk_team = GENERATE(from_range(walks()))});
+  const Tuned tuned({.chunk_size = 64, .gpu_walk_team = GENERATE(from_range(walks()))});
   const auto [calls, spacing] = GENERATE(table<std::int64_t, Spacing>(
       {{1, Spacing::dense}, {2, Spacing::dense}, {1, Spacing::one_component}}));
   Random random(1);

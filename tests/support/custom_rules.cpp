@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "support/custom_rules.hpp"
 
+#include "adafactor/adafactor.hpp"
 #include "ademamix/ademamix.hpp"
 
 namespace fusestep::test {
@@ -65,6 +66,11 @@ Rule ademamix(const Adam& adam, double beta3, double alpha) {
                            .alpha = alpha,
                            .eps = adam.eps,
                            .weight_decay = adam.weight_decay};
+}
+
+Rule adafactor(std::int64_t least_side) {
+  return example::Adafactor{
+      .lr = 0.05, .clipping_threshold = 0.9, .weight_decay = 0.1, .least_side = least_side};
 }
 
 Rule delayed_descent(double lr) { return DelayedDescent{.lr = lr}; }

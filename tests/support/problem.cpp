@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "support/problem.hpp"
 
+#include "support/custom_rules.hpp"
+
+#include <fusestep/config.hpp>
+
 #include <utility>
 
 namespace fusestep::test {
@@ -37,12 +41,15 @@ const std::vector<Rule>& all_rules() {
       Adam{.lr = 0.05, .beta2 = 0.6, .weight_decay = 0.1, .amsgrad = true},
       Lion{.lr = 0.03, .weight_decay = 0.3}, Lamb{.lr = 0.05, .weight_decay = 0.1},
       Lamb{.lr = 0.05, .beta2 = 0.9, .eps = 1e-2, .weight_decay = 0.5, .bias_correction = false},
-      Sgd{.lr = 0.05, .momentum = 0.9, .dampening = 0.2, .weight_decay = 0.1}};
+      Sgd{.lr = 0.05, .momentum = 0.9, .dampening = 0.2, .weight_decay = 0.1},
+      ScheduleFree{.lr = 0.05, .weight_decay = 0.1, .warmup_steps = 2}};
   return rules;
 }
 
 std::vector<State> states_of(const Rule& rule) {
   std::vector states{State::master};
+  if (rule.name() == ScheduleFree::rule_name) return {State::master, State::second_moment};
+  if (rule.name() == "adafactor") return states;
   if (!rule.name().ends_with("descent")) states.push_back(State::first_moment);
   if (rule.name() == Adam::rule_name || rule.name() == Lamb::rule_name ||
       rule.name() == "ademamix") {
@@ -58,6 +65,18 @@ std::vector<State> states_of(const GroupSpec& group) {
   std::vector<State> states = states_of(group.rule);
   if (group.options.average) states.push_back(State::average);
   return states;
+}
+
+std::vector<OtherArray> other_arrays_of(const Rule& rule, const TensorSpec& tensor) {
+  const Type type = state_type(tensor.type);
+  const Shape shape = tensor.shape.empty() ? Shape{std::ssize(tensor.weights)} : tensor.shape;
+  if (rule.name() == ScheduleFree::rule_name)
+    return {{"z", type, shape}, {"largest_rate", Type::fp64, {}}, {"weight_sum", Type::fp64, {}}};
+  if (rule.name() != "adafactor") return {};
+  if (shape.size() == 1) return {{"squares", type, shape}};
+  const Shape whole = tensor.options.piece ? tensor.options.piece->global_shape : shape;
+  return {{"row_squares", type, {whole[0]}},
+          {"column_squares", type, Shape(whole.begin() + 1, whole.end())}};
 }
 
 Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Options& options) {
@@ -111,6 +130,23 @@ Problem every_coded_kind(Random& random, const Options& options) {
                                           all_rules()[index], all_precisions()[index * 2],
                                           {4096 + 7 * index, 5}));
     problem.groups.back().options.moments = Moments::int8;
+  }
+  return problem;
+}
+
+Problem every_family(Random& random, const Options& options) {
+  std::vector<Rule> rules = all_rules();
+  rules.insert(rules.end(), {adafactor(), delayed_descent(0.5), plain_descent(0.5)});
+  if (FUSESTEP_HAS_KOKKOS_KERNELS) rules.emplace_back(Muon{});
+  Problem problem{{}, options};
+  for (const Rule& rule : rules) {
+    const std::size_t k = problem.groups.size();
+    GroupSpec& group = problem.groups.emplace_back(
+        random_matrices(random, std::string(rule.name()) + std::to_string(k), rule,
+                        all_precisions()[k * 5 % all_precisions().size()],
+                        {{k == 2 ? 700 : 22, k == 2 ? 6 : 3}, {2, 5}}));
+    group.options.moments = k == 2 ? Moments::int8 : k % 3 == 1 ? Moments::bfloat16 : Moments::full;
+    if (k % 4 == 0) group.keep_average({.decay = 0.5});
   }
   return problem;
 }

@@ -36,6 +36,11 @@ struct GroupSpec {
   Rule rule;
   std::vector<TensorSpec> tensors{};
   GroupOptions options{};
+
+  /// Does nothing under a rule that has an average of its own.
+  void keep_average(const Average& average) {
+    if (rule.name() != ScheduleFree::rule_name) options.average = average;
+  }
 };
 
 struct Problem {
@@ -62,6 +67,14 @@ std::vector<State> states_of(const Rule& rule);
 /// The states of the group's rule, and the average if the group keeps one.
 std::vector<State> states_of(const GroupSpec& group);
 
+/// An array of state that no State stands for. Without a shape it is one number.
+struct OtherArray {
+  std::string name;
+  Type type;
+  Shape shape;
+};
+std::vector<OtherArray> other_arrays_of(const Rule& rule, const TensorSpec& tensor);
+
 /// A problem with one group, named "group", that holds these tensors.
 Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Options& options = {});
 /// Tensors of these sizes, named "<name>.<index>", with random weights and offsets.
@@ -74,6 +87,9 @@ GroupSpec random_matrices(Random& random, const std::string& name, const Rule& r
 /// Adam, AMSGrad, Lion and LAMB with 8-bit moments, in four precisions. In group "coded<k>" tensor
 /// 0 is large enough to be coded, and tensor 1 is not.
 Problem every_coded_kind(Random& random, const Options& options = {});
+/// Each kind of rule in some precision, with narrow moments and averages here and there. That
+/// includes Muon, and the rules of a program's own. Tensor 0 of each group is a matrix.
+Problem every_family(Random& random, const Options& options = {});
 /// A group for each pair of a rule and a precision.
 Problem every_kind(Random& random, const std::vector<std::size_t>& sizes,
                    const Options& options = {});

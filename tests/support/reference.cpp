@@ -104,7 +104,7 @@ void Reference::update(ReferenceTensor& tensor, double gradient_factor) {
   for (double& value : gradient) value *= gradient_factor;
   const GroupSpec& spec = group(tensor.group);
   ++tensor.steps;
-  apply_rule(spec.rule, schedule_factor(spec.options.schedule, report.steps), gradient, tensor);
+  apply_rule(spec, schedule_factor(spec.options.schedule, report.steps), gradient, tensor);
   for (double& weight : tensor.state.at(State::master)) {
     weight = std::clamp(weight, spec.options.lower_bound, spec.options.upper_bound);
   }

@@ -39,11 +39,15 @@ struct ReferenceTensor {
   /// LAMB's new 8-bit or bf16 moments, as the library rounded them. If they are set, the direction
   /// is computed from them instead of the exact moments.
   std::pair<Values, Values> rounded_moments{};
+  /// ScheduleFree's own.
+  Values z{};
+  double largest_rate = 0;
+  double weight_sum = 0;
 };
 
 /// Updates a tensor once. The caller has already advanced its step count. The reference for a new
 /// rule belongs in this function.
-void apply_rule(const Rule& rule, double lr_factor, const Values& gradient,
+void apply_rule(const GroupSpec& group, double lr_factor, const Values& gradient,
                 ReferenceTensor& tensor);
 
 double schedule_factor(const Schedule& schedule, std::int64_t steps);

@@ -132,25 +132,54 @@ void apply(const Muon& muon, const Values& g, ReferenceTensor& tensor) {
   }
 }
 
+/// In the paper's three sequences, of which the library keeps two.
+void apply(const ScheduleFree& rule, const Values& g, ReferenceTensor& tensor,
+           const GroupOptions& bounds) {
+  Values& y = tensor.state.at(State::master);
+  Values& v = tensor.state.at(State::second_moment);
+  if (tensor.z.empty()) tensor.z = y;
+  const auto t = static_cast<double>(tensor.steps);
+  const auto warmup = static_cast<double>(rule.warmup_steps);
+  const double rate = t < warmup ? rule.lr * t / warmup : rule.lr;
+  tensor.largest_rate = std::max(tensor.largest_rate, rate);
+  const double weight = std::pow(t, rule.r) * std::pow(tensor.largest_rate, rule.weight_lr_power);
+  tensor.weight_sum += weight;
+  for (std::size_t i = 0; i < y.size(); ++i) {
+    double& z = tensor.z[i];
+    double x = (y[i] - (1 - rule.beta1) * z) / rule.beta1;
+    v[i] = rule.beta2 * v[i] + (1 - rule.beta2) * g[i] * g[i];
+    const double u = g[i] / (std::sqrt(v[i] / (1 - std::pow(rule.beta2, t))) + rule.eps);
+    z = std::clamp(z - rate * (u + rule.weight_decay * y[i]), bounds.lower_bound,
+                   bounds.upper_bound);
+    if (tensor.weight_sum > 0) x = std::lerp(x, z, weight / tensor.weight_sum);
+    y[i] = std::lerp(z, x, rule.beta1);
+  }
+}
+
 template <class Settings>
-bool apply_if(const Rule& rule, double lr_factor, const Values& gradient, ReferenceTensor& tensor) {
+bool apply_if(const GroupSpec& group, double lr_factor, const Values& gradient, ReferenceTensor& tensor) {
+  const Rule& rule = group.rule;
   if (rule.name() != Settings::rule_name) return false;
   auto settings = rule.as<Settings>();
   settings.lr *= lr_factor;
   if (!tensor.spec.options.use_weight_decay) settings.weight_decay = 0;
-  apply(settings, gradient, tensor);
+  if constexpr (std::is_same_v<Settings, ScheduleFree>) {
+    apply(settings, gradient, tensor, group.options);
+  } else {
+    apply(settings, gradient, tensor);
+  }
   return true;
 }
 
 }  // namespace
 
-void apply_rule(const Rule& rule, double lr_factor, const Values& gradient,
+void apply_rule(const GroupSpec& group, double lr_factor, const Values& gradient,
                 ReferenceTensor& tensor) {
   for (const auto attempt :
-       {apply_if<Adam>, apply_if<Lion>, apply_if<Lamb>, apply_if<Sgd>, apply_if<Muon>}) {
-    if (attempt(rule, lr_factor, gradient, tensor)) return;
+       {apply_if<Adam>, apply_if<Lion>, apply_if<Lamb>, apply_if<Sgd>, apply_if<Muon>, apply_if<ScheduleFree>}) {
+    if (attempt(group, lr_factor, gradient, tensor)) return;
   }
-  throw std::invalid_argument("the reference lacks the rule " + std::string(rule.name()));
+  throw std::invalid_argument("the reference lacks the rule " + std::string(group.rule.name()));
 }
 
 double schedule_factor(const Schedule& schedule, std::int64_t steps) {

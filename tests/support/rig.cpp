@@ -2,6 +2,8 @@
 #include "support/rig.hpp"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 namespace fusestep::test {
 
@@ -16,7 +18,7 @@ Group Model::add(const GroupSpec& spec) {
     const Array gradient(tensor.gradient_type(), Values(tensor.weights.size()), tensor.offset,
                          tensor.shape, tensor.gradient_spacing);
     group.add(tensor.name, weight.view(), gradient.view(), tensor.options);
-    tensors.emplace(tensor.name, Tensor{weight, gradient, states_of(spec)});
+    tensors.emplace(tensor.name, Tensor{weight, gradient, states_of(spec), other_arrays_of(spec.rule, tensor)});
   }
   groups.push_back(group);
   return group;
@@ -64,8 +66,17 @@ Values Rig::state(const std::string& tensor, State kind) const {
 }
 
 Values Rig::rule_state(const std::string& tensor, const std::string& array) const {
-  const Array& weight = tensors.at(tensor).weight;
-  const Array copy(state_type(weight.type()), Values(weight.size(), -77), 0, weight.shape());
+  const Tensor& held = tensors.at(tensor);
+  OtherArray form{array, state_type(held.weight.type()), held.weight.shape()};
+  const auto listed = std::ranges::find(held.other_arrays, array, &OtherArray::name);
+  if (listed != held.other_arrays.end()) form = *listed;
+  if (form.shape.empty()) {
+    double number = -77;
+    optimizer.read_rule_state(tensor, array, Kokkos::View<double, Kokkos::HostSpace>(&number));
+    return {number};
+  }
+  const auto size = std::reduce(form.shape.begin(), form.shape.end(), 1L, std::multiplies{});
+  const Array copy(form.type, Values(static_cast<std::size_t>(size), -77), 0, form.shape);
   optimizer.read_rule_state(tensor, array, copy.view());
   return copy.read();
 }
@@ -86,6 +97,8 @@ Readout Rig::readout() const {
     all[name + " weights"] = weights(name);
     all[name + " steps"] = {static_cast<double>(optimizer.step_count(name))};
     for (const State kind : tensor.states) all[name + " " + name_of(kind)] = state(name, kind);
+    for (const OtherArray& array : tensor.other_arrays)
+      all[name + " " + array.name] = rule_state(name, array.name);
   }
   return all;
 }

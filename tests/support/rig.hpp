@@ -19,6 +19,7 @@ struct Model {
     Array weight;
     Array gradient;
     std::vector<State> states{};
+    std::vector<OtherArray> other_arrays{};
     bool has_gradient = true;
   };
 

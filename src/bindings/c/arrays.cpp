@@ -13,9 +13,6 @@
 namespace fusestep::detail {
 namespace {
 
-/// Stored in `reserved[0]` to say that the strides are set, since the first release's struct ends
-/// before them. arrays.f90 has the same constant, and puts a profile's axis in `reserved[1]`.
-constexpr std::int64_t has_strides = 0x53545249;
 constexpr int misplaced_component = -2;  // a rank that arrays.f90 gives
 constexpr std::int64_t most_bytes = std::numeric_limits<std::int64_t>::max() / 64;
 
@@ -63,7 +60,7 @@ void take_strides(const fusestep_array& array, ViewRecord& record, const std::st
 /// The axis of the weight that a profile lies along, counted from 0.
 int axis_of(const fusestep_array& profile, const fusestep_array& weight, bool is_piece,
             const std::string& what) {
-  if (const std::int64_t axis = profile.reserved[1]; axis != 0) {
+  if (const std::int64_t axis = profile.impl_axis; axis != 0) {
     if (axis >= 1 && axis <= weight.rank) return static_cast<int>(axis - 1);
     throw Error(what + " has axis " + std::to_string(std::max<std::int64_t>(axis, 0)) +
                 ", expected 1 to " + std::to_string(weight.rank));
@@ -83,12 +80,11 @@ int axis_of(const fusestep_array& profile, const fusestep_array& weight, bool is
 AnyView view_of(const fusestep_array* array, const std::string& what) {
   if (array == nullptr) return {};
   const DataType type = type_of(*array, what);
-  const bool is_strided = array->reserved[0] == has_strides;
-  if (array->reserved[1] != 0 && is_strided && array->rank == 1) {
+  const bool is_strided = array->impl_has_strides == 1;
+  if (array->impl_axis != 0 && is_strided && array->rank == 1) {
     throw Error(what + " has an axis, expected that only for a bound or a step_factor");
   }
-  if (std::ranges::count(array->reserved, 0) + (is_strided ? 1 : 0) !=
-      std::ssize(array->reserved)) {
+  if (array->impl_axis != 0 || (array->impl_has_strides != 0 && !is_strided)) {
     throw Error(
         what + " has reserved fields that are set, expected zeros; give the struct an initialiser");
   }
@@ -123,7 +119,7 @@ AnyView view_of(const fusestep_array* array, const char* tensor, const char* rol
 
 AnyView view_of_cells(const fusestep_array* array, const fusestep_array& weight, bool is_piece,
                       const std::string& what) {
-  if (array == nullptr || array->rank != 1 || (weight.rank <= 1 && array->reserved[1] == 0)) {
+  if (array == nullptr || array->rank != 1 || (weight.rank <= 1 && array->impl_axis == 0)) {
     return view_of(array, what);
   }
   const int axis = axis_of(*array, weight, is_piece, what);
@@ -134,9 +130,9 @@ AnyView view_of_cells(const fusestep_array* array, const fusestep_array& weight,
   std::ranges::fill(spread.impl_byte_strides, 0);
   spread.shape[axis] = array->shape[0];
   spread.impl_byte_strides[axis] =
-      array->reserved[0] == has_strides ? array->impl_byte_strides[0] : dense;
-  spread.reserved[0] = has_strides;
-  spread.reserved[1] = 0;
+      array->impl_has_strides == 1 ? array->impl_byte_strides[0] : dense;
+  spread.impl_has_strides = 1;
+  spread.impl_axis = 0;
   return view_of(&spread, what);
 }
 
@@ -157,6 +153,6 @@ fusestep_status fusestep_set_strides(fusestep_array* array, const int64_t* strid
       byte_strides.at(axis) = stride * bytes;
     }
     std::ranges::copy(byte_strides, std::begin(array->impl_byte_strides));
-    array->reserved[0] = has_strides;
+    array->impl_has_strides = 1;
   });
 }

@@ -21,9 +21,11 @@ namespace {
 const char* const only_name = "optimizer";
 
 #if FUSESTEP_HAS_HDF5
-Location location_of(const char* path, const CallerCheckpointOptions& options) {
+Location location_of(const char* path, const fusestep_checkpoint_options& options) {
   if (!options.folder) return given(path, "the path");
-  return Folder{.path = given(path, "the path"), .keep = options.keep};
+  auto folder = from_c<Folder>(&options);
+  folder.path = given(path, "the path");
+  return folder;
 }
 
 /// Runs `body(first, all)`, a collective call on the optimizers of one file.
@@ -222,11 +224,14 @@ fusestep_status fusestep_save_several(fusestep_optimizer* const* optimizers,
                                       const fusestep_checkpoint_options* options) {
   return with_optimizers(
       optimizers, names, count, [&](CallersOptimizer& first, const Optimizers& all) {
-        const CallerCheckpointOptions caller = CCheckpointOptions::read(options);
+        const fusestep_checkpoint_options caller = checked(options);
         const Location location = location_of(path, caller);
-        const SaveOptions entries{first.values,           first.attached, first.per_rank,
-                                  first.pieces,           caller.writers, first.hints,
-                                  caller.allow_non_finite};
+        auto entries = from_c<SaveOptions>(options);
+        entries.values = first.values;
+        entries.views = first.attached;
+        entries.per_rank = first.per_rank;
+        entries.pieces = first.pieces;
+        entries.hints = first.hints;
         const SaveResult result = caller.background ? first.saver.save(all, location, entries)
                                                     : save(all, location, entries);
         for (const fusestep_optimizer* each : std::span(optimizers, count)) {
@@ -244,21 +249,20 @@ fusestep_status fusestep_load_several(fusestep_optimizer* const* optimizers,
                                       fusestep_load_result* result) {
   return with_optimizers(
       optimizers, names, count, [&](CallersOptimizer& first, const Optimizers& all) {
-        CallerCheckpointOptions caller = CCheckpointOptions::read(options);
-        if (caller.keeps_settings && caller.takes_settings)
+        const fusestep_checkpoint_options caller = checked(options);
+        auto settings = from_c<LoadOptions>(options);
+        if (caller.keep_settings && caller.take_settings)
           throw Error("keep_settings and take_settings are both set, expected at most one");
-        if (caller.keeps_settings || caller.takes_settings)
-          caller.keep_settings = caller.keeps_settings;
-        if (caller.restore != Restore::weights) {
-          caller.views = first.attached;
-          caller.per_rank = first.per_rank;
-          caller.pieces = first.pieces;
+        if (caller.keep_settings || caller.take_settings)
+          settings.keep_settings = caller.keep_settings;
+        if (settings.restore != Restore::weights) {
+          settings.views = first.attached;
+          settings.per_rank = first.per_rank;
+          settings.pieces = first.pieces;
         }
-        if (result != nullptr)
-          // Refuses a bad struct before loading.
-          CLoadResult::write_defaults(result);
-        const LoadResult loaded = load(all, location_of(path, caller), caller);
-        if (result != nullptr) CLoadResult::write(loaded, result);
+        if (result != nullptr) to_c(LoadResult{}, result);  // refuses a bad struct before loading
+        const LoadResult loaded = load(all, location_of(path, caller), settings);
+        if (result != nullptr) to_c(loaded, result);
         for (std::size_t k = 0; k < count; ++k)
           keep_texts(all_optimizers().at(optimizers[k]), names[k], loaded);
         for (const auto& [name, value] : loaded.values) first.values.insert_or_assign(name, value);

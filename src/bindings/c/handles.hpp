@@ -81,10 +81,15 @@ class Handles {
   std::map<const Handle*, std::unique_ptr<Object>> objects_;
 };
 
-// Neither is destroyed at exit, when Kokkos and MPI may have ended.
+// None is destroyed at exit, when Kokkos and MPI may have ended.
 
 inline auto& all_groups() {
   static auto* const handles = new Handles<fusestep_group, CallersGroup>("group");
+  return *handles;
+}
+
+inline auto& all_snapshots() {
+  static auto* const handles = new Handles<fusestep_snapshot, CallersSnapshot>("snapshot");
   return *handles;
 }
 

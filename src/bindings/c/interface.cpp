@@ -20,7 +20,7 @@ namespace {
 // The buffer has a fixed size, because the failure to report may be a lack of memory.
 thread_local std::array<char, 4096> last_error{};
 
-Target target_of(const CallerOptions& caller) {
+Target target_of(const fusestep_options& caller) {
   check_number("", "device_id", caller.device_id, {-1, 1 << 20, "-1 or the number of a GPU"});
   Target target{.on_device = caller.on_device};
   if (caller.device_id >= 0) target.gpu = static_cast<int>(caller.device_id);
@@ -31,25 +31,19 @@ Target target_of(const CallerOptions& caller) {
 PlacedOptimizer make_optimizer(const std::vector<Group>& groups,
                                const fusestep_options* given_options,
                                const fusestep_sharding* given_sharding) {
-  CallerOptions caller = COptions::read(given_options);
-  if (caller.clip_norm != 0) caller.options.clip_norm = caller.clip_norm;
-  if (caller.scales_loss) caller.options.loss_scaling = caller.scaling;
-  if (given_sharding == nullptr) return {target_of(caller), groups, caller.options};
+  const Target target = target_of(checked(given_options));
+  const auto options = from_c<Options>(given_options);
+  if (given_sharding == nullptr) return {target, groups, options};
 #if FUSESTEP_HAS_MPI
-  CallerSharding sharding = CSharding::read(given_sharding);
-  sharding.comm = communicator_of(sharding.handle);
-  check_number("sharding: ", "gpu_aware_mpi", sharding.mpi_takes_device_memory,
-               {-1, 1, "-1, 0 or 1"});
-  if (sharding.mpi_takes_device_memory >= 0) {
-    sharding.gpu_aware_mpi = sharding.mpi_takes_device_memory == 1;
-  }
-  return {target_of(caller), groups, caller.options, sharding};
+  auto sharding = from_c<Sharding>(given_sharding);
+  sharding.comm = communicator_of(given_sharding->comm);
+  return {target, groups, options, sharding};
 #else
   throw Unsupported("sharding", "MPI");
 #endif
 }
 
-std::optional<Piece> piece_of(const CallerTensorOptions& caller, const fusestep_array& weight,
+std::optional<Piece> piece_of(const fusestep_tensor_options& caller, const fusestep_array& weight,
                               const std::string& context) {
   if (caller.piece_axes != 0) {
     check_number(context, "piece_axes", caller.piece_axes, {1, max_rank, "0 to 8"});
@@ -57,7 +51,7 @@ std::optional<Piece> piece_of(const CallerTensorOptions& caller, const fusestep_
       throw Error(context + "piece_axes and piece_global_extent are both set, expected one");
     }
     const auto axes = [&](const auto& all) {
-      return std::vector<std::int64_t>(all.begin(), all.begin() + caller.piece_axes);
+      return std::vector<std::int64_t>(all, all + caller.piece_axes);
     };
     return Piece{axes(caller.piece_global_shape), caller.piece_offset, axes(caller.piece_offsets)};
   }
@@ -88,16 +82,12 @@ const char* fusestep_build_info() {
 
 fusestep_status fusestep_finalize() {
   return guarded([] {
-    if (const std::size_t live = all_optimizers().size(); live > 0) {
-      throw Error("fusestep_finalize: the number of live optimizers is " + std::to_string(live) +
-                  ", expected 0; destroy them first");
+    if (const std::size_t live = all_optimizers().size() + all_snapshots().size(); live > 0) {
+      throw Error("fusestep_finalize: the number of live optimizers and snapshots is " +
+                  std::to_string(live) + ", expected 0; destroy them first");
     }
     finalise_kokkos();
   });
-}
-
-fusestep_status fusestep_fill_defaults(void* settings) {
-  return guarded([&] { fill_defaults(given(settings, "the struct")); });
 }
 
 fusestep_status fusestep_group_create(fusestep_group** group, const char* name, const void* rule,
@@ -106,7 +96,7 @@ fusestep_status fusestep_group_create(fusestep_group** group, const char* name, 
     fusestep_group*& result = *given(group, "the place for the group");
     result = all_groups().add(std::make_unique<CallersGroup>(
         CallersGroup{Group(given(name, "the group's name"), rule_from_c(given(rule, "the rule")),
-                           CGroupOptions::read(options).as_options())}));
+                           from_c<GroupOptions>(options))}));
   });
 }
 
@@ -116,17 +106,18 @@ fusestep_status fusestep_group_add(fusestep_group* group, const char* name,
   return guarded([&] {
     given(name, "the tensor's name");
     const AnyView weight_view = view_of(given(weight, "the weight"), name, "the weight");
-    CallerTensorOptions caller = CTensorOptions::read(options);
-    caller.options.piece = piece_of(caller, *weight, "tensor " + quote(name) + ": ");
+    const fusestep_tensor_options caller = checked(options);
+    auto settings = from_c<TensorOptions>(options);
+    settings.piece = piece_of(caller, *weight, "tensor " + quote(name) + ": ");
     const auto cells = [&](const fusestep_array* array, const char* role) {
-      return view_of_cells(array, *weight, caller.options.piece.has_value(),
+      return view_of_cells(array, *weight, settings.piece.has_value(),
                            "tensor " + quote(name) + ": the " + role);
     };
-    caller.options.lower_bound = cells(caller.lower_bound, "lower_bound");
-    caller.options.upper_bound = cells(caller.upper_bound, "upper_bound");
-    caller.options.step_factor = cells(caller.step_factor, "step_factor");
+    settings.lower_bound = cells(caller.lower_bound, "lower_bound");
+    settings.upper_bound = cells(caller.upper_bound, "upper_bound");
+    settings.step_factor = cells(caller.step_factor, "step_factor");
     CallersGroup& own = all_groups().at(group);
-    own.group.add(name, weight_view, view_of(gradient, name, "the gradient"), caller.options);
+    own.group.add(name, weight_view, view_of(gradient, name, "the gradient"), settings);
     note_arrays(own.arrays, own.group.impl_description().tensors.back());
   });
 }
@@ -152,10 +143,28 @@ fusestep_status fusestep_create(fusestep_optimizer** optimizer, fusestep_group* 
     // NOLINTEND(modernize-make-unique)
   };
   const auto announce = [&](const char* text) {
-    if (sharding == nullptr || kind_in(sharding) != FUSESTEP_SHARDING) return;
+    if (sharding == nullptr || kind_in(sharding) != fusestep_default_sharding().impl_kind) return;
     agree_without_optimizer(*mpi_channel_of(sharding->comm), "", text);
   };
   return guarded([&] { raising_on_all(create, announce); });
 }
 
 void fusestep_destroy(fusestep_optimizer* optimizer) { all_optimizers().destroy(optimizer); }
+
+fusestep_status fusestep_take_snapshot(fusestep_optimizer* optimizer,
+                                       fusestep_snapshot** snapshot) {
+  return collective(optimizer, [&](Optimizer& self) {
+    fusestep_snapshot*& handle = *given(snapshot, "the place for the snapshot");
+    if (handle != nullptr) return self.snapshot(*all_snapshots().at(handle));
+    auto fresh = std::make_unique<CallersSnapshot>();
+    self.snapshot(**fresh);
+    handle = all_snapshots().add(std::move(fresh));
+  });
+}
+
+fusestep_status fusestep_restore(fusestep_optimizer* optimizer, const fusestep_snapshot* snapshot) {
+  return collective(optimizer,
+                    [&](Optimizer& self) { self.restore(*all_snapshots().at(snapshot)); });
+}
+
+void fusestep_snapshot_destroy(fusestep_snapshot* snapshot) { all_snapshots().destroy(snapshot); }

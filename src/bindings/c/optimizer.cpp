@@ -23,22 +23,23 @@ fusestep_status take_step(fusestep_optimizer* optimizer,
   return guarded([&] {
     CallersOptimizer& own = all_optimizers().at(optimizer);
     PlacedOptimizer& placed = own.optimizer;
-    CallerStepOptions caller;
+    StepOptions settings;
     const auto prepare = [&] {
       refuse_freed(own.unused);
       own.unused.clear();
-      caller = CStepOptions::read(options);
-      caller.options.loss_scale = view_of(caller.loss_scale, "loss_scale");
-      caller.options.overflow = view_of(caller.overflow, "overflow");
+      const fusestep_step_options caller = checked(options);
+      settings = from_c<StepOptions>(options);
+      settings.loss_scale = view_of(caller.loss_scale, "loss_scale");
+      settings.overflow = view_of(caller.overflow, "overflow");
       std::optional<backend::Stream> stream;
       if (caller.stream != 0) stream = static_cast<backend::Stream>(caller.stream);
       placed.use_stream(stream);
     };
     raising_on_all(prepare, [&](const char* text) {
-      const bool closes = step == &Optimizer::close_window || caller.options.last_in_window;
+      const bool closes = step == &Optimizer::close_window || settings.last_in_window;
       if (placed.step_is_collective(closes)) placed.announce_error(text);
     });
-    placed.call(step, caller.options);
+    placed.call(step, settings);
   });
 }
 
@@ -92,9 +93,8 @@ fusestep_status fusestep_wait(fusestep_optimizer* optimizer) {
 }
 
 fusestep_status fusestep_get_report(fusestep_optimizer* optimizer, fusestep_report* report) {
-  return guarded(optimizer, [&](Optimizer& self) {
-    CReport::write(self.report(), given(report, "the report"));
-  });
+  return guarded(optimizer,
+                 [&](Optimizer& self) { to_c(self.report(), given(report, "the report")); });
 }
 
 fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const char* tensor,
@@ -108,7 +108,7 @@ fusestep_status fusestep_get_tensor_norms(fusestep_optimizer* optimizer, const c
       throw Error(
           "the latest step took no norms, expected one with tensor_norms that closed its window");
     }
-    CTensorNorms::write(found.front(), given(norms, "the place for the norms"));
+    to_c(found.front(), given(norms, "the place for the norms"));
   });
 }
 
@@ -120,7 +120,7 @@ fusestep_status fusestep_get_trust_ratio(fusestep_optimizer* optimizer, const ch
         std::ranges::find(all, given(tensor, "the tensor's name"), &TrustRatio::tensor);
     if (found == all.end())
       throw Error("the optimizer has no tensor " + quote(tensor) + " with a trust ratio");
-    CTrustRatio::write(*found, given(ratio, "the place for the ratio"));
+    to_c(*found, given(ratio, "the place for the ratio"));
   });
 }
 
@@ -199,8 +199,8 @@ fusestep_status fusestep_get_rule(fusestep_optimizer* optimizer, const char* gro
 fusestep_status fusestep_get_group_options(fusestep_optimizer* optimizer, const char* group,
                                            fusestep_group_options* options) {
   return guarded(optimizer, [&](Optimizer& self) {
-    CGroupOptions::write(self.group_options(given(group, "the group's name")),
-                         given(options, "the place for the options"));
+    to_c(self.group_options(given(group, "the group's name")),
+         given(options, "the place for the options"));
   });
 }
 
@@ -215,8 +215,7 @@ fusestep_status fusestep_get_scheduled_learning_rate(fusestep_optimizer* optimiz
 fusestep_status fusestep_set_group_options(fusestep_optimizer* optimizer, const char* group,
                                            const fusestep_group_options* options) {
   return collective(optimizer, [&](Optimizer& self) {
-    self.set_group_options(given(group, "the group's name"),
-                           CGroupOptions::read(options).as_options());
+    self.set_group_options(given(group, "the group's name"), from_c<GroupOptions>(options));
   });
 }
 
@@ -268,6 +267,24 @@ fusestep_status fusestep_write_state(fusestep_optimizer* optimizer, const char* 
     given(tensor, "the tensor's name");
     self.write_state(tensor, enumerator_from<State>(state, "state"),
                      view_of(source, tensor, "the source"));
+  });
+}
+
+fusestep_status fusestep_read_rule_state(fusestep_optimizer* optimizer, const char* tensor,
+                                         const char* array, const fusestep_array* destination) {
+  return collective(optimizer, [&](Optimizer& self) {
+    given(tensor, "the tensor's name");
+    self.read_rule_state(tensor, given(array, "the array's name"),
+                         view_of(destination, tensor, "the destination"));
+  });
+}
+
+fusestep_status fusestep_write_rule_state(fusestep_optimizer* optimizer, const char* tensor,
+                                          const char* array, const fusestep_array* source) {
+  return collective(optimizer, [&](Optimizer& self) {
+    given(tensor, "the tensor's name");
+    self.write_rule_state(tensor, given(array, "the array's name"),
+                          view_of(source, tensor, "the source"));
   });
 }
 

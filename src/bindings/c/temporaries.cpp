@@ -2,7 +2,7 @@
 #include "bindings/c/temporaries.hpp"
 
 #include "formats/data_type.hpp"
-#include "rules/fields.hpp"
+#include "settings/fields.hpp"
 
 #include <fusestep/error.hpp>
 

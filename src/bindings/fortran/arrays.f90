@@ -10,7 +10,6 @@ module fusestep_arrays
   integer(c_int), parameter :: bool = 14
   integer(c_int), parameter :: default_logical = merge(15_c_int, int64, storage_size(.true.) == 32)
   integer(c_int), parameter :: misplaced_component = -2
-  integer(c_int64_t), parameter :: has_strides = int(z'53545249', c_int64_t)
 
   !> Describes an array of yours: write `fusestep_array(x)`. `x` may be any section of a target or a
   !> pointer, of rank 0 to 7. It is real or complex; a `step_factor` or an attached array may also be
@@ -26,7 +25,7 @@ module fusestep_arrays
     logical(c_bool) :: column_major = .true.
     !> Set it if the array's address is in the device's memory.
     logical(c_bool), public :: on_device = .false.
-    integer(c_int64_t) :: reserved(4) = 0
+    integer(c_int64_t) :: has_strides = 0, axis = 0
     integer(c_int64_t) :: byte_strides(8) = 0
   end type
 
@@ -56,7 +55,8 @@ contains
   subroutine set_axis(array, axis)
     type(fusestep_array), intent(inout) :: array
     integer, intent(in) :: axis
-    array%reserved(1:2) = [has_strides, int(merge(-1, axis, axis == 0), c_int64_t)]
+    array%has_strides = 1
+    array%axis = merge(-1, axis, axis == 0)
   end subroutine
 
   !> Sets the stride of one axis, from `next`, the address of its second element. An axis without
@@ -65,7 +65,7 @@ contains
     type(fusestep_array), intent(inout) :: array
     integer, intent(in) :: axis, element_bits
     type(c_ptr), intent(in) :: next
-    array%reserved(1) = has_strides
+    array%has_strides = 1
     if (array%shape(axis) > 1) then
       array%byte_strides(axis) = transfer(next, 0_c_intptr_t) - &
                                  transfer(impl_data_of(array), 0_c_intptr_t)

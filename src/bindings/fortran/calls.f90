@@ -8,8 +8,8 @@ module fusestep_calls
   use fusestep_settings
   implicit none
 
-  !> A copy of any struct of settings, with its size filled in.
-  type :: sized
+  !> A copy of any struct of settings, of which C can take the address.
+  type :: c_struct
     integer(c_size_t) :: words(64) = 0
   end type
 
@@ -62,7 +62,7 @@ contains
     end if
   end subroutine
 
-  !> Finalises Kokkos if FuseStep started it. Destroy every optimizer first.
+  !> Finalises Kokkos if FuseStep started it. Destroy every optimizer and snapshot first.
   subroutine fusestep_finalize(stat)
     integer, intent(out), optional :: stat
     call finish(c_finalize(), stat)
@@ -74,13 +74,12 @@ contains
     terminated = trim(text)//c_null_char
   end function
 
-  type(c_ptr) function address_of_sized(settings, copy) result(address)
+  type(c_ptr) function address_of_words(settings, copy) result(address)
     class(*), intent(in) :: settings
-    type(sized), intent(out), target :: copy
+    type(c_struct), intent(out), target :: copy
     integer :: count
     count = min(storage_size(settings)/storage_size(copy%words), size(copy%words))
     copy%words(:count) = transfer(settings, copy%words, count)
-    copy%words(1) = storage_size(settings)/8
     address = c_loc(copy%words)
   end function
 

@@ -33,12 +33,12 @@ contains
     class(*), intent(in) :: rule
     type(fusestep_group_options), intent(in), optional :: options
     integer, intent(out), optional :: stat
-    type(sized), target :: rule_copy, copy
+    type(c_struct), target :: rule_copy, copy
     type(c_ptr) :: given, former
     given = c_null_ptr
-    if (present(options)) given = address_of_sized(options, copy)
+    if (present(options)) given = address_of_words(options, copy)
     former = self%handle
-    call finish(c_group_create(self%handle, terminated(name), address_of_sized(rule, rule_copy), &
+    call finish(c_group_create(self%handle, terminated(name), address_of_words(rule, rule_copy), &
                                given), stat)
     if (.not. c_associated(former, self%handle)) call c_group_destroy(former)
   end subroutine
@@ -49,22 +49,24 @@ contains
                  lower_bound, upper_bound, step_factor)
     class(fusestep_group), intent(inout) :: self
     character(*), intent(in) :: name
-    type(fusestep_array), intent(in) :: weight
+    type(fusestep_array), intent(in), target :: weight
     type(fusestep_array), intent(in), optional, target :: gradient
     type(fusestep_tensor_options), intent(in), optional :: options
     integer, intent(out), optional :: stat
     integer, intent(in), optional :: global_shape(:), offsets(:)
     type(fusestep_array), intent(in), optional, target :: lower_bound, upper_bound, step_factor
     type(fusestep_tensor_options) :: all
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     if (present(options)) all = options
     if (present(global_shape) .or. present(offsets)) then
-      call take_axes(global_shape, all%impl_global_shape, all%impl_piece_axes)
-      call take_axes(offsets, all%impl_offsets, all%impl_piece_axes)
+      call take_axes(global_shape, all%impl_piece_global_shape, all%impl_piece_axes)
+      call take_axes(offsets, all%impl_piece_offsets, all%impl_piece_axes)
     end if
-    all%impl_cells = [address_of(lower_bound), address_of(upper_bound), address_of(step_factor)]
-    call finish(c_group_add(self%handle, terminated(name), weight, address_of(gradient), &
-                            address_of_sized(all, copy)), stat)
+    all%impl_lower_bound = address_of(lower_bound)
+    all%impl_upper_bound = address_of(upper_bound)
+    all%impl_step_factor = address_of(step_factor)
+    call finish(c_group_add(self%handle, terminated(name), c_loc(weight), address_of(gradient), &
+                            address_of_words(all, copy)), stat)
   end subroutine
 
   !> Copies a shape or a list of offsets. Missing axes get -1, so that the library refuses two lists

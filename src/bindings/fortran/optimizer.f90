@@ -11,6 +11,14 @@ module fusestep_optimizers
   private
   public :: fusestep_save_several, fusestep_load_several, fusestep_export_weights_several
 
+  !> The weights and all state of one optimizer, as its `snapshot` has copied them.
+  type, public :: fusestep_snapshot
+    private
+    type(c_ptr) :: handle = c_null_ptr
+  contains
+    procedure :: destroy => destroy_snapshot
+  end type
+
   !> Updates your weights from their gradients, and owns the state that this needs. With sharding,
   !> all ranks must make a call together, unless its counterpart in C is marked as local. A copy
   !> of this handle stands for the same optimizer, and fails with an error once that is destroyed.
@@ -24,12 +32,25 @@ module fusestep_optimizers
     procedure :: report, tensor_norms, trust_ratio, text, gradients_ready, wait_for_weights
 
     procedure :: add_group, set_has_gradient, rebind, rebind_several
-    procedure, private :: get_adam, get_lion, get_lamb, get_sgd, get_muon
-    generic :: get_rule => get_adam, get_lion, get_lamb, get_sgd, get_muon
+    ! begin generated in_fortran.rule_bindings
+    procedure, private :: get_adam
+    generic :: get_rule => get_adam
+    procedure, private :: get_lamb
+    generic :: get_rule => get_lamb
+    procedure, private :: get_lion
+    generic :: get_rule => get_lion
+    procedure, private :: get_muon
+    generic :: get_rule => get_muon
+    procedure, private :: get_schedule_free
+    generic :: get_rule => get_schedule_free
+    procedure, private :: get_sgd
+    generic :: get_rule => get_sgd
+    ! end generated
     procedure :: group_options, scheduled_learning_rate, set_rule, set_group_options
     procedure :: set_learning_rate, set_clip_norm, set_loss_scale, copy_loss_scale, set_steps
-    procedure :: read_state, write_state, step_count, set_step_count, reset_state
-    procedure :: refresh_masters, refresh_master, swap_averages
+    procedure :: read_state, write_state, read_rule_state, write_rule_state
+    procedure :: step_count, set_step_count, reset_state
+    procedure :: refresh_masters, refresh_master, snapshot, restore, swap_averages
 
     procedure :: attach, set_integer, set_real, set_string, get_integer, get_real, get_string
     procedure :: remove_value, set_per_rank, set_piece, set_hint
@@ -46,13 +67,13 @@ contains
     type(fusestep_sharding), intent(in), optional :: sharding
     integer, intent(out), optional :: stat
     integer :: k
-    type(sized), target :: options_copy, sharding_copy
+    type(c_struct), target :: options_copy, sharding_copy
     type(c_ptr) :: handles(size(groups)), given, ranks, former
     handles = [(group_handle(groups(k)), k=1, size(groups))]
     given = c_null_ptr
     ranks = c_null_ptr
-    if (present(options)) given = address_of_sized(options, options_copy)
-    if (present(sharding)) ranks = address_of_sized(sharding, sharding_copy)
+    if (present(options)) given = address_of_words(options, options_copy)
+    if (present(sharding)) ranks = address_of_words(sharding, sharding_copy)
     former = self%handle
     call finish(c_create(self%handle, handles, size(handles, kind=c_size_t), given, ranks), stat)
     if (.not. c_associated(former, self%handle)) call c_destroy(former)

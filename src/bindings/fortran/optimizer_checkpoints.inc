@@ -124,10 +124,10 @@
     character(*), intent(in) :: path
     type(fusestep_checkpoint_options), intent(in), optional :: options
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     type(c_ptr) :: given
     given = c_null_ptr
-    if (present(options)) given = address_of_sized(options, copy)
+    if (present(options)) given = address_of_words(options, copy)
     call finish(c_save(self%handle, terminated(path), given), stat)
   end subroutine
 
@@ -139,12 +139,12 @@
     type(fusestep_checkpoint_options), intent(in), optional :: options
     type(fusestep_load_result), intent(out), optional :: result
     integer, intent(out), optional :: stat
-    type(sized), target :: copy, found
+    type(c_struct), target :: copy, found
     type(c_ptr) :: given
     given = c_null_ptr
-    if (present(options)) given = address_of_sized(options, copy)
+    if (present(options)) given = address_of_words(options, copy)
     call finish(c_load(self%handle, terminated(path), given, &
-                       address_of_sized(fusestep_load_result(), found)), stat)
+                       address_of_words(fusestep_load_result(), found)), stat)
     if (present(result)) result = transfer(found%words, result)
   end subroutine
 
@@ -172,11 +172,11 @@
     integer, intent(out), optional :: stat
     type(c_names), target :: list
     type(c_ptr) :: handles(size(optimizers))
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     type(c_ptr) :: given
     handles = optimizers%handle
     given = c_null_ptr
-    if (present(options)) given = address_of_sized(options, copy)
+    if (present(options)) given = address_of_words(options, copy)
     call finish(c_save_several(handles, address_of_names(names, size(handles), list), &
                                size(handles, kind=c_size_t), terminated(path), given), stat)
   end subroutine
@@ -190,14 +190,14 @@
     integer, intent(out), optional :: stat
     type(c_names), target :: list
     type(c_ptr) :: handles(size(optimizers))
-    type(sized), target :: copy, found
+    type(c_struct), target :: copy, found
     type(c_ptr) :: given
     handles = optimizers%handle
     given = c_null_ptr
-    if (present(options)) given = address_of_sized(options, copy)
+    if (present(options)) given = address_of_words(options, copy)
     call finish(c_load_several(handles, address_of_names(names, size(handles), list), &
                                size(handles, kind=c_size_t), terminated(path), given, &
-                               address_of_sized(fusestep_load_result(), found)), stat)
+                               address_of_words(fusestep_load_result(), found)), stat)
     if (present(result)) result = transfer(found%words, result)
   end subroutine
 

@@ -57,13 +57,14 @@
     character(*), intent(in) :: group
     class(*), intent(in) :: defaults
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     integer(c_size_t) :: words(size(copy%words))
-    call finish(c_get_rule(self%handle, terminated(group), address_of_sized(defaults, copy)), stat)
+    call finish(c_get_rule(self%handle, terminated(group), address_of_words(defaults, copy)), stat)
     words = copy%words
   end function
 
-  !> Gives the settings of a group whose rule is Adam.
+  ! begin generated in_fortran.rule_getters
+  !> Gives the settings of a group whose rule is `fusestep_adam`.
   subroutine get_adam(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -72,16 +73,7 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
-  !> Gives the settings of a group whose rule is Lion.
-  subroutine get_lion(self, group, rule, stat)
-    class(fusestep_optimizer), intent(in) :: self
-    character(*), intent(in) :: group
-    type(fusestep_lion), intent(out) :: rule
-    integer, intent(out), optional :: stat
-    rule = transfer(words_of_rule(self, group, rule, stat), rule)
-  end subroutine
-
-  !> Gives the settings of a group whose rule is LAMB.
+  !> Gives the settings of a group whose rule is `fusestep_lamb`.
   subroutine get_lamb(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -90,16 +82,16 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
-  !> Gives the settings of a group whose rule is SGD.
-  subroutine get_sgd(self, group, rule, stat)
+  !> Gives the settings of a group whose rule is `fusestep_lion`.
+  subroutine get_lion(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
-    type(fusestep_sgd), intent(out) :: rule
+    type(fusestep_lion), intent(out) :: rule
     integer, intent(out), optional :: stat
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
-  !> Gives the settings of a group whose rule is Muon.
+  !> Gives the settings of a group whose rule is `fusestep_muon`.
   subroutine get_muon(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
@@ -108,14 +100,34 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
+  !> Gives the settings of a group whose rule is `fusestep_schedule_free`.
+  subroutine get_schedule_free(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_schedule_free), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
+  !> Gives the settings of a group whose rule is `fusestep_sgd`.
+  subroutine get_sgd(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_sgd), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
+  ! end generated
+
   !> Returns a group's options.
   type(fusestep_group_options) function group_options(self, group, stat) result(options)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     call finish(c_get_group_options(self%handle, terminated(group), &
-                                    address_of_sized(fusestep_group_options(), copy)), stat)
+                                    address_of_words(fusestep_group_options(), copy)), stat)
     options = transfer(copy%words, options)
   end function
 
@@ -134,9 +146,9 @@
     character(*), intent(in) :: group
     type(fusestep_group_options), intent(in) :: options
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     call finish(c_set_group_options(self%handle, terminated(group), &
-                                    address_of_sized(options, copy)), stat)
+                                    address_of_words(options, copy)), stat)
   end subroutine
 
   !> Changes the settings of a group's rule. It must stay the same kind of rule.
@@ -145,8 +157,8 @@
     character(*), intent(in) :: group
     class(*), intent(in) :: rule
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
-    call finish(c_set_rule(self%handle, terminated(group), address_of_sized(rule, copy)), stat)
+    type(c_struct), target :: copy
+    call finish(c_set_rule(self%handle, terminated(group), address_of_words(rule, copy)), stat)
   end subroutine
 
   !> Sets the `lr` of a group's rule. The schedule still multiplies it.
@@ -178,9 +190,9 @@
   !> Copies the loss scale to one real number, which may be on the device, without waiting.
   subroutine copy_loss_scale(self, destination, stat)
     class(fusestep_optimizer), intent(in) :: self
-    type(fusestep_array), intent(in) :: destination
+    type(fusestep_array), intent(in), target :: destination
     integer, intent(out), optional :: stat
-    call finish(c_copy_loss_scale(self%handle, destination), stat)
+    call finish(c_copy_loss_scale(self%handle, c_loc(destination)), stat)
   end subroutine
 
   !> Sets the count of applied steps, which drives the schedules.
@@ -197,9 +209,9 @@
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: tensor
     integer(c_int), intent(in) :: state
-    type(fusestep_array), intent(in) :: destination
+    type(fusestep_array), intent(in), target :: destination
     integer, intent(out), optional :: stat
-    call finish(c_read_state(self%handle, terminated(tensor), state, destination), stat)
+    call finish(c_read_state(self%handle, terminated(tensor), state, c_loc(destination)), stat)
   end subroutine
 
   !> Overwrites an array of a tensor's state. Writing the master also sets the weight.
@@ -207,9 +219,30 @@
     class(fusestep_optimizer), intent(inout) :: self
     character(*), intent(in) :: tensor
     integer(c_int), intent(in) :: state
-    type(fusestep_array), intent(in) :: source
+    type(fusestep_array), intent(in), target :: source
     integer, intent(out), optional :: stat
-    call finish(c_write_state(self%handle, terminated(tensor), state, source), stat)
+    call finish(c_write_state(self%handle, terminated(tensor), state, c_loc(source)), stat)
+  end subroutine
+
+  !> Like `read_state`, but finds the array by its name, such as 'z'. A single number is a
+  !> scalar of kind `c_double`.
+  subroutine read_rule_state(self, tensor, array, destination, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: tensor, array
+    type(fusestep_array), intent(in), target :: destination
+    integer, intent(out), optional :: stat
+    call finish(c_read_rule_state(self%handle, terminated(tensor), terminated(array), &
+                                  c_loc(destination)), stat)
+  end subroutine
+
+  !> Like `write_state`, but finds the array by its name.
+  subroutine write_rule_state(self, tensor, array, source, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    character(*), intent(in) :: tensor, array
+    type(fusestep_array), intent(in), target :: source
+    integer, intent(out), optional :: stat
+    call finish(c_write_rule_state(self%handle, terminated(tensor), terminated(array), &
+                                   c_loc(source)), stat)
   end subroutine
 
   !> Returns the number of updates that a tensor has had.
@@ -251,6 +284,29 @@
     character(*), intent(in) :: tensor
     integer, intent(out), optional :: stat
     call finish(c_refresh_master(self%handle, terminated(tensor)), stat)
+  end subroutine
+
+  !> Copies the weights and all state to `copy`, in place of what that held.
+  subroutine snapshot(self, copy, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    type(fusestep_snapshot), intent(inout) :: copy
+    integer, intent(out), optional :: stat
+    call finish(c_take_snapshot(self%handle, copy%handle), stat)
+  end subroutine
+
+  !> Goes back to a snapshot of this optimizer, to the bit. Settings stay as they are now.
+  subroutine restore(self, copy, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    type(fusestep_snapshot), intent(in) :: copy
+    integer, intent(out), optional :: stat
+    call finish(c_restore(self%handle, copy%handle), stat)
+  end subroutine
+
+  !> Frees the snapshot's memory.
+  subroutine destroy_snapshot(self)
+    class(fusestep_snapshot), intent(inout) :: self
+    call c_snapshot_destroy(self%handle)
+    self%handle = c_null_ptr
   end subroutine
 
   !> Puts each average in its weight's place, for evaluation. A second call restores the weights

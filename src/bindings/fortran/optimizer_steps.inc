@@ -8,11 +8,11 @@
     type(fusestep_step_options), intent(in), optional :: options
     type(fusestep_array), intent(in), optional, target :: loss_scale, overflow
     type(fusestep_step_options) :: all
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     if (present(options)) all = options
     all%impl_loss_scale = address_of(loss_scale)
     all%impl_overflow = address_of(overflow)
-    status = c_function(self%handle, address_of_sized(all, copy))
+    status = c_function(self%handle, address_of_words(all, copy))
   end function
 
   !> Updates the weights from the current gradients. With accumulation, it adds the gradients to a
@@ -90,8 +90,8 @@
   type(fusestep_report) function report(self, stat)
     class(fusestep_optimizer), intent(in) :: self
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
-    call finish(c_get_report(self%handle, address_of_sized(fusestep_report(), copy)), stat)
+    type(c_struct), target :: copy
+    call finish(c_get_report(self%handle, address_of_words(fusestep_report(), copy)), stat)
     report = transfer(copy%words, report)
   end function
 
@@ -100,9 +100,9 @@
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: tensor
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     call finish(c_get_tensor_norms(self%handle, terminated(tensor), &
-                                   address_of_sized(fusestep_tensor_norms(), copy)), stat)
+                                   address_of_words(fusestep_tensor_norms(), copy)), stat)
     norms = transfer(copy%words, norms)
   end function
 
@@ -111,9 +111,9 @@
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: tensor
     integer, intent(out), optional :: stat
-    type(sized), target :: copy
+    type(c_struct), target :: copy
     call finish(c_get_trust_ratio(self%handle, terminated(tensor), &
-                                  address_of_sized(fusestep_trust_ratio(), copy)), stat)
+                                  address_of_words(fusestep_trust_ratio(), copy)), stat)
     ratio = transfer(copy%words, ratio)
   end function
 

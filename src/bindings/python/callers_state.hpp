@@ -6,12 +6,12 @@
 #include "bindings/python/handle.hpp"
 #include "state/callers_state.hpp"
 
-#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 
-#include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <tuple>
 #include <utility>
@@ -19,8 +19,8 @@
 
 namespace fusestep::detail {
 
-/// The addresses of a tensor's arrays (by State) and step count, and whether the count is a double.
-using StateAddresses = std::tuple<std::array<std::uintptr_t, kinds_of_state>, std::uintptr_t, bool>;
+/// The addresses of a tensor's arrays (by name) and step count, and whether the count is a double.
+using StateAddresses = std::tuple<std::map<std::string, std::uintptr_t>, std::uintptr_t, bool>;
 /// The number of tensors in a group, and the address of the group's step count.
 using GroupAddress = std::pair<std::int64_t, std::uintptr_t>;
 
@@ -33,8 +33,7 @@ inline void bind_addresses(Handle& self, const std::vector<StateAddresses>& tens
   std::vector<StateBinding> bindings;
   for (const auto& [arrays, count, is_double] : tensors) {
     StateBinding& binding = bindings.emplace_back();
-    std::ranges::transform(arrays, binding.arrays.begin(),
-                           [](std::uintptr_t array) { return reinterpret_cast<void*>(array); });
+    for (const auto& [name, array] : arrays) binding.arrays[name] = reinterpret_cast<void*>(array);
     binding.count = {reinterpret_cast<void*>(count),
                      static_cast<std::int64_t>(is_double ? DataType::float64 : DataType::float32)};
   }
@@ -44,6 +43,17 @@ inline void bind_addresses(Handle& self, const std::vector<StateAddresses>& tens
     counts.push_back({{first, first + size}, reinterpret_cast<std::int64_t*>(count)});
   }
   self.on_state([&](OptimizerState& state) { bind_state(state, bindings, counts); });
+}
+
+inline std::vector<std::vector<std::string>> names_of_callers_arrays(const OptimizerState& state) {
+  std::vector<std::vector<std::string>> all;
+  for (const TensorEntry& tensor : state.list.tensors()) {
+    std::vector<std::string>& names = all.emplace_back();
+    for (const ArrayRow& row : tensor.arrays->rows) {
+      if (row.home == Home::caller) names.emplace_back(row.name);
+    }
+  }
+  return all;
 }
 
 /// One member of each record of the table that `table_of` picks.
@@ -73,13 +83,7 @@ inline void bind_callers_state(nb::module_& native, nb::class_<Handle>& handle) 
       .def("show_counts", [](Handle& self) { self.on_state(&show_counts); })
       .def("counts_can_rise", [](Handle& self) { return self.on_state(&counts_can_rise); });
 
-  handle
-      .def("callers_arrays",
-           [](Handle& self) {
-             return read_column(
-                 self, [](Held state) { return state.tables.tensors; },
-                 &TensorRecord::callers_arrays);
-           })
+  handle.def("callers_arrays", [](Handle& self) { return self.on_state(&names_of_callers_arrays); })
       .def("step_counts",
            [](Handle& self) {
              return read_column(

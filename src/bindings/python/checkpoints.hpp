@@ -5,7 +5,7 @@
 
 #include "bindings/python/handle.hpp"
 #include "bindings/python/hdf5_lock.hpp"
-#include "hdf5/lost_saves.hpp"
+#include "hdf5/files/lost_saves.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/set.h>
@@ -58,7 +58,7 @@ Options entries_from(nb::handle object) {
     settings.views[name] = view_from(array, {"the array", name});
   }
   for (const auto& [key, piece] : nb::cast<nb::dict>(object.attr("pieces"))) {
-    settings.pieces[value_from<std::string>(key, "a piece's name")] = piece_from(piece);
+    read(piece, "a piece", settings.pieces[value_from<std::string>(key, "a piece's name")]);
   }
   FUSESTEP_READ(per_rank)
   return settings;
@@ -97,9 +97,8 @@ inline nb::tuple save_from_python(const nb::dict& optimizers, const nb::bytes& p
                                   std::optional<std::int64_t> keep, nb::handle object,
                                   Saver* saver) {
   auto settings = entries_from<SaveOptions>(object);
-  FUSESTEP_READ(writers)
+  FUSESTEP_FIELDS_OF_SaveOptions(FUSESTEP_READ);
   FUSESTEP_READ(hints)
-  FUSESTEP_READ(allow_non_finite)
   FUSESTEP_READ(impl_of_first_rank)
   for (const auto& [key, value] : nb::cast<nb::dict>(object.attr("values"))) {
     Value& entry = settings.values[value_from<std::string>(key, "a value's name")];
@@ -124,10 +123,7 @@ inline nb::tuple save_from_python(const nb::dict& optimizers, const nb::bytes& p
 inline LoadResult load_with(const nb::dict& optimizers, const Location& location,
                             nb::handle object) {
   auto settings = entries_from<LoadOptions>(object);
-  FUSESTEP_READ(restore)
-  FUSESTEP_READ(keep_settings)
-  FUSESTEP_READ(allow_missing)
-  FUSESTEP_READ(allow_extra)
+  FUSESTEP_FIELDS_OF_LoadOptions(FUSESTEP_READ);
   return with_optimizers("load", optimizers,
                          [&](const Optimizers& all) { return load(all, location, settings); });
 }

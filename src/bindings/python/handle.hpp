@@ -23,7 +23,7 @@ using Name = const std::string&;
 class Handle {
  public:
   /// `gpu` is the GPU to use even if no weight is there yet.
-  Handle(nb::handle groups, nb::handle options, nb::handle sharding, std::optional<int> gpu,
+  Handle(nb::handle groups, const nb::dict& options, nb::handle sharding, std::optional<int> gpu,
          StreamHandle stream) {
     const std::vector<Group> list = groups_from(groups);
     const Options settings = options_from(options);

@@ -29,14 +29,15 @@ void stepping(Handle& self, double gradient_multiplier, bool last_in_window, nb:
 
 template <auto method>
 void copy_state(Handle& self, Name tensor, nb::handle state, nb::handle array) {
-  self.call(method, tensor, value_from<State>(state, "state"),
+  self.call(method, tensor, value_from<std::string>(state, "state"),
             view_from(array, {"the array", tensor}));
 }
 
 /// Changes one of a group's options.
-template <auto option, auto convert>
+template <auto option>
 void set_option(Handle& self, Name group, nb::handle object) {
-  const auto value = convert(object);
+  std::remove_reference_t<decltype(GroupSettings{}.*option)> value;
+  read(object, "the option", value);
   self.on_state([&](OptimizerState& state) {
     change_group(state, "set_group_options", group,
                  [&](GroupEntry& entry) { entry.options.*option = value; });
@@ -88,8 +89,8 @@ void bind_overlap(nb::class_<Handle>& handle) {
 void bind_optimizer(nb::module_& native) {
   const auto any = nb::arg().none();
   nb::class_<Handle> handle(native, "Handle");
-  handle.def(nb::init<nb::handle, nb::handle, nb::handle, std::optional<int>, StreamHandle>(), any,
-             any, any, any, any);
+  handle.def(nb::init<nb::handle, const nb::dict&, nb::handle, std::optional<int>, StreamHandle>(),
+             any, any, any, any, any);
   bind_agreement(native, handle);
   bind_callers_state(native, handle);
   bind_overlap(handle);
@@ -128,8 +129,8 @@ void bind_optimizer(nb::module_& native) {
            [](Handle& self, Name group, nb::handle rule) {
              self.call(&Optimizer::set_rule, group, rule_from(rule));
            })
-      .def("set_schedule", &set_option<&GroupSettings::schedule, &schedule_from>)
-      .def("set_average", &set_option<&GroupSettings::average, &average_from>)
+      .def("set_schedule", &set_option<&GroupSettings::schedule>)
+      .def("set_average", &set_option<&GroupSettings::average>)
       .def("set_maximize",
            [](Handle& self, Name group, bool maximizes) {
              self.on_state([&](OptimizerState& state) {
@@ -150,14 +151,24 @@ void bind_optimizer(nb::module_& native) {
       .def("set_loss_scale", &forward<&Optimizer::set_loss_scale, double>)
       .def("set_steps", &forward<&Optimizer::set_steps, std::int64_t>);
 
-  handle.def("read_state", &copy_state<&Optimizer::read_state>)
-      .def("write_state", &copy_state<&Optimizer::write_state>)
+  handle.def("read_state", &copy_state<&Optimizer::read_rule_state>)
+      .def("write_state", &copy_state<&Optimizer::write_rule_state>)
       .def("step_count", &forward<&Optimizer::step_count, Name>)
       .def("set_step_count", &forward<&Optimizer::set_step_count, Name, std::int64_t>)
       .def("reset_state", &forward<&Optimizer::reset_state, Name>)
       .def("swap_averages", &forward<&Optimizer::swap_averages>)
       .def("refresh_masters", &forward<&Optimizer::refresh_masters>)
       .def("refresh_master", &forward<&Optimizer::refresh_master, Name>);
+
+  nb::class_<CallersSnapshot>(native, "Snapshot").def(nb::init<>());
+  handle
+      .def("snapshot",
+           [](Handle& self, const CallersSnapshot& overwritten) {
+             self.call([&](Optimizer& optimizer) { optimizer.snapshot(*overwritten); });
+           })
+      .def("restore", [](Handle& self, const CallersSnapshot& snapshot) {
+        self.call(&Optimizer::restore, *snapshot);
+      });
 }
 
 /// Binds an enqueue_multi_tensor function. `reserve(bytes)` returns the address of its workspace.
@@ -196,11 +207,11 @@ void bind_multi_tensor(nb::module_& native) {
 }
 
 /// Does not start Kokkos, which would choose a GPU before any weight has said which.
-void check_settings(nb::handle group, nb::handle options) {
+void check_settings(nb::handle group, const nb::dict& options) {
   check_step_settings(step_settings_of(options_from(options)));
   const Group converted = group_from(group);
   const GroupDescription& given = converted.impl_description();
-  GroupEntry{.name = given.name, .rule = given.rule, .options = given.options}.check();
+  GroupEntry{.name = given.name, .rule = given.rule, .options = flattened(given.options)}.check();
 }
 
 }  // namespace

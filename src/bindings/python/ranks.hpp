@@ -68,14 +68,7 @@ inline decltype(Connection::open_channel) opener_of(nb::handle comm) {
 
 inline Connection connection_from(nb::handle object) {
   Connection settings{.open_channel = opener_of(object.attr("comm"))};
-  FUSESTEP_READ(reduction)
-  FUSESTEP_READ(clip_before_reduction)
-  FUSESTEP_READ(ranks_per_node)
-  FUSESTEP_READ(broadcast_weights)
-  FUSESTEP_READ(transport)
-  FUSESTEP_READ(gpu_aware_mpi)
-  FUSESTEP_READ(overlap)
-  FUSESTEP_READ(reduce_each_call)
+  FUSESTEP_FIELDS_OF_Sharding(FUSESTEP_READ);
   return settings;
 }
 

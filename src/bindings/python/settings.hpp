@@ -3,8 +3,8 @@
 
 // The dataclasses of _settings.py as the library's structs. Values are checked by the library.
 
-#include "bindings/fields.hpp"
 #include "bindings/python/arrays.hpp"
+#include "settings/lists.hpp"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -20,25 +20,28 @@
 namespace fusestep::detail {
 
 // Python spells an enumerator as its name.
+// begin generated in_cpp.enumerators: Decay Master Moments Outcome Reduction Transport
 constexpr auto names_of(Decay) { return std::array{"constant", "linear", "cosine", "polynomial"}; }
 constexpr auto names_of(Master) {
   return std::array{"float32", "remainder", "stochastic_rounding", "none"};
 }
 constexpr auto names_of(Moments) { return std::array{"full", "int8", "bfloat16"}; }
-constexpr auto names_of(RateAdjustment) {
-  return std::array{"original", "match_rms_adamw", "spectral_unclamped", "none"};
-}
-constexpr auto names_of(State) {
-  return std::array{"first_moment", "second_moment", "max_second_moment", "master", "average"};
-}
+constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
+constexpr auto names_of(Transport) { return std::array{"automatic", "nccl", "tree"}; }
 constexpr auto names_of(Outcome) {
   return std::array{"none", "applied", "accumulating", "skipped", "measured"};
 }
+// end generated
+// begin generated in_cpp.enumerators
+constexpr auto names_of(RateAdjustment) {
+  return std::array{"original", "match_rms_adamw", "spectral_unclamped", "none"};
+}
+// end generated
 #if FUSESTEP_HAS_HDF5
+// begin generated in_cpp.enumerators: Restore
 constexpr auto names_of(Restore) { return std::array{"everything", "weights", "state"}; }
+// end generated
 #endif
-constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
-constexpr auto names_of(Transport) { return std::array{"automatic", "nccl", "tree"}; }
 
 [[noreturn]] inline void refuse_value(const char* name, nb::handle value,
                                       const std::string& expected) {
@@ -93,14 +96,14 @@ inline nb::object decoded(std::string_view bytes, const char* errors = "surrogat
       PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), errors));
 }
 
+/// Sets `field` from the value that Python has for it.
 template <class T>
-void read(nb::handle object, const char* name, T& field) {
-  field = value_from<T>(object.attr(name), name);
+void read(nb::handle value, const char* name, T& field) {
+  field = value_from<T>(value, name);
 }
 
 template <std::size_t rows, std::size_t columns>
-void read(nb::handle object, const char* name, double (&table)[rows][columns]) {
-  const nb::object value = object.attr(name);
+void read(nb::handle value, const char* name, double (&table)[rows][columns]) {
   std::vector<std::vector<double>> given;
   if (!nb::try_cast(value, given) || given.size() > rows ||
       !std::ranges::all_of(given, [](const auto& row) { return row.size() == columns; })) {
@@ -112,15 +115,36 @@ void read(nb::handle object, const char* name, double (&table)[rows][columns]) {
 }
 
 // These expect the Python object in `object` and the struct in `settings`.
-#define FUSESTEP_READ(field) read(object, #field, settings.field);
+#define FUSESTEP_READ(field) read(object.attr(#field), #field, settings.field);
 #define FUSESTEP_WRITE(field) object[#field] = object_from(settings.field);
+
+#define FUSESTEP_FIELDS_OF_Piece(F) F(global_shape) F(offset) F(offsets)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
+/// Defines `read` for a struct that is a field of another. None leaves the default.
+#define FUSESTEP_READ_STRUCT(Struct)                                                         \
+  inline void read(nb::handle object, const char* name, Struct& settings) {                  \
+    if (object.is_none()) return;                                                            \
+    const char* const expected = "a fusestep." #Struct " or None";                           \
+    FUSESTEP_FIELDS_OF_##Struct(FUSESTEP_REQUIRE) FUSESTEP_FIELDS_OF_##Struct(FUSESTEP_READ) \
+  }                                                                                          \
+  inline void read(nb::handle object, const char* name, std::optional<Struct>& settings) {   \
+    if (!object.is_none()) read(object, name, settings.emplace());                           \
+  }
+#define FUSESTEP_REQUIRE(field) \
+  if (!nb::hasattr(object, #field)) refuse_value(name, object, expected);
+FUSESTEP_READ_STRUCT(Schedule)
+FUSESTEP_READ_STRUCT(Average)
+FUSESTEP_READ_STRUCT(Piece)
+FUSESTEP_READ_STRUCT(LossScaling)
+FUSESTEP_READ_STRUCT(Accumulation)
 
 inline Rule rule_from(nb::handle object) {
   const nb::object name = nb::getattr(object, "rule_name", nb::none());
-#define FUSESTEP_READ_RULE(Settings, c_struct, kind, FIELDS)                         \
+#define FUSESTEP_READ_RULE(Settings)                                                 \
   if (name.equal(nb::str(Settings::rule_name.data(), Settings::rule_name.size()))) { \
     Settings settings;                                                               \
-    FIELDS(FUSESTEP_READ)                                                            \
+    FUSESTEP_FIELDS_OF_##Settings(FUSESTEP_READ);                                    \
     return settings;                                                                 \
   }
   FUSESTEP_RULES(FUSESTEP_READ_RULE)
@@ -129,25 +153,19 @@ inline Rule rule_from(nb::handle object) {
 
 inline nb::dict fields_of(const Rule& rule) {
   nb::dict object;
-#define FUSESTEP_WRITE_RULE(Settings, c_struct, kind, FIELDS) \
-  if (rule.name() == Settings::rule_name) {                   \
-    const auto settings = rule.as<Settings>();                \
-    FIELDS(FUSESTEP_WRITE)                                    \
+#define FUSESTEP_WRITE_RULE(Settings)              \
+  if (rule.name() == Settings::rule_name) {        \
+    const auto settings = rule.as<Settings>();     \
+    FUSESTEP_FIELDS_OF_##Settings(FUSESTEP_WRITE); \
   }
   FUSESTEP_RULES(FUSESTEP_WRITE_RULE)
   return object;
 }
+// NOLINTEND(bugprone-macro-parentheses)
 
 inline nb::dict fields_of(const Report& settings) {
   nb::dict object;
-  FUSESTEP_WRITE(outcome)
-  FUSESTEP_WRITE(applied)
-  FUSESTEP_WRITE(steps)
-  FUSESTEP_WRITE(skips)
-  FUSESTEP_WRITE(window_calls)
-  FUSESTEP_WRITE(gradient_norm)
-  FUSESTEP_WRITE(loss_scale)
-  FUSESTEP_WRITE(loss_scale_at_floor)
+  FUSESTEP_FIELDS_OF_Report(FUSESTEP_WRITE);
   FUSESTEP_WRITE(non_finite_tensor)
   nb::dict ratios;
   for (const TrustRatio& entry : settings.trust_ratios) {
@@ -164,98 +182,38 @@ inline nb::dict fields_of(const Report& settings) {
   return object;
 }
 
-inline Schedule schedule_from(nb::handle object) {
-  Schedule settings;
-  FUSESTEP_READ(decay)
-  FUSESTEP_READ(warmup_steps)
-  FUSESTEP_READ(total_steps)
-  FUSESTEP_READ(final_factor)
-  FUSESTEP_READ(power)
-  FUSESTEP_READ(stable_steps)
-  return settings;
-}
-
-inline Average average_from(nb::handle object) {
-  if (!nb::hasattr(object, "warmup")) refuse_value("average", object, "a fusestep.Average or None");
-  Average settings;
-  FUSESTEP_READ(decay)
-  FUSESTEP_READ(warmup)
-  return settings;
-}
-
-inline Piece piece_from(nb::handle object) {
-  Piece settings;
-  FUSESTEP_READ(global_shape)
-  FUSESTEP_READ(offset)
-  FUSESTEP_READ(offsets)
-  return settings;
-}
-
-inline TensorOptions tensor_options_from(nb::handle object, const std::string& name) {
+inline void add_tensor(Group& group, nb::handle object) {
+  const auto tensor = value_from<std::string>(object.attr("name"), "a tensor's name");
+  const auto read = [&]<class T>(nb::handle value, const char* name, T& field) {
+    if constexpr (std::is_same_v<T, AnyView>) {
+      field = view_from(value, {("the " + std::string(name)).c_str(), tensor});
+    } else {
+      detail::read(value, name, field);
+    }
+  };
   TensorOptions settings;
-  FUSESTEP_READ(use_weight_decay)
-  FUSESTEP_READ(use_trust_ratio)
-  if (const nb::object piece = object.attr("piece"); !piece.is_none()) {
-    settings.piece = piece_from(piece);
-  }
-  settings.lower_bound = view_from(object.attr("lower_bound"), {"the lower_bound", name});
-  settings.upper_bound = view_from(object.attr("upper_bound"), {"the upper_bound", name});
-  settings.step_factor = view_from(object.attr("step_factor"), {"the step_factor", name});
-  return settings;
+  FUSESTEP_FIELDS_OF_TensorOptions(FUSESTEP_READ);
+  group.add(tensor, view_from(object.attr("weight"), {"the weight", tensor}),
+            view_from(object.attr("gradient"), {"the gradient", tensor}), std::move(settings));
+  read(nb::getattr(object, "callers_arrays", nb::none()), "callers_arrays",
+       group.impl_description().tensors.back().callers_arrays);
 }
 
 inline Group group_from(nb::handle object) {
-  GroupOptions settings{.schedule = schedule_from(object.attr("schedule"))};
-  FUSESTEP_READ(lower_bound)
-  FUSESTEP_READ(upper_bound)
-  FUSESTEP_READ(master)
-  FUSESTEP_READ(moments)
-  FUSESTEP_READ(master_follows_weight)
-  if (const nb::object average = object.attr("average"); !average.is_none()) {
-    settings.average = average_from(average);
-  }
+  GroupOptions settings;
+  FUSESTEP_FIELDS_OF_GroupOptions(FUSESTEP_READ);
   Group group(value_from<std::string>(object.attr("name"), "a group's name"),
               rule_from(object.attr("rule")), settings);
-  for (const nb::handle tensor : object.attr("_tensors")) {
-    const auto name = value_from<std::string>(tensor.attr("name"), "a tensor's name");
-    group.add(name, view_from(tensor.attr("weight"), {"the weight", name}),
-              view_from(tensor.attr("gradient"), {"the gradient", name}),
-              tensor_options_from(tensor, name));
-    group.impl_description().tensors.back().callers_arrays =
-        nb::cast<std::uint8_t>(nb::getattr(tensor, "callers_arrays", nb::int_(0)));
-  }
+  for (const nb::handle tensor : object.attr("_tensors")) add_tensor(group, tensor);
   return group;
 }
 
-inline LossScaling loss_scaling_from(nb::handle object) {
-  LossScaling settings;
-  FUSESTEP_READ(initial)
-  FUSESTEP_READ(dynamic)
-  FUSESTEP_READ(growth)
-  FUSESTEP_READ(backoff)
-  FUSESTEP_READ(interval)
-  FUSESTEP_READ(hysteresis)
-  FUSESTEP_READ(floor)
-  return settings;
-}
-
-inline Accumulation accumulation_from(nb::handle object) {
-  Accumulation settings;
-  FUSESTEP_READ(calls)
-  FUSESTEP_READ(mean)
-  FUSESTEP_READ(in_gradient_type)
-  return settings;
-}
-
-inline Options options_from(nb::handle object) {
-  Options settings{.accumulation = accumulation_from(object.attr("accumulation"))};
-  FUSESTEP_READ(clip_norm)
-  FUSESTEP_READ(skip_non_finite)
-  FUSESTEP_READ(seed)
-  FUSESTEP_READ(clip_eps)
-  if (const nb::object scaling = object.attr("loss_scaling"); !scaling.is_none()) {
-    settings.loss_scaling = loss_scaling_from(scaling);
-  }
+/// Takes the keywords of `Optimizer` that were given.
+inline Options options_from(const nb::dict& keywords) {
+  Options settings;
+#define FUSESTEP_READ_KEYWORD(field) \
+  if (keywords.contains(#field)) read(keywords[#field], #field, settings.field);
+  FUSESTEP_FIELDS_OF_Options(FUSESTEP_READ_KEYWORD);
   return settings;
 }
 

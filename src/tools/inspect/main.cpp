@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "hdf5/reader.hpp"
-#include "hdf5/reseal.hpp"
+#include "hdf5/files/reader.hpp"
+#include "hdf5/files/reseal.hpp"
 #include "tools/inspect/norms.hpp"
 #include "tools/inspect/printing.hpp"
 

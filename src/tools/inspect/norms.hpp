@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "hdf5/reader.hpp"
+#include "hdf5/files/reader.hpp"
 
 #include <map>
 #include <string>

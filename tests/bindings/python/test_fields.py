@@ -64,3 +64,25 @@ def test_complex_weights_follow_pytorch_and_h5py_reads_them_as_complex(tmp_path,
     with h5py.File(tmp_path / "arrays.h5") as file:
         moment = file["optimizers/optimizer/tensors/first_moment/w"][...]
         np.testing.assert_allclose(moment, peer.state[theirs]["exp_avg"].cpu(), rtol=1e-5)
+
+
+def test_schedule_free_has_named_state_and_goes_back_to_a_snapshot():
+    weight = np.ones(3)
+    group = fusestep.Group("g", fusestep.ScheduleFree(lr=0.25, eps=0)).add("w", weight, np.ones(3))
+    optimizer = fusestep.Optimizer([group])
+    optimizer.step()
+    snapshot = optimizer.snapshot()
+    optimizer.step()
+    optimizer.swap_averages()
+    np.testing.assert_allclose(weight, 0.625)
+    optimizer.swap_averages()
+    optimizer.write_state("w", "weight_sum", np.array(7.0))
+    optimizer.restore(snapshot)
+    z, weight_sum = np.empty(3), np.empty(())
+    optimizer.read_state("w", "z", z)
+    optimizer.read_state("w", "weight_sum", weight_sum)
+    np.testing.assert_allclose([weight, z], 0.75)
+    assert weight_sum == 0.0625
+    assert optimizer.snapshot(snapshot) is snapshot
+    with pytest.raises(fusestep.Error, match="another optimizer"):
+        fusestep.Optimizer([group]).restore(snapshot)

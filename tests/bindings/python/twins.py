@@ -88,3 +88,22 @@ class Lamb(torch.optim.Optimizer):
                 u = u + group["weight_decay"] * p
                 ratio = p.norm() / u.norm() if p.norm() > 0 and u.norm() > 0 else 1
                 p -= group["lr"] * ratio * u
+
+
+class ScheduleFree(torch.optim.Optimizer):
+    """Defazio et al., arXiv 2405.15682, algorithm 1, with a constant rate."""
+
+    def __init__(self, params, lr, weight_decay):
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                t, x, z, v = self.state[p].get("last", (0, p, p, 0))
+                t, v = t + 1, 0.999 * v + 0.001 * p.grad**2
+                u = p.grad / ((v / (1 - 0.999**t)).sqrt() + 1e-8) + group["weight_decay"] * p
+                z = z - group["lr"] * u
+                x = x.lerp(z, 1 / t)
+                self.state[p]["last"] = t, x, z, v
+                p.copy_(z.lerp(x, 0.9))

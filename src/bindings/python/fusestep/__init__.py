@@ -7,7 +7,7 @@ from . import _gpu_libraries  # noqa: F401  # before the extension is loaded
 from . import _native, _rules
 from ._checkpoint import BackgroundSaver, Folder, LoadResult, SaveResult, export_weights, load, save
 from ._native import Error
-from ._optimizer import Binding, Optimizer, Report, TensorNorms, TrustRatio
+from ._optimizer import Binding, Optimizer, Report, Snapshot, TensorNorms, TrustRatio
 from ._rules import *  # noqa: F403  # so that a new rule needs no line here
 from ._settings import (
     Accumulation,
@@ -45,6 +45,7 @@ __all__ = [
     "SaveResult",
     "Schedule",
     "Sharding",
+    "Snapshot",
     "TensorNorms",
     "TrustRatio",
     "build_info",

@@ -5,11 +5,10 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import wraps
-from types import SimpleNamespace
 from typing import Any, Literal, TypeVar, cast
 
 from . import _native, _ranks
-from ._settings import Accumulation, Array, Group, LossScaling, Rule, Schedule, Sharding, State
+from ._settings import Accumulation, Array, Group, LossScaling, Rule, Schedule, Sharding
 
 
 @dataclass(frozen=True)
@@ -72,22 +71,17 @@ class Report:
     """Empty unless the step had `tensor_norms=True`."""
 
 
-def options_of(
-    clip_norm: float | None = None,
-    loss_scaling: LossScaling | None = None,
-    skip_non_finite: bool = False,
-    accumulation: Accumulation | None = None,
-    seed: int = 0,
-    clip_eps: float = 0.0,
-) -> object:
-    return SimpleNamespace(
-        clip_norm=clip_norm,
-        loss_scaling=loss_scaling,
-        skip_non_finite=skip_non_finite,
-        accumulation=accumulation or Accumulation(),
-        seed=seed,
-        clip_eps=clip_eps,
-    )
+class Snapshot:
+    """The weights and all state of one optimizer, as `Optimizer.snapshot` has copied them."""
+
+    def __init__(self) -> None:
+        self._handle = _native.Snapshot()
+
+
+def _handle_of(snapshot: Snapshot) -> _native.Snapshot:
+    if not isinstance(snapshot, Snapshot):
+        raise _native.Error(f"the snapshot is {snapshot!r}, expected a result of snapshot()")
+    return snapshot._handle
 
 
 def _names(tensors: str | Iterable[str]) -> list[str]:
@@ -149,17 +143,19 @@ class Optimizer:
         self,
         groups: Iterable[Group],
         *,
+        # begin generated in_python.keywords: Options
         clip_norm: float | None = None,
         loss_scaling: LossScaling | None = None,
         skip_non_finite: bool = False,
         accumulation: Accumulation | None = None,
         seed: int = 0,
         clip_eps: float = 0.0,
+        # end generated
         sharding: Sharding | None = None,
         stream: int | None = None,
         _gpu: int | None = None,
     ) -> None:
-        options = options_of(clip_norm, loss_scaling, skip_non_finite, accumulation, seed, clip_eps)
+        options = dict(locals())
         if (comm := getattr(sharding, "comm", None)) is not None:
             _ranks.check_launcher(comm)
             if isinstance(sharding, Sharding):
@@ -324,14 +320,15 @@ class Optimizer:
         self._handle.set_steps(steps)
 
     @collective
-    def read_state(self, tensor: str, state: State, destination: Array) -> None:
+    def read_state(self, tensor: str, state: str, destination: Array) -> None:
         """Copies an array of a tensor's state to `destination`, which has the tensor's shape. It
-        holds float64 for fp64 weights, and otherwise float32. `state` is "first_moment",
-        "second_moment", "max_second_moment", "master" or "average"."""
+        holds float64 for fp64 weights, and otherwise float32. `state` is "master", "average",
+        or the name of one of the rule's arrays, such as "first_moment". A number that the rule
+        keeps is a float64 array without axes."""
         self._handle.read_state(tensor, state, destination)
 
     @collective
-    def write_state(self, tensor: str, state: State, source: Array) -> None:
+    def write_state(self, tensor: str, state: str, source: Array) -> None:
         """Overwrites an array of a tensor's state. Writing the master also sets the weight."""
         self._handle.write_state(tensor, state, source)
 
@@ -348,6 +345,20 @@ class Optimizer:
     def reset_state(self, tensor: str) -> None:
         """Resets a tensor's moments and step count, and restarts its average. Its master stays."""
         self._handle.reset_state(tensor)
+
+    @collective
+    def snapshot(self, overwritten: Snapshot | None = None) -> Snapshot:
+        """Copies the weights and all state, in memory. Give an earlier snapshot to reuse its
+        memory, which is faster."""
+        snapshot = Snapshot() if overwritten is None else overwritten
+        self._handle.snapshot(_handle_of(snapshot))
+        return snapshot
+
+    @collective
+    def restore(self, snapshot: Snapshot) -> None:
+        """Goes back to a snapshot of this optimizer, to the bit. Settings such as the learning rate
+        stay as they are now."""
+        self._handle.restore(_handle_of(snapshot))
 
     @collective
     def swap_averages(self) -> None:

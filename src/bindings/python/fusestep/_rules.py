@@ -3,38 +3,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from ._settings import Rule
 
 
-# begin generated rules: cmake/RuleBindings.cmake writes them from rules.hpp
+# begin generated in_python.rules
+RateAdjustment: TypeAlias = Literal["original", "match_rms_adamw", "spectral_unclamped", "none"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Adam(Rule):
     """The settings of Adam. By default its weight decay is decoupled, as in AdamW."""
 
     rule_name = "adam"
-    lr: float = 1e-3
+    lr: float = 0.001
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8
     weight_decay: float = 0.0
     decoupled_decay: bool = True
-    """Decay the weight directly (AdamW). If false, the decay is added to the gradient (L2)."""
+    """Decays the weight directly, as AdamW does. Without this, the decay is added to the
+    gradient (L2)."""
     bias_correction: bool = True
     amsgrad: bool = False
-    """Use the running maximum of the second moment. Fixed once the group is in an optimizer."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Lion(Rule):
-    """The settings of Lion, which moves each weight by the sign of its momentum."""
-
-    rule_name = "lion"
-    lr: float = 1e-4
-    beta1: float = 0.9
-    beta2: float = 0.99
-    weight_decay: float = 0.0
+    """Uses the running maximum of the second moment. It cannot change in a live optimizer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,28 +35,25 @@ class Lamb(Rule):
     """The settings of LAMB, which scales Adam's update by a trust ratio for each tensor."""
 
     rule_name = "lamb"
-    lr: float = 1e-3
+    lr: float = 0.001
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-6
     weight_decay: float = 0.0
     bias_correction: bool = True
     norm_of_master: bool = True
-    """For 16-bit weights, take the trust ratio from the master's norm, not the weight's."""
+    """For 16-bit weights, takes the trust ratio from the master's norm, not the weight's."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sgd(Rule):
-    """The settings of stochastic gradient descent with momentum, as in PyTorch."""
+class Lion(Rule):
+    """The settings of Lion, which moves each weight by the sign of its momentum."""
 
-    rule_name = "sgd"
-    lr: float = 1e-3
-    momentum: float = 0.0
-    """The share of the moment that each step keeps, in [0, 1]."""
-    dampening: float = 0.0
-    """The share of the gradient that is left out of the moment, in [0, 1]."""
+    rule_name = "lion"
+    lr: float = 0.0001
+    beta1: float = 0.9
+    beta2: float = 0.99
     weight_decay: float = 0.0
-    nesterov: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +61,7 @@ class Muon(Rule):
     """The settings of Muon, which orthogonalises each matrix's update. It needs Kokkos Kernels."""
 
     rule_name = "muon"
-    lr: float = 1e-3
+    lr: float = 0.001
     weight_decay: float = 0.0
     momentum: float = 0.95
     """The share of the moment that each step keeps, in [0, 1)."""
@@ -84,17 +74,45 @@ class Muon(Rule):
     """A matrix is divided by its norm, or by this if that is larger. It must be above 0."""
     ns_steps: int = 5
     """The number of iterations, below 100. A captured graph keeps the number that it had."""
-    adjust_lr: Literal["original", "match_rms_adamw", "spectral_unclamped", "none"] = "original"
+    adjust_lr: RateAdjustment = "original"
     """Chooses a factor on the learning rate that depends on the matrix's shape."""
     ns_schedule: Sequence[tuple[float, float, float]] = ()
     """The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c."""
 
 
-__all__ = [
-    "Adam",
-    "Lamb",
-    "Lion",
-    "Muon",
-    "Sgd",
-]
+@dataclass(frozen=True, kw_only=True)
+class ScheduleFree(Rule):
+    """The settings of schedule-free AdamW, whose learning rate needs no decay. Evaluate it with
+    the weights that `swap_averages` gives."""
+
+    rule_name = "schedule_free"
+    lr: float = 0.0025
+    beta1: float = 0.9
+    """The share of the average in the weights at which gradients are taken, in (0, 1)."""
+    beta2: float = 0.999
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    warmup_steps: int = 0
+    """The rate rises linearly over so many updates of a tensor."""
+    r: float = 0.0
+    """In the average, update t is weighted by t to this power."""
+    weight_lr_power: float = 2.0
+    """It is also weighted by the largest rate so far, to this power."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sgd(Rule):
+    """The settings of stochastic gradient descent with momentum, as in PyTorch."""
+
+    rule_name = "sgd"
+    lr: float = 0.001
+    momentum: float = 0.0
+    """The share of the moment that each step keeps, in [0, 1]."""
+    dampening: float = 0.0
+    """The share of the gradient that is left out of the moment, in [0, 1]."""
+    weight_decay: float = 0.0
+    nesterov: bool = False
+
+
+__all__ = ["Adam", "Lamb", "Lion", "Muon", "ScheduleFree", "Sgd"]
 # end generated

@@ -5,6 +5,7 @@ from ._checkpoints import export_weights, load, save
 from ._lamb import DistributedFusedLamb
 from ._multi_tensor import FusedAdamBuilder, FusedLionBuilder, multi_tensor_adam, multi_tensor_lion
 from ._optimizers import FusedAdam, FusedLion, FusedMuon, FusedSGD
+from ._schedule_free import FusedScheduleFreeAdamW
 
 __all__ = [
     "DistributedFusedLamb",
@@ -14,6 +15,7 @@ __all__ = [
     "FusedLionBuilder",
     "FusedMuon",
     "FusedSGD",
+    "FusedScheduleFreeAdamW",
     "export_weights",
     "load",
     "multi_tensor_adam",
@@ -22,5 +24,5 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, which must outlast any rearranging of the private ones.
-for _class in DistributedFusedLamb, FusedAdam, FusedLion, FusedMuon, FusedSGD:
+for _class in (DistributedFusedLamb, FusedAdam, FusedLion, FusedMuon, FusedScheduleFreeAdamW, FusedSGD):
     _class.__module__ = __name__

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .. import Error, Optimizer
 from . import _tensors
-from ._member import AVERAGE_KEY, MASTER_KEY, Entries, Entry, Member, checked_count, count_tensor
+from ._member import MASTER_KEY, WEIGHT_LIKE_KEYS, Entries, Entry, Member, checked_count, count_tensor
 
 _UNKNOWN = object()
 """A digest that differs from any other."""
@@ -149,9 +149,9 @@ class CopiedState:
         if member.is_cut:
             values["step"] = count_tensor(library.step_count(member.name))
         for key in member.copied if member.is_cut or has_entry else ():
-            values[key] = member.new_array()
+            values[key] = member.new_array(key)
             library.read_state(member.name, member.copied[key], _tensors.as_real(values[key]))
-        grown = (value for key, value in values.items() if key not in (MASTER_KEY, AVERAGE_KEY))
+        grown = (value for key, value in values.items() if key not in WEIGHT_LIKE_KEYS)
         if not (has_entry or (member.is_cut and (even_fresh or any(map(Tensor.any, grown))))):
             self._digests[member] = {}
             return
@@ -231,7 +231,7 @@ class CopiedState:
         if value is None:
             array = member.first_value(key)
         else:
-            array = member.new_array().copy_(_tensors.local(value).detach())
+            array = member.new_array(key).copy_(_tensors.local(value).detach())
         array = _tensors.as_real(array)
         if key == MASTER_KEY:  # writing a master sets the weight, which must not change here
             weight = _tensors.as_real(member.weight)

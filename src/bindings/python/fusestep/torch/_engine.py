@@ -254,8 +254,8 @@ class Engine:
             )
         self.library._handle.bind_state(live.addresses, counts)
         for member in live.started:
-            if AVERAGE_KEY in member.live and needs_state is not _gets_update:
-                average = _tensors.local(state[member.param][AVERAGE_KEY])
+            for key in member.live.keys() & {AVERAGE_KEY, "z"} if needs_state is not _gets_update else ():
+                average = _tensors.local(state[member.param][key])
                 self._early_averages.append((member, average, average._version))
         self.live = live
         self._is_bound = True

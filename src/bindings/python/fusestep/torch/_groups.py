@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
 
-from .. import Adam, Average, Error, Group, Lamb, Lion, Rule, Sgd, _native
-from .._optimizer import options_of
-from .._settings import Master, Moments, State
+from .. import Adam, Average, Error, Group, Lamb, Lion, Rule, ScheduleFree, Sgd, _native
+from .._settings import Master, Moments
 
 ParamGroup: TypeAlias = dict[str, Any]
 
@@ -48,13 +47,20 @@ class Settings(NamedTuple):
         return [f"group{index}", f"group{index}.adamw"][: len(self.rules)]
 
 
-def moment_keys(rule: Rule) -> dict[str, State]:
+def moment_keys(rule: Rule) -> dict[str, str]:
     """A rule's arrays, by their keys in PyTorch's state."""
     if isinstance(rule, Adam | Lamb):
-        keys: dict[str, State] = {"exp_avg": "first_moment", "exp_avg_sq": "second_moment"}
+        keys = {"exp_avg": "first_moment", "exp_avg_sq": "second_moment"}
         if getattr(rule, "amsgrad", False):
             keys["max_exp_avg_sq"] = "max_second_moment"
         return keys
+    if isinstance(rule, ScheduleFree):
+        return {
+            "z": "z",
+            "exp_avg_sq": "second_moment",
+            "lr_max": "largest_rate",
+            "weight_sum": "weight_sum",
+        }
     if isinstance(rule, Lion):
         return {"exp_avg": "first_moment"}
     has_none = isinstance(rule, Sgd) and rule.momentum == 0
@@ -133,7 +139,7 @@ def check_ranges(index: int, settings: Settings, options: dict[str, Any]) -> Non
     """Has the library check the settings. The message starts as PyTorch's, which callers match."""
     for group in settings.describe(index):
         try:
-            _native.check_settings(group, options_of(**options))
+            _native.check_settings(group, options)
         except Error as error:
             found = re.search(r": (\w+) is ", str(error))
             if found is None or not hasattr(group.rule, found[1]):

@@ -13,9 +13,9 @@ from torch import Tensor
 from .._native import contents_are, placement_of
 from . import _tensors
 from ._contents import contents_of
-from ._member import STATES, Entries, Entry, Member, checked_count, count_tensor, state_type
+from ._member import NUMBER_KEYS, Entries, Entry, Member, checked_count, count_tensor, state_type
 
-Addresses = tuple[list[int], int, bool]
+Addresses = tuple[dict[str, int], int, bool]
 """A tensor's arrays and its count, as `bind_state` takes them."""
 
 Noted = tuple[tuple[object, ...], list[object], list[Tensor], list[Tensor]]
@@ -114,7 +114,7 @@ class LiveState:
         return entries
 
     def _adopt(self, member: Member, entry: Entry | None) -> Addresses:
-        arrays = [0] * len(STATES)
+        arrays: dict[str, int] = {}
         if entry is None:
             return arrays, 0, False
         count = None if member.is_cut else _adopt_count(member, entry)
@@ -127,7 +127,7 @@ class LiveState:
             if entry.get(key) is None:
                 member.put(entry, key, member.first_value(key))
             array = _adopt_array(member, entry, key, self.staged)
-            arrays[STATES.index(state)] = array.data_ptr()
+            arrays[state] = array.data_ptr()
             self._aliases.append(array.detach())
         self._aliases.append(count.detach())
         self._owners.append(member.param)
@@ -201,6 +201,11 @@ def _adopt_array(
     member: Member, entry: Entry, key: str, staged: list[tuple[Tensor, Tensor]] | None = None
 ) -> Tensor:
     """Returns an array of the entry as memory that the kernels can use, converting it if needed."""
+    if key in NUMBER_KEYS:
+        number: Tensor = entry[key]
+        if not (torch.is_tensor(number) and _tensors.can_stand_for(number, member.new_array(key), torch.float64)):
+            number = entry[key] = member.new_array(key).fill_(number)
+        return number
     array, dtype = _tensors.local(entry[key]), state_type(member.weight.dtype)
     if _tensors.is_dtensor(member.param) and not _tensors.is_dtensor(entry[key]):
         member.put(entry, key, array)

@@ -3,13 +3,13 @@
 
 from collections.abc import Collection, Iterable, MutableMapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from .. import Group
-from .._settings import Master, State
+from .._settings import Master
 from . import _groups, _tensors
 from ._blocks import Block
 
@@ -20,18 +20,19 @@ Entries: TypeAlias = MutableMapping[Any, Entry]
 MASTER_KEY = "master_param"
 """The same key as in TransformerEngine."""
 AVERAGE_KEY = "average"
-STATES: tuple[State, ...] = get_args(State)
-"""In the library's order."""
+WEIGHT_LIKE_KEYS = (MASTER_KEY, AVERAGE_KEY, "z")
+"""The arrays that start as the weight."""
+NUMBER_KEYS = ("lr_max", "weight_sum")
+"""The arrays that are one float64 number."""
 
 _NARROW = (torch.float16, torch.bfloat16, torch.complex32)
-_COUNT_BIT = 1 << len(STATES)
 
 
 def state_type(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
-def keys_of(param: Tensor, settings: _groups.Settings, part: int) -> dict[str, State]:
+def keys_of(param: Tensor, settings: _groups.Settings, part: int) -> dict[str, str]:
     """Returns the arrays in a parameter's entry. `part` says which of the group's rules it has."""
     keys = _groups.moment_keys(settings.rules[part])
     if param.dtype in _NARROW and settings.master in ("float32", "remainder"):
@@ -73,7 +74,7 @@ def check_entry(
     if missing := [key for key in required if key not in entry]:
         raise ValueError(f"the state of {name} lacks {missing}; is it another optimizer's?")
     for key in keys:
-        if entry.get(key) is None or is_array_of(param, entry[key]):
+        if key in NUMBER_KEYS or entry.get(key) is None or is_array_of(param, entry[key]):
             continue
         array = _tensors.local(entry[key])
         found = f"{array.dtype} {tuple(array.shape)}" if torch.is_tensor(array) else type(array)
@@ -92,16 +93,16 @@ def _form(tensor: Tensor) -> tuple[object, ...]:
 class Member:
     name: str
     param: Tensor
-    keys: dict[str, State]
+    keys: dict[str, str]
     """The arrays of its entry."""
     master: Master
     decays: bool
     block: Block | None
     is_cut: bool
     """Whether each rank holds only a shard of its state."""
-    live: dict[str, State] = field(init=False)
+    live: dict[str, str] = field(init=False)
     """The entry's arrays that the kernels update in place."""
-    copied: dict[str, State] = field(init=False)
+    copied: dict[str, str] = field(init=False)
     """The arrays that the library stores in its own format. The entry shows only copies."""
     source: Tensor = field(init=False)
     """An alias of the parameter's local elements, which keeps their memory alive."""
@@ -134,12 +135,11 @@ class Member:
         gradient = _tensors.as_real(self.new_array()) if is_wide else None
         piece = None if self.block is None else self.block.piece
         group.add(self.name, self.weight, gradient, use_weight_decay=self.decays, piece=piece)
-        bits = _COUNT_BIT + sum(1 << STATES.index(state) for state in self.keys.values())
-        group._tensors[-1].callers_arrays = 0 if self.is_cut else bits
+        group._tensors[-1].callers_arrays = None if self.is_cut else list(self.keys.values())
 
-    def divide_keys(self, callers_arrays: int) -> None:
+    def divide_keys(self, callers_arrays: Collection[str]) -> None:
         """Splits the keys into `live` and `copied`, by the arrays that the library left to us."""
-        self.live = {k: s for k, s in self.keys.items() if callers_arrays >> STATES.index(s) & 1}
+        self.live = {k: s for k, s in self.keys.items() if s in callers_arrays}
         self.copied = {k: s for k, s in self.keys.items() if k not in self.live}
 
     def moved_source(self) -> Tensor:
@@ -154,14 +154,16 @@ class Member:
             and _tensors.is_aligned(present)
         )
 
-    def new_array(self) -> Tensor:
+    def new_array(self, key: str = "") -> Tensor:
         """Allocates an uninitialised array of state for this parameter."""
         with torch.inference_mode(False):  # an inference tensor could not be edited later
+            if key in NUMBER_KEYS:
+                return self.weight.new_empty((), dtype=torch.float64)
             return torch.empty_like(self.weight, dtype=state_type(self.weight.dtype))
 
     def first_value(self, key: str) -> Tensor:
-        array = self.new_array()
-        return array.copy_(self.source) if key in (MASTER_KEY, AVERAGE_KEY) else array.zero_()
+        array = self.new_array(key)
+        return array.copy_(self.source) if key in WEIGHT_LIKE_KEYS else array.zero_()
 
     def has_state(self, entry: Entry | None) -> bool:
         return entry is not None and any(entry.get(key) is not None for key in ("step", *self.keys))
@@ -183,4 +185,4 @@ class Member:
 
     def put(self, entry: Entry, key: str, values: Tensor) -> None:
         with torch.inference_mode(False):
-            entry[key] = values if key == "step" else _tensors.like_param(self.param, values)
+            entry[key] = values if key in ("step", *NUMBER_KEYS) else _tensors.like_param(self.param, values)

@@ -1,8 +1,0 @@
-// SPDX-License-Identifier: Apache-2.0
-#include "hdf5/io_tuning.hpp"
-
-namespace fusestep::detail::hdf5 {
-
-[[gnu::weak]] IoTuning io_tuning() { return {}; }
-
-}  // namespace fusestep::detail::hdf5
