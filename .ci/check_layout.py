@@ -15,8 +15,10 @@ ORDER = re.findall(
 # Folders that use less than the order allows.
 ONLY = {
     "plan": {"plan"},
+    "linalg": {"backend", "plan", "formats", "device", "linalg"},
     "hdf5": {"backend", "plan", "formats", "device", "comm", "hdf5"},
 }
+HDF5_ORDER = ["bytes", "format", "files"]
 INSTALLED = ORDER[: ORDER.index("kernels") + 1]
 
 
@@ -35,6 +37,11 @@ def faults_of(file: Path) -> Iterator[str]:
             continue
         if (used := header.relative_to(SOURCES).parts[0]) not in allowed:
             yield f"includes {name}, but {folder}/ may not use {used}/"
+        parts = file.parent.name, header.parent.name
+        if set(parts) <= set(HDF5_ORDER) and HDF5_ORDER.index(parts[1]) > HDF5_ORDER.index(
+            parts[0]
+        ):
+            yield f"includes {name}, but {parts[0]}/ may not use {parts[1]}/"
         if folder in INSTALLED and file.suffix == ".hpp" and not is_relative:
             yield f"includes {name}; it is installed, so the path must be relative to it"
 

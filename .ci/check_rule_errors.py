@@ -7,7 +7,7 @@ from pathlib import Path
 
 from header_cost import compile_command
 
-EXAMPLE = Path(__file__).resolve().parent.parent / "examples/ademamix/ademamix.hpp"
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 MOST_LINES = 20
 
 # What is changed in the example, and what the compiler must then say.
@@ -23,26 +23,34 @@ MISTAKES = [
     ("Step", "Update", "needs `template <class Real> struct Step`"),
     ("(&moments)[3]", "(&moments)[2]", "where N is the number of state arrays"),
 ]
+MISTAKES_IN_PASSES = [
+    ("int form(", "int shape(", "needs `int form(const TensorShape&) const`"),
+    (", Move<Unfactored>>", ">", "the last pass"),
+    ("AddUpSquares, AverageRows", "AverageRows, AddUpSquares", "needs an earlier pass"),
+    ("Line& column)", "Line& column, int)", "a pass needs"),
+]
 
 
-def main(build: Path) -> int:
-    includes, rule = EXAMPLE.read_text().replace("#pragma once", "").split("namespace example {")
+def is_reported(build: Path, name: str, mistakes: list[tuple[str, str, str]]) -> bool:
+    header = (EXAMPLES / name.lower() / f"{name.lower()}.hpp").read_text()
+    includes, rule = header.replace("#pragma once", "").split("namespace example {")
     # One file for all, as reading Kokkos takes most of the time.
     source = includes + "".join(
         f"namespace mistake_{k} {{{rule.replace(right, wrong)}"
-        f"fusestep::Rule rule_{k} = mistake_{k}::AdEMAMix{{}};\n"
-        for k, (right, wrong, _) in enumerate(MISTAKES)
+        f"fusestep::Rule rule_{k} = mistake_{k}::{name}{{}};\n"
+        for k, (right, wrong, _) in enumerate(mistakes)
     )
     command = [*compile_command(build, "ademamix/main.cpp"), "-fsyntax-only", "-xc++", "-"]
     log = subprocess.run(command, input=source, text=True, capture_output=True).stderr.splitlines()
     errors = [line for line in log if "error:" in line]
-    unreported = [text for _, _, text in MISTAKES if not any(text in error for error in errors)]
-    if unreported or len(errors) != len(MISTAKES) or len(log) > MOST_LINES * len(MISTAKES):
-        print(*log, f"expected {len(MISTAKES)} short errors; missing: {unreported}", sep="\n")
-        return 1
-    print(f"rules: {len(MISTAKES)} mistakes give {len(errors)} errors in {len(log)} lines")
-    return 0
+    unreported = [text for _, _, text in mistakes if not any(text in error for error in errors)]
+    if unreported or len(errors) != len(mistakes) or len(log) > MOST_LINES * len(mistakes):
+        print(*log, f"expected {len(mistakes)} short errors; missing: {unreported}", sep="\n")
+        return False
+    print(f"rules: {len(mistakes)} mistakes give {len(errors)} errors in {len(log)} lines")
+    return True
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    examples = {"AdEMAMix": MISTAKES, "Adafactor": MISTAKES_IN_PASSES}
+    sys.exit(not all(is_reported(Path(sys.argv[1]), *each) for each in examples.items()))

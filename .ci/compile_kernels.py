@@ -20,7 +20,7 @@ import update_kernels
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 LAUNCH = re.compile(r"\bparallel_(for|reduce|scan)\b|\bKokkosBlas::|\bncclComm_t\b")
-INSPECTED_FUNCTOR = re.compile(r"\b(UpdateKernel|DirectionKernel|Measure)\b")
+INSPECTED_FUNCTOR = re.compile(r"\b(SweepKernel|Measure)\b")
 STATISTICS = re.compile(r"^(ptxas info|\s+\d+ bytes stack frame).*\n", re.MULTILINE)
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 

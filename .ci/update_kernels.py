@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import ptx
 
 # The last is the mangled name of the norm's functor, `Measure`.
-INSPECTED = re.compile(r"UpdateKernel|DirectionKernel|TeamWalker.*\d7MeasureE")
+INSPECTED = re.compile(r"SweepKernel|TeamWalker.*\d7MeasureE")
 ENTRY = re.compile(r"\.entry (\w+)\(.*?^\}", re.MULTILINE | re.DOTALL)
 RESOURCES = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes spill stores, (\d+) bytes spill loads\n"
@@ -28,16 +28,10 @@ LOCAL_MEMORY = "keeps data in local memory"
 IRREGULAR = ", irregular"
 MOST_REGISTERS = 128
 # With 64 registers, half of a multiprocessor's 2,048 threads can be resident.
-LEAN_KERNELS = {
-    "UpdateKernel<AdamRule, float>, 4, 1": 64,
-    "UpdateKernel<LionRule, float>, 4, 1": 64,
-}
+LEAN_KERNELS = {"AdamRule, float, 4, 1": 64, "LionRule, float, 4, 1": 64}
 # A compute unit of gfx90a has twice the registers. With 168, three teams fit, and with 128 four.
 HIP_MOST_REGISTERS = 256
-HIP_LEAN_KERNELS = {
-    "UpdateKernel<AdamRule, float>, 4, 1": 168,
-    "UpdateKernel<LionRule, float>, 4, 1": 128,
-}
+HIP_LEAN_KERNELS = {"AdamRule, float, 4, 1": 168, "LionRule, float, 4, 1": 128}
 NORM_KERNEL = "ChunkKernel<Measure>, 4, 1"
 REQUIRED_KERNELS = {NORM_KERNEL, *LEAN_KERNELS}
 NORM_LOADS = 4
@@ -47,7 +41,7 @@ NORM_WIDTHS = 3  # of 16, 32 and 64 bits
 @dataclass
 class Finding:
     name: str
-    """The functor, its strip, and the threads that share a group of 8-bit codes."""
+    """The pass and its arithmetic, its strip, and the threads that share a group of 8-bit codes."""
     registers: int
     faults: list[str]
 
@@ -111,7 +105,7 @@ def inspect_cuda(code: str, ptxas_log: str) -> list[Finding]:
             # An array that never got registers costs what a spill does, but is not called one.
             if re.search(r"\b(ld|st)\.local", entry[0]):
                 faults.append(LOCAL_MEMORY)
-        if name.startswith("DirectionKernel") and not name.endswith(", 1"):
+        if name.startswith("LambRule::FindDirection") and not name.endswith(", 1"):
             faults = [fault for fault in faults if fault != NO_WIDE_STORE]
         if stores + loads > 0:
             faults.append(f"spills registers ({stores + loads} bytes)")
@@ -140,5 +134,10 @@ def inspect_hip(remarks: str) -> list[Finding]:
 def demangled(symbol: str) -> str:
     name = subprocess.check_output(["c++filt", symbol], text=True)
     name = re.sub(r"fusestep::detail::|\(anonymous namespace\)::", "", name)
-    functor = re.search(r"TeamWalker<(.*?, \d+, \d+), \(StreamKinds\)(\d)>", name)
+    # A sweep is known by its pass, or by its rule if that lists no passes.
+    name = re.sub(r"UpdateElements<(\w+)>", r"\1", name)
+    name = re.sub(
+        r"SweepKernel<\w+, ([\w:]+, \w+), FormatList<.*?>( >)*(?=, \d+, \d+, \(Feed)", r"\1", name
+    )
+    functor = re.search(r"TeamWalker<(.*?, \d+, \d+), \(FeedKinds\)(\d)>", name)
     return functor[1] + (IRREGULAR if functor[2] == "2" else "") if functor else name

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// AdamW as a program would declare it, against the built-in one.
+// Rules as a program would declare them, against the built-in AdamW.
 
+#include "../examples/adafactor/adafactor.hpp"
 #include "race.hpp"
 #include "sections.hpp"
 
@@ -57,6 +58,22 @@ void time_custom_rule(Results& results, const Effort& effort) {
                     (type == DataType::float32 ? "fp32" : "bf16 master"),
                 times[0], "the built-in one", times[1]);
   }
+
+  fusestep::Group factored("matrices", example::Adafactor{});
+  fusestep::Group plain("matrices", adamw);
+  for (int layer = 0; layer < std::max(1, 12 / effort.shrink); ++layer) {
+    for (const auto& [rows, columns] :
+         {std::pair(2304, 768), {768, 768}, {3072, 768}, {768, 3072}}) {
+      const Kokkos::View<float**> weight("weight", rows, columns);
+      const Kokkos::View<float**> gradient("gradient", rows, columns);
+      fill_randomly(gradient.data(), std::int64_t{rows} * columns, DataType::float32);
+      const std::string name = std::to_string(layer) + "." + std::to_string(rows + 2 * columns);
+      factored.add(name, weight, gradient);
+      plain.add(name, weight, gradient);
+    }
+  }
+  const auto times = race({stepper(factored), stepper(plain)}, effort.rounds);
+  results.add("GPT-2 small's matrices, the example's Adafactor", times[0], "our AdamW", times[1]);
 }
 
 }  // namespace bench

@@ -31,7 +31,7 @@ struct BareKernel {
     int done = 0;
     if constexpr (Walk::is_one_thread) {
       constexpr int line = 16;
-      for (; prefetching == Prefetching::as_in_rows && done + line <= n; done += line) {
+      for (; prefetching == Prefetching::as_in_bundles && done + line <= n; done += line) {
         streams.template prefetch_at<Cache::first_level>(offset + done + Walk::bundles_ahead);
         Walk::template each_of<line>([&](int i) { body(done + i); });
       }

@@ -27,7 +27,7 @@ enum class Pass : std::uint8_t {
 };
 
 /// The library's loops prefetch in two ways. The processor decides which is the faster.
-enum class Prefetching : std::uint32_t { none, as_in_strips, as_in_rows };
+enum class Prefetching : std::uint32_t { none, as_in_strips, as_in_bundles };
 
 /// Measures the speed of memory with loops that move a step's bytes and compute next to nothing.
 /// They run on the model's own Views, with the library's allocation, instruction set and threads.
@@ -39,7 +39,7 @@ class Limit {
       fusestep::detail::backend::has_device ? "the runtime's copy" : "the limit";
 
   static constexpr std::array ways{Prefetching::none, Prefetching::as_in_strips,
-                                   Prefetching::as_in_rows};
+                                   Prefetching::as_in_bundles};
 
   struct Arrays {
     void* gradient;

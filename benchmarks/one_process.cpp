@@ -70,6 +70,9 @@ void time_rules(Results& results, const Effort& effort) {
                 limit.variants({Pass::two_moments}));
   against_limit(results, effort, "GPT-2 small, Lion", stepper(model.group(fusestep::Lion{})),
                 limit.variants({Pass::one_moment}));
+  against_limit(results, effort, "GPT-2 small, schedule-free",
+                stepper(model.group(fusestep::ScheduleFree{})),
+                limit.variants({Pass::two_moments}));
   against_limit(results, effort, "GPT-2 small, LAMB", stepper(model.group(lamb)),
                 limit.variants({Pass::lamb_direction, Pass::lamb_update}));
   against_limit(results, effort, "GPT-2 small, AdamW, clipped",
@@ -171,6 +174,13 @@ void time_averages_and_norms(Results& results, const Effort& effort) {
   const auto zeroing = race({[&] { optimizer.step({.zero_grad = true}); }, in_turn}, effort.rounds);
   results.add("GPT-2 small, AdamW, with zero_grad", zeroing[0], "a step, then zero_grad",
               zeroing[1]);
+
+  fusestep::Snapshot snapshot = optimizer.snapshot();
+  const auto copies = race({[&] { optimizer.snapshot(snapshot); },
+                            [&] { optimizer.restore(snapshot); }, [&] { optimizer.step(); }},
+                           effort.rounds);
+  results.add("GPT-2 small, AdamW, snapshot", copies[0], "a step", copies[2]);
+  results.add("GPT-2 small, AdamW, restore", copies[1], "a step", copies[2]);
 }
 
 }  // namespace bench

@@ -18,11 +18,11 @@
   F(clip_norm) F(loss_scaling) F(skip_non_finite) F(accumulation) F(seed) F(clip_eps)
 #define FUSESTEP_FIELDS_OF_StepOptions(F) \
   F(gradient_multiplier) F(last_in_window) F(loss_scale) F(overflow) F(tensor_norms) F(zero_grad)
-#define FUSESTEP_FIELDS_OF_Sharding(F)                                            \
-  F(reduction)                                                                    \
-  F(clip_before_reduction)                                                        \
-  F(ranks_per_node) F(broadcast_weights) F(transport) F(gpu_aware_mpi) F(overlap) \
-      F(reduce_each_call)
+#define FUSESTEP_FIELDS_OF_Sharding(F) \
+  F(reduction)                         \
+  F(clip_before_reduction)             \
+  F(ranks_per_node)                    \
+  F(broadcast_weights) F(transport) F(gpu_aware_mpi) F(overlap) F(reduce_each_call)
 #define FUSESTEP_FIELDS_OF_Folder(F) F(keep)
 #define FUSESTEP_FIELDS_OF_SaveOptions(F) F(writers) F(allow_non_finite)
 #define FUSESTEP_FIELDS_OF_LoadOptions(F) \

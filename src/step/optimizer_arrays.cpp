@@ -121,7 +121,7 @@ void Optimizer::read_rule_state(std::string_view tensor, std::string_view array,
   const ViewRecord& view = destination.impl_record();
   StateCopy copy(state, "read_state", tensor, std::string(array), view, false);
   const StateAccess access(state, copy.tensor);
-  access.follow_weight();
+  if (!access.is_moment(copy.array)) access.follow_weight();
   const Range owned = access.owned(copy.array);
   access.read(copy.array, owned, copy.values.data() + owned.begin * size_of(view.type));
   if (access.extent_of(copy.array) == Extent::weight)

@@ -125,7 +125,8 @@ void Updater::plan_workspaces(const Device& device, const TensorList& list,
   if (matrix_bytes > 0)
     matrix_workspace_ =
         device.allocate("FuseStep::Matrices::workspace", scratch_bytes + matrix_bytes);
-  if (std::ranges::any_of(entries_, [](const Entry& each) { return each.batch.form->needs_shape; })) {
+  if (std::ranges::any_of(entries_,
+                          [](const Entry& each) { return each.batch.form->needs_shape; })) {
     for (const TensorEntry& tensor : list.tensors()) {
       const TensorShape shape = tensor.whole_shape();
       contents.matrices.push_back({.rows = shape.rows, .columns = shape.columns});

@@ -113,8 +113,8 @@ TEST_CASE("Norms span all pieces and count replicated tensors once", "[exchange]
 TEST_CASE("Sums over rows and columns span all pieces and shards", "[exchange]") {
   const Tuned tuned({.chunk_size = 4, .bucket = 7});
   Random random(3);
-  const Problem problem{
-      {random_matrices(random, "w", adafactor(), {"", Type::fp64}, {{rows, columns}, {5, 9}, {13}})}};
+  const Problem problem{{random_matrices(random, "w", adafactor(), {"", Type::fp64},
+                                         {{rows, columns}, {5, 9}, {13}})}};
   Rig whole(problem);
   Rig divided(mine(problem), Sharding{.reduction = Reduction::already_reduced});
   for (int step = 0; step < 3; ++step) {

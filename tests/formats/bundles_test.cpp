@@ -97,8 +97,9 @@ TEST_CASE("LAMB's bundles give the scalar conversions' bits in every format", "[
   for (const Precision& precision : all_precisions()) {
     for (const bool of_master : {true, false}) {
       const Lamb lamb{.lr = 0.05, .weight_decay = 0.1, .norm_of_master = of_master};
-      problem.groups.push_back(random_group(random, precision.name + std::to_string(of_master), lamb,
-                                            precision, {moments == Moments::int8 ? 4200U : 700U}));
+      problem.groups.push_back(random_group(random, precision.name + std::to_string(of_master),
+                                            lamb, precision,
+                                            {moments == Moments::int8 ? 4200U : 700U}));
     }
   }
   problem = with_moments(problem, moments);

@@ -42,7 +42,8 @@ struct FactoredReference {
 };
 
 TEST_CASE("Sums over rows and columns are right for any shape and spacing", "[rules]") {
-  const Tuned tuned({.chunk_size = GENERATE(64, 8192), .gpu_walk_team = GENERATE(from_range(walks()))});
+  const Tuned tuned(
+      {.chunk_size = GENERATE(64, 8192), .gpu_walk_team = GENERATE(from_range(walks()))});
   const Type type = GENERATE(Type::fp64, Type::fp32, Type::bf16);
   Random random(1);
   Problem problem{{random_matrices(random, "w", adafactor(), {"", type},
@@ -65,11 +66,12 @@ TEST_CASE("Sums over rows and columns are right for any shape and spacing", "[ru
   }
   for (const auto& [name, reference] : references) {
     CAPTURE(name, type);
-    CHECK(near(Readout{{"weights", rig.state(name, State::master)},
-                       {"rows", rig.rule_state(name, "row_squares")},
-                       {"columns", rig.rule_state(name, "column_squares")}},
-               {{"weights", reference.weights}, {"rows", reference.rows}, {"columns", reference.columns}},
-               type == Type::fp64 ? 1e-13 : 2e-6));
+    CHECK(near(
+        Readout{{"weights", rig.state(name, State::master)},
+                {"rows", rig.rule_state(name, "row_squares")},
+                {"columns", rig.rule_state(name, "column_squares")}},
+        {{"weights", reference.weights}, {"rows", reference.rows}, {"columns", reference.columns}},
+        type == Type::fp64 ? 1e-13 : 2e-6));
   }
 }
 
@@ -95,7 +97,9 @@ TEST_CASE("State of rows is written and reset by its name, in its own shape", "[
   rig.optimizer.write_rule_state("w", "row_squares", Array(Type::fp32, {4, 5}).view());
   CHECK(rig.rule_state("w", "row_squares") == Values{4, 5});
   CHECK(refused(
-      [&] { rig.optimizer.write_rule_state("w", "row_squares", Array(Type::fp32, Values(3)).view()); },
+      [&] {
+        rig.optimizer.write_rule_state("w", "row_squares", Array(Type::fp32, Values(3)).view());
+      },
       {"\"w\"", "(3", "(2"}));
   CHECK(refused([&] { std::ignore = rig.rule_state("w", "squares"); }, {"squares", "row_squares"}));
   CHECK(refused([&] { rig.optimizer.set_rule("group", adafactor(9)); }, {"least_side"}));

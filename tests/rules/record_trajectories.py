@@ -34,7 +34,11 @@ def draw(generator: random.Random, size: float) -> Tensors:
 
 
 def run_torch(
-    start: Tensors, gradients: list[Tensors], make: Callable[[Any], torch.optim.Optimizer], *, evaluates: bool = False
+    start: Tensors,
+    gradients: list[Tensors],
+    make: Callable[[Any], torch.optim.Optimizer],
+    *,
+    evaluates: bool = False,
 ) -> Iterator[Tensors]:
     """Yield the weights after each step of a PyTorch optimizer."""
     weights = {n: torch.tensor(start[n], dtype=torch.float64).view(SHAPES[n]) for n in start}
@@ -120,7 +124,9 @@ def main() -> None:
         "lion_stable": run_optax(start, gradients, optax.lion(stable, weight_decay=0.1)),
         "schedule_free": run_torch(start, gradients, free),
         "schedule_free_average": run_torch(start, gradients, free, evaluates=True),
-        "schedule_free_powers": run_torch(start, gradients, partial(free, r=1.5, weight_lr_power=1)),
+        "schedule_free_powers": run_torch(
+            start, gradients, partial(free, r=1.5, weight_lr_power=1)
+        ),
         "adafactor": run_optax(start, gradients, adafactor),
         "adafactor_factored": run_optax(start, gradients, factored),
     }

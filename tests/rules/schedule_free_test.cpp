@@ -36,9 +36,10 @@ TEST_CASE("ScheduleFree evaluates the mean of z, and then trains on to the bit",
     std::ignore = swapped_in(rig, "w.0");
   }
   // Without a master, each step rounds the weight.
-  const bool has_master = precision.master == Master::float32 || precision.master == Master::remainder;
-  const double distance = (bytes_of(precision.type) == 2 && has_master ? 1 : 2 * steps) *
-                          spacing(precision.type, 1);
+  const bool has_master =
+      precision.master == Master::float32 || precision.master == Master::remainder;
+  const double distance =
+      (bytes_of(precision.type) == 2 && has_master ? 1 : 2 * steps) * spacing(precision.type, 1);
   CHECK(within(swapped_in(rig, "w.0"), mean, Values(600, distance)));
   CHECK(same_bits(rig.readout(), undisturbed.readout()));
   CHECK(near(rig.rule_state("w.0", "weight_sum"), {steps * 0.01}, 1e-14));
@@ -52,7 +53,8 @@ TEST_CASE("Frozen cells and bounds hold for all of ScheduleFree's sequences", "[
   const TensorOptions limits{
       .lower_bound = Array(type, {-infinity, -infinity, -infinity, -0.25}).view(),
       .step_factor = Array(state_type(type), {0.5, 0, 1, 1}).view()};
-  Problem problem = one_group(ScheduleFree{.lr = 0.125, .eps = 0}, {{"w", start, type, false, limits}});
+  Problem problem =
+      one_group(ScheduleFree{.lr = 0.125, .eps = 0}, {{"w", start, type, false, limits}});
   problem.groups[0].options.upper_bound = 0.5;
   Rig rig(problem);
   for (int step = 0; step < 12; ++step) {

@@ -157,7 +157,8 @@ void apply(const ScheduleFree& rule, const Values& g, ReferenceTensor& tensor,
 }
 
 template <class Settings>
-bool apply_if(const GroupSpec& group, double lr_factor, const Values& gradient, ReferenceTensor& tensor) {
+bool apply_if(const GroupSpec& group, double lr_factor, const Values& gradient,
+              ReferenceTensor& tensor) {
   const Rule& rule = group.rule;
   if (rule.name() != Settings::rule_name) return false;
   auto settings = rule.as<Settings>();
@@ -175,8 +176,8 @@ bool apply_if(const GroupSpec& group, double lr_factor, const Values& gradient, 
 
 void apply_rule(const GroupSpec& group, double lr_factor, const Values& gradient,
                 ReferenceTensor& tensor) {
-  for (const auto attempt :
-       {apply_if<Adam>, apply_if<Lion>, apply_if<Lamb>, apply_if<Sgd>, apply_if<Muon>, apply_if<ScheduleFree>}) {
+  for (const auto attempt : {apply_if<Adam>, apply_if<Lion>, apply_if<Lamb>, apply_if<Sgd>,
+                             apply_if<Muon>, apply_if<ScheduleFree>}) {
     if (attempt(group, lr_factor, gradient, tensor)) return;
   }
   throw std::invalid_argument("the reference lacks the rule " + std::string(group.rule.name()));

@@ -18,7 +18,8 @@ Group Model::add(const GroupSpec& spec) {
     const Array gradient(tensor.gradient_type(), Values(tensor.weights.size()), tensor.offset,
                          tensor.shape, tensor.gradient_spacing);
     group.add(tensor.name, weight.view(), gradient.view(), tensor.options);
-    tensors.emplace(tensor.name, Tensor{weight, gradient, states_of(spec), other_arrays_of(spec.rule, tensor)});
+    tensors.emplace(tensor.name,
+                    Tensor{weight, gradient, states_of(spec), other_arrays_of(spec.rule, tensor)});
   }
   groups.push_back(group);
   return group;

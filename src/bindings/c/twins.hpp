@@ -220,11 +220,11 @@ void pair_fields(fusestep_sgd& c, Sgd& cpp, const auto& pair) {
   pair("nesterov", c.nesterov, cpp.nesterov);
 }
 
-#define FUSESTEP_C_RULES(F)                                                             \
-  F(Adam, fusestep_adam)                                                                \
-  F(Lamb, fusestep_lamb)                                                                \
-  F(Lion, fusestep_lion) F(Muon, fusestep_muon) F(ScheduleFree, fusestep_schedule_free) \
-      F(Sgd, fusestep_sgd)
+#define FUSESTEP_C_RULES(F) \
+  F(Adam, fusestep_adam)    \
+  F(Lamb, fusestep_lamb)    \
+  F(Lion, fusestep_lion)    \
+  F(Muon, fusestep_muon) F(ScheduleFree, fusestep_schedule_free) F(Sgd, fusestep_sgd)
 // end generated
 
 }  // namespace fusestep::detail

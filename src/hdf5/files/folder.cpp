@@ -49,7 +49,7 @@ bool is_abandoned(const fs::path& partial) {
 // A job creates its partial file and then looks for another of that number. Of two that do so at
 // once, at least one sees the other, and gives way.
 std::unique_ptr<Replacement> start_checkpoint_in(const fs::path& path, const Hints& hints,
-                                                    Lineage& lineage) {
+                                                 Lineage& lineage) {
   make_folder(path);
   const fs::path folder =
       fs::canonical(path);  // the program may change its folder before a thread writes

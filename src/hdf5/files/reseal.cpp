@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/files/reseal.hpp"
 
+#include "hdf5/bytes/replacement.hpp"
 #include "hdf5/files/reader.hpp"
 #include "hdf5/format/file_image.hpp"
-#include "hdf5/bytes/replacement.hpp"
 
 #include <filesystem>
 #include <vector>

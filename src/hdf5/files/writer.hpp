@@ -3,10 +3,10 @@
 
 #include "comm/channel.hpp"
 #include "hdf5/bytes/domains.hpp"
+#include "hdf5/bytes/replacement.hpp"
 #include "hdf5/bytes/slice.hpp"
 #include "hdf5/catalog.hpp"
 #include "hdf5/format/file_image.hpp"
-#include "hdf5/bytes/replacement.hpp"
 #include "plan/lineage.hpp"
 
 #include <cstdint>

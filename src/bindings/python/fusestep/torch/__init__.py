@@ -24,5 +24,12 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, which must outlast any rearranging of the private ones.
-for _class in (DistributedFusedLamb, FusedAdam, FusedLion, FusedMuon, FusedScheduleFreeAdamW, FusedSGD):
+for _class in (
+    DistributedFusedLamb,
+    FusedAdam,
+    FusedLion,
+    FusedMuon,
+    FusedScheduleFreeAdamW,
+    FusedSGD,
+):
     _class.__module__ = __name__

@@ -19,7 +19,15 @@ from torch import Tensor
 
 from .. import Error, Optimizer
 from . import _tensors
-from ._member import MASTER_KEY, WEIGHT_LIKE_KEYS, Entries, Entry, Member, checked_count, count_tensor
+from ._member import (
+    MASTER_KEY,
+    WEIGHT_LIKE_KEYS,
+    Entries,
+    Entry,
+    Member,
+    checked_count,
+    count_tensor,
+)
 
 _UNKNOWN = object()
 """A digest that differs from any other."""

@@ -254,7 +254,9 @@ class Engine:
             )
         self.library._handle.bind_state(live.addresses, counts)
         for member in live.started:
-            for key in member.live.keys() & {AVERAGE_KEY, "z"} if needs_state is not _gets_update else ():
+            for key in (
+                member.live.keys() & {AVERAGE_KEY, "z"} if needs_state is not _gets_update else ()
+            ):
                 average = _tensors.local(state[member.param][key])
                 self._early_averages.append((member, average, average._version))
         self.live = live

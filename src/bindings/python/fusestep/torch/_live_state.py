@@ -203,7 +203,10 @@ def _adopt_array(
     """Returns an array of the entry as memory that the kernels can use, converting it if needed."""
     if key in NUMBER_KEYS:
         number: Tensor = entry[key]
-        if not (torch.is_tensor(number) and _tensors.can_stand_for(number, member.new_array(key), torch.float64)):
+        if not (
+            torch.is_tensor(number)
+            and _tensors.can_stand_for(number, member.new_array(key), torch.float64)
+        ):
             number = entry[key] = member.new_array(key).fill_(number)
         return number
     array, dtype = _tensors.local(entry[key]), state_type(member.weight.dtype)

@@ -185,4 +185,6 @@ class Member:
 
     def put(self, entry: Entry, key: str, values: Tensor) -> None:
         with torch.inference_mode(False):
-            entry[key] = values if key in ("step", *NUMBER_KEYS) else _tensors.like_param(self.param, values)
+            entry[key] = (
+                values if key in ("step", *NUMBER_KEYS) else _tensors.like_param(self.param, values)
+            )

@@ -125,7 +125,9 @@ class SavingOptimizer(TrackingOptimizer):
             rule = settings.rules[self._rule_of(param, settings)]
             moments = list(_groups.moment_keys(rule))
             keys = [*moments, MASTER_KEY, *[AVERAGE_KEY] * (settings.average is not None)]
-            has_none = entry.keys() <= {"train_param"} or (isinstance(rule, Sgd) and "exp_avg" not in entry)
+            has_none = entry.keys() <= {"train_param"} or (
+                isinstance(rule, Sgd) and "exp_avg" not in entry
+            )
             required = [] if has_none else moments[:2]
             count = (
                 int(entry.get("momentum_buffer") is not None)

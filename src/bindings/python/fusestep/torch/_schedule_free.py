@@ -76,8 +76,14 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
         _groups.require(group, "decoupled_weight_decay", True, "schedule-free AdamW")
         beta1, beta2 = map(float, group["betas"])
-        numbers = {key: float(group[key]) for key in ("eps", "weight_decay", "r", "weight_lr_power")}
-        return (ScheduleFree(lr=lr, beta1=beta1, beta2=beta2, warmup_steps=group["warmup_steps"], **numbers),)
+        numbers = {
+            key: float(group[key]) for key in ("eps", "weight_decay", "r", "weight_lr_power")
+        }
+        return (
+            ScheduleFree(
+                lr=lr, beta1=beta1, beta2=beta2, warmup_steps=group["warmup_steps"], **numbers
+            ),
+        )
 
     @property
     def _is_training(self) -> bool:
@@ -132,7 +138,9 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
 
     def _engine_for_step(self, device: torch.device) -> Engine:
         if not self.param_groups[0]["train_mode"]:
-            raise Error("step is refused while the parameters hold the averages; call train() first")
+            raise Error(
+                "step is refused while the parameters hold the averages; call train() first"
+            )
         return super()._engine_for_step(device)
 
     def _translate(self, saved: dict[str, Any]) -> dict[str, Any]:
