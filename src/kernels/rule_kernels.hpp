@@ -29,7 +29,12 @@ void launch_for_feeds(const Device& device, const Batch& batch, const Kernel& ke
     if (kernel.tables.is_regular != 0)
       return launch_walk<Regular>(device, batch.chunks.size(), kernel, chunks);
   }
-  using Irregular = TeamShape<strip, span, irregular_teams, FeedKinds::irregular>;
+  // These load element by element, so a shorter strip costs little, and saves registers.
+  using Traits = typename Kernel::Traits;
+  constexpr bool is_crowded = Traits::sums == 0 && (Traits::applies_limits || Traits::count > 2);
+  constexpr int length = is_crowded ? 2 : strip;
+  using Irregular =
+      TeamShape<length, span == strip ? length : span, irregular_teams, FeedKinds::irregular>;
   launch_walk<Irregular>(device, batch.chunks.size(), kernel, chunks);
 }
 

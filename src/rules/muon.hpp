@@ -133,7 +133,7 @@ struct MuonRule : Declared<Muon> {
     }
   };
 
-  struct Orthogonalise {
+  struct Orthogonalise : MatrixPass {
     template <class Real>
     static Real* on_matrices(const Device& device, const MatrixBatch<MuonRule, Real>& batch) {
       static_assert(100 * sizeof(Quintic) <= matrix_scratch_bytes);

@@ -17,8 +17,7 @@
 // - `measure(step, cell)`, which sets the terms from the state as it has been stored. Its `apply`
 //   then only advances the state, and does not see the weight.
 // - `reads_visible_weight(step)`, which asks for FullCell::visible_weight.
-// - `on_matrices(device, batch)` and nothing else. It runs on the host, and returns where in the
-//   workspace it has left the matrices.
+// - the base class MatrixPass.
 
 namespace fusestep::detail {
 
@@ -72,8 +71,12 @@ struct MatrixBatch {
   void* scratch;  ///< `matrix_scratch_bytes` on the device
 };
 
+/// A pass that derives from this has only `on_matrices(device, batch)`. That runs on the host, and
+/// returns where in the workspace it has left the matrices.
+struct MatrixPass {};
+
 template <class Each>
-concept IsMatrixPass = requires { &Each::template on_matrices<float>; };
+concept IsMatrixPass = std::is_base_of_v<MatrixPass, Each>;
 
 template <class Each>
 concept DeclaresPass = std::is_same_v<decltype(Each::pass), const Pass>;
