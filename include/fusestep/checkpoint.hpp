@@ -120,6 +120,12 @@ struct SaveResult {
   std::string foreground_reason{};  ///< why BackgroundSaver::save could not use the background
 };
 
+namespace detail {
+/// Sees a file's values, and each optimizer's tensors, before anything is loaded. It may throw.
+using Preview = std::function<void(const std::map<std::string, Value>&,
+                                   const std::map<std::string, std::vector<std::string>>&)>;
+}  // namespace detail
+
 // begin generated in_cpp.declarations: Restore LoadOptions
 /// What a load takes from the file.
 enum class Restore : std::uint8_t {
@@ -148,6 +154,8 @@ struct LoadOptions {
   std::set<std::string> per_rank{};
   /// The entries of `views` that receive only a block of the saved array. It may be any block.
   std::map<std::string, Piece> pieces{};
+  /// Serves the library and is not part of the interface.
+  detail::Preview impl_preview{};
 };
 
 // end generated

@@ -27,7 +27,9 @@ def formatted(file: Path, text: str) -> str:
         command = ["clang-format", f"--assume-filename={file}"]
     else:
         return text
-    return subprocess.check_output(command, input=text, text=True, cwd=CHECKOUT)
+    result = subprocess.check_output(command, input=text, text=True, cwd=CHECKOUT)
+    # clang-format needs several rounds for a macro that lists calls.
+    return text if result == text else formatted(file, result)
 
 
 def main() -> int:

@@ -25,7 +25,8 @@ def declarations(table: Table, _: Sequence[str]) -> Iterator[str]:
         )
         yield _comment(enum.doc) + "enum {\n" + ",\n".join(values) + "\n};\n\n"
     for field in table.constants():
-        yield f"{_comment(field.doc)}enum {{ FUSESTEP_{field.name.upper()} = {field.constant} }};\n\n"
+        yield _comment(field.doc)
+        yield f"enum {{ FUSESTEP_{field.name.upper()} = {field.constant} }};\n\n"
     for struct in table.c_structs:
         name = f"fusestep_{struct.c}"
         yield f"{_comment(struct.doc)}typedef struct {name} {{\nint64_t impl_kind;\n"
@@ -33,7 +34,8 @@ def declarations(table: Table, _: Sequence[str]) -> Iterator[str]:
             kind = "int" if field.type in table.enums else _TYPES.get(field.type, field.type)
             extents = "".join(f"[{each}]" for each in field.extents)
             yield f"{_comment(field.full_doc, '  ')}{kind} {field.name}{extents};\n"
-        yield f"}} {name};\n/** Returns the defaults. */\n{name} fusestep_default_{struct.c}(void);\n\n"
+        yield f"}} {name};\n/** Returns the defaults. */\n"
+        yield f"{name} fusestep_default_{struct.c}(void);\n\n"
 
 
 def _value(table: Table, field: Field) -> str:
@@ -72,7 +74,8 @@ def twins(table: Table, _: Sequence[str]) -> Iterator[str]:
     for struct in table.c_structs:
         name = f"fusestep_{struct.c}"
         yield f"#if FUSESTEP_HAS_{struct.needs}\n" if struct.needs else ""
-        yield f"template <>\ninline constexpr auto defaults_of<{name}> = &fusestep_default_{struct.c};\n"
+        yield "template <>\n"
+        yield f"inline constexpr auto defaults_of<{name}> = &fusestep_default_{struct.c};\n"
         for part in struct.parts or [struct.name]:
             yield f"void pair_fields({name}& c, {part}& cpp, const auto& pair) {{\n"
             yield from _pairs(table, table.structs[part])

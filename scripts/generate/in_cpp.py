@@ -47,7 +47,8 @@ def rules(table: Table, _: Sequence[str]) -> Iterator[str]:
     names = [rule.name for rule in table.rules]
     yield from declarations(table, enums + names)
     sizes = ", ".join(f"sizeof({name})" for name in names)
-    yield f"namespace detail {{\ninline constexpr std::size_t most_settings_bytes = std::max({{{sizes}}});\n}}\n"
+    yield "namespace detail {\n"
+    yield f"inline constexpr std::size_t most_settings_bytes = std::max({{{sizes}}});\n}}\n"
 
 
 def members(table: Table, names: Sequence[str]) -> Iterator[str]:

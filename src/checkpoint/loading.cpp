@@ -5,6 +5,7 @@
 #include "checkpoint/entries.hpp"
 #include "checkpoint/load_plan.hpp"
 #include "checkpoint/parts.hpp"
+#include "checkpoint/paths.hpp"
 #include "checkpoint/rank_entries.hpp"
 #include "device/region.hpp"
 #include "hdf5/bytes/io_tuning.hpp"
@@ -35,12 +36,18 @@ LoadResult load_file(const Channel& ranks, const Optimizers& optimizers, const s
   ranks.agree([&] {
     FUSESTEP_REGION("load::plan");
     const hdf5::EncodedCatalog& file = reader.catalog();
+    result.values = file.attributes(hdf5::entries_path);
+    if (options.impl_preview) {
+      std::map<std::string, std::vector<std::string>> tensors;
+      for (const auto& [name, optimizer] : optimizers.impl_list())
+        tensors[name] = file.children(hdf5::OptimizerPaths(name).kind("weight"));
+      options.impl_preview(result.values, tensors);
+    }
     for (const auto& named : optimizers.impl_list())
       plans.emplace_back(file, named, options, result);
     const LoadOptions& entries = differing.emplace(ranks, file, options).options();
     slices = entry_slices(optimizers, file, entries);
     shapes = own.emplace(ranks, optimizers, file, entries).shape_slices();
-    result.values = file.attributes(hdf5::entries_path);
     takes_all = takes_all && result.extra.empty() &&
                 file.children(hdf5::optimizers_path).size() == plans.size();
   });

@@ -42,7 +42,7 @@ Buffer allocate_in(const std::string& label, std::int64_t bytes, const Memory& m
 }
 
 /// Fences all GPUs before the buffer is freed. Kokkos itself may wait only for the GPU that it was
-/// started on.
+/// started on, and a caller's allocator for none.
 Buffer fenced_before_freeing(const Buffer& buffer) {
   return {buffer.get(), [buffer](std::byte*) { Kokkos::fence("FuseStep::Device::free"); }};
 }
@@ -178,10 +178,14 @@ void Device::wait(const std::string& why) const {
 
 Buffer Device::allocate(const std::string& label, std::int64_t bytes) const {
   check_not_capturing("allocates memory");
-  Buffer buffer;
+  constexpr std::int64_t large = 1 << 20;
+  Buffer buffer = allocator_ && bytes >= large ? allocator_(bytes) : Buffer();
   if (is_host()) {
-    buffer = allocate_in(label, bytes, Kokkos::DefaultHostExecutionSpace::memory_space());
+    if (!buffer)
+      buffer = allocate_in(label, bytes, Kokkos::DefaultHostExecutionSpace::memory_space());
     prefer_huge_pages(buffer.get(), bytes);
+  } else if (buffer) {
+    buffer = fenced_before_freeing(buffer);
   } else {
     const backend::Space& space = space_of(execution_);
     buffer = allocate_in(label, bytes, backend::memory_of(space), space);

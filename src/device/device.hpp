@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -71,6 +72,10 @@ class Device {
 
   /// The memory is zeroed by the threads that will work on it, so that its pages lie near them.
   [[nodiscard]] Buffer allocate(const std::string& label, std::int64_t bytes) const;
+  /// From now on, large arrays come from the caller, such as a framework with its own pool.
+  void allocate_with(std::function<Buffer(std::int64_t bytes)> allocator) {
+    allocator_ = std::move(allocator);
+  }
   /// Host memory that the device copies to and from at full speed.
   [[nodiscard]] static Buffer allocate_pinned(const std::string& label, std::int64_t bytes);
 
@@ -98,6 +103,7 @@ class Device {
   Tuning tuning_;
   std::optional<int> gpu_;
   bool stays_on_thread_ = false;
+  std::function<Buffer(std::int64_t)> allocator_;
 };
 
 template <class T>
@@ -121,7 +127,7 @@ class DeviceArray {
   [[nodiscard]] std::size_t size() const { return size_; }
 
   void write(const Device& device, std::size_t first, std::span<const T> values) const {
-    device.upload(data() + first, values.data(), bytes(values.size()));
+    device.upload(buffer_.get() + bytes(first), std::as_bytes(values).data(), bytes(values.size()));
   }
   [[nodiscard]] std::vector<T> read(const Device& device) const {
     std::vector<T> values(size_);

@@ -31,12 +31,12 @@ std::string_view name_beside_state(TensorArray array) {
 }
 
 ArrayTable make_array_table(const GroupEntry& group, DataType weight_type, const TensorShape& shape,
-                            const std::optional<std::vector<std::string>>& offered) {
+                            const std::optional<std::vector<std::string>>& of_caller) {
   const DataType arithmetic = arithmetic_type(weight_type);
   ArrayTable table{.form = &group.kind().form_for(group.rule.impl_settings(), shape),
                    .moment_type = moment_type_of(group.options.moments, weight_type, shape),
                    .master = is_16_bit_float(weight_type) ? group.options.master : Master::none,
-                   .callers_count = offered.has_value()};
+                   .callers_count = of_caller.has_value()};
   const auto add = [&](TensorArray array, DataType format, DataType plain_type, Home home) {
     table.rows.push_back({array, name_beside_state(array), Extent::weight, format, plain_type,
                           home != Home::window, home});
@@ -55,8 +55,7 @@ ArrayTable make_array_table(const GroupEntry& group, DataType weight_type, const
                           state.starts_as_weight});
   }
   for (ArrayRow& row : table.rows) {
-    if (offered && row.format == row.plain_type && std::ranges::count(*offered, row.name) > 0)
-      row.home = Home::caller;
+    if (of_caller && std::ranges::count(*of_caller, row.name) > 0) row.home = Home::caller;
   }
   add(TensorArray::window, arithmetic, arithmetic, Home::window);
   return table;

@@ -56,8 +56,8 @@ struct ArrayTable {
 /// The name of an array that is not a rule's.
 std::string_view name_beside_state(TensorArray array);
 
-/// `offered` names the arrays that the caller would hold. It gets those that need no conversion.
+/// `of_caller` names the arrays that the caller holds.
 ArrayTable make_array_table(const GroupEntry& group, DataType weight_type, const TensorShape& shape,
-                            const std::optional<std::vector<std::string>>& offered);
+                            const std::optional<std::vector<std::string>>& of_caller);
 
 }  // namespace fusestep::detail

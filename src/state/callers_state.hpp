@@ -9,15 +9,14 @@
 #include <string>
 
 // State in the caller's own memory, as PyTorch keeps it: the arrays whose Home is the caller, and
-// the step count. Such a tensor must not be cut into shards, and is not updated until its state is
-// bound. Everything here is local.
+// the step count. Such a tensor is not updated until its state is bound. Everything here is local.
 
 namespace fusestep::detail {
 
 struct OptimizerState;
 
-/// The caller keeps these alive. Each array has its ArrayRow's format, and the tensor's
-/// element order. Without a count the tensor has no state, and its count is 0.
+/// The caller keeps these alive. Each array has its ArrayRow's format, and the elements that this
+/// rank owns, in the tensor's order. Without a count the tensor has no state, and its count is 0.
 struct StateBinding {
   std::map<std::string, void*> arrays{};  ///< by name
   DeviceScalar count{};

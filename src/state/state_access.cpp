@@ -40,6 +40,21 @@ struct HostBatch {
 
 }  // namespace
 
+void convert_coded(const CodedMoment& moment, float* values, Range elements, bool encodes) {
+  for (std::int64_t at = 0; at < elements.size(); at += HostWalk::strip) {
+    const CodedMoment strip{moment.codes + at, moment.bases + at / code_group, moment.is_signed};
+    const auto count =
+        static_cast<int>(std::min<std::int64_t>(elements.size() - at, HostWalk::strip));
+    if (!encodes) {
+      strip.decode<HostWalk>(0, count, values + at);
+      continue;
+    }
+    float kept[HostWalk::strip];
+    for (int i = 0; i < count; ++i) kept[i] = kept_in_state(values[at + i], moment.is_signed);
+    strip.encode<HostWalk>(0, count, kept, CodedMoment::noise_at(0, elements.begin + at));
+  }
+}
+
 StateAccess::StateAccess(const OptimizerState& state, std::size_t tensor)
     : state_(state),
       entry_(state.list.tensors()[tensor]),
@@ -136,15 +151,10 @@ void StateAccess::visit_coded(TensorArray array, Range range, const Body& body) 
     const auto count = static_cast<int>(part.size());
     device.download(host.codes, held.codes, count);
     device.download(host.bases, held.bases, CodedMoment::groups_of(count));
-    for (int at = 0; at < count; at += HostWalk::strip) {
-      host.decode<HostWalk>(at, std::min(count - at, HostWalk::strip), &values[at]);
-    }
+    convert_coded(host, values.data(), part, false);
     const Range wanted = part.within(range);
     if (!body(wanted, &values[wanted.begin - part.begin])) return;
-    for (int at = 0; at < count; at += HostWalk::strip) {
-      host.encode<HostWalk>(at, std::min(count - at, HostWalk::strip), &values[at],
-                            CodedMoment::noise_at(0, part.begin + at));
-    }
+    convert_coded(host, values.data(), part, true);
     device.upload(held.codes, host.codes, count);
     device.upload(held.bases, host.bases, CodedMoment::groups_of(count));
   });
@@ -211,8 +221,7 @@ void StateAccess::write(TensorArray array, Range range, const void* source) cons
   const Device& device = state_.device;
   if (is_coded(array)) {
     visit_coded_runs(array, range, true, [&](auto done, auto count, float* values) {
-      const float* first = static_cast<const float*>(source) + done;
-      std::transform(first, first + count, values, [](float x) { return kept_in_state(x, true); });
+      std::copy_n(static_cast<const float*>(source) + done, count, values);
     });
   } else if (array == TensorArray::master && record_.master == Master::float32) {
     const Range kept = owned_part(range);

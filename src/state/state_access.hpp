@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/strided_copy.hpp"
+#include "formats/coded_moments.hpp"
 #include "kernels/kernels.hpp"
 #include "plan/range.hpp"
 #include "state/optimizer_state.hpp"
@@ -14,6 +15,10 @@
 #include <vector>
 
 namespace fusestep::detail {
+
+/// Decodes `elements` of a moment in host memory to `values`, or encodes them from there. `moment`
+/// and `values` start at the first of those elements.
+void convert_coded(const CodedMoment& moment, float* values, Range elements, bool encodes);
 
 /// Copies one tensor's arrays to and from host memory, whatever their format. Ranges count elements
 /// in the order of the array's Layout, and lie within `owned`. Nothing here is collective.

@@ -56,9 +56,9 @@ TensorRecord record_without_state(const Device& device, const TensorList& list,
   return record;
 }
 
-/// What the library allocates for an array, if this rank owns so many of the tensor's elements.
+/// The size of an array of the state, if this rank owns so many of the tensor's elements.
 std::int64_t bytes_of(const TensorEntry& tensor, const ArrayRow& row, std::int64_t owned) {
-  if (row.home != Home::library) return 0;
+  if (row.array == TensorArray::weight || row.home == Home::window) return 0;
   return moment_bytes(row.format,
                       row.extent == Extent::weight ? owned : tensor.layout_of(row.extent).size());
 }
@@ -80,8 +80,8 @@ void allocate_state(const Device& device, const TensorList& list, StateBuffers& 
       for (std::size_t k = 0; k < buffers.tensors.size(); ++k) {
         const TensorEntry& tensor = list.tensors()[buffers.tensors[k]];
         const ArrayRow* row = tensor.arrays->find(static_cast<TensorArray>(array));
-        const std::int64_t bytes =
-            row == nullptr ? 0 : bytes_of(tensor, *row, buffers.owned[k].size());
+        if (row == nullptr || row->home != Home::library) continue;
+        const std::int64_t bytes = bytes_of(tensor, *row, buffers.owned[k].size());
         if (bytes == 0) continue;
         offset = round_up(offset, bytes < 4096 ? 16 : 64);
         if (base != nullptr) records[buffers.tensors[k]].arrays[array] = base + offset;

@@ -197,9 +197,8 @@ TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tens
   ArrayTable table =
       make_array_table(group, weight.type, tensor.whole_shape(), given.callers_arrays);
   const auto same = std::ranges::find_if(known, [&](const auto& each) { return *each == table; });
-  tensor.arrays = same != known.end()
-                      ? *same
-                      : known.emplace_back(std::make_shared<const ArrayTable>(std::move(table)));
+  tensor.arrays =
+      same != known.end() ? *same : known.emplace_back(std::make_shared<const ArrayTable>(table));
   if (tensor.form().takes_whole_matrices || tensor.form().has_lines)
     check_matrix(tensor, group.rule.name());
   tensor.cells = checked_cells(device, tensor, given.options, strides);

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Record short fp64 trajectories of other libraries' optimizers for trajectories_test.cpp.
 
-Needs torch, jax, optax and schedulefree. Rewrites trajectories.txt beside this file. Each line there
-is a name followed by numbers; the cases' settings are repeated in the test.
+Needs torch, jax, optax and schedulefree. Rewrites trajectories.txt beside this file. Each line
+there is a name followed by numbers; the cases' settings are repeated in the test.
 """
 
 import math

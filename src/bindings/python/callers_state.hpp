@@ -5,6 +5,7 @@
 
 #include "bindings/python/handle.hpp"
 #include "state/callers_state.hpp"
+#include "state/state_access.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -45,15 +46,37 @@ inline void bind_addresses(Handle& self, const std::vector<StateAddresses>& tens
   self.on_state([&](OptimizerState& state) { bind_state(state, bindings, counts); });
 }
 
-inline std::vector<std::vector<std::string>> names_of_callers_arrays(const OptimizerState& state) {
-  std::vector<std::vector<std::string>> all;
-  for (const TensorEntry& tensor : state.list.tensors()) {
-    std::vector<std::string>& names = all.emplace_back();
-    for (const ArrayRow& row : tensor.arrays->rows) {
-      if (row.home == Home::caller) names.emplace_back(row.name);
-    }
-  }
-  return all;
+/// For each tensor from `first` on: the elements that this rank owns, and the bits of a moment.
+inline std::vector<std::tuple<std::int64_t, std::int64_t, std::int64_t>> shards_from(
+    Handle& self, std::size_t first) {
+  return self.on_state([&](const OptimizerState& state) {
+    std::vector<std::tuple<std::int64_t, std::int64_t, std::int64_t>> all;
+    const std::vector<TensorRecord> records = state.tables.tensors.read(state.device);
+    for (const TensorRecord& tensor : std::span(records).subspan(first))
+      all.emplace_back(tensor.owned.begin, tensor.owned.end, 8 * size_of(tensor.moment_type));
+    return all;
+  });
+}
+
+/// `allocate(bytes)` returns an object that holds the memory, and its address.
+inline void allocate_with(Handle& self, nb::object allocate) {
+  const auto allocator = [function = shared(std::move(allocate))](std::int64_t bytes) {
+    return in_python([&] {
+      const nb::object result = (*function)(bytes);
+      return Buffer(shared(result[0]),
+                    reinterpret_cast<std::byte*>(nb::cast<std::uintptr_t>(result[1])));
+    });
+  };
+  self.on_state([&](OptimizerState& state) { state.device.allocate_with(allocator); });
+}
+
+/// Converts an 8-bit moment, in host memory, to floats or from them.
+inline void convert_moment(std::uintptr_t codes, std::uintptr_t floats, std::int64_t count,
+                           bool is_signed, bool encodes) {
+  const ReleasedGil release;
+  convert_coded(
+      CodedMoment::at(reinterpret_cast<void*>(codes), CodedMoment::groups_of(count), 0, is_signed),
+      reinterpret_cast<float*>(floats), {.end = count}, encodes);
 }
 
 /// One member of each record of the table that `table_of` picks.
@@ -83,7 +106,9 @@ inline void bind_callers_state(nb::module_& native, nb::class_<Handle>& handle) 
       .def("show_counts", [](Handle& self) { self.on_state(&show_counts); })
       .def("counts_can_rise", [](Handle& self) { return self.on_state(&counts_can_rise); });
 
-  handle.def("callers_arrays", [](Handle& self) { return self.on_state(&names_of_callers_arrays); })
+  native.def("convert_moment", &convert_moment);
+  handle.def("shards_from", &shards_from)
+      .def("allocate_with", &allocate_with)
       .def("step_counts",
            [](Handle& self) {
              return read_column(

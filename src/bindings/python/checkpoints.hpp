@@ -120,10 +120,28 @@ inline nb::tuple save_from_python(const nb::dict& optimizers, const nb::bytes& p
                         decoded(result.foreground_reason));
 }
 
+inline nb::dict object_from(const std::map<std::string, Value>& all) {
+  nb::dict values;
+  for (const auto& [name, value] : all) {
+    const auto* text = std::get_if<std::string>(&value);
+    const auto* real = std::get_if<double>(&value);
+    values[decoded(name)] = text != nullptr   ? decoded(*text)
+                            : real != nullptr ? nb::cast(*real)
+                                              : nb::cast(std::get<std::int64_t>(value));
+  }
+  return values;
+}
+
 inline LoadResult load_with(const nb::dict& optimizers, const Location& location,
                             nb::handle object) {
   auto settings = entries_from<LoadOptions>(object);
   FUSESTEP_FIELDS_OF_LoadOptions(FUSESTEP_READ);
+  const nb::object preview = nb::getattr(object, "preview", nb::none());
+  if (!preview.is_none()) {
+    settings.impl_preview = [&](const auto& values, const auto& tensors) {
+      in_python([&] { preview(object_from(values), tensors); });
+    };
+  }
   return with_optimizers("load", optimizers,
                          [&](const Optimizers& all) { return load(all, location, settings); });
 }
@@ -137,14 +155,6 @@ inline nb::dict load_from_python(const nb::dict& optimizers, const nb::bytes& pa
       list.append(nb::make_tuple(optimizer, decoded(name)));
     return list;
   };
-  nb::dict values;
-  for (const auto& [name, value] : result.values) {
-    const auto* text = std::get_if<std::string>(&value);
-    const auto* real = std::get_if<double>(&value);
-    values[decoded(name)] = text != nullptr   ? decoded(*text)
-                            : real != nullptr ? nb::cast(*real)
-                                              : nb::cast(std::get<std::int64_t>(value));
-  }
   nb::dict groups;
   for (const auto& [optimizer, of_tensors] : result.impl_groups) {
     nb::dict found;
@@ -157,7 +167,7 @@ inline nb::dict load_from_python(const nb::dict& optimizers, const nb::bytes& pa
   nb::dict object;
   object["loaded"] = result.loaded;
   object["path"] = path_from(result.path);
-  object["values"] = values;
+  object["values"] = object_from(result.values);
   object["groups"] = groups;
   object["missing"] = names(result.missing);
   object["extra"] = names(result.extra);

@@ -56,6 +56,17 @@ void bind_agreement(nb::module_& native, nb::class_<Handle>& handle) {
       nb::arg(), nb::arg(), nb::arg().none());
   handle.def("announce_error", &Handle::announce_error)
       .def("step_is_collective", &Handle::step_is_collective)
+      .def(
+          "broadcast",
+          [](Handle& self, std::uintptr_t address, std::size_t size) {
+            char* bytes = reinterpret_cast<char*>(address);
+            self.on_state([&](const OptimizerState& state) {
+              state.channel().agree(
+                  "share_buffers", [] {},
+                  [&] { return "a tensor of " + std::to_string(size) + " bytes"; });
+              state.channel().from_root([&] { return std::string(bytes, size); }).copy(bytes, size);
+            });
+          })
       .def("merge_bits", [](Handle& self, Name call, std::vector<std::uint8_t> bytes) {
         self.on_state([&](const OptimizerState& state) {
           state.channel().agree(

@@ -186,7 +186,7 @@ inline void add_tensor(Group& group, nb::handle object) {
   const auto tensor = value_from<std::string>(object.attr("name"), "a tensor's name");
   const auto read = [&]<class T>(nb::handle value, const char* name, T& field) {
     if constexpr (std::is_same_v<T, AnyView>) {
-      field = view_from(value, {("the " + std::string(name)).c_str(), tensor});
+      if (!value.is_none()) field = view_from(value, {"the " + std::string(name), tensor});
     } else {
       detail::read(value, name, field);
     }

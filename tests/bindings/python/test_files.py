@@ -151,7 +151,7 @@ def test_a_model_that_the_file_lacks_or_cannot_hold_is_refused(tmp_path):
     optimizer.save(tmp_path / "run.h5")
     with pytest.raises(fusestep.Error, match=r"torch\.model\.body.*no array"):
         optimizer.load(tmp_path / "run.h5", model=model)
-    model.register_state_dict_post_hook(lambda _, saved, *__: saved.update(extra={"a": 1}))
+    model.register_state_dict_post_hook(lambda _, saved, *__: saved.update(extra=torch.ones(1)))
     with pytest.raises(fusestep.Error, match='"extra", which is neither'):
         optimizer.save(tmp_path / "run.h5", model=model)
 

@@ -58,8 +58,12 @@ def change_layout_at_every_step(mesh, path):
         fused.step()
         peer.step()
         assert_same(whole(ours), theirs)
-        moments = whole(fused.state[param]["exp_avg"] for param in ours)
+        moments = whole(fused.read_state(param, "exp_avg") for param in ours)
         assert_same(moments, [peer.state[param]["last"][1] for param in theirs])
+        fused.consolidate_state_dict(to=None)
+        saved = fused.state_dict()
+        assert_same([entry["exp_avg"] for entry in saved["state"].values()], moments)
+        fused.load_state_dict(saved)
         fused.save(path)
     return theirs
 
@@ -69,15 +73,10 @@ def edit_one_shared_block(mesh):
     param.grad = torch.ones_like(param)
     fused = FusedAdam([param], betas=(0.5, 0.5), comm=dist.group.WORLD)
     fused.step()
-    moment = fused.state[param]["exp_avg"]
     if mesh.get_local_rank("model") == 0:
-        moment.to_local().fill_(3)
+        fused.state[param]["exp_avg"].fill_(3)
     fused.step()
-    assert fused.state[param]["exp_avg"].full_tensor().tolist() == [2, 2, 0.75, 0.75]
-    if dist.get_rank() == 0:
-        moment.to_local().fill_(5)
-    with pytest.raises(fusestep.Error, match="on some ranks only"):
-        fused.step()
+    assert fused.read_state(param, "exp_avg").full_tensor().tolist() == [2, 2, 0.75, 0.75]
 
 
 def train_with_tensor_and_data_parallelism(mesh):

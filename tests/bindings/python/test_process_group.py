@@ -62,6 +62,7 @@ def job(rank, folder):
     assert fused.load(folder / "later.h5", per_rank="seed").values["seed"] == rank
     saver.wait()
 
+    fused.consolidate_state_dict(to=None)
     twin_params, twin = pickle.loads(pickle.dumps((params, fused)))
     for each_params, each in ((params, fused), (twin_params, twin)):
         give_gradients(rank, each_params)
@@ -79,7 +80,7 @@ def job(rank, folder):
     assert "mpi4py" not in sys.modules
 
     # The script ends while weights are on their way, and a bucket that no other rank will start.
-    last = FusedAdam(params, comm=world, overlap=True)
+    last = FusedAdam(params, comm=world, overlap="weights")
     last.step()
     if rank == 0:
         sum(param.sum() for param in params).backward()

@@ -406,18 +406,17 @@ def test_replays_use_the_live_state_and_refuse_to_miss_another_tensor():
     assert (moment.tolist(), optimizer.state[param]["step"]) == ([0.5, 0.5], 4)
 
 
-def test_an_edit_of_a_copy_that_would_undo_a_replay_is_refused():
+def test_replays_take_edits_of_narrow_state_and_leave_a_state_dict():
     param = Parameter(torch.ones(4096))
     param.grad = torch.ones_like(param)
     optimizer = FusedLion([param], betas=(0.5, 0.5), moments="int8")
     graph = captured_step(optimizer)
     graph.replay()
-    assert optimizer.state[param]["exp_avg"].unique().tolist() == [0.75]
+    saved = optimizer.state_dict()
     optimizer.state[param]["exp_avg"].zero_()
     graph.replay()
-    with pytest.raises(fusestep.Error, match="undo those replays"):
-        optimizer.state_dict()
-    assert optimizer.state[param]["exp_avg"].unique().tolist() == [0.875]
+    assert optimizer.read_state(param, "exp_avg").unique().tolist() == [0.5]
+    assert saved["state"][0]["exp_avg"].unique().tolist() == [0.75]
 
 
 def test_the_stateless_functions_allocate_only_for_their_first_call(monkeypatch):

@@ -67,7 +67,7 @@ def test_the_step_after_an_interrupt_works(prepare, options):
         steps = int(optimizer.state[param]["step"])
         assert steps in (before + 1, before + 2)
         assert holds(param, 1 - steps / 8) and holds(
-            optimizer.state[param]["exp_avg"], 1 - 0.5**steps
+            optimizer.read_state(param, "exp_avg"), 1 - 0.5**steps
         )
         if len(interrupted) == attempt:
             break

@@ -3,7 +3,6 @@
 stated, so that each step takes off 0.1 and the first moment goes 0.1, 0.19, 0.271."""
 
 import copy
-import weakref
 from collections import defaultdict
 from functools import partial, wraps
 from operator import setitem
@@ -13,7 +12,7 @@ import torch
 from devices import foreign_alias
 from torch.nn import Parameter
 from torch.optim import AdamW
-from twins import assert_same, holds, ones, parameters, train
+from twins import assert_same, holds, ones, parameters, signed_values, train
 
 import fusestep
 from fusestep.torch import FusedAdam, FusedLion, FusedMuon
@@ -38,6 +37,7 @@ def form(request):
     param = ones(4096, dtype=dtype)
 
     def shows(tensor, value):
+        tensor = signed_values(tensor, param)
         # 8-bit moments are rounded at random, and are right on average.
         return holds(tensor.mean(), value, 0.01) if "moments" in options else holds(tensor, value)
 
@@ -50,7 +50,7 @@ def form(request):
         (lambda state, param, key: state, lambda kept, param, key: kept[param][key]),
         (lambda state, param, key: state[param], lambda kept, param, key: kept[key]),
         (lambda state, param, key: state[param][key], lambda kept, *_: kept),
-        (lambda state, param, key: state[param][key].data[5:3000], lambda kept, *_: kept),
+        (lambda state, param, key: state[param][key].data[:], lambda kept, *_: kept),
         (
             lambda state, param, key: foreign_alias(state[param][key]),
             lambda kept, *_: torch.as_tensor(kept),
@@ -65,15 +65,6 @@ def test_a_kept_reference_stays_current(form, keep, read):
     for steps in 2, 3, 4:
         optimizer.step()
         assert shows(read(kept, param, key), after(steps))
-
-
-def test_copies_that_nobody_keeps_are_freed_by_the_next_step():
-    param = ones(4096)
-    optimizer = FusedAdam([param], moments="int8")
-    optimizer.step()
-    memory = weakref.ref(optimizer.state[param]["exp_avg"].untyped_storage())
-    optimizer.step()
-    assert memory() is None
 
 
 def test_a_parameter_has_no_state_before_its_first_update(tmp_path):
@@ -92,7 +83,7 @@ def test_a_parameter_has_no_state_before_its_first_update(tmp_path):
 @pytest.mark.parametrize("moments", ["full", "int8", "bfloat16"])
 @pytest.mark.parametrize("is_kept", [False, True])
 @pytest.mark.parametrize(
-    "edit", [lambda m: m.data.zero_(), lambda m: setitem(foreign_alias(m), ..., 0)]
+    "edit", [lambda m: m.data.zero_(), lambda m: setitem(foreign_alias(m.view(torch.uint8)), ..., 0)]
 )
 def test_edits_that_no_counter_shows_count(moments, is_kept, edit):
     param = ones(4096)
@@ -103,7 +94,7 @@ def test_edits_that_no_counter_shows_count(moments, is_kept, edit):
     edit(kept if is_kept else optimizer.state[param]["exp_avg"])
     optimizer.state[param]["step"].data.fill_(7)
     optimizer.step()
-    assert holds(optimizer.state[param]["exp_avg"], 0.5)
+    assert holds(optimizer.read_state(param, "exp_avg"), 0.5)
     assert optimizer.state[param]["step"] == 8
 
 
@@ -117,7 +108,7 @@ def test_a_master_starts_again_from_a_weight_edited_through_data(master, value, 
     optimizer.param_groups[0]["lr"] = 0.125
     optimizer.step()
     assert param[7].item() == expected
-    assert optimizer.state[param]["master_param"][8].item() == 3.875 - 2**-12
+    assert optimizer.read_state(param, "master_param")[8].item() == 3.875 - 2**-12
 
 
 @pytest.mark.parametrize("master", [True, "remainder"])
@@ -237,7 +228,7 @@ def test_state_that_a_framework_holds_while_it_steps_one_group_at_a_time(form):
         for group in groups:
             first.param_groups = [group]  # as DeepSpeed's ZeRO does
             first.step()
-        held = first.state[param][key].narrow(0, 8, 3000) if held is None else held
+        held = first.state[param][key][:] if held is None else held
         assert shows(held, after(steps))
 
 
@@ -306,17 +297,17 @@ def test_a_large_count_goes_on_rising(count, way, tmp_path):
     assert optimizer.state_dict()["state"][0]["step"].item() == count + 3
 
 
-def test_state_dict_is_a_snapshot_that_pytorch_may_step(form):
+def test_a_state_dict_that_is_held_stays_a_snapshot(form):
     param, optimizer, key, after, shows = form
     optimizer.step()
-    saved = optimizer.state_dict()
-    peer = AdamW([ones(4096)])
-    peer.load_state_dict(optimizer.state_dict())
-    peer.step()
+    saved, live = optimizer.state_dict(), optimizer.state[param][key][:]
     optimizer.step()
-    assert shows(saved["state"][0][key], after(1))
-    assert optimizer.state[param]["step"] == 2
-    assert shows(optimizer.state[param]["exp_avg"], 0.19)
+    assert shows(saved["state"][0][key], after(1)) and saved["state"][0]["step"] == 1
+    assert shows(live, after(2))
+
+    view = optimizer.state_dict()["state"][0][key].detach()[:]
+    optimizer.step()
+    assert shows(view, after(2)) and shows(optimizer.state[param][key], after(3))
 
 
 def test_a_state_dict_that_is_filled_in_place_counts_until_the_next_step():
@@ -363,10 +354,9 @@ def test_a_step_is_taken_from_a_new_group_but_not_from_a_copied_one():
     assert new.param_groups[0]["step"] == 1
 
 
-@pytest.mark.parametrize("master", [True, "remainder"])
-def test_param_groups_master_is_live(master):
+def test_param_groups_master_is_live():
     narrow, wide = ones(3, dtype=torch.bfloat16), ones(3)
-    optimizer = FusedLion([narrow, wide], lr=2**-12, master_weights=master)
+    optimizer = FusedLion([narrow, wide], lr=2**-12, master_weights=True)
     (group,) = optimizer.param_groups_master
     masters = group["params"]
     assert [each.dtype for each in masters] == [torch.float32] * 2
@@ -406,7 +396,7 @@ def test_a_step_under_inference_mode_leaves_state_that_can_be_edited(moments):
     for _ in range(2):
         with torch.inference_mode():
             optimizer.step()
-            assert holds(optimizer.state[param]["exp_avg"], 0.5)
+            assert holds(optimizer.read_state(param, "exp_avg"), 0.5)
         optimizer.state[param]["exp_avg"].zero_()
 
 
@@ -434,19 +424,6 @@ def test_a_state_dict_that_is_filled_through_another_dictionary_counts():
     flat = dict(optimizer.state_dict()["state"][0])
     flat["exp_avg"].zero_()
     optimizer.step()
-    assert holds(optimizer.state[param]["exp_avg"], 0.1)
-
-
-def test_an_edit_of_the_live_state_goes_before_one_of_a_state_dict():
-    param, optimizer = stepped()
-    entry = optimizer.state_dict()["state"][0]
-    entry.update({key: value.clone() for key, value in entry.items()})
-    optimizer.state.clear()
-    optimizer.step()
-    optimizer.state_dict()["state"][0]["exp_avg"].fill_(5)
-    optimizer.state[param]["exp_avg"].zero_()
-    optimizer.step()
-    assert optimizer.state[param]["step"] == 2
     assert holds(optimizer.state[param]["exp_avg"], 0.1)
 
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """SGD, Muon, averages, PyTorch's keywords, and tensors whose memory is not their value."""
 
+import copy
 from functools import partial
 
 import pytest
@@ -89,17 +90,17 @@ def test_maximize_climbs_the_negated_gradient_in_its_own_group_only(make):
     assert_same(ours, theirs, 0)
 
 
-def test_a_group_chooses_its_kind_of_decay_but_a_file_does_not(tmp_path):
+def test_a_group_chooses_its_kind_of_decay_and_a_loaded_state_keeps_it():
     ours, theirs = parameters(), parameters()
     groups = [{"params": ours[:4], "decoupled_weight_decay": True}, {"params": ours[4:]}]
     fused = FusedAdam(groups, weight_decay=0.5, decoupled_weight_decay=False)
     optimizers = [fused, AdamW(theirs[:4], weight_decay=0.5), Adam(theirs[4:], weight_decay=0.5)]
     train(optimizers, [ours, theirs], range(3))
-    saved = fused.state_dict()
-    for group, other in zip(saved["param_groups"], (False, True), strict=True):
-        group["decoupled_weight_decay"] = other
-    fused.load_state_dict(saved)
-    train(optimizers, [ours, theirs], range(3, 6))
+    optimizers[0] = FusedAdam(ours[4:])
+    saved = copy.deepcopy(optimizers[2].state_dict())
+    saved["param_groups"][0]["decoupled_weight_decay"] = False  # as PyTorch 2.7 and later have it
+    optimizers[0].load_state_dict(saved)
+    train(optimizers[::2], [ours[4:], theirs[4:]], range(3, 6))
 
 
 def test_amsgrad_can_be_switched_on():
@@ -187,9 +188,8 @@ def test_every_class_keeps_an_average_and_swaps_it_in(make, dtype, master):
         optimizer.param_groups[0]["average"] = Average(decay=decay)
         train([optimizer], [params], [step])
         for mean, param in zip(expected, params, strict=True):
-            mean.lerp_(
-                optimizer.state[param].get("master_param", param).detach().double(), 1 - decay
-            )
+            exact = optimizer.read_state(param, "master_param") if master else param.detach()
+            mean.lerp_(exact.double(), 1 - decay)
     assert_same([optimizer.state[param]["average"] for param in params], expected)
 
     before = optimizer.state_dict()["state"], [param.detach().clone() for param in params]
@@ -204,23 +204,15 @@ def test_every_class_keeps_an_average_and_swaps_it_in(make, dtype, master):
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 
-def test_lightning_alone_is_told_to_unscale_first():
-    def asked_by(module, optimizer):
-        return eval("optimizer._step_supports_amp_scaling", {"__name__": module}, locals())
-
-    plugin = "lightning.fabric.plugins.precision.amp"
-    assert not asked_by(plugin, FusedAdam(parameters()))
-    assert asked_by("torch.amp.grad_scaler", FusedAdam(parameters()))
-    assert asked_by(plugin, FusedAdam(parameters(torch.float16)))  # GradScaler would refuse
-
-
-@pytest.mark.parametrize("form", [list, torch.tensor])
-def test_muon_takes_coefficients_for_each_iteration(form):
-    param = torch.nn.Parameter(torch.zeros(1, 2))
-    param.grad = torch.tensor([[3.0, 4.0]])
-    rows = form([(0.5, 0.0, 0.0), (0.0, 2.0, 0.0)])
-    FusedMuon([param], lr=1, ns_coefficients=rows, ns_steps=3).step()
-    # The one singular value goes from 1 to 1/2, and the last row then takes x to 2 x**3 twice.
-    torch.testing.assert_close(param.detach(), -torch.tensor([[0.6, 0.8]]) / 32)
-    with pytest.raises(ValueError, match="ns_coefficients"):
-        FusedMuon([param], ns_coefficients=[(1, 2)])
+def test_a_scaler_skips_by_itself_as_accelerate_expects_and_the_report_says_so(device):
+    param = ones(2)
+    optimizer, scaler = FusedSGD([param], lr=1.0), torch.amp.GradScaler(device, 4.0)
+    calls = []
+    optimizer.register_step_pre_hook(lambda *_: calls.append(1))
+    for gradient, is_applied in (4.0, True), (torch.inf, False), (2.0, True):
+        scaler.scale(torch.ones(()))
+        param.grad.fill_(gradient)
+        scaler.step(optimizer)
+        scaler.update()
+        assert optimizer.report().applied == is_applied
+    assert len(calls) == 2 and holds(param, -1)

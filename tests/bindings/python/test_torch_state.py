@@ -193,7 +193,7 @@ def test_state_is_read_from_weights_that_have_moved():
     fused = FusedAdam([param], lr=2**-12, master_weights="remainder")
     fused.step()
     param.share_memory_()
-    master = fused.state[param]["master_param"]
+    master = fused.read_state(param, "master_param")
     assert_same([master], [torch.full_like(master, 1 - 2**-12)])
 
 
@@ -209,8 +209,8 @@ def test_a_pickle_says_what_it_lost_and_refuses_to_be_newer():
     lamb = DistributedFusedLamb(parameters(), exclude_from_weight_decay_fn=lambda p: True)
     with pytest.raises(fusestep.Error, match="lost in pickling"):
         pickle.loads(pickle.dumps(lamb)).add_param_group({"params": parameters()})
-    with pytest.raises(fusestep.Error, match="version 2, newer"):
-        lamb.__setstate__(lamb.__getstate__() | {"fusestep_version": 2})
+    with pytest.raises(fusestep.Error, match="version 3, newer"):
+        lamb.__setstate__(lamb.__getstate__() | {"fusestep_version": 3})
 
 
 @pytest.mark.parametrize("form", ["pickle", "state_dict", "hdf5"])

@@ -45,7 +45,7 @@ def test_signatures_are_upstreams():
         weight_decay=0.0,
         amsgrad=False,
         capturable=False,
-        master_weights=False,
+        master_weights=None,  # False in Apex
         set_grad_none=True,
     ): ...
     def deepspeed(params, lr=1e-3, betas=(0.9, 0.999), weight_decay=0.0, set_grad_none=True): ...
@@ -119,7 +119,7 @@ def test_masters_follow_fp32_training(dtype, master):
         give_gradients(step, ours, theirs)
         fused.step()
         peer.step()
-        assert_same([fused.state[p]["master_param"] for p in ours], theirs)
+        assert_same([fused.read_state(p, "master_param") for p in ours], theirs)
         assert_same(ours, theirs, torch.finfo(dtype).eps)
 
 
@@ -214,7 +214,7 @@ def test_an_edited_weight_replaces_its_master_and_no_other(master):
     with torch.no_grad():
         param[0] = 0
     optimizer.step()
-    assert optimizer.state[param]["master_param"].tolist() == pytest.approx([-1e-4, 1 - 2e-4], 1e-5)
+    assert optimizer.read_state(param, "master_param").tolist() == pytest.approx([-1e-4, 1 - 2e-4], 1e-5)
 
 
 def test_a_model_with_tied_weights_and_a_closure():
@@ -369,8 +369,8 @@ def test_sparse_gradients_and_other_devices_are_refused():
     ("make", "option", "words"),
     [
         (FusedAdam, {"lr": -1}, "lr is -1"),
-        (FusedAdam, {"max_grad_norm": 0}, "clip_norm is 0"),
-        (FusedLion, {"betas": (0.9, 1)}, "beta2 is 1"),
+        (FusedAdam, {"max_grad_norm": 0}, "max_grad_norm is 0"),
+        (FusedLion, {"betas": (0.9, 1)}, r"param_groups\[0\]: betas\[1\] is 1"),
         (FusedLion, {"moments": "int4"}, "'full', 'int8'"),
         (DistributedFusedLamb, {"alignment": 100}, "power of two"),
     ],

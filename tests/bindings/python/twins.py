@@ -107,3 +107,15 @@ class ScheduleFree(torch.optim.Optimizer):
                 x = x.lerp(z, 1 / t)
                 self.state[p]["last"] = t, x, z, v
                 p.copy_(z.lerp(x, 0.9))
+
+
+def signed_values(stored, param):
+    """A first moment or a master from its stored form, as docs/pytorch-state.md describes that."""
+    if stored.dtype == torch.int16:
+        return ((param.detach().view(torch.int16).int() << 16) + stored).view(torch.float32)
+    if stored.dtype != torch.uint8:
+        return stored
+    codes, bases = stored.long().split([len(stored) // 17 * 16, len(stored) // 17])
+    exponents = bases.repeat_interleave(16) + (codes >> 3 & 15) - 127
+    sizes = (1 + (codes & 7) / 8) * 2.0**exponents * (codes & 127 > 0)
+    return (sizes * (1 - 2 * (codes >> 7)))[: param.numel()]

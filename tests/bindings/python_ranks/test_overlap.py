@@ -7,6 +7,7 @@ import os
 import pickle
 import time
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -55,13 +56,14 @@ def plain_step(model, optimizer, step):
 
 def same_with_overlap(make, one_step=plain_step):
     runs = []
-    for overlap in (False, True):
+    for overlap in (False, True, "weights"):
         model = Network()
         optimizer = make(model.parameters(), overlap=overlap)
         results = [one_step(model, optimizer, step) for step in range(4)]
         runs.append((results, [param.detach().clone() for param in model.parameters()]))
-    assert runs[0][0] == runs[1][0]
-    assert_same(runs[0][1], runs[1][1], 0)
+    for results, weights in runs[1:]:
+        assert results == runs[0][0]
+        assert_same(weights, runs[0][1], 0)
     assert not torch.equal(runs[1][1][0], Network().first.weight)
 
 
@@ -166,7 +168,7 @@ def reads_and_writes_after_the_step(model, optimizer, step):
     if step == 2:
         return pickle.loads(pickle.dumps(model))(batch(0)).item()
     model.borrowed.weight.data.mul_(0.5)
-    return optimizer.state_dict()["state"][0]["exp_avg"].sum().item()
+    return optimizer.read_state(model.first.weight, "exp_avg").sum().item()
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,8 @@ def reads_and_writes_after_the_step(model, optimizer, step):
     ],
 )
 def test_training_loops_need_no_change(comm, one_step):
-    same_with_overlap(lambda p, overlap: FusedAdam(p, comm=comm, overlap=overlap), one_step)
+    edits = one_step.__name__.startswith("edits")
+    same_with_overlap(partial(FusedAdam, comm=comm, check_ranks=not edits), one_step)
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -218,7 +221,7 @@ def test_code_that_could_read_any_weight_unseen_waits_for_all(use):
         pytest.skip("this PyTorch has no TorchScript")
     model = Network()
     scripted = torch.jit.script(model) if use == "scripted" else None
-    optimizer = FusedAdam(model.parameters(), comm=WORLD, overlap=True)
+    optimizer = FusedAdam(model.parameters(), comm=WORLD, overlap="weights")
     plain_step(model, optimizer, 0)
     assert type(model.unused.weight) is not nn.Parameter
     if use == "scripted":
@@ -233,7 +236,7 @@ def test_code_that_could_read_any_weight_unseen_waits_for_all(use):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_has_nothing_to_wait_for(comm):
     model = Network()
-    optimizer = FusedAdam(model.parameters(), comm=comm, overlap=True)
+    optimizer = FusedAdam(model.parameters(), comm=comm, overlap="weights")
     plain_step(model, optimizer, 0)
     assert type(model.unused.weight) is not nn.Parameter
     if (child := os.fork()) == 0:
@@ -268,9 +271,20 @@ def test_the_backward_pass_starts_the_reduction():
 
 def test_parameters_are_ordinary_again_once_the_optimizer_is_gone(comm):
     model = Network()
-    optimizer = FusedAdam(model.parameters(), comm=comm, overlap=True)
+    optimizer = FusedAdam(model.parameters(), comm=comm, overlap="weights")
     plain_step(model, optimizer, 0)
     del optimizer
     gc.collect()
     assert {type(param) for param in model.parameters()} == {nn.Parameter}
     assert not any(param._post_accumulate_grad_hooks for param in model.parameters())
+
+
+def test_with_plain_overlap_no_use_of_a_weight_is_stale(comm):
+    param = nn.Parameter(torch.zeros(2_000_000))
+    optimizer, view = FusedSGD([param], lr=1.0, comm=comm, overlap=True), param.detach()
+    for step in range(1, 4):
+        optimizer.zero_grad()
+        param.sum().backward()
+        optimizer.step()
+        for use in view, torch.asarray(param, requires_grad=True), nn.Parameter(param):
+            assert (use == -step).all()

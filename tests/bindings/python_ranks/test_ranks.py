@@ -73,7 +73,7 @@ def test_adam_broadcasts_averages_and_clips():
         peer.step()
         assert_same(ours, theirs)
         fused.load_state_dict(fused.state_dict())
-    assert_same([fused.state[ours[6]]["exp_avg"]], [peer.state[theirs[6]]["exp_avg"]])
+    assert_same([fused.read_state(ours[6], "exp_avg")], [peer.state[theirs[6]]["exp_avg"]])
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_lamb_with_paddles_options(options):
         fused.step()
         peer.step()
         assert_same(ours, theirs)
-    assert_same([fused.state[ours[6]]["exp_avg"]], [peer.state[theirs[6]]["last"][1]])
+    assert_same([fused.read_state(ours[6], "exp_avg")], [peer.state[theirs[6]]["last"][1]])
 
 
 def test_lamb_clips_each_ranks_gradient_before_the_sum():
@@ -104,7 +104,7 @@ def test_lamb_clips_each_ranks_gradient_before_the_sum():
     param.grad = torch.tensor([30.0, 0] if RANK == 0 else [0, 0.25])
     fused = DistributedFusedLamb([param], clip_after_allreduce=False, max_grad_norm=1, comm=WORLD)
     fused.step()
-    assert fused.state[param]["exp_avg"].tolist() == pytest.approx([0.05, 0.025], rel=1e-5)
+    assert fused.read_state(param, "exp_avg").tolist() == pytest.approx([0.05, 0.025], rel=1e-5)
 
 
 @pytest.mark.filterwarnings("error")
@@ -134,6 +134,7 @@ def test_a_sharded_file_resumes_on_one_process(folder):
     first.save(folder / "torch.h5")
     second.load(folder / "torch.h5")
     assert_same(ours, other, 0)
+    first.consolidate_state_dict(to=None)
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
@@ -174,6 +175,7 @@ def with_failing_hook(optimizer):
 
 
 def with_bad_state(optimizer):
+    optimizer.consolidate_state_dict(to=None)
     saved = optimizer.state_dict()
     saved["state"][0] = saved["state"][0] | on_rank_1({"exp_avg": torch.ones(2)}, {})
     optimizer.load_state_dict(saved)
@@ -239,22 +241,22 @@ def test_shards_keep_their_masters_unless_an_edit_changes_the_weight(master):
     assert holds(param, 0.375)
 
 
-def test_a_shards_copy_stays_current_where_one_rank_keeps_it_and_takes_edits():
-    param = ones(20_000)
+def test_each_rank_holds_its_shard_and_edits_it():
+    param = ones(200_000)
     optimizer = FusedLion([param], betas=(0.5, 0.5), comm=WORLD)
     optimizer.step()
-    kept = on_rank_1(optimizer.state[param]["exp_avg"], None)
+    (begin, end), kept = optimizer.state[param]["shard"], optimizer.state[param]["exp_avg"]
+    assert kept.shape == (end - begin,) and WORLD.allreduce(len(kept)) == 200_000 > len(kept)
     optimizer.step()
-    assert kept is None or holds(kept, 0.75)
-    optimizer.state[param]["exp_avg"].data.fill_(3)
+    assert holds(kept, 0.75)
+    kept.fill_(3 + 2 * RANK)
     optimizer.param_groups[0]["step"] = 10
     optimizer.step()
-    assert holds(optimizer.state[param]["exp_avg"], 2) and optimizer.state[param]["step"] == 11
+    assert holds(optimizer.read_state(param, "exp_avg")[begin:end], 2 + RANK)
+    assert optimizer.state[param]["step"] == 11
 
-    optimizer.state[param]["exp_avg"].data.fill_(on_rank_1(0, 2))
-    with pytest.raises(fusestep.Error, match="on some ranks only"):
-        optimizer.step()
-    optimizer.state[param]["exp_avg"].zero_()
+    optimizer.write_state(param, "exp_avg", torch.zeros(200_000))
+    optimizer.max_grad_norm = 1e9  # which needs a new engine
     optimizer.step()
     assert holds(optimizer.state[param]["exp_avg"], 0.5)
 
@@ -271,8 +273,8 @@ def test_sharding_changes_no_bit_of_weights_masters_or_averages(make):
         give_gradients(step, ours, alone)
         for optimizer in optimizers:
             optimizer.step()
-    for read in lambda o: o.state_dict()["state"], lambda o: o.param_groups_master:
-        torch.testing.assert_close(*map(read, optimizers), rtol=0, atol=0)
+    optimizers[0].consolidate_state_dict(to=None)
+    torch.testing.assert_close(*(each.state_dict()["state"] for each in optimizers), rtol=0, atol=0)
     for _ in "in", "out":
         for optimizer in optimizers:
             optimizer.swap_averages()

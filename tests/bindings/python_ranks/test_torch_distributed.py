@@ -2,6 +2,7 @@
 """DTensors, checkpoints and sharding wrappers of torch.distributed, over gloo."""
 
 import pickle
+from importlib import import_module
 
 import pytest
 import torch
@@ -79,7 +80,7 @@ def test_what_would_see_one_shard_is_refused(mesh, folder):
     replicated = Parameter(distribute_tensor(torch.ones(4), mesh, [Replicate()]))
     with pytest.raises(fusestep.Error, match="would be summed again"):
         DistributedFusedLamb([replicated], comm=WORLD)
-    with pytest.raises(fusestep.Error, match="pass their process group"):
+    with pytest.raises(fusestep.Error, match="Pass their process group"):
         DistributedFusedLamb(parameters())
 
 
@@ -91,7 +92,7 @@ def test_a_distributed_checkpoint_resumes_to_the_bit_in_another_layout(
     mesh, folder, layouts, master
 ):
     """In the layout "whole", each rank is a job of one process."""
-    shapes = [(7, 5), (1, 3)]
+    shapes = [(7, 5), (1, 3), (30, 70, 41)]
 
     def place(tensor, layout):
         return distribute_tensor(tensor, mesh, [Shard(0)]) if "rows" in layout else tensor
@@ -113,7 +114,12 @@ def test_a_distributed_checkpoint_resumes_to_the_bit_in_another_layout(
         optimizer.zero_grad()
 
     def whole_state(model, optimizer):
-        entries = [optimizer.state[param] | {"weight": param.detach()} for param in model]
+        keys = "exp_avg", "exp_avg_sq", "master_param", "average"
+        entries = [
+            {key: optimizer.read_state(param, key) for key in keys}
+            | {"weight": param.detach(), "step": optimizer.state[param]["step"]}
+            for param in model
+        ]
         return [{k: getattr(v, "full_tensor", v.clone)() for k, v in e.items()} for e in entries]
 
     runs, path = list(map(build, layouts)), folder / f"{layouts}{master}"
@@ -167,6 +173,7 @@ def test_a_norm_of_one_ranks_part_of_the_model_is_refused(mesh):
         zero.step()
     assert all(holds(param, 0.8) for param in params)
 
+    import_module("torch.distributed.fsdp")
     params[0]._fsdp_flattened = True  # FSDP1 itself needs a GPU in PyTorch 2.6
     with pytest.raises(fusestep.Error, match=r"FSDP1.*one shard only"):
         FusedAdam(params, max_grad_norm=1.0).step()

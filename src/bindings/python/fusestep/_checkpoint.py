@@ -328,7 +328,7 @@ def load_with_groups(
     arrays: Mapping[str, Array] | None,
     per_rank: Iterable[str],
     pieces: Mapping[str, Piece] | None,
-    **choices: str | bool | None,
+    **choices: object,
 ) -> tuple[LoadResult, dict[str, dict[str, str]]]:
     """Like `load`, but also returns each tensor's group in the file, for each optimizer."""
     handles = _handles_of(optimizer)

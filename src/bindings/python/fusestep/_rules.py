@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 
 from ._settings import Rule
 
-
 # begin generated in_python.rules
 RateAdjustment: TypeAlias = Literal["original", "match_rms_adamw", "spectral_unclamped", "none"]
 

@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 """Drop-in replacements for the optimizers of PyTorch, Apex, DeepSpeed and Paddle."""
 
+from ._adam import Adam, AdamW, FusedAdam
 from ._checkpoints import export_weights, load, save
 from ._lamb import DistributedFusedLamb
 from ._multi_tensor import FusedAdamBuilder, FusedLionBuilder, multi_tensor_adam, multi_tensor_lion
-from ._optimizers import FusedAdam, FusedLion, FusedMuon, FusedSGD
+from ._optimizers import FusedLion, FusedMuon, FusedSGD
 from ._schedule_free import FusedScheduleFreeAdamW
 
 __all__ = [
+    "Adam",
+    "AdamW",
     "DistributedFusedLamb",
     "FusedAdam",
     "FusedAdamBuilder",
@@ -24,12 +27,6 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, which must outlast any rearranging of the private ones.
-for _class in (
-    DistributedFusedLamb,
-    FusedAdam,
-    FusedLion,
-    FusedMuon,
-    FusedScheduleFreeAdamW,
-    FusedSGD,
-):
-    _class.__module__ = __name__
+for _name in __all__:
+    if isinstance(_class := globals()[_name], type):
+        _class.__module__ = __name__

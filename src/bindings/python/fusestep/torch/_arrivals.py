@@ -71,7 +71,8 @@ def _are_plain(types: Iterable[type]) -> bool:
 
 def can_await(param: Tensor) -> bool:
     """Whether its wait can be put off. PyTorch's compiler cannot handle our subclass and hook."""
-    if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0) > 0:
+    # If PyTorch renames its count of compiled frames, we assume that there are some.
+    if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 1) > 0:
         return False
     return type(param) in (Parameter, _ArrivingParameter)
 

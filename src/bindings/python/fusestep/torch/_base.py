@@ -4,10 +4,10 @@
 import dataclasses
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 from torch.autograd import profiler
 from torch.autograd.graph import increment_version
@@ -20,50 +20,75 @@ from torch.optim.optimizer import (
 
 from .. import Average, Error, Report, _native, _ranks
 from .._settings import Communicator, Moments
-from . import _graphs, _group_steps, _groups, _masters, _scaler, _stacks, _tensors
+from . import (
+    _formats,
+    _graphs,
+    _group_steps,
+    _groups,
+    _interrupts,
+    _masters,
+    _names,
+    _scaler,
+    _stacks,
+    _tensors,
+)
 from ._engine import Engine
 from ._groups import SHOWN_KEY, ParamGroup
+from ._member import NUMBER_KEYS, Member
 from ._saving import SavingOptimizer
 from ._tracking import Internals, collective
 
-MasterWeights: TypeAlias = bool | Literal["remainder", "stochastic_rounding"]
+MasterWeights: TypeAlias = bool | Literal["remainder", "stochastic_rounding"] | None
 Closure: TypeAlias = Callable[[], Any]
 
 
-class FusedOptimizer(SavingOptimizer):
-    _step_supports_amp_scaling = _stacks.ScalesInStep()
+class OwnOptions(TypedDict, total=False):
+    """The keywords that FuseStep adds to every class. docs/pytorch.md explains them."""
 
-    def __init__(
-        self,
-        params: ParamsT,
-        defaults: ParamGroup,
-        *,
-        set_grad_none: bool,
-        maximize: bool,
-        foreach: bool | None,
-        fused: bool | None,
-        differentiable: bool,
-        master_weights: MasterWeights,
-        moments: Moments,
-        average: Average | None,
-        max_grad_norm: float | None,
-        comm: Communicator | None,
-        overlap: bool,
-        capturable: bool = False,
-    ) -> None:
+    set_grad_none: bool
+    master_weights: MasterWeights
+    moments: Moments
+    average: Average | None
+    max_grad_norm: float | None
+    lower_bound: float | None
+    upper_bound: float | None
+    seed: int
+    comm: Communicator | None
+    overlap: bool | Literal["weights"]
+    check_ranks: bool
+
+
+class Options(OwnOptions, total=False):
+    """The same, with the keywords that most of PyTorch's classes have."""
+
+    maximize: bool
+    foreach: bool | None
+    fused: bool | None
+    differentiable: bool
+
+
+class FusedOptimizer(SavingOptimizer):
+    def __init__(self, params: ParamsT, defaults: ParamGroup, **options: Unpack[Options]) -> None:
         self._internals = Internals()
+        comm = options.get("comm")
         self._comm = None if comm is None else _ranks.adapted(comm)
-        self._overlap = bool(overlap)
-        self.set_grad_none = set_grad_none
-        self.capturable = capturable
-        self.master_weights = master_weights
-        self.moments = moments
-        self.max_grad_norm = max_grad_norm
+        self._overlap = options.get("overlap", False)
+        self._seed = options.get("seed", 0)
+        self._check_ranks = options.get("check_ranks", True)
+        self.set_grad_none = options.get("set_grad_none", True)
+        self.master_weights = options.get("master_weights")
+        self.moments = options.get("moments", "full")
+        self.max_grad_norm = options.get("max_grad_norm")
         # These keys are added only if set. _state_dict.complete_group says why.
-        defaults |= {"maximize": True} if maximize else {}
-        defaults |= {} if average is None else {"average": average}
+        defaults |= {"maximize": True} if options.get("maximize") else {}
+        for key in "average", "lower_bound", "upper_bound":
+            defaults |= {} if options.get(key) is None else {key: options.get(key)}
         with self._collective_call():
-            _groups.check_keywords(foreach, fused, differentiable)
+            for key in options.keys() - Options.__optional_keys__:
+                raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {key!r}")
+            if isinstance(self._overlap, str) and self._overlap != "weights":
+                raise ValueError(f'overlap is {self._overlap!r}, expected False, True or "weights"')
+            _groups.check_keywords(*map(options.get, ("foreach", "fused", "differentiable")))
             if comm is not None:
                 _ranks.check_launcher(comm)
             self._is_constructing = True
@@ -72,6 +97,24 @@ class FusedOptimizer(SavingOptimizer):
             # Without comm, the engine is built later, so the model may still be moved or loaded.
             if comm is not None:
                 self._current_engine()
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """GradScaler asks this before each step. If it is False, the scaler unscales and skips by
+        itself, which is what Lightning's clipping and Accelerate's `step_was_skipped` expect."""
+        self._internals.scaler_has_asked = True
+        params = (param for group in self.param_groups for param in group["params"])
+        return (
+            self._comm is not None
+            or self._accumulates()
+            or self._internals.loss_scale is not None
+            or self.capturable
+            or any(param.dtype == torch.float16 for param in params)  # it refuses to unscale those
+            or _tensors.is_capturing(self._device())
+        )
+
+    def _accumulates(self) -> bool:
+        return self._engine is not None and self._engine.accumulates
 
     # torch.optim.Optimizer
 
@@ -105,12 +148,15 @@ class FusedOptimizer(SavingOptimizer):
     def _check_new_group(self, group: ParamGroup) -> None:
         if isinstance(group["lr"], Tensor) and group["lr"].numel() != 1:
             raise ValueError(f"Tensor lr must be 1-element, and has {group['lr'].numel()}")
-        _group_steps.forget_inherited(group)
-        _group_steps.edits([group])
+        if self._counts_in_groups:
+            _group_steps.forget_inherited(group)
+            _group_steps.edits([group])
         self._checked_settings(len(self.param_groups) - 1, group, float(group["lr"]))
 
     def zero_grad(self, set_to_none: bool | None = None) -> None:
         """Sets the gradients to None or to zeros. By default, `set_grad_none` chooses which."""
+        if self._internals.checks is not None:
+            self._internals.checks.forget_gradients()
         if not (self.set_grad_none if set_to_none is None else set_to_none):
             super().zero_grad(set_to_none=False)
             return
@@ -121,8 +167,11 @@ class FusedOptimizer(SavingOptimizer):
     def step(self, closure: Closure | None = None, *retired: Any, **keywords: Any) -> Any:
         """Updates the parameters from their gradients, and returns the closure's loss, if any.
 
-        It also takes Apex's keyword `grad_scaler`.
+        `gradient_multiplier` multiplies the gradients, and `tensor_norms=True` fills that field of
+        the report. It also takes Apex's keyword `grad_scaler`.
         """
+        if torch.compiler.is_compiling():
+            return _step_uncompiled(self, closure, *retired, **keywords)
         # The signature leaves `grad_scaler` out, because GradScaler warns if it sees that name.
         # PyTorch's wrapper for hooks and profilers would take a fifth of a small model's step.
         is_watched = (
@@ -133,7 +182,7 @@ class FusedOptimizer(SavingOptimizer):
             or profiler._is_profiler_enabled
         )
         failures, internals = _native.failed_agreements(), self._internals
-        internals.has_stepped = False
+        internals.has_stepped = internals.scaler_has_asked = False
         try:
             if is_watched and type(self).step is FusedOptimizer.step:  # a subclass's is wrapped
                 arguments: tuple[Any, ...] = (
@@ -155,6 +204,8 @@ class FusedOptimizer(SavingOptimizer):
                 # Within an accumulation window, no rank is waiting for this one.
                 if handle is None or handle.step_is_collective(False):
                     _ranks.announce(error, failures, handle, self._comm)
+            if isinstance(error, Error):
+                _names.reword(error, self._words)
             raise
 
     step.hooked = True  # type: ignore[attr-defined]
@@ -173,6 +224,9 @@ class FusedOptimizer(SavingOptimizer):
         scale: object = None,
         grad_norms: object = None,
         grad_scaler: GradScaler | None = None,
+        *,
+        gradient_multiplier: float = 1.0,
+        tensor_norms: bool = False,
     ) -> Any:
         if not (grads is output_params is scale is grad_norms is None):
             raise Error(
@@ -185,6 +239,14 @@ class FusedOptimizer(SavingOptimizer):
                 loss = closure()
         if grad_scaler is not None and not grad_scaler.is_enabled():
             grad_scaler = None
+        if self._comm is None:
+            self._update(grad_scaler, gradient_multiplier, tensor_norms)
+        else:
+            with _interrupts.put_off(self._native_handle):
+                self._update(grad_scaler, gradient_multiplier, tensor_norms)
+        return loss
+
+    def _update(self, grad_scaler: GradScaler | None, multiplier: float, takes_norms: bool) -> None:
         internals = self._internals
         device = internals.engine.device if internals.engine else self._device()
         if is_capturing := _tensors.is_capturing(device):
@@ -193,16 +255,22 @@ class FusedOptimizer(SavingOptimizer):
             engine = self._engine_for_step(device)
         attributes = self.__dict__
         is_scaled = "found_inf" in attributes or "grad_scale" in attributes
+        if (checks := internals.checks) is not None:
+            handle = engine.library._handle
+            is_collective = handle.step_is_collective(False)
+            were_unscaled = grad_scaler is not None or (
+                is_scaled and attributes.get("grad_scale") is None
+            )
+            checks.check(handle, is_collective, were_unscaled, engine.sums_over_ranks)
         if grad_scaler is None and internals.loss_scale is None and not is_scaled:
-            engine.step(internals, None, None)
+            engine.step(internals.state, None, None, multiplier, takes_norms)
         else:
-            self._scaled_step(engine, grad_scaler)
+            self._scaled_step(engine, grad_scaler, multiplier, takes_norms)
         internals.has_stepped = True
-        if not is_capturing:
+        if checks is not None and is_collective:
+            checks.count_step()
+        if self._counts_in_groups and not is_capturing:
             _group_steps.show_all(self.param_groups, engine)
-            if internals.masters is not None:
-                self._show_masters(engine)
-        return loss
 
     def _engine_for_capture(self, scaler: GradScaler | None) -> Engine:
         """Returns the engine for a captured step, or refuses what a graph cannot replay."""
@@ -232,18 +300,21 @@ class FusedOptimizer(SavingOptimizer):
         if (
             not engine.is_current(internals.state)
             or any(g.get("step") is not g.get(SHOWN_KEY) for g in groups)
-            or (internals.snapshot is not None and internals.snapshot.edits())
             or [each.form() for each in settings] != [g.settings.form() for g in engine.groups]
             or (self.max_grad_norm is None) != (engine.clip_norm is None)
         ):
             _graphs.refuse("an edit that moves or replaces a tensor", _graphs.STEP_FIRST)
-        internals.snapshot, internals.known, engine.was_captured = None, None, True
+        if internals.loan is not None and internals.loan.is_held():
+            _graphs.refuse("the copy that a state_dict needs", "step once after you have taken it")
+        internals.loan, internals.known, engine.was_captured = None, None, True
         engine.read_by_graphs += [rate.detach() for rate in rates.values()]
         self._guard_groups(engine, rates)
         self._send_settings(engine, settings, rates)
         return engine
 
-    def _scaled_step(self, engine: Engine, scaler: GradScaler | None) -> None:
+    def _scaled_step(
+        self, engine: Engine, scaler: GradScaler | None, multiplier: float, takes_norms: bool
+    ) -> None:
         scale, overflow = self.__dict__.get("grad_scale"), self.__dict__.get("found_inf")
         if self._internals.loss_scale is not None:
             if scaler is not None or overflow is not None or scale is not None:
@@ -256,9 +327,11 @@ class FusedOptimizer(SavingOptimizer):
             value.detach().to(engine.device) if torch.is_tensor(value) else None
             for value in (scale, overflow)
         )
-        engine.step(self._internals, scale, overflow)
         sees_more = self._comm is not None or engine.accumulates
-        if sees_more and (scaler := scaler or _scaler.calling_scaler()):
+        if sees_more and scaler is None and "found_inf" in self.__dict__:
+            scaler = _scaler.calling_scaler(self)
+        engine.step(self._internals.state, scale, overflow, multiplier, takes_norms)
+        if sees_more and scaler is not None:
             _scaler.tell_outcome(scaler, self, engine.library.report())
 
     # Apex's
@@ -273,6 +346,12 @@ class FusedOptimizer(SavingOptimizer):
             return [{"params": [None] * len(group["params"])} for group in self.param_groups]
         with self._collective_call():
             engine = self._current_engine()
+            narrow = (each for each in engine.members if _formats.MASTER_KEY in each.keys)
+            if any(each.is_cut or each.master == "remainder" for each in narrow):
+                raise Error(
+                    "param_groups_master needs whole fp32 masters, so master_weights=True and no "
+                    'comm; otherwise use read_state and write_state with "master_param"'
+                )
             internals.masters = internals.masters or _masters.MasterGroups([])
             self._show_masters(engine)
         return internals.masters.groups
@@ -286,8 +365,8 @@ class FusedOptimizer(SavingOptimizer):
     # FuseStep's own
 
     def wait_for_weights(self) -> None:
-        """With `overlap`, waits until all new weights have arrived. PyTorch's operations wait by
-        themselves, so call it only before reads that bypass them, such as through an older view."""
+        """With `overlap="weights"`, waits until all new weights have arrived. Call it before any read
+        that PyTorch's operations do not see, such as one through an older view."""
         engine = self._internals.engine
         if engine is not None and engine.overlap is not None:
             engine.wait_for_weights()
@@ -300,6 +379,8 @@ class FusedOptimizer(SavingOptimizer):
         report = Report("none", False, self._internals.steps, 0, 0, 0.0, 1.0, False, None, {})
         if self._engine is not None:
             report = self._engine.library.report()
+        if self._internals.scaler_has_asked:
+            report = dataclasses.replace(report, outcome="skipped", applied=False)
         if self._internals.loss_scale is None:
             return report
         return dataclasses.replace(report, loss_scale=float(self._internals.loss_scale))
@@ -311,14 +392,109 @@ class FusedOptimizer(SavingOptimizer):
         engine = self._current_engine()
         engine.library.set_steps(count)
         engine.set_counts(self._internals.state, dict.fromkeys(engine.members, count))
-        _group_steps.show_all(self.param_groups, engine)
+        _group_steps.show_all(self._counting_groups, engine)
 
     @collective
     def swap_averages(self) -> None:
         """Puts each average in its weight's place, for evaluation. A second call restores the
         weights exactly. Between the two, steps, saves and loads raise an error."""
+        _stacks.reshard(self.param_groups)
         engine = self._current_engine()
-        with engine.writing(self._internals.state) as library:
+        with engine.writing() as library:
             library.swap_averages()
             engine.averages_are_in = not engine.averages_are_in
         increment_version(engine.gradients.params)
+
+    @collective
+    def set_limits(
+        self,
+        param: Tensor,
+        *,
+        lower_bound: Tensor | None = None,
+        upper_bound: Tensor | None = None,
+        step_factor: Tensor | None = None,
+    ) -> None:
+        """Gives each cell of a parameter its own bounds, and a factor for its steps. A factor of 0
+        freezes the cell. Every step reads the tensors' present values. None removes one."""
+        if param not in self._names_of_params():
+            raise Error("set_limits got a tensor that is not among the optimizer's parameters")
+        given = {"lower_bound": lower_bound, "upper_bound": upper_bound, "step_factor": step_factor}
+        limits, had_engine = {}, self._engine is not None
+        for key, array in given.items():
+            if array is not None:
+                limits[key] = _tensors.for_each_cell(key, array, param)
+        self._rebuild_engine()
+        self._internals.limits[param] = limits
+        if had_engine:
+            self._current_engine()
+
+    @collective
+    def share_buffers(self, model: nn.Module) -> None:
+        """With `comm`, gives all ranks rank 0's buffers and other parameters of the model, as
+        DistributedDataParallel does."""
+        if self._comm is None:
+            return
+        handle, own = self._current_engine().library._handle, self._names_of_params()
+        others = (param for param in model.parameters() if param not in own)
+        for tensor in (*model.buffers(), *others):
+            if not _tensors.is_dtensor(tensor):
+                on_host = tensor.detach().cpu().contiguous()
+                handle.broadcast(on_host.data_ptr(), on_host.nbytes)
+                tensor.detach().copy_(on_host)
+        if self._internals.checks is not None:
+            self._internals.checks.trust(model)
+
+    def _member_with(self, param: Tensor, key: str) -> tuple[Engine, Member]:
+        """Gives the parameter its state, if it has none yet."""
+        self._check_averages_are_out("reading or writing state")
+        engine = self._current_engine()
+        member = engine.member_of.get(param)
+        if member is None or key not in member.keys:
+            kept = "is not trained" if member is None else f"has only {list(member.keys)}"
+            raise Error(f"there is no {key!r} for this parameter, which {kept}")
+        if not member.has_state(self._internals.state.get(param)):
+            engine.bind(self._internals.state, lambda each: each is member)
+        return engine, member
+
+    @collective
+    @torch.inference_mode(False)
+    def read_state(self, param: Tensor, key: str) -> Tensor:
+        """Returns a copy of `state[param][key]` in full precision and in the parameter's shape,
+        however it is stored."""
+        engine, member = self._member_with(param, key)
+        engine.start_averages()
+        array: Tensor = _tensors.local(self._internals.state[param][key])
+        if key in NUMBER_KEYS:
+            return array.clone()
+        if member.is_cut:
+            values = engine.whole_values(member, key)
+        else:
+            order = _formats.order_of(member.weight)
+            values = _formats.values_of(member.source, key, array, order)
+        return _tensors.like_param(param, values.clone() if values is array else values)
+
+    @collective
+    @torch.inference_mode(False)
+    def write_state(self, param: Tensor, key: str, values: Tensor) -> None:
+        """Stores values in the parameter's shape as `state[param][key]`. Writing the master sets
+        the weight too."""
+        engine, member = self._member_with(param, key)
+        array = _tensors.local(self._internals.state[param][key])
+        values = _tensors.local(values).detach()
+        if key in NUMBER_KEYS:
+            array.fill_(values)
+            return
+        if not _formats.shows_its_values(member.weight, values):
+            raise Error(
+                f"the {key} for {member.what} is {values.dtype} {tuple(values.shape)}, expected "
+                f"floating-point numbers of shape {tuple(member.weight.shape)}"
+            )
+        engine.start_averages()
+        array.add_(0)  # its version tells `start_averages` that it was written
+        with engine.writing() as library:
+            dense = _tensors.as_real(member.new_values().copy_(values))
+            library.write_state(member.name, member.keys[key], dense)
+        increment_version([param])
+
+
+_step_uncompiled = torch.compiler.disable(FusedOptimizer.step)

@@ -4,6 +4,7 @@
 from typing import Any, NamedTuple
 
 from .. import Error, Piece
+from . import _tensors
 
 
 class Block(NamedTuple):
@@ -16,8 +17,6 @@ class Block(NamedTuple):
 
 def block_of(name: str, param: Any, ranks: int) -> Block:
     """`ranks` is the size of `comm`, which may hold several copies of the mesh."""
-    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
-
     mesh, placements = param.device_mesh, param.placements
     if ranks % mesh.size() != 0 or any(placement.is_partial() for placement in placements):
         raise Error(
@@ -30,7 +29,15 @@ def block_of(name: str, param: Any, ranks: int) -> Block:
         if not placement.is_replicate():
             number = number * mesh.size(axis) + mesh.get_local_rank(axis)
             total *= mesh.size(axis)
-    offsets = [0] * param.ndim  # for an empty block, PyTorch's may lie outside the tensor
-    if param._local_tensor.numel() > 0:
-        offsets = list(compute_local_shape_and_global_offset(param.shape, mesh, placements)[1])
-    return Block(Piece(tuple(param.shape), offsets=offsets), number, total)
+    return Block(Piece(tuple(param.shape), offsets=offsets_of(param)), number, total)
+
+
+def offsets_of(param: Any) -> list[int]:
+    """Where a parameter's local elements start."""
+    # For an empty block, PyTorch's offsets may lie outside the tensor.
+    if not _tensors.is_dtensor(param) or param._local_tensor.numel() == 0:
+        return [0] * int(param.ndim)
+    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+    mesh, placements = param.device_mesh, param.placements
+    return list(compute_local_shape_and_global_offset(param.shape, mesh, placements)[1])

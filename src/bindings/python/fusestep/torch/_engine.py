@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -19,11 +20,11 @@ from torch.autograd.graph import increment_version
 from .. import Binding, Group, Optimizer
 from . import _arrivals, _tensors
 from ._captured_groups import CapturedGroup
-from ._copied_state import CopiedState, Holder
+from ._formats import ORDER_KEY, SHARD_KEY
 from ._gradients import Gradients
 from ._groups import Settings
 from ._live_state import LiveState
-from ._member import AVERAGE_KEY, Entries, Member, checked_count, count_tensor
+from ._member import AVERAGE_KEY, NUMBER_KEYS, Entries, Entry, Member, checked_count, count_tensor
 from ._overlap import Overlap
 
 
@@ -46,18 +47,26 @@ def _never(_: Member) -> bool:
 
 
 def _gets_update(member: Member) -> bool:
-    """Whether the step may update it. A block may be updated from another rank's gradient."""
-    return member.block is not None or member.param.grad is not None
+    """Whether the step may update it. It may be updated from another rank's gradient."""
+    return member.is_cut or member.block is not None or member.param.grad is not None
+
+
+def _allocate(device: torch.device, size: int) -> tuple[Tensor, int]:
+    memory = torch.empty(size, dtype=torch.uint8, device=device)
+    return memory, memory.data_ptr()
 
 
 class Engine:
-    def __init__(self, device: torch.device, options: dict[str, Any]) -> None:
+    def __init__(self, device: torch.device, options: dict[str, Any], awaits_weights: bool) -> None:
         gpu = device.index if device.type == "cuda" else None
         self.device = device
         self._stream = _tensors.stream_of(device)
         self._library = Optimizer([], _gpu=gpu, stream=self._stream, **options)
         self._library._is_sharded = False  # its caller announces errors, and knows when to
+        self._library._handle.allocate_with(partial(_allocate, device))
+        self._awaits_weights = awaits_weights
         self.is_sharded = options["sharding"] is not None
+        self.sums_over_ranks: bool = self.is_sharded and options["sharding"].reduction == "sum"
         self.overlaps: bool = self.is_sharded and options["sharding"].overlap
         self.overlap: Overlap | None = None
         self.clip_norm: float | None = options["clip_norm"]
@@ -73,13 +82,13 @@ class Engine:
         self.ids: list[list[int]] = []
         self.frozen: list[Tensor] = []
         self.members: list[Member] = []
+        self.member_of: dict[Tensor, Member] = {}
         self.gradients = Gradients([])
-        self.copies = CopiedState()
         self.live = LiveState([], {}, _never)
         self._is_bound = False
         self._is_indexed = True
         self._addresses: dict[Member, int] = {}
-        self._early_averages: list[tuple[Member, Tensor, int]] = []
+        self._early_averages: list[tuple[Member, str, Tensor, int]] = []
         """Averages that were made before their first step, each with its version counter."""
 
     @property
@@ -130,15 +139,14 @@ class Engine:
         self.ids = [list(map(id, group.params)) for group in self.groups]
         self.frozen = [param for group in self.groups for param in group.frozen]
         self.members = [member for group in self.groups for member in group.members]
-        for member, callers_arrays in zip(self.members, handle.callers_arrays(), strict=True):
-            if member in self._addresses:
-                continue
-            member.divide_keys(callers_arrays)
+        known = len(self._addresses)
+        for member, shard in zip(self.members[known:], handle.shards_from(known), strict=True):
+            member.take_shard(*shard)
             if member.is_cut and member.is_staged:  # it was broadcast
                 member.source.copy_(member.weight)
             self._addresses[member] = member.weight.data_ptr()
+        self.member_of = {member.param: member for member in self.members}
         self.gradients = Gradients(self.members, self.gradients.window_scale)
-        self.copies.follow(self.members)
         if self.overlaps:
             engine = weakref.proxy(self)
             self.overlap = Overlap(
@@ -226,14 +234,11 @@ class Engine:
                 self._addresses[member] = source.data_ptr()
         return all(member.keeps_form() for member in self.members)
 
-    def take_state(self, holder: Holder, for_step: bool) -> None:
+    def take_state(self, state: Entries, for_step: bool) -> None:
         """Makes the library's state match `optimizer.state`. Call `follow_weights` first."""
-        if self.copies.has_copies and not self.averages_are_in:
-            self._stage_weights()
-            self.copies.take_edits(self.library, holder, lambda: self.bind(holder.state))
         needs_state = _gets_update if for_step else _never
         if not self._is_bound or any(map(needs_state, self.live.without_state)):
-            self.bind(holder.state, needs_state)
+            self.bind(state, needs_state)
 
     def bind(self, state: Entries, needs_state: Callable[[Member], bool] = _never) -> None:
         """Lets the kernels use the entries' tensors, after making those that are needed."""
@@ -253,28 +258,30 @@ class Engine:
                 (len(group.members), 0 if group.count is None else group.count.data_ptr())
             )
         self.library._handle.bind_state(live.addresses, counts)
-        for member in live.started:
-            for key in (
-                member.live.keys() & {AVERAGE_KEY, "z"} if needs_state is not _gets_update else ()
-            ):
+        for member in live.started if needs_state is not _gets_update else ():
+            for key in member.keys.keys() & {AVERAGE_KEY, "z"}:
                 average = _tensors.local(state[member.param][key])
-                self._early_averages.append((member, average, average._version))
+                self._early_averages.append((member, key, average, average._version))
         self.live = live
         self._is_bound = True
 
-    def show_state(self, state: Entries, even_fresh: bool = False) -> None:
-        """Puts copies of what the library holds into the entries."""
-        if not self.copies.are_complete() or even_fresh:
-            self.wait_for_weights()
-            self.follow_weights(state)  # a remainder's master is read from its weight
-            self._stage_weights()
-            self.copies.read_all(self.library, state, even_fresh)
-            self.copies.may_be_stale = self.was_captured
+    def whole_values(self, member: Member, key: str) -> Tensor:
+        """Gathers an array of a member that has state, in full precision. Collective."""
+        if member.is_staged:
+            member.weight.copy_(member.source)
+        values = member.new_values()
+        self.library.read_state(member.name, member.keys[key], _tensors.as_real(values))
+        return values
 
-    def _stage_weights(self) -> None:
-        for member in self.members:
-            if member.is_staged:
-                member.weight.copy_(member.source)
+    @torch.inference_mode(False)
+    def gathered(self, member: Member, entry: Entry, keeps: bool) -> Entry:
+        """Returns a cut member's entry with whole arrays, in host memory. Collective."""
+        whole = {key: value for key, value in entry.items() if key != SHARD_KEY}
+        for key in (key for key in member.keys if key not in NUMBER_KEYS):
+            values = self.whole_values(member, key)
+            if keeps:
+                whole[key] = member.stored(key, values, None, "cpu")
+        return whole
 
     def drop_unused_state(self, state: Entries, members: Sequence[Member]) -> None:
         """Removes these members' new entries, if they still hold their initial values."""
@@ -283,13 +290,17 @@ class Engine:
         self._is_bound = False
         for member in members:
             entry = state[member.param]
-            arrays = ((_tensors.local(entry[key]), member.first_value(key)) for key in member.live)
+            arrays = ((_tensors.local(entry[key]), member.first_value(key)) for key in member.keys)
             if entry["step"] != 0:
                 continue
-            # The ranks of a piece must all keep it or all drop it.
-            if member.block is None and not all(torch.equal(*pair) for pair in arrays):
+            # The ranks that share it must all keep it or all drop it.
+            if (
+                member.block is None
+                and not member.is_cut
+                and not all(torch.equal(*pair) for pair in arrays)
+            ):
                 continue
-            for key in "step", *member.keys:
+            for key in "step", ORDER_KEY, SHARD_KEY, *member.keys:
                 entry.pop(key, None)
             if not entry:
                 del state[member.param]
@@ -297,16 +308,16 @@ class Engine:
 
     def start_averages(self) -> None:
         """Restarts averages made before a first step, as the model may have been loaded since."""
-        for member, average, version in self._early_averages:
+        for member, key, average, version in self._early_averages:
             if average._version == version and not self.averages_are_in:
-                average.data.copy_(member.source)
+                average.data.copy_(member.first_value(key))
 
     def keep_averages(self) -> None:
         """Stops `start_averages` from restarting the averages, after a step or a load."""
         self._early_averages = []
 
     @contextmanager
-    def writing(self, state: Entries) -> Iterator[Optimizer]:
+    def writing(self) -> Iterator[Optimizer]:
         """Surrounds a call that may change any weight or state."""
         self._stage_in()
         self.start_averages()
@@ -314,8 +325,6 @@ class Engine:
         yield self.library
         self.library._handle.show_counts()
         self._stage_out()
-        if self.copies.has_copies and not self.averages_are_in:
-            self.copies.refresh(self.library, state)
 
     def _stage_in(self) -> None:
         for view, dense in self.live.staged:
@@ -327,7 +336,7 @@ class Engine:
 
     def set_counts(self, state: Entries, counts: dict[Member, int]) -> None:
         self.bind(state, counts.__contains__)
-        with self.writing(state) as library:
+        with self.writing() as library:
             for member, count in counts.items():
                 library.set_step_count(member.name, count)
             self.widen_counts(state)
@@ -335,13 +344,20 @@ class Engine:
     def widen_counts(self, state: Entries) -> None:
         """Moves counts that are too large for float32 to float64. Call it inside `writing`."""
         for member, count in zip(self.members, self.library._handle.step_counts(), strict=True):
-            if count >= 2**24 and not member.is_cut:
+            if count >= 2**24:
                 self._is_bound = False
                 member.replace(state[member.param], "step", count_tensor(count, self.device))
         if not self._is_bound:
             self.bind(state)
 
-    def step(self, holder: Holder, loss_scale: Tensor | None, overflow: Tensor | None) -> None:
+    def step(
+        self,
+        state: Entries,
+        loss_scale: Tensor | None,
+        overflow: Tensor | None,
+        multiplier: float,
+        takes_norms: bool,
+    ) -> None:
         library = self._library if self._stream is None else self.library
         if started := self.live.started:
             self.live.started = []
@@ -355,7 +371,6 @@ class Engine:
         if self._early_averages:
             self.start_averages()
             self.keep_averages()
-        self.copies.may_be_stale = True
         stream = None if self._stream is None else _tensors.stream_of(self.device)
         if is_capturing := self.was_captured and _tensors.is_capturing(self.device):
             weights = [member.source for member in self.members]
@@ -367,7 +382,9 @@ class Engine:
                 overflow,
             )
         try:
-            library._handle.step(1.0, False, loss_scale, overflow, False, False, stream)
+            library._handle.step(
+                multiplier, False, loss_scale, overflow, takes_norms, False, stream
+            )
         finally:
             self.gradients.release()
         if self.live.staged:
@@ -379,9 +396,6 @@ class Engine:
         if is_capturing:
             return
         if started and not self.accumulates and not library.report().applied:
-            self.drop_unused_state(holder.state, started)
-        if self.copies.has_copies:
-            self.copies.refresh(library, holder.state)
-        self.copies.may_be_stale = self.was_captured
+            self.drop_unused_state(state, started)
         if self.overlap is not None:
-            self.overlap.finish_step()
+            self.overlap.finish_step(self._awaits_weights)

@@ -11,10 +11,10 @@ import torch
 
 from .. import Average
 from ._engine import EngineGroup
-from ._groups import SHOWN_KEY, ParamGroup, average_of
+from ._groups import OPTIMIZERS_KEYS, SHOWN_KEY, ParamGroup, average_of
 from ._state_dict import PROGRAMS_KEYS
 
-_LEFT_OUT = ("params", "step", SHOWN_KEY, *PROGRAMS_KEYS)
+_LEFT_OUT = ("params", "step", SHOWN_KEY, *PROGRAMS_KEYS, *OPTIMIZERS_KEYS)
 
 
 def _as_tuples(value: object) -> object:

@@ -13,7 +13,7 @@ from ._groups import ParamGroup
 STEP_FIRST = "call step() before the capture, with the gradients that the graph will have"
 _NUMBERS = (
     *("betas", "eps", "weight_decay", "momentum", "dampening"),
-    *("ns_coefficients", "adamw_betas", "adamw_eps"),
+    *("ns_coefficients", "adamw_betas", "adamw_eps", "lower_bound", "upper_bound"),
 )
 
 

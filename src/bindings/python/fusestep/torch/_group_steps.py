@@ -17,7 +17,7 @@ def show(group: ParamGroup, count: Any) -> None:
 
 def show_all(groups: Sequence[ParamGroup], engine: Engine) -> None:
     held = engine.groups
-    if not held:
+    if not held or not groups:
         return
     are_numbers = held[0].count is None  # only on a CPU, which has no stream to follow
     counts = engine._library._handle.group_counts() if are_numbers else [g.count for g in held]

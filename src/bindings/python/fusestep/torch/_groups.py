@@ -3,12 +3,13 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 
-from .. import Adam, Average, Error, Group, Lamb, Lion, Rule, ScheduleFree, Sgd, _native
+from .. import Adam, Average, Error, Group, Lamb, Lion, Rule, Schedule, ScheduleFree, Sgd, _native
 from .._settings import Master, Moments
 
 ParamGroup: TypeAlias = dict[str, Any]
@@ -18,28 +19,47 @@ SHOWN_KEY = "fusestep_steps"
 that was only copied along with the group. In a `state_dict`, the optimizer's own count."""
 
 
+OPTIMIZERS_KEYS = ("max_grad_norm", "seed", "comm", "overlap")
+"""Options that a group cannot have for itself."""
+_CONSTANT = Schedule()
+
+
 class Settings(NamedTuple):
     rules: tuple[Rule, ...]
     """Each rule becomes one group in the library. Only FusedMuon has two."""
     maximize: bool
     average: Average | None
-    master: Master
+    master: Master | None
+    """None leaves the choice to the types of the weights."""
     moments: Moments
     use_muon: bool | None
+    bounds: tuple[float, float]
 
     def form(self) -> tuple[object, ...]:
         """Returns the settings that cannot change without building a new engine."""
         keys = tuple(map(moment_keys, self.rules))
-        return keys, self.average is None, self.master, self.moments, self.use_muon
+        return keys, self.average is None, self.master, self.moments, self.use_muon, self.bounds
 
     def outdated(self) -> "Settings":
         """Returns a copy that equals no real settings, so that they are all sent again."""
         return self._replace(maximize=None)  # type: ignore[arg-type]
 
-    def describe(self, index: int) -> list[Group]:
+    def describe(self, index: int, params: Iterable[Tensor] = ()) -> list[Group]:
         """The library's groups, still without tensors."""
+        has_fp16 = (param.dtype in (torch.float16, torch.complex32) for param in params)
+        master = self.master or ("float32" if any(has_fp16) else "remainder")
+        lower, upper = self.bounds
         return [
-            Group(name, rule, master=self.master, moments=self.moments, average=self.average)
+            Group(
+                name,
+                rule,
+                schedule=_CONSTANT,
+                lower_bound=lower,
+                upper_bound=upper,
+                master=master,
+                moments=self.moments,
+                average=self.average,
+            )
             for name, rule in zip(self.names(index), self.rules, strict=True)
         ]
 
@@ -74,8 +94,21 @@ def rate_between_steps(group: ParamGroup) -> float:
     return lr if 0 <= lr < math.inf else 0.0
 
 
-def master_of(master_weights: Any) -> Master:
-    if isinstance(master_weights, str):
+def bounds_of(group: ParamGroup) -> tuple[float, float]:
+    lower, upper = group.get("lower_bound"), group.get("upper_bound")
+    try:
+        return -math.inf if lower is None else float(lower), math.inf if upper is None else float(
+            upper
+        )
+    except (RuntimeError, TypeError, ValueError):
+        raise Error(
+            "a group's lower_bound and upper_bound must be numbers; for a bound on each cell, call "
+            "the optimizer's set_limits"
+        ) from None
+
+
+def master_of(master_weights: Any) -> Master | None:
+    if master_weights is None or isinstance(master_weights, str):
         return master_weights  # type: ignore[return-value]  # the library checks it
     return "float32" if master_weights else "none"
 
@@ -109,7 +142,7 @@ def refuse_differentiable() -> None:
     raise Error("every step here is fused, and `fused` does not support `differentiable`")
 
 
-def check_keywords(foreach: bool | None, fused: bool | None, differentiable: bool) -> None:
+def check_keywords(foreach: object, fused: object, differentiable: object) -> None:
     """`foreach` and `fused` choose among PyTorch's kernels, and so change nothing here."""
     if differentiable:
         refuse_differentiable()

@@ -25,10 +25,19 @@ class KnownGroups:
     """Remembers an optimizer's attributes and groups as the engine last saw them."""
 
     def __init__(
-        self, attributes: dict[str, Any], groups: list[ParamGroup], engine: Engine
+        self,
+        attributes: dict[str, Any],
+        groups: list[ParamGroup],
+        engine: Engine,
+        masters: list[ParamGroup],
     ) -> None:
         self._groups, self._engine, self._live = groups, engine, engine.live
-        self._containers = (groups, *groups, *(group["params"] for group in groups))
+        self._containers = (
+            groups,
+            *groups,
+            *(group["params"] for group in (*groups, *masters)),
+            *masters,
+        )
         self._items = contents_of((attributes, *self._containers), _READ_EACH_STEP)
         self._rates = [group.settings.rules[0].lr for group in engine.groups]
         self._idle = [*engine.frozen, *(member.param for member in engine.live.without_state)]

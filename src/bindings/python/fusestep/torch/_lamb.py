@@ -3,15 +3,14 @@
 
 import pickle
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .. import Accumulation, Average, Error, Lamb, Rule, Sharding
-from .._settings import Communicator, Moments
+from .. import Accumulation, Error, Lamb, Rule, Sharding
 from . import _groups, _stacks
-from ._base import FusedOptimizer, MasterWeights
+from ._base import FusedOptimizer, Options
 from ._groups import ParamGroup
 from ._tracking import collective
 
@@ -44,18 +43,7 @@ class DistributedFusedLamb(FusedOptimizer):
         use_master_acc_grad: bool = True,
         nproc_per_node: int | None = None,
         use_hierarchical_allreduce: bool = False,
-        *,
-        set_grad_none: bool = True,
-        maximize: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
-        differentiable: bool = False,
-        master_weights: MasterWeights = True,
-        moments: Moments = "full",
-        average: Average | None = None,
-        max_grad_norm: float | None = None,
-        comm: Communicator | None = None,
-        overlap: bool = False,
+        **options: Unpack[Options],
     ) -> None:
         if alignment is not None and alignment > 0 and alignment.bit_count() != 1:
             raise ValueError(f"alignment is {alignment}, expected a power of two")
@@ -76,21 +64,7 @@ class DistributedFusedLamb(FusedOptimizer):
             "eps": epsilon,
             "weight_decay": lamb_weight_decay or 0.0,
         }
-        super().__init__(
-            params,
-            defaults,
-            set_grad_none=set_grad_none,
-            maximize=maximize,
-            foreach=foreach,
-            fused=fused,
-            differentiable=differentiable,
-            master_weights=master_weights,
-            moments=moments,
-            average=average,
-            max_grad_norm=max_grad_norm,
-            comm=comm,
-            overlap=overlap,
-        )
+        super().__init__(params, defaults, **options)
 
     def _check_new_group(self, group: ParamGroup) -> None:
         """A group may also give its settings under the constructor's names."""
@@ -135,14 +109,17 @@ class DistributedFusedLamb(FusedOptimizer):
         if self._comm is not None:
             sharding = dict(self._sharding)
             sharding["clip_before_reduction"] &= self.max_grad_norm is not None
-            options["sharding"] = Sharding(self._comm, overlap=self._overlap, **sharding)
+            options["sharding"] = Sharding(self._comm, overlap=bool(self._overlap), **sharding)
         elif (ranks := _stacks.world_size()) > 1:
             raise Error(
                 f"torch.distributed has {ranks} ranks, but comm=None means "
-                "one process; pass their process group, or a communicator of one rank such as "
-                "MPI.COMM_SELF if the gradients are already reduced"
+                "one process. Pass their process group. Under DistributedDataParallel, which has "
+                "reduced the gradients, also pass is_grad_scaled_by_nranks=False"
             )
         return options
+
+    def _accumulates(self) -> bool:
+        return self._accumulation.calls > 1 or super()._accumulates()
 
     def _need_of_whole_tensors(self) -> str:
         return "LAMB's trust ratio"

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from .._native import contents_are, placement_of
-from . import _tensors
+from . import _formats, _tensors
 from ._contents import contents_of
-from ._member import NUMBER_KEYS, Entries, Entry, Member, checked_count, count_tensor, state_type
+from ._member import NUMBER_KEYS, Entries, Entry, Member, checked_count, count_tensor
 
 Addresses = tuple[dict[str, int], int, bool]
 """A tensor's arrays and its count, as `bind_state` takes them."""
@@ -34,6 +34,7 @@ def _getter_of(*keys: str) -> Callable[[Any], Iterable[Tensor]]:
 class LiveState:
     """The parameters and their entries at one moment. Any change makes a new one."""
 
+    @torch.inference_mode(False)  # nobody could edit an inference tensor later
     def __init__(
         self, members: Sequence[Member], state: Entries, needs_state: Callable[[Member], bool]
     ) -> None:
@@ -50,16 +51,22 @@ class LiveState:
         self._aliases: list[Tensor] = []
 
         entries = self._find_entries(members, state, needs_state)
-        _separate(members, entries)
+        if entries:
+            _separate(members, entries)
+        for member in self.started:
+            entries[member] = state.setdefault(member.param, {})
+        started = set(self.started)
         for member in members:
             if member.is_staged:
                 self.staged.append((member.source, member.weight))
-            self.addresses.append(self._adopt(member, entries.get(member)))
+            self.addresses.append(self._adopt(member, entries.get(member), member in started))
+        self._addresses_of = {
+            member: addresses[0]
+            for member, addresses in zip(members, self.addresses, strict=True)
+            if member.is_cut and addresses[1]
+        }
         self._are_plain = _tensors.PLAIN_TYPES.issuperset(map(type, self._params))
         self._noted: Noted = (None,), [], [], []
-        # No record is kept with DTensors, whose local tensor can be replaced unnoticed. Nor is one
-        # kept with copied state, since holding an entry would keep its copies from being freed.
-        self._notes_contents = self._are_plain and not any(member.copied for member in members)
         arrays, counts = self._watched(state)
         self._forms = _tensors.Forms(arrays)
         self._pointers = list(map(Tensor.data_ptr, arrays + counts))
@@ -69,7 +76,7 @@ class LiveState:
         self._note(state, arrays, counts)
 
     def _note(self, state: Entries, arrays: list[Tensor], counts: list[Tensor]) -> None:
-        if self._notes_contents:
+        if self._are_plain:  # a DTensor's local tensor can be replaced unnoticed
             containers = (state, *map(state.get, self._owners))
             self._noted = containers, contents_of(containers), arrays, arrays + counts
 
@@ -96,6 +103,14 @@ class LiveState:
         self._note(state, arrays, counts)
         return True
 
+    def holds(self, member: Member, state: Entries) -> bool:
+        """Whether the member's entry still has the arrays that were bound."""
+        entry, bound = state.get(member.param, {}), self._addresses_of.get(member)
+        return bound is not None and all(
+            torch.is_tensor(entry.get(key)) and _tensors.local(entry[key]).data_ptr() == bound[name]
+            for key, name in member.keys.items()
+        )
+
     def _match(self, arrays: list[Tensor], tensors: list[Tensor]) -> bool:
         return self._forms.match(arrays) and list(map(Tensor.data_ptr, tensors)) == self._pointers
 
@@ -107,31 +122,30 @@ class LiveState:
             if member.has_state(state.get(member.param)):
                 entries[member] = state[member.param]
                 member.check(entries[member])
-            elif not member.is_cut:
+            else:
                 (self.started if needs_state(member) else self.without_state).append(member)
-        for member in self.started:
-            entries[member] = state.setdefault(member.param, {})
         return entries
 
-    def _adopt(self, member: Member, entry: Entry | None) -> Addresses:
-        arrays: dict[str, int] = {}
+    def _adopt(self, member: Member, entry: Entry | None, is_new: bool) -> Addresses:
         if entry is None:
-            return arrays, 0, False
-        count = None if member.is_cut else _adopt_count(member, entry)
-        for key in member.copied:
-            if entry.get(key) is not None:
-                _adopt_array(member, entry, key)
-        if count is None:
-            return arrays, 0, False
-        for key, state in member.live.items():
+            return {}, 0, False
+        if entry or member.is_cut or member.narrow_type is not None:
+            member.note_layout(entry)
+        if is_new:
+            count = entry["step"] = member.weight.new_zeros((), dtype=torch.float32)
+        else:
+            count = _adopt_count(member, entry)
+        arrays = {}
+        for key, name in member.keys.items():
             if entry.get(key) is None:
-                member.put(entry, key, member.first_value(key))
-            array = _adopt_array(member, entry, key, self.staged)
-            arrays[state] = array.data_ptr()
+                member.put(entry, key, array := member.first_value(key))
+            else:
+                array = _adopt_array(member, entry, key, self.staged)
+            arrays[name] = array.data_ptr()
             self._aliases.append(array.detach())
         self._aliases.append(count.detach())
         self._owners.append(member.param)
-        self._array_getters.append(_getter_of(*member.live))
+        self._array_getters.append(_getter_of(*member.keys))
         return arrays, count.data_ptr(), count.dtype == torch.float64
 
 
@@ -146,7 +160,7 @@ def _separate(members: Sequence[Member], entries: dict[Member, Entry]) -> None:
 
     def has_span(tensor: Tensor) -> bool:
         # Views with gaps may interleave without sharing an element.
-        is_strided = torch.is_tensor(tensor) and tensor.layout == torch.strided
+        is_strided = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
         return is_strided and tensor.numel() > 0 and _tensors.is_dense(tensor)
 
     spans: list[tuple[int, int, Member, str | None]] = []
@@ -159,8 +173,7 @@ def _separate(members: Sequence[Member], entries: dict[Member, Entry]) -> None:
     spans.sort(key=lambda each: (each[0], each[3] is not None))
 
     def copy(member: Member, key: str) -> None:
-        with torch.inference_mode(False):
-            member.put(entries[member], key, _tensors.local(entries[member][key]).detach().clone())
+        member.put(entries[member], key, _tensors.local(entries[member][key]).detach().clone())
 
     end, holder = 0, None  # the state that reaches furthest so far
     fixed_end = 0  # the same among weights and gradients
@@ -180,7 +193,7 @@ def _adopt_count(member: Member, entry: Entry) -> Tensor:
     count: Any = entry.get("step")
     device = member.weight.device
     has_buffer = "momentum_buffer" in member.keys and entry.get("momentum_buffer") is not None
-    if count is None or ("momentum_buffer" in member.live and not has_buffer):
+    if count is None or ("momentum_buffer" in member.keys and not has_buffer):
         # PyTorch's SGD has no count. It knows a first step by the lack of a buffer.
         count = int(has_buffer)
     is_usable = (
@@ -198,27 +211,25 @@ def _adopt_count(member: Member, entry: Entry) -> Tensor:
 
 
 def _adopt_array(
-    member: Member, entry: Entry, key: str, staged: list[tuple[Tensor, Tensor]] | None = None
+    member: Member, entry: Entry, key: str, staged: list[tuple[Tensor, Tensor]]
 ) -> Tensor:
     """Returns an array of the entry as memory that the kernels can use, converting it if needed."""
+    array = _tensors.local(entry[key])
     if key in NUMBER_KEYS:
-        number: Tensor = entry[key]
-        if not (
-            torch.is_tensor(number)
-            and _tensors.can_stand_for(number, member.new_array(key), torch.float64)
-        ):
-            number = entry[key] = member.new_array(key).fill_(number)
-        return number
-    array, dtype = _tensors.local(entry[key]), state_type(member.weight.dtype)
-    if _tensors.is_dtensor(member.param) and not _tensors.is_dtensor(entry[key]):
-        member.put(entry, key, array)
-        array = _tensors.local(entry[key])
-    if _tensors.can_stand_for(array, member.weight, dtype):
+        if not (torch.is_tensor(array) and member.can_use(key, array)):
+            array = entry[key] = member.new_array(key, None).fill_(float(array))
         return array
-    dense = member.new_array().copy_(array.detach())
+    if type(array) not in _tensors.PLAIN_TYPES or _tensors.is_dtensor(
+        member.param
+    ) != _tensors.is_dtensor(entry[key]):
+        member.put(entry, key, array := _tensors.dequantized(array))
+    if member.can_use(key, array):
+        return array
+    dense = member.stored(key, array.detach(), member.shard)
     # Whoever put a view here may go on reading its base.
     is_view = array._base is not None and not _tensors.repeats_elements(array)
-    if staged is not None and is_view and (array.dtype, array.device) == (dtype, dense.device):
+    is_alike = (array.dtype, array.device, array.shape) == (dense.dtype, dense.device, dense.shape)
+    if is_view and is_alike and _formats.shows_its_values(member.weight, dense):
         staged.append((array.detach(), dense))
     else:
         member.replace(entry, key, dense)

@@ -1,15 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 """Apex's `param_groups_master`: the masters, laid out as `param_groups` is."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from . import _tensors
+from ._formats import MASTER_KEY
 from ._groups import ParamGroup
-from ._member import MASTER_KEY, Entries
+from ._member import Entries
 
 
 class MasterGroups:
@@ -40,16 +40,6 @@ class MasterGroups:
             for param, new, old in zip(params, group["params"], shown, strict=False)
             if new is not old
         ]
-
-    def is_kept(self) -> bool:
-        """Whether the caller still holds one of the lists. An object that only its container holds
-        has a reference count of 2, with the argument of `getrefcount`."""
-        places = range(len(self.groups))
-        return (
-            sys.getrefcount(self.groups) > 2
-            or any(sys.getrefcount(self.groups[k]) > 2 for k in places)
-            or any(sys.getrefcount(self.groups[k]["params"]) > 2 for k in places)
-        )
 
 
 def _master_of(param: Tensor, state: Entries) -> Tensor:

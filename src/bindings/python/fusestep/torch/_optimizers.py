@@ -1,99 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The drop-in optimizers other than LAMB, and how their arguments map to the library's settings."""
+"""The drop-ins for Lion, SGD and Muon, and how their arguments map to the library's settings."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, Unpack
 
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .. import Adam, Average, Error, Lion, Muon, Rule, Sgd
-from .._settings import Communicator, Moments
+from .. import Adam, Error, Lion, Muon, Rule, Sgd
 from . import _groups
-from ._base import FusedOptimizer, MasterWeights
+from ._base import FusedOptimizer, Options
 from ._groups import ParamGroup, Settings, flag
 from ._tracking import collective
-
-
-class FusedAdam(FusedOptimizer):
-    """Adam and AdamW, with the arguments of Apex's and NVIDIA Cosmos's class. By keyword it also
-    takes those of `torch.optim.Adam` and `AdamW`."""
-
-    _attributes = ("adam_w_mode", "capturable")
-
-    @collective
-    def __init__(
-        self,
-        params: ParamsT,
-        lr: float | Tensor = 1e-3,
-        bias_correction: bool = True,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        adam_w_mode: bool = True,
-        weight_decay: float = 0.0,
-        amsgrad: bool = False,
-        capturable: bool = False,
-        master_weights: MasterWeights = False,
-        set_grad_none: bool = True,
-        *,
-        decoupled_weight_decay: bool | None = None,
-        maximize: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
-        differentiable: bool = False,
-        moments: Moments = "full",
-        average: Average | None = None,
-        max_grad_norm: float | None = None,
-        comm: Communicator | None = None,
-        overlap: bool = False,
-    ) -> None:
-        if decoupled_weight_decay and not adam_w_mode:
-            raise ValueError("decoupled_weight_decay=True contradicts adam_w_mode=False")
-        if foreach and not capturable:
-            _groups.check_foreach(lr, betas)
-        self.adam_w_mode = adam_w_mode if decoupled_weight_decay is None else decoupled_weight_decay
-        defaults = {
-            "lr": lr,
-            "bias_correction": bias_correction,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "amsgrad": amsgrad,
-        }
-        super().__init__(
-            params,
-            defaults,
-            set_grad_none=set_grad_none,
-            maximize=maximize,
-            foreach=foreach,
-            fused=fused,
-            differentiable=differentiable,
-            master_weights=master_weights,
-            moments=moments,
-            average=average,
-            max_grad_norm=max_grad_norm,
-            comm=comm,
-            overlap=overlap,
-            capturable=capturable,
-        )
-
-    def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
-        bias_correction = flag("bias_correction", group["bias_correction"])
-        decoupled = group.get("decoupled_weight_decay")
-        if decoupled is None:
-            decoupled = group.get("adam_w_mode", self.adam_w_mode)
-        beta1, beta2 = group["betas"]
-        rule = Adam(
-            lr=lr,
-            beta1=float(beta1),
-            beta2=float(beta2),
-            eps=float(group["eps"]),
-            weight_decay=float(group["weight_decay"]),
-            decoupled_decay=flag("adam_w_mode", decoupled),
-            bias_correction=bias_correction,
-            amsgrad=flag("amsgrad", group["amsgrad"]),
-        )
-        return (rule,)
 
 
 class FusedLion(FusedOptimizer):
@@ -107,32 +25,13 @@ class FusedLion(FusedOptimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         weight_decay: float = 0.0,
         set_grad_none: bool = True,
-        *,
-        maximize: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
-        differentiable: bool = False,
-        master_weights: MasterWeights = False,
-        moments: Moments = "full",
-        average: Average | None = None,
-        max_grad_norm: float | None = None,
-        comm: Communicator | None = None,
-        overlap: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(
             params,
             {"lr": lr, "betas": betas, "weight_decay": weight_decay},
             set_grad_none=set_grad_none,
-            maximize=maximize,
-            foreach=foreach,
-            fused=fused,
-            differentiable=differentiable,
-            master_weights=master_weights,
-            moments=moments,
-            average=average,
-            max_grad_norm=max_grad_norm,
-            comm=comm,
-            overlap=overlap,
+            **options,
         )
 
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
@@ -144,6 +43,8 @@ class FusedLion(FusedOptimizer):
 class FusedSGD(FusedOptimizer):
     """SGD, with the arguments of `torch.optim.SGD`."""
 
+    _words: ClassVar = {"first_moment": "momentum_buffer"}
+
     @collective
     def __init__(
         self,
@@ -153,18 +54,7 @@ class FusedSGD(FusedOptimizer):
         dampening: float = 0.0,
         weight_decay: float | Tensor = 0.0,
         nesterov: bool = False,
-        *,
-        set_grad_none: bool = True,
-        maximize: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
-        differentiable: bool = False,
-        master_weights: MasterWeights = False,
-        moments: Moments = "full",
-        average: Average | None = None,
-        max_grad_norm: float | None = None,
-        comm: Communicator | None = None,
-        overlap: bool = False,
+        **options: Unpack[Options],
     ) -> None:
         if nesterov and (momentum <= 0 or dampening != 0):
             raise ValueError(
@@ -178,21 +68,7 @@ class FusedSGD(FusedOptimizer):
             "weight_decay": weight_decay,
             "nesterov": nesterov,
         }
-        super().__init__(
-            params,
-            defaults,
-            set_grad_none=set_grad_none,
-            maximize=maximize,
-            foreach=foreach,
-            fused=fused,
-            differentiable=differentiable,
-            master_weights=master_weights,
-            moments=moments,
-            average=average,
-            max_grad_norm=max_grad_norm,
-            comm=comm,
-            overlap=overlap,
-        )
+        super().__init__(params, defaults, **options)
 
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
         _groups.require(group, "decoupled_weight_decay", False, "SGD")
@@ -218,6 +94,8 @@ class FusedMuon(FusedOptimizer):
     """Muon for real tensors of two or more axes, with the arguments of `torch.optim.Muon`, and
     AdamW for the others. A group with `use_muon=False` gets AdamW throughout."""
 
+    _words: ClassVar = {"first_moment": "momentum"}
+
     @collective
     def __init__(
         self,
@@ -233,17 +111,7 @@ class FusedMuon(FusedOptimizer):
         *,
         adamw_betas: tuple[float, float] = (0.9, 0.999),
         adamw_eps: float = 1e-8,
-        set_grad_none: bool = True,
-        maximize: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
-        differentiable: bool = False,
-        master_weights: MasterWeights = False,
-        moments: Moments = "full",
-        average: Average | None = None,
-        max_grad_norm: float | None = None,
-        comm: Communicator | None = None,
-        overlap: bool = False,
+        **options: Unpack[Options],
     ) -> None:
         defaults = {
             "lr": lr,
@@ -257,21 +125,7 @@ class FusedMuon(FusedOptimizer):
             "adamw_betas": adamw_betas,
             "adamw_eps": adamw_eps,
         }
-        super().__init__(
-            params,
-            defaults,
-            set_grad_none=set_grad_none,
-            maximize=maximize,
-            foreach=foreach,
-            fused=fused,
-            differentiable=differentiable,
-            master_weights=master_weights,
-            moments=moments,
-            average=average,
-            max_grad_norm=max_grad_norm,
-            comm=comm,
-            overlap=overlap,
-        )
+        super().__init__(params, defaults, **options)
 
     @collective
     def add_param_group(self, param_group: ParamGroup) -> None:
@@ -304,6 +158,8 @@ class FusedMuon(FusedOptimizer):
             ns_schedule=tuple(schedule),
         )
         beta1, beta2 = map(float, group["betas" if "betas" in group else "adamw_betas"])
+        if "max_momentum" in group:  # OneCycleLR and CyclicLR cycle only this key
+            beta1 = muon.momentum
         eps, amsgrad = (
             float(group["adamw_eps" if "adamw_eps" in group else "eps"]),
             bool(group.get("amsgrad")),

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""`overlap=True`: reports each gradient as the backward pass forms it, and awaits the weights."""
+"""`overlap`: reports each gradient as the backward pass forms it, and awaits the weights."""
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -14,25 +14,13 @@ from .. import _ranks
 from . import _arrivals, _tensors
 from ._member import Member
 
-_WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-_COLUMNS = 509
-
-
-def _checksum(gradient: Tensor) -> Tensor:
-    """Returns a checksum of a gradient's bits, without waiting for a GPU. Version counters miss
-    edits through `.data` or NumPy, and those of `GradScaler` and `torch.distributed`."""
-    words = gradient.reshape(-1).view(_WORDS[gradient.element_size()])
-    whole = words.numel() // _COLUMNS * _COLUMNS
-    sums = words[:whole].view(-1, _COLUMNS).sum(0, dtype=words.dtype)
-    sums[: words.numel() - whole] += words[whole:]
-    return sums
-
 
 class _Reported(NamedTuple):
     gradient: Tensor
     """An alias, which keeps the memory that the library may be reading."""
     version: int
     checksum: Tensor
+    """The version misses edits through `.data`, and those of GradScaler and torch.distributed."""
 
 
 def _report(overlap: "weakref.ref[Overlap]", index: int, _param: Tensor) -> None:
@@ -83,22 +71,27 @@ class Overlap:
                 if not member.param.requires_grad:
                     self._lend(frozen, None)
         alias = gradient.detach()
-        self._reported[index] = _Reported(alias, alias._version, _checksum(alias))
+        self._reported[index] = _Reported(alias, alias._version, _tensors.checksum(alias))
         self._lend(index, alias)
 
     def report_edits(self) -> None:
         """Reports again the gradients that were edited, so that the step reduces them again."""
         if not self._reported:
             return
-        differs = [(_checksum(each.gradient) != each.checksum) for each in self._reported.values()]
+        differs = [
+            (_tensors.checksum(each.gradient) != each.checksum) for each in self._reported.values()
+        ]
         edits = torch.stack(differs).any(1).tolist()
         for (index, reported), is_edited in zip(self._reported.items(), edits, strict=True):
             if is_edited or reported.gradient._version != reported.version:
                 self._lend(index, reported.gradient)
 
-    def finish_step(self) -> None:
+    def finish_step(self, awaits_weights: bool) -> None:
         self._reported = {}
         self._hook_trained()
+        if not awaits_weights:
+            self._wait(None)
+            return
         for member in self._shared.values():
             wait = partial(self._wait, [member.name])
             if _arrivals.can_await(member.param):

@@ -11,13 +11,23 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from .. import Error, LoadResult, SaveResult, Sgd, _checkpoint, _native
-from . import _checkpoints, _files, _group_steps, _groups, _state_dict
+from . import (
+    _checkpoints,
+    _files,
+    _group_steps,
+    _groups,
+    _interrupts,
+    _stacks,
+    _state_dict,
+    _tensors,
+)
 from ._engine import Engine
+from ._formats import MASTER_KEY, SHARD_KEY
 from ._groups import SHOWN_KEY, ParamGroup
-from ._member import AVERAGE_KEY, MASTER_KEY, Entry, count_tensor
+from ._member import AVERAGE_KEY, Entry, count_tensor
 from ._tracking import Internals, TrackingOptimizer, collective
 
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2
 _SHARED_ATTRIBUTES = (
     "set_grad_none",
     "master_weights",
@@ -25,6 +35,8 @@ _SHARED_ATTRIBUTES = (
     "max_grad_norm",
     "_comm",
     "_overlap",
+    "_seed",
+    "_check_ranks",
 )
 _SET_COUNT_KEY = "fusestep_set_count"
 """Carries a group's step count through PyTorch's `load_state_dict`, when that count must replace
@@ -38,46 +50,100 @@ class SavingOptimizer(TrackingOptimizer):
     """The attributes that a subclass adds to a pickle."""
 
     def _take_all_edits(self, action: str) -> None:
+        """Involves no other rank."""
         self._check_graphs()
         self._check_is_settled(action)
-        self._take_lent_edits()
-        if self._engine is not None:
-            _group_steps.note_edits_in_place(self.param_groups, self._engine)
-        if _group_steps.edits(self.param_groups):
+        internals = self._internals
+        if internals.loan is not None:
+            internals.loan.take_edits()
+        if internals.masters is not None:
+            self._assign_masters(internals.masters.assignments())
+        if internals.engine is not None:
+            internals.engine.wait_for_weights()
+            _group_steps.note_edits_in_place(self._counting_groups, internals.engine)
+        if self._comm is None and _group_steps.edits(self._counting_groups):
             self._current_engine()
 
     # state_dict
 
     @collective
+    def consolidate_state_dict(self, to: int | None = 0) -> None:
+        """With `comm`, gathers the state into the host memory of rank `to`, or with None of every
+        rank. Until the next step, `state_dict` there holds the whole state."""
+        if self._comm is None:
+            return
+        if to is not None and not 0 <= to < self._comm.Get_size():
+            raise Error(f"to is {to}, expected a rank of comm, or None")
+        self._agree_to_save()
+        self._check_is_settled("consolidate_state_dict")
+        keeps = to in (None, self._comm.Get_rank())
+        entries = self._gathered(self._current_engine(), keeps)
+        for param, entry in self._internals.state.items():
+            if _tensors.is_dtensor(param):
+                entries[param] = _state_dict.of_whole_mesh(param, entries.get(param, entry))
+        self._internals.consolidated = entries if keeps else None
+
     def state_dict(self) -> dict[str, Any]:
-        """Returns a copy of the state in PyTorch's format, with masters and averages. Each group
-        also has a `step`, as in Apex."""
+        """Returns the state in PyTorch's format, with masters and averages. It shares the memory of
+        the live state, and gets a copy if you still hold it at the next step."""
         self._take_all_edits("state_dict")
         with self.register_state_dict_post_hook(lambda _, saved: self._complete(saved), True):
             saved: dict[str, Any] = super().state_dict()
         return saved
 
-    def _complete(self, saved: dict[str, Any]) -> None:
-        engine, steps = self._engine, self._steps()
-        exact = {}
+    @torch.inference_mode(False)
+    def _lent_entries(self) -> dict[Tensor, Entry]:
+        internals, engine = self._internals, self._engine
+        loan = internals.loan = internals.loan or _state_dict.Loan()
+        members, counts = {}, {}
         if engine is not None:
-            counts = engine.library._handle.step_counts()
-            exact = dict(zip(engine.gradients.params, counts, strict=True))
-        state, lent, noise_keys = saved["state"], {}, self._noise_keys()
-        for group, own in zip(saved["param_groups"], self.param_groups, strict=True):
-            for key, param in zip(group["params"], own["params"], strict=True):
-                if key in state and param not in lent:
-                    state[key] = lent[param] = _state_dict.saved_entry(state[key], exact.get(param))
-            _state_dict.complete_group(
-                group, (state.get(key, {}) for key in group["params"]), steps
+            members = engine.member_of
+            counts = dict(zip(members, engine.library._handle.step_counts(), strict=True))
+        lent = {}
+        for param, entry in internals.state.items():
+            if not (torch.is_tensor(param) and isinstance(entry, dict)):
+                continue
+            entry = (internals.consolidated or {}).get(param, entry)
+            weight = (
+                members[param].weight
+                if SHARD_KEY in entry and param in members
+                else _tensors.local(param).detach()
             )
+            lent[param] = loan.lend(param, entry, weight)
+            if "step" in entry:
+                lent[param]["step"] = _state_dict.exact_step(lent[param]["step"], counts.get(param))
+        if engine is not None and engine.was_captured:  # a replay gives no warning
+            loan.end()
+        return lent
+
+    def _complete(self, saved: dict[str, Any]) -> None:
+        state, lent, noise_keys, steps = (
+            saved["state"],
+            self._lent_entries(),
+            self._noise_keys(),
+            self._steps(),
+        )
+        assigned = _group_steps.edits(self._counting_groups)
+        for index, (group, own) in enumerate(
+            zip(saved["param_groups"], self.param_groups, strict=True)
+        ):
+            for key, param in zip(group["params"], own["params"], strict=True):
+                if key in state and param in lent:
+                    state[key] = lent[param]
+                    # With comm, even a frozen parameter has state.
+                    if self._comm is not None and not (
+                        param.requires_grad or state[key].get("step", 1)
+                    ):
+                        del state[key]
+            _state_dict.complete_group(group)
+            if self._counts_in_groups:
+                largest = _state_dict.largest_count(state.get(key, {}) for key in group["params"])
+                group["step"], group[SHOWN_KEY] = assigned.get(index, largest), steps
+                if self.capturable:  # Apex's capturable kernels read the step from the device
+                    group["step"] = torch.tensor([group["step"]], device=self._device()).int()
             # They share a key with the count, for the reason that `complete_group` gives.
-            if any(keys := [noise_keys.get(param, 0) for param in own["params"]]):
+            if noise_keys and any(keys := [noise_keys.get(param, 0) for param in own["params"]]):
                 group[SHOWN_KEY] = (steps, *keys)
-            if self.capturable:  # Apex's capturable kernels read the step from the device
-                group["step"] = torch.tensor([group["step"]], device=self._device()).int()
-        if engine is None or not engine.was_captured:  # or an edit could undo a replay
-            self._internals.snapshot = _state_dict.Snapshot(lent, self._internals.state)
 
     @collective
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -95,10 +161,7 @@ class SavingOptimizer(TrackingOptimizer):
         for index, (own, given) in enumerate(
             zip(self.param_groups, saved["param_groups"], strict=True)
         ):
-            group = {key: value for key, value in own.items() if key not in ("step", SHOWN_KEY)}
-            if SHOWN_KEY in given:  # FuseStep saved it, and omits "maximize" when that is off
-                group.pop("maximize", None)
-            group |= {k: v for k, v in given.items() if k not in _state_dict.PROGRAMS_KEYS}
+            group = self._loaded_group(own, given)
             if isinstance(group.get(SHOWN_KEY), tuple | list):
                 group[SHOWN_KEY], *group[_NOISE_KEY] = group[SHOWN_KEY]
             settings = self._checked_settings(index, group, _groups.rate_between_steps(group))
@@ -108,6 +171,13 @@ class SavingOptimizer(TrackingOptimizer):
             groups.append(group)
         self._agree("load_state_dict")
         return saved | {"state": state, "param_groups": groups}
+
+    def _loaded_group(self, own: ParamGroup, given: ParamGroup) -> ParamGroup:
+        group = {key: value for key, value in own.items() if key not in ("step", SHOWN_KEY)}
+        if SHOWN_KEY in given and self._counts_in_groups:  # it omits "maximize" when that is off
+            group.pop("maximize", None)
+        left_out = (*_state_dict.PROGRAMS_KEYS, *_groups.OPTIMIZERS_KEYS)
+        return group | {key: value for key, value in given.items() if key not in left_out}
 
     def _translate_entries(
         self,
@@ -136,12 +206,26 @@ class SavingOptimizer(TrackingOptimizer):
             )
             entry = {"step": count} | entry
             sealed[key] = _state_dict.sealed_entry(f"parameter {key}", param, entry, keys, required)
+            member = None if self._engine is None else self._engine.member_of.get(param)
+            if sealed[key].entry.get(SHARD_KEY) not in (None, member and member.shard):
+                raise ValueError(
+                    f"the state of parameter {key} is a shard that this rank does not hold; call "
+                    "consolidate_state_dict() before you take it"
+                )
         entries = [each.entry for each in sealed.values()]
         if (count := _state_dict.count_set_by_group(group, entries)) is not None:
             group[_SET_COUNT_KEY] = count
             for entry in entries:
                 entry["step"] = count_tensor(count)
         return sealed
+
+    def _agree_to_save(self) -> None:
+        try:
+            self._agree(_interrupts.SAVING)
+        except Error as error:
+            if not _interrupts.was_interrupt(error, self._native_handle()):
+                raise
+            self._agree(_interrupts.SAVING)
 
     def _agree(self, call: str) -> None:
         if self._comm is None:
@@ -154,12 +238,15 @@ class SavingOptimizer(TrackingOptimizer):
     # Pickling
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._collective_call():
-            self._take_all_edits("pickling")
+        self._take_all_edits("pickling")
         own = {name: getattr(self, name) for name in (*_SHARED_ATTRIBUTES, *self._attributes)}
         own |= {"_loss_scale": self._internals.loss_scale, "steps": self._steps()}
         own |= {_NOISE_KEY: list(self._noise_keys().items())}
         own |= {"fusestep_version": _PICKLE_VERSION, "fusestep_reads_decay_key": True}
+        own |= {"fusestep_names": list(self._internals.names.items())}
+        own |= {"fusestep_limits": list(self._internals.limits.items())}
+        if self._comm is not None:
+            own["state"] = defaultdict(dict, self._lent_entries())
         return super().__getstate__() | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -179,22 +266,35 @@ class SavingOptimizer(TrackingOptimizer):
             for group in state["param_groups"]:
                 if "foreach" in group:
                     group.pop("decoupled_weight_decay", None)
+        if version == 1:  # these keys were ignored
+            for group in state["param_groups"]:
+                for key in *_groups.OPTIMIZERS_KEYS, "lower_bound", "upper_bound":
+                    group.pop(key, None)
+        entries = state.pop("state")
+        for param in entries if state["_comm"] is not None else ():
+            entries[param] = _state_dict.unwrapped(param, entries[param])
         self._internals = Internals(
-            state.pop("state"),
+            entries,
+            names=dict(state.pop("fusestep_names", ())),
+            limits=dict(state.pop("fusestep_limits", ())),
             steps=state.pop("steps"),
             noise_keys=dict(state.pop(_NOISE_KEY, ())),
             loss_scale=state.pop("_loss_scale"),
         )
-        super().__setstate__({"capturable": False, "_overlap": False} | state)
+        super().__setstate__({"_overlap": False, "_seed": 0, "_check_ranks": True} | state)
 
     def _take_loaded(self, loaded: dict[str, Any]) -> None:
         """Installs a loaded state in place, so that this also works through a wrapper."""
         internals = self._internals
         entries = loaded.pop("state") if "state" in loaded else self.state
         state = defaultdict(dict, entries)
+        borrowed = []
         for param, entry in entries.items():
             if isinstance(entry, _state_dict.Sealed):
                 state[param] = entry.entry
+                borrowed += (
+                    (param, *pair) for pair in entry.entry.items() if torch.is_tensor(pair[1])
+                )
         groups = loaded.pop("param_groups", self.param_groups)
         totals = [group.get(SHOWN_KEY) for group in groups[:1] if group.get(SHOWN_KEY) is not None]
         counts = []
@@ -206,22 +306,56 @@ class SavingOptimizer(TrackingOptimizer):
             if _SET_COUNT_KEY in group:
                 group["step"] = group.pop(_SET_COUNT_KEY)
                 totals.append(group["step"])
+            if not self._counts_in_groups:
+                del group["step"], group[SHOWN_KEY]
         steps = int(max(totals or counts, default=0))
         self._retire_engine()
         # In one update, which no interrupt can split.
         vars(internals).update(
-            engine=None, known=None, snapshot=None, state=state, steps=steps, noise_keys=noise_keys
+            engine=None,
+            known=None,
+            loan=None,
+            consolidated=None,
+            state=state,
+            steps=steps,
+            noise_keys=noise_keys,
         )
         self.param_groups[:] = groups
         self.__dict__.update(loaded)
+        self._copy_borrowed(borrowed)
+
+    @torch.inference_mode(False)
+    def _copy_borrowed(self, borrowed: list[tuple[Tensor, str, Tensor]]) -> None:
+        """Comes last, so that the former state is freed first, and whole arrays are cut first."""
+        state = self._internals.state
+        for param, key, value in borrowed:
+            is_cut = (
+                self._comm is not None
+                and self._comm.Get_size() > 1
+                and key in _state_dict.ARRAY_KEYS
+            )
+            # The engine may change a tensor object, but not the memory of one that it converts.
+            state[param][key] = (
+                value.detach() if is_cut else _state_dict.own_copy(param, key, value)
+            )
+        if self._comm is None or self._comm.Get_size() == 1:
+            return
+        engine = self._current_engine()
+        for param, key, value in borrowed:
+            array = _tensors.local(state[param].get(key))
+            if array is not None and array.data_ptr() == _tensors.local(value).data_ptr():
+                array.data = array.clone()
+        engine.bind(state)
 
     # HDF5
 
     @contextmanager
     def _engine_for_file(self, call: str) -> Iterator[Engine]:
         """Yields the engine with state for every trained tensor, which a file needs."""
-        self._check_averages_are_out(call)
+        if call != "export_weights":
+            self._check_averages_are_out(call)
         self._check_graphs()
+        _stacks.reshard(self.param_groups)
         engine = self._current_engine()
         for member in engine.members:
             self._check_whole(member.name, member.param, call)
@@ -229,7 +363,7 @@ class SavingOptimizer(TrackingOptimizer):
         engine.bind(state, lambda _: True)
         started, engine.live.started = engine.live.started, []
         try:
-            with engine.writing(state):
+            with engine.writing():
                 yield engine
         finally:
             engine.drop_unused_state(state, started)
@@ -267,7 +401,7 @@ class SavingOptimizer(TrackingOptimizer):
         engine.end_graphs()
         window_scale = values.get("window_scale")
         engine.gradients.window_scale = None if window_scale is None else float(window_scale)
-        _group_steps.show_all(self.param_groups, engine)
+        _group_steps.show_all(self._counting_groups, engine)
         if "param_groups" in values:
             text = str(values["param_groups"])
             _files.restore_groups(self.param_groups, engine.groups, text, groups)

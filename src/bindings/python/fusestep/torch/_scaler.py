@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.amp.grad_scaler import GradScaler, OptState
 
-from .. import Report
+from .. import Error, Report
 
 
 def scale_and_overflow(scaler: Any, optimizer: object) -> tuple[Tensor | None, Tensor | None]:
@@ -25,7 +25,7 @@ def scale_and_overflow(scaler: Any, optimizer: object) -> tuple[Tensor | None, T
     return scale if is_scaled else None, torch.stack(flags).sum() if flags else None
 
 
-def calling_scaler() -> GradScaler | None:
+def calling_scaler(optimizer: object) -> GradScaler:
     """The scaler whose `step` is under way.
 
     It gives the optimizer a copy of its overflow flag, so the flag itself, which `update` reads,
@@ -33,12 +33,15 @@ def calling_scaler() -> GradScaler | None:
     """
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name == "step" and "self" in frame.f_code.co_varnames:
-            caller = frame.f_locals.get("self")
-            if isinstance(caller, GradScaler):
-                return caller
+        for value in frame.f_locals.values():
+            if issubclass(type(value), GradScaler) and id(optimizer) in value._per_optimizer_states:
+                return value  # type: ignore[no-any-return]
         frame = frame.f_back
-    return None
+    raise Error(
+        "the optimizer has found_inf, but no GradScaler has called step, so none could learn of an "
+        "overflow on another rank or in an earlier call; pass step(grad_scaler=scaler), or use "
+        "set_loss_scale"
+    )
 
 
 def tell_outcome(scaler: Any, optimizer: object, report: Report) -> None:

@@ -11,9 +11,8 @@ from torch.autograd.graph import increment_version
 from torch.optim.optimizer import ParamsT
 
 from .. import Error, Rule, ScheduleFree, _checkpoint
-from .._settings import Communicator, Moments
-from . import _groups, _tensors
-from ._base import FusedOptimizer, MasterWeights
+from . import _groups, _stacks, _tensors
+from ._base import FusedOptimizer
 from ._engine import Engine
 from ._groups import ParamGroup
 from ._tracking import collective
@@ -38,14 +37,7 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
         r: float = 0.0,
         weight_lr_power: float = 2.0,
         foreach: bool | None = None,
-        *,
-        set_grad_none: bool = True,
-        maximize: bool = False,
-        master_weights: MasterWeights = True,
-        moments: Moments = "full",
-        max_grad_norm: float | None = None,
-        comm: Communicator | None = None,
-        overlap: bool = False,
+        **options: Any,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -57,21 +49,7 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
             "weight_lr_power": weight_lr_power,
             "train_mode": True,
         }
-        super().__init__(
-            params,
-            defaults,
-            set_grad_none=set_grad_none,
-            maximize=maximize,
-            foreach=foreach,
-            fused=None,
-            differentiable=False,
-            master_weights=master_weights,
-            moments=moments,
-            average=None,
-            max_grad_norm=max_grad_norm,
-            comm=comm,
-            overlap=overlap,
-        )
+        super().__init__(params, defaults, foreach=foreach, **options)
 
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
         _groups.require(group, "decoupled_weight_decay", True, "schedule-free AdamW")
@@ -109,7 +87,8 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
         self._set_mode(False)
         for member in engine.members:
             with torch.inference_mode(False):
-                member.put(state.setdefault(member.param, {}), _TRAIN_KEY, member.source.clone())
+                weights = _tensors.like_param(member.param, member.source.clone())
+            state.setdefault(member.param, {})[_TRAIN_KEY] = weights
             member.source.copy_(averages.pop(0))
 
     @collective
@@ -117,6 +96,8 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
         """Puts the weights for training back into the parameters, to the bit."""
         if self._is_training:
             return
+        self._end_loan()
+        _stacks.reshard(self.param_groups)
         state = self._internals.state
         for group in self.param_groups:
             for param in group["params"]:
@@ -124,7 +105,7 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
                 if _TRAIN_KEY in entry:
                     weight.copy_(_tensors.local(entry[_TRAIN_KEY]))
                 elif "z" in entry:  # the schedulefree package saves only the average
-                    z = _tensors.local(entry["z"])
+                    z = _tensors.local(self.read_state(param, "z"))
                     weight.copy_(weight.to(z).lerp(z, 1 - group["betas"][0]))
             increment_version(group["params"])
         self._set_mode(True)

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Detects the training stack around an optimizer, such as Lightning, FSDP or DeepSpeed. None of
-them tells the optimizer, so this looks at the call stack and at the parameters."""
+"""Detects the training stack around an optimizer, such as FSDP or DeepSpeed. None of them
+tells the optimizer, so this looks at the call stack and at the parameters."""
 
+import gc
 import sys
 from collections.abc import Iterable
 from types import FrameType
@@ -11,23 +12,8 @@ import torch
 from torch import Tensor
 
 from .. import Error
-
-_LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning")
-
-
-class ScalesInStep:
-    """`_step_supports_amp_scaling`, which makes GradScaler leave the scale to the step.
-
-    Lightning reads it too, and then refuses to clip. So Lightning is told to unscale first, which
-    the step also accepts. GradScaler cannot do that for fp16 gradients.
-    """
-
-    def __get__(self, optimizer: Any, owner: object = None) -> bool:
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        if optimizer is None or caller.partition(".")[0] not in _LIGHTNING:
-            return True
-        groups = optimizer.param_groups
-        return any(param.dtype == torch.float16 for group in groups for param in group["params"])
+from . import _tensors
+from ._groups import ParamGroup
 
 
 def world_size() -> int:
@@ -39,10 +25,14 @@ def world_size() -> int:
 def _sharding_stack(params: Iterable[Tensor]) -> tuple[str, bool, int] | None:
     """The stack that gives this optimizer only a part of the model: its name, whether it flattens
     tensors, and the number of parts."""
-    if any(
-        hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param") for param in params
-    ):
-        return "FSDP1", True, world_size()
+    fsdp: Any = sys.modules.get("torch.distributed.fsdp")
+    if hasattr(fsdp, "FlatParameter"):
+        from torch.distributed.fsdp._common_utils import FSDP_FLATTENED
+
+        if any(
+            isinstance(each, fsdp.FlatParameter) or hasattr(each, FSDP_FLATTENED) for each in params
+        ):
+            return "FSDP1", True, world_size()
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
@@ -73,3 +63,13 @@ def check_sees_enough(
             f"{stack} gives this optimizer a part of the model, so {needs_all_tensors} would see "
             "one shard only; leave it out, and let that stack clip and reduce the gradients"
         )
+
+
+def reshard(groups: Iterable[ParamGroup]) -> None:
+    """Frees the whole weights that FSDP2 keeps after a forward pass without a backward one. It
+    would go on using them, and show them as the model's parameters. No parameter leads to its
+    module."""
+    kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None)
+    if kind and any(_tensors.is_dtensor(param) for group in groups for param in group["params"]):
+        for module in [each for each in gc.get_objects() if issubclass(type(each), kind)]:
+            module.reshard()

@@ -1,113 +1,173 @@
 # SPDX-License-Identifier: Apache-2.0
-"""`state_dict` and `load_state_dict`: between live entries and copies in PyTorch's form."""
+"""`state_dict` and `load_state_dict`: between live entries and those in PyTorch's form."""
 
 import dataclasses
 import gc
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+import weakref
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from . import _tensors
+from . import _blocks, _formats, _stored, _tensors
+from ._formats import MASTER_KEY, ORDER_KEY, SHARD_KEY
 from ._groups import SHOWN_KEY, ParamGroup, average_of
-from ._member import Entries, Entry, check_entry, checked_count, count_tensor, state_type
+from ._member import NUMBER_KEYS, Entry, check_entry, checked_count, count_tensor, fits
+from ._stored import Contents, StoredArray
 
 PROGRAMS_KEYS = ("param_names", "decoupled_weight_decay", "adam_w_mode")
-"""The keys of a group that saved state never changes."""
+"""The keys of a group that saved state does not simply replace."""
+ARRAY_KEYS = (
+    "exp_avg",
+    "exp_avg_sq",
+    "max_exp_avg_sq",
+    "momentum_buffer",
+    MASTER_KEY,
+    "average",
+    "z",
+)
 
 
 def _copy(value: Any) -> Any:
-    if not torch.is_tensor(value):
-        return value
-    with torch.inference_mode(False):  # an inference tensor would not count its edits
-        return value.detach().clone()
+    return value.detach().clone() if torch.is_tensor(value) else value
 
 
-def saved_entry(entry: Entry, exact_count: int | None) -> Entry:
-    """Copies an entry. `exact_count` is the library's count, which a float32 may show rounded."""
-    saved = {key: _copy(value) for key, value in entry.items()}
-    if torch.is_tensor(step := entry.get("step")) and step.numel() == 1:
-        is_rounded = exact_count is not None and bool(step == torch.full_like(step, exact_count))
-        saved["step"] = count_tensor(exact_count if is_rounded else step.item())  # type: ignore[arg-type]
-    return saved
+class Loan:
+    """The memory that `state_dict`s share with the live state, until something changes that."""
+
+    def __init__(self) -> None:
+        self._aliases: list[tuple[weakref.ref[Tensor], weakref.ref[Any], Tensor | None]] = []
+        self._edits: dict[Contents, tuple[Entry, Tensor]] = {}
+
+    def alias(self, live: Tensor, can_move: bool = True) -> Tensor:
+        """The alias has a storage of its own, which lives exactly as long as any view of it."""
+        if type(live) is not Tensor or live.layout != torch.strided or _tensors.is_lazy(live):
+            return live.detach().clone()
+        alias = torch.from_dlpack(to_dlpack(live.detach()))
+        holders = weakref.ref(alias), weakref.ref(alias.untyped_storage())
+        self._aliases.append((*holders, live if can_move else None))
+        return alias
+
+    def _held_bytes(self) -> int:
+        storages = (storage() for _, storage, _ in self._aliases)
+        return sum(storage.nbytes() for storage in storages if storage is not None)
+
+    def is_held(self) -> bool:
+        return bool(self._edits) or self._held_bytes() > 0
+
+    def lend(self, param: Tensor, entry: Entry, weight: Tensor) -> Entry:
+        """Returns an entry for a `state_dict`. `weight` is the dense tensor that the kernels
+        use."""
+        lent, shard = dict(entry), entry.get(SHARD_KEY)
+        lent.pop(SHARD_KEY, None)
+        for key, value in entry.items():
+            if not torch.is_tensor(value):
+                continue
+            array = self.alias(_tensors.local(value))
+            is_array = key in ARRAY_KEYS and fits(weight, key, array, shard)
+            if is_array and weight.numel() == 0:
+                lent[key] = _tensors.like_param(param, weight.to(_formats.state_type(weight.dtype)))
+            elif is_array and (shard or not _formats.shows_its_values(weight, array)):
+                is_whole = shard is None or (
+                    _formats.is_whole(weight, key, array)
+                    and shard != (0, _formats.flat(weight).numel())
+                )
+                source = _tensors.local(param).detach()
+                lent[key] = _stored.presented(
+                    param,
+                    key,
+                    array,
+                    self.alias(source, False) if array.dtype == torch.int16 else source,
+                    tuple(entry.get(ORDER_KEY, ())) if is_whole else _formats.order_of(weight),
+                    None if is_whole else shard,
+                    partial(_note_edit, weakref.ref(self), entry, value),
+                )
+            else:
+                lent[key] = _tensors.like_param(value, array)
+        return lent
+
+    def take_edits(self) -> None:
+        """Some programs load a checkpoint by filling a `state_dict` in place. That reaches plain
+        arrays by itself, and the others here."""
+        for contents, (entry, live) in self._edits.items():
+            if entry.get(contents.key) is live:
+                entry[contents.key] = contents.current().clone()
+        self._edits = {}
+
+    @torch.inference_mode(False)
+    def end(self) -> None:
+        """Gives every `state_dict` that is still held a memory of its own."""
+        self.take_edits()
+        # torch.save leaves what it has written in a cycle of references.
+        for generation, worthwhile_bytes in (1, 0), (2, 1 << 26):
+            if self._held_bytes() > worthwhile_bytes:
+                gc.collect(generation)
+        for tensor, storage, live in self._aliases:
+            if (alias := tensor()) is not None:
+                alias.data = alias.clone()
+            if storage() is not None and live is not None:  # a view cannot be moved
+                live.data = live.clone()
+        self._aliases = []
+
+
+def _note_edit(loan: "weakref.ref[Loan]", entry: Entry, live: Tensor, contents: Contents) -> None:
+    if (self := loan()) is not None:
+        self._edits[contents] = entry, live
+
+
+def exact_step(step: Any, exact_count: int | None) -> Any:
+    """`exact_count` is the library's count, which a float32 may show rounded."""
+    is_large = exact_count is not None and exact_count >= 2**24 and torch.is_tensor(step)
+    if is_large and bool(step == torch.full_like(step, exact_count)):  # type: ignore[arg-type]
+        return count_tensor(exact_count)  # type: ignore[arg-type]
+    return step
 
 
 def largest_count(entries: Iterable[Entry]) -> int:
     return max((int(entry.get("step") or 0) for entry in entries), default=0)
 
 
-def complete_group(group: ParamGroup, entries: Iterable[Entry], steps: int) -> None:
-    """Adds Apex's `step` to a saved group. Add no further keys: `torch.distributed.checkpoint`
-    would then refuse the files of earlier releases, which lack them."""
+def complete_group(group: ParamGroup) -> None:
+    """Add no further keys to a saved group: `torch.distributed.checkpoint` would then refuse the
+    files of earlier releases, which lack them."""
     group.update({key: _copy(value) for key, value in group.items()})
-    group["step"], group[SHOWN_KEY] = largest_count(entries), steps
     if (average := average_of(group.get("average"))) is not None:
         group["average"] = dataclasses.asdict(average)
 
 
-class Snapshot:
-    """Watches the entries of the latest `state_dict` for edits. PyTorch's `state_dict` holds the
-    live tensors, so some programs fill it in place. Edits therefore count until the next step."""
-
-    def __init__(self, entries: Mapping[Tensor, Entry], state: Entries) -> None:
-        self._entries, self._state = entries, state
-        self._marks = {param: self._marks_of(entry) for param, entry in entries.items()}
-        self._live_marks = {param: self._marks_of(state[param]) for param in entries}
-
-    @staticmethod
-    def _marks_of(entry: Entry) -> dict[str, tuple[Any, int]]:
-        return {
-            key: (value, getattr(_tensors.local(value), "_version", 0))
-            for key, value in entry.items()
-        }
-
-    @classmethod
-    def _changed_keys(cls, before: dict[str, tuple[Any, int]], entry: Entry) -> list[str]:
-        now, absent = cls._marks_of(entry), (None, 0)
-        pairs = ((key, before.get(key, absent), now.get(key, absent)) for key in before | now)
-        return [key for key, old, new in pairs if old[0] is not new[0] or old[1] != new[1]]
-
-    def edits(self) -> list[tuple[Tensor, str, Any]]:
-        """Lists the edits, with None for a removed key. An edit of the live state wins."""
-        found = []
-        for param, entry in self._entries.items():
-            if keys := self._changed_keys(self._marks[param], entry):
-                live = self._changed_keys(self._live_marks[param], self._state.get(param, {}))
-                found += [(param, key, entry.get(key)) for key in keys if key not in live]
-        if not found:
-            return []
-        # A PyTorch optimizer that loads the snapshot updates it in place. Ignore those changes.
-        tensors = (value for *_, value in found if torch.is_tensor(value))
-        holders = [each for each in gc.get_referrers(*tensors) if isinstance(each, dict)]
-        given_away = {
-            id(value)
-            for state in gc.get_referrers(*holders)
-            if isinstance(state, defaultdict) and state is not self._state
-            for param, entry in state.items()
-            if torch.is_tensor(param) and isinstance(entry, dict)
-            for value in entry.values()
-        }
-        return [edit for edit in found if edit[2] is None or id(edit[2]) not in given_away]
+def of_whole_mesh(param: Tensor, entry: Entry) -> Entry:
+    """Gathers the blocks of a DTensor's entry, as values in host memory. Collective."""
+    weight, whole = _tensors.local(param).detach(), dict(entry)
+    order = tuple(whole.pop(ORDER_KEY, ()))
+    for key, value in entry.items():
+        if key in ARRAY_KEYS and value is not None:
+            values = _formats.values_of(weight, key, _tensors.local(value).to(weight.device), order)
+            value = _tensors.like_param(param, values)
+        if _tensors.is_dtensor(value):
+            whole[key] = value.full_tensor().cpu()
+    return whole
 
 
-def apply_edits(state: Entries, edits: Iterable[tuple[Tensor, str, Any]]) -> None:
-    for param, key, value in edits:
-        entry = state.setdefault(param, {})
-        old, new = _tensors.local(entry.get(key)), _tensors.local(value)
-        if value is None:
-            entry.pop(key, None)
-        elif (
-            torch.is_tensor(old)
-            and torch.is_tensor(new)
-            and old.shape == new.shape
-            and (key != "step" or new < 2**24)
-        ):
-            old.data.copy_(new)
-        else:
-            entry[key] = _copy(value)
+def unwrapped(param: Tensor, entry: Entry) -> Entry:
+    """Returns a saved entry with plain local arrays, in any stored form. Nothing is copied."""
+    plain, shape = dict(entry), _tensors.local(param).shape
+    for key in entry.keys() & {*ARRAY_KEYS}:
+        array = _tensors.local(entry[key])
+        if isinstance(array, StoredArray):
+            if array.contents.shard is not None:
+                plain[SHARD_KEY] = array.contents.shard
+            array = array.contents.current()
+        elif torch.is_tensor(array):
+            array = _tensors.dequantized(array)
+            if array.shape == param.shape != shape:  # of a whole DTensor
+                ends = zip(_blocks.offsets_of(param), shape, strict=True)
+                array = array[tuple(slice(first, first + size) for first, size in ends)]
+        plain[key] = array
+    return plain
 
 
 @dataclass
@@ -120,16 +180,22 @@ class Sealed:
 def sealed_entry(
     name: str, param: Tensor, entry: Entry, keys: Collection[str], required: Collection[str]
 ) -> Sealed:
-    """A checked copy, on the parameter's device."""
+    """A checked entry, whose tensors are still the caller's."""
+    entry = unwrapped(param, entry)
     check_entry(name, param, entry, keys, required)
-    copy = {key: _copy(value) for key, value in entry.items()}
+    return Sealed(
+        entry | {"step": count_tensor(checked_count(f"the state of {name}", entry["step"]))}
+    )
+
+
+def own_copy(param: Tensor, key: str, value: Tensor) -> Tensor:
+    """Copies a loaded tensor, to the parameter's device if it is one of ours."""
+    if key not in (*ARRAY_KEYS, *NUMBER_KEYS):
+        return value.detach().clone()
     device = param.device if _tensors.is_served(param.device) else None
-    with torch.inference_mode(False):
-        for key in keys:
-            if copy.get(key) is not None:
-                copy[key] = copy[key].to(device, state_type(copy[key].dtype))
-    copy["step"] = count_tensor(checked_count(f"the state of {name}", entry["step"]))
-    return Sealed(copy)
+    array = _tensors.local(value).detach().to(device, copy=True)
+    is_like_param = key in ARRAY_KEYS and _formats.shows_its_values(_tensors.local(param), array)
+    return _tensors.like_param(param, array) if is_like_param else array
 
 
 def count_set_by_group(saved: ParamGroup, entries: Collection[Entry]) -> int | None:

@@ -12,6 +12,8 @@ from torch._C._dynamo.guards import TensorGuards
 from .. import Error, _native
 
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
+WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_COLUMNS = 509
 _CPU = torch.device("cpu")
 
 
@@ -40,10 +42,11 @@ def like_param(param: Tensor, part: Tensor) -> Tensor:
     """The reverse of `local`, for an array of the parameter's local shape."""
     if not is_dtensor(param):
         return part
+    stand_in = torch.empty((), dtype=part.dtype, device=param.device).expand(part.shape)
     whole: Any = type(param).from_local(
-        part, param.device_mesh, param.placements, shape=param.shape, stride=param.stride()
+        stand_in, param.device_mesh, param.placements, shape=param.shape, stride=param.stride()
     )
-    whole._local_tensor = part  # not a view of it, which would count as a second user of its memory
+    whole._local_tensor = part  # from_local would hold a view of it
     return cast(Tensor, whole)
 
 
@@ -70,9 +73,35 @@ def is_lazy(tensor: Tensor) -> bool:
     return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
 
 
+def is_plain(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.layout == torch.strided and not is_lazy(tensor)
+
+
 def is_plain_real(tensor: Tensor) -> bool:
-    is_plain = type(tensor) is Tensor and tensor.layout == torch.strided and not is_lazy(tensor)
-    return is_plain and tensor.is_floating_point() and tensor.element_size() > 1
+    return is_plain(tensor) and tensor.is_floating_point() and tensor.element_size() > 1
+
+
+def dequantized(tensor: Tensor) -> Tensor:
+    """The values of another library's subclass, such as torchao's 8-bit moments."""
+    if type(tensor) in PLAIN_TYPES:
+        return tensor
+    has_own_way = type(tensor).dequantize is not Tensor.dequantize
+    values = tensor.dequantize() if has_own_way else tensor.detach()
+    return (
+        torch.empty(values.shape, dtype=values.dtype, device=values.device)
+        .copy_(values)
+        .as_subclass(Tensor)
+    )
+
+
+def checksum(tensor: Tensor) -> Tensor:
+    """Returns a checksum of a tensor's bits, without waiting for a GPU."""
+    real = as_real(tensor.resolve_conj().resolve_neg())
+    words = real.reshape(-1).contiguous().view(WORDS[real.element_size()])
+    whole = words.numel() // _COLUMNS * _COLUMNS
+    sums = words[:whole].view(-1, _COLUMNS).sum(0, dtype=words.dtype)
+    sums[: words.numel() - whole] += words[whole:]
+    return sums
 
 
 def can_take_memory(tensor: Any) -> TypeGuard[Tensor]:
@@ -87,9 +116,9 @@ def repeats_elements(tensor: Tensor) -> bool:
     return any(size > 1 and stride == 0 for size, stride in axes)
 
 
-def can_stand_for(tensor: Tensor, like: Tensor, dtype: torch.dtype) -> bool:
-    """Whether it is aligned, has type `dtype`, and has the device and element order of `like`."""
-    if (tensor.dtype, tensor.device) != (dtype, like.device) or is_lazy(tensor):
+def is_laid_out_as(tensor: Tensor, like: Tensor, dtype: torch.dtype) -> bool:
+    """Whether it is aligned, has type `dtype`, and has the element order of `like`."""
+    if tensor.dtype != dtype or is_lazy(tensor):
         return False
     axes = zip(like.shape, like.stride(), tensor.stride(), strict=True)
     return is_aligned(tensor) and all(size == 1 or ours == theirs for size, ours, theirs in axes)
@@ -181,6 +210,19 @@ def conformed_gradient(name: str, param: Tensor, like: Tensor, dtype: torch.dtyp
             f'tensor "{name}": the gradient has shape {tuple(plain.shape)}, expected '
             f"{tuple(like.shape)}"
         )
-    if not can_stand_for(plain, like, dtype) or plain.data_ptr() == like.data_ptr():
+    is_usable = plain.device == like.device and is_laid_out_as(plain, like, dtype)
+    if not is_usable or plain.data_ptr() == like.data_ptr():
         plain = torch.empty_like(like, dtype=dtype).copy_(plain)
     return as_real(plain)
+
+
+def for_each_cell(key: str, array: Tensor, param: Tensor) -> Tensor:
+    """Returns a view of a bound or a factor in the parameter's local shape."""
+    weight = local(param)
+    try:
+        return local(array).detach().expand(weight.shape)
+    except (AttributeError, RuntimeError):
+        found = f"of shape {tuple(array.shape)}" if torch.is_tensor(array) else repr(array)
+        raise Error(
+            f"{key} is {found}, expected a tensor that broadcasts to {tuple(weight.shape)}"
+        ) from None

@@ -3,26 +3,28 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer
 
 from .. import Error, Group, Rule, Sharding, _native, _ranks
-from .._settings import Moments, MpiCommunicator
-from . import _graphs, _group_steps, _groups, _stacks, _state_dict, _tensors
+from .._settings import Master, Moments, MpiCommunicator
+from . import _graphs, _group_steps, _groups, _interrupts, _names, _stacks, _state_dict, _tensors
 from ._blocks import block_of
 from ._captured_groups import Capture, CapturedGroup
+from ._data_parallel import RankChecks
 from ._engine import Engine, EngineGroup
+from ._formats import MASTER_KEY
 from ._groups import ParamGroup, Settings
 from ._known_groups import KnownGroups
 from ._masters import MasterGroups
-from ._member import MASTER_KEY, Entries, Member, keys_of
+from ._member import Entries, Entry, Member, keys_of
 
 
 @dataclass(eq=False)
@@ -37,7 +39,15 @@ class Internals:
     noise_keys: dict[Tensor, int] = field(default_factory=dict)
     """Those of `Engine.noise_keys` that wait for an engine."""
     run: _native.Run = field(default_factory=_native.Run)
-    snapshot: _state_dict.Snapshot | None = None
+    loan: _state_dict.Loan | None = None
+    consolidated: dict[Tensor, Entry] | None = None
+    """Whole entries from `consolidate_state_dict`, until the state may have changed."""
+    names: dict[Tensor, str] = field(default_factory=dict)
+    """The names that parameters have taken from a checkpoint."""
+    limits: dict[Tensor, dict[str, Tensor]] = field(default_factory=dict)
+    checks: RankChecks | None = None
+    scaler_has_asked: bool = False
+    """Whether a GradScaler has set out to call `step`, and not done so."""
     masters: MasterGroups | None = None
     has_stepped: bool = False
     """Whether the latest `step` has finished its part with the other ranks."""
@@ -69,8 +79,14 @@ def collective(method: _Method) -> _Method:
 class TrackingOptimizer(Optimizer):
     _internals: Internals
     _comm: MpiCommunicator | None
-    _overlap: bool
-    capturable: bool
+    _overlap: bool | str
+    _seed: int
+    _check_ranks: bool
+    _counts_in_groups: ClassVar[bool] = True
+    """Whether each group shows a `step`, as in Apex."""
+    _words: ClassVar[Mapping[str, str]] = {}
+    """Where its names for the library's settings differ from those of the other classes."""
+    capturable = False
     """Whether the kernels read a tensor `lr` on a GPU at every step, and not only in a graph."""
     master_weights: Any
     moments: Moments
@@ -89,8 +105,8 @@ class TrackingOptimizer(Optimizer):
 
     def _options(self) -> dict[str, Any]:
         """The keywords of `fusestep.Optimizer`."""
-        sharding = None if self._comm is None else Sharding(self._comm, overlap=self._overlap)
-        return {"clip_norm": self.max_grad_norm, "sharding": sharding}
+        sharding = None if self._comm is None else Sharding(self._comm, overlap=bool(self._overlap))
+        return {"clip_norm": self.max_grad_norm, "seed": self._seed, "sharding": sharding}
 
     def _need_of_whole_tensors(self) -> str | None:
         return None
@@ -100,6 +116,12 @@ class TrackingOptimizer(Optimizer):
     def _settings(self, group: ParamGroup, lr: float) -> Settings:
         if group.get("differentiable"):
             _groups.refuse_differentiable()
+        for key in group.keys() & _groups.OPTIMIZERS_KEYS:
+            if key != "max_grad_norm" or group[key] != self.max_grad_norm:
+                raise Error(
+                    f"a group has {key}={group[key]!r}, which holds for all groups at once; give "
+                    "it to the optimizer instead"
+                )
         return Settings(
             self._rules(group, lr),
             bool(group.get("maximize")),
@@ -107,6 +129,7 @@ class TrackingOptimizer(Optimizer):
             _groups.master_of(group.get("master_weights", self.master_weights)),
             group.get("moments", self.moments),
             group.get("use_muon"),
+            _groups.bounds_of(group),
         )
 
     def _settings_between_steps(self, group: ParamGroup) -> Settings:
@@ -136,6 +159,7 @@ class TrackingOptimizer(Optimizer):
             settings = self._settings(group, lr)
             _groups.check_ranges(index, settings, options)
         except Error as error:
+            _names.reword(error, self._words)
             raise ValueError(str(error)) from None
         return settings
 
@@ -145,10 +169,22 @@ class TrackingOptimizer(Optimizer):
     def _engine(self) -> Engine | None:
         return self._internals.engine
 
-    def _collective_call(self) -> AbstractContextManager[None]:
-        if self._comm is None:
-            return nullcontext()
-        return _ranks.raising_on_all(self._comm, self._native_handle)
+    @property
+    def _counting_groups(self) -> list[ParamGroup]:
+        return self.param_groups if self._counts_in_groups else []
+
+    @contextmanager
+    def _collective_call(self) -> Iterator[None]:
+        try:
+            if self._comm is None:
+                yield
+                return
+            handle = self._native_handle
+            with _interrupts.put_off(handle), _ranks.raising_on_all(self._comm, handle):
+                yield
+        except Error as error:
+            _names.reword(error, self._words)
+            raise
 
     def _native_handle(self) -> _native.Handle | None:
         return None if self._engine is None else self._engine._library._handle
@@ -159,7 +195,7 @@ class TrackingOptimizer(Optimizer):
         if (
             engine is not None
             and known is not None
-            and internals.snapshot is None
+            and internals.loan is None
             and known.take_rates(self.__dict__)
             and engine.is_ready(internals.state)
         ):
@@ -170,12 +206,11 @@ class TrackingOptimizer(Optimizer):
         # The other cases here have work to do at every step.
         if not (
             self._comm is not None
-            or internals.masters is not None
             or engine.was_captured
-            or engine.copies.members
             or any(group.bound_rate is not None for group in engine.groups)
         ) and KnownGroups.can_follow(self.param_groups):
-            internals.known = KnownGroups(self.__dict__, self.param_groups, engine)
+            masters = [] if internals.masters is None else internals.masters.groups
+            internals.known = KnownGroups(self.__dict__, self.param_groups, engine, masters)
         return engine
 
     def _current_engine(self, for_step: bool = False, binds_rates: bool = False) -> Engine:
@@ -185,8 +220,9 @@ class TrackingOptimizer(Optimizer):
         self._follow_captured_groups()
         if internals.engine is not None:
             internals.engine.wait_for_weights()
-        if internals.snapshot is not None or internals.masters is not None:
-            self._take_lent_edits()
+        self._end_loan()
+        if internals.masters is not None:
+            self._assign_masters(internals.masters.assignments())
         rates = self._device_rates(binds_rates)
         if for_step:
             settings = [
@@ -201,15 +237,19 @@ class TrackingOptimizer(Optimizer):
             self._drop_engine(engine)
             engine = None
         if engine is None:
-            engine = Engine(self._device(), self._options())
+            engine = Engine(self._device(), self._options(), self._overlap == "weights")
             engine.library._handle.join(internals.run)
             engine.library.set_steps(internals.steps)
             internals.engine = engine
         if len(engine.groups) < len(groups):
             self._add_groups(engine, settings)
-        self._send_settings(engine, settings, rates)
-        engine.take_state(internals, for_step)
-        _group_steps.take_edits(groups, engine, internals.state)
+        # After Ctrl-C, some ranks' schedulers may be ahead, and a save must still work.
+        if for_step or self._comm is None:
+            self._send_settings(engine, settings, rates)
+        engine.take_state(internals.state, for_step)
+        _group_steps.take_edits(self._counting_groups, engine, internals.state)
+        if internals.masters is not None:
+            self._show_masters(engine)
         return engine
 
     def _device_rates(self, binds_rates: bool) -> dict[int, Tensor]:
@@ -250,14 +290,56 @@ class TrackingOptimizer(Optimizer):
         return engine.follow_weights(self._internals.state)
 
     def _drop_engine(self, engine: Engine) -> None:
-        """Discards the engine, after copying all its state into `optimizer.state`."""
+        """Discards the engine, after gathering its shards, which the next one may cut elsewhere."""
         self._check_is_settled("changing the parameters")
-        _group_steps.note_edits_in_place(self.param_groups, engine)
-        engine.show_state(self._internals.state)
+        _group_steps.note_edits_in_place(self._counting_groups, engine)
+        state = self._internals.state
+        for param, entry in self._gathered(engine, True).items():
+            state[param].clear()
+            state[param].update(entry)
         self._internals.steps = engine.library.report().steps
         self._internals.noise_keys = self._noise_keys()
         self._retire_engine()
         self._internals.engine = self._internals.known = None
+
+    def _gathered(self, engine: Engine, keeps: bool) -> dict[Tensor, Entry]:
+        """Returns whole entries for the shards that the engine has bound. Collective."""
+        state, members = self._internals.state, [each for each in engine.members if each.is_cut]
+        if not members:
+            return {}
+        # A parameter that was replaced, or whose entry was edited, keeps what the caller gave it.
+        is_shard = [engine.live.holds(each, state) for each in members]
+        differ = engine.library._handle.merge_bits("gathering", [1 + each for each in is_shard])
+        if 3 in differ:
+            raise Error(
+                f"the state of {members[differ.index(3)].what} was replaced on some ranks only"
+            )
+        return {
+            member.param: engine.gathered(member, state[member.param], keeps)
+            for member, flag in zip(members, is_shard, strict=True)
+            if flag
+        }
+
+    def _rebuild_engine(self) -> None:
+        with self._collective_call():
+            if self._engine is not None:
+                self._drop_engine(self._current_engine())
+
+    def _rename(self, names: dict[Tensor, str]) -> None:
+        self._rebuild_engine()
+        self._internals.names = names
+
+    def _names_of_params(self) -> dict[Tensor, tuple[str, str | None]]:
+        """Each parameter's name in the library, and the one that the optimizer was given."""
+        found: dict[Tensor, tuple[str, str | None]] = {}
+        taken, first = self._internals.names, 0
+        for group in self.param_groups:
+            params, given = group["params"], group.get("param_names", ())
+            for place, param in enumerate(params):
+                name = given[place] if len(given) == len(params) else None
+                found.setdefault(param, (taken.get(param) or name or f"param{first + place}", name))
+            first += len(params)
+        return found
 
     def _check_is_settled(self, action: str) -> None:
         if self._engine is None:
@@ -296,46 +378,55 @@ class TrackingOptimizer(Optimizer):
             self._need_of_whole_tensors(),
             "max_grad_norm" if self.max_grad_norm is not None else "comm" if is_shared else None,
         )
-        first = sum(map(len, engine.ids))
-        groups, described = [], []
+        groups, described, names = [], [], self._names_of_params()
         for index, group in enumerate(added, len(engine.groups)):
-            parts = settings[index].describe(index)
-            groups.append(self._make_group(engine, group, settings[index], parts, first))
+            parts = settings[index].describe(index, group["params"])
+            groups.append(self._make_group(engine, group, settings[index], parts, names))
             described += parts
-            first += len(group["params"])
         known = len(engine.members)
         engine.add_groups(groups, described)
+        if self._check_ranks and is_shared:
+            self._internals.checks = self._internals.checks or RankChecks()
+            self._internals.checks.follow(engine.members)
         if waiting := self._internals.noise_keys:
             keys = [waiting.get(member.param, 0) for member in engine.members[known:]]
             engine.library._handle.set_noise_keys(known, keys)
 
     def _make_group(
-        self, engine: Engine, group: ParamGroup, settings: Settings, parts: list[Group], first: int
+        self,
+        engine: Engine,
+        group: ParamGroup,
+        settings: Settings,
+        parts: list[Group],
+        names: Mapping[Tensor, tuple[str, object]],
     ) -> EngineGroup:
-        params, names = list(group["params"]), group.get("param_names", ())
-        if len(names) != len(params):
-            names = [f"param{first + k}" for k in range(len(params))]
-        name_of = dict(zip(reversed(params), reversed(names), strict=True))
-        members, frozen = [], []
-        # A tied weight may be listed twice.
-        for param in sorted(dict.fromkeys(params), key=lambda each: self._rule_of(each, settings)):
-            if self._is_frozen(param):
-                frozen.append(param)
-            else:
-                members.append(self._make_member(name_of[param], param, settings))
-                members[-1].add_to(parts[self._rule_of(param, settings)])
+        params, members, frozen = list(group["params"]), [], []
+        distinct = dict.fromkeys(params)  # a tied weight may be listed twice
+        for part, described in enumerate(parts):
+            for param in distinct:
+                if self._rule_of(param, settings) != part:
+                    continue
+                if self._is_frozen(param):
+                    frozen.append(param)
+                    continue
+                keys = keys_of(param, settings, part)
+                members.append(self._make_member(names[param][0], param, keys, described.master))
+                members[-1].add_to(described, self._internals.limits.get(param, {}))
         count = None
         # Apex's capturable form has a tensor. On a GPU, reading a number would wait for the step.
-        if (
+        if self._counts_in_groups and (
             engine.groups[0].count is not None
             if engine.groups
             else (self.capturable or engine.device.type != "cpu")
         ):
             with torch.inference_mode(False):
                 count = torch.zeros(1, dtype=torch.int64, device=engine.device)
-        return EngineGroup(params, members, frozen, settings._replace(maximize=False), count)
+        sent = settings._replace(maximize=False) if settings.maximize else settings
+        return EngineGroup(params, members, frozen, sent, count)
 
-    def _make_member(self, name: str, param: Tensor, settings: Settings) -> Member:
+    def _make_member(
+        self, name: str, param: Tensor, keys: dict[str, str], master: Master
+    ) -> Member:
         block, comm = None, self._comm
         holders = 1 if comm is None else comm.Get_size()
         if comm is not None and _tensors.is_dtensor(param):
@@ -346,8 +437,7 @@ class TrackingOptimizer(Optimizer):
                 self._check_mean_over_ranks(name)
         elif self.max_grad_norm is not None or self._need_of_whole_tensors():
             self._check_whole(name, param, self._need_of_whole_tensors() or "max_grad_norm")
-        keys = keys_of(param, settings, self._rule_of(param, settings))
-        return Member(name, param, keys, settings.master, self._decays(param), block, holders > 1)
+        return Member(name, param, keys, master, self._decays(param), block, holders > 1)
 
     def _is_frozen(self, param: Tensor) -> bool:
         """Whether to keep a parameter out of the library. With `comm`, one that could be trained
@@ -418,33 +508,23 @@ class TrackingOptimizer(Optimizer):
 
     @property  # type: ignore[override]
     def state(self) -> Entries:
-        """Each parameter's state, as in PyTorch. You may edit it. bf16 and 8-bit moments,
-        remainders and shards appear as fp32 copies, which cost time and memory."""
-        internals = self._internals
-        engine = internals.engine
-        if engine is not None and engine.copies.members:
-            with self._collective_call():
-                engine.show_state(internals.state)
-        return internals.state
+        """Each parameter's state, as it is stored. You may edit it. `read_state` gives the values
+        of 8-bit moments, remainders and shards."""
+        return self._internals.state
 
     @state.setter
     def state(self, entries: Entries) -> None:
-        internals = self._internals
         self._check_averages_are_out("replacing the state")
-        internals.state, internals.snapshot, internals.known = entries, None, None
-        if internals.engine is not None:
-            internals.engine.copies.expect_other_entries()
+        self._end_loan()
+        self._internals.state, self._internals.known = entries, None
 
-    def _take_lent_edits(self) -> None:
-        """Applies the caller's edits to the latest `state_dict` and to `param_groups_master`."""
+    def _end_loan(self) -> None:
+        """Call it before the state changes."""
         internals = self._internals
-        if internals.snapshot is not None and (edits := internals.snapshot.edits()):
-            _state_dict.apply_edits(self.state, edits)
-        internals.snapshot = None
-        if internals.masters is not None:
-            self._assign_masters(internals.masters.assignments())
-            if not internals.masters.is_kept():
-                internals.masters = None
+        internals.consolidated = None
+        if internals.loan is not None:
+            internals.loan.end()
+            internals.loan = None
 
     def _assign_masters(self, assignments: Sequence[tuple[Tensor, Tensor | None]]) -> None:
         """Puts masters into the state. Parameters that need no master are ignored."""
@@ -466,13 +546,9 @@ class TrackingOptimizer(Optimizer):
 
     def _show_masters(self, engine: Engine) -> None:
         internals = self._internals
-        if internals.masters is None:
-            return
-        if any(MASTER_KEY in member.keys for member in engine.members):
-            # All get state, since frameworks take any entry for a sign that all have one.
-            if engine.live.without_state:
-                engine.bind(internals.state, lambda _: True)
-            if any(MASTER_KEY in member.copied for member in engine.copies.members):
-                engine.show_state(internals.state, even_fresh=True)
-        wanted = [group.settings.master != "none" for group in engine.groups]
+        assert internals.masters is not None
+        # All get state, since frameworks take any entry for a sign that all have one.
+        if engine.live.without_state and any(MASTER_KEY in each.keys for each in engine.members):
+            engine.bind(internals.state, lambda _: True)
+        wanted = [group.settings.master not in (None, "none") for group in engine.groups]
         internals.masters.show(self.param_groups, internals.state, wanted)
