@@ -2,7 +2,6 @@
 """Times FuseStep's Python interface beside PyTorch, DeepSpeed and optax."""
 
 import argparse
-import copy
 import json
 import os
 import subprocess
@@ -58,7 +57,7 @@ def with_many_groups(count: int, device: str, race: Race) -> Iterator[Row]:
     work: dict[str, tuple[Callable[[], object], ...]] = {
         "set-up": (set_up_ours, set_up_theirs),
         "step": (ours.step, theirs.step),
-        "state_dict": (ours.state_dict, lambda: copy.deepcopy(theirs.state_dict())),
+        "state_dict": (ours.state_dict, theirs.state_dict),
     }
     for what, calls in work.items():
         field = [Contender("PyTorch fused", call, list) for call in calls]

@@ -34,9 +34,11 @@ def of_fusestep(
     optimizer = kind(params, lr=LR, **options)
 
     def weights() -> list[torch.Tensor]:
-        if "master_weights" not in options:
+        if params[0].dtype == torch.float32:
             return list(params)
-        return [optimizer.state[param].get("master_param", param.float()) for param in params]
+        if not optimizer.state:
+            return [param.float() for param in params]
+        return [optimizer.read_state(param, "master_param") for param in params]
 
     return Contender("FuseStep", step_of(optimizer, params, reads_state), weights)
 

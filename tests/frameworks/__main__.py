@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Trains a small model with FusedAdam under each training stack, stops it, resumes it in new
+"""Trains a small model with FuseStep's AdamW under each training stack, stops it, resumes it in new
 processes, and compares the result with an unbroken run of torch.optim.AdamW."""
 
 import argparse
@@ -33,7 +33,8 @@ def as_a_rank(stack, folder, resumes):
     for variant in getattr(module, "VARIANTS", [""]):
         place = folder / f"run {variant}"
         if not resumes:
-            expected = module.train(Run(adamw, place / "reference", LAST, False, variant))
+            peer = fused if variant in getattr(module, "WITHOUT_PEER", ()) else adamw
+            expected = module.train(Run(peer, place / "reference", LAST, False, variant))
             module.train(Run(fused, place, FIRST, False, variant))
             if is_root:
                 torch.save(expected, place / "expected.pt")
@@ -80,7 +81,13 @@ def main():
     if unknown := set(arguments.stacks) - STACKS.keys():
         parser.error(f"there is no stack {unknown.pop()!r}, expected one of {', '.join(STACKS)}")
     if arguments.rank_folder:
-        return as_a_rank(*arguments.stacks, arguments.rank_folder, arguments.resumes)
+        import torch.distributed as dist
+
+        as_a_rank(*arguments.stacks, arguments.rank_folder, arguments.resumes)
+        if dist.is_initialized():  # or its threads may abort the process at exit
+            dist.barrier()
+            dist.destroy_process_group()
+        return 0
     outcomes = [check(stack) for stack in arguments.stacks or STACKS]
     return 0 if all(outcomes) else 1
 

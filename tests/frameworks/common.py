@@ -10,14 +10,14 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from fusestep.torch import FusedAdam
+from fusestep.torch import AdamW
 
 FIRST, LAST = 4, 8
 """A run is stopped after FIRST steps, and then resumed until step LAST."""
 BATCH = 12
 """The batch size, summed over all ranks."""
 
-fused = partial(FusedAdam, lr=0.01, weight_decay=0.1)
+fused = partial(AdamW, lr=0.01, weight_decay=0.1)
 adamw = partial(torch.optim.AdamW, lr=0.01, weight_decay=0.1)
 
 
@@ -37,7 +37,8 @@ class Run:
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.hidden, self.output = torch.nn.Linear(8, 16), torch.nn.Linear(16, 2)
+        # The first matrix is large enough for 8-bit moments.
+        self.hidden, self.output = torch.nn.Linear(8, 512), torch.nn.Linear(512, 2)
 
     def forward(self, x, y):
         x = x.to(self.hidden.weight.dtype)

@@ -3,6 +3,8 @@ import torch
 from common import batch, groups_of, new_model, start_process_group, weights_of
 from torch.nn.parallel import DistributedDataParallel
 
+VARIANTS = ["eager", "compiled model and step"]
+
 
 def train(run):
     start_process_group()
@@ -13,10 +15,16 @@ def train(run):
     if run.resumes:
         for part, saved in zip(parts, torch.load(path), strict=True):
             part.load_state_dict(saved)
+    forward, update = model, optimizer.step
+    if run.variant != "eager":
+        forward, update = (
+            torch.compile(model, backend="aot_eager"),
+            torch.compile(update, backend="aot_eager"),
+        )
     for step in run.steps:
         optimizer.zero_grad()
-        model(**batch(step))["loss"].backward()
-        optimizer.step()
+        forward(**batch(step))["loss"].backward()
+        update()
         schedule.step()
     torch.distributed.barrier()
     if torch.distributed.get_rank() == 0:

@@ -6,7 +6,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-VARIANTS = ["fp32", "bf16 with masters"]
+VARIANTS = ["fp32", "bf16 with remainders"]
 
 
 def train(run):
@@ -16,7 +16,7 @@ def train(run):
     model, options, policy = new_model(), {}, MixedPrecisionPolicy()
     if is_narrow := run.variant != "fp32":
         model = model.bfloat16().float() if run.make_optimizer is adamw else model.bfloat16()
-        options = {} if run.make_optimizer is adamw else {"master_weights": True}
+        options = {} if run.make_optimizer is adamw else {"master_weights": "remainder"}
         policy = MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=torch.float32)
     fully_shard(model, mesh=mesh, mp_policy=policy)
     optimizer = run.make_optimizer(groups_of(model), **options)
@@ -38,5 +38,5 @@ def train(run):
         dcp.save(state(), checkpoint_id=run.folder)
     if not options:
         return weights_of(model)
-    masters = (optimizer.state[param]["master_param"] for param in model.parameters())
+    masters = (optimizer.read_state(param, "master_param") for param in model.parameters())
     return torch.cat([master.full_tensor().flatten() for master in masters])

@@ -2,6 +2,9 @@
 from common import BATCH, LAST, groups_of, new_model, weights_of, whole_batch
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
+VARIANTS = ["fp32 moments", "8-bit moments"]
+WITHOUT_PEER = VARIANTS[1:]
+
 
 def train(run):
     class Stop(TrainerCallback):
@@ -21,7 +24,8 @@ def train(run):
     )
     assert arguments.world_size == 2
     model = new_model()
-    optimizers = run.make_optimizer(groups_of(model)), None
+    options = {"moments": "int8"} if run.variant in WITHOUT_PEER else {}
+    optimizers = run.make_optimizer(groups_of(model), **options), None
     trainer = Trainer(model, arguments, train_dataset=rows, optimizers=optimizers, callbacks=[Stop])
     trainer.train(resume_from_checkpoint=run.resumes)
     return weights_of(model)

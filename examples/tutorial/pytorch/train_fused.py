@@ -3,10 +3,10 @@
 
 from curve import loss_of, make_model, print_loss
 
-from fusestep.torch import FusedAdam
+from fusestep.torch import AdamW
 
 model = make_model()
-optimizer = FusedAdam(model.parameters(), lr=0.02, weight_decay=0.01, max_grad_norm=1.0)
+optimizer = AdamW(model.parameters(), lr=0.02, weight_decay=0.01, max_grad_norm=1.0)
 
 for step in range(1, 41):
     optimizer.zero_grad()

@@ -7,12 +7,12 @@ from curve import loss_of, make_model, print_loss
 from mpi4py import MPI
 
 import fusestep
-from fusestep.torch import FusedAdam
+from fusestep.torch import AdamW
 
 last_step = int(sys.argv[1]) if len(sys.argv) > 1 else 40
 comm = MPI.COMM_WORLD
 model = make_model()
-optimizer = FusedAdam(model.parameters(), lr=0.02, weight_decay=0.01, max_grad_norm=1.0, comm=comm)
+optimizer = AdamW(model.parameters(), lr=0.02, weight_decay=0.01, max_grad_norm=1.0, comm=comm)
 
 folder = fusestep.Folder("train-checkpoints", keep=2)
 saved = optimizer.load(folder, model=model)

@@ -4,11 +4,11 @@
 from curve import loss_of, make_model, print_loss
 from mpi4py import MPI
 
-from fusestep.torch import FusedAdam
+from fusestep.torch import AdamW
 
 comm = MPI.COMM_WORLD
 model = make_model()
-optimizer = FusedAdam(model.parameters(), lr=0.02, weight_decay=0.01, max_grad_norm=1.0, comm=comm)
+optimizer = AdamW(model.parameters(), lr=0.02, weight_decay=0.01, max_grad_norm=1.0, comm=comm)
 
 for step in range(1, 41):
     optimizer.zero_grad()

@@ -96,7 +96,7 @@ def trains(rank, folder):
     weight.grad = torch.full_like(weight, 256 if rank == 0 else 1)
     optimizer = FusedAdam([weight], betas=(0, 0), comm=world)
     optimizer.step()
-    torch.testing.assert_close(optimizer.state[weight]["exp_avg"], torch.full((50_000,), 86.0))
+    torch.testing.assert_close(optimizer.read_state(weight, "exp_avg"), torch.full((50_000,), 86.0))
 
     block, gradient = torch.zeros(20_000), torch.full((20_000,), 1.0 + rank)
     group = fusestep.Group("g", fusestep.Sgd(lr=1))
@@ -125,13 +125,13 @@ def trains(rank, folder):
         return [param.detach() for param in params]
 
     expected = run(overlap=False, resumes=False)
-    torch.testing.assert_close(run(overlap=True, resumes=True), expected, rtol=0, atol=0)
+    torch.testing.assert_close(run(overlap="weights", resumes=True), expected, rtol=0, atol=0)
 
 
 def loses_a_rank(rank, group, way):
     use_collectives()
     params = parameters()
-    optimizer = FusedAdam(params, comm=group, overlap=True)
+    optimizer = FusedAdam(params, comm=group, overlap="weights")
     backward(params, rank)
     optimizer.step()
     if rank == 1 and way == "dies":
@@ -156,7 +156,7 @@ def drops_the_optimizer(rank):
             os._exit(3)
         transmit(*arguments)
 
-    optimizer = FusedAdam(params, comm=dist.group.WORLD, overlap=True)
+    optimizer = FusedAdam(params, comm=dist.group.WORLD, overlap="weights")
     if rank == 1:
         _process_group.GroupRanks.transmit = transmit_until_updated
     backward(params, rank)

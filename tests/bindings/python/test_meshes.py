@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import torch
 import torch.distributed as dist
 from devices import DEVICE, ON_GPU, choose_gpu, on_device, process_group
@@ -13,7 +12,6 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.nn import Parameter
 from twins import Lamb, assert_same, give_gradients, parameters
 
-import fusestep
 from fusestep.torch import DistributedFusedLamb, FusedAdam
 
 FSDP_RUNS = ON_GPU or hasattr(torch.cpu.Stream, "record_event")

@@ -83,7 +83,8 @@ def test_a_parameter_has_no_state_before_its_first_update(tmp_path):
 @pytest.mark.parametrize("moments", ["full", "int8", "bfloat16"])
 @pytest.mark.parametrize("is_kept", [False, True])
 @pytest.mark.parametrize(
-    "edit", [lambda m: m.data.zero_(), lambda m: setitem(foreign_alias(m.view(torch.uint8)), ..., 0)]
+    "edit",
+    [lambda m: m.data.zero_(), lambda m: setitem(foreign_alias(m.view(torch.uint8)), ..., 0)],
 )
 def test_edits_that_no_counter_shows_count(moments, is_kept, edit):
     param = ones(4096)

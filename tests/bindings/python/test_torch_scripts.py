@@ -58,7 +58,9 @@ def test_16_bit_weights_move_as_fp32_ones_by_default(make, dtype):
             optimizer.step()
     assert wide.max() < 0.995
     assert torch.equal(optimizers[0].read_state(narrow, "master_param"), wide)
-    assert optimizers[0].state[narrow]["master_param"].itemsize == (4 if dtype is torch.float16 else 2)
+    assert optimizers[0].state[narrow]["master_param"].itemsize == (
+        4 if dtype is torch.float16 else 2
+    )
 
 
 def test_bounds_masks_and_norms():

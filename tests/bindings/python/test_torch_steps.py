@@ -214,7 +214,9 @@ def test_an_edited_weight_replaces_its_master_and_no_other(master):
     with torch.no_grad():
         param[0] = 0
     optimizer.step()
-    assert optimizer.read_state(param, "master_param").tolist() == pytest.approx([-1e-4, 1 - 2e-4], 1e-5)
+    assert optimizer.read_state(param, "master_param").tolist() == pytest.approx(
+        [-1e-4, 1 - 2e-4], 1e-5
+    )
 
 
 def test_a_model_with_tied_weights_and_a_closure():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from torch.nn import Parameter
 from torch.profiler import profile
 from torch.utils._pytree import tree_map_only
@@ -67,7 +68,9 @@ def test_saving_allocates_nothing_and_loading_only_the_state(moments):
     saved, file_size = through_a_file(optimizer.state_dict())
     assert file_size < 1.02 * size
     resumed = AdamW([param], moments=moments)
-    assert size <= allocated_by(lambda: (resumed.load_state_dict(saved), resumed.step())) < 1.01 * size
+    assert (
+        size <= allocated_by(lambda: (resumed.load_state_dict(saved), resumed.step())) < 1.01 * size
+    )
 
 
 def test_a_large_workspace_comes_from_pytorchs_allocator():
@@ -89,7 +92,10 @@ def test_state_moves_between_formats_and_memory_orders(dtype, source, target):
     tolerance = {"full": 0, "bfloat16": 2**-8, "int8": 1 / 8}[target]
     for key in "exp_avg", "exp_avg_sq":
         expected = first.read_state(param, key)
-        assert torch.equal(first.state_dict()["state"][0][key].to(expected.dtype) + 0, expected) or dtype.is_complex
+        assert (
+            torch.equal(first.state_dict()["state"][0][key].to(expected.dtype) + 0, expected)
+            or dtype.is_complex
+        )
         assert (second.read_state(other, key) - expected).norm() <= tolerance * expected.norm()
     if dtype == torch.bfloat16:
         masters = (o.read_state(p, "master_param") for o, p in ((first, param), (second, other)))
@@ -121,6 +127,18 @@ def test_pytorch_goes_on_from_a_narrow_state_dict():
     assert_same([optimizer.read_state(param, "master_param")], [twin])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:torch.distributed")
+def test_a_distributed_checkpoint_in_the_background_has_the_values(tmp_path):
+    param, optimizer = narrow()
+    expected = {key: optimizer.read_state(param, key) for key in ("exp_avg", "master_param")}
+    saving = dcp.async_save(optimizer.state_dict()["state"][0], checkpoint_id=tmp_path)
+    optimizer.step()
+    saving.result()
+    loaded = {key: torch.zeros_like(values) for key, values in expected.items()}
+    dcp.load(loaded, checkpoint_id=tmp_path)
+    torch.testing.assert_close(loaded, expected, rtol=0, atol=0)
+
+
 class Halved(torch.Tensor):
     """Stands for torchao's moments, whose memory does not hold their values."""
 
@@ -143,7 +161,9 @@ def test_moments_of_another_librarys_class_are_read_by_their_values():
     peer, fused = torch.optim.AdamW(theirs), AdamW(ours)
     train([peer, fused], [theirs, ours], range(2))
     saved = peer.state_dict()
-    fused.load_state_dict(tree_map_only(torch.Tensor, lambda t: Halved(t / 2) if t.ndim else t, saved))
+    fused.load_state_dict(
+        tree_map_only(torch.Tensor, lambda t: Halved(t / 2) if t.ndim else t, saved)
+    )
     train([peer, fused], [theirs, ours], range(2, 4))
 
 

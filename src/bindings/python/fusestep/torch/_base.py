@@ -36,7 +36,7 @@ from ._engine import Engine
 from ._groups import SHOWN_KEY, ParamGroup
 from ._member import NUMBER_KEYS, Member
 from ._saving import SavingOptimizer
-from ._tracking import Internals, collective
+from ._tracking import Internals, collective, without_collections
 
 MasterWeights: TypeAlias = bool | Literal["remainder", "stochastic_rounding"] | None
 Closure: TypeAlias = Callable[[], Any]
@@ -91,9 +91,11 @@ class FusedOptimizer(SavingOptimizer):
             _groups.check_keywords(*map(options.get, ("foreach", "fused", "differentiable")))
             if comm is not None:
                 _ranks.check_launcher(comm)
-            self._is_constructing = True
-            super().__init__(params, defaults)
-            self._is_constructing = False
+            self._checked: set[object] | None = set()
+            """During construction, the identities of the settings that have been checked."""
+            with without_collections():
+                super().__init__(params, defaults)
+            self._checked = None
             # Without comm, the engine is built later, so the model may still be moved or loaded.
             if comm is not None:
                 self._current_engine()
@@ -118,14 +120,21 @@ class FusedOptimizer(SavingOptimizer):
 
     # torch.optim.Optimizer
 
-    @collective
     def add_param_group(self, param_group: ParamGroup) -> None:
         """Adds a group of parameters, as in PyTorch."""
+        if getattr(self, "_checked", None) is None:
+            self._add_later(param_group)
+        else:
+            self._append_group(param_group)
+            self._check_new_group(param_group)
+
+    @collective
+    def _add_later(self, param_group: ParamGroup) -> None:
         self._append_group(param_group)
         try:
             self._check_new_group(param_group)
             self.forget_graphs()
-            if self._comm is not None and not getattr(self, "_is_constructing", False):
+            if self._comm is not None:
                 self._current_engine()
         except Exception:
             self.param_groups.pop()
@@ -148,10 +157,14 @@ class FusedOptimizer(SavingOptimizer):
     def _check_new_group(self, group: ParamGroup) -> None:
         if isinstance(group["lr"], Tensor) and group["lr"].numel() != 1:
             raise ValueError(f"Tensor lr must be 1-element, and has {group['lr'].numel()}")
-        if self._counts_in_groups:
+        if self._counts_in_groups and ("step" in group or SHOWN_KEY in group):
             _group_steps.forget_inherited(group)
             _group_steps.edits([group])
-        self._checked_settings(len(self.param_groups) - 1, group, float(group["lr"]))
+        checked = getattr(self, "_checked", None)
+        if (identity := _groups.identity_of(group)) not in (checked or ()):
+            self._checked_settings(len(self.param_groups) - 1, group, float(group["lr"]))
+        if checked is not None:
+            checked.add(identity)
 
     def zero_grad(self, set_to_none: bool | None = None) -> None:
         """Sets the gradients to None or to zeros. By default, `set_grad_none` chooses which."""
@@ -365,8 +378,8 @@ class FusedOptimizer(SavingOptimizer):
     # FuseStep's own
 
     def wait_for_weights(self) -> None:
-        """With `overlap="weights"`, waits until all new weights have arrived. Call it before any read
-        that PyTorch's operations do not see, such as one through an older view."""
+        """With `overlap="weights"`, waits until all new weights have arrived. Call it before any
+        read that PyTorch's operations do not see, such as one through an older view."""
         engine = self._internals.engine
         if engine is not None and engine.overlap is not None:
             engine.wait_for_weights()

@@ -22,6 +22,7 @@ that was only copied along with the group. In a `state_dict`, the optimizer's ow
 OPTIMIZERS_KEYS = ("max_grad_norm", "seed", "comm", "overlap")
 """Options that a group cannot have for itself."""
 _CONSTANT = Schedule()
+_NO_SETTINGS = dict.fromkeys(("params", "param_names", "step", SHOWN_KEY))
 
 
 class Settings(NamedTuple):
@@ -65,6 +66,12 @@ class Settings(NamedTuple):
 
     def names(self, index: int) -> list[str]:
         return [f"group{index}", f"group{index}.adamw"][: len(self.rules)]
+
+
+def identity_of(group: ParamGroup) -> tuple[object, ...]:
+    """Equal for groups whose settings are the same objects, as those from the defaults are."""
+    settings = group | _NO_SETTINGS
+    return *settings, *map(id, settings.values())
 
 
 def moment_keys(rule: Rule) -> dict[str, str]:

@@ -45,11 +45,8 @@ class KnownGroups:
     @staticmethod
     def can_follow(groups: list[ParamGroup]) -> bool:
         """Whether all settings are immutable. A list or a tensor could change unnoticed."""
-        return all(
-            type(group) is dict
-            and _are_immutable(value for key, value in group.items() if key not in _NOT_SETTINGS)
-            for group in groups
-        )
+        values = {id(v): v for group in groups for k, v in group.items() if k not in _NOT_SETTINGS}
+        return {*map(type, groups)} <= {dict} and _are_immutable(values.values())
 
     def take_rates(self, attributes: dict[str, Any]) -> bool:
         """Sends the engine any new learning rates. False if something else has changed."""

@@ -25,6 +25,7 @@ WEIGHT_LIKE_KEYS = (MASTER_KEY, AVERAGE_KEY, "z")
 NUMBER_KEYS = ("lr_max", "weight_sum")
 """The arrays that are one float64 number."""
 
+_NOT_MOMENTS = frozenset((*WEIGHT_LIKE_KEYS, *NUMBER_KEYS))
 _NARROW = (torch.float16, torch.bfloat16, torch.complex32)
 _NARROW_MOMENTS = {8: torch.uint8, 16: torch.bfloat16}
 
@@ -187,6 +188,8 @@ class Member:
         return like.new_empty(count, dtype=dtype.to_real(), device=device)
 
     def first_value(self, key: str) -> Tensor:
+        if self.shard is self.narrow_type is None and key not in _NOT_MOMENTS:
+            return torch.zeros_like(self.weight, dtype=state_type(self.weight.dtype))
         if key not in WEIGHT_LIKE_KEYS or self.type_of(key) == torch.int16:
             return self.new_array(key, self.shard).zero_()
         if self.shard is None:

@@ -37,7 +37,7 @@ class Contents:
     array: Tensor
     """As it is stored."""
     weight: Tensor
-    """The parameter's local elements. Only remainders need their values."""
+    """The parameter's local elements. It has their values only beside remainders."""
     order: _formats.Order
     shard: tuple[int, int] | None
     whole_shape: torch.Size
@@ -55,7 +55,9 @@ class Contents:
         begin, end = self.shard
         weight = self.array.new_empty(()).expand(end - begin)
         if self.array.dtype == torch.int16:
-            weight = self.weight.permute(self.order or (*range(self.weight.ndim),)).flatten()[begin:end]
+            weight = self.weight.permute(self.order or (*range(self.weight.ndim),)).flatten()[
+                begin:end
+            ]
         return _formats.widened(self.key, self.array, weight)
 
     def open(self, for_edit: bool) -> Tensor:
@@ -78,6 +80,10 @@ class Contents:
             opened=None if self.opened is None else change(self.opened),
             note_edit=None,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no tie to the live state."""
+        return vars(self) | {"note_edit": None}
 
     def boxes(self) -> list[Box]:
         shape, parts = self.weight.shape, 1 + self.weight.is_complex()
@@ -139,6 +145,18 @@ class StoredArray(Tensor):
         if function is aten._to_copy.default and keywords.get("dtype", first.dtype) == first.dtype:
             device = keywords.get("device")
             return cls(first.contents.copied(lambda each: each.to(device, copy=True)))
+        if function is aten.new_empty.default and tuple(arguments[1]) == first.shape:
+            # async_save makes one of these, and gives it a copy of our attributes.
+            stand_in = first.contents.array.new_empty(0, device=keywords.get("device"))
+            values = torch.empty(
+                first.shape, dtype=keywords.get("dtype", first.dtype), device=stand_in.device
+            )
+            if values.dtype == first.dtype:
+                return cls(
+                    replace(
+                        first.contents, array=stand_in, shard=None, note_edit=None, opened=values
+                    )
+                )
         is_edit = function.overloadpacket.__name__.endswith("_")
 
         def plain(array: StoredArray) -> Tensor:
@@ -202,5 +220,7 @@ def presented(
     note_edit: Callable[[Contents], object] | None,
 ) -> Tensor:
     offsets = _blocks.offsets_of(param)
+    if array.dtype != torch.int16:
+        weight = weight.new_empty(()).expand(weight.shape)
     contents = Contents(key, array, weight, order, shard, param.shape, offsets, note_edit)
     return _tensors.like_param(param, StoredArray(contents))

@@ -24,7 +24,9 @@ def _is_instance(tensor: Tensor, module: str, name: str) -> bool:
 
 
 def is_dtensor(tensor: Tensor) -> TypeGuard[Any]:
-    return _is_instance(tensor, "torch.distributed.tensor", "DTensor")
+    return type(tensor) not in PLAIN_TYPES and _is_instance(
+        tensor, "torch.distributed.tensor", "DTensor"
+    )
 
 
 def local(tensor: Any) -> Tensor:

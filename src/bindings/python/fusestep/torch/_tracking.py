@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Keeps an Engine up to date with the optimizer's `param_groups` and `state`, which users edit."""
 
+import gc
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -74,6 +75,18 @@ def collective(method: _Method) -> _Method:
             return method(self, *arguments, **keywords)
 
     return cast(_Method, marked)
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Making the records of many tensors would start the garbage collector again and again."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class TrackingOptimizer(Optimizer):
@@ -201,8 +214,13 @@ class TrackingOptimizer(Optimizer):
         ):
             return engine
         binds_rates = self.capturable and device.type != "cpu" and self._comm is None
-        engine = self._current_engine(True, binds_rates)
-        # The shortcut above is not for a sharded optimizer, whose ranks must make the same calls.
+        with without_collections():
+            return self._follow_edits(self._current_engine(True, binds_rates))
+
+    def _follow_edits(self, engine: Engine) -> Engine:
+        internals = self._internals
+        # The short cut of `_engine_for_step` is not for a sharded optimizer, whose ranks must make
+        # the same calls.
         # The other cases here have work to do at every step.
         if not (
             self._comm is not None
@@ -224,13 +242,18 @@ class TrackingOptimizer(Optimizer):
         if internals.masters is not None:
             self._assign_masters(internals.masters.assignments())
         rates = self._device_rates(binds_rates)
-        if for_step:
-            settings = [
-                self._settings(group, 0.0 if index in rates else float(group["lr"]))
-                for index, group in enumerate(groups)
-            ]
-        else:
-            settings = list(map(self._settings_between_steps, groups))
+        settings, known = [], {}
+        for index, group in enumerate(groups):
+            if (identity := _groups.identity_of(group)) not in known:
+                lr = (
+                    0.0
+                    if index in rates
+                    else float(group["lr"])
+                    if for_step
+                    else _groups.rate_between_steps(group)
+                )
+                known[identity] = self._settings(group, lr)
+            settings.append(known[identity])
 
         engine = internals.engine
         if engine is not None and not self._can_keep(engine, settings):
@@ -270,7 +293,7 @@ class TrackingOptimizer(Optimizer):
         for index, (group, new) in enumerate(zip(engine.groups, settings, strict=True)):
             if rates or group.bound_rate is not None:
                 engine.bind_rate(index, rates.get(index))
-            if engine.was_captured or new != group.settings:
+            if engine.was_captured or (new is not group.settings and new != group.settings):
                 engine.send_settings(index, new)
 
     def _can_keep(self, engine: Engine, settings: Sequence[Settings]) -> bool:
