@@ -58,7 +58,9 @@ def members(table: Table, names: Sequence[str]) -> Iterator[str]:
 
 def flat_structs(table: Table, _: Sequence[str]) -> Iterator[str]:
     for struct in (each for each in table.structs.values() if each.flat):
-        body, there, back = [], [], []
+        body: list[str] = []
+        there: list[str] = []
+        back: list[str] = []
         for field in (each for each in struct.fields if each.is_in("c++")):
             given, own = f"options.{field.name}", field.flat or field.name
             if field.flag:

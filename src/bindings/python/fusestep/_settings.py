@@ -25,6 +25,7 @@ class Array(Protocol):
 class MpiCommunicator(Protocol):
     """A communicator of mpi4py."""
 
+    def Get_rank(self) -> int: ...
     def Get_size(self) -> int: ...
 
 

@@ -510,4 +510,4 @@ class FusedOptimizer(SavingOptimizer):
         increment_version([param])
 
 
-_step_uncompiled = torch.compiler.disable(FusedOptimizer.step)
+_step_uncompiled = torch.compiler.disable(FusedOptimizer.step)  # type: ignore[no-untyped-call]

@@ -129,14 +129,13 @@ class Member:
     def what(self) -> str:
         return f'tensor "{self.name}"'
 
-    def add_to(self, group: Group, limits: Mapping[str, Tensor]) -> None:
+    def add_to(self, group: Group, limits: Mapping[str, Any]) -> None:
         # The library learns of a gradient type other than the weight's from a first gradient.
         is_wide = self.gradient_type != self.weight.dtype
         gradient = _tensors.as_real(self.new_values()) if is_wide else None
         piece = None if self.block is None else self.block.piece
-        cells = {key: _tensors.local(array).detach() for key, array in limits.items()}
         group.add(
-            self.name, self.weight, gradient, use_weight_decay=self.decays, piece=piece, **cells
+            self.name, self.weight, gradient, use_weight_decay=self.decays, piece=piece, **limits
         )
         described: SimpleNamespace = group._tensors[-1]
         described.callers_arrays = list(self.keys.values())
@@ -188,7 +187,7 @@ class Member:
         return like.new_empty(count, dtype=dtype.to_real(), device=device)
 
     def first_value(self, key: str) -> Tensor:
-        if self.shard is self.narrow_type is None and key not in _NOT_MOMENTS:
+        if self.shard is None and self.narrow_type is None and key not in _NOT_MOMENTS:
             return torch.zeros_like(self.weight, dtype=state_type(self.weight.dtype))
         if key not in WEIGHT_LIKE_KEYS or self.type_of(key) == torch.int16:
             return self.new_array(key, self.shard).zero_()

@@ -288,7 +288,7 @@ class SavingOptimizer(TrackingOptimizer):
         internals = self._internals
         entries = loaded.pop("state") if "state" in loaded else self.state
         state = defaultdict(dict, entries)
-        borrowed = []
+        borrowed: list[tuple[Tensor, str, Tensor]] = []
         for param, entry in entries.items():
             if isinstance(entry, _state_dict.Sealed):
                 state[param] = entry.entry

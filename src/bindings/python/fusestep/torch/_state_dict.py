@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from . import _blocks, _formats, _stored, _tensors
 from ._formats import MASTER_KEY, ORDER_KEY, SHARD_KEY
@@ -47,7 +47,7 @@ class Loan:
         """The alias has a storage of its own, which lives exactly as long as any view of it."""
         if type(live) is not Tensor or live.layout != torch.strided or _tensors.is_lazy(live):
             return live.detach().clone()
-        alias = torch.from_dlpack(to_dlpack(live.detach()))
+        alias = from_dlpack(to_dlpack(live.detach()))
         holders = weakref.ref(alias), weakref.ref(alias.untyped_storage())
         self._aliases.append((*holders, live if can_move else None))
         return alias

@@ -128,14 +128,14 @@ class StoredArray(Tensor):
     @staticmethod
     def __new__(cls, contents: Contents) -> Self:
         weight, dtype = contents.weight, _formats.state_type(contents.weight.dtype)
-        self: Any = Tensor._make_wrapper_subclass(
+        self: Any = Tensor._make_wrapper_subclass(  # type: ignore[attr-defined]
             cls, weight.shape, dtype=dtype, device=contents.array.device
         )
         self.contents = contents
         return self  # type: ignore[no-any-return]
 
     @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
+    def __torch_dispatch__(
         cls, function: Any, _types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         aten, keywords = torch.ops.aten, keywords or {}
@@ -167,7 +167,7 @@ class StoredArray(Tensor):
         arguments, keywords = tree_map_only(cls, plain, (arguments, keywords))
         return function(*arguments, **keywords)
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"StoredArray(shape={tuple(self.shape)}, stored={self.contents.current()!r})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -175,7 +175,7 @@ class StoredArray(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         self.contents.refuse_shard()
-        return self.contents.current().__reduce_ex__(protocol)
+        return self.contents.current().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     # What torch.distributed.checkpoint asks of a tensor that is not plain.
 
@@ -202,7 +202,7 @@ class StoredArray(Tensor):
         return self.contents.part(index.offset)
 
     def _chunks(self) -> list[Any]:
-        from torch.distributed.checkpoint import ChunkStorageMetadata
+        from torch.distributed.checkpoint.metadata import ChunkStorageMetadata
 
         return [
             ChunkStorageMetadata(torch.Size(offsets), torch.Size(sizes))
