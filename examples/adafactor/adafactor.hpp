@@ -64,7 +64,7 @@ struct Adafactor {
     template <class Real>
     KOKKOS_FORCEINLINE_FUNCTION static void apply(const Step<Real>& step,
                                                   fusestep::Cell<Real>& cell) {
-      cell.terms[0] = cell.weight;
+      cell.terms[0] = Kokkos::isinf(cell.weight) ? 0 : cell.weight;  // such as a masked logit
       cell.terms[1] = Form::direction(step, cell);
     }
 

@@ -152,6 +152,8 @@ void LoadPlan::add_route(std::size_t tensor, const StateAccess& access, TensorAr
 
 void LoadPlan::route_weights(std::size_t tensor, const StateAccess& access) {
   const TensorEntry& entry = access.entry();
+  // A rule's own average lies between its weights and its state, and would undo the load.
+  if (entry.form().evaluate != nullptr) given_new_weights_.push_back(tensor);
   const auto stored = find(hdf5::weight_kind, entry)->array->element;
   const bool converts = stored != entry.weight_type && stored <= DataType::bfloat16;
   std::ignore = has(hdf5::weight_kind, entry, converts ? stored : entry.weight_type);
@@ -230,8 +232,8 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalar
 void LoadPlan::check_rule_arrays(const StateAccess& access) const {
   const TensorEntry& entry = access.entry();
   const auto refuse = [&](const char* whose, std::string_view name) {
-    throw Error(entry.context() + "the rule differs: only the " + whose + " keeps a " +
-                std::string(name));
+    throw Error(entry.context() + "the rule differs: only the " + whose + " keeps the array " +
+                quote(name) + "; a setting that decides which state is kept may have changed");
   };
   for (const ArrayRow& row : access.table().rows) {
     if (row.is_of_rule() && !has(row.name, entry, row.plain_type, row.extent))
@@ -353,6 +355,7 @@ hdf5::Slice::Copy LoadPlan::copy_for(const Route& route, const Access& access) c
 void LoadPlan::finish() {
   for (const std::size_t tensor : masters_to_derive_) StateAccess(state_, tensor).refresh_master();
   for (const std::size_t tensor : averages_to_start_) StateAccess(state_, tensor).start_average();
+  for (const std::size_t tensor : given_new_weights_) StateAccess(state_, tensor).follow_again();
   if (options_.restore != Restore::state) share_weights(state_);
   state_.device.wait("FuseStep::load");
   state_.is_damaged = false;

@@ -78,6 +78,7 @@ class LoadPlan {
   std::vector<Route> routes_;
   std::vector<std::size_t> masters_to_derive_;
   std::vector<std::size_t> averages_to_start_;
+  std::vector<std::size_t> given_new_weights_;
   std::optional<Restoration> restoration_;
 };
 

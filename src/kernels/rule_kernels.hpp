@@ -116,9 +116,9 @@ void launch_prepare(const Device& device, const Tables& tables, const Batch& bat
 template <class Settings, class Form>
 void launch_evaluate(const Device& device, const Tables& tables, const Batch& batch) {
   with_arithmetic(batch.arithmetic, [&](auto real) {
-    launch_each(
-        device, batch.members.size(),
-        RecallStepKernel<Settings, StepOf<Form, decltype(real)>>{tables, batch.members.begin});
+    launch_each(device, batch.members.size(),
+                RecallStepKernel<Settings, Form, StepOf<Form, decltype(real)>>{
+                    tables, batch.members.begin});
   });
   launch_apply<Form, typename Form::Evaluate, FormatList<>>(device, tables, batch);
 }

@@ -66,18 +66,32 @@ struct PrepareKernel {
   }
 };
 
+template <unsigned numbers>
+KOKKOS_FORCEINLINE_FUNCTION void load_numbers(const TensorRecord& tensor, Whole& whole) {
+  FUSESTEP_UNROLL_STATE
+  for (int k = 0; k < max_state_arrays; ++k) {
+    if (has_bit(numbers, k)) whole.state[k] = *static_cast<const double*>(tensor.arrays[k]);
+  }
+}
+
 /// Forms each tensor's Step as for its latest update, and changes nothing else.
-template <class Rule, class Step>
+template <class Rule, class Form, class Step>
 struct RecallStepKernel {
   static constexpr const char* label = "FuseStep::Optimizer::recall_step";
+  static constexpr unsigned numbers = arrays_over<Form, Extent::number>;
   Tables tables;
   std::int64_t first_member;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const std::int32_t tensor = tables.members[first_member + item];
     const std::int64_t steps = tables.progress[tensor].steps;
-    new (tables.step_of<Step>(tensor))
-        Step(settings_for<Rule>(tables, tables.tensors[tensor]), steps > 0 ? steps : 1);
+    const TensorRecord& record = tables.tensors[tensor];
+    if (record.awaits_state) return;
+    Step* step = new (tables.step_of<Step>(tensor))
+        Step(settings_for<Rule>(tables, record), steps > 0 ? steps : 1);
+    Whole whole{};
+    load_numbers<numbers>(record, whole);
+    Form::Evaluate::recall(*step, whole);
   }
 };
 
@@ -105,16 +119,16 @@ struct FinishKernel {
     if (needs_shape) {
       whole.rows = static_cast<double>(tables.matrices[tensor].rows);
       whole.columns = static_cast<double>(tables.matrices[tensor].columns);
+      if (whole.rows * whole.columns == 0) return;  // a mean would be NaN
     }
     whole.uses_trust_ratio = record.uses_trust_ratio;
-    FUSESTEP_UNROLL_STATE
-    for (int k = 0; k < max_state_arrays; ++k) {
-      if (has_bit(numbers, k)) whole.state[k] = *static_cast<const double*>(record.arrays[k]);
-    }
+    load_numbers<numbers>(record, whole);
     Each::finish(*tables.step_of<StepOf<Form, Real>>(tensor), whole);
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < max_state_arrays; ++k) {
-      if (has_bit(numbers, k)) *static_cast<double*>(record.arrays[k]) = whole.state[k];
+      if (has_bit(numbers, k))
+        *static_cast<double*>(record.arrays[k]) =
+            kept_in_state(whole.state[k], has_bit(signed_arrays<Form>, k));
     }
     if (has_trust_ratio) tables.progress[tensor].trust = whole.trust;
   }

@@ -26,7 +26,8 @@ struct Extras {
   bool writes_matrix = false;
   /// The pass itself obeys the bounds and step factors, which otherwise apply to its new weight.
   bool applies_limits = false;
-  /// It is no part of an update, but gives the weights for `swap_averages`.
+  /// It is no part of an update, but gives the weights for `swap_averages`. Its `recall(step,
+  /// whole)` first sees the numbers among the state.
   bool evaluates = false;
 };
 

@@ -36,18 +36,21 @@ struct ScheduleFreeRule : Declared<ScheduleFree> {
   static double tiny_gradient(const ScheduleFree& rule) {
     return rule.eps == ScheduleFree{}.eps ? rule.eps / 100 : 0;
   }
-  static constexpr StateArray state[] = {{.name = "z", .starts_as_weight = true},
-                                         {.name = "second_moment", .can_be_negative = false},
-                                         {.name = "largest_rate", .extent = Extent::number},
-                                         {.name = "weight_sum", .extent = Extent::number}};
+  static constexpr StateArray state[] = {
+      {.name = "z", .starts_as_weight = true},
+      {.name = "second_moment", .can_be_negative = false},
+      {.name = "largest_rate", .can_be_negative = false, .extent = Extent::number},
+      {.name = "weight_sum", .can_be_negative = false, .extent = Extent::number},
+      // y was formed with it, so x needs it once the setting has changed.
+      {.name = "last_beta1", .can_be_negative = false, .extent = Extent::number}};
 
   template <class Real>
   struct Step {
     static constexpr Real least_normal = Kokkos::Experimental::norm_min_v<Real>;
     double lr, beta1, weight_of_step, weight_lr_power;
     Real beta2, rest2, correction, eps, rate, decay;
-    Real share = 0;  ///< of the new z in x
-    Real of_z = 0;   ///< how far y follows a move of z
+    Real to_z = 0;  ///< how far y goes towards the old z
+    Real of_z = 0;  ///< how far y follows a move of z
 
     KOKKOS_INLINE_FUNCTION Step(const ScheduleFree& rule, std::int64_t step)
         : Step(rule, static_cast<double>(step),
@@ -66,6 +69,12 @@ struct ScheduleFreeRule : Declared<ScheduleFree> {
           decay(Real(rule.weight_decay)) {}
   };
 
+  /// A weight that has been made infinite, or finite again, starts anew.
+  template <class Real>
+  KOKKOS_FORCEINLINE_FUNCTION static Real z_beside(Real y, Real z) {
+    return Kokkos::fabs(z - y) == Kokkos::Experimental::infinity_v<Real> ? y : z;
+  }
+
   struct Weigh {
     static constexpr Pass pass{.over = Extent::number};
 
@@ -77,8 +86,10 @@ struct ScheduleFreeRule : Declared<ScheduleFree> {
                                      ? largest * largest
                                      : Kokkos::pow(largest, step.weight_lr_power));
       const double sum = tensor.state[3] += weight;
-      const double share = sum > 0 ? weight / sum : 0;
-      step.share = Real(share);
+      const double share = (sum > 0 ? weight / sum : 0) + nan_unless_finite(sum);
+      const double last = tensor.state[4] > 0 ? tensor.state[4] : step.beta1;
+      tensor.state[4] = step.beta1;
+      step.to_z = Real(share + (1 - share) * (1 - step.beta1 / last));
       step.of_z = Real(1 - step.beta1 * (1 - share));
     }
   };
@@ -90,8 +101,9 @@ struct ScheduleFreeRule : Declared<ScheduleFree> {
 
     template <class Real>
     KOKKOS_FORCEINLINE_FUNCTION static void apply(const Step<Real>& step, FullCell<Real>& cell) {
-      const Real y = cell.weight;
-      const Real z = cell.state[0];
+      const bool is_infinite = Kokkos::isinf(cell.weight) && !cell.is_frozen();
+      const Real y = is_infinite ? cell.bounded(cell.weight) : cell.weight;
+      const Real z = z_beside(y, cell.state[0]);
       const Real square = step.beta2 * cell.state[1] + step.rest2 * cell.gradient * cell.gradient;
       // A square that has underflowed must not make the step larger.
       const Real least = cell.gradient != 0 ? 2 * Step<Real>::least_normal : Real(0);
@@ -99,7 +111,7 @@ struct ScheduleFreeRule : Declared<ScheduleFree> {
       const Real direction = step.correction * cell.gradient / (Kokkos::sqrt(second) + step.eps) +
                              (step.decay * finite_part(y) - nan_unless_finite(second));
       const Real moved = cell.bounded(z - step.rate * cell.step_factor * direction);
-      const Real change = step.share * change_between(y, z) + step.of_z * change_between(z, moved);
+      const Real change = step.to_z * change_between(y, z) + step.of_z * change_between(z, moved);
       cell.state[0] = cell.is_frozen() ? y : moved;
       cell.weight = cell.is_frozen() ? y : cell.bounded(y + change);
     }
@@ -113,9 +125,14 @@ struct ScheduleFreeRule : Declared<ScheduleFree> {
     static constexpr Extras extras{.applies_limits = true, .evaluates = true};
 
     template <class Real>
+    KOKKOS_INLINE_FUNCTION static void recall(Step<Real>& step, const Whole& tensor) {
+      if (tensor.state[4] > 0) step.beta1 = tensor.state[4];
+    }
+
+    template <class Real>
     KOKKOS_FORCEINLINE_FUNCTION static void apply(const Step<Real>& step, FullCell<Real>& cell) {
       const Real y = cell.weight;
-      const Real x = y + Real(1 - 1 / step.beta1) * change_between(y, cell.state[0]);
+      const Real x = y + Real(1 - 1 / step.beta1) * change_between(y, z_beside(y, cell.state[0]));
       cell.weight = cell.is_frozen() || x == y ? y : cell.bounded(x);
     }
   };

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "state/array_table.hpp"
 
+#include <fusestep/error.hpp>
+
 #include <algorithm>
 
 namespace fusestep::detail {
@@ -37,6 +39,12 @@ ArrayTable make_array_table(const GroupEntry& group, DataType weight_type, const
                    .moment_type = moment_type_of(group.options.moments, weight_type, shape),
                    .master = is_16_bit_float(weight_type) ? group.options.master : Master::none,
                    .callers_count = of_caller.has_value()};
+  if (table.form->evaluate != nullptr && is_16_bit_float(weight_type) &&
+      table.master == Master::none) {
+    throw Error(group.context() + "master is none, expected another for 16-bit weights: the rule " +
+                std::string(group.rule.name()) +
+                " finds its average from the weights' small moves");
+  }
   const auto add = [&](TensorArray array, DataType format, DataType plain_type, Home home) {
     table.rows.push_back({array, name_beside_state(array), Extent::weight, format, plain_type,
                           home != Home::window, home});

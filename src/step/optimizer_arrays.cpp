@@ -55,7 +55,7 @@ struct StateCopy {
       if (!found) {
         std::string kept;
         for (const StateArray& each : entry.form().state)
-          kept += (kept.empty() ? ", but " : " and ") + std::string(each.name);
+          kept += (kept.empty() ? "; it keeps " : ", ") + std::string(each.name);
         throw Error(entry.context() + "its rule, " +
                     std::string(state.list.group_of(entry).rule.name()) + ", keeps no " +
                     array_name + kept);
@@ -84,6 +84,14 @@ HostBytes reordered(HostBytes values, const Layout& from, const Layout& to, Data
   copy_strided(size_of(type), {reinterpret_cast<std::byte*>(result.data()), to.strides()},
                {reinterpret_cast<std::byte*>(values.data()), from.strides()}, count);
   return result;
+}
+
+bool has_negative(const HostBytes& values, DataType type) {
+  const auto among = [&](const auto* first) {
+    return std::any_of(first, first + values.size() / sizeof(*first), [](auto x) { return x < 0; });
+  };
+  return type == DataType::float64 ? among(reinterpret_cast<const double*>(values.data()))
+                                   : among(reinterpret_cast<const float*>(values.data()));
 }
 
 /// Finds the tensor, and checks that all ranks give the same name and count. Collective.
@@ -145,6 +153,14 @@ void Optimizer::write_rule_state(std::string_view tensor, std::string_view array
                               copy.values.data());
   const HostBytes values =
       reordered(std::move(copy.values), copy.view_layout, copy.layout, view.type);
+  if (access.is_moment(copy.array) &&
+      !access.table().form->state[static_cast<std::size_t>(copy.array)].can_be_negative) {
+    state.channel().agree([&] {
+      if (!has_negative(values, view.type)) return;
+      throw Error("write_state: " + access.entry().context() + "the " + std::string(array) +
+                  " has a negative number, expected none");
+    });
+  }
   if (state.channel().size() > 1) {
     const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size());
     if (!replicas_agree(state, copy.tensor, access.extent_of(copy.array),

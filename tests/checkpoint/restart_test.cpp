@@ -372,6 +372,17 @@ TEST_CASE_METHOD(Saved, "the caller's numbers, strings and Views come back") {
               {"position", "twice"}));
 }
 
+TEST_CASE("ScheduleFree's average starts from weights that are loaded alone") {
+  const Scratch scratch;
+  Rig rig(one_group(ScheduleFree{.lr = 0.125}, {{"w", {5, 5}}}));
+  export_weights(rig.optimizer, scratch / "weights.h5");
+  for (int step = 0; step < 3; ++step) rig.step({{"w", {1, 1}}});
+  load(rig.optimizer, scratch / "weights.h5", {.restore = Restore::weights});
+  rig.step({{"w", {0, 0}}});
+  rig.optimizer.swap_averages();
+  CHECK(rig.weights("w") == Values{5, 5});
+}
+
 TEST_CASE("any name round-trips") {
   const Names names{"a/b",
                     "a",

@@ -38,7 +38,7 @@ TEST_CASE("Beside an infinite weight, the others move as they do beside a zero",
       const auto trained = [&](double first) {
         Problem problem =
             one_group(rule, {{"w", {first, 1, 2}, precision.type, false, {}, 0, {1, 3}}});
-        problem.groups[0].options = {.master = precision.master};
+        problem.groups[0].options = {.master = master_for(rule, precision)};
         problem.groups[0].keep_average({});
         Rig rig(problem);
         rig.optimizer.set_step_count("w", 1);  // or the first weight would key the random rounding

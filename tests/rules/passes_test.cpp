@@ -92,6 +92,13 @@ TEST_CASE("A rule of several passes gives the same bits on any threads", "[rules
   for (const int threads : {2, 3}) CHECK(same_bits(run(threads), expected));
 }
 
+TEST_CASE("Adafactor's rate leaves an infinite weight out", "[rules]") {
+  Rig masked(one_group(adafactor(), {{"w", {-infinity, 1}}}));
+  Rig zero(one_group(adafactor(), {{"w", {0, 1}}}));
+  for (Rig* rig : {&masked, &zero}) rig->step({{"w", {1, 1}}});
+  CHECK(masked.weights("w") == Values{-infinity, zero.weights("w")[1]});
+}
+
 TEST_CASE("State of rows is written and reset by its name, in its own shape", "[rules]") {
   Rig rig(one_group(adafactor(), {{.name = "w", .weights = Values(6, 1), .shape = {2, 3}}}));
   rig.optimizer.write_rule_state("w", "row_squares", Array(Type::fp32, {4, 5}).view());

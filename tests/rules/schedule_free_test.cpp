@@ -82,7 +82,36 @@ TEST_CASE("ScheduleFree keeps infinite weights, and survives a rate of 0", "[rul
   CHECK(near(swapped_in(rig, "w"), {-infinity, 1 - 0.5 * 1.1}));
 }
 
-TEST_CASE("ScheduleFree refuses a beta1 of 0, and a second average", "[rules]") {
+TEST_CASE("ScheduleFree's average stays the mean of z when beta1 changes", "[rules]") {
+  Rig rig(one_group(ScheduleFree{.lr = 0.125, .eps = 0}, {{"w", {0}, Type::fp64}}));
+  for (int step = 1; step <= 6; ++step) {
+    rig.step({{"w", {1}}});
+    rig.optimizer.set_rule("group", ScheduleFree{.lr = 0.125, .beta1 = 0.1 * step, .eps = 0});
+    CHECK(near(swapped_in(rig, "w"), {-0.125 * (step + 1) / 2}, 1e-13));
+  }
+}
+
+TEST_CASE("ScheduleFree starts anew from weights that are masked or unmasked", "[rules]") {
+  Rig rig(one_group(ScheduleFree{.lr = 0.125}, {{"w", {5, 5}}}));
+  rig.step({{"w", {0, 0}}});
+  for (const Values& edited : {Values{-infinity, 5}, Values{2, 5}}) {
+    rig.optimizer.write_state("w", State::master, Array(Type::fp32, edited).view());
+    CHECK(swapped_in(rig, "w") == edited);
+    rig.step({{"w", {0, 0}}});
+    CHECK(rig.weights("w") == edited);
+  }
+}
+
+TEST_CASE("ScheduleFree refuses what would make its average wrong", "[rules]") {
+  Problem rounded = one_group(ScheduleFree{}, {{"w", {1}, Type::bf16}});
+  rounded.groups[0].options.master = Master::none;
+  CHECK(refused([&] { Rig{rounded}; }, {"master is none"}));
+  Rig rig(one_group(ScheduleFree{}, {{"w", {1}}}));
+  CHECK(refused(
+      [&] {
+        rig.optimizer.write_state("w", State::second_moment, Array(Type::fp32, Values{-1}).view());
+      },
+      {"second_moment", "negative"}));
   CHECK(refused([] { Rig(one_group(ScheduleFree{.beta1 = 0}, {})); }, {"beta1 is 0", "(0, 1)"}));
   Problem problem = one_group(ScheduleFree{}, {});
   problem.groups[0].options.average = Average{};

@@ -108,10 +108,10 @@ TEST_CASE("A tensor can be bound to Views with other strides, and keeps its stat
 
   const Array moment(state_type(problem.groups[0].tensors[0].type), Values(12), 0, shape,
                      ghost_cells);
-  moved.optimizer.read_state("w.0", State::first_moment, moment.view());
-  moved.optimizer.write_state("w.0", State::second_moment, moment.view());
+  moved.optimizer.read_state("w.0", State::second_moment, moment.view());
+  moved.optimizer.write_state("w.0", State::first_moment, moment.view());
   CHECK(moment.guards_intact());
-  CHECK(same_bits(moved.state("w.0", State::second_moment), plain.first_moment("w.0")));
+  CHECK(same_bits(moved.first_moment("w.0"), plain.state("w.0", State::second_moment)));
 }
 
 TEST_CASE("Views may interleave, but not share an element", "[state]") {

@@ -71,7 +71,10 @@ std::vector<OtherArray> other_arrays_of(const Rule& rule, const TensorSpec& tens
   const Type type = state_type(tensor.type);
   const Shape shape = tensor.shape.empty() ? Shape{std::ssize(tensor.weights)} : tensor.shape;
   if (rule.name() == ScheduleFree::rule_name)
-    return {{"z", type, shape}, {"largest_rate", Type::fp64, {}}, {"weight_sum", Type::fp64, {}}};
+    return {{"z", type, shape},
+            {"largest_rate", Type::fp64, {}},
+            {"weight_sum", Type::fp64, {}},
+            {"last_beta1", Type::fp64, {}}};
   if (rule.name() != "adafactor") return {};
   if (shape.size() == 1) return {{"squares", type, shape}};
   const Shape whole = tensor.options.piece ? tensor.options.piece->global_shape : shape;
@@ -83,9 +86,15 @@ Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Optio
   return {{{"group", rule, std::move(tensors)}}, options};
 }
 
+Master master_for(const Rule& rule, const Precision& precision) {
+  const bool is_refused =
+      rule.name() == ScheduleFree::rule_name && precision.master == Master::none;
+  return is_refused ? Master::float32 : precision.master;
+}
+
 GroupSpec random_group(Random& random, const std::string& name, const Rule& rule,
                        const Precision& precision, const std::vector<std::size_t>& sizes) {
-  GroupSpec group{name, rule, {}, {.master = precision.master}};
+  GroupSpec group{name, rule, {}, {.master = master_for(rule, precision)}};
   for (const std::size_t size : sizes) {
     group.tensors.push_back({.name = name + "." + std::to_string(group.tensors.size()),
                              .weights = round_to(precision.type, random.values(size)),

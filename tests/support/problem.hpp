@@ -75,6 +75,8 @@ struct OtherArray {
 };
 std::vector<OtherArray> other_arrays_of(const Rule& rule, const TensorSpec& tensor);
 
+/// The precision's own, if the rule accepts that.
+Master master_for(const Rule& rule, const Precision& precision);
 /// A problem with one group, named "group", that holds these tensors.
 Problem one_group(const Rule& rule, std::vector<TensorSpec> tensors, const Options& options = {});
 /// Tensors of these sizes, named "<name>.<index>", with random weights and offsets.

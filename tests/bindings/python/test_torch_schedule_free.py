@@ -97,3 +97,15 @@ def test_z_starts_from_weights_that_were_loaded_after_a_save(tmp_path):
         param.data.add_(1)
     give_gradients(0, ours, theirs)
     train([fused, ScheduleFree(theirs, lr=0.05, weight_decay=0.1)], [ours, theirs], range(2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_weights_that_are_set_during_evaluation_are_kept(dtype):
+    (params, optimizer), (straight, _) = trained(dtype), trained(dtype)
+    optimizer.eval()
+    params[0].data.fill_(0.5)
+    evaluated = [p.detach().clone() for p in params]
+    optimizer.train()
+    assert_same(params, evaluated[:1] + straight[1:], 0)
+    optimizer.eval()
+    assert_same(params, evaluated, 0 if dtype == torch.float32 else 2**-8)

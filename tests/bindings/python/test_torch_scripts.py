@@ -69,7 +69,8 @@ def test_bounds_masks_and_norms():
     optimizer = FusedSGD(groups, lr=1.0, lower_bound=-0.5)
     optimizer.step(gradient_multiplier=0.125)
     mask = torch.tensor([[True, False], [True, True]])
-    optimizer.set_limits(weight, step_factor=mask, lower_bound=torch.tensor([[-9.0], [0.0]]))
+    optimizer.set_limits(weight, step_factor=mask, upper_bound=torch.tensor(-5.0))
+    optimizer.set_limits(weight, upper_bound=None, lower_bound=torch.tensor([[-9.0], [0.0]]))
     optimizer.step(tensor_norms=True)
     assert weight.tolist() == [[-0.125, 0.875], [0, 0]] and bias.tolist() == [0.75]
     assert optimizer.report().tensor_norms["b"].update == 0.125

@@ -177,3 +177,14 @@ def test_the_narrow_state_of_version_2_loads_for_good(form, device):
         fused.load_state_dict(saved["state_dict"])
     train([fused], [model], [3])
     assert_same([fused.read_state(param, "master_param") for param in model], saved["masters"], 0)
+
+
+@pytest.mark.parametrize("carry", [copy.deepcopy, lambda state: through_a_file(state)[0]])
+def test_narrow_state_loads_for_another_type_but_not_for_another_shape(carry):
+    param, optimizer = narrow(8192)
+    wide = Parameter(param.detach().float())
+    other = AdamW([wide])
+    other.load_state_dict(carry(optimizer.state_dict()))
+    assert torch.equal(other.read_state(wide, "exp_avg"), optimizer.read_state(param, "exp_avg"))
+    with pytest.raises(ValueError, match=r"shape \(8192,\), expected \(64, 128\)"):
+        AdamW([ones((64, 128))]).load_state_dict(carry(optimizer.state_dict()))

@@ -45,7 +45,24 @@ def line():
     return model
 
 
-@pytest.mark.parametrize("edit", [clip, clamp_unseen, replace])
+def clip_and_add(model):
+    clip(model)
+    backward(model)
+
+
+def test_zeroing_between_backward_passes_is_no_edit():
+    model = line()
+    optimizer = FusedSGD(model.parameters(), lr=1.0, comm=WORLD)
+    backward(model)
+    clip_and_add(model)
+    model.zero_grad(set_to_none=False)
+    backward(model)
+    backward(model)
+    optimizer.step()
+    assert model.weight.item() == -8
+
+
+@pytest.mark.parametrize("edit", [clip, clamp_unseen, replace, clip_and_add])
 def test_an_edit_of_a_gradient_that_is_not_yet_reduced_is_refused(edit):
     model = line()
     optimizer = FusedSGD(model.parameters(), lr=1.0, comm=WORLD)
@@ -156,13 +173,19 @@ def test_rank_0_saves_only_a_consolidated_state():
     assert_same(others + resumed_params, params * 2, 0)
     with pytest.raises(fusestep.Error, match="only one rank's shard"):
         torch.save(sharded.state_dict(), io.BytesIO())
+    sharded.consolidate_state_dict()
+    sharded.state[params[3]]["exp_avg"].zero_()
+    with pytest.raises(fusestep.Error, match="only one rank's shard"):
+        torch.save(sharded.state_dict(), io.BytesIO())
 
 
-@pytest.mark.parametrize("way", ["loaded", "filled in place", "in the background"])
+@pytest.mark.parametrize("way", ["loaded", "filled in place", "in the background", "consolidated"])
 def test_a_distributed_checkpoint_takes_narrow_shards(mesh, folder, way):
     (params, first), (others, second) = narrow_run(WORLD), narrow_run(WORLD)
     train(params, first, range(2))
     train(others, second, [7])
+    if way == "consolidated":
+        first.consolidate_state_dict()
     saved = {"weights": [param.detach() for param in params], "optimizer": first.state_dict()}
     if way == "in the background":
         dcp.async_save(saved, checkpoint_id=folder / way).result()

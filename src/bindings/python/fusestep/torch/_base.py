@@ -3,7 +3,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import EllipsisType, SimpleNamespace
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 import torch
@@ -423,18 +423,21 @@ class FusedOptimizer(SavingOptimizer):
         self,
         param: Tensor,
         *,
-        lower_bound: Tensor | None = None,
-        upper_bound: Tensor | None = None,
-        step_factor: Tensor | None = None,
+        lower_bound: Tensor | EllipsisType | None = ...,
+        upper_bound: Tensor | EllipsisType | None = ...,
+        step_factor: Tensor | EllipsisType | None = ...,
     ) -> None:
         """Gives each cell of a parameter its own bounds, and a factor for its steps. A factor of 0
-        freezes the cell. Every step reads the tensors' present values. None removes one."""
+        freezes the cell. Every step reads the tensors' present values. None removes one,
+        and those that you leave out stay."""
         if param not in self._names_of_params():
             raise Error("set_limits got a tensor that is not among the optimizer's parameters")
         given = {"lower_bound": lower_bound, "upper_bound": upper_bound, "step_factor": step_factor}
-        limits, had_engine = {}, self._engine is not None
+        limits, had_engine = dict(self._internals.limits.get(param, {})), self._engine is not None
         for key, array in given.items():
-            if array is not None:
+            if array is None:
+                limits.pop(key, None)
+            elif array is not ...:
                 limits[key] = _tensors.for_each_cell(key, array, param)
         self._rebuild_engine()
         self._internals.limits[param] = limits

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
-from torch.utils.hooks import RemovableHandle
+from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from .. import Error, _native
 from . import _tensors
@@ -48,6 +48,13 @@ class _Formed(NamedTuple):
     gradient: "weakref.ref[Tensor]"
     version: int
     checksum: Tensor | None
+
+    def is_kept_in(self, gradient: Tensor, compares_values: bool) -> bool:
+        """GradScaler's `unscale_` and edits through `.data` leave the version counter as it is."""
+        is_same = gradient is self.gradient() and gradient._version == self.version
+        if is_same and self.checksum is not None and compares_values:
+            return torch.equal(self.checksum, _tensors.checksum(gradient))
+        return is_same
 
 
 def _call(method: "weakref.WeakMethod[Callable[..., None]]", *arguments: object) -> None:
@@ -86,6 +93,8 @@ class RankChecks:
         self._members: dict[int, Member] = {}
         """By the id of the parameter, those whose gradients the optimizer reduces."""
         self._formed: dict[int, _Formed] = {}
+        self._edited_early: set[int] = set()
+        """Those that were changed between two backward passes."""
         self._edited: str | None = None
         self._are_reduced = False
         """Whether the latest audit found that something else, such as DDP, reduces them too."""
@@ -93,7 +102,7 @@ class RankChecks:
         self._models: list[weakref.ref[nn.Module]] = []
         self._shared_models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._first_digests: dict[str, int] = {}
-        self._hooks: dict[int | None, RemovableHandle] = {}
+        self._hooks: dict[object, RemovableHandle] = {}
         weakref.finalize(self, _remove, self._hooks)
 
     @property
@@ -120,8 +129,21 @@ class RankChecks:
             param: Any = self._members[key].param
             if param.requires_grad and param.is_leaf:
                 self._hooks[key] = param.register_post_accumulate_grad_hook(hook)
+                before = partial(_call, weakref.WeakMethod(self._see_addition), key)
+                self._hooks[key, "before"] = param.register_hook(unserializable_hook(before))
 
     # Gradients
+
+    def _see_addition(self, key: int, _addend: object) -> None:
+        if (formed := self._formed.get(key)) is None or key not in self._members:
+            return
+        gradient = self._members[key].param.grad
+        if gradient is not None and formed.is_kept_in(gradient, True):
+            return
+        if gradient is not None and gradient.any():
+            self._edited_early.add(key)
+        else:  # it was zeroed
+            self._edited_early.discard(key)
 
     def _see_gradient(self, param: Tensor) -> None:
         if (gradient := param.grad) is not None and _tensors.is_plain(gradient):
@@ -129,19 +151,16 @@ class RankChecks:
             self._formed[id(param)] = _Formed(weakref.ref(gradient), gradient._version, checksum)
 
     def forget_gradients(self) -> None:
-        self._formed = {}
+        self._formed, self._edited_early = {}, set()
 
     def _find_edit(self, were_unscaled: bool) -> str | None:
-        """GradScaler's `unscale_` and edits through `.data` leave the version counter as it is."""
-        formed, self._formed = self._formed, {}
-        for key, (former, version, checksum) in formed.items():
+        formed, early = self._formed, self._edited_early
+        self.forget_gradients()
+        for key, former in formed.items():
             member = self._members.get(key)
             if member is None or (gradient := member.param.grad) is None:
                 continue
-            is_same = gradient is former() and gradient._version == version
-            if is_same and checksum is not None and not were_unscaled:
-                is_same = torch.equal(checksum, _tensors.checksum(gradient))
-            if not is_same:
+            if key in early or not former.is_kept_in(gradient, not were_unscaled):
                 return member.what
         return None
 

@@ -87,6 +87,7 @@ def moment_keys(rule: Rule) -> dict[str, str]:
             "exp_avg_sq": "second_moment",
             "lr_max": "largest_rate",
             "weight_sum": "weight_sum",
+            "last_beta1": "last_beta1",
         }
     if isinstance(rule, Lion):
         return {"exp_avg": "first_moment"}

@@ -22,7 +22,7 @@ Entries: TypeAlias = MutableMapping[Any, Entry]
 AVERAGE_KEY = "average"
 WEIGHT_LIKE_KEYS = (MASTER_KEY, AVERAGE_KEY, "z")
 """The arrays that start as the weight."""
-NUMBER_KEYS = ("lr_max", "weight_sum")
+NUMBER_KEYS = ("lr_max", "weight_sum", "last_beta1")
 """The arrays that are one float64 number."""
 
 _NOT_MOMENTS = frozenset((*WEIGHT_LIKE_KEYS, *NUMBER_KEYS))

@@ -69,7 +69,7 @@ class SavingOptimizer(TrackingOptimizer):
     @collective
     def consolidate_state_dict(self, to: int | None = 0) -> None:
         """With `comm`, gathers the state into the host memory of rank `to`, or with None of every
-        rank. Until the next step, `state_dict` there holds the whole state."""
+        rank. Until the state changes, `state_dict` there holds the whole state."""
         if self._comm is None:
             return
         if to is not None and not 0 <= to < self._comm.Get_size():
@@ -81,7 +81,9 @@ class SavingOptimizer(TrackingOptimizer):
         for param, entry in self._internals.state.items():
             if _tensors.is_dtensor(param):
                 entries[param] = _state_dict.of_whole_mesh(param, entries.get(param, entry))
-        self._internals.consolidated = entries if keeps else None
+        self._internals.consolidated = _state_dict.Consolidation(
+            entries if keeps else {}, _state_dict.versions_of(self._internals.state)
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the state in PyTorch's format, with masters and averages. It shares the memory of
@@ -99,17 +101,21 @@ class SavingOptimizer(TrackingOptimizer):
         if engine is not None:
             members = engine.member_of
             counts = dict(zip(members, engine.library._handle.step_counts(), strict=True))
-        lent = {}
+        lent, whole = {}, internals.consolidated
+        if whole is not None and whole.versions != _state_dict.versions_of(internals.state):
+            whole = internals.consolidated = None
         for param, entry in internals.state.items():
             if not (torch.is_tensor(param) and isinstance(entry, dict)):
                 continue
-            entry = (internals.consolidated or {}).get(param, entry)
+            entry = entry if whole is None else whole.entries.get(param, entry)
             weight = (
                 members[param].weight
                 if SHARD_KEY in entry and param in members
                 else _tensors.local(param).detach()
             )
             lent[param] = loan.lend(param, entry, weight)
+            if whole is not None:
+                _state_dict.leave_shards_to_keeper(lent[param])
             if "step" in entry:
                 lent[param]["step"] = _state_dict.exact_step(lent[param]["step"], counts.get(param))
         if engine is not None and engine.was_captured:  # a replay gives no warning

@@ -71,19 +71,24 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
         for group in self.param_groups:
             group["train_mode"] = is_training
 
+    @contextmanager
+    def _averages_in(self) -> Iterator[None]:
+        super().swap_averages()
+        try:
+            self.wait_for_weights()
+            yield
+        finally:
+            super().swap_averages()
+            self.wait_for_weights()
+
     @collective
     def eval(self) -> None:
         """Puts the averaged weights into the parameters."""
         if not self._is_training:
             return
         engine, state = self._current_engine(), self._internals.state
-        super().swap_averages()
-        try:
-            with torch.inference_mode(False):
-                averages = [member.source.clone() for member in engine.members]
-        finally:
-            super().swap_averages()
-        self.wait_for_weights()
+        with self._averages_in(), torch.inference_mode(False):
+            averages = [member.source.clone() for member in engine.members]
         self._set_mode(False)
         for member in engine.members:
             with torch.inference_mode(False):
@@ -93,16 +98,19 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
 
     @collective
     def train(self) -> None:
-        """Puts the weights for training back into the parameters, to the bit."""
+        """Puts the weights for training back into the parameters, to the bit. Where you have
+        changed a weight during evaluation, training goes on from your value."""
         if self._is_training:
             return
         self._end_loan()
         _stacks.reshard(self.param_groups)
         state = self._internals.state
+        evaluated: dict[Tensor, Tensor] = {}
         for group in self.param_groups:
             for param in group["params"]:
                 entry, weight = state.get(param, {}), _tensors.local(param).detach()
                 if _TRAIN_KEY in entry:
+                    evaluated[param] = weight.clone()
                     weight.copy_(_tensors.local(entry[_TRAIN_KEY]))
                 elif "z" in entry:  # the schedulefree package saves only the average
                     z = _tensors.local(self.read_state(param, "z"))
@@ -112,6 +120,19 @@ class FusedScheduleFreeAdamW(FusedOptimizer):
         for param, entry in list(state.items()):
             if entry.pop(_TRAIN_KEY, None) is not None and not entry:
                 del state[param]
+        self._take_edits(evaluated)
+
+    def _take_edits(self, evaluated: dict[Tensor, Tensor]) -> None:
+        """Starts all three sequences anew in the cells that no longer held their average."""
+        members = [each for each in self._current_engine().members if each.param in evaluated]
+        with self._averages_in():
+            edits = {each: each.source != evaluated[each.param] for each in members}
+        for member, is_edited in edits.items():
+            param, values = member.param, evaluated.pop(member.param)
+            if is_edited.any():
+                member.source.copy_(torch.where(is_edited, values, member.source))
+                z = _tensors.local(self.read_state(param, "z"))
+                self.write_state(param, "z", torch.where(is_edited, values, z))
 
     def swap_averages(self) -> None:
         """Calls `eval` during training, and otherwise `train`."""

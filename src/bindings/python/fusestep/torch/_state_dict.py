@@ -16,7 +16,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defin
 from . import _blocks, _formats, _stored, _tensors
 from ._formats import MASTER_KEY, ORDER_KEY, SHARD_KEY
 from ._groups import SHOWN_KEY, ParamGroup, average_of
-from ._member import NUMBER_KEYS, Entry, check_entry, checked_count, count_tensor, fits
+from ._member import NUMBER_KEYS, Entries, Entry, check_entry, checked_count, count_tensor, fits
 from ._stored import Contents, StoredArray
 
 PROGRAMS_KEYS = ("param_names", "decoupled_weight_decay", "adam_w_mode")
@@ -171,6 +171,29 @@ def unwrapped(param: Tensor, entry: Entry) -> Entry:
 
 
 @dataclass
+class Consolidation:
+    entries: dict[Tensor, Entry]
+    """The whole state. It is empty on the ranks that do not keep it."""
+    versions: list[tuple[int, int]]
+    """Those of the live state that it was made from."""
+
+
+def versions_of(state: Entries) -> list[tuple[int, int]]:
+    arrays = (entry.get(key) for entry in state.values() for key in ("step", *ARRAY_KEYS))
+    return [
+        (id(each), each._version)
+        for each in arrays
+        if torch.is_tensor(each) and not each.is_inference()
+    ]
+
+
+def leave_shards_to_keeper(entry: Entry) -> None:
+    for array in entry.values():
+        if isinstance(array, StoredArray) and array.contents.shard is not None:
+            array.contents.is_saved_elsewhere = True
+
+
+@dataclass
 class Sealed:
     """Hides an entry from `load_state_dict`, which would round it to the weight's type."""
 
@@ -181,7 +204,21 @@ def sealed_entry(
     name: str, param: Tensor, entry: Entry, keys: Collection[str], required: Collection[str]
 ) -> Sealed:
     """A checked entry, whose tensors are still the caller's."""
+    shape = _tensors.local(param).shape
+    for key in entry.keys() & {*ARRAY_KEYS}:
+        array = _tensors.local(entry[key])
+        found = array.shape if isinstance(array, StoredArray) else None
+        if (found := getattr(array, _stored.SHAPE_ATTRIBUTE, found)) not in (None, shape):
+            raise ValueError(
+                f"the state of {name} has {key} of shape {tuple(found)}, expected {tuple(shape)}"
+            )
     entry = unwrapped(param, entry)
+    # A remainder belongs to a bf16 weight. Any other weight starts its own master.
+    if (
+        getattr(entry.get(MASTER_KEY), "dtype", None) == torch.int16
+        and param.dtype != torch.bfloat16
+    ):
+        del entry[MASTER_KEY]
     check_entry(name, param, entry, keys, required)
     return Sealed(
         entry | {"step": count_tensor(checked_count(f"the state of {name}", entry["step"]))}

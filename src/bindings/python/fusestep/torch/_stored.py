@@ -14,6 +14,9 @@ from torch.utils._pytree import tree_map_only
 from .. import Error
 from . import _blocks, _formats, _tensors
 
+SHAPE_ATTRIBUTE = "shape_of_values"
+"""Codes are flat, so in a pickle their tensor carries this."""
+
 Box = tuple[list[int], list[int], int]
 """The offsets and sizes of a part of a tensor, and the place of its first element in memory."""
 
@@ -46,6 +49,8 @@ class Contents:
     note_edit: Callable[["Contents"], object] | None = None
     opened: Tensor | None = None
     """The values, once someone may have a view of them. They then count in place of `array`."""
+    is_saved_elsewhere: bool = False
+    """Whether another rank has consolidated this shard."""
 
     def values(self) -> Tensor:
         if self.opened is not None:
@@ -175,7 +180,10 @@ class StoredArray(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         self.contents.refuse_shard()
-        return self.contents.current().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        stored = self.contents.current().detach()
+        if stored.dtype == torch.uint8:
+            setattr(stored, SHAPE_ATTRIBUTE, tuple(self.shape))
+        return stored.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     # What torch.distributed.checkpoint asks of a tensor that is not plain.
 
@@ -191,6 +199,7 @@ class StoredArray(Tensor):
                 ),
             )
             for chunk in self._chunks()
+            if not self.contents.is_saved_elsewhere
         ]
 
     def __create_chunk_list__(self) -> list[Any]:

@@ -41,7 +41,7 @@ class Internals:
     """Those of `Engine.noise_keys` that wait for an engine."""
     run: _native.Run = field(default_factory=_native.Run)
     loan: _state_dict.Loan | None = None
-    consolidated: dict[Tensor, Entry] | None = None
+    consolidated: _state_dict.Consolidation | None = None
     """Whole entries from `consolidate_state_dict`, until the state may have changed."""
     names: dict[Tensor, str] = field(default_factory=dict)
     """The names that parameters have taken from a checkpoint."""
