@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import ptx
 
 # The last is the mangled name of the norm's functor, `Measure`.
-INSPECTED = re.compile(r"SweepKernel|TeamWalker.*\d7MeasureE")
+INSPECTED = re.compile(r"SweepKernel|TeamWalker.*7MeasureE")
 ENTRY = re.compile(r"\.entry (\w+)\(.*?^\}", re.MULTILINE | re.DOTALL)
 RESOURCES = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes spill stores, (\d+) bytes spill loads\n"

@@ -12,6 +12,18 @@ if(FUSESTEP_BUILD_TESTS)
   set_tests_properties(example.minimal PROPERTIES PASS_REGULAR_EXPRESSION "w = 3\\.000")
 endif()
 
+add_executable(fusestep-burgers burgers/main.cpp burgers/network.cpp burgers/problem.cpp)
+target_link_libraries(fusestep-burgers PRIVATE fusestep_example_common CLI11::CLI11)
+fusestep_set_architecture(fusestep-burgers)
+fusestep_skip_optimising(burgers/main.cpp)
+if(CMAKE_BUILD_TYPE STREQUAL "Debug")
+  set_target_properties(fusestep-burgers PROPERTIES EXCLUDE_FROM_ALL ON)
+elseif(FUSESTEP_BUILD_TESTS)
+  add_test(NAME example.burgers COMMAND fusestep-burgers --rules broyden --gradients 1500 --points 2048)
+  set_tests_properties(example.burgers PROPERTIES PASS_REGULAR_EXPRESSION "error [0-9.]+e-0[3-9]"
+    TIMEOUT ${fusestep_test_timeout} ENVIRONMENT "${fusestep_test_environment}")
+endif()
+
 if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   add_library(fusestep_example_dataset STATIC fashion_mnist/dataset.cpp)
   target_include_directories(fusestep_example_dataset PUBLIC .)

@@ -25,6 +25,8 @@ add_library(fusestep
   state/state_access.cpp
   state/state_buffers.cpp state/strides_table.cpp state/summands.cpp state/tensor_entry.cpp
   state/tensor_list.cpp state/view_checks.cpp state/weight_copy.cpp state/window.cpp
+  search/broyden.cpp search/checks.cpp search/lbfgs.cpp search/line_search.cpp search/numbers.cpp
+  search/search.cpp search/sweeps.cpp search/whole_vectors.cpp
   step/adding_groups.cpp step/averages.cpp step/cached_passes.cpp step/guards.cpp
   step/line_summer.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/passes.cpp
   step/optimizer.cpp step/optimizer_arrays.cpp step/report.cpp step/sharded_call.cpp

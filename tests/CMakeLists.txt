@@ -18,12 +18,13 @@ fusestep_add_test_program(fusestep-tests SOURCES
   state/callers_state_test.cpp state/cell_limits_test.cpp state/containers_test.cpp
   state/edited_weights_test.cpp state/management_test.cpp state/refusals_test.cpp
   state/snapshot_test.cpp state/strided_test.cpp state/views_test.cpp
+  search/directions_test.cpp search/search_test.cpp
   step/graph_test.cpp step/guards_test.cpp step/multi_tensor_test.cpp step/reporting_test.cpp
   step/zero_grad_test.cpp
   bindings/device_arrays_test.cpp)
 set_source_files_properties(rules/trajectories_test.cpp PROPERTIES COMPILE_DEFINITIONS
   FUSESTEP_TRAJECTORIES="${CMAKE_CURRENT_SOURCE_DIR}/rules/trajectories.txt")
-foreach(topic rules formats device kernels state step device_arrays)
+foreach(topic rules formats device kernels state search step device_arrays)
   fusestep_add_test(${topic} PROGRAM fusestep-tests ARGUMENTS "[${topic}]" WITHOUT_MPI)
 endforeach()
 
@@ -48,7 +49,8 @@ if(FUSESTEP_ENABLE_MPI)
     exchange/snapshots_test.cpp
     exchange/traffic.cpp
     exchange/tree_test.cpp
-    kernels/pinned_bits_test.cpp)
+    kernels/pinned_bits_test.cpp
+    search/ranks_test.cpp)
   target_compile_definitions(fusestep-mpi-tests PRIVATE
     FUSESTEP_PINNED_BITS="${CMAKE_CURRENT_SOURCE_DIR}/kernels/pinned_bits.txt")
   fusestep_add_test(pinned_bits PROGRAM fusestep-mpi-tests ARGUMENTS "[pinned]" RANKS 2)

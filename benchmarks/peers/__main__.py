@@ -31,6 +31,9 @@ WORK = [
     "lion",
     "lamb",
     "muon",
+    "lbfgs",
+    "broyden",
+    "evaluations",
     "small",
     "groups",
     "sharded",
@@ -96,6 +99,14 @@ def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
         return race.run("AdamW, 8-bit moments", [adamw(gpt2(), moments="int8"), *field], apart=0.15)
     if work == "muon":
         return muon.rows(device, race)
+    if work in ("lbfgs", "broyden") and on_cpu:
+        import searches
+
+        return list((searches.lbfgs_rows if work == "lbfgs" else searches.broyden_rows)(rounds))
+    if work == "evaluations" and on_cpu:
+        import evaluations
+
+        print(*evaluations.lines(), sep="\n", flush=True)
     if work == "small":
         small = partial(parameters, SMALL_NETWORK, device)
         field = [adamw(small()), them.pytorch_adamw(small())]

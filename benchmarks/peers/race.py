@@ -39,6 +39,12 @@ class Row:
         )
 
 
+def row_of(work: str, peer: str, own_times: Sequence[float], times: Sequence[float]) -> Row:
+    ratios = [theirs / own for theirs, own in zip(times, own_times, strict=True)]
+    medians = statistics.median(own_times), statistics.median(times)
+    return Row(work, peer, *medians, statistics.quantiles(ratios, method="inclusive"))
+
+
 @dataclass
 class Race:
     rounds: int
@@ -78,13 +84,8 @@ class Race:
                 self._time(contenders[0], repeats)
         rounds = [[self._time(each, repeats) for each in contenders] for _ in range(self.rounds)]
         own_times, *peer_times = zip(*rounds, strict=True)
-        rows = []
-        for peer, times in zip(peers, peer_times, strict=True):
-            ratios = [theirs / own for theirs, own in zip(times, own_times, strict=True)]
-            medians = statistics.median(own_times), statistics.median(times)
-            quartiles = statistics.quantiles(ratios, method="inclusive")
-            rows.append(Row(work, peer.name, *medians, quartiles))
-        return rows
+        pairs = zip(peers, peer_times, strict=True)
+        return [row_of(work, peer.name, own_times, times) for peer, times in pairs]
 
     def _time(self, contender: Contender, repeats: int) -> float:
         if not self.on_gpu:

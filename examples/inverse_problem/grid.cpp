@@ -6,10 +6,19 @@
 namespace example {
 namespace {
 
-struct SquaredDistance {
+struct LargestSquare {
   Field a, b;
-  KOKKOS_FUNCTION void operator()(int i, int j, int k, double& sum) const {
-    sum += (a(i, j, k) - b(i, j, k)) * (a(i, j, k) - b(i, j, k));
+  KOKKOS_FUNCTION void operator()(int i, int j, int k, double& largest) const {
+    largest = Kokkos::fmax(largest, (a(i, j, k) - b(i, j, k)) * (a(i, j, k) - b(i, j, k)));
+  }
+};
+
+struct SquaresInQuanta {
+  Field a, b;
+  double quantum;
+  KOKKOS_FUNCTION void operator()(int i, int j, int k, std::int64_t& sum) const {
+    const double difference = a(i, j, k) - b(i, j, k);
+    sum += static_cast<std::int64_t>(Kokkos::round(difference * difference / quantum));
   }
 };
 
@@ -87,11 +96,19 @@ void Grid::exchange_halos(const Field& field) const {
   }
 }
 
+// A line search reads the misfit, so its path is the same on any grid only if that sum is. Integers
+// add up alike in any order.
 double Grid::squared_distance(const Field& a, const Field& b) const {
-  double sum = 0;
-  Kokkos::parallel_reduce("squared_distance", cells(), SquaredDistance{a, b}, sum);
-  MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_DOUBLE, MPI_SUM, comm_);
-  return sum;
+  double largest = 0;
+  Kokkos::parallel_reduce("largest_square", cells(), LargestSquare{a, b},
+                          Kokkos::Max<double>(largest));
+  MPI_Allreduce(MPI_IN_PLACE, &largest, 1, MPI_DOUBLE, MPI_MAX, comm_);
+  if (largest == 0) return 0;
+  const double quantum = largest * (side * side * side) * 0x1p-62;
+  std::int64_t sum = 0;
+  Kokkos::parallel_reduce("squares", cells(), SquaresInQuanta{a, b, quantum}, sum);
+  MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT64_T, MPI_SUM, comm_);
+  return static_cast<double>(sum) * quantum;
 }
 
 std::vector<double> Grid::slice(const Field& field, int k) const {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Recovers a cube's conductivity from its temperatures, with adjoint gradients and bounded Adam in
-// fp64. Each rank owns a block of the cube. A run can stop, and resume on any number of ranks.
+// Recovers a cube's conductivity from its temperatures, with adjoint gradients and bounded L-BFGS
+// in fp64. Each rank owns a block of the cube. A run can stop, and resume on any number of ranks.
 #include "common/ranks.hpp"
 #include "inverse_problem/heat.hpp"
 #include "inverse_problem/picture.hpp"
@@ -18,7 +18,7 @@ namespace {
 
 constexpr double lowest = 0.25;
 constexpr double highest = Heat::largest_conductivity;
-constexpr int iterations = 300;
+constexpr int most_evaluations = 300;
 constexpr double tolerance = 1e-5;
 
 /// The field to recover has one conducting and one insulating body. At their centres the
@@ -35,10 +35,11 @@ bool is_known(double x, double y) { return std::hypot(x - 0.5, y - 0.5) < 0.05; 
 
 int recover(const Ranks& /*ranks*/, int argc, char** argv) {
   std::string folder, picture;
-  int stop_at = iterations;
+  int stop_at = most_evaluations;
   CLI::App app("Recovers a cube's conductivity. Fails unless it finds the true field.");
   app.add_option("--checkpoint", folder, "Resume from this folder, and save there at the end");
-  app.add_option("--stop-at", stop_at, "Stop at this iteration")->check(CLI::Range(0, iterations));
+  app.add_option("--stop-at", stop_at, "Stop after so many evaluations")
+      ->check(CLI::Range(0, most_evaluations));
   app.add_option("--picture", picture, "Draw a slice of the true and the recovered field as SVG");
   CLI11_PARSE(app, argc, argv);
 
@@ -52,11 +53,8 @@ int recover(const Ranks& /*ranks*/, int argc, char** argv) {
   const Field gradient = grid.zeros();
 
   // The bounds keep every iterate physical, and the simulation stable.
-  fusestep::Group material(
-      "material", fusestep::Adam{.lr = 0.1, .beta2 = 0.99},
-      {.schedule = {.decay = fusestep::Decay::cosine, .total_steps = iterations},
-       .lower_bound = lowest,
-       .upper_bound = highest});
+  fusestep::Group material("material", fusestep::Lbfgs{.max_evaluations = most_evaluations},
+                           {.lower_bound = lowest, .upper_bound = highest});
   // The Piece says where this rank's block lies in the cube, so that the ranks save and load one
   // global array.
   const fusestep::Piece block{.global_shape = {Grid::side, Grid::side, Grid::side},
@@ -70,33 +68,34 @@ int recover(const Ranks& /*ranks*/, int argc, char** argv) {
   const auto error = [&] {
     return std::sqrt(grid.squared_distance(conductivity, truth) / std::pow(Grid::side, 3));
   };
-  auto iteration = static_cast<int>(optimizer.report().steps);
+  const auto evaluations = [&] { return static_cast<int>(optimizer.report().evaluations); };
   if (grid.is_root()) {
     const auto [x, y, z] = grid.blocks();
-    std::printf("%d x %d x %d blocks, from iteration %d\n", x, y, z, iteration);
+    std::printf("%d x %d x %d blocks, from evaluation %d\n", x, y, z, evaluations());
   }
-  for (; iteration < stop_at; ++iteration) {
+  while (!optimizer.report().finished && evaluations() < stop_at) {
     const History simulated = heat.simulate(conductivity);
-    if (iteration % 50 == 0) {
-      const double misfit = heat.misfit(simulated, measured), distance = error();
-      if (grid.is_root()) {
-        std::printf("iteration %3d  misfit %.3e  error %.3e\n", iteration, misfit, distance);
-      }
+    const double misfit = heat.misfit(simulated, measured);  // the whole, on every rank
+    if (evaluations() % 20 == 0) {
+      const double distance = error();
+      if (grid.is_root())
+        std::printf("evaluation %3d  misfit %.3e  error %.3e\n", evaluations(), misfit, distance);
     }
     heat.misfit_gradient(conductivity, simulated, measured, gradient);
-    optimizer.step();
+    optimizer.step({.loss = misfit});
   }
   if (!folder.empty()) fusestep::save(optimizer, fusestep::Folder{folder});
 
   const double last = error();
   const std::vector<Panel> panels{{"true", grid.slice(truth, Grid::side / 2)},
-                                  {"recovered in " + std::to_string(iteration) + " iterations",
+                                  {"recovered in " + std::to_string(evaluations()) + " evaluations",
                                    grid.slice(conductivity, Grid::side / 2)}};
   if (grid.is_root()) {
-    std::printf("root-mean-square error of the conductivity: %.3e\n", last);
+    std::printf("root-mean-square error of the conductivity: %.3e after %d evaluations\n", last,
+                evaluations());
     if (!picture.empty()) draw(picture, Grid::side, panels);
   }
-  return iteration < iterations || last < tolerance ? 0 : 1;
+  return !optimizer.report().finished || last < tolerance ? 0 : 1;
 }
 
 }  // namespace

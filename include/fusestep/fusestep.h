@@ -162,6 +162,21 @@ enum {
   FUSESTEP_OUTCOME_MEASURED
 };
 
+/** Why L-BFGS or Broyden has finished. */
+enum {
+  /** It has not. */
+  FUSESTEP_STOP_REASON_NONE,
+  /** The projected gradient has fallen to the rule's `tolerance`. */
+  FUSESTEP_STOP_REASON_CONVERGED,
+  /** The rule's `max_evaluations` are used up. */
+  FUSESTEP_STOP_REASON_EVALUATION_LIMIT,
+  /** No lower loss could be found. The loss has reached its rounding or its noise, or the
+   * gradient is not that of the loss. */
+  FUSESTEP_STOP_REASON_STALLED,
+  /** The loss or the gradient was never finite at the starting point. */
+  FUSESTEP_STOP_REASON_NOT_FINITE
+};
+
 /** Names the most common arrays that the optimizer keeps for a tensor. Adam and LAMB have two
  * moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free AdamW
  * the second. */
@@ -320,6 +335,9 @@ typedef struct fusestep_step_options {
   /** Zeroes the gradients after using them, which usually needs no extra pass over memory. Given
    * to `measure`, it takes effect in `apply`. */
   bool zero_grad;
+  /** The loss at the present weights. L-BFGS and Broyden need it, and other rules ignore it. The
+   * default stands for none. */
+  double loss;
   /** The stream for this step and the calls up to the next. 0 means the optimizer's stream. */
   intptr_t stream;
 } fusestep_step_options;
@@ -393,6 +411,14 @@ typedef struct fusestep_report {
   int64_t window_calls;
   double gradient_norm;
   double loss_scale;
+  /** This and the following are for L-BFGS and Broyden. */
+  bool finished;
+  int stop_reason;
+  /** At the best point so far. */
+  double loss;
+  double projected_gradient_norm;
+  int64_t iterations;
+  int64_t evaluations;
 } fusestep_report;
 /** Returns the defaults. */
 fusestep_report fusestep_default_report(void);
@@ -457,6 +483,19 @@ typedef struct fusestep_adam {
 /** Returns the defaults. */
 fusestep_adam fusestep_default_adam(void);
 
+/** The settings of self-scaled Broyden, which searches as L-BFGS does but keeps a dense inverse
+ * Hessian. For N weights that takes 4 N^2 bytes. */
+typedef struct fusestep_broyden {
+  int64_t impl_kind;
+  /** The search has converged when the projected gradient's norm has fallen to this share of the
+   * first. */
+  double tolerance;
+  /** The search stops after so many evaluations of one objective. 0 sets no limit. */
+  int64_t max_evaluations;
+} fusestep_broyden;
+/** Returns the defaults. */
+fusestep_broyden fusestep_default_broyden(void);
+
 /** The settings of LAMB, which scales Adam's update by a trust ratio for each tensor. */
 typedef struct fusestep_lamb {
   int64_t impl_kind;
@@ -471,6 +510,24 @@ typedef struct fusestep_lamb {
 } fusestep_lamb;
 /** Returns the defaults. */
 fusestep_lamb fusestep_default_lamb(void);
+
+/** The settings of L-BFGS, for a loss that is the same function at every step. Each step needs
+ * the loss, and sets the next point of a line search. */
+typedef struct fusestep_lbfgs {
+  int64_t impl_kind;
+  /** The number of pairs of a step and its change of the gradient that it keeps. It cannot
+   * change in a live optimizer. */
+  int64_t history;
+  /** Keeps the pairs of fp64 weights in fp32. It cannot change in a live optimizer. */
+  bool narrow_history;
+  /** The search has converged when the projected gradient's norm has fallen to this share of the
+   * first. */
+  double tolerance;
+  /** The search stops after so many evaluations of one objective. 0 sets no limit. */
+  int64_t max_evaluations;
+} fusestep_lbfgs;
+/** Returns the defaults. */
+fusestep_lbfgs fusestep_default_lbfgs(void);
 
 /** The settings of Lion, which moves each weight by the sign of its momentum. */
 typedef struct fusestep_lion {
@@ -714,6 +771,14 @@ fusestep_status fusestep_refresh_master(fusestep_optimizer* optimizer, const cha
 /** Puts each average in its weight's place, for evaluation. A second call restores the weights
  * exactly. Between the two, steps, saves and loads fail. */
 fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer);
+
+/* L-BFGS and Broyden */
+
+/** Puts the best point so far into the weights, in place of the next one to try. */
+fusestep_status fusestep_restore_best(fusestep_optimizer* optimizer);
+/** Says that later losses are those of another function, or that you have set the weights. The
+ * search starts again from the present weights, and keeps what it knows of the curvature. */
+fusestep_status fusestep_objective_changed(fusestep_optimizer* optimizer);
 
 /* Snapshots */
 

@@ -204,6 +204,15 @@ class Optimizer {
   /// as they are now. The snapshot can be restored again, until a group is added. Waits.
   void restore(const Snapshot& snapshot);
 
+  // L-BFGS and Broyden
+
+  /// Puts the best point so far into the weights, in place of the next one to try. The search can
+  /// go on from there. Waits.
+  void restore_best();
+  /// Says that later losses are those of another function, or that you have set the weights. The
+  /// search starts again from the present weights, and keeps what it knows of the curvature. Waits.
+  void objective_changed();
+
   // Averaged weights
 
   /// Puts each average in its weight's place, for evaluation. With ScheduleFree, that is the rule's

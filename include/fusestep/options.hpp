@@ -77,6 +77,8 @@ struct StepOptions {
   /// Zeroes the gradients after using them, which usually needs no extra pass over memory. Given to
   /// `measure`, it takes effect in `apply`.
   bool zero_grad = false;
+  /// The loss at the present weights. L-BFGS and Broyden need it, and other rules ignore it.
+  std::optional<double> loss{};
 };
 
 // end generated

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace fusestep {
 
-// begin generated in_cpp.declarations: Outcome
+// begin generated in_cpp.declarations: Outcome StopReason
 /// What the latest call to `step`, `measure`, `apply` or `close_window` did.
 enum class Outcome : std::uint8_t {
   /// There has been no step yet.
@@ -21,6 +22,21 @@ enum class Outcome : std::uint8_t {
   skipped,
   /// `measure` was called, and `apply` must follow.
   measured,
+};
+
+/// Why L-BFGS or Broyden has finished.
+enum class StopReason : std::uint8_t {
+  /// It has not.
+  none,
+  /// The projected gradient has fallen to the rule's `tolerance`.
+  converged,
+  /// The rule's `max_evaluations` are used up.
+  evaluation_limit,
+  /// No lower loss could be found. The loss has reached its rounding or its noise, or the gradient
+  /// is not that of the loss.
+  stalled,
+  /// The loss or the gradient was never finite at the starting point.
+  not_finite,
 };
 
 // end generated
@@ -63,6 +79,18 @@ struct Report {
   /// The norms of every tensor, in the order added, if the latest step had
   /// StepOptions::tensor_norms.
   std::vector<TensorNorms> tensor_norms{};
+
+  // The rest is for L-BFGS and Broyden.
+
+  bool finished = false;  ///< the weights hold the best point, and steps do nothing
+  StopReason stop_reason = StopReason::none;
+  /// The loss at the best point so far. It is infinite until one has been evaluated.
+  double loss = std::numeric_limits<double>::infinity();
+  /// The 2-norm of the gradient there, over the cells that no bound holds. Each cell's square
+  /// counts as often as its `step_factor` says.
+  double projected_gradient_norm = std::numeric_limits<double>::infinity();
+  std::int64_t iterations = 0;   ///< line searches that have ended at a better point
+  std::int64_t evaluations = 0;  ///< losses and gradients that it has been given
 };
 
 }  // namespace fusestep

@@ -48,6 +48,17 @@ struct Adam {
   bool amsgrad = false;
 };
 
+/// The settings of self-scaled Broyden, which searches as L-BFGS does but keeps a dense inverse
+/// Hessian. For N weights that takes 4 N^2 bytes.
+struct Broyden {
+  static constexpr std::string_view rule_name = "broyden";
+  /// The search has converged when the projected gradient's norm has fallen to this share of the
+  /// first.
+  double tolerance = 1e-8;
+  /// The search stops after so many evaluations of one objective. 0 sets no limit.
+  std::int64_t max_evaluations = 0;
+};
+
 /// The settings of LAMB, which scales Adam's update by a trust ratio for each tensor.
 struct Lamb {
   static constexpr std::string_view rule_name = "lamb";
@@ -59,6 +70,22 @@ struct Lamb {
   bool bias_correction = true;
   /// For 16-bit weights, takes the trust ratio from the master's norm, not the weight's.
   bool norm_of_master = true;
+};
+
+/// The settings of L-BFGS, for a loss that is the same function at every step. Each step needs the
+/// loss, and sets the next point of a line search.
+struct Lbfgs {
+  static constexpr std::string_view rule_name = "lbfgs";
+  /// The number of pairs of a step and its change of the gradient that it keeps. It cannot change
+  /// in a live optimizer.
+  std::int64_t history = 10;
+  /// Keeps the pairs of fp64 weights in fp32. It cannot change in a live optimizer.
+  bool narrow_history = false;
+  /// The search has converged when the projected gradient's norm has fallen to this share of the
+  /// first.
+  double tolerance = 1e-8;
+  /// The search stops after so many evaluations of one objective. 0 sets no limit.
+  std::int64_t max_evaluations = 0;
 };
 
 /// The settings of Lion, which moves each weight by the sign of its momentum.
@@ -123,8 +150,9 @@ struct Sgd {
 };
 
 namespace detail {
-inline constexpr std::size_t most_settings_bytes = std::max(
-    {sizeof(Adam), sizeof(Lamb), sizeof(Lion), sizeof(Muon), sizeof(ScheduleFree), sizeof(Sgd)});
+inline constexpr std::size_t most_settings_bytes =
+    std::max({sizeof(Adam), sizeof(Broyden), sizeof(Lamb), sizeof(Lbfgs), sizeof(Lion),
+              sizeof(Muon), sizeof(ScheduleFree), sizeof(Sgd)});
 }
 // end generated
 

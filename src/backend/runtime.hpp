@@ -66,6 +66,8 @@ int gpu_of(const Space& space);
 std::string device_name(const Space& space);
 /// True for a SYCL device on a CPU, whose memory the host and MPI can reach.
 bool runs_on_cpu(const Space& space);
+/// The most bytes that a GPU could still allocate, as far as its runtime knows.
+std::int64_t free_memory(const Space& space);
 /// The memory space in which to allocate for the instance.
 Space::memory_space memory_of(const Space& space);
 /// Equal for instances that can use each other's allocations.

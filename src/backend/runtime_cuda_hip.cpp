@@ -94,6 +94,15 @@ std::string device_name(const Space& space) {
   return space.FUSESTEP_GPU_MEMBER(device_prop)().name;
 }
 
+std::int64_t free_memory(const Space& space) {
+  return on_gpu_of(space, [] {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    FUSESTEP_CALL_GPU(MemGetInfo, &free, &total);
+    return static_cast<std::int64_t>(free);
+  });
+}
+
 bool runs_on_cpu(const Space& /*space*/) { return false; }
 
 // Kokkos allocates on the GPU of the instance that it is given, whatever the memory space's.

@@ -22,6 +22,7 @@ std::string bus_id_of(int /*gpu*/) { return {}; }
 
 int gpu_of(const Space& /*space*/) { refuse_without_device("a GPU"); }
 std::string device_name(const Space& /*space*/) { return "the host"; }
+std::int64_t free_memory(const Space& /*space*/) { refuse_without_device("a GPU"); }
 bool runs_on_cpu(const Space& /*space*/) { return true; }
 Space::memory_space memory_of(const Space& /*space*/) { return {}; }
 std::size_t memory_id(const Space& /*space*/) { return 0; }

@@ -64,6 +64,11 @@ std::string device_name(const Space& space) {
   return space.sycl_queue().get_device().get_info<sycl::info::device::name>();
 }
 
+std::int64_t free_memory(const Space& space) {
+  return static_cast<std::int64_t>(
+      space.sycl_queue().get_device().get_info<sycl::info::device::max_mem_alloc_size>());
+}
+
 bool runs_on_cpu(const Space& space) { return space.sycl_queue().get_device().is_cpu(); }
 
 // Memory must be freed in the context of the queue that allocated it.

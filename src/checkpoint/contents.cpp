@@ -41,17 +41,20 @@ class TensorShare {
 
   [[nodiscard]] const StateAccess& access() const { return *access_; }
 
-  [[nodiscard]] hdf5::Slice slice(TensorArray array, bool allows_non_finite) const {
+  [[nodiscard]] hdf5::Slice slice(const ArrayRow& row, bool allows_non_finite) const {
+    const TensorArray array = row.array;
     if (!saves(array)) return {};
+    const auto access =
+        row.copy == 0 ? access_ : std::make_shared<const StateAccess>(access_->at(row));
     const Extent extent = access_->extent_of(array);
     hdf5::Slice slice{.block_layout = extent == Extent::weight
                                           ? block_layout_
                                           : block_layout_of(access_->entry(), extent),
                       .range = access_->owned(array),
-                      .data = data_of(*access_, array)};
-    if (!allows_non_finite) require_sound_state(slice, access_, array);
+                      .data = data_of(*access, array)};
+    if (!allows_non_finite) require_sound_state(slice, access, array);
     if (slice.data != nullptr) return slice;
-    slice.copy = [access = access_, array](const Selection& elements, std::byte* host) {
+    slice.copy = [access, array](const Selection& elements, std::byte* host) {
       const auto [part, range] = access->select(elements);
       part.read(array, range, host);
     };
@@ -93,6 +96,12 @@ void Contents::add_optimizer(const hdf5::OptimizerPaths& paths, const OptimizerS
     attributes[hdf5::given_attribute] = text_of_given(state.given.of_group(index));
     add_group(paths.group(group.name), std::move(attributes));
   }
+  if (state.search) {
+    add_group(paths.search(), attributes_of(scalars.search));
+    for (const SearchArray& array : state.search->arrays())
+      add_array(hdf5::child_path(paths.search(), array.name), array_of(array),
+                slice_of(state, array, true));
+  }
   for (std::size_t tensor = 0; tensor < scalars.progress.size(); ++tensor) {
     const TensorShare share(state, tensor);
     const StateAccess& access = share.access();
@@ -106,7 +115,7 @@ void Contents::add_optimizer(const hdf5::OptimizerPaths& paths, const OptimizerS
       if ((progress.following & access.following_bit(row.array)) != 0)
         attributes[follows_attribute] = std::int64_t{1};
       add_array(paths.array(row.name, entry.name), array_of(entry, row.extent, row.plain_type),
-                share.slice(row.array, allows_non_finite), std::move(attributes));
+                share.slice(row, allows_non_finite), std::move(attributes));
     }
   }
 }
@@ -118,7 +127,7 @@ void Contents::add_weights(const hdf5::OptimizerPaths& paths, const OptimizerSta
     const TensorEntry& entry = share.access().entry();
     add_array(paths.array(hdf5::weight_kind, entry.name),
               array_of(entry, Extent::weight, share.access().type_of(TensorArray::master)),
-              share.slice(TensorArray::master, false));
+              share.slice({.array = TensorArray::master}, false));
   }
 }
 

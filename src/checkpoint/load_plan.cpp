@@ -81,7 +81,9 @@ LoadPlan::LoadPlan(const hdf5::EncodedCatalog& file, const Optimizers::Named& na
   if (options.restore != Restore::everything) {
     state_.check_undamaged("a load that restores less than everything");
   }
+  const std::size_t differences = result.missing.size() + result.extra.size();
   match_tensors(result);
+  const bool has_same_tensors = result.missing.size() + result.extra.size() == differences;
 
   Scalars scalars{.progress =
                       state_.tables.progress.read(state_.device)};  // missing tensors keep theirs
@@ -100,6 +102,7 @@ LoadPlan::LoadPlan(const hdf5::EncodedCatalog& file, const Optimizers::Named& na
     }
   }
   if (!takes_state) return;
+  if (state_.search && has_same_tensors) route_search();
   NamedNumbers counters;
   const Counters any;
   for (const Fields fields : {counters_fields(), scaler_counters_fields()})
@@ -147,7 +150,8 @@ void LoadPlan::add_route(std::size_t tensor, const StateAccess& access, TensorAr
                          Route::Way way) {
   if (access.owned(source).empty()) return;
   const hdf5::Node node = find(access.name_of(source), access.entry()).value();
-  routes_.push_back({tensor, node.number, source, node.array.value().element, way});
+  routes_.push_back({tensor, node.number, source, node.array.value().element, way,
+                     access.table().find(access.name_of(source))});
 }
 
 void LoadPlan::route_weights(std::size_t tensor, const StateAccess& access) {
@@ -194,7 +198,8 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalar
     }
   };
   for (const ArrayRow& row : access.table().rows) {
-    if (row.is_of_rule()) take_follower(row.array);
+    if (row.is_of_rule() && row.copy == 0) take_follower(row.array);
+    if (row.copy > 0) add_route(tensor, access.at(row), row.array, Route::Way::as_is);
   }
   const bool file_has_average = in_file(TensorArray::average);
   if (access.keeps_average() && file_has_average) {
@@ -226,6 +231,18 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalar
     take(TensorArray::weight);
   } else {
     take(TensorArray::master, Route::Way::into_master);
+  }
+}
+
+void LoadPlan::route_search() {
+  search_ = state_.search->numbers_from(numbers_at(file_, paths_.search(), {}));
+  for (const SearchArray& array : state_.search->arrays()) {
+    const auto node = file_.array(hdf5::child_path(paths_.search(), array.name));
+    if (!node || node->array != array_of(array)) {
+      throw Error("the search's " + std::string(array.name) + " is not " +
+                  hdf5::describe(array_of(array)) + " in the file");
+    }
+    search_datasets_.push_back(node->number);
   }
 }
 
@@ -323,6 +340,8 @@ void LoadPlan::start(std::vector<hdf5::Slice>& slices) {
       access = std::make_shared<const StateAccess>(state_, route.tensor);
       block_layout = block_layout_of(entry, Extent::weight);
     }
+    if (state_.search && route.row != nullptr)
+      access = std::make_shared<const StateAccess>(access->at(*route.row));
     if (access->is_coded(route.source)) access->zero(route.source);
     hdf5::Slice slice{
         .array = route.dataset, .block_layout = block_layout, .range = access->owned(route.source)};
@@ -331,6 +350,19 @@ void LoadPlan::start(std::vector<hdf5::Slice>& slices) {
     if (route.way == Route::Way::as_is) slice.data = data_of(*access, route.source);
     if (slice.data == nullptr) slice.copy = copy_for(route, access);
     slices.push_back(std::move(slice));
+  }
+  if (state_.search) start_search(slices);
+}
+
+void LoadPlan::start_search(std::vector<hdf5::Slice>& slices) const {
+  Search& search = *state_.search;
+  if (options_.restore != Restore::weights) search.window_loss = 0;
+  if (!search_) return search.start_again();
+  search.numbers = *search_;
+  for (auto dataset = search_datasets_.begin(); const SearchArray& array : search.arrays()) {
+    hdf5::Slice slice = slice_of(state_, array, false);
+    slice.array = *dataset++;
+    if (!slice.range.empty()) slices.push_back(std::move(slice));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "checkpoint/scalars.hpp"
 #include "hdf5/bytes/slice.hpp"
 #include "hdf5/catalog.hpp"
+#include "search/numbers.hpp"
 #include "state/state_access.hpp"
 
 #include <fusestep/checkpoint.hpp>
@@ -46,12 +47,15 @@ class LoadPlan {
     TensorArray source;
     DataType stored;
     Way way;
+    const ArrayRow* row;  ///< null for a master that is not kept
   };
 
   void match_tensors(LoadResult& result);
   void add_route(std::size_t tensor, const StateAccess& access, TensorArray source, Route::Way way);
   void route_weights(std::size_t tensor, const StateAccess& access);
   void route_state(std::size_t tensor, const StateAccess& access, Scalars& scalars);
+  void route_search();
+  void start_search(std::vector<hdf5::Slice>& slices) const;
   void check_rule_arrays(const StateAccess& access) const;
   [[nodiscard]] bool must_encode_again(const StateAccess& access) const;
   void check_group(const TensorEntry& tensor) const;
@@ -79,6 +83,8 @@ class LoadPlan {
   std::vector<std::size_t> masters_to_derive_;
   std::vector<std::size_t> averages_to_start_;
   std::vector<std::size_t> given_new_weights_;
+  std::optional<SearchNumbers> search_;  // if the file's search can go on
+  std::vector<std::size_t> search_datasets_;
   std::optional<Restoration> restoration_;
 };
 

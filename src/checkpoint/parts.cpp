@@ -82,6 +82,30 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
   return leader->channel().duplicate();
 }
 
+hdf5::ArrayType array_of(const SearchArray& array) {
+  return {.element = DataType::float64, .shape = array.shape};
+}
+
+hdf5::Slice slice_of(const OptimizerState& state, const SearchArray& array, bool saves) {
+  if (saves && !array.is_divided && !state.channel().is_root()) return {};
+  hdf5::Slice slice{
+      .block_layout = hdf5::BlockLayout{.array = array.shape, .block = array.shape}.shared(),
+      .range = array.owned};
+  if (!array.is_divided || state.device.host_reaches_memory()) {
+    slice.data = reinterpret_cast<std::byte*>(array.data);
+    return slice;
+  }
+  slice.copy = [&device = state.device, array, saves](const Selection& elements, std::byte* host) {
+    elements.for_each_run([&](Range run, std::int64_t done) {
+      constexpr std::int64_t size = sizeof(double);
+      double* own = array.data + (run.begin - array.owned.begin);
+      if (saves) return device.download(host + done * size, own, run.size() * size);
+      device.upload(own, host + done * size, run.size() * size);
+    });
+  };
+  return slice;
+}
+
 hdf5::ArrayType array_of(const TensorEntry& tensor, Extent extent, DataType type) {
   if (extent != Extent::weight) return {.element = type, .shape = tensor.layout_of(extent).extents};
   return {.element = type, .shape = tensor.whole_extents(), .is_complex = tensor.layout.is_complex};

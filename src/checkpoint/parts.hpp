@@ -4,6 +4,7 @@
 #include "comm/channel.hpp"
 #include "hdf5/bytes/slice.hpp"
 #include "hdf5/catalog.hpp"
+#include "search/search.hpp"
 #include "state/state_access.hpp"
 #include "step/engine.hpp"
 
@@ -38,6 +39,10 @@ std::shared_ptr<const Channel> start_checkpoint(std::string_view call, const Opt
                                                 const std::function<std::string()>& describe);
 
 /// A whole array of the tensor, of which this rank may have a piece, with elements of `type`.
+hdf5::ArrayType array_of(const SearchArray& array);
+/// This rank's part of the array, to save or else to load.
+hdf5::Slice slice_of(const OptimizerState& state, const SearchArray& array, bool saves);
+
 hdf5::ArrayType array_of(const TensorEntry& tensor, Extent extent, DataType type);
 
 /// Where a block of this layout lies in its array. Without a `piece`, it is the whole array.

@@ -25,6 +25,7 @@ struct OptimizerPaths {
   [[nodiscard]] std::string group(std::string_view name) const {
     return child_path(groups(), name);
   }
+  [[nodiscard]] std::string search() const { return root + "/search"; }
   [[nodiscard]] std::string kinds() const { return root + "/tensors"; }
   [[nodiscard]] std::string kind(std::string_view name) const { return child_path(kinds(), name); }
   [[nodiscard]] std::string array(std::string_view kind_name, std::string_view tensor) const {

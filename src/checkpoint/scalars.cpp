@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "checkpoint/scalars.hpp"
 
+#include "search/search.hpp"
 #include "step/guards.hpp"
 
 #include <fusestep/error.hpp>
@@ -31,6 +32,10 @@ NamedNumbers completed(NamedNumbers numbers, NamedNumbers implied) {
 Scalars export_scalars(OptimizerState& state) {
   Scalars scalars{.in_window = fold_window(state)};
   const Counters counters = state.read_control().counters;
+  if (state.search) {
+    if (counters.window_calls > 0) state.search->fold_loss(state);
+    export_fields(search_fields(), &state.search->numbers, scalars.search);
+  }
   scalars.settings = numbers_of(state.settings);
   export_fields(counters_fields(), &counters, scalars.counters);
   if (state.settings.scales_loss)

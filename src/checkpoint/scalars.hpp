@@ -12,6 +12,7 @@ namespace fusestep::detail {
 struct Scalars {
   NamedNumbers settings{};
   NamedNumbers counters{};
+  NamedNumbers search{};
   std::vector<NamedNumbers> groups{};     ///< rule and options of each
   std::vector<Progress> progress{};       ///< of each tensor
   std::vector<std::uint8_t> in_window{};  ///< of each tensor

@@ -184,6 +184,38 @@ struct CpuWalk {
     finish(sum);
   }
 
+  /// Calls `body(offset, n, total)` for each strip, and returns the total to all threads. Its `+=`
+  /// must be exactly associative. Each thread gets the same strips in every call.
+  template <class Total, class Body>
+  FUSESTEP_FLAT_FUNCTION Total fold(int count, const Body& body) const {
+    Total total{};
+    for (int offset = 0; offset < count; offset += strip) {
+      body(offset, count - offset < strip ? count - offset : strip, total);
+    }
+    return total;
+  }
+
+  /// Calls `body()` on one of the threads.
+  template <class Body>
+  FUSESTEP_FLAT_FUNCTION void once(const Body& body) const {
+    body();
+  }
+
+  // These change a number that belongs to `thread`.
+
+  KOKKOS_FORCEINLINE_FUNCTION static void add_to(std::int64_t& sum, std::int64_t term) {
+    sum += term;
+  }
+  KOKKOS_FORCEINLINE_FUNCTION static void raise_to(std::int64_t& largest, std::int64_t value) {
+    largest = Kokkos::max(largest, value);
+  }
+
+  /// As `each`, for calls that add to integers. It covers exactly `n` elements.
+  template <class Body>
+  FUSESTEP_FLAT_FUNCTION static void each_into_total(int n, const Body& body) {
+    for (int i = 0; i < n; ++i) body(i);
+  }
+
   /// Calls `body(i)` for each element of a strip. The calls must be independent.
   template <class Body>
   FUSESTEP_FLAT_FUNCTION static void each(int n, const Body& body) {

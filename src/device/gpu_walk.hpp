@@ -116,6 +116,7 @@ class GpuWalk {
   static constexpr int span = strip * sharing;
   static constexpr bool moves_in_step = is_aligned || sharing > 1;
   static constexpr bool takes_irregular = !is_aligned && kinds != FeedKinds::regular;
+  static constexpr int thread = 0;  ///< all share one total, and change it atomically
   using PartialSum = GpuPartialSum<strip>;
 
   KOKKOS_FORCEINLINE_FUNCTION explicit GpuWalk(const Team& team) : team_(team) {}
@@ -190,6 +191,37 @@ class GpuWalk {
         Kokkos::TeamThreadRange(team_, count),
         [&](std::int64_t i, Total& partial) { partial += term(i); }, AddReducer<Total>{&sum});
     Kokkos::single(Kokkos::PerTeam(team_), [&] { finish(sum); });
+  }
+
+  template <class Total, class Body>
+  KOKKOS_FORCEINLINE_FUNCTION Total fold(int count, const Body& body) const {
+    Total total{};
+    Kokkos::parallel_reduce(
+        Kokkos::TeamThreadRange(team_, gpu_lanes),
+        [&](int lane, Total& partial) {
+          strips_of_lane(lane, 0, count, [&](int offset, int n) { body(offset, n, partial); });
+        },
+        AddReducer<Total>{&total});
+    return total;
+  }
+
+  template <class Body>
+  KOKKOS_FORCEINLINE_FUNCTION void once(const Body& body) const {
+    Kokkos::single(Kokkos::PerTeam(team_), body);
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION static void add_to(std::int64_t& sum, std::int64_t term) {
+    Kokkos::atomic_add(&sum, term);
+  }
+  KOKKOS_FORCEINLINE_FUNCTION static void raise_to(std::int64_t& largest, std::int64_t value) {
+    Kokkos::atomic_max(&largest, value);
+  }
+
+  template <class Body>
+  KOKKOS_FORCEINLINE_FUNCTION static void each_into_total(int n, const Body& body) {
+    each(n, [&](int i) {
+      if (i < n) body(i);
+    });
   }
 
   /// The largest `value` among the threads that hold this span.

@@ -25,7 +25,10 @@ concept IsWalk = requires(const Walk walk, int n, float* numbers, double* totals
   walk.strips(n, feeds, body);
   walk.template sum_strips<1>(n, feeds, totals, body);
   walk.add_up(std::int64_t{n}, body, body);
+  walk.template fold<int>(n, body);
+  walk.once(body);
   Walk::each(n, body);
+  Walk::each_into_total(n, body);
   Walk::each(n, feeds, n, body);
 
   { Walk::read(numbers, n) } -> std::same_as<typename Walk::template Pack<float>>;

@@ -191,7 +191,17 @@ RuleKind kind_with(Forms<Each...> /*all*/) {
 /// `FixedFormats` are those for which a CPU gets a loop over bundles of their own.
 template <class Settings, class FixedFormats = OwnRuleFormats>
 const RuleKind* kind_for() {
-  if constexpr (is_well_declared<Settings>(forms_of<Settings>())) {
+  if constexpr (Searches<Settings>) {
+    static constexpr auto fields = Settings::settings();
+    static const RuleKind kind{.name = Settings::rule_name,
+                               .fields = fields,
+                               .form_for = &form_for_search,
+                               .tiny_gradient = &tiny_gradient_of<Settings>,
+                               .search = [](const SettingsBytes& bytes) {
+                                 return reinterpret_cast<const Settings*>(&bytes)->search();
+                               }};
+    return &kind;
+  } else if constexpr (is_well_declared<Settings>(forms_of<Settings>())) {
     static const RuleKind kind = kind_with<Settings, FixedFormats>(forms_of<Settings>());
     return &kind;
   } else {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../plan/matrix.hpp"
+#include "../rules/search_settings.hpp"
 #include "../settings/fields.hpp"
 #include "tables.hpp"
 
@@ -83,7 +84,12 @@ struct RuleKind {
   /// at its default. It is 0 if there are no such gradients.
   double (*tiny_gradient)(const SettingsBytes&) = nullptr;
   bool has_own_average = false;
+  SearchSettings (*search)(const SettingsBytes&) =
+      nullptr;  ///< if it searches; it then has no `lr`
 };
+
+/// The one form of all rules that search.
+const RuleForm& form_for_search(const SettingsBytes& settings, const TensorShape& shape);
 
 /// The kind that runs these settings. Throws if this build has none.
 const RuleKind& kind_of(const Rule& rule);

@@ -192,6 +192,12 @@ KOKKOS_FORCEINLINE_FUNCTION constexpr std::uint16_t bit_of(TensorArray array) {
   return static_cast<std::uint16_t>(1U << static_cast<unsigned>(array));
 }
 
+/// The distance between the copies of an array of so many elements. Long ones are padded, or the
+/// same element of all copies would meet in one set of the cache.
+KOKKOS_FORCEINLINE_FUNCTION constexpr std::int64_t copy_stride(std::int64_t size) {
+  return (size + 15) / 16 * 16 + (size >= 16384 ? 1040 : 0);
+}
+
 /// What is fixed about a tensor. An array with an element for each weight holds those of
 /// `owned`, this rank's shard. The window and all other arrays are whole.
 struct TensorRecord {

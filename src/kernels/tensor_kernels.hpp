@@ -26,7 +26,25 @@ KOKKOS_FUNCTION Rule settings_for(const Tables& tables, const TensorRecord& tens
   return settings;
 }
 
-/// After the decision: moves each tensor's place in the window and its count, and forms its Step.
+/// After the decision: moves a tensor's place in the window and its count. Returns whether it is
+/// updated.
+KOKKOS_FORCEINLINE_FUNCTION bool advance(const Tables& tables, std::int32_t tensor) {
+  const Call& call = tables.control->call;
+  const TensorRecord& record = tables.tensors[tensor];
+  Progress& progress = tables.progress[tensor];
+  progress.updates = call.updates && tables.has_gradient(tensor) && !record.awaits_state &&
+                     tables.groups[record.group].has_valid_rate();
+  progress.had_own_gradient = tables.has_own_gradient(tensor);
+  progress.in_window = progress.had_own_gradient && !call.closes_window;
+  if (!progress.updates) return false;
+
+  if (++progress.steps == 1) progress.noise_key = 0;
+  progress.starting = progress.following;
+  progress.following = 0;
+  return true;
+}
+
+/// Advances each tensor, and forms its Step.
 template <class Rule, class Step>
 struct PrepareKernel {
   static constexpr const char* label = "FuseStep::Optimizer::prepare";
@@ -35,7 +53,6 @@ struct PrepareKernel {
   std::int64_t members_per_item;
 
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
-    const Call& call = tables.control->call;
     const std::int64_t first = members.begin + item * members_per_item;
     const std::int64_t last = Kokkos::min(first + members_per_item, members.end);
     // Neighbouring tensors mostly share a group and a step count, and then a Step is copied.
@@ -43,17 +60,9 @@ struct PrepareKernel {
     std::int32_t latest[2] = {-1, -1};  // the tensors without and with decay
     for (std::int64_t member = first; member < last; ++member) {
       const std::int32_t tensor = tables.members[member];
+      if (!advance(tables, tensor)) continue;
       const TensorRecord& record = tables.tensors[tensor];
-      Progress& progress = tables.progress[tensor];
-      progress.updates = call.updates && tables.has_gradient(tensor) && !record.awaits_state &&
-                         tables.groups[record.group].has_valid_rate();
-      progress.had_own_gradient = tables.has_own_gradient(tensor);
-      progress.in_window = progress.had_own_gradient && !call.closes_window;
-      if (!progress.updates) continue;
-
-      if (++progress.steps == 1) progress.noise_key = 0;
-      progress.starting = progress.following;
-      progress.following = 0;
+      const Progress& progress = tables.progress[tensor];
       std::int32_t& alike = record.decays ? latest[1] : latest[0];
       if (alike >= 0 && tables.tensors[alike].group == record.group &&
           tables.progress[alike].steps == progress.steps) {

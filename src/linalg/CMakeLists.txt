@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+target_sources(fusestep PRIVATE symmetric_tiles.cpp)
 if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   target_sources(fusestep PRIVATE newton_schulz.cpp products.cpp)
   target_link_libraries(fusestep PRIVATE fusestep_kokkos_kernels)

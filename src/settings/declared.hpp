@@ -150,6 +150,14 @@ struct Declared<Adam> : Adam {
 };
 
 template <>
+struct Declared<Broyden> : Broyden {
+  static constexpr auto settings() {
+    return std::array{FUSESTEP_SETTING(Broyden, tolerance, limits::up_to_one),
+                      FUSESTEP_SETTING(Broyden, max_evaluations, limits::count)};
+  }
+};
+
+template <>
 struct Declared<Lamb> : Lamb {
   static constexpr auto settings() {
     return std::array{FUSESTEP_SETTING(Lamb, lr, limits::non_negative),
@@ -159,6 +167,17 @@ struct Declared<Lamb> : Lamb {
                       FUSESTEP_SETTING(Lamb, weight_decay, limits::non_negative),
                       FUSESTEP_SETTING(Lamb, bias_correction, limits::flag),
                       FUSESTEP_SETTING(Lamb, norm_of_master, limits::flag)};
+  }
+};
+
+template <>
+struct Declared<Lbfgs> : Lbfgs {
+  static constexpr auto settings() {
+    return std::array{
+        FUSESTEP_SETTING(Lbfgs, history, Limits{1, 500, "a count from 1 to 500"}, true),
+        FUSESTEP_SETTING(Lbfgs, narrow_history, limits::flag, true),
+        FUSESTEP_SETTING(Lbfgs, tolerance, limits::up_to_one),
+        FUSESTEP_SETTING(Lbfgs, max_evaluations, limits::count)};
   }
 };
 

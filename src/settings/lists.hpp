@@ -17,7 +17,8 @@
 #define FUSESTEP_FIELDS_OF_Options(F) \
   F(clip_norm) F(loss_scaling) F(skip_non_finite) F(accumulation) F(seed) F(clip_eps)
 #define FUSESTEP_FIELDS_OF_StepOptions(F) \
-  F(gradient_multiplier) F(last_in_window) F(loss_scale) F(overflow) F(tensor_norms) F(zero_grad)
+  F(gradient_multiplier)                  \
+  F(last_in_window) F(loss_scale) F(overflow) F(tensor_norms) F(zero_grad) F(loss)
 #define FUSESTEP_FIELDS_OF_Sharding(F) \
   F(reduction)                         \
   F(clip_before_reduction)             \
@@ -29,7 +30,14 @@
   F(restore) F(keep_settings) F(allow_missing) F(allow_extra)
 #define FUSESTEP_FIELDS_OF_Report(F) \
   F(outcome)                         \
-  F(applied) F(loss_scale_at_floor) F(steps) F(skips) F(window_calls) F(gradient_norm) F(loss_scale)
+  F(applied)                         \
+  F(loss_scale_at_floor)             \
+  F(steps)                           \
+  F(skips)                           \
+  F(window_calls)                    \
+  F(gradient_norm)                   \
+  F(loss_scale)                      \
+  F(finished) F(stop_reason) F(loss) F(projected_gradient_norm) F(iterations) F(evaluations)
 #define FUSESTEP_FIELDS_OF_TensorNorms(F) F(gradient) F(weight) F(update) F(lost_elements)
 #define FUSESTEP_FIELDS_OF_TrustRatio(F) F(weight_norm) F(update_norm) F(ratio)
 #define FUSESTEP_FIELDS_OF_LoadResult(F) \
@@ -37,8 +45,10 @@
   F(missing) F(extra) F(encoded_again) F(passed_over) F(replaced_settings) F(from_first_rank)
 #define FUSESTEP_FIELDS_OF_Adam(F) \
   F(lr) F(beta1) F(beta2) F(eps) F(weight_decay) F(decoupled_decay) F(bias_correction) F(amsgrad)
+#define FUSESTEP_FIELDS_OF_Broyden(F) F(tolerance) F(max_evaluations)
 #define FUSESTEP_FIELDS_OF_Lamb(F) \
   F(lr) F(beta1) F(beta2) F(eps) F(weight_decay) F(bias_correction) F(norm_of_master)
+#define FUSESTEP_FIELDS_OF_Lbfgs(F) F(history) F(narrow_history) F(tolerance) F(max_evaluations)
 #define FUSESTEP_FIELDS_OF_Lion(F) F(lr) F(beta1) F(beta2) F(weight_decay)
 #define FUSESTEP_FIELDS_OF_Muon(F) \
   F(lr)                            \
@@ -47,5 +57,5 @@
 #define FUSESTEP_FIELDS_OF_ScheduleFree(F) \
   F(lr) F(beta1) F(beta2) F(eps) F(weight_decay) F(warmup_steps) F(r) F(weight_lr_power)
 #define FUSESTEP_FIELDS_OF_Sgd(F) F(lr) F(momentum) F(dampening) F(weight_decay) F(nesterov)
-#define FUSESTEP_RULES(F) F(Adam) F(Lamb) F(Lion) F(Muon) F(ScheduleFree) F(Sgd)
+#define FUSESTEP_RULES(F) F(Adam) F(Broyden) F(Lamb) F(Lbfgs) F(Lion) F(Muon) F(ScheduleFree) F(Sgd)
 // end generated

@@ -16,6 +16,15 @@ DataType moment_type_of(Moments moments, DataType weight_type, const TensorShape
                                                                         : DataType::float32;
 }
 
+void add_copies(ArrayTable& table, TensorArray array, const StateArray& state, DataType type,
+                std::int64_t copies) {
+  for (std::int64_t copy = 0; copy < copies; ++copy) {
+    const std::string name = std::string(state.name) + (copies > 1 ? '_' + to_text(copy) : "");
+    table.rows.push_back({array, name, state.extent, type, type, state.starts_as_weight,
+                          Home::library, copy, copies});
+  }
+}
+
 }  // namespace
 
 const ArrayRow* ArrayTable::find(TensorArray array) const {
@@ -46,8 +55,8 @@ ArrayTable make_array_table(const GroupEntry& group, DataType weight_type, const
                 " finds its average from the weights' small moves");
   }
   const auto add = [&](TensorArray array, DataType format, DataType plain_type, Home home) {
-    table.rows.push_back({array, name_beside_state(array), Extent::weight, format, plain_type,
-                          home != Home::window, home});
+    table.rows.push_back({array, std::string(name_beside_state(array)), Extent::weight, format,
+                          plain_type, home != Home::window, home});
   };
   add(TensorArray::weight, weight_type, weight_type, Home::caller);
   if (master_bytes(table.master) > 0) {
@@ -55,10 +64,18 @@ ArrayTable make_array_table(const GroupEntry& group, DataType weight_type, const
         arithmetic, Home::library);
   }
   if (group.options.has_average) add(TensorArray::average, arithmetic, arithmetic, Home::library);
+  const std::optional<SearchSettings> search = group.search();
+  if (search && search->is_narrow) table.moment_type = DataType::float32;
   for (std::uint8_t k = 0; const StateArray& state : table.form->state) {
+    if (search) {
+      const DataType type = k >= SearchArrays::steps ? table.moment_type : arithmetic;
+      add_copies(table, static_cast<TensorArray>(k), state, type, search->copies_of(k));
+      ++k;
+      continue;
+    }
     const DataType plain_type = state.extent == Extent::number ? DataType::float64 : arithmetic;
     const bool is_moment = state.extent == Extent::weight && !state.starts_as_weight;
-    table.rows.push_back({static_cast<TensorArray>(k++), state.name, state.extent,
+    table.rows.push_back({static_cast<TensorArray>(k++), std::string(state.name), state.extent,
                           is_moment ? table.moment_type : plain_type, plain_type,
                           state.starts_as_weight});
   }

@@ -25,8 +25,8 @@ enum class Home : std::uint8_t {
 };
 
 struct ArrayRow {
-  TensorArray array;
-  std::string_view name;
+  TensorArray array{};
+  std::string name{};
   Extent extent = Extent::weight;
   /// As it is stored. int8 stands for a CodedMoment, and int16 for a remainder.
   DataType format{};
@@ -34,6 +34,10 @@ struct ArrayRow {
   DataType plain_type{};
   bool starts_as_weight = false;  ///< or else as zeros
   Home home = Home::library;
+  /// The copies of an array are consecutive rows, and lie `copy_stride` apart. Their names end in
+  /// their numbers.
+  std::int64_t copy = 0;
+  std::int64_t copies = 1;
 
   [[nodiscard]] bool is_of_rule() const { return array < TensorArray::master; }
   bool operator==(const ArrayRow&) const = default;
@@ -47,7 +51,7 @@ struct ArrayTable {
   bool callers_count = false;  ///< the caller keeps the count of updates too
   std::vector<ArrayRow> rows{};
 
-  /// Both return null for an array that the tensor lacks.
+  /// Both return null for an array that the tensor lacks. The first finds its first copy.
   [[nodiscard]] const ArrayRow* find(TensorArray array) const;
   [[nodiscard]] const ArrayRow* find(std::string_view name) const;
   bool operator==(const ArrayTable&) const = default;

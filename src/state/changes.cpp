@@ -78,9 +78,18 @@ void change_group(OptimizerState& state, std::string_view call, std::string_view
     group.check_change_from(state.list.groups()[index]);
   };
   state.channel().agree(call, check, [&] { return group.describe(); });
-  state.given.note_change(index, state.list.groups()[index], group);
-  state.list.replace_group(index, group);
-  store_on_device(state.device, state.tables.groups.data() + index, group.record());
+  const auto replace = [&](std::size_t place, const GroupEntry& changed) {
+    state.given.note_change(place, state.list.groups()[place], changed);
+    state.list.replace_group(place, changed);
+    store_on_device(state.device, state.tables.groups.data() + place, changed.record());
+  };
+  replace(index, group);
+  // The groups of a search share the settings of their rule.
+  for (std::size_t place = 0; state.search && place < state.list.groups().size(); ++place) {
+    GroupEntry other = state.list.groups()[place];
+    other.rule = group.rule;
+    replace(place, other);
+  }
 }
 
 void bind_learning_rate(OptimizerState& state, std::string_view group, const AnyView& lr) {

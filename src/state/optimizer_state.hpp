@@ -20,6 +20,8 @@
 
 namespace fusestep::detail {
 
+class Search;
+
 /// All that an optimizer keeps from one call to the next.
 struct OptimizerState {
   Device device;
@@ -37,6 +39,7 @@ struct OptimizerState {
   Window window{};
   CallersCounts callers_counts{};
   WeightCopy swapped_out{};  ///< the weights that could not trade places with their averages
+  std::shared_ptr<Search> search{};  ///< if the rule has one
   Overlap overlap{};
   /// Declared after everything that its jobs use, so that the jobs end before that is destroyed.
   std::unique_ptr<Exchange> exchange;

@@ -70,8 +70,24 @@ std::string GroupEntry::describe() const {
          (maximizes ? context() + "maximize is set\n" : "");
 }
 
+void GroupEntry::refuse_in_search(const std::string& start, std::string_view what) const {
+  throw Error(
+      start + std::string(what) + " is refused with the rule " + std::string(rule.name()) +
+      (what.ends_with("_bound") ? "; lbfgs takes bounds" : ", which searches for its steps"));
+}
+
 void GroupEntry::check() const {
   const std::string start = context();
+  if (const std::optional<SearchSettings> settings = search()) {
+    if (options.schedule.decay != Decay::constant || options.schedule.warmup_steps > 0)
+      refuse_in_search(start, "a schedule");
+    if (options.has_average) refuse_in_search(start, "an average");
+    if (options.moments != Moments::full) refuse_in_search(start, "moments");
+    if (settings->is_dense && options.lower_bound > -infinity)
+      refuse_in_search(start, "lower_bound");
+    if (settings->is_dense && options.upper_bound < infinity)
+      refuse_in_search(start, "upper_bound");
+  }
   check_fields(start, kind().fields, &rule.impl_settings());
   check_fields(start, group_options_fields(), &options);
   check_fields(start, average_fields(), &options);

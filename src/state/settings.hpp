@@ -9,6 +9,7 @@
 #include <fusestep/options.hpp>
 
 #include <limits>
+#include <optional>
 #include <string>
 
 namespace fusestep::detail {
@@ -35,6 +36,10 @@ struct GroupEntry {
   bool maximizes = false;
 
   [[nodiscard]] const RuleKind& kind() const { return kind_of(rule); }
+  [[nodiscard]] std::optional<SearchSettings> search() const {
+    const auto of = kind().search;
+    return of == nullptr ? std::nullopt : std::optional(of(rule.impl_settings()));
+  }
   [[nodiscard]] GroupRecord record() const {
     return {rule.impl_settings(), options, lr, maximizes ? 1 : 0};
   }
@@ -43,6 +48,8 @@ struct GroupEntry {
   [[nodiscard]] std::string describe() const;
 
   void check() const;
+  /// For something that makes no sense with this group's rule, which searches.
+  [[noreturn]] void refuse_in_search(const std::string& start, std::string_view what) const;
   /// Throws for an end of the schedule that is never reached. A file may hold such a schedule.
   void check_schedule_applies() const;
   /// Runs `check`, and also throws unless the live group `before` may be changed into this one.

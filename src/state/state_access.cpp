@@ -65,6 +65,12 @@ StateAccess::StateAccess(const OptimizerState& state, std::size_t tensor)
   entry_.weight_owner.use(false);
 }
 
+StateAccess StateAccess::at(const ArrayRow& row) const {
+  StateAccess other = *this;
+  other.copy_ = row.copy;
+  return other;
+}
+
 Range StateAccess::owned(TensorArray array) const {
   const Extent extent = extent_of(array);
   return extent == Extent::weight ? record_.owned : Range{.end = entry_.layout_of(extent).size()};
@@ -110,8 +116,10 @@ StateAccess::Place StateAccess::locate_all(TensorArray array) const {
     const Strides* strides = state_.list.strides().on_host(binding_.weight_strides);
     return {{{binding_.weight, record_.weight_type}, strides != nullptr ? *strides : Strides{}}};
   }
-  if (array != TensorArray::window)
-    return {{{record_[array], table().find(array)->format}}, owned(array).begin};
+  if (array != TensorArray::window) {
+    const Numbers copies{record_[array], table().find(array)->format};
+    return {{copies.from(copy_ * copy_stride(record_.owned.size()))}, owned(array).begin};
+  }
   if (record_.reduced != nullptr) return {{{record_.reduced, type_of(array)}}, record_.owned.begin};
   return {{{record_[array], record_.window_type}}};
 }

@@ -30,6 +30,9 @@ class StateAccess {
   /// transfer on a GPU. The elements must all be owned, and `elements` must outlive the result.
   [[nodiscard]] std::pair<StateAccess, Range> select(const Selection& elements) const;
 
+  /// Returns an access to that copy of an array which has several.
+  [[nodiscard]] StateAccess at(const ArrayRow& row) const;
+
   [[nodiscard]] const TensorEntry& entry() const { return entry_; }
   [[nodiscard]] const Device& device() const { return state_.device; }
   [[nodiscard]] const ArrayTable& table() const { return *entry_.arrays; }
@@ -46,7 +49,8 @@ class StateAccess {
 
   /// The array's name in checkpoints.
   [[nodiscard]] std::string_view name_of(TensorArray array) const {
-    return array < TensorArray::master ? table().find(array)->name : name_beside_state(array);
+    return array < TensorArray::master ? std::string_view(table().find(array)[copy_].name)
+                                       : name_beside_state(array);
   }
   /// Finds an array by name, among those that the caller may read and write.
   [[nodiscard]] std::optional<TensorArray> find(std::string_view name) const;
@@ -128,6 +132,7 @@ class StateAccess {
   BindingRecord binding_;
   TensorRecord record_;
   const Selection* selection_ = nullptr;
+  std::int64_t copy_ = 0;
 };
 
 }  // namespace fusestep::detail

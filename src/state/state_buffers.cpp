@@ -81,7 +81,9 @@ void allocate_state(const Device& device, const TensorList& list, StateBuffers& 
         const TensorEntry& tensor = list.tensors()[buffers.tensors[k]];
         const ArrayRow* row = tensor.arrays->find(static_cast<TensorArray>(array));
         if (row == nullptr || row->home != Home::library) continue;
-        const std::int64_t bytes = bytes_of(tensor, *row, buffers.owned[k].size());
+        const std::int64_t size = buffers.owned[k].size();
+        const std::int64_t bytes =
+            bytes_of(tensor, *row, row->copies > 1 ? row->copies * copy_stride(size) : size);
         if (bytes == 0) continue;
         offset = round_up(offset, bytes < 4096 ? 16 : 64);
         if (base != nullptr) records[buffers.tensors[k]].arrays[array] = base + offset;

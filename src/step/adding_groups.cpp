@@ -4,6 +4,8 @@
 #include "device/region.hpp"
 #include "kernels/kernels.hpp"
 #include "plan/batches.hpp"
+#include "search/checks.hpp"
+#include "search/search.hpp"
 #include "state/pieces.hpp"
 #include "state/sharing.hpp"
 #include "step/engine.hpp"
@@ -22,7 +24,12 @@ struct Addition {
   Updater updater{};
   std::unique_ptr<Pipeline> pipeline{};
   Overlap overlap{};
+  std::shared_ptr<Search> search{};
 };
+
+std::optional<SearchSettings> search_of(const TensorList& list) {
+  return list.groups().empty() ? std::nullopt : list.groups().front().search();
+}
 
 Addition prepare_addition(const OptimizerState& state, TensorList larger) {
   const Device& device = state.device;
@@ -63,6 +70,7 @@ Addition prepare_addition(const OptimizerState& state, TensorList larger) {
     contents.whole_chunks = plan_whole_tensors(sizes, device.tuning().chunk_size);
   addition.updater = Updater(device, list, contents);
   addition.tables = DeviceTables(device, contents);
+  if (search_of(list)) addition.search = std::make_shared<Search>(state, list, contents.tensors);
   if (contents.is_sharded) {
     addition.pipeline =
         state.exchange->jobs().pipeline().planned_for(device, sets, state.buffers.size());
@@ -83,10 +91,12 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
     state.check_averages_are_out(call);
     state.exchange->check_is_sound(call);
     list = state.list.with(state.device, groups);
+    check_for_search(state, list);
   };
   state.channel().agree(call, check,
                         [&] { return list.describe(state.list.groups().size(), first); });
   match_pieces(*state.exchange, list, first);
+  if (search_of(list).value_or(SearchSettings{}).is_dense) check_matrix_fits(state, list);
   Addition addition;
   const auto prepare = [&] {
     addition = prepare_addition(state, std::move(list));
@@ -111,6 +121,12 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
   }
   state.tables = std::move(addition.tables);
   state.loads = std::move(addition.loads);
+  if (state.search) {
+    addition.search->numbers = state.search->numbers;
+    addition.search->window_loss = state.search->window_loss;
+    addition.search->start_again();
+  }
+  state.search = std::move(addition.search);
   engine.updater = std::move(addition.updater);
   if (!state.window.folded.empty()) state.window.folded.resize(state.list.tensors().size());
   for (StateBuffers& buffers : addition.buffers) state.buffers.push_back(std::move(buffers));

@@ -3,6 +3,8 @@
 
 #include "kernels/kernels.hpp"
 #include "rules/schedule.hpp"
+#include "search/checks.hpp"
+#include "search/search.hpp"
 #include "state/changes.hpp"
 #include "state/sharing.hpp"
 #include "step/engine.hpp"
@@ -40,6 +42,18 @@ std::vector<std::size_t> indices_of(const OptimizerState& state,
   indices.reserve(tensors.size());
   for (const std::string& name : tensors) indices.push_back(state.list.find_tensor(name));
   return indices;
+}
+
+detail::Search& agree_on_search(const OptimizerState& state, std::string_view call) {
+  const auto check = [&] {
+    search_for(state, call);
+    state.check_undamaged(call);
+    state.exchange->check_is_sound(call);
+    if (state.window.exists && state.read_control().counters.window_calls > 0)
+      throw Error(std::string(call) + ": an accumulation window is open, expected none");
+  };
+  state.channel().agree(call, check, [] { return ""; });
+  return *state.search;
 }
 
 }  // namespace
@@ -138,13 +152,20 @@ GroupOptions Optimizer::group_options(std::string_view group) const {
 }
 
 void Optimizer::set_group_options(std::string_view group, const GroupOptions& options) {
-  change_group(impl_engine().state, "set_group_options", group,
-               [&](GroupEntry& entry) { entry.options = detail::flattened(options); });
+  OptimizerState& state = impl_engine().state;
+  bool moves_bounds = false;
+  change_group(state, "set_group_options", group, [&](GroupEntry& entry) {
+    moves_bounds = options.lower_bound != entry.options.lower_bound ||
+                   options.upper_bound != entry.options.upper_bound;
+    entry.options = detail::flattened(options);
+  });
+  if (state.search && moves_bounds) state.search->change_objective();
 }
 
 double Optimizer::scheduled_learning_rate(std::string_view group) const {
   const OptimizerState& state = impl_engine().state;
   const GroupEntry& entry = group_named(state, group);
+  if (state.search) entry.refuse_in_search("", "scheduled_learning_rate");
   double lr = 0;
   std::memcpy(&lr, &entry.rule.impl_settings().bytes[entry.kind().lr_offset], sizeof(lr));
   return lr * detail::schedule_factor(entry.options.schedule, state.read_control().counters.steps);
@@ -152,8 +173,22 @@ double Optimizer::scheduled_learning_rate(std::string_view group) const {
 
 void Optimizer::set_learning_rate(std::string_view group, double lr) {
   change_group(impl_engine().state, "set_learning_rate", group, [&](GroupEntry& entry) {
+    if (entry.search()) entry.refuse_in_search("", "set_learning_rate");
     std::memcpy(&entry.rule.impl_settings().bytes[entry.kind().lr_offset], &lr, sizeof(lr));
   });
+}
+
+void Optimizer::restore_best() {
+  OptimizerState& state = impl_engine().state;
+  detail::Search& search = agree_on_search(state, "restore_best");
+  settle_jobs(state);
+  state.list.use_views(detail::Use::writes_weights);
+  if (search.restore_best(state)) share_weights(state);
+  state.device.wait("FuseStep::Optimizer::restore_best");
+}
+
+void Optimizer::objective_changed() {
+  agree_on_search(impl_engine().state, "objective_changed").change_objective();
 }
 
 void Optimizer::set_clip_norm(double clip_norm) {

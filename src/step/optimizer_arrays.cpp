@@ -3,6 +3,7 @@
 
 #include "formats/strided.hpp"
 #include "kernels/kernels.hpp"
+#include "search/search.hpp"
 #include "state/replicas.hpp"
 #include "state/sharing.hpp"
 #include "state/state_access.hpp"
@@ -35,6 +36,7 @@ std::string name_of(State state) {
 struct StateCopy {
   std::size_t tensor = 0;
   TensorArray array = TensorArray::master;
+  ArrayRow row{};  ///< only its copy counts
   Layout layout{};
   Layout view_layout{};
   StridedArray array_in_view{};
@@ -54,13 +56,17 @@ struct StateCopy {
       }
       if (!found) {
         std::string kept;
-        for (const StateArray& each : entry.form().state)
-          kept += (kept.empty() ? "; it keeps " : ", ") + std::string(each.name);
+        for (const ArrayRow& each : access.table().rows) {
+          if (each.is_of_rule() && each.copy == 0)
+            kept += (kept.empty() ? "; it keeps " : ", ") + each.name;
+          if (each.copy > 0 && each.copy + 1 == each.copies) kept += " to " + each.name;
+        }
         throw Error(entry.context() + "its rule, " +
                     std::string(state.list.group_of(entry).rule.name()) + ", keeps no " +
                     array_name + kept);
       }
       array = *found;
+      if (const ArrayRow* named = access.table().find(array_name)) row = *named;
       const std::string what = entry.context() + "the array for its " + array_name;
       view_layout = layout_of(view, what);
       layout = entry.layout_of(access.extent_of(array));
@@ -88,7 +94,8 @@ HostBytes reordered(HostBytes values, const Layout& from, const Layout& to, Data
 
 bool has_negative(const HostBytes& values, DataType type) {
   const auto among = [&](const auto* first) {
-    return std::any_of(first, first + values.size() / sizeof(*first), [](auto x) { return x < 0; });
+    return std::ranges::any_of(std::span(first, values.size() / size_of(type)),
+                               [](auto x) { return x < 0; });
   };
   return type == DataType::float64 ? among(reinterpret_cast<const double*>(values.data()))
                                    : among(reinterpret_cast<const float*>(values.data()));
@@ -128,7 +135,7 @@ void Optimizer::read_rule_state(std::string_view tensor, std::string_view array,
   const OptimizerState& state = impl_engine().state;
   const ViewRecord& view = destination.impl_record();
   StateCopy copy(state, "read_state", tensor, std::string(array), view, false);
-  const StateAccess access(state, copy.tensor);
+  const StateAccess access = StateAccess(state, copy.tensor).at(copy.row);
   if (!access.is_moment(copy.array)) access.follow_weight();
   const Range owned = access.owned(copy.array);
   access.read(copy.array, owned, copy.values.data() + owned.begin * size_of(view.type));
@@ -147,7 +154,7 @@ void Optimizer::write_rule_state(std::string_view tensor, std::string_view array
   const OptimizerState& state = impl_engine().state;
   const ViewRecord& view = source.impl_record();
   StateCopy copy(state, "write_state", tensor, std::string(array), view, true);
-  const StateAccess access(state, copy.tensor);
+  const StateAccess access = StateAccess(state, copy.tensor).at(copy.row);
   ViewOwner(view).use(false);
   copy.array_in_view.download(device_for(view, state.device), {.end = copy.view_layout.size()},
                               copy.values.data());
@@ -176,6 +183,7 @@ void Optimizer::write_rule_state(std::string_view tensor, std::string_view array
                                                         : access.owned(copy.array);
   access.stop_following(copy.array);
   access.write(copy.array, range, values.data() + range.begin * size_of(view.type));
+  if (state.search) state.search->start_again();
 }
 
 std::int64_t Optimizer::step_count(std::string_view tensor) const {
@@ -193,10 +201,11 @@ void Optimizer::reset_state(std::string_view tensor) {
   const std::size_t index = agree_on_tensor(state, "reset_state", tensor, 0);
   const StateAccess access(state, index);
   for (const ArrayRow& row : access.table().rows) {
-    if (row.is_of_rule()) access.zero(row.array);
+    if (row.is_of_rule()) access.at(row).zero(row.array);
   }
   access.follow_again();
   store_step_count(state, index, 0);
+  if (state.search) state.search->start_again();
 }
 
 void Optimizer::refresh_masters() {

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "search/search.hpp"
 #include "step/engine.hpp"
 #include "step/guards.hpp"
 
@@ -50,6 +51,7 @@ Report Optimizer::report() const {
   if (call.gradient.non_finite_tensor != detail::SumPair::no_tensor) {
     report.non_finite_tensor = state.list.tensors()[call.gradient.non_finite_tensor].name;
   }
+  if (state.search) state.search->describe(state, report);
   return report;
 }
 

@@ -3,6 +3,7 @@
 // rule and format.
 
 #include "device/region.hpp"
+#include "search/search.hpp"
 #include "state/replicas.hpp"
 #include "state/sharing.hpp"
 #include "step/engine.hpp"
@@ -31,6 +32,9 @@ struct SnapshotData {
   std::vector<Progress> progress{};
   Control control{};
   Window window{};
+  SearchNumbers search{};
+  double window_loss = 0;
+  std::vector<Buffer> search_arrays{};
 
   [[nodiscard]] bool is_of(const Engine& engine) const {
     return optimizer.lock() == engine.snapshots;
@@ -60,13 +64,45 @@ void for_each_array(const OptimizerState& state, const Counters& counters, Data&
   }
 }
 
+std::int64_t bytes_of(const SearchArray& array) {
+  return array.owned.size() * std::int64_t{sizeof(double)};
+}
+
+std::vector<SearchArray> search_arrays_of(const OptimizerState& state) {
+  return state.search ? state.search->arrays() : std::vector<SearchArray>();
+}
+
+void take_search(const OptimizerState& state, SnapshotData& data) {
+  if (!state.search) return;
+  data.search = state.search->numbers;
+  data.window_loss = state.search->window_loss;
+  for (auto copy = data.search_arrays.begin(); const SearchArray& array : state.search->arrays()) {
+    const auto transfer = array.is_divided ? &Device::copy : &Device::upload;
+    (state.device.*transfer)(copy++->get(), array.data, bytes_of(array));
+  }
+}
+
+void put_search_back(const OptimizerState& state, const SnapshotData& data) {
+  if (!state.search) return;
+  state.search->numbers = data.search;
+  state.search->window_loss = data.window_loss;
+  for (auto copy = data.search_arrays.begin(); const SearchArray& array : state.search->arrays()) {
+    const auto transfer = array.is_divided ? &Device::copy : &Device::download;
+    (state.device.*transfer)(array.data, copy++->get(), bytes_of(array));
+  }
+}
+
 std::unique_ptr<SnapshotData> make_room(const Engine& engine) {
   const OptimizerState& state = engine.state;
-  return std::make_unique<SnapshotData>(
+  auto data = std::make_unique<SnapshotData>(
       SnapshotData{.optimizer = engine.snapshots,
                    .groups = state.list.groups().size(),
                    .weights = {state, false, [](const TensorEntry&) { return true; }},
                    .arrays = std::vector<SnapshotData::Arrays>(state.buffers.size())});
+  for (const SearchArray& array : search_arrays_of(state))
+    data->search_arrays.push_back(
+        state.device.allocate("FuseStep::Snapshot::search", bytes_of(array)));
+  return data;
 }
 
 }  // namespace
@@ -117,6 +153,7 @@ void Optimizer::snapshot(Snapshot& overwritten) {
   data.progress = state.tables.progress.read(state.device);
   state.list.use_views(Use::reads_weights);
   data.weights.take(state);
+  take_search(state, data);
   for_each_array(state, control.counters, data,
                  [&](const Buffer& live, const Buffer& copy, std::int64_t bytes) {
                    state.device.copy(copy.get(), live.get(), bytes);
@@ -162,6 +199,7 @@ void Optimizer::restore(const Snapshot& snapshot) {
                  });
   state.list.use_views(Use::writes_weights);
   data->weights.put_back(state);
+  put_search_back(state, *data);
   share_weights(state);
   state.device.wait("FuseStep::Optimizer::restore");
   forget_alarms(state);

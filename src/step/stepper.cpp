@@ -4,6 +4,8 @@
 #include "backend/backend.hpp"
 #include "device/region.hpp"
 #include "kernels/kernels.hpp"
+#include "search/checks.hpp"
+#include "search/search.hpp"
 #include "state/sharing.hpp"
 #include "step/guards.hpp"
 
@@ -41,7 +43,7 @@ Stepper::Zeroing Stepper::zeroing_for(const StepOptions& options, bool is_whole_
     return Zeroing::afterwards;
   }
   if (state_.window.exists) return is_whole_step ? Zeroing::in_accumulation : Zeroing::afterwards;
-  return options.tensor_norms ? Zeroing::afterwards : Zeroing::in_update;
+  return options.tensor_norms || state_.search ? Zeroing::afterwards : Zeroing::in_update;
 }
 
 void Stepper::accept(const StepOptions& options, bool is_whole_step) {
@@ -88,6 +90,7 @@ void Stepper::start_call(std::string_view call, const StepOptions& options, bool
   const bool is_guarded = collective || !is_sharded;
   const auto check = [&] {
     accept(options, call == "step");
+    check_step_for_search(state_, options, takes_gradients, call == "step");
     if (is_guarded) raise_alarms(state_);
   };
   if (collective) {
@@ -153,7 +156,10 @@ void Stepper::update_and_share(bool may_update) {
     FUSESTEP_REGION("step::update");
     updater_.prepare(state_);
     if (may_update) watch_gradients(state_);
-    if (may_update || (sharded_->closes_window() && call_takes_norms_)) {
+    if (state_.search) {
+      const Call call = may_update ? state_.read_control().call : Call{};
+      if (call.updates) state_.search->step(state_, call.unscale);
+    } else if (may_update || (sharded_->closes_window() && call_takes_norms_)) {
       updater_.update(state_, {.takes_norms = call_takes_norms_,
                                .zeroes_gradients = zeroing_ == Zeroing::in_update});
     }
@@ -179,9 +185,13 @@ void Stepper::guard_exchange(const Stages& stages) {
 void Stepper::step(const StepOptions& options, bool takes_gradients) {
   FUSESTEP_REGION("step");
   const bool measures = state_.settings.measures || options.loss_scale.impl_record().given;
-  if (measures || state_.window.exists || state_.distribution().is_sharded) {
+  if (state_.search && state_.search->is_finished(state_)) {
+    if (state_.overlap.reports.started > 0) state_.overlap.reports.are_stale = true;
+  } else if (measures || state_.window.exists || state_.distribution().is_sharded ||
+             state_.search) {
     guard_exchange([&] {
       start_call("step", options, takes_gradients, measures);
+      if (state_.search && takes_gradients) state_.search->add_loss(options.loss.value_or(0));
       finish_call({});
     });
   } else {

@@ -114,7 +114,8 @@ void Updater::plan_workspaces(const Device& device, const TensorList& list,
   std::int64_t most_members = 0;
   std::int64_t matrix_bytes = 0;
   for (const auto& [batch, fits_in_cache, cached, lines, matrices] : entries_) {
-    if (batch.form->passes.size() > 1 || batch.form->passes[0].finish != nullptr)
+    const std::span<const PassKind> passes = batch.form->passes;
+    if (passes.size() > 1 || (passes.size() == 1 && passes[0].finish != nullptr))
       most_members = std::max(most_members, batch.members.size());
     matrix_bytes = std::max(
         matrix_bytes, std::ssize(matrices) * batch.shape.workspace() * size_of(batch.arithmetic));

@@ -140,6 +140,27 @@ static void test_averages_norms_and_a_stable_phase(void) {
 
 /* Last, as nothing works after it. */
 /* z moves by the rate, and the average is the mean of its values. */
+static void test_a_search(void) {
+  fusestep_lbfgs rule = fusestep_default_lbfgs();
+  fusestep_optimizer* optimizer = create(&rule, NULL);
+  REFUSED(fusestep_step(optimizer, NULL), "no loss");
+  fusestep_step_options options = fusestep_default_step_options();
+  fusestep_report report = fusestep_default_report();
+  for (int target = 3; target <= 4; ++target) {
+    OK(fusestep_objective_changed(optimizer));
+    do {
+      for (int i = 0; i < 2; ++i) dw[i] = 2 * (w[i] - (float)target);
+      options.loss = (dw[0] * dw[0] + dw[1] * dw[1]) / 4;
+      OK(fusestep_step(optimizer, &options));
+      OK(fusestep_get_report(optimizer, &report));
+    } while (!report.finished && report.evaluations < 100);
+    OK(fusestep_restore_best(optimizer));
+    NEAR(w[1], target);
+    EXPECT(report.stop_reason == FUSESTEP_STOP_REASON_CONVERGED);
+  }
+  fusestep_destroy(optimizer);
+}
+
 static void test_schedule_free_and_a_snapshot(void) {
   fusestep_schedule_free rule = fusestep_default_schedule_free();
   rule.lr = 0.25;
@@ -291,6 +312,7 @@ int main(void) {
   test_changes_between_steps();
   test_averages_norms_and_a_stable_phase();
   test_schedule_free_and_a_snapshot();
+  test_a_search();
   test_refusals();
   test_checkpoints();
   test_finalising();

@@ -77,6 +77,21 @@ program fortran_test
   call expect(maxval(abs(other - 0.75) + abs(w - 0.75)) < 1e-5, 'a restored snapshot')
   call snapshot%destroy()
 
+  call start(fusestep_broyden())
+  call optimizer%create([group])
+  do
+    dw = 2*(w - 3)
+    call optimizer%step(loss=real(sum((w - 3)**2), c_double))
+    report = optimizer%report()
+    if (report%finished .or. report%evaluations > 100) exit
+  end do
+  call optimizer%restore_best()
+  call expect(maxval(abs(w - 3)) < 1e-5 .and. report%loss < 1e-9, 'the minimum')
+  call expect(report%stop_reason == fusestep_stop_reason_converged, 'why it stopped')
+  call optimizer%objective_changed()
+  report = optimizer%report()
+  call expect(.not. logical(report%finished), 'a new objective')
+
   large = 1
   dlarge = 1
   call group%create('large', fusestep_adam(lr=0.1d0))

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "exchange/data_parallel.hpp"
+#include "support/tools.hpp"
 #include "support/tuned.hpp"
 
 #include <catch2/catch_test_macros.hpp>
@@ -10,6 +11,7 @@ namespace {
 
 TEST_CASE("A sharded run goes back to a snapshot, from inside a window too", "[exchange]") {
   const Tuned tuned({.chunk_size = 16, .bucket = 600});
+  const Unpoisoned unpoisoned;
   Random random(1);
   const Problem problem = every_family(random, {.clip_norm = 1, .accumulation = {.calls = 2}});
   Sharding sharding = GENERATE(Sharding{}, Sharding{.reduce_each_call = true});

@@ -7,8 +7,8 @@ target_include_directories(fusestep_test_rules PRIVATE
 target_link_libraries(fusestep_test_rules PRIVATE FuseStep::rules fusestep_warnings)
 
 add_library(fusestep_test_support STATIC
-  array.cpp graphs.cpp grid.cpp numbers.cpp problem.cpp reference.cpp reference_rules.cpp rig.cpp
-  tools.cpp tuned.cpp twin.cpp verdict.cpp)
+  array.cpp graphs.cpp grid.cpp numbers.cpp objectives.cpp problem.cpp reference.cpp
+  reference_rules.cpp rig.cpp tools.cpp tuned.cpp twin.cpp verdict.cpp)
 target_include_directories(fusestep_test_support PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/benchmarks)
 target_link_libraries(fusestep_test_support PUBLIC

@@ -47,6 +47,7 @@ fusestep_step_options fusestep_default_step_options() {
   fusestep_step_options c{};
   c.impl_kind = 4;
   c.gradient_multiplier = 1.0;
+  c.loss = -1.7976931348623157e+308;
   return c;
 }
 
@@ -74,6 +75,9 @@ fusestep_report fusestep_default_report() {
   c.impl_kind = 7;
   c.outcome = FUSESTEP_OUTCOME_NONE;
   c.loss_scale = 1.0;
+  c.stop_reason = FUSESTEP_STOP_REASON_NONE;
+  c.loss = HUGE_VAL;
+  c.projected_gradient_norm = HUGE_VAL;
   return c;
 }
 
@@ -108,9 +112,16 @@ fusestep_adam fusestep_default_adam() {
   return c;
 }
 
+fusestep_broyden fusestep_default_broyden() {
+  fusestep_broyden c{};
+  c.impl_kind = 12;
+  c.tolerance = 1e-8;
+  return c;
+}
+
 fusestep_lamb fusestep_default_lamb() {
   fusestep_lamb c{};
-  c.impl_kind = 12;
+  c.impl_kind = 13;
   c.lr = 0.001;
   c.beta1 = 0.9;
   c.beta2 = 0.999;
@@ -120,9 +131,17 @@ fusestep_lamb fusestep_default_lamb() {
   return c;
 }
 
+fusestep_lbfgs fusestep_default_lbfgs() {
+  fusestep_lbfgs c{};
+  c.impl_kind = 14;
+  c.history = 10;
+  c.tolerance = 1e-8;
+  return c;
+}
+
 fusestep_lion fusestep_default_lion() {
   fusestep_lion c{};
-  c.impl_kind = 13;
+  c.impl_kind = 15;
   c.lr = 0.0001;
   c.beta1 = 0.9;
   c.beta2 = 0.99;
@@ -131,7 +150,7 @@ fusestep_lion fusestep_default_lion() {
 
 fusestep_muon fusestep_default_muon() {
   fusestep_muon c{};
-  c.impl_kind = 14;
+  c.impl_kind = 16;
   c.lr = 0.001;
   c.momentum = 0.95;
   c.nesterov = true;
@@ -146,7 +165,7 @@ fusestep_muon fusestep_default_muon() {
 
 fusestep_schedule_free fusestep_default_schedule_free() {
   fusestep_schedule_free c{};
-  c.impl_kind = 15;
+  c.impl_kind = 17;
   c.lr = 0.0025;
   c.beta1 = 0.9;
   c.beta2 = 0.999;
@@ -157,7 +176,7 @@ fusestep_schedule_free fusestep_default_schedule_free() {
 
 fusestep_sgd fusestep_default_sgd() {
   fusestep_sgd c{};
-  c.impl_kind = 16;
+  c.impl_kind = 18;
   c.lr = 0.001;
   return c;
 }

@@ -31,6 +31,7 @@ fusestep_status take_step(fusestep_optimizer* optimizer,
       settings = from_c<StepOptions>(options);
       settings.loss_scale = view_of(caller.loss_scale, "loss_scale");
       settings.overflow = view_of(caller.overflow, "overflow");
+      if (caller.loss != fusestep_default_step_options().loss) settings.loss = caller.loss;
       std::optional<backend::Stream> stream;
       if (caller.stream != 0) stream = static_cast<backend::Stream>(caller.stream);
       placed.use_stream(stream);
@@ -318,4 +319,12 @@ fusestep_status fusestep_refresh_masters(fusestep_optimizer* optimizer) {
 
 fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer) {
   return collective(optimizer, [](Optimizer& self) { self.swap_averages(); });
+}
+
+fusestep_status fusestep_restore_best(fusestep_optimizer* optimizer) {
+  return collective(optimizer, [](Optimizer& self) { self.restore_best(); });
+}
+
+fusestep_status fusestep_objective_changed(fusestep_optimizer* optimizer) {
+  return collective(optimizer, [](Optimizer& self) { self.objective_changed(); });
 }

@@ -114,6 +114,12 @@ void pair_fields(fusestep_report& c, Report& cpp, const auto& pair) {
   pair("window_calls", c.window_calls, cpp.window_calls);
   pair("gradient_norm", c.gradient_norm, cpp.gradient_norm);
   pair("loss_scale", c.loss_scale, cpp.loss_scale);
+  pair("finished", c.finished, cpp.finished);
+  pair("stop_reason", c.stop_reason, cpp.stop_reason);
+  pair("loss", c.loss, cpp.loss);
+  pair("projected_gradient_norm", c.projected_gradient_norm, cpp.projected_gradient_norm);
+  pair("iterations", c.iterations, cpp.iterations);
+  pair("evaluations", c.evaluations, cpp.evaluations);
 }
 
 template <>
@@ -161,6 +167,13 @@ void pair_fields(fusestep_adam& c, Adam& cpp, const auto& pair) {
 }
 
 template <>
+inline constexpr auto defaults_of<fusestep_broyden> = &fusestep_default_broyden;
+void pair_fields(fusestep_broyden& c, Broyden& cpp, const auto& pair) {
+  pair("tolerance", c.tolerance, cpp.tolerance);
+  pair("max_evaluations", c.max_evaluations, cpp.max_evaluations);
+}
+
+template <>
 inline constexpr auto defaults_of<fusestep_lamb> = &fusestep_default_lamb;
 void pair_fields(fusestep_lamb& c, Lamb& cpp, const auto& pair) {
   pair("lr", c.lr, cpp.lr);
@@ -170,6 +183,15 @@ void pair_fields(fusestep_lamb& c, Lamb& cpp, const auto& pair) {
   pair("weight_decay", c.weight_decay, cpp.weight_decay);
   pair("bias_correction", c.bias_correction, cpp.bias_correction);
   pair("norm_of_master", c.norm_of_master, cpp.norm_of_master);
+}
+
+template <>
+inline constexpr auto defaults_of<fusestep_lbfgs> = &fusestep_default_lbfgs;
+void pair_fields(fusestep_lbfgs& c, Lbfgs& cpp, const auto& pair) {
+  pair("history", c.history, cpp.history);
+  pair("narrow_history", c.narrow_history, cpp.narrow_history);
+  pair("tolerance", c.tolerance, cpp.tolerance);
+  pair("max_evaluations", c.max_evaluations, cpp.max_evaluations);
 }
 
 template <>
@@ -220,10 +242,12 @@ void pair_fields(fusestep_sgd& c, Sgd& cpp, const auto& pair) {
   pair("nesterov", c.nesterov, cpp.nesterov);
 }
 
-#define FUSESTEP_C_RULES(F) \
-  F(Adam, fusestep_adam)    \
-  F(Lamb, fusestep_lamb)    \
-  F(Lion, fusestep_lion)    \
+#define FUSESTEP_C_RULES(F)    \
+  F(Adam, fusestep_adam)       \
+  F(Broyden, fusestep_broyden) \
+  F(Lamb, fusestep_lamb)       \
+  F(Lbfgs, fusestep_lbfgs)     \
+  F(Lion, fusestep_lion)       \
   F(Muon, fusestep_muon) F(ScheduleFree, fusestep_schedule_free) F(Sgd, fusestep_sgd)
 // end generated
 

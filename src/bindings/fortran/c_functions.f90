@@ -311,6 +311,16 @@ module fusestep_c_functions
       import
       type(c_ptr), value :: optimizer
     end function
+    integer(c_int) function c_restore_best(optimizer) &
+      bind(c, name='fusestep_restore_best')
+      import
+      type(c_ptr), value :: optimizer
+    end function
+    integer(c_int) function c_objective_changed(optimizer) &
+      bind(c, name='fusestep_objective_changed')
+      import
+      type(c_ptr), value :: optimizer
+    end function
     integer(c_int) function c_take_snapshot(optimizer, snapshot) &
       bind(c, name='fusestep_take_snapshot')
       import

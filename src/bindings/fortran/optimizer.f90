@@ -35,8 +35,12 @@ module fusestep_optimizers
     ! begin generated in_fortran.rule_bindings
     procedure, private :: get_adam
     generic :: get_rule => get_adam
+    procedure, private :: get_broyden
+    generic :: get_rule => get_broyden
     procedure, private :: get_lamb
     generic :: get_rule => get_lamb
+    procedure, private :: get_lbfgs
+    generic :: get_rule => get_lbfgs
     procedure, private :: get_lion
     generic :: get_rule => get_lion
     procedure, private :: get_muon
@@ -51,6 +55,7 @@ module fusestep_optimizers
     procedure :: read_state, write_state, read_rule_state, write_rule_state
     procedure :: step_count, set_step_count, reset_state
     procedure :: refresh_masters, refresh_master, snapshot, restore, swap_averages
+    procedure :: restore_best, objective_changed
 
     procedure :: attach, set_integer, set_real, set_string, get_integer, get_real, get_string
     procedure :: remove_value, set_per_rank, set_piece, set_hint

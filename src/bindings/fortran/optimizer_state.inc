@@ -73,11 +73,29 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
+  !> Gives the settings of a group whose rule is `fusestep_broyden`.
+  subroutine get_broyden(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_broyden), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
   !> Gives the settings of a group whose rule is `fusestep_lamb`.
   subroutine get_lamb(self, group, rule, stat)
     class(fusestep_optimizer), intent(in) :: self
     character(*), intent(in) :: group
     type(fusestep_lamb), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
+  !> Gives the settings of a group whose rule is `fusestep_lbfgs`.
+  subroutine get_lbfgs(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_lbfgs), intent(out) :: rule
     integer, intent(out), optional :: stat
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine

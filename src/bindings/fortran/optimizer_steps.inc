@@ -17,13 +17,34 @@
 
   !> Updates the weights from the current gradients. With accumulation, it adds the gradients to a
   !> sum, and only the last call of each window updates. `loss_scale` is your own loss scale, and
-  !> `overflow` is a flag that skips the step if it is not 0. Each describes one number.
-  subroutine step(self, options, stat, loss_scale, overflow)
+  !> `overflow` is a flag that skips the step if it is not 0. Each describes one number. `loss` is
+  !> the loss at the present weights, which L-BFGS and Broyden need.
+  subroutine step(self, options, stat, loss_scale, overflow, loss)
     class(fusestep_optimizer), intent(inout) :: self
     type(fusestep_step_options), intent(in), optional :: options
     integer, intent(out), optional :: stat
     type(fusestep_array), intent(in), optional, target :: loss_scale, overflow
-    call finish(take_step(c_step, self, options, loss_scale, overflow), stat)
+    real(c_double), intent(in), optional :: loss
+    type(fusestep_step_options) :: all
+    if (present(options)) all = options
+    if (present(loss)) all%loss = loss
+    call finish(take_step(c_step, self, all, loss_scale, overflow), stat)
+  end subroutine
+
+  !> With L-BFGS or Broyden, puts the best point so far into the weights, in place of the next one
+  !> to try.
+  subroutine restore_best(self, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_restore_best(self%handle), stat)
+  end subroutine
+
+  !> Says that later losses are those of another function, or that you have set the weights. The
+  !> search starts again from the present weights, and keeps what it knows of the curvature.
+  subroutine objective_changed(self, stat)
+    class(fusestep_optimizer), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call finish(c_objective_changed(self%handle), stat)
   end subroutine
 
   !> Does the first half of `step`: it measures the gradients, so that `report` gives their norm.

@@ -57,6 +57,12 @@ module fusestep_settings
     enumerator :: fusestep_outcome_accumulating = 2
     enumerator :: fusestep_outcome_skipped = 3
     enumerator :: fusestep_outcome_measured = 4
+    !> Why L-BFGS or Broyden has finished.
+    enumerator :: fusestep_stop_reason_none = 0
+    enumerator :: fusestep_stop_reason_converged = 1
+    enumerator :: fusestep_stop_reason_evaluation_limit = 2
+    enumerator :: fusestep_stop_reason_stalled = 3
+    enumerator :: fusestep_stop_reason_not_finite = 4
     !> Names the most common arrays that the optimizer keeps for a tensor. Adam and LAMB have two
     !> moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free AdamW
     !> the second.
@@ -187,6 +193,9 @@ module fusestep_settings
     !> Zeroes the gradients after using them, which usually needs no extra pass over memory. Given
     !> to `measure`, it takes effect in `apply`.
     logical(c_bool) :: zero_grad = .false.
+    !> The loss at the present weights. L-BFGS and Broyden need it, and other rules ignore it. The
+    !> default stands for none.
+    real(c_double) :: loss = -1.7976931348623157d+308
     !> The stream for this step and the calls up to the next. 0 means the optimizer's stream.
     integer(c_intptr_t) :: stream = 0
   end type
@@ -253,6 +262,14 @@ module fusestep_settings
     integer(c_int64_t) :: window_calls = 0
     real(c_double) :: gradient_norm = 0.0d0
     real(c_double) :: loss_scale = 1.0d0
+    !> This and the following are for L-BFGS and Broyden.
+    logical(c_bool) :: finished = .false.
+    integer(c_int) :: stop_reason = fusestep_stop_reason_none
+    !> At the best point so far.
+    real(c_double) :: loss = infinity
+    real(c_double) :: projected_gradient_norm = infinity
+    integer(c_int64_t) :: iterations = 0
+    integer(c_int64_t) :: evaluations = 0
   end type
 
   !> The 2-norms of one tensor's gradient, weight and update in one step.
@@ -307,9 +324,20 @@ module fusestep_settings
     logical(c_bool) :: amsgrad = .false.
   end type
 
+  !> The settings of self-scaled Broyden, which searches as L-BFGS does but keeps a dense inverse
+  !> Hessian. For N weights that takes 4 N^2 bytes.
+  type, bind(c) :: fusestep_broyden
+    integer(c_int64_t), private :: impl_kind = 12
+    !> The search has converged when the projected gradient's norm has fallen to this share of the
+    !> first.
+    real(c_double) :: tolerance = 1d-8
+    !> The search stops after so many evaluations of one objective. 0 sets no limit.
+    integer(c_int64_t) :: max_evaluations = 0
+  end type
+
   !> The settings of LAMB, which scales Adam's update by a trust ratio for each tensor.
   type, bind(c) :: fusestep_lamb
-    integer(c_int64_t), private :: impl_kind = 12
+    integer(c_int64_t), private :: impl_kind = 13
     real(c_double) :: lr = 0.001d0
     real(c_double) :: beta1 = 0.9d0
     real(c_double) :: beta2 = 0.999d0
@@ -320,9 +348,25 @@ module fusestep_settings
     logical(c_bool) :: norm_of_master = .true.
   end type
 
+  !> The settings of L-BFGS, for a loss that is the same function at every step. Each step needs the
+  !> loss, and sets the next point of a line search.
+  type, bind(c) :: fusestep_lbfgs
+    integer(c_int64_t), private :: impl_kind = 14
+    !> The number of pairs of a step and its change of the gradient that it keeps. It cannot change
+    !> in a live optimizer.
+    integer(c_int64_t) :: history = 10
+    !> Keeps the pairs of fp64 weights in fp32. It cannot change in a live optimizer.
+    logical(c_bool) :: narrow_history = .false.
+    !> The search has converged when the projected gradient's norm has fallen to this share of the
+    !> first.
+    real(c_double) :: tolerance = 1d-8
+    !> The search stops after so many evaluations of one objective. 0 sets no limit.
+    integer(c_int64_t) :: max_evaluations = 0
+  end type
+
   !> The settings of Lion, which moves each weight by the sign of its momentum.
   type, bind(c) :: fusestep_lion
-    integer(c_int64_t), private :: impl_kind = 13
+    integer(c_int64_t), private :: impl_kind = 15
     real(c_double) :: lr = 0.0001d0
     real(c_double) :: beta1 = 0.9d0
     real(c_double) :: beta2 = 0.99d0
@@ -331,7 +375,7 @@ module fusestep_settings
 
   !> The settings of Muon, which orthogonalises each matrix's update. It needs Kokkos Kernels.
   type, bind(c) :: fusestep_muon
-    integer(c_int64_t), private :: impl_kind = 14
+    integer(c_int64_t), private :: impl_kind = 16
     real(c_double) :: lr = 0.001d0
     real(c_double) :: weight_decay = 0.0d0
     !> The share of the moment that each step keeps, in [0, 1).
@@ -354,7 +398,7 @@ module fusestep_settings
   !> The settings of schedule-free AdamW, whose learning rate needs no decay. Evaluate it with the
   !> weights that `swap_averages` gives.
   type, bind(c) :: fusestep_schedule_free
-    integer(c_int64_t), private :: impl_kind = 15
+    integer(c_int64_t), private :: impl_kind = 17
     real(c_double) :: lr = 0.0025d0
     !> The share of the average in the weights at which gradients are taken, in (0, 1).
     real(c_double) :: beta1 = 0.9d0
@@ -371,7 +415,7 @@ module fusestep_settings
 
   !> The settings of stochastic gradient descent with momentum, as in PyTorch.
   type, bind(c) :: fusestep_sgd
-    integer(c_int64_t), private :: impl_kind = 16
+    integer(c_int64_t), private :: impl_kind = 18
     real(c_double) :: lr = 0.001d0
     !> The share of the moment that each step keeps, in [0, 1].
     real(c_double) :: momentum = 0.0d0

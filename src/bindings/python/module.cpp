@@ -5,6 +5,7 @@
 #include "bindings/python/checkpoints.hpp"
 #include "bindings/python/contents.hpp"
 #include "bindings/python/handle.hpp"
+#include "bindings/python/search_state.hpp"
 #include "state/settings.hpp"
 
 #include <array>
@@ -17,13 +18,15 @@ namespace {
 
 template <void (Optimizer::*method)(const StepOptions&)>
 void stepping(Handle& self, double gradient_multiplier, bool last_in_window, nb::handle loss_scale,
-              nb::handle overflow, bool tensor_norms, bool zero_grad, StreamHandle stream) {
+              nb::handle overflow, bool tensor_norms, bool zero_grad, StreamHandle stream,
+              std::optional<double> loss) {
   const StepOptions options{.gradient_multiplier = gradient_multiplier,
                             .last_in_window = last_in_window,
                             .loss_scale = view_from(loss_scale, {"loss_scale"}),
                             .overflow = view_from(overflow, {"overflow"}),
                             .tensor_norms = tensor_norms,
-                            .zero_grad = zero_grad};
+                            .zero_grad = zero_grad,
+                            .loss = loss};
   self.call_on(stream, method, options);
 }
 
@@ -105,9 +108,10 @@ void bind_optimizer(nb::module_& native) {
   bind_agreement(native, handle);
   bind_callers_state(native, handle);
   bind_overlap(handle);
+  bind_search_state(handle);
 
   const auto def_stepping = [&](const char* name, decltype(&stepping<&Optimizer::step>) function) {
-    handle.def(name, function, nb::arg(), nb::arg(), any, any, nb::arg(), nb::arg(), any);
+    handle.def(name, function, nb::arg(), nb::arg(), any, any, nb::arg(), nb::arg(), any, any);
   };
   def_stepping("step", &stepping<&Optimizer::step>);
   def_stepping("measure", &stepping<&Optimizer::measure>);
@@ -167,6 +171,8 @@ void bind_optimizer(nb::module_& native) {
       .def("step_count", &forward<&Optimizer::step_count, Name>)
       .def("set_step_count", &forward<&Optimizer::set_step_count, Name, std::int64_t>)
       .def("reset_state", &forward<&Optimizer::reset_state, Name>)
+      .def("restore_best", &forward<&Optimizer::restore_best>)
+      .def("objective_changed", &forward<&Optimizer::objective_changed>)
       .def("swap_averages", &forward<&Optimizer::swap_averages>)
       .def("refresh_masters", &forward<&Optimizer::refresh_masters>)
       .def("refresh_master", &forward<&Optimizer::refresh_master, Name>);

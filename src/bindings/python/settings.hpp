@@ -20,7 +20,7 @@
 namespace fusestep::detail {
 
 // Python spells an enumerator as its name.
-// begin generated in_cpp.enumerators: Decay Master Moments Outcome Reduction Transport
+// begin generated in_cpp.enumerators: Decay Master Moments Outcome Reduction StopReason Transport
 constexpr auto names_of(Decay) { return std::array{"constant", "linear", "cosine", "polynomial"}; }
 constexpr auto names_of(Master) {
   return std::array{"float32", "remainder", "stochastic_rounding", "none"};
@@ -30,6 +30,9 @@ constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_r
 constexpr auto names_of(Transport) { return std::array{"automatic", "nccl", "tree"}; }
 constexpr auto names_of(Outcome) {
   return std::array{"none", "applied", "accumulating", "skipped", "measured"};
+}
+constexpr auto names_of(StopReason) {
+  return std::array{"none", "converged", "evaluation_limit", "stalled", "not_finite"};
 }
 // end generated
 // begin generated in_cpp.enumerators

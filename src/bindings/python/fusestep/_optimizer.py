@@ -2,10 +2,11 @@
 """The C++ optimizer, with Python's keywords and types."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import wraps
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, SupportsFloat, TypeVar, cast
 
 from . import _native, _ranks
 from ._settings import Accumulation, Array, Group, LossScaling, Rule, Schedule, Sharding
@@ -69,6 +70,16 @@ class Report:
     trust_ratios: dict[str, TrustRatio]
     tensor_norms: dict[str, TensorNorms] = field(default_factory=dict)
     """Empty unless the step had `tensor_norms=True`."""
+    finished: bool = False
+    """With L-BFGS or Broyden, as all that follows: the weights hold the best point, and steps do
+    nothing."""
+    stop_reason: Literal["none", "converged", "evaluation_limit", "stalled", "not_finite"] = "none"
+    loss: float = math.inf
+    """At the best point so far."""
+    projected_gradient_norm: float = math.inf
+    """The gradient's 2-norm there, over the cells that no bound holds."""
+    iterations: int = 0
+    evaluations: int = 0
 
 
 class Snapshot:
@@ -170,6 +181,7 @@ class Optimizer:
     def step(
         self,
         *,
+        loss: SupportsFloat | None = None,
         gradient_multiplier: float = 1.0,
         last_in_window: bool = False,
         loss_scale: Array | None = None,
@@ -178,7 +190,8 @@ class Optimizer:
         zero_grad: bool = False,
         stream: int | None = None,
     ) -> None:
-        """Updates the weights from the current gradients.
+        """Updates the weights from the current gradients. L-BFGS and Broyden also need the `loss`
+        at the present weights.
 
         With accumulation, it adds the gradients to the window's sum, and only the window's last
         call updates. The calls before that are local, unless the sharding has `reduce_each_call`.
@@ -196,6 +209,7 @@ class Optimizer:
             tensor_norms,
             zero_grad,
             stream,
+            None if loss is None else float(loss),
         )
 
     @_collective_unless_accumulating
@@ -220,6 +234,7 @@ class Optimizer:
             tensor_norms,
             zero_grad,
             stream,
+            None,
         )
 
     @_collective_if(
@@ -242,7 +257,7 @@ class Optimizer:
         """Ends an accumulation window early, and updates the weights from its sum. The current
         gradients are not added. Does nothing if no window is open."""
         self._handle.close_window(
-            gradient_multiplier, False, loss_scale, None, tensor_norms, False, stream
+            gradient_multiplier, False, loss_scale, None, tensor_norms, False, stream, None
         )
 
     def gradients_ready(self, tensors: str | Iterable[str]) -> None:
@@ -359,6 +374,19 @@ class Optimizer:
         """Goes back to a snapshot of this optimizer, to the bit. Settings such as the learning rate
         stay as they are now."""
         self._handle.restore(_handle_of(snapshot))
+
+    @collective
+    def restore_best(self) -> None:
+        """With L-BFGS or Broyden, puts the best point so far into the weights, in place of the next
+        one to try. The search can go on from there."""
+        self._handle.restore_best()
+
+    @collective
+    def objective_changed(self) -> None:
+        """Says that later losses are those of another function, or that you have set the weights.
+        The search starts again from the present weights, and keeps what it knows of the
+        curvature."""
+        self._handle.objective_changed()
 
     @collective
     def swap_averages(self) -> None:

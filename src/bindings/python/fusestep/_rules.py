@@ -30,6 +30,19 @@ class Adam(Rule):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Broyden(Rule):
+    """The settings of self-scaled Broyden, which searches as L-BFGS does but keeps a dense
+    inverse Hessian. For N weights that takes 4 N^2 bytes."""
+
+    rule_name = "broyden"
+    tolerance: float = 1e-8
+    """The search has converged when the projected gradient's norm has fallen to this share of
+    the first."""
+    max_evaluations: int = 0
+    """The search stops after so many evaluations of one objective. 0 sets no limit."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Lamb(Rule):
     """The settings of LAMB, which scales Adam's update by a trust ratio for each tensor."""
 
@@ -42,6 +55,24 @@ class Lamb(Rule):
     bias_correction: bool = True
     norm_of_master: bool = True
     """For 16-bit weights, takes the trust ratio from the master's norm, not the weight's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lbfgs(Rule):
+    """The settings of L-BFGS, for a loss that is the same function at every step. Each step
+    needs the loss, and sets the next point of a line search."""
+
+    rule_name = "lbfgs"
+    history: int = 10
+    """The number of pairs of a step and its change of the gradient that it keeps. It cannot
+    change in a live optimizer."""
+    narrow_history: bool = False
+    """Keeps the pairs of fp64 weights in fp32. It cannot change in a live optimizer."""
+    tolerance: float = 1e-8
+    """The search has converged when the projected gradient's norm has fallen to this share of
+    the first."""
+    max_evaluations: int = 0
+    """The search stops after so many evaluations of one objective. 0 sets no limit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,5 +144,5 @@ class Sgd(Rule):
     nesterov: bool = False
 
 
-__all__ = ["Adam", "Lamb", "Lion", "Muon", "ScheduleFree", "Sgd"]
+__all__ = ["Adam", "Broyden", "Lamb", "Lbfgs", "Lion", "Muon", "ScheduleFree", "Sgd"]
 # end generated

@@ -7,6 +7,7 @@ from ._lamb import DistributedFusedLamb
 from ._multi_tensor import FusedAdamBuilder, FusedLionBuilder, multi_tensor_adam, multi_tensor_lion
 from ._optimizers import FusedLion, FusedMuon, FusedSGD
 from ._schedule_free import FusedScheduleFreeAdamW
+from ._searching import FusedBroyden, FusedLBFGS
 
 __all__ = [
     "Adam",
@@ -14,6 +15,8 @@ __all__ = [
     "DistributedFusedLamb",
     "FusedAdam",
     "FusedAdamBuilder",
+    "FusedBroyden",
+    "FusedLBFGS",
     "FusedLion",
     "FusedLionBuilder",
     "FusedMuon",

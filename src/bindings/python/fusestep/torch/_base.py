@@ -433,12 +433,8 @@ class FusedOptimizer(SavingOptimizer):
         if param not in self._names_of_params():
             raise Error("set_limits got a tensor that is not among the optimizer's parameters")
         given = {"lower_bound": lower_bound, "upper_bound": upper_bound, "step_factor": step_factor}
-        limits, had_engine = dict(self._internals.limits.get(param, {})), self._engine is not None
-        for key, array in given.items():
-            if array is None:
-                limits.pop(key, None)
-            elif array is not ...:
-                limits[key] = _tensors.for_each_cell(key, array, param)
+        limits = _tensors.changed_limits(self._internals.limits.get(param, {}), given, param)
+        had_engine = self._engine is not None
         self._rebuild_engine()
         self._internals.limits[param] = limits
         if had_engine:

@@ -43,7 +43,8 @@ class _File:
         )
         if not self.named or not all(isinstance(o, TrackingOptimizer) for o in self.named.values()):
             raise Error(
-                f"optimizer is {optimizers!r}, expected one of fusestep.torch or several by name"
+                f"optimizer is {optimizers!r}, expected one of fusestep.torch or several by name; "
+                "keep FusedLBFGS and FusedBroyden by their state_dict"
             )
         self.first = next(iter(self.named.values()))
         self.model = model

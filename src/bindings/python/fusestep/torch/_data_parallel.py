@@ -130,7 +130,8 @@ class RankChecks:
             if param.requires_grad and param.is_leaf:
                 self._hooks[key] = param.register_post_accumulate_grad_hook(hook)
                 before = partial(_call, weakref.WeakMethod(self._see_addition), key)
-                self._hooks[key, "before"] = param.register_hook(unserializable_hook(before))
+                unserializable_hook(before)  # type: ignore[no-untyped-call]
+                self._hooks[key, "before"] = param.register_hook(before)
 
     # Gradients
 

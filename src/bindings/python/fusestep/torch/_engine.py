@@ -383,7 +383,7 @@ class Engine:
             )
         try:
             library._handle.step(
-                multiplier, False, loss_scale, overflow, takes_norms, False, stream
+                multiplier, False, loss_scale, overflow, takes_norms, False, stream, None
             )
         finally:
             self.gradients.release()

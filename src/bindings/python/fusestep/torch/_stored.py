@@ -172,7 +172,7 @@ class StoredArray(Tensor):
         arguments, keywords = tree_map_only(cls, plain, (arguments, keywords))
         return function(*arguments, **keywords)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"StoredArray(shape={tuple(self.shape)}, stored={self.contents.current()!r})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -2,7 +2,8 @@
 """Turns PyTorch's many kinds of tensor into plain memory that the library can use."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
 from typing import Any, TypeGuard, cast
 
 import torch
@@ -218,7 +219,7 @@ def conformed_gradient(name: str, param: Tensor, like: Tensor, dtype: torch.dtyp
     return as_real(plain)
 
 
-def for_each_cell(key: str, array: Tensor, param: Tensor) -> Tensor:
+def _for_each_cell(key: str, array: Tensor, param: Tensor) -> Tensor:
     """Returns a view of a bound or a factor in the parameter's local shape."""
     weight = local(param)
     try:
@@ -228,3 +229,16 @@ def for_each_cell(key: str, array: Tensor, param: Tensor) -> Tensor:
         raise Error(
             f"{key} is {found}, expected a tensor that broadcasts to {tuple(weight.shape)}"
         ) from None
+
+
+def changed_limits(
+    former: Mapping[str, Tensor], given: Mapping[str, Tensor | EllipsisType | None], param: Tensor
+) -> dict[str, Tensor]:
+    """None removes a limit, and an ellipsis keeps it."""
+    limits = dict(former)
+    for key, array in given.items():
+        if array is None:
+            limits.pop(key, None)
+        elif array is not ...:
+            limits[key] = _for_each_cell(key, array, param)
+    return limits

@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "search/search.hpp"
+
+#include <fusestep/error.hpp>
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <utility>
+
+namespace fusestep::detail {
+namespace {
+
+/// Evaluations without progress, after which a search has stalled.
+constexpr std::int64_t most_idle_evaluations = 40;
+constexpr std::int64_t most_failures_at_start = 5;
+/// A pair is kept if the cosine of its s and y is above this.
+constexpr double least_cosine = 1e-10;
+/// The first step moves no cell by more than these shares of the largest weight, and of the width
+/// between the cell's bounds.
+constexpr double first_share_of_weight = 0.25;
+constexpr double first_share_of_width = 0.05;
+/// How much a trial's elements may exceed the latest ones without a second sweep.
+constexpr double headroom = 32;
+
+SearchSettings settings_of(const TensorList& list) {
+  return list.groups().front().search().value();
+}
+
+double rounding_of(const TensorList& list) {
+  const bool is_single =
+      std::ranges::count(list.tensors(), DataType::float32, &TensorEntry::weight_type) > 0;
+  return is_single ? 8 * FLT_EPSILON : 64 * DBL_EPSILON;
+}
+
+}  // namespace
+
+double Search::Given::whole(double reduced) const {
+  const double loss = (folded_loss + reduced) * factor;
+  return std::isfinite(loss) ? loss : infinity;
+}
+
+Search::Search(const OptimizerState& state, const TensorList& list,
+               std::span<const TensorRecord> records)
+    : history_(settings_of(list).history),
+      rounding_(rounding_of(list)),
+      inverse_hessian_(settings_of(list).is_dense ? make_broyden(state, list, records)
+                                                  : make_lbfgs(history_)),
+      sweeps_(state.device, history_) {}
+
+StopReason Search::stop_reason(const OptimizerState& state) const {
+  if (numbers.holds_trial) return StopReason::none;
+  const SearchSettings settings = settings_of(state.list);
+  if (numbers.first_gradient_norm < infinity &&
+      numbers.gradient_norm <= settings.tolerance * numbers.first_gradient_norm) {
+    return StopReason::converged;
+  }
+  if (numbers.failures >= most_failures_at_start) return StopReason::not_finite;
+  if (numbers.idle_evaluations >= most_idle_evaluations) return StopReason::stalled;
+  const bool is_used_up =
+      settings.max_evaluations > 0 &&
+      numbers.evaluations - numbers.evaluations_before >= settings.max_evaluations;
+  return is_used_up ? StopReason::evaluation_limit : StopReason::none;
+}
+
+void Search::describe(const OptimizerState& state, Report& report) const {
+  const bool has_lower = numbers.line.low.length > 0 && !numbers.starts_anew;
+  report.stop_reason = stop_reason(state);
+  report.finished = report.stop_reason != StopReason::none;
+  report.loss = has_lower ? numbers.low_loss : numbers.loss;
+  report.projected_gradient_norm = has_lower ? numbers.low_gradient_norm : numbers.gradient_norm;
+  report.iterations = numbers.iterations;
+  report.evaluations = numbers.evaluations;
+}
+
+void Search::step(const OptimizerState& state, double factor) {
+  const Given given{{std::exchange(window_loss, 0), unit_of(std::abs(numbers.loss))},
+                    std::exchange(numbers.folded_loss, 0),
+                    factor};
+  if (numbers.starts_anew) {
+    take_start(state, given);
+  } else {
+    take_trial(state, given);
+  }
+  ++numbers.evaluations;
+
+  const bool held_trial = std::exchange(numbers.holds_trial, false);
+  const bool is_over = is_finished(state);
+  numbers.holds_trial = held_trial;
+  if (is_over) restore_best(state);
+}
+
+void Search::take_start(const OptimizerState& state, Given given) {
+  const Survey survey = sweeps_.survey(state, given.factor, given.own_loss);
+  if (survey.largest[Surveyed::has_negative_factor] > 0)
+    throw Error("a step_factor is negative or NaN, expected at least 0 in a search");
+  if (survey.largest[Surveyed::is_outside] > 0) {
+    numbers.holds_trial = false;
+    numbers.line = {};
+    return move(state, 0, true);
+  }
+
+  const double largest = survey.largest[Surveyed::gradient];
+  Evaluation evaluation;
+  if (std::isfinite(given.whole(survey.loss)) && std::isfinite(largest)) {
+    // The curvature of a loss of quite another size would be of no use.
+    const double relative = largest / numbers.gradient_unit;
+    if (relative > 0x1p40 || (relative < 0x1p-80 && largest > 0)) numbers.pairs = 0;
+    if (numbers.pairs == 0) numbers.gradient_unit = unit_of(largest);
+    given.own_loss.unit = unit_of(std::abs(survey.loss));
+    evaluation = measure(state, given, largest / numbers.gradient_unit);
+  }
+  if (!evaluation.is_finite) {
+    if (!restore_best(state)) ++numbers.failures;
+    return;
+  }
+  if (numbers.pairs == 0) choose_first_step(survey, evaluation);
+  if (numbers.first_gradient_norm == infinity) numbers.first_gradient_norm = norm_of(evaluation);
+  ++numbers.idle_evaluations;
+  accept(state, evaluation);
+}
+
+// No absolute number would suit all units, so the first step comes from the sizes in the problem.
+void Search::choose_first_step(const Survey& survey, const Evaluation& evaluation) {
+  const double largest_move = survey.largest[Surveyed::move];
+  if (largest_move == 0) return;
+  // The first direction is minus `share` times the gradient, over its unit.
+  const double unit = numbers.gradient_unit;
+  double share = first_share_of_weight * survey.largest[Surveyed::weight] / (largest_move / unit);
+  if (share == 0) share = std::abs(evaluation.loss) / unit / evaluation.g_g;
+  if (share == 0)
+    share = survey.largest[Surveyed::move_per_width] > 0 ? infinity : unit / largest_move;
+  share = std::min(
+      {share, first_share_of_width / (survey.largest[Surveyed::move_per_width] / unit), DBL_MAX});
+  numbers.step_unit = unit_of(share);
+  numbers.scale = share / numbers.step_unit;
+  numbers.largest_direction = numbers.scale * evaluation.largest_gradient;
+}
+
+Evaluation Search::measure(const OptimizerState& state, const Given& given, double gradient_guess) {
+  const SearchCall call{
+      .gradient_factor = given.factor / numbers.gradient_unit,
+      .step_unit = numbers.step_unit,
+      .accepted_slot = numbers.accepted_slot,
+      .spare = {.slot = inverse_hessian_->spare_slot(numbers),
+                .step_top = top_of(headroom * numbers.line.length * numbers.largest_direction),
+                .change_top = top_of(headroom * std::max(gradient_guess, numbers.largest_change))},
+      .gradient_top = top_of(gradient_guess * (numbers.starts_anew ? 1 : headroom)),
+      .accepted_top = top_of(numbers.largest_gradient),
+      .is_trial = !numbers.starts_anew};
+  Evaluation evaluation =
+      sweeps_.measure(state, call, inverse_hessian_->pairs(numbers), given.own_loss);
+  evaluation.loss = given.whole(evaluation.loss);
+  evaluation.is_finite = evaluation.is_finite && evaluation.loss < infinity;
+  return evaluation;
+}
+
+void Search::take_trial(const OptimizerState& state, const Given& given) {
+  const Evaluation evaluation = measure(state, given, numbers.largest_gradient);
+  ++numbers.idle_evaluations;
+  LineSearch& line = numbers.line;
+  const double length = line.length;
+  const double change = in_units(evaluation.loss - numbers.loss);
+  LineSearch::Verdict verdict{};
+  if (evaluation.is_finite && std::isfinite(change)) {
+    numbers.largest_direction = evaluation.largest_step / length;
+    verdict = line.judge(change, evaluation.products.back().s_g / length, evaluation.s_o / length,
+                         rounding_ * in_units(std::abs(numbers.loss)));
+  } else {
+    verdict = line.step_back();
+  }
+  if (verdict == LineSearch::Verdict::accept) {
+    ++numbers.iterations;
+    return accept(state, evaluation);
+  }
+  if (line.low.length == length) {
+    numbers.low_loss = evaluation.loss;
+    numbers.low_gradient_norm = norm_of(evaluation);
+  }
+  if (verdict == LineSearch::Verdict::give_up) return give_up(state);
+  move(state, line.length, false);
+}
+
+void Search::accept(const OptimizerState& state, const Evaluation& evaluation) {
+  const Evaluation::Products& pair = evaluation.products.back();
+  const bool keeps_pair =
+      pair.y_y > 0 && pair.s_y > least_cosine * std::sqrt(evaluation.s_s) * std::sqrt(pair.y_y);
+  const double fall = numbers.loss - evaluation.loss;
+  const bool has_fallen = !numbers.starts_anew && fall > rounding_ * std::abs(numbers.loss);
+  numbers.accepted_slot = 1 - numbers.accepted_slot;
+  numbers.loss = evaluation.loss;
+  numbers.gradient_norm = norm_of(evaluation);
+  numbers.largest_gradient = evaluation.largest_gradient;
+  numbers.largest_change = evaluation.largest_change;
+  if (numbers.loss + rounding_ * std::abs(numbers.loss) < numbers.least_loss) {
+    numbers.least_loss = numbers.loss;
+    numbers.idle_evaluations = 0;
+  }
+  if (numbers.gradient_norm < 0.9 * numbers.least_gradient_norm) {
+    numbers.least_gradient_norm = numbers.gradient_norm;
+    numbers.idle_evaluations = 0;
+  }
+  if (!numbers.starts_anew) {
+    numbers.largest_direction = evaluation.largest_step;
+    if (numbers.pairs == 0) numbers.scale *= numbers.line.length;
+  }
+  const double descent = inverse_hessian_->update(state, numbers, evaluation, keeps_pair);
+  numbers.failures = 0;
+  numbers.starts_anew = false;
+  numbers.holds_trial = true;
+  numbers.line = {};
+  // Expect the loss to fall about as far as it just did (Nocedal and Wright, equation 3.60).
+  if (has_fallen && descent > 0)
+    numbers.line.length = std::min(1.0, 2.02 * in_units(fall) / descent);
+  move(state, numbers.line.length, true);
+}
+
+void Search::give_up(const OptimizerState& state) {
+  const bool has_gained = numbers.line.low.length > 0 &&
+                          numbers.low_loss + rounding_ * std::abs(numbers.loss) < numbers.loss;
+  if (has_gained) {
+    restore_best(state);
+  } else if (numbers.pairs > 0) {
+    numbers.pairs = 0;
+    numbers.line = {};
+    numbers.largest_direction = numbers.scale * numbers.largest_gradient;
+    move(state, numbers.line.length, false);
+  } else {
+    numbers.idle_evaluations = most_idle_evaluations;
+  }
+}
+
+bool Search::restore_best(const OptimizerState& state) {
+  if (!numbers.holds_trial) return false;
+  move(state, numbers.line.low.length, false);
+  if (numbers.line.low.length > 0 && !numbers.starts_anew) {
+    numbers.loss = numbers.low_loss;
+    numbers.gradient_norm = numbers.low_gradient_norm;
+  }
+  numbers.line = {};
+  numbers.holds_trial = false;
+  numbers.starts_anew = true;
+  return true;
+}
+
+void Search::move(const OptimizerState& state, double length, bool accepts) {
+  const InverseHessian::Direction direction =
+      length > 0 ? inverse_hessian_->direction(numbers) : InverseHessian::Direction{};
+  sweeps_.move(state,
+               {.step_unit = numbers.step_unit,
+                .accepted_slot = numbers.accepted_slot,
+                .of_gradient = direction.of_gradient,
+                .length = length,
+                .accepts = accepts},
+               direction.pairs);
+}
+
+double Search::in_units(double loss) const {
+  return loss / numbers.gradient_unit / numbers.step_unit;
+}
+
+double Search::norm_of(const Evaluation& evaluation) const {
+  return std::sqrt(evaluation.g_g) * numbers.gradient_unit;
+}
+
+void Search::change_objective() {
+  numbers.starts_anew = true;
+  numbers.evaluations_before = numbers.evaluations;
+  numbers.failures = numbers.idle_evaluations = 0;
+  numbers.loss = numbers.least_loss = infinity;
+  numbers.gradient_norm = numbers.least_gradient_norm = numbers.first_gradient_norm = infinity;
+}
+
+void Search::start_again() {
+  change_objective();
+  numbers.holds_trial = false;
+  numbers.line = {};
+  numbers.pairs = 0;
+}
+
+void Search::fold_loss(const OptimizerState& state) {
+  const double sum =
+      numbers.folded_loss + Sweeps::reduce(state, {window_loss, unit_of(std::abs(numbers.loss))});
+  numbers.folded_loss = std::isfinite(sum) ? sum : infinity;
+  window_loss = 0;
+}
+
+SearchNumbers Search::numbers_from(const NamedNumbers& named) const {
+  for (const Field& field : search_fields()) {
+    if (!named.contains(field.name)) throw Error("the search has no " + quote(field.name));
+  }
+  SearchNumbers found;
+  import_fields("the search's ", search_fields(), named, &found);
+  if (found.pairs > history_)
+    throw Error("the search has " + to_text(found.pairs) + " pairs, expected at most " +
+                to_text(history_));
+  return found;
+}
+
+}  // namespace fusestep::detail
