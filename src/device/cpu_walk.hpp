@@ -216,6 +216,19 @@ struct CpuWalk {
     for (int i = 0; i < n; ++i) body(i);
   }
 
+  /// The same for the loop that takes most of the time of the strip at `offset`, which prefetches
+  /// arrays of T.
+  template <class T, int count, class Body>
+  FUSESTEP_FLAT_FUNCTION static void each_into_total(int n, const Feeds<count>& feeds, int offset,
+                                                     const Body& body) {
+    constexpr int run = 128;  // each ends by adding up its vectors' lanes
+    for (int start = 0; start < n; start += run) {
+      for (int i = 0; i < run; i += 64 / sizeof(T))
+        feeds.template prefetch_at<cache>(offset + start + i + ahead);
+      each_into_total(Kokkos::min(run + 0, n - start), [&](int i) { body(start + i); });
+    }
+  }
+
   /// Calls `body(i)` for each element of a strip. The calls must be independent.
   template <class Body>
   FUSESTEP_FLAT_FUNCTION static void each(int n, const Body& body) {

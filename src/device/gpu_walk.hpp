@@ -224,6 +224,12 @@ class GpuWalk {
     });
   }
 
+  template <class T, int count, class Body>
+  KOKKOS_FORCEINLINE_FUNCTION static void each_into_total(int n, const Feeds<count>& /*feeds*/,
+                                                          int /*offset*/, const Body& body) {
+    each_into_total(n, body);
+  }
+
   /// The largest `value` among the threads that hold this span.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION int largest_in_span(int value) const {
     int largest = value;

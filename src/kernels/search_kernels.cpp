@@ -68,6 +68,7 @@ class SearchChunk {
   FUSESTEP_FLAT_FUNCTION void survey() const {
     using Found = Totals<1, Surveyed::count>;
     const double factor = call_.gradient_factor;
+    const Real sign = factor < 0 ? -1 : 1;
     const auto found = walk_.template fold<Found>(count_, [&](int offset, int n, Found& total) {
       Inputs in;
       const Real* weights = load_weights(offset, n, in);
@@ -75,11 +76,11 @@ class SearchChunk {
       Walk::each_into_total(n, [&](int i) {
         const Real x = weights[i], lower = in.limits.lower[i], upper = in.limits.upper[i];
         const double p = in.limits.factors[i];
-        if (is_frozen(x, Real(p))) return;
+        if (p == 0 || !is_finite(x) || !has_gradient_) return;
         const double g = gradients[i] * factor;
         total.see(Surveyed::is_outside, x < lower || x > upper ? 1 : 0);
         total.see(Surveyed::has_negative_factor, p >= 0 ? 0 : 1);
-        if (is_finite(g) && is_at_bound(x, g, lower, upper)) return;
+        if (is_finite(g) && is_at_bound(x, gradients[i] * sign, lower, upper)) return;
         total.see(Surveyed::gradient, g * Kokkos::sqrt(p));
         total.see(Surveyed::move, g * p);
         total.see(Surveyed::move_per_width, g * p / (double{upper} - lower));
@@ -103,7 +104,9 @@ class SearchChunk {
 
   FUSESTEP_FLAT_FUNCTION void move() const {
     const double of_gradient = call_.of_gradient, length = call_.length, unit = call_.step_unit;
-    const bool accepts = call_.accepts, has_gradient = has_gradient_;
+    const bool accepts = call_.accepts;
+    // A tensor without a gradient is left alone, unless it has moved in this line search.
+    const Real has_gradient = has_gradient_ ? 1 : 0, is_under_way = accepts ? 0 : 1;
     const Feeds<3> feeds{{weights_.weights.visible.feed(),
                           {accepted_, sizeof(Real)},
                           {accepted_gradient_, sizeof(Real)}}};
@@ -129,16 +132,19 @@ class SearchChunk {
       const auto starts = Walk::read(accepted_ + offset, n);
       alignas(64) Real moved[Walk::strip];
       Walk::template each<Real>(n, feeds, offset, [&](int i) {
-        const Real x = weights[i], p = in.limits.factors[i];
-        const Real lower = in.limits.lower[i], upper = in.limits.upper[i];
         // The step is rounded first, so that the stored one is the one that was taken.
-        const double step = Stored(length * direction[i]) * (unit * Kokkos::sqrt(double{p}));
-        const bool stays = is_held(stored[i]) | !is_finite(starts[i]);
-        const Real free = stays ? x : Real(starts[i] + zero_unless_finite(step));
+        const double root = Kokkos::sqrt(in.limits.factors[i]);
+        moved[i] = Real(starts[i] + Stored(length * direction[i]) * (unit * root));
+      });
+      Walk::each(n, [&](int i) {
+        const Real x = weights[i], start = starts[i], trial = moved[i];
+        const Real lower = in.limits.lower[i], upper = in.limits.upper[i];
+        const Real is_free = unless_held(stored[i], Real(1)) * (is_finite(start) ? 1 : 0);
+        const Real free = is_free == 0 ? x : is_finite(trial) ? trial : start;
         const Real raised = free < lower ? lower : free;
         const Real bounded = raised > upper ? upper : raised;
-        const bool is_left = (p == 0) | !is_finite(x) | ((stays | accepts) & !has_gradient);
-        moved[i] = is_left ? x : is_finite(bounded) ? bounded : starts[i];
+        const Real may_change = in.limits.factors[i] * (has_gradient + is_free * is_under_way);
+        moved[i] = (may_change == 0) | !is_finite(x) ? x : bounded;
       });
       weights_.weights.visible.template put<Walk>(offset, n, moved);
     });
@@ -161,11 +167,7 @@ class SearchChunk {
     return gradient_.template widen_or_zero<Walk>(fetched, offset, n, in.gradients);
   }
 
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_frozen(Real weight, Real factor) const {
-    return (factor == 0) | !is_finite(weight) | !has_gradient_;
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION static bool is_at_bound(Real x, double g, Real lower, Real upper) {
+  KOKKOS_FORCEINLINE_FUNCTION static bool is_at_bound(Real x, Real g, Real lower, Real upper) {
     return ((x <= lower) & (g > 0)) | ((x >= upper) & (g < 0)) | (lower >= upper);
   }
 
@@ -177,7 +179,7 @@ class SearchChunk {
   FUSESTEP_FLAT_FUNCTION bool store_trial() const {
     using Found = Totals<Measured::own_sums, Measured::own_sums>;
     const double factor = call_.gradient_factor, unit = call_.step_unit;
-    const bool is_trial = call_.is_trial;
+    const Real is_trial = call_.is_trial ? 1 : 0, has_gradient = has_gradient_ ? 1 : 0;
     const FixedPoint s_o(call_.spare.step_top * call_.accepted_top);
     const FixedPoint g_g(call_.gradient_top * call_.gradient_top);
     const FixedPoint s_s(call_.spare.step_top * call_.spare.step_top);
@@ -200,25 +202,37 @@ class SearchChunk {
       alignas(64) Real g[Walk::strip];
       alignas(64) Stored s[Walk::strip];
       alignas(64) Stored y[Walk::strip];
+      // GCC vectorises these as short loops, and not as one.
+      Real* factors = in.limits.factors;
+      Walk::each(n, [&](int i) { factors[i] *= is_finite(weights[i]) ? has_gradient : 0; });
       Walk::template each<Real>(n, feeds, offset, [&](int i) {
-        const Real x = weights[i];
-        const double root = Kokkos::sqrt(double{in.limits.factors[i]});
-        const bool frozen = is_frozen(x, in.limits.factors[i]);
-        const Real value = frozen ? Real(0) : Real(gradients[i] * factor * root);
-        g[i] =
-            marked(value, frozen | is_at_bound(x, value, in.limits.lower[i], in.limits.upper[i]));
-        const bool counts = is_trial & !frozen & is_finite(starts[i]);
-        s[i] = counts ? Stored((double{x} - starts[i]) / (unit * root)) : Stored(0);
-        y[i] = counts ? Stored(marked(value, false) - marked(old[i], false)) : Stored(0);
+        const double root = Kokkos::sqrt(factors[i]);
+        const Real value = Real(gradients[i] * factor * root);
+        g[i] = value;
+        s[i] = Stored((double{weights[i]} - starts[i]) / (unit * root));
+        y[i] = Stored(with_held_bit(value, 0) - with_held_bit(old[i], 0));
+      });
+      Walk::each(n, [&](int i) {
+        const bool counts = is_finite(starts[i]) & (factors[i] * is_trial != 0);
+        const Real value = g[i];
+        const Stored step = s[i], change = y[i];
+        g[i] = factors[i] == 0 ? 0 : value;
+        s[i] = counts ? step : 0;
+        y[i] = counts ? change : 0;
+      });
+      Walk::each(n, [&](int i) {
+        const bool is_at_end =
+            is_at_bound(weights[i], g[i], in.limits.lower[i], in.limits.upper[i]);
+        g[i] = with_held_bit(g[i], is_at_end | (factors[i] == 0) ? 1 : 0);
       });
       Found own = total;  // a copy, which stays in registers
       Walk::each_into_total(n, [&](int i) {
         const double free_g = unless_held(g[i], g[i]);
-        const double free_s = is_held(g[i]) ? 0 : s[i];
+        const double free_s = unless_held(g[i], Real{s[i]});
         own.quanta[Measured::s_o] += s_o(double{s[i]} * unless_held(old[i], old[i]));
         own.quanta[Measured::g_g] += g_g(free_g * free_g);
         own.quanta[Measured::s_s] += s_s(free_s * free_s);
-        own.quanta[Measured::changed_cells] += is_held(g[i]) != is_held(old[i]) ? 1 : 0;
+        own.quanta[Measured::changed_cells] += held_bit(g[i]) ^ held_bit(old[i]);
         own.see(Measured::free_gradient, free_g);
         own.see(Measured::step, s[i]);
         own.see(Measured::change, y[i]);
@@ -248,6 +262,7 @@ class SearchChunk {
     const FixedPoint y_y(pair.change_top * call_.spare.change_top);
     const Stored* steps = steps_ + pair.slot * stride_;
     const Stored* changes = changes_ + pair.slot * stride_;
+    const Feeds<2> feeds{{{steps, sizeof(Stored)}, {changes, sizeof(Stored)}}};
     const Stored* trial_changes = changes_ + call_.spare.slot * stride_;
     const auto found = walk_.template fold<Found>(count_, [&](int offset, int n, Found& total) {
       const auto s = Walk::read(steps + offset, n);
@@ -255,10 +270,9 @@ class SearchChunk {
       const auto stored = Walk::read(trial_gradient_ + offset, n);
       const auto trial_y = Walk::read(trial_changes + offset, n);
       Found own = total;
-      Walk::each_into_total(n, [&](int i) {
+      Walk::template each_into_total<Stored>(n, feeds, offset, [&](int i) {
         const double free_g = unless_held(stored[i], stored[i]);
-        const double change = trial_y[i];
-        const double free_y = is_held(stored[i]) ? 0 : change;
+        const double free_y = unless_held(stored[i], Real{trial_y[i]});
         own.quanta[Measured::s_g] += s_g(s[i] * free_g);
         own.quanta[Measured::y_g] += y_g(y[i] * free_g);
         own.quanta[Measured::s_y] += s_y(s[i] * free_y);
@@ -276,8 +290,8 @@ class SearchChunk {
   FUSESTEP_FLAT_FUNCTION void correct_sums() const {
     walk_.strips(count_, [&](int offset, int n) {
       for (int i = offset; i < offset + n; ++i) {
-        if (is_held(trial_gradient_[i]) == is_held(accepted_gradient_[i])) continue;
-        const double sign = is_held(trial_gradient_[i]) ? -1 : 1;
+        if (held_bit(trial_gradient_[i]) == held_bit(accepted_gradient_[i])) continue;
+        const double sign = held_bit(trial_gradient_[i]) != 0 ? -1 : 1;
         for (std::int64_t b = 0; b < call_.pairs; ++b) {
           const Pair& newer = room_.pairs[b];
           const double y = sign * changes_[newer.slot * stride_ + i];

@@ -20,20 +20,22 @@ namespace fusestep::detail {
 template <class Real>
 using BitsOf = std::conditional_t<sizeof(Real) == 8, std::uint64_t, std::uint32_t>;
 
+// These use integers and no bools, since GCC would not vectorise loops that mix the two widths.
+
 template <class Real>
-KOKKOS_FORCEINLINE_FUNCTION bool is_held(Real stored) {
-  return (__builtin_bit_cast(BitsOf<Real>, stored) & 1U) != 0;
+KOKKOS_FORCEINLINE_FUNCTION BitsOf<Real> held_bit(Real stored) {
+  return __builtin_bit_cast(BitsOf<Real>, stored) & 1U;
 }
 
 template <class Real>
-KOKKOS_FORCEINLINE_FUNCTION Real marked(Real gradient, bool held) {
-  const BitsOf<Real> bits = __builtin_bit_cast(BitsOf<Real>, gradient) & ~BitsOf<Real>{1};
-  return __builtin_bit_cast(Real, static_cast<BitsOf<Real>>(bits | (held ? 1U : 0U)));
+KOKKOS_FORCEINLINE_FUNCTION Real with_held_bit(Real gradient, BitsOf<Real> bit) {
+  return __builtin_bit_cast(Real,
+                            (__builtin_bit_cast(BitsOf<Real>, gradient) & ~BitsOf<Real>{1}) | bit);
 }
 
 template <class Real>
 KOKKOS_FORCEINLINE_FUNCTION Real unless_held(Real stored, Real value) {
-  return is_held(stored) ? Real(0) : value;
+  return __builtin_bit_cast(Real, __builtin_bit_cast(BitsOf<Real>, value) & (held_bit(stored) - 1));
 }
 
 /// A stored step and change of the gradient.

@@ -40,17 +40,22 @@ struct Tiles {
     return partials.part((4 * tile + (of_rows ? 2 : 0) + k) * layout.side, layout.side);
   }
 
-  /// Multiplies one row of a tile by the two vectors.
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void sum_row(std::int64_t tile, std::int64_t i, const double* first,
-                                           const double* second) const {
-    const double* values = row(tile, i);
+  /// Multiplies one row of a tile by the two vectors. `element(j)` gives the row's elements, and
+  /// `before(j)` comes before each line of them.
+  template <class Element, class Before>
+  KOKKOS_FORCEINLINE_FUNCTION void sum_row(std::int64_t tile, std::int64_t i, std::int64_t column,
+                                           const Element& element, const Before& before) const {
+    const double* first = vector(3, column);
+    const double* second = vector(4, column);
     double lanes[2][line] = {};
-    for (std::int64_t start = 0; start < layout.side; start += line) {
-      Walk::template each_of<line>([&](int k) {
-        lanes[0][k] += values[start + k] * first[start + k];
-        lanes[1][k] += values[start + k] * second[start + k];
-      });
+    for (int start = 0, side = static_cast<int>(layout.side); start < side; start += line) {
+      before(start);
+      FUSESTEP_VECTORISE_SHORT
+      for (int k = 0; k < line; ++k) {
+        const double value = element(start + k);
+        lanes[0][k] += value * first[start + k];
+        lanes[1][k] += value * second[start + k];
+      }
     }
     for (int k = 0; k < 2; ++k) {
       const double* x = lanes[k];
@@ -87,16 +92,22 @@ struct UpdateTileKernel {
         double* values = Walk::borrow(Walk::read(row, n), room);
         if (factor == 0) Walk::each(n, [&](int j) { values[j] = offset + j == i ? diagonal : 0; });
         const double kept = factor == 0 ? 1 : factor;
-        Walk::template each<double>(n, Feeds<1>{{{row, sizeof(double)}}}, 0, [&](int j) {
+        const auto updated = [&](int j) {
           const double value = kept * values[j] + (d0 * e0[j] + d1 * e1[j] + d2 * e2[j]);
-          values[j] = value;
           first[j] += value * u;
           second[j] += value * v;
-        });
-        Walk::put(row, n, values);
-        // A CPU has the whole row in its cache now.
-        if constexpr (Walk::is_one_thread)
-          tiles.sum_row<Walk>(tile, i, tiles.vector(3, column), tiles.vector(4, column));
+          return values[j] = value;
+        };
+        // A CPU's strip is the whole row, so it can sum that too while it waits for memory.
+        if constexpr (Walk::is_one_thread) {
+          static_assert(Walk::strip >= longest_side);
+          tiles.sum_row(tile, i, column, updated, [row](int j) {
+            prefetch<Walk::cache>(row, (j + Walk::ahead) * std::int64_t{sizeof(double)});
+          });
+        } else {
+          Walk::each(n, updated);
+          Walk::put(row, n, values);
+        }
       }
       Walk::put(tiles.sums(tile, 0, false) + offset, n, first);
       Walk::put(tiles.sums(tile, 1, false) + offset, n, second);
@@ -112,8 +123,9 @@ struct SumRowsKernel {
   KOKKOS_FUNCTION void operator()(std::int64_t item) const {
     const std::int64_t tile = item / tiles.layout.side;
     const std::int64_t column = tile - tiles.index_of(tiles.panel_of(tile), 0);
-    tiles.sum_row<HostWalk>(tile, item % tiles.layout.side, tiles.vector(3, column),
-                            tiles.vector(4, column));
+    const std::int64_t i = item % tiles.layout.side;
+    tiles.sum_row(
+        tile, i, column, [row = tiles.row(tile, i)](int j) { return row[j]; }, [](int) {});
   }
 };
 
