@@ -10,7 +10,8 @@ from race import Row
 def against_fastest_peers(rows: Sequence[Row]) -> list[Row]:
     # Thousands of groups are rare, and PyTorch's Muon does other work: it multiplies in bf16.
     shown = [row for row in rows if "groups" not in row.work and "optim.Muon" not in row.peer]
-    shown = [row for row in shown if "triangle" not in row.peer]  # a limit, and no peer
+    # The searches take steps of another kind.
+    shown = [row for row in shown if not row.work.startswith(("L-BFGS", "Broyden"))]
     return [
         min((row for row in shown if row.work == work), key=lambda row: row.speedup[1])
         for work in dict.fromkeys(row.work for row in shown)

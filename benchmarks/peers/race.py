@@ -89,7 +89,7 @@ class Race:
 
     def _time(self, contender: Contender, repeats: int) -> float:
         if not self.on_gpu:
-            _wait_for_idle_threads()
+            wait_for_idle_threads()
         self.settle()
         start = time.perf_counter()
         for _ in range(repeats):
@@ -98,7 +98,7 @@ class Race:
         return (time.perf_counter() - start) / repeats
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     """JAX frees its temporaries after a step has returned, which would slow the next contender."""
     pause = 0.01
     for _ in range(50):

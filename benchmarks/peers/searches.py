@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from evaluations import PAIRS, Objective, Vector
-from race import Row, row_of
+from race import Row, row_of, wait_for_idle_threads
 from scipy.optimize import minimize
 
 import fusestep
@@ -57,6 +57,7 @@ class Stopwatch:
 
     def seconds(self, evaluations: int) -> float:
         """The solver's time after each of so many more evaluations."""
+        wait_for_idle_threads()
         total = 0.0
         for _ in range(evaluations):
             self._turns.put(True)
