@@ -156,13 +156,13 @@ def of_optimistix(objective: Objective, x: Vector) -> None:
 
     solver = SSBroyden(rtol=0, atol=0)
 
-    @equinox.filter_jit(donate="all-except-first")
     def iterate(given: Any, *kept: Any) -> Any:
         (before, point, loss, gradient), (model, state) = given, kept
         found = FunctionInfo.EvalGrad(loss, gradient)
         model, state = solver.update_hessian(before, point, model, found, state, state.step_size)
         return point - model.hessian_inv.mv(gradient), model, state
 
+    compiled = equinox.filter_jit(iterate, donate="all-except-first")
     with jax.enable_x64():
         loss, gradient = objective(x)
         before = jax.numpy.array(x)
@@ -172,7 +172,7 @@ def of_optimistix(objective: Objective, x: Vector) -> None:
             given = before, point, *map(jax.numpy.array, objective(np.asarray(point)))
             before, (point, model, state) = (
                 point,
-                jax.block_until_ready(iterate(given, model, state)),
+                jax.block_until_ready(compiled(given, model, state)),
             )
 
 

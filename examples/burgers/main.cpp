@@ -23,19 +23,18 @@ struct Plan {
   unsigned seed = 1;
 };
 
-/// Each rate is the best of 1, 3, 10, 30 and so on thousandths, for the default plan.
+/// Each rate gave the least error among 0.001, 0.003, 0.01 and 0.03, with 2,048 points.
 std::map<std::string, fusestep::Rule> all_rules() {
-  const double lr = std::getenv("LR") ? std::atof(std::getenv("LR")) : 0.01;
-  return {{"adam", fusestep::Adam{.lr = lr}},
+  return {{"adam", fusestep::Adam{.lr = 0.003}},
           {"broyden", fusestep::Broyden{.tolerance = 0}},
-          {"lamb", fusestep::Lamb{.lr = lr}},
+          {"lamb", fusestep::Lamb{.lr = 0.01}},
           {"lbfgs", fusestep::Lbfgs{.history = 50, .tolerance = 0}},
-          {"lion", fusestep::Lion{.lr = lr}},
+          {"lion", fusestep::Lion{.lr = 0.001}},
 #if FUSESTEP_HAS_KOKKOS_KERNELS
-          {"muon", fusestep::Muon{.lr = lr}},
+          {"muon", fusestep::Muon{.lr = 0.01}},
 #endif
-          {"schedule-free", fusestep::ScheduleFree{.lr = lr, .warmup_steps = 100}},
-          {"sgd", fusestep::Sgd{.lr = lr, .momentum = 0.9}}};
+          {"schedule-free", fusestep::ScheduleFree{.lr = 0.01, .warmup_steps = 100}},
+          {"sgd", fusestep::Sgd{.lr = 0.01, .momentum = 0.9}}};
 }
 
 bool searches(const std::string& name) { return name == "lbfgs" || name == "broyden"; }

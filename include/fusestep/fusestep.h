@@ -166,14 +166,14 @@ enum {
 enum {
   /** It has not. */
   FUSESTEP_STOP_REASON_NONE,
-  /** The projected gradient has fallen to the rule's `tolerance`. */
+  /** The projected gradient has fallen to the rule's `tolerance`, and the steps are short. */
   FUSESTEP_STOP_REASON_CONVERGED,
   /** The rule's `max_evaluations` are used up. */
   FUSESTEP_STOP_REASON_EVALUATION_LIMIT,
   /** No lower loss could be found. The loss has reached its rounding or its noise, or the
    * gradient is not that of the loss. */
   FUSESTEP_STOP_REASON_STALLED,
-  /** The loss or the gradient was never finite at the starting point. */
+  /** The evaluations kept failing, with a loss or a gradient that was not finite. */
   FUSESTEP_STOP_REASON_NOT_FINITE
 };
 

@@ -28,14 +28,14 @@ enum class Outcome : std::uint8_t {
 enum class StopReason : std::uint8_t {
   /// It has not.
   none,
-  /// The projected gradient has fallen to the rule's `tolerance`.
+  /// The projected gradient has fallen to the rule's `tolerance`, and the steps are short.
   converged,
   /// The rule's `max_evaluations` are used up.
   evaluation_limit,
   /// No lower loss could be found. The loss has reached its rounding or its noise, or the gradient
   /// is not that of the loss.
   stalled,
-  /// The loss or the gradient was never finite at the starting point.
+  /// The evaluations kept failing, with a loss or a gradient that was not finite.
   not_finite,
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bindings/runtime.hpp"
+#include "search/search.hpp"
 #include "state/changes.hpp"
 #include "step/engine.hpp"
 #include "step/sharded_call.hpp"
@@ -95,6 +96,7 @@ class PlacedOptimizer {
   /// Whether other ranks take part in the next step.
   [[nodiscard]] bool step_is_collective(bool last_in_window) const {
     const OptimizerState& state = optimizer_->impl_engine().state;
+    if (state.search && state.search->is_finished(state)) return false;
     return state.distribution().is_sharded &&
            is_collective_call(state, {.last_in_window = last_in_window}, true);
   }

@@ -244,6 +244,14 @@ void LoadPlan::route_search() {
     }
     search_datasets_.push_back(node->number);
   }
+  for (const TensorEntry& tensor : state_.list.tensors()) {
+    const Value group = attribute(paths_.array(hdf5::weight_kind, tensor.name), group_attribute);
+    const std::string path = paths_.group(std::get<std::string>(group));
+    const GroupSettings& ours = state_.list.group_of(tensor).options;
+    moves_bounds_ = moves_bounds_ || (keeps_settings() &&
+                                      (attribute(path, "lower_bound") != Value(ours.lower_bound) ||
+                                       attribute(path, "upper_bound") != Value(ours.upper_bound)));
+  }
 }
 
 void LoadPlan::check_rule_arrays(const StateAccess& access) const {
@@ -287,6 +295,15 @@ void LoadPlan::check_group(const TensorEntry& tensor) const {
   }
   require(rule_attribute, attribute(paths_.group(std::get<std::string>(group)), rule_attribute),
           std::string(state_.list.group_of(tensor).rule.name()), "");
+  if (state_.search) {
+    const NamedNumbers ours = numbers_of(state_.list.group_of(tensor));
+    for (const Field& field : state_.list.group_of(tensor).kind().fields) {
+      if (!field.fixed) continue;
+      const std::string name(field.name);
+      require(name, attribute(paths_.group(std::get<std::string>(group)), name),
+              std::get<std::int64_t>(ours.at(name)), "");
+    }
+  }
   if (keeps_settings()) return;
   for (const auto& [name, ours] : membership_of(state_, tensor)) {
     require(name, attribute(path, name), ours, " (keep_settings accepts that)");
@@ -359,6 +376,7 @@ void LoadPlan::start_search(std::vector<hdf5::Slice>& slices) const {
   if (options_.restore != Restore::weights) search.window_loss = 0;
   if (!search_) return search.start_again();
   search.numbers = *search_;
+  if (moves_bounds_) search.change_objective();
   for (auto dataset = search_datasets_.begin(); const SearchArray& array : search.arrays()) {
     hdf5::Slice slice = slice_of(state_, array, false);
     slice.array = *dataset++;

@@ -85,6 +85,7 @@ class LoadPlan {
   std::vector<std::size_t> given_new_weights_;
   std::optional<SearchNumbers> search_;  // if the file's search can go on
   std::vector<std::size_t> search_datasets_;
+  bool moves_bounds_ = false;
   std::optional<Restoration> restoration_;
 };
 

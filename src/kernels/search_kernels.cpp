@@ -56,7 +56,7 @@ class SearchChunk {
                 .upper_bound = Real(options.upper_bound)};
     has_gradient_ = progress.updates;
     if (has_gradient_) gradient_ = tables.gradient(chunk, progress.had_own_gradient);
-    stride_ = copy_stride(tensor.owned.size());
+    stride_ = copy_stride(tensor.owned.end - tensor.owned.begin);
     accepted_ = tables.part_of<Real>(tensor.arrays[SearchArrays::accepted], chunk);
     Real* gradients = tables.part_of<Real>(tensor.arrays[SearchArrays::gradients], chunk);
     accepted_gradient_ = gradients + call_.accepted_slot * stride_;
@@ -79,7 +79,7 @@ class SearchChunk {
         if (p == 0 || !is_finite(x) || !has_gradient_) return;
         const double g = gradients[i] * factor;
         total.see(Surveyed::is_outside, x < lower || x > upper ? 1 : 0);
-        total.see(Surveyed::has_negative_factor, p >= 0 ? 0 : 1);
+        total.see(Surveyed::has_negative_factor, p >= 0 && is_finite(p) ? 0 : 1);
         if (is_finite(g) && is_at_bound(x, gradients[i] * sign, lower, upper)) return;
         total.see(Surveyed::gradient, g * Kokkos::sqrt(p));
         total.see(Surveyed::move, g * p);
@@ -144,7 +144,7 @@ class SearchChunk {
         const Real raised = free < lower ? lower : free;
         const Real bounded = raised > upper ? upper : raised;
         const Real may_change = in.limits.factors[i] * (has_gradient + is_free * is_under_way);
-        moved[i] = (may_change == 0) | !is_finite(x) ? x : bounded;
+        moved[i] = ((may_change == 0) | !is_finite(x)) ? x : bounded;
       });
       weights_.weights.visible.template put<Walk>(offset, n, moved);
     });
@@ -223,7 +223,7 @@ class SearchChunk {
       Walk::each(n, [&](int i) {
         const bool is_at_end =
             is_at_bound(weights[i], g[i], in.limits.lower[i], in.limits.upper[i]);
-        g[i] = with_held_bit(g[i], is_at_end | (factors[i] == 0) ? 1 : 0);
+        g[i] = with_held_bit(g[i], (is_at_end | (factors[i] == 0)) ? 1 : 0);
       });
       Found own = total;  // a copy, which stays in registers
       Walk::each_into_total(n, [&](int i) {

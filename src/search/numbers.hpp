@@ -12,7 +12,7 @@ namespace fusestep::detail {
 struct SearchNumbers {
   std::int64_t evaluations = 0;
   std::int64_t iterations = 0;
-  bool holds_trial = false;  ///< the weights are the line search's
+  bool holds_trial = false;  ///< otherwise the weights are the best point
   bool starts_anew = true;   ///< the next evaluation is accepted whatever its loss
   LineSearch line{};
   double folded_loss = 0;  ///< of the calls in the open window that came before a save
@@ -26,8 +26,11 @@ struct SearchNumbers {
 
   // For stopping. All count from the objective's start.
   std::int64_t evaluations_before = 0;
-  std::int64_t failures = 0;          ///< in a row, without a point to step back to
-  std::int64_t idle_evaluations = 0;  ///< since either of the next two has fallen
+  std::int64_t failures = 0;          ///< evaluations in a row
+  std::int64_t idle_evaluations = 0;  ///< since the least loss or gradient has fallen
+  std::int64_t pauses = 0;            ///< calls of `restore_best` with no trial between them
+  double latest_step = 0;             ///< its largest element
+  double longest_step = 0;
   double least_loss = infinity;
   double least_gradient_norm = infinity;
   double first_gradient_norm = infinity;

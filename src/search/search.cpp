@@ -13,7 +13,8 @@ namespace {
 
 /// Evaluations without progress, after which a search has stalled.
 constexpr std::int64_t most_idle_evaluations = 40;
-constexpr std::int64_t most_failures_at_start = 5;
+constexpr std::int64_t most_failures = 5;
+constexpr std::int64_t most_pauses = 10;
 /// A pair is kept if the cosine of its s and y is above this.
 constexpr double least_cosine = 1e-10;
 /// The first step moves no cell by more than these shares of the largest weight, and of the width
@@ -51,12 +52,18 @@ Search::Search(const OptimizerState& state, const TensorList& list,
 StopReason Search::stop_reason(const OptimizerState& state) const {
   if (numbers.holds_trial) return StopReason::none;
   const SearchSettings settings = settings_of(state.list);
-  if (numbers.first_gradient_norm < infinity &&
+  const bool is_idle = numbers.idle_evaluations >= most_idle_evaluations;
+  // After a steep start the gradient falls by any factor while the weights are still far away.
+  const bool has_settled =
+      is_idle || numbers.gradient_norm == 0 ||
+      numbers.latest_step <= std::sqrt(settings.tolerance) * numbers.longest_step;
+  if (numbers.first_gradient_norm < infinity && has_settled &&
       numbers.gradient_norm <= settings.tolerance * numbers.first_gradient_norm) {
     return StopReason::converged;
   }
-  if (numbers.failures >= most_failures_at_start) return StopReason::not_finite;
-  if (numbers.idle_evaluations >= most_idle_evaluations) return StopReason::stalled;
+  if (numbers.failures >= most_failures && (numbers.starts_anew || is_idle))
+    return StopReason::not_finite;
+  if (is_idle) return StopReason::stalled;
   const bool is_used_up =
       settings.max_evaluations > 0 &&
       numbers.evaluations - numbers.evaluations_before >= settings.max_evaluations;
@@ -77,12 +84,15 @@ void Search::step(const OptimizerState& state, double factor) {
   const Given given{{std::exchange(window_loss, 0), unit_of(std::abs(numbers.loss))},
                     std::exchange(numbers.folded_loss, 0),
                     factor};
+  const bool resumes = !numbers.starts_anew && !numbers.holds_trial && resume(state, given);
   if (numbers.starts_anew) {
     take_start(state, given);
-  } else {
+  } else if (!resumes) {
     take_trial(state, given);
   }
   ++numbers.evaluations;
+  if (resumes) return;  // or a limit that is raised by one would never let it try a point
+  numbers.pauses = 0;
 
   const bool held_trial = std::exchange(numbers.holds_trial, false);
   const bool is_over = is_finished(state);
@@ -90,15 +100,28 @@ void Search::step(const OptimizerState& state, double factor) {
   if (is_over) restore_best(state);
 }
 
+bool Search::resume(const OptimizerState& state, const Given& given) {
+  const double loss = given.whole(Sweeps::reduce(state, given.own_loss));
+  const double best = numbers.line.low.length > 0 ? numbers.low_loss : numbers.loss;
+  if (loss < infinity && std::abs(loss - best) > 1e-5 * std::abs(best)) {
+    change_objective();
+    return false;
+  }
+  if (++numbers.pauses > most_pauses) {
+    numbers.pauses = 0;
+    throw Error("restore_best has followed each of the last " + to_text(most_pauses) +
+                " steps, so no new point was tried; leave at least two steps between its calls");
+  }
+  numbers.holds_trial = true;
+  move(state, numbers.line.length, false);
+  return true;
+}
+
 void Search::take_start(const OptimizerState& state, Given given) {
   const Survey survey = sweeps_.survey(state, given.factor, given.own_loss);
   if (survey.largest[Surveyed::has_negative_factor] > 0)
-    throw Error("a step_factor is negative or NaN, expected at least 0 in a search");
-  if (survey.largest[Surveyed::is_outside] > 0) {
-    numbers.holds_trial = false;
-    numbers.line = {};
-    return move(state, 0, true);
-  }
+    throw Error("a step_factor is negative or not finite, expected a finite number of at least 0");
+  if (survey.largest[Surveyed::is_outside] > 0) return move(state, 0, true);
 
   const double largest = survey.largest[Surveyed::gradient];
   Evaluation evaluation;
@@ -111,7 +134,7 @@ void Search::take_start(const OptimizerState& state, Given given) {
     evaluation = measure(state, given, largest / numbers.gradient_unit);
   }
   if (!evaluation.is_finite) {
-    if (!restore_best(state)) ++numbers.failures;
+    ++numbers.failures;
     return;
   }
   if (numbers.pairs == 0) choose_first_step(survey, evaluation);
@@ -127,7 +150,8 @@ void Search::choose_first_step(const Survey& survey, const Evaluation& evaluatio
   // The first direction is minus `share` times the gradient, over its unit.
   const double unit = numbers.gradient_unit;
   double share = first_share_of_weight * survey.largest[Surveyed::weight] / (largest_move / unit);
-  if (share == 0) share = std::abs(evaluation.loss) / unit / evaluation.g_g;
+  const double to_zero_loss = std::abs(evaluation.loss) / unit / evaluation.g_g;
+  if (share <= 1e-30 * to_zero_loss) share = to_zero_loss;  // the weights are as good as zero
   if (share == 0)
     share = survey.largest[Surveyed::move_per_width] > 0 ? infinity : unit / largest_move;
   share = std::min(
@@ -158,6 +182,7 @@ Evaluation Search::measure(const OptimizerState& state, const Given& given, doub
 void Search::take_trial(const OptimizerState& state, const Given& given) {
   const Evaluation evaluation = measure(state, given, numbers.largest_gradient);
   ++numbers.idle_evaluations;
+  numbers.failures = evaluation.is_finite ? 0 : numbers.failures + 1;
   LineSearch& line = numbers.line;
   const double length = line.length;
   const double change = in_units(evaluation.loss - numbers.loss);
@@ -202,6 +227,8 @@ void Search::accept(const OptimizerState& state, const Evaluation& evaluation) {
   }
   if (!numbers.starts_anew) {
     numbers.largest_direction = evaluation.largest_step;
+    numbers.latest_step = evaluation.largest_step * numbers.step_unit;
+    numbers.longest_step = std::max(numbers.longest_step, numbers.latest_step);
     if (numbers.pairs == 0) numbers.scale *= numbers.line.length;
   }
   const double descent = inverse_hessian_->update(state, numbers, evaluation, keeps_pair);
@@ -220,6 +247,9 @@ void Search::give_up(const OptimizerState& state) {
                           numbers.low_loss + rounding_ * std::abs(numbers.loss) < numbers.loss;
   if (has_gained) {
     restore_best(state);
+    numbers.loss = numbers.low_loss;
+    numbers.gradient_norm = numbers.low_gradient_norm;
+    numbers.starts_anew = true;
   } else if (numbers.pairs > 0) {
     numbers.pairs = 0;
     numbers.line = {};
@@ -233,13 +263,7 @@ void Search::give_up(const OptimizerState& state) {
 bool Search::restore_best(const OptimizerState& state) {
   if (!numbers.holds_trial) return false;
   move(state, numbers.line.low.length, false);
-  if (numbers.line.low.length > 0 && !numbers.starts_anew) {
-    numbers.loss = numbers.low_loss;
-    numbers.gradient_norm = numbers.low_gradient_norm;
-  }
-  numbers.line = {};
   numbers.holds_trial = false;
-  numbers.starts_anew = true;
   return true;
 }
 
@@ -265,6 +289,8 @@ double Search::norm_of(const Evaluation& evaluation) const {
 
 void Search::change_objective() {
   numbers.starts_anew = true;
+  numbers.holds_trial = false;
+  numbers.latest_step = numbers.longest_step = 0;
   numbers.evaluations_before = numbers.evaluations;
   numbers.failures = numbers.idle_evaluations = 0;
   numbers.loss = numbers.least_loss = infinity;
@@ -273,8 +299,6 @@ void Search::change_objective() {
 
 void Search::start_again() {
   change_objective();
-  numbers.holds_trial = false;
-  numbers.line = {};
   numbers.pairs = 0;
 }
 

@@ -55,6 +55,9 @@ class Search {
   };
 
   [[nodiscard]] StopReason stop_reason(const OptimizerState& state) const;
+  /// After `restore_best`, goes back to the trial. A loss that is not the best point's shows that
+  /// the objective has changed, and then it returns false.
+  bool resume(const OptimizerState& state, const Given& given);
   void take_start(const OptimizerState& state, Given given);
   void take_trial(const OptimizerState& state, const Given& given);
   Evaluation measure(const OptimizerState& state, const Given& given, double gradient_guess);

@@ -25,7 +25,7 @@ enum class Home : std::uint8_t {
 };
 
 struct ArrayRow {
-  TensorArray array{};
+  TensorArray array = TensorArray::weight;
   std::string name{};
   Extent extent = Extent::weight;
   /// As it is stored. int8 stands for a CodedMoment, and int16 for a remainder.

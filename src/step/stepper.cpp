@@ -187,6 +187,7 @@ void Stepper::step(const StepOptions& options, bool takes_gradients) {
   const bool measures = state_.settings.measures || options.loss_scale.impl_record().given;
   if (state_.search && state_.search->is_finished(state_)) {
     if (state_.overlap.reports.started > 0) state_.overlap.reports.are_stale = true;
+    if (zeroing_for(options, true) != Zeroing::none) zero_gradients(state_);
   } else if (measures || state_.window.exists || state_.distribution().is_sharded ||
              state_.search) {
     guard_exchange([&] {

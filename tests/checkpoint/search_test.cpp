@@ -68,7 +68,14 @@ TEST_CASE_METHOD(Shared, "a search starts again from weights that are loaded alo
 
   save(used.optimizer, path);
   Rig longer(objective.problem(Lbfgs{.history = 11}), Sharding{});
-  CHECK(refused_on_all_ranks([&] { load(longer.optimizer, path); }, {"step_11", "setting"}));
+  CHECK(refused_on_all_ranks([&] { load(longer.optimizer, path); }, {"history", "11"}));
+
+  problem = objective.problem(Lbfgs{});
+  problem.groups[0].options.upper_bound = 0.25;
+  Rig bounded(problem, Sharding{});
+  load(bounded.optimizer, path, {.keep_settings = true});
+  path_of(bounded, objective, 60);
+  CHECK(near(bounded.weights("w.0"), {0.25, 0.0625}));
 }
 
 }  // namespace

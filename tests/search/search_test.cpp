@@ -161,6 +161,54 @@ TEST_CASE("The limit and restore_best leave the best point, from which a search 
   }
 }
 
+TEST_CASE("Looks at the best point only delay the path", "[search]") {
+  const Objective objective = rosenbrock(4);
+  const Rule rule = any_search();
+  Rig straight(objective.problem(rule));
+  Rig watched(objective.problem(rule));
+  path_of(straight, objective, 20);
+  evaluate(watched, objective);
+  for (int k = 1; k < 20; ++k) {
+    watched.optimizer.restore_best();
+    path_of(watched, objective, 2);
+  }
+  CHECK(same_bits(watched.weights("w.0"), straight.weights("w.0")));
+  const auto look_at_each_step = [&] {
+    for (int k = 0; k < 20; ++k) {
+      watched.optimizer.restore_best();
+      evaluate(watched, objective);
+    }
+  };
+  CHECK(refused(look_at_each_step, {"restore_best", "two steps"}));
+}
+
+TEST_CASE("Weights that are set for a new objective survive a failure", "[search]") {
+  const Objective objective = rosenbrock(2);
+  Rig rig(objective.problem(any_search()));
+  path_of(rig, objective, 5);
+  rig.tensors.at("w.0").weight.write({0.5, 0.5});
+  rig.optimizer.objective_changed();
+  rig.step({{"w.0", {1, 1}}}, {.loss = not_a_number});
+  rig.optimizer.restore_best();
+  CHECK(rig.weights("w.0") == Values{0.5, 0.5});
+}
+
+TEST_CASE("Neither a steep start nor tiny weights end a search early", "[search]") {
+  const Objective steep{[](const Values& x) {
+                          return Evaluated{std::exp(x[0] - 1) - x[0], {std::exp(x[0] - 1) - 1}};
+                        },
+                        {40}};
+  Objective tiny = rosenbrock(2);
+  tiny.start = {1e-100, 1e-100};
+  const Rule rule = any_search();
+  for (const Objective& objective : {steep, tiny}) {
+    Rig rig(objective.problem(rule));
+    path_of(rig, objective, 200);
+    CHECK(rig.optimizer.report().stop_reason == StopReason::converged);
+    CHECK(is_at_ones(rig, 1e-2));
+  }
+}
+
 TEST_CASE("After objective_changed a search finds the new minimum", "[search]") {
   const Objective first = quadratic(2), second = rosenbrock(2);
   Rig rig(first.problem(any_search()));

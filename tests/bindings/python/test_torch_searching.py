@@ -105,6 +105,19 @@ def test_a_closure_that_raises_leaves_the_best_point():
     assert valley(optimizer)().item() == min(calls)
 
 
+def test_a_search_goes_on_in_another_precision_and_needs_gradients():
+    optimizer = FusedLBFGS(params := start(torch.float32))
+    optimizer.step(valley(optimizer))
+    for param in params:
+        param.data = param.data.double()
+    for _ in range(4):
+        optimizer.step(valley(optimizer))
+    assert [param.item() for param in params] == pytest.approx([1, 1], abs=1e-9)
+    optimizer.zero_grad()
+    with pytest.raises(fusestep.Error, match="backward"):
+        optimizer.step(lambda: 1.0)
+
+
 def test_the_state_of_other_parameters_is_refused_and_pytorchs_is_taken():
     theirs, ours = torch.optim.LBFGS(start(), max_iter=3), FusedLBFGS(start())
     theirs.step(valley(theirs))

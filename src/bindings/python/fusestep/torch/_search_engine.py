@@ -74,6 +74,8 @@ class SearchEngine:
             _tensors.conformed_gradient(f"param{place}", param, weight, weight.dtype)
             for (place, param), weight in zip(self._trained.items(), self._weights, strict=True)
         ]
+        if not self._library._is_sharded and all(each is None for each in gradients):
+            raise Error("no parameter has a gradient; the closure must call backward")
         library = self.library
         library._handle.borrow_gradients(gradients, to_dlpack)
         library.step(loss=loss, stream=_tensors.stream_of(self._device))
@@ -94,9 +96,9 @@ class SearchEngine:
 
     def state(self) -> State:
         library, state = self.library, {}
-        for place, param in self._trained.items():
-            like = _tensors.as_real(param.detach())
-            entry = {key: torch.empty_like(like, dtype=dtype) for key, dtype in self._arrays(param)}
+        for place, weight in zip(self._trained, self._weights, strict=True):
+            like = _tensors.as_real(weight)
+            entry = {key: torch.empty_like(like, dtype=dtype) for key, dtype in self._arrays(like)}
             for key, array in entry.items():
                 library.read_state(f"param{place}", key, array)
             state[place] = entry

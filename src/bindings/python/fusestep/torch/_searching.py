@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from .. import Broyden, Error, Lbfgs, Report
+from .. import Broyden, Error, Lbfgs, Report, _native, _ranks
 from .._settings import Communicator
 from . import _tensors
 from ._search_engine import SEARCH_KEY, SearchEngine, State, bounds_of
@@ -89,7 +89,8 @@ class _Searching(Optimizer):
         engine = self._current_engine()
         engine.library.objective_changed()
         start = before = engine.library.report()
-        losses = []
+        losses: list[Any] = []
+        failures = _native.failed_agreements()
         try:
             while True:
                 with torch.enable_grad():  # type: ignore[no-untyped-call]
@@ -102,8 +103,11 @@ class _Searching(Optimizer):
                 if report.finished or self._has_done_enough(start, before, report):
                     break
                 before = report
-        except BaseException:
-            if self._comm is None:  # the other ranks would not join in
+        except BaseException as error:
+            if self._comm is not None and isinstance(error, Exception):
+                _ranks.announce(error, failures, engine.library._handle)
+            # An interrupt reaches the ranks at different places, so they cannot do this together.
+            if self._comm is None or isinstance(error, Exception):
                 engine.restore_best()
             raise
         engine.restore_best()
