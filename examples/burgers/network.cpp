@@ -9,7 +9,6 @@ namespace {
 
 constexpr int width = Network::width;
 constexpr int layers = Network::layers;
-constexpr double pi = Kokkos::numbers::pi;
 constexpr int batch = 32;
 
 using DevicePoints = Kokkos::View<const double* [2], Kokkos::LayoutRight>;

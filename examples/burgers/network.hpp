@@ -8,12 +8,14 @@
 
 namespace example {
 
+inline constexpr double pi = Kokkos::numbers::pi;
+
 /// A physics-informed network for Burgers' equation, u_t + u u_x = nu u_xx, on x in [-1, 1] and t
 /// in [0, 1]. Its form u = -sin(pi x) + t (1 - x^2) N(t, x) meets the initial and boundary
 /// conditions. N has four hidden layers of 20 tanh units, and so 1,341 weights.
 class Network {
  public:
-  static constexpr double viscosity = 0.01 / Kokkos::numbers::pi;
+  static constexpr double viscosity = 0.01 / pi;
   static constexpr int width = 20;
   static constexpr int layers = 5;
 

@@ -2,7 +2,6 @@
 #include "burgers/problem.hpp"
 
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 namespace example {
@@ -13,7 +12,7 @@ constexpr int places = 256;
 
 /// The integrals of Cole and Hopf. The trapezoidal rule takes them to full precision.
 double exact_solution(double t, double x) {
-  constexpr double pi = std::numbers::pi, nu = Network::viscosity;
+  constexpr double nu = Network::viscosity;
   double above = 0, below = 0;
   for (int k = -300; k <= 300; ++k) {
     const double z = k / 20.0, y = x - std::sqrt(4 * nu * t) * z;

@@ -62,7 +62,7 @@ WholeVectors::WholeVectors(const TensorList& list, std::span<const TensorRecord>
 }
 
 void WholeVectors::read(const OptimizerState& state, int array, std::int64_t copy,
-                        double* whole) const {
+                        double* whole) const {  // NOLINT(readability-non-const-parameter): written
   const auto which = static_cast<TensorArray>(array);
   for_each_tensor(
       state, places_, which, copy, [&](const auto& access, auto& values, const auto& places) {
