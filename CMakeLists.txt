@@ -35,6 +35,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Language.cmake)
 include(cmake/Bindings.cmake)
 include(cmake/Nccl.cmake)
+include(cmake/GpuBlas.cmake)
 include(cmake/Warnings.cmake)
 
 add_subdirectory(src)

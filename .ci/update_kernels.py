@@ -101,8 +101,8 @@ def inspect_cuda(code: str, ptxas_log: str) -> list[Finding]:
         faults = []
         # A kernel for strided arrays has no aligned loop, so only its registers are checked.
         if not name.endswith(IRREGULAR):
-            # Muon's workspace is not aligned, and its sweeps take little of its time.
-            if not name.startswith("MuonRule"):
+            # The workspace of matrices is not aligned, and their sweeps take little of the time.
+            if not name.startswith(("MuonRule", "SoapRule")):
                 faults = (norm_faults if name == NORM_KERNEL else access_faults)(entry[0])
             # An array that never got registers costs what a spill does, but is not called one.
             if re.search(r"\b(ld|st)\.local", entry[0]):

@@ -26,13 +26,28 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
   endif()
 endif()
 
-# For Muon on a CPU. Without one, its products are those of Kokkos Kernels.
+# For Muon and SOAP. Without a BLAS, a CPU's products are those of Kokkos Kernels. Without LAPACK
+# there is no SOAP, and without oneDNN a CPU multiplies no 16-bit numbers.
 set(FUSESTEP_HAS_BLAS OFF)
+set(FUSESTEP_HAS_LAPACK OFF)
+set(FUSESTEP_HAS_ONEDNN OFF)
 if(FUSESTEP_ENABLE_KOKKOS_KERNELS AND NOT CMAKE_DISABLE_FIND_PACKAGE_BLAS)
-  block(PROPAGATE FUSESTEP_HAS_BLAS BLAS_LIBRARIES)
+  block(PROPAGATE FUSESTEP_HAS_BLAS BLAS_LIBRARIES FUSESTEP_HAS_LAPACK LAPACK_LIBRARIES
+                  FUSESTEP_HAS_ONEDNN)
     set(BLA_SIZEOF_INTEGER 4)
     find_package(BLAS)
     set(FUSESTEP_HAS_BLAS ${BLAS_FOUND})
+    if(BLAS_FOUND)
+      find_package(LAPACK)
+      find_package(dnnl 3 CONFIG QUIET)
+      if(LAPACK_FOUND)
+        set(FUSESTEP_HAS_LAPACK ON)
+      endif()
+      # With another runtime it would start threads of its own, and the bits would depend on them.
+      if(dnnl_FOUND AND DNNL_CPU_RUNTIME MATCHES "^(OMP|SEQ)$")
+        set(FUSESTEP_HAS_ONEDNN ON)
+      endif()
+    endif()
   endblock()
 endif()
 

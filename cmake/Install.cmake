@@ -6,7 +6,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/FuseStep)
 
 # A static library needs its private dependencies at the consumer's link.
 foreach(target fusestep fusestep_c fusestep_rules fusestep_warnings fusestep_hdf5
-               fusestep_kokkos_kernels fusestep_nccl)
+               fusestep_kokkos_kernels fusestep_nccl fusestep_gpu_blas)
   if(TARGET ${target})
     install(TARGETS ${target} EXPORT FuseStepTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   endif()

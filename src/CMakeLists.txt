@@ -9,7 +9,7 @@ configure_file(version.h.in ${PROJECT_BINARY_DIR}/include/fusestep/version.h)
 string(REGEX REPLACE "cuda|hip" cuda_hip runtime ${fusestep_backend})
 
 add_library(fusestep
-  backend/runtime_${runtime}.cpp
+  backend/blas_${fusestep_gpu_blas}.cpp backend/runtime_${runtime}.cpp
   plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp
   plan/rank_grid.cpp plan/itinerary.cpp plan/shard_loads.cpp plan/slots.cpp plan/topology.cpp
   settings/fields.cpp
@@ -20,7 +20,8 @@ add_library(fusestep
   exchange/collective_job.cpp exchange/exchange.cpp exchange/job_queue.cpp exchange/moving_job.cpp
   exchange/pipeline.cpp exchange/run_kernels.cpp exchange/tree_job.cpp exchange/transport.cpp
   state/address_map.cpp state/array_table.cpp state/block_cover.cpp state/callers_state.cpp
-  state/changes.cpp state/device_tables.cpp state/given_settings.cpp state/optimizer_state.cpp
+  state/changes.cpp state/device_tables.cpp state/given_settings.cpp state/matrices.cpp
+  state/optimizer_state.cpp
   state/overlap.cpp state/pieces.cpp state/replicas.cpp state/settings.cpp state/sharing.cpp
   state/state_access.cpp
   state/state_buffers.cpp state/strides_table.cpp state/summands.cpp state/tensor_entry.cpp
@@ -28,7 +29,7 @@ add_library(fusestep
   search/broyden.cpp search/checks.cpp search/lbfgs.cpp search/line_search.cpp search/numbers.cpp
   search/search.cpp search/sweeps.cpp search/whole_vectors.cpp
   step/adding_groups.cpp step/averages.cpp step/cached_passes.cpp step/guards.cpp
-  step/line_summer.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/passes.cpp
+  step/line_summer.cpp step/matrix_work.cpp step/multi_tensor.cpp step/norm_recorder.cpp step/passes.cpp
   step/optimizer.cpp step/optimizer_arrays.cpp step/report.cpp step/sharded_call.cpp
   step/snapshot.cpp step/stateless_step.cpp step/stepper.cpp step/updater.cpp)
 add_library(FuseStep::fusestep ALIAS fusestep)
@@ -75,6 +76,10 @@ install(DIRECTORY backend plan settings formats device linalg rules kernels
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fusestep/detail FILES_MATCHING PATTERN *.hpp)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/fusestep/detail/kernels/rule_kernels.hpp
      CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/kernels/rule_kernels.hpp\"\n")
+
+if(TARGET fusestep_gpu_blas)
+  target_link_libraries(fusestep PRIVATE fusestep_gpu_blas)
+endif()
 
 add_subdirectory(linalg)
 add_subdirectory(kernels)

@@ -9,7 +9,8 @@ add_subdirectory(support)
 
 fusestep_add_test_program(fusestep-tests SOURCES
   rules/custom_rule_test.cpp rules/extremes_test.cpp rules/formulas_test.cpp rules/muon_test.cpp
-  rules/passes_test.cpp rules/schedule_free_test.cpp rules/trajectories_test.cpp
+  rules/passes_test.cpp rules/schedule_free_test.cpp rules/soap_test.cpp rules/stacks_test.cpp
+  rules/trajectories_test.cpp
   formats/bf16_moments_test.cpp formats/coded_moments_test.cpp formats/conversions_test.cpp
   formats/binned_sum_test.cpp formats/bundles_test.cpp formats/masters_test.cpp
   device/device_test.cpp

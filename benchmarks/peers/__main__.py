@@ -31,6 +31,7 @@ WORK = [
     "lion",
     "lamb",
     "muon",
+    "soap",
     "lbfgs",
     "broyden",
     "evaluations",
@@ -99,6 +100,10 @@ def on_one_process(work: str, device: str, rounds: int) -> list[Row]:
         return race.run("AdamW, 8-bit moments", [adamw(gpt2(), moments="int8"), *field], apart=0.15)
     if work == "muon":
         return muon.rows(device, race)
+    if work == "soap":
+        import soap
+
+        return list(soap.rows(device, race))
     if work in ("lbfgs", "broyden") and on_cpu:
         import searches
 

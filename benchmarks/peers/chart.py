@@ -8,8 +8,7 @@ from race import Row
 
 
 def against_fastest_peers(rows: Sequence[Row]) -> list[Row]:
-    # Thousands of groups are rare, and PyTorch's Muon does other work: it multiplies in bf16.
-    shown = [row for row in rows if "groups" not in row.work and "optim.Muon" not in row.peer]
+    shown = [row for row in rows if "groups" not in row.work]  # thousands of them are rare
     # The searches take steps of another kind.
     shown = [row for row in shown if not row.work.startswith(("L-BFGS", "Broyden"))]
     return [

@@ -11,7 +11,7 @@ from race import Contender, Race, Row
 from torch import Tensor
 from torch.nn import Parameter
 
-from fusestep import Muon
+from fusestep import Muon, build_info
 from fusestep.torch import FusedMuon
 
 
@@ -72,15 +72,20 @@ def print_distances(field: Sequence[Contender], exact: Contender) -> None:
 
 
 def rows(device: str, race: Race) -> list[Row]:
-    """Without bf16 instructions PyTorch's own Muon is very slow, so it gets one matrix."""
+    """Without bf16 instructions PyTorch's own Muon is very slow, and is left out."""
     make = partial(matrices, device=device)
-    ours = partial(of_class, FusedMuon, "FuseStep")
-    block, square = GPT2_MATRICES[:4], GPT2_MATRICES[1:2]
-    exact = with_matmul(make(block, dtype=torch.float64))
-    print_distances([ours(make(block)), with_matmul(make(block))], exact)
-    field = [ours(make(GPT2_MATRICES)), with_matmul(make(GPT2_MATRICES))]
     optimizers: Any = torch.optim  # the PyTorch that the types are checked with has no Muon
-    own_class = of_class(optimizers.Muon, "torch.optim.Muon, in bf16", make(square))
-    return race.run("Muon, 48 matrices", field) + race.compare(
-        "Muon, one of 768 x 768", [ours(make(square)), own_class]
+    ours = partial(of_class, FusedMuon, "FuseStep")
+    in_full = partial(of_class, partial(FusedMuon, products="full"), "FuseStep in fp32")
+    theirs = partial(of_class, optimizers.Muon, "torch.optim.Muon")
+    has_bf16 = device != "cpu" or "oneDNN: yes\n" in build_info()
+    block, squares = GPT2_MATRICES[:4], GPT2_MATRICES[1::4]
+    kinds = [in_full, with_matmul, *[ours, theirs] * has_bf16]
+    print_distances(
+        [kind(make(block)) for kind in kinds], with_matmul(make(block, dtype=torch.float64))
     )
+    found = race.run("Muon in fp32, 48 matrices", [kind(make(GPT2_MATRICES)) for kind in kinds[:2]])
+    if has_bf16:
+        for work, shapes in ("48 matrices", GPT2_MATRICES), ("12 of 768 x 768", squares):
+            found += race.compare(f"Muon, {work}", [ours(make(shapes)), theirs(make(shapes))])
+    return found

@@ -23,8 +23,8 @@ struct Curve {
 /// Writes an SVG file with the errors on a logarithmic axis, against the number of gradients.
 inline void draw(const std::string& path, const std::vector<Curve>& curves) {
   constexpr double left = 60, top = 20, wide = 480, high = 300;
-  constexpr std::array colours{"#999999", "#e69f00", "#56b4e9", "#009e73",
-                               "#8c6d31", "#cc79a7", "#0072b2", "#d55e00"};
+  constexpr std::array colours{"#999999", "#e69f00", "#56b4e9", "#009e73", "#8c6d31",
+                               "#cc79a7", "#0072b2", "#000000", "#d55e00"};
   int most = 1, decades = 1;
   for (const Curve& curve : curves) {
     for (const auto& [gradients, error] : curve.points) {

@@ -34,6 +34,9 @@ std::map<std::string, fusestep::Rule> all_rules() {
           {"muon", fusestep::Muon{.lr = 0.01}},
 #endif
           {"schedule-free", fusestep::ScheduleFree{.lr = 0.01, .warmup_steps = 100}},
+#if FUSESTEP_HAS_LAPACK
+          {"soap", fusestep::Soap{.lr = 0.01, .basis_interval = 2}},
+#endif
           {"sgd", fusestep::Sgd{.lr = 0.01, .momentum = 0.9}}};
 }
 

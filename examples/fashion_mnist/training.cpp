@@ -22,6 +22,13 @@ fusestep::Rule rule_of(const Settings& settings, bool for_hidden_matrices) {
                           .weight_decay = 0.01,
                           .adjust_lr = fusestep::RateAdjustment::match_rms_adamw};
   }
+  if (settings.optimizer == "soap") {
+    // With these blocks and this interval, a step costs about as much as the network's gradient.
+    return fusestep::Soap{.lr = settings.lr.value_or(3e-3),
+                          .weight_decay = 0.01,
+                          .basis_interval = 20,
+                          .largest_side = 256};
+  }
   if (settings.optimizer == "lion") {
     return fusestep::Lion{.lr = settings.lr.value_or(3e-4), .weight_decay = 0.1};
   }

@@ -120,6 +120,18 @@ enum {
   FUSESTEP_MOMENTS_BFLOAT16
 };
 
+/** How Muon and SOAP see a tensor of three axes or more. */
+enum {
+  /** Four axes or more are a filter. Three are refused. */
+  FUSESTEP_MATRICES_AUTOMATIC,
+  /** The last two axes are a matrix, and the others count the matrices. */
+  FUSESTEP_MATRICES_STACK,
+  /** One matrix: the first axis against all the others. */
+  FUSESTEP_MATRICES_FILTER,
+  /** The first two axes are a matrix, as is usual for a stack in Fortran. */
+  FUSESTEP_MATRICES_STACK_LAST
+};
+
 /** How the ranks' gradients of the same tensor are combined. */
 enum {
   FUSESTEP_REDUCTION_MEAN,
@@ -177,9 +189,9 @@ enum {
   FUSESTEP_STOP_REASON_NOT_FINITE
 };
 
-/** Names the most common arrays that the optimizer keeps for a tensor. Adam and LAMB have two
- * moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free AdamW
- * the second. */
+/** Names the most common arrays that the optimizer keeps for a tensor. Adam, LAMB and SOAP have
+ * two moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free
+ * AdamW the second. */
 enum {
   FUSESTEP_STATE_FIRST_MOMENT,
   FUSESTEP_STATE_SECOND_MOMENT,
@@ -200,6 +212,16 @@ enum {
   FUSESTEP_ADJUST_SPECTRAL_UNCLAMPED,
   /** 1 */
   FUSESTEP_ADJUST_NONE
+};
+
+/** The precision of Muon's matrix products. fp64 weights always get `full`. */
+enum {
+  /** bf16 if the hardware multiplies it and no side is below 64, or else full. */
+  FUSESTEP_PRODUCTS_AUTOMATIC,
+  /** fp32, or fp64 for fp64 weights. */
+  FUSESTEP_PRODUCTS_FULL,
+  /** bf16 with sums in fp32, as in PyTorch, also where that is slower. */
+  FUSESTEP_PRODUCTS_BFLOAT16
 };
 
 /** A value for `ranks_per_node` that groups the ranks which share a machine's memory. */
@@ -264,6 +286,8 @@ typedef struct fusestep_tensor_options {
   const fusestep_array* upper_bound;
   /** Multiplies each cell's update. 0 freezes it, and hides its gradient. */
   const fusestep_array* step_factor;
+  /** For Muon and SOAP: whether three axes or more are a stack of matrices or a filter. */
+  int matrices;
 } fusestep_tensor_options;
 /** Returns the defaults. */
 fusestep_tensor_options fusestep_default_tensor_options(void);
@@ -560,6 +584,8 @@ typedef struct fusestep_muon {
   int adjust_lr;
   /** The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c. */
   double ns_schedule[16][3];
+  /** The precision of the matrix products. A captured graph keeps the one that it had. */
+  int products;
 } fusestep_muon;
 /** Returns the defaults. */
 fusestep_muon fusestep_default_muon(void);
@@ -597,6 +623,30 @@ typedef struct fusestep_sgd {
 } fusestep_sgd;
 /** Returns the defaults. */
 fusestep_sgd fusestep_default_sgd(void);
+
+/** The settings of SOAP, which runs Adam in bases that it learns for each matrix. Vectors take
+ * Adam's step. It needs Kokkos Kernels and LAPACK. */
+typedef struct fusestep_soap {
+  int64_t impl_kind;
+  double lr;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  /** The share of the factors that each step keeps, in [0, 1). The bases are their eigenvectors. */
+  double factor_beta;
+  /** The bases are renewed at a tensor's first update, and at each multiple of this. */
+  int64_t basis_interval;
+  /** A matrix with a longer side is cut into blocks, each with its own bases. It cannot change
+   * in a live optimizer. */
+  int64_t largest_side;
+  /** Uses the KL form, in which each factor sees the gradient divided by the other. It cannot
+   * change in a live optimizer. */
+  bool kl;
+  bool bias_correction;
+} fusestep_soap;
+/** Returns the defaults. */
+fusestep_soap fusestep_default_soap(void);
 
 /* end generated */
 

@@ -13,7 +13,7 @@
 
 namespace fusestep {
 
-// begin generated in_cpp.declarations: Decay Schedule Master Moments Average GroupOptions
+// begin generated in_cpp.declarations: Decay Schedule Master Moments Matrices Average GroupOptions
 /// The curve along which a schedule lowers the learning rate.
 enum class Decay : std::uint8_t {
   constant,
@@ -62,6 +62,18 @@ enum class Moments : std::uint8_t {
   int8,
   /// bf16, rounded at random. fp64 tensors keep full moments.
   bfloat16,
+};
+
+/// How Muon and SOAP see a tensor of three axes or more.
+enum class Matrices : std::uint8_t {
+  /// Four axes or more are a filter. Three are refused.
+  automatic,
+  /// The last two axes are a matrix, and the others count the matrices.
+  stack,
+  /// One matrix: the first axis against all the others.
+  filter,
+  /// The first two axes are a matrix, as is usual for a stack in Fortran.
+  stack_last,
 };
 
 /// An exponential moving average e of each weight p. It equals the weight until a tensor's first
@@ -122,6 +134,8 @@ struct TensorOptions {
   AnyView upper_bound{};
   /// Multiplies each cell's update. 0 freezes it, and hides its gradient.
   AnyView step_factor{};
+  /// For Muon and SOAP: whether three axes or more are a stack of matrices or a filter.
+  Matrices matrices = Matrices::automatic;
 };
 
 // end generated

@@ -24,7 +24,7 @@ struct SnapshotData;
 }  // namespace detail
 
 // begin generated in_cpp.declarations: State
-/// Names the most common arrays that the optimizer keeps for a tensor. Adam and LAMB have two
+/// Names the most common arrays that the optimizer keeps for a tensor. Adam, LAMB and SOAP have two
 /// moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free AdamW the
 /// second.
 enum class State : std::uint8_t {

@@ -46,7 +46,11 @@ enum class Extent : std::uint8_t {
   weight,   ///< each weight
   rows,     ///< each row
   columns,  ///< each column
-  number    ///< the tensor as a whole
+  number,   ///< the tensor as a whole
+  // Only for built-in rules that cut matrices into blocks:
+  blocks,         ///< each block
+  row_squares,    ///< each pair of a block's rows
+  column_squares  ///< each pair of a block's columns
 };
 
 /// The most arrays that a rule may keep for a tensor.
@@ -70,6 +74,7 @@ struct TensorShape {
   std::int64_t rows = 1;
   std::int64_t columns = 1;  ///< a complex number counts as two
   bool is_complex = false;
+  int long_axes = 0;  ///< those of more than one element
 };
 
 /// The forms of a rule whose state depends on its settings or on the tensor's shape.

@@ -32,6 +32,16 @@ enum class RateAdjustment : std::uint8_t {
   none,
 };
 
+/// The precision of Muon's matrix products. fp64 weights always get `full`.
+enum class Products : std::uint8_t {
+  /// bf16 if the hardware multiplies it and no side is below 64, or else full.
+  automatic,
+  /// fp32, or fp64 for fp64 weights.
+  full,
+  /// bf16 with sums in fp32, as in PyTorch, also where that is slower.
+  bfloat16,
+};
+
 /// The settings of Adam. By default its weight decay is decoupled, as in AdamW.
 struct Adam {
   static constexpr std::string_view rule_name = "adam";
@@ -117,6 +127,8 @@ struct Muon {
   RateAdjustment adjust_lr = RateAdjustment::original;
   /// The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c.
   double ns_schedule[16][3] = {};
+  /// The precision of the matrix products. A captured graph keeps the one that it had.
+  Products products = Products::automatic;
 };
 
 /// The settings of schedule-free AdamW, whose learning rate needs no decay. Evaluate it with the
@@ -149,10 +161,32 @@ struct Sgd {
   bool nesterov = false;
 };
 
+/// The settings of SOAP, which runs Adam in bases that it learns for each matrix. Vectors take
+/// Adam's step. It needs Kokkos Kernels and LAPACK.
+struct Soap {
+  static constexpr std::string_view rule_name = "soap";
+  double lr = 0.003;
+  double beta1 = 0.95;
+  double beta2 = 0.95;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  /// The share of the factors that each step keeps, in [0, 1). The bases are their eigenvectors.
+  double factor_beta = 0.95;
+  /// The bases are renewed at a tensor's first update, and at each multiple of this.
+  std::int64_t basis_interval = 10;
+  /// A matrix with a longer side is cut into blocks, each with its own bases. It cannot change in a
+  /// live optimizer.
+  std::int64_t largest_side = 1024;
+  /// Uses the KL form, in which each factor sees the gradient divided by the other. It cannot
+  /// change in a live optimizer.
+  bool kl = false;
+  bool bias_correction = true;
+};
+
 namespace detail {
 inline constexpr std::size_t most_settings_bytes =
     std::max({sizeof(Adam), sizeof(Broyden), sizeof(Lamb), sizeof(Lbfgs), sizeof(Lion),
-              sizeof(Muon), sizeof(ScheduleFree), sizeof(Sgd)});
+              sizeof(Muon), sizeof(ScheduleFree), sizeof(Sgd), sizeof(Soap)});
 }
 // end generated
 

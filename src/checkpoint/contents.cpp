@@ -25,6 +25,8 @@ hdf5::Attributes attributes_of_tensor(const OptimizerState& state, const StateAc
   attributes[steps_attribute] = progress.steps;
   if (progress.noise_key != 0)
     attributes[noise_attribute] = std::bit_cast<std::int64_t>(progress.noise_key);
+  if (access.entry().matrices != Matrices::filter)
+    attributes[matrices_attribute] = std::string(name_of(access.entry().matrices));
   if (access.has_coded_moments()) attributes[coded_attribute] = code_order_of(access.entry());
   return attributes;
 }

@@ -182,6 +182,7 @@ void LoadPlan::route_state(std::size_t tensor, const StateAccess& access, Scalar
   };
   std::ignore = in_file(TensorArray::weight);
   check_group(entry);
+  if (entry.grid) check_matrices(tensor);
   const std::string weight_path = paths_.array(hdf5::weight_kind, entry.name);
   Progress& progress = scalars.progress[tensor];
   progress.steps = integer(weight_path, steps_attribute, std::nullopt);
@@ -295,7 +296,7 @@ void LoadPlan::check_group(const TensorEntry& tensor) const {
   }
   require(rule_attribute, attribute(paths_.group(std::get<std::string>(group)), rule_attribute),
           std::string(state_.list.group_of(tensor).rule.name()), "");
-  if (state_.search) {
+  if (state_.search || tensor.grid) {
     const NamedNumbers ours = numbers_of(state_.list.group_of(tensor));
     for (const Field& field : state_.list.group_of(tensor).kind().fields) {
       if (!field.fixed) continue;
@@ -308,6 +309,23 @@ void LoadPlan::check_group(const TensorEntry& tensor) const {
   for (const auto& [name, ours] : membership_of(state_, tensor)) {
     require(name, attribute(path, name), ours, " (keep_settings accepts that)");
   }
+}
+
+void LoadPlan::check_matrices(std::size_t index) {
+  const TensorEntry& tensor = state_.list.tensors()[index];
+  const auto text = [](Matrices matrices) { return Value(std::string(name_of(matrices))); };
+  const Value found =
+      file_.attribute(paths_.array(hdf5::weight_kind, tensor.name), matrices_attribute)
+          .value_or(text(Matrices::filter));
+  if (found == text(tensor.matrices) || found == text(Matrices::automatic)) return;
+  if (found == text(Matrices::filter) && tensor.matrices == Matrices::automatic)
+    return filters_.push_back(index);
+  const bool can_change =
+      std::ranges::none_of(tensor.form().state, is_of_blocks, &StateArray::extent);
+  if (can_change && keeps_settings()) return;
+  throw Error(tensor.context() + "its matrices is " + text_of(found) + " in the file, but " +
+              text_of(text(tensor.matrices)) + " in the program" +
+              (can_change ? " (keep_settings accepts that)" : ""));
 }
 
 void LoadPlan::read_settings(Scalars& scalars) const {
@@ -345,6 +363,7 @@ SettingChanges LoadPlan::compare_settings(const Restoration& restoration) const 
 void LoadPlan::start(std::vector<hdf5::Slice>& slices) {
   state_.is_damaged = true;
   state_.inputs_are_checked = false;
+  for (const std::size_t tensor : filters_) state_.list.take_as_filter(tensor);
   state_.list.use_views(Use::writes_weights);
   if (restoration_) restore(state_, std::move(*restoration_));
   state_.device.wait("FuseStep::load");

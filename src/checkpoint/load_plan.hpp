@@ -59,6 +59,7 @@ class LoadPlan {
   void check_rule_arrays(const StateAccess& access) const;
   [[nodiscard]] bool must_encode_again(const StateAccess& access) const;
   void check_group(const TensorEntry& tensor) const;
+  void check_matrices(std::size_t index);
   void read_settings(Scalars& scalars) const;
   [[nodiscard]] SettingChanges compare_settings(const Restoration& restoration) const;
   [[nodiscard]] bool keeps_settings() const { return options_.keep_settings.value_or(false); }
@@ -85,6 +86,7 @@ class LoadPlan {
   std::vector<std::size_t> given_new_weights_;
   std::optional<SearchNumbers> search_;  // if the file's search can go on
   std::vector<std::size_t> search_datasets_;
+  std::vector<std::size_t> filters_;  ///< the tensors of three axes that the file settles
   bool moves_bounds_ = false;
   std::optional<Restoration> restoration_;
 };

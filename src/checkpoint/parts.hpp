@@ -28,6 +28,7 @@ inline constexpr const char* rule_attribute = "rule";
 inline constexpr const char* follows_attribute = "follows_weight";
 /// On a tensor with 8-bit moments: the element order in which their groups were formed.
 inline constexpr const char* coded_attribute = "coded_in";
+inline constexpr const char* matrices_attribute = "matrices";
 std::string code_order_of(const TensorEntry& tensor);
 /// The tensor's group and its flags for weight decay and trust ratio, which no load can change.
 hdf5::Attributes membership_of(const OptimizerState& state, const TensorEntry& tensor);

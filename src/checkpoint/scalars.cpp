@@ -17,6 +17,7 @@ NamedNumbers implied_options() { return {{"clip_eps", 1e-6}}; }
 NamedNumbers implied_settings(const GroupEntry& group) {
   NamedNumbers implied = zeros_of_tables(group.kind().fields);
   implied.emplace("schedule.stable_steps", std::int64_t{0});
+  if (group.kind().former_settings != nullptr) implied.merge(group.kind().former_settings());
   return implied;
 }
 

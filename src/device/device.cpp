@@ -145,6 +145,27 @@ void Device::use(const Execution& execution) {
   execution_ = execution;
 }
 
+backend::Blas* Device::blas() const {
+  if (!blas_ && !is_host() && backend::blas_name() != nullptr) {
+    check_not_capturing("sets up the BLAS");
+    on_own_gpu([&] { blas_ = backend::make_blas(); });
+  }
+  return blas_.get();
+}
+
+void Device::on_own_gpu(const std::function<void()>& call) const {
+  const std::optional<int> former = backend::current_gpu();
+  if (!former || !gpu_ || former == gpu_) return call();
+  backend::set_current_gpu(*gpu_);
+  try {
+    call();
+  } catch (...) {
+    backend::set_current_gpu(*former);
+    throw;
+  }
+  backend::set_current_gpu(*former);
+}
+
 Device Device::beside() const {
   Device second(execution_,
                 {.chunk_size = tuning_.chunk_size, .instruction_set = tuning_.instruction_set});

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "../backend/blas.hpp"
 #include "tuning.hpp"
 
 #include <fusestep/any_view.hpp>
@@ -51,6 +52,11 @@ class Device {
   [[nodiscard]] bool reaches(const ViewRecord& view) const {
     return is_host() ? view.host_reaches : view.device_reaches;
   }
+
+  /// The GPU vendor's BLAS, or null. The first call sets it up, which a graph cannot capture.
+  [[nodiscard]] backend::Blas* blas() const;
+  /// Runs `call` while this GPU is the thread's current one.
+  void on_own_gpu(const std::function<void()>& call) const;
 
   /// Whether launches go into a graph. Whatever allocates or waits then throws before it starts.
   [[nodiscard]] bool is_capturing() const;
@@ -104,6 +110,7 @@ class Device {
   std::optional<int> gpu_;
   bool stays_on_thread_ = false;
   std::function<Buffer(std::int64_t)> allocator_;
+  mutable std::shared_ptr<backend::Blas> blas_;
 };
 
 template <class T>

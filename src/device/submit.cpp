@@ -26,14 +26,6 @@ struct ShareOfThread {
   }
 };
 
-struct DealtItem {
-  const Launch* launch;
-
-  void operator()(std::int64_t item) const {
-    launch->on_thread(launch->kernel.data(), {item, item + 1}, 0);
-  }
-};
-
 void run_on_host(const Device& device, const Launch& launch) {
   using Host = Kokkos::DefaultHostExecutionSpace;
   using Index = Kokkos::IndexType<std::int64_t>;
@@ -46,14 +38,8 @@ void run_on_host(const Device& device, const Launch& launch) {
   if (threads == 1 && !FUSESTEP_THREAD_POOL && !Kokkos::Tools::profileLibraryLoaded()) {
     return launch.on_thread(launch.kernel.data(), {.end = launch.items}, 0);
   }
-  if (launch.deals_items) {
-    using Policy = Kokkos::RangePolicy<Host, Index, Kokkos::Schedule<Kokkos::Dynamic>>;
-    Kokkos::parallel_for(*launch.label, Policy(space, 0, launch.items, Kokkos::ChunkSize(1)),
-                         DealtItem{&launch});
-  } else {
-    Kokkos::parallel_for(*launch.label, Kokkos::RangePolicy<Host, Index>(space, 0, threads),
-                         ShareOfThread{&launch, threads});
-  }
+  Kokkos::parallel_for(*launch.label, Kokkos::RangePolicy<Host, Index>(space, 0, threads),
+                       ShareOfThread{&launch, threads});
   if (FUSESTEP_THREAD_POOL) space.fence(*launch.label);  // its threads read the caller's stack
 }
 

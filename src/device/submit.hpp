@@ -26,9 +26,6 @@ struct Launch {
   void (*enqueue)(const Device&, const Launch&) = nullptr;
   const Chunk* chunks = nullptr;  ///< the items, if their cost differs
   std::int64_t most_threads = INT_MAX;
-  /// Gives each item to the next thread that is free. Otherwise a thread gets one run of items, the
-  /// same at every step, so that its pages stay near it.
-  bool deals_items = false;
 };
 
 /// Runs the kernel, or enqueues it on a GPU.

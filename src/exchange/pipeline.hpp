@@ -24,7 +24,7 @@ struct ShardedTensors {
   std::vector<std::int64_t> sizes{};
   std::vector<std::vector<Part>> parts{};  ///< by tensor, if they are cut into shards
   bool replicated = true;          ///< false for pieces that one rank holds, which are not cut
-  bool has_single_owners = false;  ///< Muon's: each belongs to one of all ranks
+  bool has_single_owners = false;  ///< matrices: each part belongs to one of all ranks
   std::shared_ptr<const Holders> holders{};  ///< of blocks that several ranks hold
   /// With `holders`: each tensor's largest block on any rank.
   std::vector<std::int64_t> largest_blocks{};

@@ -33,6 +33,8 @@ struct Strides {
   std::int64_t count = 1;
   Axis axes[max_rank]{};  ///< from the fastest to the slowest
 
+  auto operator<=>(const Strides&) const = default;
+
   /// Adds an axis that is slower than those so far.
   void append(std::int64_t extent, std::int64_t stride);
   [[nodiscard]] bool is_dense() const { return count == 1 && axes[0].stride == 1; }

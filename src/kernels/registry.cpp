@@ -5,6 +5,7 @@
 #include "kernels/rule_kind.hpp"
 
 #include <string>
+#include <string_view>
 
 namespace fusestep::detail {
 namespace {
@@ -20,14 +21,16 @@ const RuleKind* built_in_kind(const Rule& rule) {
 
 const RuleKind& kind_of(const Rule& rule) {
   const RuleKind* built_in = built_in_kind(rule);
-  const bool is_muon = rule.name() == Muon::rule_name;
+  const std::string_view need =
+      rule.name() == Muon::rule_name   ? ": it needs FUSESTEP_ENABLE_KOKKOS_KERNELS"
+      : rule.name() == Soap::rule_name ? ": it needs FUSESTEP_ENABLE_KOKKOS_KERNELS and LAPACK"
+                                       : "";
   if (rule.impl_custom_kind() == nullptr) {
     if (built_in != nullptr) return *built_in;
-    throw Error("this build of FuseStep has no rule " + quote(rule.name()) +
-                (is_muon ? ": it needs FUSESTEP_ENABLE_KOKKOS_KERNELS" : ""));
+    throw Error("this build of FuseStep has no rule " + quote(rule.name()) + std::string(need));
   }
   // A checkpoint knows a rule by its name alone.
-  if (built_in != nullptr || is_muon || rule.name().empty()) {
+  if (built_in != nullptr || !need.empty() || rule.name().empty()) {
     throw Error("a rule of your own has the rule_name " + quote(rule.name()) +
                 ", expected one that is not empty and that no built-in rule has");
   }

@@ -89,18 +89,28 @@ void launch_finish(const Device& device, const Tables& tables, const Batch& batc
 
 // Not named Rule, because nvcc would then drop the qualifier of fusestep::Rule.
 template <class Settings, class Each>
-Workspace launch_on_matrices(const Device& device, const Tables& tables, const Batch& batch) {
-  Workspace result{.size = batch.members.size() * batch.shape.matrix_room()};
-  with_arithmetic(batch.arithmetic, [&](auto real) {
-    using Real = decltype(real);
-    result.data = Each::on_matrices(
-        device, MatrixBatch<Settings, Real>{
-                    *reinterpret_cast<const Settings*>(batch.settings),
-                    reinterpret_cast<const Settings*>(&tables.groups.data[batch.group].settings),
-                    batch.shape, batch.members.size(), static_cast<Real*>(batch.workspace.data),
-                    batch.scratch});
-  });
-  return result;
+const MatrixKind* matrix_kind() {
+  if constexpr (IsMatrixPass<Each>) {
+    static constexpr MatrixKind kind{
+        [](const Device& device, DataType arithmetic, const MatrixBatch& batch) {
+          const auto& rule = *static_cast<const Settings*>(batch.settings);
+          if (arithmetic == DataType::float64)
+            return Each::template on_matrices<double>(device, rule, batch);
+          Each::template on_matrices<float>(device, rule, batch);
+        },
+        [](DataType arithmetic, std::int64_t rows, std::int64_t columns) {
+          return arithmetic == DataType::float64
+                     ? Each::template scratch_bytes<double>(rows, columns)
+                     : Each::template scratch_bytes<float>(rows, columns);
+        },
+        [](const SettingsBytes& bytes) {
+          return Each::largest_side(*reinterpret_cast<const Settings*>(&bytes));
+        },
+        &Each::cost, Each::waits_for_device};
+    return &kind;
+  } else {
+    return nullptr;
+  }
 }
 
 template <class Settings, class Form>
@@ -127,7 +137,7 @@ template <class Settings, class Form, class Each, class FixedFormats>
 constexpr PassKind pass_kind() {
   PassKind kind{pass_of<Each>};
   if constexpr (IsMatrixPass<Each>) {
-    kind.on_matrices = &launch_on_matrices<Settings, Each>;
+    kind.is_on_matrices = true;
   } else {
     if constexpr (Each::pass.over != Extent::number)
       kind.apply = &launch_apply<Form, Each, FixedFormats>;
@@ -151,9 +161,11 @@ RuleForm form_with(Passes<Each...> /*all*/) {
       .passes = passes,
       .has_trust_ratio = requires { Form::has_trust_ratio; },
       .has_lines = (arrays_over<Form, Extent::rows> | arrays_over<Form, Extent::columns>) != 0 ||
-                   (pass_of<Each>.sums_lines || ...),
-      .takes_whole_matrices = (IsMatrixPass<Each> || ...)};
-  form.needs_shape = form.has_lines || form.takes_whole_matrices ||
+                   (pass_of<Each>.sums_lines || ...)};
+  for (const MatrixKind* kind : {matrix_kind<Settings, Each>()...}) {
+    if (kind != nullptr) form.matrices = kind;
+  }
+  form.needs_shape = form.has_lines || form.matrices != nullptr ||
                      (HasFinish<Each, StepOf<Form, float>, Whole> || ...);
   if constexpr (HasOwnAverage<Form>) form.evaluate = &launch_evaluate<Settings, Form>;
   return form;
@@ -183,9 +195,12 @@ double tiny_gradient_of([[maybe_unused]] const SettingsBytes& bytes) {
 template <class Settings, class FixedFormats, class... Each>
 RuleKind kind_with(Forms<Each...> /*all*/) {
   static constexpr auto fields = Settings::settings();
-  return {Settings::rule_name,         fields,
-          offsetof(Settings, lr),      &form_for<Settings, FixedFormats, Each...>,
-          &tiny_gradient_of<Settings>, (HasOwnAverage<Each> || ...)};
+  RuleKind kind{Settings::rule_name,         fields,
+                offsetof(Settings, lr),      &form_for<Settings, FixedFormats, Each...>,
+                &tiny_gradient_of<Settings>, (HasOwnAverage<Each> || ...)};
+  if constexpr (requires { &Settings::former_settings; })
+    kind.former_settings = &Settings::former_settings;
+  return kind;
 }
 
 /// `FixedFormats` are those for which a CPU gets a loop over bundles of their own.

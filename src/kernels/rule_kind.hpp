@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "../plan/matrix.hpp"
 #include "../rules/search_settings.hpp"
 #include "../settings/fields.hpp"
 #include "tables.hpp"
@@ -42,12 +41,15 @@ struct Batch {
   /// If not 0, the arrays are in a CPU's cache, and a sweep prefetches the state so many elements
   /// further on.
   std::int64_t next_state = 0;
+};
 
-  // For whole matrices.
-  std::int32_t group = 0;
-  MatrixShape shape{};
-  const SettingsBytes* settings = nullptr;  ///< on the host
-  void* scratch = nullptr;
+/// A MatrixPass.
+struct MatrixKind {
+  void (*run)(const Device&, DataType arithmetic, const MatrixBatch&);
+  std::int64_t (*scratch_bytes)(DataType arithmetic, std::int64_t rows, std::int64_t columns);
+  std::int64_t (*largest_side)(const SettingsBytes&);
+  double (*cost)(double short_side, double long_side);
+  bool waits_for_device;
 };
 
 struct PassKind {
@@ -56,8 +58,7 @@ struct PassKind {
   Pass pass{};
   Launch apply = nullptr;
   Launch finish = nullptr;
-  /// In place of both. It returns the workspace of the passes that follow.
-  Workspace (*on_matrices)(const Device&, const Tables&, const Batch&) = nullptr;
+  bool is_on_matrices = false;  ///< it is the form's `matrices`
 
   [[nodiscard]] bool is_sweep() const { return apply != nullptr && pass.over == Extent::weight; }
 };
@@ -70,9 +71,9 @@ struct RuleForm {
   std::span<const PassKind> passes{};
   PassKind::Launch evaluate = nullptr;  ///< puts the rule's own averages in the weights' place
   bool has_trust_ratio = false;
-  bool has_lines = false;  ///< it has state or sums for rows or columns
-  bool takes_whole_matrices = false;
-  bool needs_shape = false;  ///< its tensors need a MatrixRecord
+  bool has_lines = false;                ///< it has state or sums for rows or columns
+  const MatrixKind* matrices = nullptr;  ///< if it works on whole matrices or blocks
+  bool needs_shape = false;              ///< its tensors need a MatrixRecord
 };
 
 struct RuleKind {
@@ -84,6 +85,8 @@ struct RuleKind {
   /// at its default. It is 0 if there are no such gradients.
   double (*tiny_gradient)(const SettingsBytes&) = nullptr;
   bool has_own_average = false;
+  /// Settings that earlier releases lacked, with the values that those behaved as having.
+  NamedNumbers (*former_settings)() = nullptr;
   SearchSettings (*search)(const SettingsBytes&) =
       nullptr;  ///< if it searches; it then has no `lr`
 };

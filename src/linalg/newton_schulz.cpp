@@ -1,110 +1,136 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "linalg/newton_schulz.hpp"
 
-#include "device/launch.hpp"
 #include "linalg/products.hpp"
 
+#include <algorithm>
+#include <type_traits>
 #include <utility>
 
 namespace fusestep::detail {
 namespace {
 
-template <class Real>
-struct TransposeKernel {
-  static constexpr const char* label = "FuseStep::linalg::transpose";
-  Matrices<Real> source;
-  Real* target;
+/// The matrices of an iteration whose products take `Number`.
+template <class Real, class Number>
+struct IterationRoom {
+  MatrixRun<Number> x, next, gram, first, second;
+  MatrixRun<Real> wide;  ///< a square before it is rounded to bf16
+  MatrixRun<double> column_sums, scales;
 
-  KOKKOS_FUNCTION void operator()(std::int64_t index) const {
-    const std::int64_t size = source.rows * source.columns;
-    const std::int64_t start = index / size * source.room;
-    const std::int64_t i = index % size;
-    target[start + i] = source.data[start + i / source.columns + i % source.columns * source.rows];
+  IterationRoom(Scratch& scratch, std::int64_t rows, std::int64_t columns, std::int64_t side)
+      : x(scratch.take<Number>(rows, columns)),
+        next(scratch.take<Number>(rows, columns)),
+        gram(scratch.take<Number>(side, side)),
+        first(scratch.take<Number>(side, side)),
+        second(scratch.take<Number>(side, side)),
+        wide(scratch.take<Real>(side, std::is_same_v<Real, Number> ? 0 : side)),
+        column_sums(scratch.take<double>(1, columns)),
+        scales(scratch.take<double>(1)) {}
+};
+
+/// Brings the singular values to at most 1, where the iteration converges.
+struct Normaliser {
+  MatrixRun<double> scales;
+  const double* least_norm;
+
+  KOKKOS_FUNCTION void operator()(std::int64_t matrix, double squares) const {
+    // An infinite norm gives NaN, or the matrix would silently stand still.
+    *scales.column(matrix, 0) = 1 / Kokkos::fmax(Kokkos::sqrt(squares), *least_norm) + 0 * squares;
+  }
+  KOKKOS_FORCEINLINE_FUNCTION double operator()(std::int64_t matrix) const {
+    return *scales.column(matrix, 0);
   }
 };
 
-/// Afterwards `matrices` are their transposes, and `spare` is room for others of that shape.
 template <class Real>
-void transpose(const Device& device, std::int64_t count, Matrices<Real>& matrices,
-               Matrices<Real>& spare) {
-  launch_each(device, count * matrices.rows * matrices.columns,
-              TransposeKernel<Real>{matrices, spare.data});
-  std::swap(matrices.data, spare.data);
-  std::swap(matrices.rows, matrices.columns);
-  std::swap(spare.rows, spare.columns);
+struct QuinticFactors {
+  const Quintic* quintic;
+
+  KOKKOS_FORCEINLINE_FUNCTION Combination<Real> operator()(std::int64_t /*matrix*/) const {
+    return {Real(quintic->c), Real(quintic->b), Real(quintic->a)};
+  }
+};
+
+template <class Real, class Number>
+void iterate(const Device& device, const BlocksOf<Real>& matrices, const BlockRun& run,
+             const NewtonSchulz& iteration) {
+  constexpr bool is_narrow = !std::is_same_v<Real, Number>;
+  const std::int64_t side = std::min(run.rows, run.columns);
+  Scratch scratch(run.count, run.scratch);
+  IterationRoom<Real, Number> room(scratch, run.rows, run.columns, side);
+  const Normaliser normaliser{room.scales, iteration.least_norm};
+  fold_blocks<SumOfSquares>(device, matrices, run.rows, room.column_sums, normaliser);
+  gather_blocks(device, room.x, matrices, normaliser);
+
+  // All squares here are symmetric and commute, so their products are symmetric too.
+  const auto multiply_squares = [&](const auto& result, const MatrixRun<Number>& left,
+                                    const MatrixRun<Number>& right) {
+    multiply(device, result, left, right, Symmetry::symmetric);
+  };
+  const auto find_factor = [&](const MatrixRun<Number>& factor, std::int64_t step) {
+    const auto in = [&](const MatrixRun<Real>& square) {
+      multiply_squares(square, room.gram, room.gram);
+      combine(device, factor, square, room.gram, QuinticFactors<Real>{iteration.quintics + step});
+    };
+    if constexpr (is_narrow) {
+      in(room.wide);
+    } else {
+      in(factor);
+    }
+  };
+  // For an oblong matrix, a second iteration is done on the small Gram matrix alone. A third would
+  // lose accuracy, since rounding errors in A grow as the square of those in X. In bf16 even the
+  // second needs a long side, over which they average out.
+  const bool takes_two =
+      4 * std::max(run.rows, run.columns) >= 5 * side && (!is_narrow || side >= 128);
+  const bool is_wide = run.rows <= run.columns;
+  for (std::int64_t step = 0; step < iteration.steps;) {
+    multiply(device, room.gram, Factor<Number>{room.x, !is_wide}, Factor<Number>{room.x, is_wide},
+             Symmetry::symmetric);
+    find_factor(room.first, step++);
+    MatrixRun<Number> factor = room.first;
+    if (takes_two && step < iteration.steps) {
+      multiply_squares(room.second, room.gram, room.first);
+      multiply_squares(room.gram, room.first, room.second);
+      find_factor(room.second, step++);
+      multiply_squares(room.gram, room.second, room.first);
+      factor = room.gram;
+    }
+    multiply(device, room.next, is_wide ? factor : room.x, is_wide ? room.x : factor);
+    std::swap(room.x, room.next);
+  }
+  scatter_blocks(device, matrices, room.x);
+}
+
+template <class Real, class Number>
+std::int64_t bytes_for(std::int64_t rows, std::int64_t columns) {
+  Scratch scratch(1);
+  [[maybe_unused]] const IterationRoom<Real, Number> room(scratch, rows, columns,
+                                                          std::min(rows, columns));
+  return scratch.bytes();
 }
 
 }  // namespace
 
 template <class Real>
-Real* orthogonalise(const Device& device, const MatrixShape& shape, std::int64_t count,
-                    Real* workspace, const Quintic* quintics, std::int64_t steps) {
-  // A row-major matrix is read as its column-major transpose. That needs no copy, because the
-  // iteration commutes with transposition.
-  const std::int64_t rows = shape.is_row_major ? shape.columns : shape.rows;
-  const std::int64_t side = shape.short_side();
-  const auto take = [&](std::int64_t height, std::int64_t width, std::int64_t room) {
-    return Matrices<Real>{std::exchange(workspace, workspace + count * room), height, width, room};
-  };
-  Matrices<Real> x = take(rows, shape.size() / rows, shape.matrix_room());
-  Matrices<Real> next = take(x.rows, x.columns, x.room);
-  const Matrices<Real> gram = take(side, side, shape.square_room());
-  const Matrices<Real> first = take(side, side, gram.room);
-  const Matrices<Real> second = take(side, side, gram.room);
-
-  // On a device, Kokkos Kernels sums the Gram matrix of a tall, thin one with atomic additions,
-  // whose order changes from run to run.
-  const bool transposes = x.rows > x.columns && !device.is_host();
-  if (transposes) transpose(device, count, x, next);
-  const bool is_wide = x.rows <= x.columns;
-
-  // All squares here are symmetric and commute, so their products are symmetric too. The form with
-  // a transpose is the faster.
-  const auto multiply_squares = [&](Matrices<Real> a, Matrices<Real> b, Matrices<Real> result,
-                                    Combination combination) {
-    multiply<Real>(device,
-                   {a, b, result, count, combination, Transposed::second, Symmetry::symmetric});
-  };
-  // An iteration multiplies X by a I + Z, with Z = b A + c A A. Adding a to the diagonal of Z would
-  // treble the rounding error, so its term is added after each product.
-  const auto find_z = [&](Matrices<Real> z, int step) {
-    multiply_squares(gram, gram, z, {&quintics[step].c, &quintics[step].b});
-  };
-  // For an oblong matrix, a second iteration is done on the small Gram matrix A alone. A third
-  // would lose accuracy, since rounding errors in A grow as the square of those in X.
-  const bool is_oblong = 4 * shape.size() >= 5 * side * side;
-  for (int step = 0; step < steps;) {
-    const Transposed for_gram = is_wide ? Transposed::second : Transposed::first;
-    multiply<Real>(device, {x, x, gram, count, {}, for_gram, Symmetry::symmetric});
-    find_z(first, step);
-    const double* a = &quintics[step].a;
-    const bool takes_two = is_oblong && step + 1 < steps;
-    if (takes_two) {
-      // A becomes (a I + Z) A (a I + Z). Then the two iterations' factors are multiplied.
-      multiply_squares(gram, first, second, {.of_first = a});
-      multiply_squares(second, first, gram, {.of_first = a});
-      find_z(second, step + 1);
-      multiply_squares(second, first, gram, {.of_first = a, .of_second = &quintics[step + 1].a});
-    }
-    const Matrices<Real> z = takes_two ? gram : first;
-    const double* of_x = takes_two ? &quintics[step].a_times_next_a : a;
-    if (is_wide) {
-      const Combination plus_x{.of_second = of_x};
-      multiply<Real>(device, {z, x, next, count, plus_x, Transposed::neither, Symmetry::none});
-    } else {
-      const Combination plus_x{.of_first = of_x};
-      multiply<Real>(device, {x, z, next, count, plus_x, Transposed::second, Symmetry::none});
-    }
-    std::swap(x, next);
-    step += takes_two ? 2 : 1;
-  }
-  if (transposes) transpose(device, count, x, next);
-  return x.data;
+std::int64_t newton_schulz_bytes(std::int64_t rows, std::int64_t columns) {
+  return std::max(bytes_for<Real, Real>(rows, columns), bytes_for<float, BFloat16>(rows, columns));
 }
 
-template float* orthogonalise(const Device&, const MatrixShape&, std::int64_t, float*,
-                              const Quintic*, std::int64_t);
-template double* orthogonalise(const Device&, const MatrixShape&, std::int64_t, double*,
-                               const Quintic*, std::int64_t);
+template <class Real>
+void orthogonalise(const Device& device, const BlocksOf<Real>& matrices, const BlockRun& run,
+                   const NewtonSchulz& iteration) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (iteration.is_in_bfloat16) return iterate<float, BFloat16>(device, matrices, run, iteration);
+  }
+  iterate<Real, Real>(device, matrices, run, iteration);
+}
+
+template std::int64_t newton_schulz_bytes<float>(std::int64_t, std::int64_t);
+template std::int64_t newton_schulz_bytes<double>(std::int64_t, std::int64_t);
+template void orthogonalise(const Device&, const BlocksOf<float>&, const BlockRun&,
+                            const NewtonSchulz&);
+template void orthogonalise(const Device&, const BlocksOf<double>&, const BlockRun&,
+                            const NewtonSchulz&);
 
 }  // namespace fusestep::detail

@@ -1,88 +1,74 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "../device/device.hpp"
+#include "../backend/blas.hpp"
+#include "matrices.hpp"
 
-#include <Kokkos_Core.hpp>
+#include <fusestep/float16.hpp>
 
 #include <cstdint>
+#include <type_traits>
 
-// Matrix products, for a batch of matrices at a time. How one is summed depends on its
-// shape alone, and not on the batch or the threads.
+// Matrix products, for a run of matrices at a time. How one is summed depends on its shape alone,
+// and not on the threads. Only a GPU vendor's library may also look at their number.
 
 namespace fusestep::detail {
 
-/// Column-major matrices of one shape, `room` elements apart.
-template <class Real>
-struct Matrices {
-  Real* data;
-  std::int64_t rows;
-  std::int64_t columns;
-  std::int64_t room;
-
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real* at(std::int64_t matrix, std::int64_t row = 0,
-                                                     std::int64_t column = 0) const {
-    return data + matrix * room + column * rows + row;
-  }
-
-  template <class Space = Kokkos::AnonymousSpace>
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION auto view(std::int64_t matrix) const {
-    return Kokkos::View<Real**, Kokkos::LayoutLeft, Space, Kokkos::MemoryUnmanaged>(at(matrix),
-                                                                                    rows, columns);
-  }
+/// One of the two matrices of a product.
+template <class Number>
+struct Factor {
+  MatrixRun<Number> matrices;
+  bool is_transposed = false;
 };
 
-// NOLINTBEGIN(performance-enum-size): kernels have no padding
-enum class Transposed : std::int32_t { neither, first, second };
-enum class Symmetry : std::int32_t { none, symmetric };
-// NOLINTEND(performance-enum-size)
+template <class Number>
+Factor<Number> transposed(const MatrixRun<Number>& matrices) {
+  return {matrices, true};
+}
 
-/// Turns the product of F and S into `of_product` F S + `of_first` F + `of_second` S. The numbers
-/// lie in device memory, so that a graph follows them. Null stands for 1, 0 and 0.
-struct Combination {
-  const double* of_product = nullptr;
-  const double* of_first = nullptr;
-  const double* of_second = nullptr;
-};
+enum class Symmetry : std::uint8_t { none, symmetric };
 
-template <class Real>
-struct Product {
-  Matrices<Real> first, second, result;
-  std::int64_t count;
-  Combination combination;  ///< a factor that it adds has the result's shape, or is symmetric
-  Transposed transposed;
-  Symmetry symmetry;  ///< of the result
+/// Whether the hardware multiplies bf16 faster than fp32, and a library of this build uses that.
+bool multiplies_bfloat16(const Device& device);
 
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::int64_t terms() const {
-    return transposed == Transposed::first ? first.rows : first.columns;
-  }
+/// The factors have one type. bf16 is summed in fp32, and then its result may have either type.
+void multiply(const Device& device, const backend::Gemm& gemm, Symmetry of_result);
 
-  [[nodiscard]] bool combines() const {
-    return combination.of_first != nullptr || combination.of_second != nullptr;
-  }
+template <class Number>
+backend::Gemm::Operand operand_of(const Factor<Number>& factor) {
+  constexpr DataType type = std::is_same_v<Number, BFloat16> ? DataType::bfloat16
+                            : std::is_same_v<Number, float>  ? DataType::float32
+                                                             : DataType::float64;
+  const MatrixRun<Number>& matrices = factor.matrices;
+  return {matrices.data, type, factor.is_transposed, matrices.stride, matrices.room};
+}
 
-  /// Applies the combination to a run of one column of the result.
-  KOKKOS_INLINE_FUNCTION void combine(std::int64_t matrix, std::int64_t row, std::int64_t column,
-                                      std::int64_t length) const {
-    Real* values = result.at(matrix, row, column);
-    const auto of_product = Real(combination.of_product != nullptr ? *combination.of_product : 1);
-    for (std::int64_t i = 0; i < length; ++i) values[i] *= of_product;
-    const auto add = [&](const double* factor, const Matrices<Real>& addends) {
-      if (factor == nullptr) return;
-      const auto weight = Real(*factor);
-      const Real* run = addends.at(matrix, row, column);
-      for (std::int64_t i = 0; i < length; ++i) values[i] += weight * run[i];
-    };
-    add(combination.of_first, first);
-    add(combination.of_second, second);
-  }
-};
+template <class Number>
+backend::Gemm::Operand operand_of(const MatrixRun<Number>& matrices) {
+  return operand_of(Factor<Number>{matrices});
+}
 
-template <class Real>
-void multiply(const Device& device, const Product<Real>& product);
+template <class Number>
+std::int64_t columns_of(const MatrixRun<Number>& matrices) {
+  return matrices.columns;
+}
 
-/// On a CPU, in a build with a BLAS. Returns false for matrices beyond its 32-bit sizes.
-template <class Real>
-bool multiply_with_blas(const Device& device, const Product<Real>& product);
+template <class Number>
+std::int64_t columns_of(const Factor<Number>& factor) {
+  return factor.is_transposed ? factor.matrices.rows : factor.matrices.columns;
+}
+
+/// Each of `first` and `second` is a MatrixRun or a Factor.
+template <class Result, class First, class Second>
+void multiply(const Device& device, const MatrixRun<Result>& result, const First& first,
+              const Second& second, Symmetry of_result = Symmetry::none) {
+  multiply(device,
+           {operand_of(first), operand_of(second), operand_of(result), result.rows, result.columns,
+            columns_of(first), result.count},
+           of_result);
+}
+
+/// On a CPU, in a build with a BLAS.
+void multiply_in_tiles(const Device& device, const backend::Gemm& gemm, Symmetry of_result);
 
 }  // namespace fusestep::detail

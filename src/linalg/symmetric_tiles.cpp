@@ -10,7 +10,7 @@ namespace fusestep::detail {
 namespace {
 
 constexpr int longest_side = 256;
-constexpr int line = 8;  // the partial sums of a row
+constexpr int row_lanes = 8;  // the partial sums of a row
 
 struct Tiles {
   TileLayout layout;
@@ -47,11 +47,11 @@ struct Tiles {
                                            const Element& element, const Before& before) const {
     const double* first = vector(3, column);
     const double* second = vector(4, column);
-    double lanes[2][line] = {};
-    for (int start = 0, side = static_cast<int>(layout.side); start < side; start += line) {
+    double lanes[2][row_lanes] = {};
+    for (int start = 0, side = static_cast<int>(layout.side); start < side; start += row_lanes) {
       before(start);
       FUSESTEP_VECTORISE_SHORT
-      for (int k = 0; k < line; ++k) {
+      for (int k = 0; k < row_lanes; ++k) {
         const double value = element(start + k);
         lanes[0][k] += value * first[start + k];
         lanes[1][k] += value * second[start + k];
@@ -156,7 +156,7 @@ struct AddTilesKernel {
 
 TileLayout TileLayout::of(std::int64_t rows) {
   const std::int64_t panels = std::max<std::int64_t>(divide_up(rows, longest_side), 1);
-  return {round_up(std::max<std::int64_t>(divide_up(rows, panels), 1), line), panels};
+  return {round_up(std::max<std::int64_t>(divide_up(rows, panels), 1), row_lanes), panels};
 }
 
 Range TileLayout::share_of(int rank, int ranks) const {

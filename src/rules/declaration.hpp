@@ -174,6 +174,10 @@ constexpr bool are_well_declared(Passes<Each...> /*all*/) {
     static_assert(is_valid_rule<Form>,
                   "FuseStep: a pass with sums, or over a number, needs `template <class Real> "
                   "static void finish(Step<Real>&, Whole&)`");
+  } else if constexpr (!(IsMatrixPass<Each> || ...) &&
+                       (std::ranges::any_of(Form::state, is_of_blocks, &StateArray::extent) ||
+                        std::ranges::any_of(all, is_of_blocks, &Pass::over))) {
+    static_assert(is_valid_rule<Form>, "FuseStep: only built-in rules have the extents of blocks");
   } else if constexpr (!sums_lines_in_time(all)) {
     static_assert(is_valid_rule<Form>,
                   "FuseStep: a pass over rows or columns needs an earlier pass over the weights "

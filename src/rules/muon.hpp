@@ -2,7 +2,7 @@
 #pragma once
 
 // Muon (Jordan et al., 2024), with the settings of torch.optim.Muon: a matrix moves along its
-// momentum, made nearly orthogonal. The iteration runs in fp32 or fp64, where PyTorch's is in bf16.
+// momentum, made nearly orthogonal.
 
 /* table
 [enum.RateAdjustment]
@@ -12,6 +12,12 @@ values.original = "sqrt(max(1, r / c))"
 values.match_rms_adamw = "0.2 sqrt(max(r, c))"
 values.spectral_unclamped = "sqrt(r / c)"
 values.none = "1"
+
+[enum.Products]
+doc = "The precision of Muon's matrix products. fp64 weights always get `full`."
+values.automatic = "bf16 if the hardware multiplies it and no side is below 64, or else full."
+values.full = "fp32, or fp64 for fp64 weights."
+values.bfloat16 = "bf16 with sums in fp32, as in PyTorch, also where that is slower."
 
 [struct.Muon]
 rule_name = "muon"
@@ -34,15 +40,20 @@ adjust_lr = { type = "RateAdjustment", default = "original", doc = """Chooses a 
   learning rate that depends on the matrix's shape.""" }
 ns_schedule = { default = 0.0, extents = [16, 3], limits = "finite", doc = """The three \
   coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c.""" }
+products = { type = "Products", default = "automatic", doc = """The precision of the matrix \
+  products. A captured graph keeps the one that it had.""" }
 */
 
 #include "../device/launch.hpp"
 #include "../linalg/newton_schulz.hpp"
+#include "../linalg/products.hpp"
 #include "../settings/declared.hpp"
+#include "../settings/fields.hpp"
 #include "declaration.hpp"
 
 #include <Kokkos_Core.hpp>
 
+#include <algorithm>
 #include <type_traits>
 
 namespace fusestep::detail {
@@ -53,16 +64,10 @@ struct ListQuinticsKernel {
   Quintic* quintics;
 
   KOKKOS_FUNCTION void operator()(std::int64_t step) const {
-    quintics[step] = of(step);
-    quintics[step].a_times_next_a = of(step).a * of(step + 1).a;
-  }
-
-  [[nodiscard]] KOKKOS_FUNCTION Quintic of(std::int64_t step) const {
-    if (step < std::int64_t{std::extent_v<decltype(Muon::ns_schedule)>}) {
-      const double* row = rule->ns_schedule[step];
-      if (row[0] != 0 || row[1] != 0 || row[2] != 0) return {row[0], row[1], row[2], 0};
-    }
-    return {rule->ns_a, rule->ns_b, rule->ns_c, 0};
+    quintics[step] = {rule->ns_a, rule->ns_b, rule->ns_c};
+    if (step >= std::int64_t{std::extent_v<decltype(Muon::ns_schedule)>}) return;
+    const double* row = rule->ns_schedule[step];
+    if (row[0] != 0 || row[1] != 0 || row[2] != 0) quintics[step] = {row[0], row[1], row[2]};
   }
 };
 
@@ -71,6 +76,9 @@ struct MuonRule : Declared<Muon> {
   static double tiny_gradient(const Muon& rule) {
     return rule.eps == Muon{}.eps ? rule.eps / 1e6 : 0;
   }
+  static NamedNumbers former_settings() {
+    return {{"products", static_cast<std::int64_t>(Products::full)}};
+  }
   static constexpr StateArray state[] = {{.name = "first_moment"}};
 
   template <class Real>
@@ -78,7 +86,6 @@ struct MuonRule : Declared<Muon> {
     Real momentum, rest, of_gradient, of_momentum, decay;
     Real rate = 0;  ///< adjusted for the shape
     double lr;
-    double norm;  ///< of the direction, but at least `eps`
     RateAdjustment adjustment;
 
     KOKKOS_INLINE_FUNCTION Step(const Muon& rule, std::int64_t /*step*/)
@@ -88,7 +95,6 @@ struct MuonRule : Declared<Muon> {
           of_momentum(rule.nesterov ? momentum : 1),
           decay(Real(rule.lr * rule.weight_decay)),
           lr(rule.lr),
-          norm(rule.eps),
           adjustment(rule.adjust_lr) {}
 
     [[nodiscard]] KOKKOS_INLINE_FUNCTION double factor_for(double rows, double columns) const {
@@ -103,44 +109,49 @@ struct MuonRule : Declared<Muon> {
   };
 
   struct FindDirection {
-    static constexpr Pass pass{
-        .weight = Access::none, .state = Access::write, .sums = {Sum::of_squares}};
+    static constexpr Pass pass{.weight = Access::none, .state = Access::write};
     static constexpr Extras extras{.writes_matrix = true};
 
     template <class Real>
     KOKKOS_FORCEINLINE_FUNCTION static void apply(const Step<Real>& step, FullCell<Real>& cell) {
       cell.state[0] = step.momentum * cell.state[0] + step.rest * cell.gradient;
       cell.matrix = step.of_gradient * cell.gradient + step.of_momentum * cell.state[0];
-      cell.terms[0] = cell.matrix;
     }
 
     template <class Real>
     KOKKOS_INLINE_FUNCTION static void finish(Step<Real>& step, Whole& tensor) {
-      step.norm = Kokkos::fmax(Kokkos::sqrt(tensor.sums[0]), step.norm);
       step.rate = Real(step.lr * step.factor_for(tensor.rows, tensor.columns));
     }
   };
 
-  /// Brings the singular values to at most 1, where the iteration converges.
-  struct Normalise {
-    static constexpr Pass pass{
-        .reads_gradient = false, .weight = Access::none, .state = Access::none};
-    static constexpr Extras extras{.reads_matrix = true, .writes_matrix = true};
-
-    template <class Real>
-    KOKKOS_FORCEINLINE_FUNCTION static void apply(const Step<Real>& step, FullCell<Real>& cell) {
-      cell.matrix = Real(cell.matrix / step.norm - nan_unless_finite(step.norm));
-    }
-  };
-
   struct Orthogonalise : MatrixPass {
+    static double cost(double side, double length) {
+      return side * side * (9 * length + 11 * side);
+    }
+
     template <class Real>
-    static Real* on_matrices(const Device& device, const MatrixBatch<MuonRule, Real>& batch) {
-      static_assert(100 * sizeof(Quintic) <= matrix_scratch_bytes);
-      auto* quintics = static_cast<Quintic*>(batch.scratch);
-      launch_each(device, batch.rule.ns_steps, ListQuinticsKernel{batch.rule_on_device, quintics});
-      return orthogonalise(device, batch.shape, batch.count, batch.workspace, quintics,
-                           batch.rule.ns_steps);
+    static std::int64_t scratch_bytes(std::int64_t rows, std::int64_t columns) {
+      return newton_schulz_bytes<Real>(rows, columns);
+    }
+
+    template <class Real>
+    static void on_matrices(const Device& device, const Muon& rule, const MatrixBatch& batch) {
+      static_assert(100 * sizeof(Quintic) <= matrix_constants_bytes);
+      auto* quintics = static_cast<Quintic*>(batch.constants);
+      const auto* on_device = static_cast<const Muon*>(batch.settings_on_device);
+      launch_each(device, rule.ns_steps, ListQuinticsKernel{on_device, quintics});
+      // On smaller matrices bf16 would gain no time.
+      const bool gains =
+          std::min(batch.grid.rows, batch.grid.columns) >= 64 && multiplies_bfloat16(device);
+      const NewtonSchulz iteration{
+          quintics, &on_device->eps, rule.ns_steps,
+          rule.products == Products::bfloat16 || (rule.products == Products::automatic && gains)};
+      for_each_run(device, batch.grid, batch.blocks, batch.grid.blocks(), batch.scratch,
+                   [&](const Device& worker, const BlockRun& run) {
+                     const BlocksOf<Real> matrices{static_cast<Real*>(batch.values),
+                                                   batch.first_element, run.first, batch.grid};
+                     orthogonalise(worker, matrices, run, iteration);
+                   });
     }
   };
 
@@ -155,7 +166,7 @@ struct MuonRule : Declared<Muon> {
     }
   };
 
-  using Passes = fusestep::Passes<FindDirection, Normalise, Orthogonalise, Move>;
+  using Passes = fusestep::Passes<FindDirection, Orthogonalise, Move>;
 };
 
 }  // namespace fusestep::detail

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "../plan/matrix.hpp"
+#include "../linalg/blocks.hpp"
 
 #include <fusestep/rule_declaration.hpp>
 
@@ -9,6 +9,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 // What a pass declares. Beyond the public Pass, one of a built-in rule may have:
@@ -58,23 +59,39 @@ struct FullWhole : Whole {
   Trust trust;
 };
 
-inline constexpr std::size_t matrix_scratch_bytes = 4096;
+inline constexpr std::size_t matrix_constants_bytes = 4096;
 
-/// Matrices of one group and shape, `shape.matrix_room()` apart at the start of the workspace. That
-/// has `shape.workspace()` elements for each.
-template <class Rule, class Real>
-struct MatrixBatch {
-  const Rule& rule;
-  const Rule* rule_on_device;  ///< a graph follows this one
-  MatrixShape shape;
-  std::int64_t count;
-  Real* workspace;
-  void* scratch;  ///< `matrix_scratch_bytes` on the device
+/// What the host knows of a tensor in a MatrixBatch.
+struct MatrixMember {
+  bool updates;
+  std::int64_t steps;
+  void* const* arrays;  ///< the addresses of its state, in the order of their declaration
+  const void* step;     ///< its Step, on the device
 };
 
-/// A pass that derives from this has only `on_matrices(device, batch)`. That runs on the host, and
-/// returns where in the workspace it has left the matrices.
-struct MatrixPass {};
+/// Tensors of one group and shape, or this rank's part of a single one.
+struct MatrixBatch {
+  BlockGrid grid{};  ///< of all those tensors
+  Range blocks{};    ///< that this rank holds
+  std::int64_t blocks_per_tensor = 0;
+  std::int64_t tensor_room = 0;  ///< the distance between tensors in the grid
+  /// What the sweeps see as `Cell::matrix`, from the grid's `first_element` on.
+  void* values = nullptr;
+  std::int64_t first_element = 0;
+  BlockScratch scratch{};
+  void* constants = nullptr;  ///< `matrix_constants_bytes` on the device
+  const void* settings = nullptr;
+  const void* settings_on_device = nullptr;  ///< a graph follows these
+  std::span<const MatrixMember> members{};   ///< only for a pass that `waits_for_device`
+};
+
+/// A pass that derives from this has `on_matrices<Real>(device, rule, batch)`, which runs on the
+/// host and changes the batch's values. For one block it has `scratch_bytes<Real>(rows, columns)`,
+/// and `cost(short_side, long_side)` in operations. It may also replace these members.
+struct MatrixPass {
+  static constexpr bool waits_for_device = false;
+  static std::int64_t largest_side(const auto& /*rule*/) { return INT64_MAX / 2; }
+};
 
 template <class Each>
 concept IsMatrixPass = std::is_base_of_v<MatrixPass, Each>;
@@ -103,6 +120,8 @@ constexpr bool needs_finish(const Pass& pass) {
 constexpr bool is_line(Extent extent) {
   return extent == Extent::rows || extent == Extent::columns;
 }
+
+constexpr bool is_of_blocks(Extent extent) { return extent >= Extent::blocks; }
 
 template <class All>
 constexpr bool sums_lines_in_time(const All& passes) {

@@ -206,7 +206,8 @@ struct Declared<Muon> : Muon {
         FUSESTEP_SETTING(Muon, ns_steps, Limits{0, 99, "a count below 100"}),
         FUSESTEP_SETTING(Muon, adjust_lr,
                          Limits{0, 3, "original, match_rms_adamw, spectral_unclamped or none"}),
-        FUSESTEP_SETTING(Muon, ns_schedule, limits::finite)};
+        FUSESTEP_SETTING(Muon, ns_schedule, limits::finite),
+        FUSESTEP_SETTING(Muon, products, Limits{0, 2, "automatic, full or bfloat16"})};
   }
 };
 
@@ -233,6 +234,22 @@ struct Declared<Sgd> : Sgd {
                       FUSESTEP_SETTING(Sgd, dampening, limits::up_to_one),
                       FUSESTEP_SETTING(Sgd, weight_decay, limits::non_negative),
                       FUSESTEP_SETTING(Sgd, nesterov, limits::flag)};
+  }
+};
+
+template <>
+struct Declared<Soap> : Soap {
+  static constexpr auto settings() {
+    return std::array{FUSESTEP_SETTING(Soap, lr, limits::non_negative),
+                      FUSESTEP_SETTING(Soap, beta1, limits::below_one),
+                      FUSESTEP_SETTING(Soap, beta2, limits::below_one),
+                      FUSESTEP_SETTING(Soap, eps, limits::non_negative),
+                      FUSESTEP_SETTING(Soap, weight_decay, limits::non_negative),
+                      FUSESTEP_SETTING(Soap, factor_beta, limits::below_one),
+                      FUSESTEP_SETTING(Soap, basis_interval, limits::positive_count),
+                      FUSESTEP_SETTING(Soap, largest_side, Limits{1, 16384, "1 to 16384"}, true),
+                      FUSESTEP_SETTING(Soap, kl, limits::flag, true),
+                      FUSESTEP_SETTING(Soap, bias_correction, limits::flag)};
   }
 };
 

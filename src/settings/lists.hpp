@@ -10,7 +10,8 @@
 #define FUSESTEP_FIELDS_OF_GroupOptions(F) \
   F(schedule) F(lower_bound) F(upper_bound) F(master) F(moments) F(average) F(master_follows_weight)
 #define FUSESTEP_FIELDS_OF_TensorOptions(F) \
-  F(use_weight_decay) F(use_trust_ratio) F(piece) F(lower_bound) F(upper_bound) F(step_factor)
+  F(use_weight_decay)                       \
+  F(use_trust_ratio) F(piece) F(lower_bound) F(upper_bound) F(step_factor) F(matrices)
 #define FUSESTEP_FIELDS_OF_LossScaling(F) \
   F(initial) F(dynamic) F(growth) F(backoff) F(interval) F(hysteresis) F(floor)
 #define FUSESTEP_FIELDS_OF_Accumulation(F) F(calls) F(mean) F(in_gradient_type)
@@ -53,9 +54,16 @@
 #define FUSESTEP_FIELDS_OF_Muon(F) \
   F(lr)                            \
   F(weight_decay)                  \
-  F(momentum) F(nesterov) F(ns_a) F(ns_b) F(ns_c) F(eps) F(ns_steps) F(adjust_lr) F(ns_schedule)
+  F(momentum)                      \
+  F(nesterov) F(ns_a) F(ns_b) F(ns_c) F(eps) F(ns_steps) F(adjust_lr) F(ns_schedule) F(products)
 #define FUSESTEP_FIELDS_OF_ScheduleFree(F) \
   F(lr) F(beta1) F(beta2) F(eps) F(weight_decay) F(warmup_steps) F(r) F(weight_lr_power)
 #define FUSESTEP_FIELDS_OF_Sgd(F) F(lr) F(momentum) F(dampening) F(weight_decay) F(nesterov)
-#define FUSESTEP_RULES(F) F(Adam) F(Broyden) F(Lamb) F(Lbfgs) F(Lion) F(Muon) F(ScheduleFree) F(Sgd)
+#define FUSESTEP_FIELDS_OF_Soap(F) \
+  F(lr)                            \
+  F(beta1)                         \
+  F(beta2)                         \
+  F(eps) F(weight_decay) F(factor_beta) F(basis_interval) F(largest_side) F(kl) F(bias_correction)
+#define FUSESTEP_RULES(F) \
+  F(Adam) F(Broyden) F(Lamb) F(Lbfgs) F(Lion) F(Muon) F(ScheduleFree) F(Sgd) F(Soap)
 // end generated

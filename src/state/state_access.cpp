@@ -72,8 +72,7 @@ StateAccess StateAccess::at(const ArrayRow& row) const {
 }
 
 Range StateAccess::owned(TensorArray array) const {
-  const Extent extent = extent_of(array);
-  return extent == Extent::weight ? record_.owned : Range{.end = entry_.layout_of(extent).size()};
+  return entry_.part_of(extent_of(array), record_.owned);
 }
 
 std::optional<TensorArray> StateAccess::find(std::string_view name) const {

@@ -43,8 +43,7 @@ class StateAccess {
   [[nodiscard]] Range owned(TensorArray array) const;
   /// Of the ranks that hold `owned(array)`, exactly one is the first.
   [[nodiscard]] bool is_first_holder(TensorArray array) const {
-    return extent_of(array) == Extent::weight ? record_.counts_in_norms
-                                              : state_.channel().is_root();
+    return is_sharded(extent_of(array)) ? record_.counts_in_norms : state_.channel().is_root();
   }
 
   /// The array's name in checkpoints.

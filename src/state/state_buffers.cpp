@@ -34,8 +34,7 @@ TensorRecord record_without_state(const Device& device, const TensorList& list,
       .has_random_moments = table.moment_type == DataType::bfloat16,
       .decays = tensor.decays,
       .uses_trust_ratio = tensor.uses_trust_ratio,
-      .counts_in_norms =
-          tensor.piece != nullptr || table.form->takes_whole_matrices || distribution.replica == 0,
+      .counts_in_norms = tensor.piece != nullptr || tensor.grid || distribution.replica == 0,
       .master_follows_weight = list.group_of(tensor).options.master_follows_weight,
       .awaits_state = table.callers_count,
       .state_count = static_cast<std::uint8_t>(std::countr_one(mask_of(state, Extent::weight))),
@@ -56,17 +55,16 @@ TensorRecord record_without_state(const Device& device, const TensorList& list,
   return record;
 }
 
-/// The size of an array of the state, if this rank owns so many of the tensor's elements.
-std::int64_t bytes_of(const TensorEntry& tensor, const ArrayRow& row, std::int64_t owned) {
+/// The size of an array of the state, if this rank owns these of the tensor's elements.
+std::int64_t bytes_of(const TensorEntry& tensor, const ArrayRow& row, Range owned) {
   if (row.array == TensorArray::weight || row.home == Home::window) return 0;
-  return moment_bytes(row.format,
-                      row.extent == Extent::weight ? owned : tensor.layout_of(row.extent).size());
+  return moment_bytes(row.format, tensor.part_of(row.extent, owned).size());
 }
 
 std::int64_t state_bytes_per_group(const TensorEntry& tensor) {
   std::int64_t bytes = 0;
   for (const ArrayRow& row : tensor.arrays->rows) {
-    if (row.extent == Extent::weight) bytes += bytes_of(tensor, row, code_group);
+    if (row.extent == Extent::weight) bytes += bytes_of(tensor, row, {.end = code_group});
   }
   return bytes;
 }
@@ -81,9 +79,10 @@ void allocate_state(const Device& device, const TensorList& list, StateBuffers& 
         const TensorEntry& tensor = list.tensors()[buffers.tensors[k]];
         const ArrayRow* row = tensor.arrays->find(static_cast<TensorArray>(array));
         if (row == nullptr || row->home != Home::library) continue;
-        const std::int64_t size = buffers.owned[k].size();
-        const std::int64_t bytes =
-            bytes_of(tensor, *row, row->copies > 1 ? row->copies * copy_stride(size) : size);
+        const Range owned = buffers.owned[k];
+        const std::int64_t bytes = bytes_of(
+            tensor, *row,
+            row->copies > 1 ? Range{.end = row->copies * copy_stride(owned.size())} : owned);
         if (bytes == 0) continue;
         offset = round_up(offset, bytes < 4096 ? 16 : 64);
         if (base != nullptr) records[buffers.tensors[k]].arrays[array] = base + offset;
@@ -97,19 +96,21 @@ void allocate_state(const Device& device, const TensorList& list, StateBuffers& 
   lay_out(buffers.state.get());
 }
 
-/// Gives each matrix to a single rank. Replicas would repeat the matrix products, and drift apart
-/// wherever those round differently.
-void assign_matrices(const TensorList& list, int ranks, std::vector<double>& loads,
-                     ShardedTensors& set) {
+/// Gives each matrix or block to a single rank. Replicas would repeat the matrix products, and
+/// drift apart wherever those round differently.
+void assign_matrices(const Device& device, const TensorList& list, int ranks,
+                     std::vector<double>& loads, ShardedTensors& set) {
   loads.resize(static_cast<std::size_t>(ranks));
-  std::vector<double> costs;
-  costs.reserve(set.tensors.size());
-  for (const std::size_t tensor : set.tensors) {
-    costs.push_back(list.tensors()[tensor].matrix_shape().cost());
+  std::vector<MatrixJob> jobs;
+  jobs.reserve(set.tensors.size());
+  for (const std::size_t index : set.tensors) {
+    const TensorEntry& tensor = list.tensors()[index];
+    const auto [shorter, longer] = std::minmax(tensor.grid->height, tensor.grid->width);
+    const double cost =
+        tensor.form().matrices->cost(static_cast<double>(shorter), static_cast<double>(longer));
+    jobs.push_back(job_of(*tensor.grid, cost, device.tuning().chunk_size));
   }
-  for (const int owner : assign_owners(costs, loads)) {
-    set.parts.push_back({{owner, {0, set.sizes[set.parts.size()]}}});
-  }
+  set.parts = assign_owners(jobs, loads);
 }
 
 /// `cost` is the bytes of state and reduced gradient for `code_group` elements of these tensors.
@@ -119,7 +120,7 @@ ShardedTensors cut_into_shards(const Device& device, const TensorList& list,
   const TensorEntry& like = list.tensors()[tensors.front()];
   ShardedTensors set{.tensors = std::move(tensors),
                      .replicated = !like.piece || like.piece->holders,
-                     .has_single_owners = like.form().takes_whole_matrices,
+                     .has_single_owners = like.grid != nullptr,
                      .holders = like.piece ? like.piece->holders : nullptr};
   for (const std::size_t tensor : set.tensors) {
     set.sizes.push_back(list.tensors()[tensor].layout.size());
@@ -127,7 +128,7 @@ ShardedTensors cut_into_shards(const Device& device, const TensorList& list,
   }
   if (!set.replicated || !distribution.is_sharded) return set;
   if (set.has_single_owners) {
-    assign_matrices(list, distribution.ranks, loads.of_matrices, set);
+    assign_matrices(device, list, distribution.ranks, loads.of_matrices, set);
     return set;
   }
   ShardLoads& shard_loads =
@@ -216,9 +217,8 @@ std::vector<StateBuffers> make_state_buffers(const Device& device, const TensorL
   for (std::size_t index = records.size(); index < list.tensors().size(); ++index) {
     const TensorEntry& tensor = list.tensors()[index];
     records.push_back(record_without_state(device, list, tensor, distribution, settings));
-    alike[{tensor.group, tensor.piece != nullptr, tensor.form().takes_whole_matrices,
-           tensor.form().has_lines, tensor.weight_type, tensor.gradient_type,
-           state_bytes_per_group(tensor),
+    alike[{tensor.group, tensor.piece != nullptr, tensor.grid != nullptr, tensor.form().has_lines,
+           tensor.weight_type, tensor.gradient_type, state_bytes_per_group(tensor),
            tensor.holders() != nullptr ? tensor.holders()->number : -1}]
         .push_back(index);
   }

@@ -78,13 +78,27 @@ void check_matrix(const TensorEntry& tensor, std::string_view rule) {
   if (tensor.layout.is_complex) {
     throw Error(tensor.context() + "it is complex, expected a real matrix" + for_rule);
   }
-  if (tensor.piece && tensor.form().takes_whole_matrices) {
+  if (tensor.piece && tensor.form().matrices != nullptr) {
     throw Error(tensor.context() + "it is a piece, expected a whole matrix" + for_rule);
   }
-  const MatrixShape matrix = tensor.matrix_shape();
-  if (matrix.size() > 0 && !matrix.is_row_major && tensor.layout.strides()[0] != 1) {
+  if (tensor.form().has_lines && tensor.layout.size() > 0 && !tensor.is_row_major() &&
+      tensor.layout.strides()[0] != 1) {
     throw Error(tensor.context() + "it has " + order_text(tensor.layout) +
                 ", expected its first axis to be the slowest or the fastest" + for_rule);
+  }
+}
+
+void find_matrices(TensorEntry& tensor, Matrices given, const GroupEntry& group) {
+  const std::size_t axes = tensor.layout.extents.size();
+  if (axes == 3 || (axes > 3 && given != Matrices::automatic)) tensor.matrices = given;
+  const std::int64_t largest_side =
+      tensor.form().matrices->largest_side(group.rule.impl_settings());
+  tensor.grid = std::make_shared<const BlockGrid>(
+      block_grid_of(tensor.layout, tensor.matrices, largest_side));
+  if (group.options.moments != Moments::full &&
+      std::ranges::any_of(tensor.form().state, is_of_blocks, &StateArray::extent)) {
+    throw Error(group.context() + "moments is narrow, expected full: the rule " +
+                std::string(group.rule.name()) + " multiplies a matrix's moments by its bases");
   }
 }
 
@@ -130,12 +144,8 @@ PieceEntry checked_piece(const Layout& layout, const Piece& piece, const std::st
   return entry;
 }
 
-MatrixShape TensorEntry::matrix_shape() const {
-  const std::int64_t rows = layout.extents[0];
-  const std::int64_t columns = rows == 0 ? 0 : layout.size() / rows;
-  return {.rows = rows,
-          .columns = columns,
-          .is_row_major = rows == 1 || layout.strides()[0] == columns};
+bool TensorEntry::is_row_major() const {
+  return layout.extents[0] <= 1 || layout.strides()[0] * layout.extents[0] == layout.size();
 }
 
 TensorShape TensorEntry::whole_shape() const {
@@ -144,17 +154,27 @@ TensorShape TensorEntry::whole_shape() const {
                     .is_complex = layout.is_complex};
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     (axis == 0 && shape.axes > 0 ? shape.rows : shape.columns) *= extents[axis];
+    if (std::cmp_less(axis, shape.axes) && extents[axis] > 1) ++shape.long_axes;
   }
   return shape;
 }
 
 Layout TensorEntry::layout_of(Extent extent) const {
   if (extent == Extent::weight) return layout;
+  if (is_of_blocks(extent)) return layout_of_blocks(*grid, extent);
   Layout whole{.extents = {}, .order = {0, 1, 2, 3, 4, 5, 6, 7}};
   if (extent == Extent::rows) whole.extents = {whole_extents().front()};
   if (extent == Extent::columns)
     whole.extents.assign(whole_extents().begin() + 1, whole_extents().end());
   return whole;
+}
+
+Range TensorEntry::part_of(Extent extent, Range weights) const {
+  if (extent == Extent::weight) return weights;
+  const std::int64_t size = layout_of(extent).size();
+  if (!is_of_blocks(extent)) return {.end = size};
+  const Range blocks = grid->blocks_of(weights);
+  return {size / grid->blocks() * blocks.begin, size / grid->blocks() * blocks.end};
 }
 
 std::string TensorEntry::limits_text() const {
@@ -199,8 +219,14 @@ TensorEntry make_tensor_entry(const Device& device, const GroupDescription::Tens
   const auto same = std::ranges::find_if(known, [&](const auto& each) { return *each == table; });
   tensor.arrays =
       same != known.end() ? *same : known.emplace_back(std::make_shared<const ArrayTable>(table));
-  if (tensor.form().takes_whole_matrices || tensor.form().has_lines)
+  if (given.options.matrices > Matrices::stack_last) {
+    throw Error(tensor.context() + "matrices is " +
+                std::to_string(static_cast<int>(given.options.matrices)) +
+                ", expected automatic, stack, filter or stack_last");
+  }
+  if (tensor.form().matrices != nullptr || tensor.form().has_lines)
     check_matrix(tensor, group.rule.name());
+  if (tensor.form().matrices != nullptr) find_matrices(tensor, given.options.matrices, group);
   tensor.cells = checked_cells(device, tensor, given.options, strides);
   return tensor;
 }

@@ -6,6 +6,7 @@
 #include "plan/holders.hpp"
 #include "plan/layout.hpp"
 #include "state/array_table.hpp"
+#include "state/matrices.hpp"
 #include "state/settings.hpp"
 #include "state/strides_table.hpp"
 #include "state/view_checks.hpp"
@@ -39,6 +40,11 @@ struct CellViews {
   Buffer are_crossed{};  ///< see CellLimits
 };
 
+/// Whether an array is divided among ranks with the weights, and not whole on every rank.
+constexpr bool is_sharded(Extent extent) {
+  return extent == Extent::weight || is_of_blocks(extent);
+}
+
 /// A tensor as the caller gave it, checked.
 struct TensorEntry {
   std::string name;
@@ -46,6 +52,7 @@ struct TensorEntry {
   std::shared_ptr<const PieceEntry> piece;
   std::shared_ptr<const CellViews> cells;
   std::shared_ptr<const ArrayTable> arrays{};
+  std::shared_ptr<const BlockGrid> grid{};  ///< if its form has `matrices`
   ViewOwner weight_owner;
   ViewOwner gradient_owner;
   std::int32_t group = 0;
@@ -55,6 +62,9 @@ struct TensorEntry {
   bool gradient_is_writable = true;
   bool decays = true;
   bool uses_trust_ratio = true;
+  /// It stays `automatic` only while that is an error, and the grid is then a filter's. The error
+  /// waits for the first step, since a load may settle it.
+  Matrices matrices = Matrices::filter;
 
   /// How a message about the tensor begins.
   [[nodiscard]] std::string context() const { return "tensor " + quote(name) + ": "; }
@@ -63,10 +73,12 @@ struct TensorEntry {
     return piece ? piece->global_shape : layout.extents;
   }
   [[nodiscard]] TensorShape whole_shape() const;
-  /// Of this rank's block.
-  [[nodiscard]] MatrixShape matrix_shape() const;
-  /// That of this rank's block for the weight's extent. Other arrays are whole on every rank.
+  /// Whether the first axis of this rank's block is its slowest.
+  [[nodiscard]] bool is_row_major() const;
+  /// That of this rank's block for the weight's extent.
   [[nodiscard]] Layout layout_of(Extent extent) const;
+  /// The elements of an array that go with these weights. All of them do, unless `is_sharded`.
+  [[nodiscard]] Range part_of(Extent extent, Range weights) const;
   /// Names the tensor's per-cell limits. Every rank that updates a part of it must have the same.
   [[nodiscard]] std::string limits_text() const;
   [[nodiscard]] const Holders* holders() const { return piece ? piece->holders.get() : nullptr; }

@@ -188,6 +188,9 @@ std::string TensorList::describe(std::size_t first_group, std::size_t first_tens
                             shape_text(tensor.piece->global_shape, tensor.layout.is_complex)
                       : "shape " + shape_text(tensor.layout.extents, tensor.layout.is_complex) +
                             ", " + order_text(tensor.layout) + tensor.limits_text()) +
+        (tensor.matrices == Matrices::filter
+             ? ""
+             : ", matrices " + std::string(name_of(tensor.matrices))) +
         (tensor.decays ? "" : ", no weight_decay") +
         (tensor.uses_trust_ratio ? "\n" : ", no trust_ratio\n");
   }

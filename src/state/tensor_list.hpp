@@ -65,6 +65,7 @@ class TensorList {
   /// What ranks must agree on, from the given group and tensor on.
   [[nodiscard]] std::string describe(std::size_t first_group, std::size_t first_tensor) const;
 
+  void take_as_filter(std::size_t tensor) { tensors_[tensor].matrices = Matrices::filter; }
   void replace_group(std::size_t index, const GroupEntry& group) { groups_[index] = group; }
   /// Takes another order of the axes, which numbers this rank's elements as the present one does.
   void reorder(std::size_t tensor, const Layout& layout) { tensors_[tensor].layout = layout; }

@@ -22,7 +22,7 @@ struct CachedPassesKernel {
 
 std::int64_t CachedPasses::largest_tensor(const Device& device, const RuleForm& form,
                                           DataType arithmetic, std::int64_t elements) {
-  if (!device.walks_as_cpu() || form.has_lines || form.takes_whole_matrices ||
+  if (!device.walks_as_cpu() || form.has_lines || form.matrices != nullptr ||
       std::ranges::count_if(form.passes, &PassKind::is_sweep) < 2) {
     return 0;
   }

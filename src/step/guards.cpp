@@ -74,7 +74,14 @@ void forget_alarms(const OptimizerState& state) {
 }
 
 void check_inputs(OptimizerState& state) {
-  if (state.inputs_are_checked || state.device.is_capturing()) return;
+  if (state.inputs_are_checked) return;
+  for (const TensorEntry& tensor : state.list.tensors()) {
+    if (tensor.matrices != Matrices::automatic) continue;
+    throw Error(tensor.context() + "it has the three axes " + to_text(tensor.layout.extents) +
+                R"(, expected matrices to be "stack" if each index of the first has a matrix, or )"
+                R"("filter" if it is one matrix, as in a convolution)");
+  }
+  if (state.device.is_capturing()) return;
   compare_replicas(state, "step");
   const auto has_both_bounds = [&](std::size_t tensor) {
     return state.list.tensors()[tensor].cells->are_crossed != nullptr;

@@ -32,13 +32,15 @@ LineSummer::LineSummer(const Device& device, const TensorList& list, const Batch
     const Placement rows{matrix.in_rows.start + matrix.first_line_sum, matrix.in_rows.strides};
     const Placement columns{matrix.in_columns.start + matrix.first_line_sum + matrix.rows,
                             matrix.in_columns.strides};
-    const MatrixShape own = tensor.matrix_shape();
+    const bool is_row_major = tensor.is_row_major();
+    const std::int64_t own_rows = tensor.layout.extents[0];
+    const std::int64_t own_columns = own_rows == 0 ? 0 : tensor.layout.size() / own_rows;
     const LineTerms terms{.arithmetic = batch.arithmetic,
                           .elements = record.owned,
                           .band = band_chunks * chunk_size,
-                          .run = own.is_row_major ? own.columns : own.rows,
-                          .runs = own.is_row_major ? rows : columns,
-                          .combs = own.is_row_major ? columns : rows};
+                          .run = is_row_major ? own_columns : own_rows,
+                          .runs = is_row_major ? rows : columns,
+                          .combs = is_row_major ? columns : rows};
     members_.push_back({record.chunks(), record.counts_in_norms, terms});
     const std::int64_t slice = std::min(record.owned.size(), slice_chunks_ * chunk_size);
     room = std::max(room, slice);

@@ -139,7 +139,7 @@ void Optimizer::read_rule_state(std::string_view tensor, std::string_view array,
   if (!access.is_moment(copy.array)) access.follow_weight();
   const Range owned = access.owned(copy.array);
   access.read(copy.array, owned, copy.values.data() + owned.begin * size_of(view.type));
-  if (access.extent_of(copy.array) == Extent::weight)
+  if (is_sharded(access.extent_of(copy.array)))
     gather_state(state, copy.tensor, view.type, copy.values);
   const HostBytes values =
       reordered(std::move(copy.values), copy.layout, copy.view_layout, view.type);

@@ -25,13 +25,12 @@ void sweep(const Device& device, const Tables& tables, const Batch& batch, const
   }
   if (!has_sums(kind.pass)) return;
   launch_sum_members(device, tables, batch);
-  if (context.state != nullptr && !batch.form->takes_whole_matrices)
-    add_over_ranks(*context.state, batch.totals);
+  if (context.state != nullptr) add_over_ranks(*context.state, batch.totals);
 }
 
 }  // namespace
 
-void run_passes(const Device& device, const Tables& tables, Batch batch,
+void run_passes(const Device& device, const Tables& tables, const Batch& batch,
                 const PassContext& context) {
   const std::span<const PassKind> passes = batch.form->passes;
   const auto reads_gradient = [](const PassKind& kind) {
@@ -48,8 +47,8 @@ void run_passes(const Device& device, const Tables& tables, Batch batch,
       sweep(device, own, batch, kind, context);
     } else if (kind.apply != nullptr) {
       kind.apply(device, own, batch);
-    } else if (kind.on_matrices != nullptr && !context.skips_products && !batch.chunks.empty()) {
-      batch.workspace = kind.on_matrices(device, own, batch);
+    } else if (kind.is_on_matrices && context.matrices != nullptr) {
+      batch.form->matrices->run(device, batch.arithmetic, *context.matrices);
     }
     if (kind.finish != nullptr) kind.finish(device, own, batch);
   }

@@ -13,12 +13,11 @@ struct PassContext {
   const OptimizerState* state = nullptr;  ///< null if no other rank and nothing below is involved
   const LineSummer* lines = nullptr;
   const NormRecorder* norms = nullptr;
-  bool skips_products = false;  ///< the host knows that no tensor of the batch is updated
+  const MatrixBatch* matrices = nullptr;  ///< null if no tensor of the batch can be updated
 };
 
-/// Runs the passes of a batch's form in their order. It is collective, unless the form takes whole
-/// matrices, each of which has one owner.
-void run_passes(const Device& device, const Tables& tables, Batch batch,
+/// Runs the passes of a batch's form in their order. It is collective if a pass has sums.
+void run_passes(const Device& device, const Tables& tables, const Batch& batch,
                 const PassContext& context = {});
 
 }  // namespace fusestep::detail

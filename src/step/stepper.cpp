@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "step/stepper.hpp"
 
-#include "backend/backend.hpp"
 #include "device/region.hpp"
 #include "kernels/kernels.hpp"
 #include "search/checks.hpp"
@@ -58,15 +57,7 @@ void Stepper::accept(const StepOptions& options, bool is_whole_step) {
     throw Error("loss_scale is given to the step, expected none beside the option loss_scaling");
   }
   state_.device.use(options.execution ? *options.execution : state_.home);
-  // Muon waits for the device in two cases. With accumulation, the host asks whether the window has
-  // closed. On SYCL, Kokkos may copy gemm's arguments to the device, and wait to reuse that buffer.
-  const bool muon_waits =
-      state_.window.exists || (backend::kind == backend::Kind::sycl && !state_.device.is_host());
-  if (muon_waits && updater_.has_matrices() && state_.device.is_capturing()) {
-    throw Error(std::string("a graph is being captured, and cannot hold Muon's step ") +
-                (state_.window.exists ? "with accumulation" : "on SYCL") +
-                ", which waits for the device; step outside the graph");
-  }
+  updater_.check_capture(state_);
   zeroing_ = zeroing_for(options, is_whole_step);
   if (options.tensor_norms) updater_.reserve_norms(state_);
   call_takes_norms_ = options.tensor_norms;

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "step/updater.hpp"
 
+#include "backend/backend.hpp"
 #include "kernels/kernels.hpp"
 #include "step/passes.hpp"
+
+#include <fusestep/error.hpp>
 
 #include <algorithm>
 #include <map>
@@ -19,13 +22,6 @@ Tables tables_for_update(const OptimizerState& state) {
     if (tables.is_regular != 0) state.tables.regular_step_was_captured = true;
   }
   return tables;
-}
-
-/// The workspace for one batch of matrices, large enough to keep all threads busy. A matrix that
-/// exceeds it gets a batch of its own.
-std::int64_t matrix_workspace_budget(const Device& device) {
-  constexpr std::int64_t mebibyte = 1 << 20;
-  return device.is_host() ? 16 * mebibyte * device.concurrency() : 64 * mebibyte;
 }
 
 /// Completes the keys of the tensors that get their first update, from all ranks' shares.
@@ -72,10 +68,9 @@ std::vector<BatchPlan::Tensor> Updater::sort_into_batches(const Device& device,
                                                           const TableContents& contents) {
   std::int64_t elements = 0;
   for (const TensorRecord& tensor : contents.tensors) elements += tensor.owned.size();
-  std::map<std::tuple<std::uintptr_t, DataType, bool, bool, std::int32_t, std::int64_t,
-                      std::int64_t, bool>,
-           int>
-      latest;
+  using Key = std::tuple<std::uintptr_t, DataType, bool, bool, std::int32_t, std::size_t>;
+  std::map<Key, int> latest;
+  std::map<BlockGrid, std::size_t> grids;
   std::vector<BatchPlan::Tensor> sorted;
   for (const TensorRecord& tensor : contents.tensors) {
     const TensorEntry& given = list.tensors()[sorted.size()];
@@ -87,23 +82,18 @@ std::vector<BatchPlan::Tensor> Updater::sort_into_batches(const Device& device,
     entry.fits_in_cache =
         !contents.is_sharded && size > 0 &&
         size <= CachedPasses::largest_tensor(device, *batch.form, batch.arithmetic, elements);
-    const bool is_matrix = batch.form->takes_whole_matrices && size > 0;
-    if (is_matrix) {
-      batch.group = tensor.group;
-      batch.shape = given.matrix_shape();
-    }
-    const auto [found, is_new] =
-        latest.try_emplace({reinterpret_cast<std::uintptr_t>(batch.form), batch.arithmetic,
-                            batch.has_coded_moments, entry.fits_in_cache, batch.group,
-                            batch.shape.rows, batch.shape.columns, batch.shape.is_row_major});
-    if (is_new || (std::ssize(entries_[found->second].matrices) + 1) * batch.shape.workspace() *
-                          size_of(batch.arithmetic) >
-                      matrix_workspace_budget(device)) {
+    const bool is_matrix = given.grid && size > 0;
+    const auto [found, is_new] = latest.try_emplace(
+        {reinterpret_cast<std::uintptr_t>(batch.form), batch.arithmetic, batch.has_coded_moments,
+         entry.fits_in_cache, is_matrix ? tensor.group : -1,
+         is_matrix ? grids.try_emplace(*given.grid, grids.size()).first->second : 0});
+    const auto index = static_cast<std::int32_t>(sorted.size());
+    if (is_new ||
+        (is_matrix && !entries_[found->second].matrices->take(device, index, tensor.owned))) {
+      if (is_matrix) entry.matrices = std::make_shared<MatrixWork>(given, index, tensor.owned);
       found->second = static_cast<int>(entries_.size());
       entries_.push_back(std::move(entry));
     }
-    if (is_matrix)
-      entries_[found->second].matrices.push_back(static_cast<std::int32_t>(sorted.size()));
     sorted.push_back({.batch = found->second, .owned = tensor.owned});
   }
   return sorted;
@@ -117,15 +107,16 @@ void Updater::plan_workspaces(const Device& device, const TensorList& list,
     const std::span<const PassKind> passes = batch.form->passes;
     if (passes.size() > 1 || (passes.size() == 1 && passes[0].finish != nullptr))
       most_members = std::max(most_members, batch.members.size());
-    matrix_bytes = std::max(
-        matrix_bytes, std::ssize(matrices) * batch.shape.workspace() * size_of(batch.arithmetic));
+    if (matrices) matrix_bytes = std::max(matrix_bytes, matrices->workspace_bytes(device));
+    if (batch.form->matrices != nullptr && batch.form->matrices->waits_for_device)
+      waits_for_device_ = true;
   }
   if (most_members == 0) return;
   totals_ = {device, "FuseStep::Tables::totals", static_cast<std::size_t>(most_members)};
-  constexpr std::int64_t scratch_bytes = matrix_scratch_bytes;
-  if (matrix_bytes > 0)
-    matrix_workspace_ =
-        device.allocate("FuseStep::Matrices::workspace", scratch_bytes + matrix_bytes);
+  if (matrix_bytes > 0) {
+    matrix_workspace_ = device.allocate("FuseStep::Matrices::workspace", matrix_bytes);
+    std::ignore = device.blas();  // so that a graph can capture the first step
+  }
   if (std::ranges::any_of(entries_,
                           [](const Entry& each) { return each.batch.form->needs_shape; })) {
     for (const TensorEntry& tensor : list.tensors()) {
@@ -140,13 +131,22 @@ void Updater::plan_workspaces(const Device& device, const TensorList& list,
     if (entry.fits_in_cache) entry.cached.emplace(device, batch, contents);
     if (batch.form->has_lines)
       batch.line_sums = entry.lines.emplace(device, list, batch, contents).sums();
-    if (entry.matrices.empty()) continue;
-    batch.scratch = matrix_workspace_.get();
-    batch.workspace.data = matrix_workspace_.get() + scratch_bytes;
-    for (const std::int32_t tensor : entry.matrices) {
-      contents.matrices[tensor].in_workspace = batch.workspace.size;
-      batch.workspace.size += batch.shape.matrix_room();
-    }
+    if (entry.matrices)
+      batch.workspace = entry.matrices->place(device, matrix_workspace_.get(), contents.matrices);
+  }
+}
+
+void Updater::check_capture(const OptimizerState& state) const {
+  // With accumulation, the host asks whether the window has closed. On SYCL, Kokkos may copy gemm's
+  // arguments to the device, and wait to reuse that buffer.
+  const bool is_sycl = backend::kind == backend::Kind::sycl && !state.device.is_host();
+  const char* step = waits_for_device_     ? "SOAP's step"
+                     : state.window.exists ? "Muon's step with accumulation"
+                     : is_sycl             ? "Muon's step on SYCL"
+                                           : nullptr;
+  if (step != nullptr && matrix_workspace_ && state.device.is_capturing()) {
+    throw Error(std::string("a graph is being captured, and cannot hold ") + step +
+                ", which waits for the device; step outside the graph");
   }
 }
 
@@ -173,25 +173,26 @@ void Updater::update(const OptimizerState& state, const Request& request) const 
   tables.zeroes_gradients = request.zeroes_gradients ? 1 : 0;
   // With accumulation most calls update nothing, and asking the device costs less than running the
   // matrix products.
-  std::vector<Progress> known;
-  if (has_matrices() && (state.window.exists || state.distribution().is_sharded))
-    known = state.tables.progress.read(state.device);
-  const auto may_update = [&](std::int32_t tensor) {
-    return known.empty() || known[tensor].updates;
-  };
+  MatrixWork::Known known;
+  if (matrix_workspace_ &&
+      (waits_for_device_ || state.window.exists || state.distribution().is_sharded))
+    known.progress = state.tables.progress.read(state.device);
+  if (matrix_workspace_ && waits_for_device_)
+    known.records = state.tables.tensors.read(state.device);
+  std::vector<MatrixMember> members;
 
   for (const Entry& entry : entries_) {
     if (entry.cached && norms == nullptr) {
       entry.cached->run(state.device, tables);
       continue;
     }
-    Batch batch = entry.batch;
-    batch.settings = &state.list.groups()[batch.group].rule.impl_settings();
-    run_passes(state.device, tables, batch,
+    std::optional<MatrixBatch> matrices;
+    if (entry.matrices) matrices = entry.matrices->for_step(state, known, members);
+    run_passes(state.device, tables, entry.batch,
                {.state = &state,
                 .lines = entry.lines ? &*entry.lines : nullptr,
                 .norms = norms,
-                .skips_products = std::ranges::none_of(entry.matrices, may_update)});
+                .matrices = matrices ? &*matrices : nullptr});
   }
   if (norms != nullptr) norms->finish(state);
 }

@@ -5,8 +5,10 @@
 #include "state/optimizer_state.hpp"
 #include "step/cached_passes.hpp"
 #include "step/line_summer.hpp"
+#include "step/matrix_work.hpp"
 #include "step/norm_recorder.hpp"
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -20,7 +22,8 @@ class Updater {
   /// Enters the batches, chunks and matrices in `contents`.
   Updater(const Device& device, const TensorList& list, TableContents& contents);
 
-  [[nodiscard]] bool has_matrices() const { return matrix_workspace_ != nullptr; }
+  /// Throws if a graph is being captured, and an update would wait for the device.
+  void check_capture(const OptimizerState& state) const;
   [[nodiscard]] bool has_trust_ratios() const;
 
   /// Runs the rules' `prepare` kernels, and starts the state that a first update needs. Call it
@@ -47,7 +50,7 @@ class Updater {
     bool fits_in_cache = false;
     std::optional<CachedPasses> cached{};
     std::optional<LineSummer> lines{};
-    std::vector<std::int32_t> matrices{};  ///< the members, if they are taken whole
+    std::shared_ptr<MatrixWork> matrices{};
   };
 
   std::vector<BatchPlan::Tensor> sort_into_batches(const Device& device, const TensorList& list,
@@ -57,6 +60,7 @@ class Updater {
   std::vector<Entry> entries_;
   DeviceArray<SumPair> totals_;
   Buffer matrix_workspace_{};
+  bool waits_for_device_ = false;  ///< for some MatrixPass
   std::optional<NormRecorder> norms_{};
 };
 

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "backend/backend.hpp"
+#include "backend/blas.hpp"
 #include "build_options.hpp"
 #include "commit.hpp"
 #include "device/tuning.hpp"
+#include "linalg/cpu_libraries.hpp"
 
 #include <fusestep/config.hpp>
 
@@ -44,6 +47,21 @@ const char* describe_hdf5() {
 #endif
 }
 
+std::string describe_products() {
+  std::string blas = "no", narrow = "no";
+#if FUSESTEP_HAS_BLAS
+  blas = detail::describe_blas();
+#endif
+#if FUSESTEP_HAS_ONEDNN
+  narrow = detail::onednn_multiplies_bfloat16() ? "yes" : "yes, but this CPU has no bf16";
+#endif
+  std::string text =
+      "\nBLAS: " + blas + "\nLAPACK: " + yes_or_no(FUSESTEP_HAS_LAPACK) + "\noneDNN: " + narrow;
+  if (!detail::backend::has_device || FUSESTEP_HAS_KOKKOS_KERNELS == 0) return text;
+  const char* vendors = detail::backend::blas_name();
+  return text + "\nproducts on the device: " + (vendors != nullptr ? vendors : "Kokkos Kernels");
+}
+
 std::string describe_build() {
   constexpr std::array instruction_sets{"the compiler's default", "AVX2", "AVX-512"};
   std::ostringstream text;
@@ -53,8 +71,8 @@ std::string describe_build() {
        << "\nhost backend: " << Kokkos::DefaultHostExecutionSpace::name() << "\nCPU vectors: "
        << instruction_sets.at(static_cast<std::size_t>(detail::best_instruction_set()))
        << "\nMPI: " << describe_mpi() << "\nHDF5: " << describe_hdf5()
-       << "\nKokkos Kernels: " << yes_or_no(FUSESTEP_HAS_KOKKOS_KERNELS)
-       << "\nBLAS: " << yes_or_no(FUSESTEP_HAS_BLAS) << "\nNCCL: " << yes_or_no(FUSESTEP_HAS_NCCL);
+       << "\nKokkos Kernels: " << yes_or_no(FUSESTEP_HAS_KOKKOS_KERNELS) << describe_products()
+       << "\nNCCL: " << yes_or_no(FUSESTEP_HAS_NCCL);
   return text.str();
 }
 

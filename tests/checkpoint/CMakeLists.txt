@@ -30,7 +30,7 @@ fusestep_add_test(checkpoint PROGRAM checkpoint_tests WITHOUT_MPI)
 if(FUSESTEP_ENABLE_MPI)
   fusestep_add_test_program(checkpoint_sharded_tests MPI
     SOURCES ../hdf5/failing_calls_test.cpp ../hdf5/traffic_test.cpp entries_test.cpp
-            random_runs_test.cpp search_test.cpp sharded_test.cpp
+            matrices_test.cpp random_runs_test.cpp search_test.cpp sharded_test.cpp
     LIBRARIES checkpoint_fixtures fusestep_test_data_parallel)
   fusestep_add_test(checkpoint.sharded PROGRAM checkpoint_sharded_tests RANKS 4)
 endif()

@@ -39,6 +39,16 @@ std::vector<Chunk> chunks_of(const std::vector<Part>& parts, std::int64_t block)
   return chunks;
 }
 
+TEST_CASE("a tensor that would overload one owner is divided at its cuts") {
+  std::vector<double> loads(3);
+  const auto parts = assign_owners({{60, {0, 10, 20, 30, 40, 50, 60}}, {1, {0, 4, 8}}}, loads);
+  REQUIRE(parts[0].size() == 3);
+  for (std::int64_t k = 0; k < 3; ++k) CHECK(parts[0][k].elements == Range{20 * k, 20 * k + 20});
+  CHECK(parts[1].size() == 1);
+  std::ranges::sort(loads);
+  CHECK(loads == std::vector<double>{20, 20, 21});
+}
+
 }  // namespace
 
 TEST_CASE("a tensor of 2^31 + 5 elements is covered once") {
@@ -116,11 +126,14 @@ TEST_CASE("100 billion weights are balanced within 1% over 16,384 ranks, in litt
 
 TEST_CASE("whole tensors go to owners by cost") {
   std::vector<double> known(3);
-  const std::vector<int> owners = assign_owners({2, 8, 3, 3, 4, 4}, known);
+  std::vector<MatrixJob> jobs;
+  for (const double cost : {2, 8, 3, 3, 4, 4}) jobs.push_back({cost, {0, 1}});
   std::vector<double> loads(3);
-  for (std::size_t job = 0; const double cost : {2, 8, 3, 3, 4, 4}) loads[owners[job++]] += cost;
+  for (std::size_t job = 0; const std::vector<Part>& parts : assign_owners(jobs, known))
+    loads[parts.at(0).shard] += jobs[job++].cost;
   CHECK(known == loads);
-  CHECK(loads[assign_owners({5}, known)[0]] == 7);  // a later job goes to the least loaded
+  // A later job goes to the least loaded.
+  CHECK(loads[assign_owners({{5, {0, 1}}}, known)[0][0].shard] == 7);
   std::sort(loads.begin(), loads.end());
   CHECK(loads == std::vector<double>{7, 8, 9});  // 4 + 3; 8; 4 + 3 + 2
 }

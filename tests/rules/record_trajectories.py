@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Record short fp64 trajectories of other libraries' optimizers for trajectories_test.cpp.
 
-Needs torch, jax, optax and schedulefree. Rewrites trajectories.txt beside this file. Each line
-there is a name followed by numbers; the cases' settings are repeated in the test.
+Needs torch, jax, optax, schedulefree and emerging-optimizers. Rewrites trajectories.txt beside
+this file. Each line there is a name followed by numbers; the test repeats the cases' settings.
 """
 
 import math
@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import optax
 import schedulefree
 import torch
+from emerging_optimizers.soap.soap import SOAP
 
 SHAPES = {"a": (3, 2), "b": (2, 4)}
 STEPS = 6
@@ -103,6 +104,7 @@ def main() -> None:
     # optax does not multiply Adafactor's decay by the rate.
     adafactor = optax.adafactor(0.05, 3, clipping_threshold=0.9, weight_decay_rate=0.005)
     factored = optax.adafactor(0.05, 2, clipping_threshold=0.9, weight_decay_rate=0.005)
+    soap = partial(SOAP, shampoo_beta=0.6, weight_decay=0.1, **adam)
     cases = {
         "adam": run_torch(start, gradients, partial(torch.optim.Adam, **adam)),
         "adam_l2": run_torch(start, gradients, partial(torch.optim.Adam, weight_decay=0.1, **adam)),
@@ -129,12 +131,15 @@ def main() -> None:
         ),
         "adafactor": run_optax(start, gradients, adafactor),
         "adafactor_factored": run_optax(start, gradients, factored),
+        "soap": run_torch(start, gradients, soap),
+        "soap_kl": run_torch(start, gradients, partial(soap, use_kl_shampoo=True)),
     }
 
     lines = [
         f"# Written by {Path(__file__).name} with torch {torch.__version__},"
-        f" optax {optax.__version__}, jax {jax.__version__} and"
-        f" schedulefree {version('schedulefree')}.",
+        f" optax {optax.__version__}, jax {jax.__version__},"
+        f" schedulefree {version('schedulefree')} and"
+        f" emerging-optimizers {version('emerging-optimizers')}.",
         *lines_of("start", start),
     ]
     for label, trajectory in {"gradient": iter(gradients), **cases}.items():

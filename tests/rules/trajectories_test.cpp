@@ -160,5 +160,30 @@ TEST_CASE("Muon retraces optax, and PyTorch as far as its bf16 iteration allows"
 }
 #endif
 
+#if FUSESTEP_HAS_LAPACK
+// The other tensor's first basis is arbitrary, since two of its eigenvalues are 0.
+TEST_CASE("SOAP retraces emerging-optimizers, which computes in fp32", "[rules]") {
+  const Readout lines = recorded();
+  for (const bool kl : {false, true}) {
+    const Soap soap{.lr = 0.05,
+                    .beta1 = 0.8,
+                    .beta2 = 0.7,
+                    .eps = 1e-3,
+                    .weight_decay = 0.1,
+                    .factor_beta = 0.6,
+                    .basis_interval = 1,
+                    .kl = kl};
+    Rig rig(one_group(
+        soap,
+        {{.name = "a", .weights = lines.at("start.a"), .type = Type::fp64, .shape = {3, 2}}}));
+    for (int step = 0; step < 6; ++step) {
+      const std::string end = "." + std::to_string(step) + ".a";
+      rig.step({{"a", lines.at("gradient" + end)}});
+      CHECK(near(rig.weights("a"), lines.at((kl ? "soap_kl" : "soap") + end), 1e-5));
+    }
+  }
+}
+#endif
+
 }  // namespace
 }  // namespace fusestep::test

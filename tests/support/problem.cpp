@@ -52,7 +52,7 @@ std::vector<State> states_of(const Rule& rule) {
   if (rule.name() == "adafactor") return states;
   if (!rule.name().ends_with("descent")) states.push_back(State::first_moment);
   if (rule.name() == Adam::rule_name || rule.name() == Lamb::rule_name ||
-      rule.name() == "ademamix") {
+      rule.name() == Soap::rule_name || rule.name() == "ademamix") {
     states.push_back(State::second_moment);
   }
   if (rule.name() == Adam::rule_name && rule.as<Adam>().amsgrad) {
@@ -75,6 +75,20 @@ std::vector<OtherArray> other_arrays_of(const Rule& rule, const TensorSpec& tens
             {"largest_rate", Type::fp64, {}},
             {"weight_sum", Type::fp64, {}},
             {"last_beta1", Type::fp64, {}}};
+  if (rule.name() == Soap::rule_name && shape.size() == 2) {
+    const auto blocks = [&](int axis) {
+      return (shape[axis] - 1) / rule.as<Soap>().largest_side + 1;
+    };
+    const auto squares = [&](int axis) {
+      const std::int64_t side = (shape[axis] - 1) / blocks(axis) + 1;
+      return Shape{1, blocks(0), blocks(1), side, side};
+    };
+    return {{"row_basis", type, squares(0)},
+            {"row_factor", type, squares(0)},
+            {"column_basis", type, squares(1)},
+            {"column_factor", type, squares(1)},
+            {"gradient_size", Type::fp64, {1, blocks(0), blocks(1)}}};
+  }
   if (rule.name() != "adafactor") return {};
   if (shape.size() == 1) return {{"squares", type, shape}};
   const Shape whole = tensor.options.piece ? tensor.options.piece->global_shape : shape;
@@ -113,7 +127,10 @@ GroupSpec random_matrices(Random& random, const std::string& name, const Rule& r
     for (const std::int64_t extent : shapes[k]) sizes[k] *= static_cast<std::size_t>(extent);
   }
   GroupSpec group = random_group(random, name, rule, precision, sizes);
-  for (std::size_t k = 0; k < shapes.size(); ++k) group.tensors[k].shape = shapes[k];
+  for (std::size_t k = 0; k < shapes.size(); ++k) {
+    group.tensors[k].shape = shapes[k];
+    group.tensors[k].options.matrices = Matrices::filter;
+  }
   return group;
 }
 
@@ -147,6 +164,7 @@ Problem every_family(Random& random, const Options& options) {
   std::vector<Rule> rules = all_rules();
   rules.insert(rules.end(), {adafactor(), delayed_descent(0.5), plain_descent(0.5)});
   if (FUSESTEP_HAS_KOKKOS_KERNELS) rules.emplace_back(Muon{});
+  if (FUSESTEP_HAS_LAPACK) rules.emplace_back(Soap{.basis_interval = 2, .largest_side = 8});
   Problem problem{{}, options};
   for (const Rule& rule : rules) {
     const std::size_t k = problem.groups.size();
@@ -155,6 +173,7 @@ Problem every_family(Random& random, const Options& options) {
                         all_precisions()[k * 5 % all_precisions().size()],
                         {{k == 2 ? 700 : 22, k == 2 ? 6 : 3}, {2, 5}}));
     group.options.moments = k == 2 ? Moments::int8 : k % 3 == 1 ? Moments::bfloat16 : Moments::full;
+    if (rule.name() == Soap::rule_name) group.options.moments = Moments::full;
     if (k % 4 == 0) group.keep_average({.decay = 0.5});
   }
   return problem;

@@ -90,7 +90,7 @@ GroupSpec random_matrices(Random& random, const std::string& name, const Rule& r
 /// 0 is large enough to be coded, and tensor 1 is not.
 Problem every_coded_kind(Random& random, const Options& options = {});
 /// Each kind of rule in some precision, with narrow moments and averages here and there. That
-/// includes Muon, and the rules of a program's own. Tensor 0 of each group is a matrix.
+/// includes Muon, SOAP, and the rules of a program's own. Tensor 0 of each group is a matrix.
 Problem every_family(Random& random, const Options& options = {});
 /// A group for each pair of a rule and a precision.
 Problem every_kind(Random& random, const std::vector<std::size_t>& sizes,

@@ -5,6 +5,9 @@
 # Needs the layer kokkos-4.5, as Debian's ROCm is too old for Kokkos 5. nvcc is the host's.
 has_layer kokkos-4.5 || die "the layer 'gpu' needs '--with kokkos-4.5' before it"
 apt_install hipcc libamdhip64-dev librccl-dev python3
+# Only its headers: the library itself takes a gigabyte.
+update_lists trixie
+unpack trixie "${tree:?}/opt/rocblas" librocblas-dev
 
 # with_backend SOURCE BACKEND SETUP_NAME DEFINE...
 with_backend() {

@@ -23,7 +23,7 @@ class Fusestep(CMakePackage, CudaPackage, ROCmPackage):
 
     variant("mpi", default=True, description="Shard optimizers over MPI ranks")
     variant("hdf5", default=True, description="Save and load checkpoints")
-    variant("muon", default=True, description="Build Muon, with Kokkos Kernels and a BLAS")
+    variant("muon", default=True, description="Build Muon and SOAP, with Kokkos Kernels and LAPACK")
     variant("fortran", default=False, description="Build the Fortran module")
     variant("python", default=False, description="Build the Python package")
     variant("openmp", default=True, description="Use Kokkos's OpenMP backend on the CPU")
@@ -77,8 +77,9 @@ class Fusestep(CMakePackage, CudaPackage, ROCmPackage):
     with when("+muon"):
         depends_on("blas")
         depends_on("kokkos-kernels@4.5:")
-        depends_on("kokkos-kernels+cublas", when="+cuda")
-        depends_on("kokkos-kernels+rocblas", when="+rocm")
+        depends_on("lapack")
+        depends_on("onednn@3: cpu_runtime=omp", when="~cuda~rocm")
+        depends_on("rocblas", when="+rocm")
         # Each of Kokkos's threads calls the BLAS, which must then start no threads of its own.
         conflicts("^openblas threads=pthreads")
     with when("+python"):
@@ -102,6 +103,7 @@ class Fusestep(CMakePackage, CudaPackage, ROCmPackage):
         ]
         if spec.satisfies("+muon"):
             arguments.append(self.define("BLAS_LIBRARIES", spec["blas"].libs.joined(";")))
+            arguments.append(self.define("LAPACK_LIBRARIES", spec["lapack"].libs.joined(";")))
         return arguments + self.compiler_args()
 
     def compiler_args(self) -> list[str]:

@@ -25,6 +25,7 @@ fusestep_tensor_options fusestep_default_tensor_options() {
   c.impl_kind = 2;
   c.use_weight_decay = true;
   c.use_trust_ratio = true;
+  c.matrices = FUSESTEP_MATRICES_AUTOMATIC;
   return c;
 }
 
@@ -160,6 +161,7 @@ fusestep_muon fusestep_default_muon() {
   c.eps = 1e-7;
   c.ns_steps = 5;
   c.adjust_lr = FUSESTEP_ADJUST_ORIGINAL;
+  c.products = FUSESTEP_PRODUCTS_AUTOMATIC;
   return c;
 }
 
@@ -178,6 +180,20 @@ fusestep_sgd fusestep_default_sgd() {
   fusestep_sgd c{};
   c.impl_kind = 18;
   c.lr = 0.001;
+  return c;
+}
+
+fusestep_soap fusestep_default_soap() {
+  fusestep_soap c{};
+  c.impl_kind = 19;
+  c.lr = 0.003;
+  c.beta1 = 0.95;
+  c.beta2 = 0.95;
+  c.eps = 1e-8;
+  c.factor_beta = 0.95;
+  c.basis_interval = 10;
+  c.largest_side = 1024;
+  c.bias_correction = true;
   return c;
 }
 

@@ -37,6 +37,7 @@ inline constexpr auto defaults_of<fusestep_tensor_options> = &fusestep_default_t
 void pair_fields(fusestep_tensor_options& c, TensorOptions& cpp, const auto& pair) {
   pair("use_weight_decay", c.use_weight_decay, cpp.use_weight_decay);
   pair("use_trust_ratio", c.use_trust_ratio, cpp.use_trust_ratio);
+  pair("matrices", c.matrices, cpp.matrices);
 }
 
 template <>
@@ -217,6 +218,7 @@ void pair_fields(fusestep_muon& c, Muon& cpp, const auto& pair) {
   pair("ns_steps", c.ns_steps, cpp.ns_steps);
   pair("adjust_lr", c.adjust_lr, cpp.adjust_lr);
   pair("ns_schedule", c.ns_schedule, cpp.ns_schedule);
+  pair("products", c.products, cpp.products);
 }
 
 template <>
@@ -242,13 +244,29 @@ void pair_fields(fusestep_sgd& c, Sgd& cpp, const auto& pair) {
   pair("nesterov", c.nesterov, cpp.nesterov);
 }
 
+template <>
+inline constexpr auto defaults_of<fusestep_soap> = &fusestep_default_soap;
+void pair_fields(fusestep_soap& c, Soap& cpp, const auto& pair) {
+  pair("lr", c.lr, cpp.lr);
+  pair("beta1", c.beta1, cpp.beta1);
+  pair("beta2", c.beta2, cpp.beta2);
+  pair("eps", c.eps, cpp.eps);
+  pair("weight_decay", c.weight_decay, cpp.weight_decay);
+  pair("factor_beta", c.factor_beta, cpp.factor_beta);
+  pair("basis_interval", c.basis_interval, cpp.basis_interval);
+  pair("largest_side", c.largest_side, cpp.largest_side);
+  pair("kl", c.kl, cpp.kl);
+  pair("bias_correction", c.bias_correction, cpp.bias_correction);
+}
+
 #define FUSESTEP_C_RULES(F)    \
   F(Adam, fusestep_adam)       \
   F(Broyden, fusestep_broyden) \
   F(Lamb, fusestep_lamb)       \
   F(Lbfgs, fusestep_lbfgs)     \
   F(Lion, fusestep_lion)       \
-  F(Muon, fusestep_muon) F(ScheduleFree, fusestep_schedule_free) F(Sgd, fusestep_sgd)
+  F(Muon, fusestep_muon)       \
+  F(ScheduleFree, fusestep_schedule_free) F(Sgd, fusestep_sgd) F(Soap, fusestep_soap)
 // end generated
 
 }  // namespace fusestep::detail

@@ -49,6 +49,8 @@ module fusestep_optimizers
     generic :: get_rule => get_schedule_free
     procedure, private :: get_sgd
     generic :: get_rule => get_sgd
+    procedure, private :: get_soap
+    generic :: get_rule => get_soap
     ! end generated
     procedure :: group_options, scheduled_learning_rate, set_rule, set_group_options
     procedure :: set_learning_rate, set_clip_norm, set_loss_scale, copy_loss_scale, set_steps

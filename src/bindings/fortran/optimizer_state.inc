@@ -136,6 +136,15 @@
     rule = transfer(words_of_rule(self, group, rule, stat), rule)
   end subroutine
 
+  !> Gives the settings of a group whose rule is `fusestep_soap`.
+  subroutine get_soap(self, group, rule, stat)
+    class(fusestep_optimizer), intent(in) :: self
+    character(*), intent(in) :: group
+    type(fusestep_soap), intent(out) :: rule
+    integer, intent(out), optional :: stat
+    rule = transfer(words_of_rule(self, group, rule, stat), rule)
+  end subroutine
+
   ! end generated
 
   !> Returns a group's options.

@@ -39,6 +39,11 @@ module fusestep_settings
     enumerator :: fusestep_moments_full = 0
     enumerator :: fusestep_moments_int8 = 1
     enumerator :: fusestep_moments_bfloat16 = 2
+    !> How Muon and SOAP see a tensor of three axes or more.
+    enumerator :: fusestep_matrices_automatic = 0
+    enumerator :: fusestep_matrices_stack = 1
+    enumerator :: fusestep_matrices_filter = 2
+    enumerator :: fusestep_matrices_stack_last = 3
     !> How the ranks' gradients of the same tensor are combined.
     enumerator :: fusestep_reduction_mean = 0
     enumerator :: fusestep_reduction_sum = 1
@@ -63,9 +68,9 @@ module fusestep_settings
     enumerator :: fusestep_stop_reason_evaluation_limit = 2
     enumerator :: fusestep_stop_reason_stalled = 3
     enumerator :: fusestep_stop_reason_not_finite = 4
-    !> Names the most common arrays that the optimizer keeps for a tensor. Adam and LAMB have two
-    !> moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free AdamW
-    !> the second.
+    !> Names the most common arrays that the optimizer keeps for a tensor. Adam, LAMB and SOAP have
+    !> two moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free
+    !> AdamW the second.
     enumerator :: fusestep_state_first_moment = 0
     enumerator :: fusestep_state_second_moment = 1
     enumerator :: fusestep_state_max_second_moment = 2
@@ -76,6 +81,10 @@ module fusestep_settings
     enumerator :: fusestep_adjust_match_rms_adamw = 1
     enumerator :: fusestep_adjust_spectral_unclamped = 2
     enumerator :: fusestep_adjust_none = 3
+    !> The precision of Muon's matrix products. fp64 weights always get `full`.
+    enumerator :: fusestep_products_automatic = 0
+    enumerator :: fusestep_products_full = 1
+    enumerator :: fusestep_products_bfloat16 = 2
     !> A value for `ranks_per_node` that groups the ranks which share a machine's memory.
     enumerator :: fusestep_from_machine = -1
   end enum
@@ -132,6 +141,8 @@ module fusestep_settings
     type(c_ptr) :: impl_lower_bound = c_null_ptr
     type(c_ptr) :: impl_upper_bound = c_null_ptr
     type(c_ptr) :: impl_step_factor = c_null_ptr
+    !> For Muon and SOAP: whether three axes or more are a stack of matrices or a filter.
+    integer(c_int) :: matrices = fusestep_matrices_automatic
   end type
 
   !> The settings of a whole optimizer. With `clip_norm`, `loss_scaling` or `skip_non_finite`, a
@@ -393,6 +404,8 @@ module fusestep_settings
     integer(c_int) :: adjust_lr = fusestep_adjust_original
     !> The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c.
     real(c_double) :: ns_schedule(3, 16) = 0.0d0
+    !> The precision of the matrix products. A captured graph keeps the one that it had.
+    integer(c_int) :: products = fusestep_products_automatic
   end type
 
   !> The settings of schedule-free AdamW, whose learning rate needs no decay. Evaluate it with the
@@ -423,6 +436,28 @@ module fusestep_settings
     real(c_double) :: dampening = 0.0d0
     real(c_double) :: weight_decay = 0.0d0
     logical(c_bool) :: nesterov = .false.
+  end type
+
+  !> The settings of SOAP, which runs Adam in bases that it learns for each matrix. Vectors take
+  !> Adam's step. It needs Kokkos Kernels and LAPACK.
+  type, bind(c) :: fusestep_soap
+    integer(c_int64_t), private :: impl_kind = 19
+    real(c_double) :: lr = 0.003d0
+    real(c_double) :: beta1 = 0.95d0
+    real(c_double) :: beta2 = 0.95d0
+    real(c_double) :: eps = 1d-8
+    real(c_double) :: weight_decay = 0.0d0
+    !> The share of the factors that each step keeps, in [0, 1). The bases are their eigenvectors.
+    real(c_double) :: factor_beta = 0.95d0
+    !> The bases are renewed at a tensor's first update, and at each multiple of this.
+    integer(c_int64_t) :: basis_interval = 10
+    !> A matrix with a longer side is cut into blocks, each with its own bases. It cannot change in
+    !> a live optimizer.
+    integer(c_int64_t) :: largest_side = 1024
+    !> Uses the KL form, in which each factor sees the gradient divided by the other. It cannot
+    !> change in a live optimizer.
+    logical(c_bool) :: kl = .false.
+    logical(c_bool) :: bias_correction = .true.
   end type
 
   ! end generated

@@ -58,6 +58,28 @@ inline std::vector<std::tuple<std::int64_t, std::int64_t, std::int64_t>> shards_
   });
 }
 
+/// A shape, the order of its axes in memory, and the elements that this rank owns.
+using BlockArray =
+    std::tuple<std::vector<std::int64_t>, std::vector<int>, std::int64_t, std::int64_t>;
+
+/// A tensor's arrays that have the extents of blocks, by name.
+inline std::map<std::string, BlockArray> block_arrays(Handle& self, const std::string& tensor) {
+  return self.on_state([&](const OptimizerState& state) {
+    std::map<std::string, BlockArray> all;
+    const StateAccess access(state, state.list.find_tensor(tensor));
+    for (const ArrayRow& row : access.table().rows) {
+      if (!is_of_blocks(row.extent)) continue;
+      const Layout layout = access.entry().layout_of(row.extent);
+      const Range owned = access.owned(row.array);
+      all[row.name] = {layout.extents,
+                       {layout.order.begin(), layout.order.begin() + std::ssize(layout.extents)},
+                       owned.begin,
+                       owned.end};
+    }
+    return all;
+  });
+}
+
 /// `allocate(bytes)` returns an object that holds the memory, and its address.
 inline void allocate_with(Handle& self, nb::object allocate) {
   const auto allocator = [function = shared(std::move(allocate))](std::int64_t bytes) {
@@ -108,6 +130,7 @@ inline void bind_callers_state(nb::module_& native, nb::class_<Handle>& handle) 
 
   native.def("convert_moment", &convert_moment);
   handle.def("shards_from", &shards_from)
+      .def("block_arrays", &block_arrays)
       .def("allocate_with", &allocate_with)
       .def("step_counts",
            [](Handle& self) {

@@ -20,12 +20,16 @@
 namespace fusestep::detail {
 
 // Python spells an enumerator as its name.
-// begin generated in_cpp.enumerators: Decay Master Moments Outcome Reduction StopReason Transport
+// begin generated in_cpp.enumerators: Decay Master Moments Matrices Outcome Reduction StopReason
+// Transport
 constexpr auto names_of(Decay) { return std::array{"constant", "linear", "cosine", "polynomial"}; }
 constexpr auto names_of(Master) {
   return std::array{"float32", "remainder", "stochastic_rounding", "none"};
 }
 constexpr auto names_of(Moments) { return std::array{"full", "int8", "bfloat16"}; }
+constexpr auto names_of(Matrices) {
+  return std::array{"automatic", "stack", "filter", "stack_last"};
+}
 constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
 constexpr auto names_of(Transport) { return std::array{"automatic", "nccl", "tree"}; }
 constexpr auto names_of(Outcome) {
@@ -39,6 +43,7 @@ constexpr auto names_of(StopReason) {
 constexpr auto names_of(RateAdjustment) {
   return std::array{"original", "match_rms_adamw", "spectral_unclamped", "none"};
 }
+constexpr auto names_of(Products) { return std::array{"automatic", "full", "bfloat16"}; }
 // end generated
 #if FUSESTEP_HAS_HDF5
 // begin generated in_cpp.enumerators: Restore

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,9 @@ def trains(rank, folder):
             dtype,
         )
     assert calls["reduce_scatter_tensor"] == calls["all_gather_into_tensor"] == 4
-    follows(rank, lambda p, comm: FusedMuon(p, lr=0.01, comm=comm), lambda p: FusedMuon(p, lr=0.01))
+    # bf16 would magnify the difference between two orders of summing the gradients.
+    muon = partial(FusedMuon, lr=0.01, products="full")
+    follows(rank, lambda p, comm: muon(p, comm=comm), muon)
     assert calls["reduce"] > 0
     assert calls["batch_isend_irecv"] == 0
 

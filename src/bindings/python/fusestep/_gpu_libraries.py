@@ -12,7 +12,10 @@ from contextlib import suppress
 from importlib import import_module, util
 from pathlib import Path
 
-_SHARED_WITH = {"libtorch_cuda.so": b"cudart|nccl", "libtorch_hip.so": b"amdhip64|rccl"}
+_SHARED_WITH = {
+    "libtorch_cuda.so": b"cudart|cublas|nccl",
+    "libtorch_hip.so": b"amdhip64|rocblas|rccl",
+}
 
 
 def _libraries_of_torch() -> list[bytes]:

@@ -9,6 +9,7 @@ from ._settings import Rule
 
 # begin generated in_python.rules
 RateAdjustment: TypeAlias = Literal["original", "match_rms_adamw", "spectral_unclamped", "none"]
+Products: TypeAlias = Literal["automatic", "full", "bfloat16"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +109,8 @@ class Muon(Rule):
     """Chooses a factor on the learning rate that depends on the matrix's shape."""
     ns_schedule: Sequence[tuple[float, float, float]] = ()
     """The three coefficients for each iteration. Three zeros stand for ns_a, ns_b and ns_c."""
+    products: Products = "automatic"
+    """The precision of the matrix products. A captured graph keeps the one that it had."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,5 +147,30 @@ class Sgd(Rule):
     nesterov: bool = False
 
 
-__all__ = ["Adam", "Broyden", "Lamb", "Lbfgs", "Lion", "Muon", "ScheduleFree", "Sgd"]
+@dataclass(frozen=True, kw_only=True)
+class Soap(Rule):
+    """The settings of SOAP, which runs Adam in bases that it learns for each matrix. Vectors
+    take Adam's step. It needs Kokkos Kernels and LAPACK."""
+
+    rule_name = "soap"
+    lr: float = 0.003
+    beta1: float = 0.95
+    beta2: float = 0.95
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    factor_beta: float = 0.95
+    """The share of the factors that each step keeps, in [0, 1). The bases are their
+    eigenvectors."""
+    basis_interval: int = 10
+    """The bases are renewed at a tensor's first update, and at each multiple of this."""
+    largest_side: int = 1024
+    """A matrix with a longer side is cut into blocks, each with its own bases. It cannot change
+    in a live optimizer."""
+    kl: bool = False
+    """Uses the KL form, in which each factor sees the gradient divided by the other. It cannot
+    change in a live optimizer."""
+    bias_correction: bool = True
+
+
+__all__ = ["Adam", "Broyden", "Lamb", "Lbfgs", "Lion", "Muon", "ScheduleFree", "Sgd", "Soap"]
 # end generated

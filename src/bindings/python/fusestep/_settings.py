@@ -7,10 +7,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
-# begin generated in_python.declarations: Decay Master Moments Reduction Transport
+# begin generated in_python.declarations: Decay Master Moments Matrices Reduction Transport
 Decay: TypeAlias = Literal["constant", "linear", "cosine", "polynomial"]
 Master: TypeAlias = Literal["float32", "remainder", "stochastic_rounding", "none"]
 Moments: TypeAlias = Literal["full", "int8", "bfloat16"]
+Matrices: TypeAlias = Literal["automatic", "stack", "filter", "stack_last"]
 Reduction: TypeAlias = Literal["mean", "sum", "already_reduced"]
 Transport: TypeAlias = Literal["automatic", "nccl", "tree"]
 # end generated
@@ -199,6 +200,7 @@ class Group:
         lower_bound: Array | None = None,
         upper_bound: Array | None = None,
         step_factor: Array | None = None,
+        matrices: Matrices = "automatic",
         # end generated
     ) -> Self:
         """Adds a tensor, and returns the group.

@@ -5,9 +5,11 @@ from ._adam import Adam, AdamW, FusedAdam
 from ._checkpoints import export_weights, load, save
 from ._lamb import DistributedFusedLamb
 from ._multi_tensor import FusedAdamBuilder, FusedLionBuilder, multi_tensor_adam, multi_tensor_lion
-from ._optimizers import FusedLion, FusedMuon, FusedSGD
+from ._muon import FusedMuon
+from ._optimizers import FusedLion, FusedSGD
 from ._schedule_free import FusedScheduleFreeAdamW
 from ._searching import FusedBroyden, FusedLBFGS
+from ._soap import FusedSOAP
 
 __all__ = [
     "Adam",
@@ -21,6 +23,7 @@ __all__ = [
     "FusedLionBuilder",
     "FusedMuon",
     "FusedSGD",
+    "FusedSOAP",
     "FusedScheduleFreeAdamW",
     "export_weights",
     "load",

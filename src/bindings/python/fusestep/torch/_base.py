@@ -471,13 +471,15 @@ class FusedOptimizer(SavingOptimizer):
     @collective
     @torch.inference_mode(False)
     def read_state(self, param: Tensor, key: str) -> Tensor:
-        """Returns a copy of `state[param][key]` in full precision and in the parameter's shape,
-        however it is stored."""
+        """Returns a copy of `state[param][key]` in full precision and whole, however it is
+        stored."""
         engine, member = self._member_with(param, key)
         engine.start_averages()
         array: Tensor = _tensors.local(self._internals.state[param][key])
         if key in NUMBER_KEYS:
             return array.clone()
+        if key in member.block_arrays:
+            return engine.whole_values(member, key)
         if member.is_cut:
             values = engine.whole_values(member, key)
         else:
@@ -496,15 +498,16 @@ class FusedOptimizer(SavingOptimizer):
         if key in NUMBER_KEYS:
             array.fill_(values)
             return
-        if not _formats.shows_its_values(member.weight, values):
+        target = member.new_values(key)
+        if not _formats.shows_its_values(target, values):
             raise Error(
                 f"the {key} for {member.what} is {values.dtype} {tuple(values.shape)}, expected "
-                f"floating-point numbers of shape {tuple(member.weight.shape)}"
+                f"floating-point numbers of shape {tuple(target.shape)}"
             )
         engine.start_averages()
         array.add_(0)  # its version tells `start_averages` that it was written
         with engine.writing() as library:
-            dense = _tensors.as_real(member.new_values().copy_(values))
+            dense = _tensors.as_real(target.copy_(values))
             library.write_state(member.name, member.keys[key], dense)
         increment_version([param])
 

@@ -34,6 +34,11 @@ def _prefix(name: str) -> str:
     return "torch." if name == ONLY_NAME else f"torch.optimizers.{name}."
 
 
+def _entries_of(name: str, values: Mapping[str, Value]) -> dict[str, Value]:
+    prefix = _prefix(name)
+    return {key.removeprefix(prefix): x for key, x in values.items() if key.startswith(prefix)}
+
+
 class _File:
     """The optimizers and the model of one save or load."""
 
@@ -154,7 +159,8 @@ class _Loading:
                 for each in json.loads(str(values.get(_prefix(optimizer) + "names", "[]")))
             ]
             found = _matching.names_in_file(list(own.values()), saved, tensors[optimizer])
-            if found != [each.tensor for each in own.values()]:
+            regroups = self.file.named[optimizer]._regroups_for(_entries_of(optimizer, values))
+            if regroups or found != [each.tensor for each in own.values()]:
                 self.renames[optimizer] = dict(zip(own, found, strict=True))
         if self.renames:
             raise Error("the parameters have other names in the file")
@@ -243,11 +249,7 @@ def load(
     if not result.loaded:
         return result
     for name, each in file.named.items():
-        own = {
-            key.removeprefix(_prefix(name)): value
-            for key, value in result.values.items()
-            if key.startswith(_prefix(name))
-        }
+        own = _entries_of(name, result.values)
         each._take_loaded_values(file.engines[name], own, groups.get(name, {}))
     values = {name: _values.decoded(value) for name, value in result.values.items()}
     if model is not None and _OTHER_STATE_KEY in values:

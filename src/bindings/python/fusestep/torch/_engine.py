@@ -19,6 +19,7 @@ from torch.autograd.graph import increment_version
 
 from .. import Binding, Group, Optimizer
 from . import _arrivals, _tensors
+from ._block_arrays import BLOCK_KEYS
 from ._captured_groups import CapturedGroup
 from ._formats import ORDER_KEY, SHARD_KEY
 from ._gradients import Gradients
@@ -142,6 +143,8 @@ class Engine:
         known = len(self._addresses)
         for member, shard in zip(self.members[known:], handle.shards_from(known), strict=True):
             member.take_shard(*shard)
+            if BLOCK_KEYS[0] in member.keys:
+                member.take_block_arrays(handle.block_arrays(member.name))
             if member.is_cut and member.is_staged:  # it was broadcast
                 member.source.copy_(member.weight)
             self._addresses[member] = member.weight.data_ptr()
@@ -269,7 +272,7 @@ class Engine:
         """Gathers an array of a member that has state, in full precision. Collective."""
         if member.is_staged:
             member.weight.copy_(member.source)
-        values = member.new_values()
+        values = member.new_values(key)
         self.library.read_state(member.name, member.keys[key], _tensors.as_real(values))
         return values
 

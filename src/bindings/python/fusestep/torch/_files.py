@@ -56,15 +56,16 @@ def _counterparts(held: Sequence[EngineGroup], in_file: Mapping[str, str]) -> di
 
 def restore_groups(
     groups: Sequence[ParamGroup], held: Sequence[EngineGroup], text: str, in_file: Mapping[str, str]
-) -> None:
+) -> dict[int, int]:
     """Gives the groups the settings saved in `text`, unless it has another number of groups.
-    `in_file` maps each tensor to its group in the file."""
+    `in_file` maps each tensor to its group in the file. Returns the file's group for each one."""
     saved = json.loads(text)
     if len(saved) != len(groups):
-        return
+        return {}
+    counterparts = _counterparts(held, in_file)
     changes = [
         (groups[ours], key, value)
-        for ours, theirs in _counterparts(held, in_file).items()
+        for ours, theirs in counterparts.items()
         for key, value in saved[theirs].items()
         if key not in _LEFT_OUT
     ]
@@ -86,3 +87,4 @@ def restore_groups(
             group[key] = old and (average_of(value) or old)
         else:
             group[key] = _as_tuples(value) if isinstance(old, tuple) else value
+    return counterparts

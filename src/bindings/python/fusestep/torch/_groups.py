@@ -4,13 +4,26 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import torch
 from torch import Tensor
 
-from .. import Adam, Average, Error, Group, Lamb, Lion, Rule, Schedule, ScheduleFree, Sgd, _native
-from .._settings import Master, Moments
+from .. import (
+    Adam,
+    Average,
+    Error,
+    Group,
+    Lamb,
+    Lion,
+    Rule,
+    Schedule,
+    ScheduleFree,
+    Sgd,
+    Soap,
+    _native,
+)
+from .._settings import Master, Matrices, Moments
 
 ParamGroup: TypeAlias = dict[str, Any]
 
@@ -33,13 +46,16 @@ class Settings(NamedTuple):
     master: Master | None
     """None leaves the choice to the types of the weights."""
     moments: Moments
-    use_muon: bool | None
+    use_muon: bool | str | None
     bounds: tuple[float, float]
+    matrices: Matrices
 
     def form(self) -> tuple[object, ...]:
         """Returns the settings that cannot change without building a new engine."""
         keys = tuple(map(moment_keys, self.rules))
-        return keys, self.average is None, self.master, self.moments, self.use_muon, self.bounds
+        of_soap = [(rule.largest_side, rule.kl) for rule in self.rules if isinstance(rule, Soap)]
+        storage = self.average is None, self.master, self.moments
+        return keys, *of_soap, *storage, self.use_muon, self.bounds, self.matrices
 
     def outdated(self) -> "Settings":
         """Returns a copy that equals no real settings, so that they are all sent again."""
@@ -76,7 +92,7 @@ def identity_of(group: ParamGroup) -> tuple[object, ...]:
 
 def moment_keys(rule: Rule) -> dict[str, str]:
     """A rule's arrays, by their keys in PyTorch's state."""
-    if isinstance(rule, Adam | Lamb):
+    if isinstance(rule, Adam | Lamb | Soap):
         keys = {"exp_avg": "first_moment", "exp_avg_sq": "second_moment"}
         if getattr(rule, "amsgrad", False):
             keys["max_exp_avg_sq"] = "max_second_moment"
@@ -113,6 +129,13 @@ def bounds_of(group: ParamGroup) -> tuple[float, float]:
             "a group's lower_bound and upper_bound must be numbers; for a bound on each cell, call "
             "the optimizer's set_limits"
         ) from None
+
+
+def matrices_of(group: ParamGroup) -> Matrices:
+    matrices: Matrices = group.get("matrices") or "automatic"
+    if matrices not in get_args(Matrices):
+        raise Error(f'matrices is {matrices!r}, expected "stack", "filter" or "stack_last"')
+    return matrices
 
 
 def master_of(master_weights: Any) -> Master | None:

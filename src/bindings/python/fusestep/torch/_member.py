@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from .. import Group
-from .._settings import Master
+from .. import Group, Soap
+from .._settings import Master, Matrices
 from . import _formats, _groups, _tensors
+from ._block_arrays import BLOCK_KEYS, BlockArray, is_matrix
 from ._blocks import Block
 from ._formats import MASTER_KEY, ORDER_KEY, SHARD_KEY, state_type
 
@@ -25,7 +26,7 @@ WEIGHT_LIKE_KEYS = (MASTER_KEY, AVERAGE_KEY, "z")
 NUMBER_KEYS = ("lr_max", "weight_sum", "last_beta1")
 """The arrays that are one float64 number."""
 
-_NOT_MOMENTS = frozenset((*WEIGHT_LIKE_KEYS, *NUMBER_KEYS))
+_NOT_MOMENTS = frozenset((*WEIGHT_LIKE_KEYS, *NUMBER_KEYS, *BLOCK_KEYS))
 _NARROW = (torch.float16, torch.bfloat16, torch.complex32)
 _NARROW_MOMENTS = {8: torch.uint8, 16: torch.bfloat16}
 
@@ -34,6 +35,8 @@ def keys_of(param: Tensor, settings: _groups.Settings, part: int) -> dict[str, s
     """Returns the arrays in a parameter's entry, each with the library's name for it. `part` says
     which of the group's rules the parameter has."""
     keys = _groups.moment_keys(settings.rules[part])
+    if isinstance(settings.rules[part], Soap) and is_matrix(param) and param.numel() > 0:
+        keys |= {key: key for key in BLOCK_KEYS}
     if param.dtype in _NARROW and settings.master in (None, "float32", "remainder"):
         keys[MASTER_KEY] = "master"
     if settings.average is not None:
@@ -65,7 +68,8 @@ def check_entry(
     weight = _tensors.local(param)
     for key in keys:
         array = _tensors.local(entry.get(key))
-        if key in NUMBER_KEYS or array is None or fits(weight, key, array, entry.get(SHARD_KEY)):
+        has_own_shape = key in NUMBER_KEYS or key in BLOCK_KEYS
+        if has_own_shape or array is None or fits(weight, key, array, entry.get(SHARD_KEY)):
             continue
         found = f"{array.dtype} {tuple(array.shape)}" if torch.is_tensor(array) else type(array)
         raise ValueError(
@@ -102,6 +106,7 @@ class Member:
     """Whether each rank holds only a shard of its state."""
     shard: tuple[int, int] | None = field(init=False, default=None)
     """If it is cut, the real elements that this rank owns."""
+    block_arrays: dict[str, BlockArray] = field(init=False, default_factory=dict)
     narrow_type: torch.dtype | None = field(init=False, default=None)
     """That of its moments, if they are narrow."""
     source: Tensor = field(init=False)
@@ -129,13 +134,19 @@ class Member:
     def what(self) -> str:
         return f'tensor "{self.name}"'
 
-    def add_to(self, group: Group, limits: Mapping[str, Any]) -> None:
+    def add_to(self, group: Group, matrices: Matrices, limits: Mapping[str, Any]) -> None:
         # The library learns of a gradient type other than the weight's from a first gradient.
         is_wide = self.gradient_type != self.weight.dtype
         gradient = _tensors.as_real(self.new_values()) if is_wide else None
         piece = None if self.block is None else self.block.piece
         group.add(
-            self.name, self.weight, gradient, use_weight_decay=self.decays, piece=piece, **limits
+            self.name,
+            self.weight,
+            gradient,
+            use_weight_decay=self.decays,
+            piece=piece,
+            matrices=matrices,
+            **limits,
         )
         described: SimpleNamespace = group._tensors[-1]
         described.callers_arrays = list(self.keys.values())
@@ -144,6 +155,11 @@ class Member:
         """Learns how the library stores its state."""
         self.shard = (begin, end) if self.is_cut else None
         self.narrow_type = _NARROW_MOMENTS.get(moment_bits)
+
+    def take_block_arrays(self, found: Mapping[str, tuple[list[int], list[int], int, int]]) -> None:
+        for key, (shape, order, begin, end) in found.items():
+            dtype = torch.float64 if key == "gradient_size" else state_type(self.weight.dtype)
+            self.block_arrays[key] = BlockArray(torch.Size(shape), (*order,), dtype, (begin, end))
 
     def moved_source(self) -> Tensor:
         """Returns the parameter's current memory, or the old memory if it has changed its form."""
@@ -159,8 +175,11 @@ class Member:
 
     # The arrays of its state. Call these outside inference mode, or nobody could edit the results.
 
-    def new_values(self) -> Tensor:
-        """Allocates an uninitialised tensor like the weight, in full precision."""
+    def new_values(self, key: str = "") -> Tensor:
+        """Allocates an uninitialised array like the weight or like `key`, whole and in full
+        precision."""
+        if key in self.block_arrays:
+            return self.new_array(key, None)
         return torch.empty_like(self.weight, dtype=state_type(self.weight.dtype))
 
     def type_of(self, key: str) -> torch.dtype:
@@ -177,6 +196,8 @@ class Member:
     ) -> Tensor:
         """Allocates an uninitialised array of state, as it is stored."""
         dtype, like = self.type_of(key), self.weight
+        if key in self.block_arrays:
+            return self.block_arrays[key].new(shard is None, device or like.device)
         if key in NUMBER_KEYS:
             return like.new_empty((), dtype=dtype, device=device)
         if shard is None and dtype != torch.uint8:
@@ -200,6 +221,8 @@ class Member:
     ) -> Tensor:
         """Returns a copy of an array that `fits`, as it is stored. Codes are in the weight's
         order."""
+        if key in self.block_arrays:
+            return self.block_arrays[key].stored(array, shard is None, device or self.weight.device)
         target = self.new_array(key, shard, device)
         part = slice(*shard or (None,))
         if self.is_staged:
@@ -247,6 +270,13 @@ class Member:
         if not fits(self.weight, MASTER_KEY, _tensors.local(entry.get(MASTER_KEY)), shard):
             entry.pop(MASTER_KEY, None)
         check_entry(self.what, self.param, entry, self.keys)
+        for key, expected in self.block_arrays.items():
+            if (array := entry.get(key)) is not None and not expected.fits(array, self.is_cut):
+                raise ValueError(
+                    f"the state of {self.what} has {key} of shape "
+                    f"{tuple(getattr(array, 'shape', ()))}, expected {tuple(expected.shape)}; "
+                    "largest_side and matrices cannot change in a run"
+                )
 
     def note_layout(self, entry: Entry) -> None:
         """Makes the entry say how its arrays are stored. Codes in another order are decoded."""

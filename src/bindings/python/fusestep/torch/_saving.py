@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """The three ways to keep an optimizer: `state_dict`, pickling and HDF5 files."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -48,6 +49,13 @@ _NOISE_KEY = "fusestep_noise_keys"
 class SavingOptimizer(TrackingOptimizer):
     _attributes: ClassVar[tuple[str, ...]] = ()
     """The attributes that a subclass adds to a pickle."""
+
+    def _note_on(self, group: ParamGroup) -> int | None:
+        """Stands for a saved group's settings that the first release lacked."""
+        return None
+
+    def _take_note(self, group: ParamGroup, params: list[Tensor], note: int | None) -> None:
+        """Sets them in a group that we saved. Without a note, it is from that release."""
 
     def _take_all_edits(self, action: str) -> None:
         """Involves no other rank."""
@@ -113,7 +121,9 @@ class SavingOptimizer(TrackingOptimizer):
                 if SHARD_KEY in entry and param in members
                 else _tensors.local(param).detach()
             )
-            lent[param] = loan.lend(param, entry, weight)
+            lent[param] = loan.lend(
+                param, entry, weight, members[param].block_arrays if param in members else {}
+            )
             if whole is not None:
                 _state_dict.leave_shards_to_keeper(lent[param])
             if "step" in entry:
@@ -150,6 +160,9 @@ class SavingOptimizer(TrackingOptimizer):
             # They share a key with the count, for the reason that `complete_group` gives.
             if noise_keys and any(keys := [noise_keys.get(param, 0) for param in own["params"]]):
                 group[SHOWN_KEY] = (steps, *keys)
+            if (note := self._note_on(own)) is not None:
+                shown = group[SHOWN_KEY]
+                group[SHOWN_KEY] = (*(shown if isinstance(shown, tuple) else [shown]), (note,))
 
     @collective
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -167,9 +180,13 @@ class SavingOptimizer(TrackingOptimizer):
         for index, (own, given) in enumerate(
             zip(self.param_groups, saved["param_groups"], strict=True)
         ):
-            group = self._loaded_group(own, given)
+            group, note = self._loaded_group(own, given), None
             if isinstance(group.get(SHOWN_KEY), tuple | list):
-                group[SHOWN_KEY], *group[_NOISE_KEY] = group[SHOWN_KEY]
+                group[SHOWN_KEY], *rest = group[SHOWN_KEY]
+                note = rest.pop()[0] if rest and isinstance(rest[-1], tuple | list) else None
+                group[_NOISE_KEY] = rest
+            if SHOWN_KEY in given:
+                self._take_note(group, own["params"], note)
             settings = self._checked_settings(index, group, _groups.rate_between_steps(group))
             if settings.average is not None:
                 group["average"] = settings.average
@@ -276,6 +293,7 @@ class SavingOptimizer(TrackingOptimizer):
             for group in state["param_groups"]:
                 for key in *_groups.OPTIMIZERS_KEYS, "lower_bound", "upper_bound":
                     group.pop(key, None)
+                self._take_note(group, group["params"], None)
         entries = state.pop("state")
         for param in entries if state["_comm"] is not None else ():
             entries[param] = _state_dict.unwrapped(param, entries[param])
@@ -384,10 +402,16 @@ class SavingOptimizer(TrackingOptimizer):
         """Loads a file that `save` wrote. The keywords are those of `fusestep.torch.load`."""
         return _checkpoints.load(self, path, **keywords)
 
+    def _regroups_for(self, values: Mapping[str, _checkpoint.Value]) -> bool:
+        """Before a load: whether it has changed the rule of some parameter to that in the file."""
+        return False
+
     def _values_for_file(self, engine: Engine) -> dict[str, _checkpoint.Value]:
         values: dict[str, _checkpoint.Value] = {
             "param_groups": _files.groups_to_text(self.param_groups)
         }
+        if None not in (notes := list(map(self._note_on, self.param_groups))):
+            values["notes"] = json.dumps(notes)
         if self._internals.loss_scale is not None:
             values["loss_scale"] = float(self._internals.loss_scale)
         if engine.gradients.window_scale is not None:
@@ -410,7 +434,12 @@ class SavingOptimizer(TrackingOptimizer):
         _group_steps.show_all(self._counting_groups, engine)
         if "param_groups" in values:
             text = str(values["param_groups"])
-            _files.restore_groups(self.param_groups, engine.groups, text, groups)
+            notes = json.loads(str(values.get("notes", "[]")))
+            for ours, theirs in _files.restore_groups(
+                self.param_groups, engine.groups, text, groups
+            ).items():
+                group = self.param_groups[ours]
+                self._take_note(group, group["params"], notes[theirs] if notes else None)
         if "loss_scale" in values and self._internals.loss_scale is None:
             self.set_loss_scale(float(values["loss_scale"]))
         elif "loss_scale" in values and self._internals.loss_scale is not None:

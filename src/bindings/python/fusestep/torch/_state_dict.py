@@ -4,7 +4,7 @@
 import dataclasses
 import gc
 import weakref
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from . import _blocks, _formats, _stored, _tensors
+from ._block_arrays import BLOCK_KEYS, BlockArray
 from ._formats import MASTER_KEY, ORDER_KEY, SHARD_KEY
 from ._groups import SHOWN_KEY, ParamGroup, average_of
 from ._member import NUMBER_KEYS, Entries, Entry, check_entry, checked_count, count_tensor, fits
@@ -59,7 +60,9 @@ class Loan:
     def is_held(self) -> bool:
         return bool(self._edits) or self._held_bytes() > 0
 
-    def lend(self, param: Tensor, entry: Entry, weight: Tensor) -> Entry:
+    def lend(
+        self, param: Tensor, entry: Entry, weight: Tensor, block_arrays: Mapping[str, BlockArray]
+    ) -> Entry:
         """Returns an entry for a `state_dict`. `weight` is the dense tensor that the kernels
         use."""
         lent, shard = dict(entry), entry.get(SHARD_KEY)
@@ -69,7 +72,10 @@ class Loan:
                 continue
             array = self.alias(_tensors.local(value))
             is_array = key in ARRAY_KEYS and fits(weight, key, array, shard)
-            if is_array and weight.numel() == 0:
+            note_edit = partial(_note_edit, weakref.ref(self), entry, value)
+            if key in block_arrays and array.ndim == 1:
+                lent[key] = _stored.presented_blocks(key, array, block_arrays[key], note_edit)
+            elif is_array and weight.numel() == 0:
                 lent[key] = _tensors.like_param(param, weight.to(_formats.state_type(weight.dtype)))
             elif is_array and (shard or not _formats.shows_its_values(weight, array)):
                 is_whole = shard is None or (
@@ -84,7 +90,7 @@ class Loan:
                     self.alias(source, False) if array.dtype == torch.int16 else source,
                     tuple(entry.get(ORDER_KEY, ())) if is_whole else _formats.order_of(weight),
                     None if is_whole else shard,
-                    partial(_note_edit, weakref.ref(self), entry, value),
+                    note_edit,
                 )
             else:
                 lent[key] = _tensors.like_param(value, array)
@@ -167,6 +173,9 @@ def unwrapped(param: Tensor, entry: Entry) -> Entry:
                 ends = zip(_blocks.offsets_of(param), shape, strict=True)
                 array = array[tuple(slice(first, first + size) for first, size in ends)]
         plain[key] = array
+    for key in entry.keys() & {*BLOCK_KEYS}:
+        if isinstance(entry[key], StoredArray):
+            plain[key] = entry[key].contents.current()
     return plain
 
 
@@ -179,7 +188,9 @@ class Consolidation:
 
 
 def versions_of(state: Entries) -> list[tuple[int, int]]:
-    arrays = (entry.get(key) for entry in state.values() for key in ("step", *ARRAY_KEYS))
+    arrays = (
+        entry.get(key) for entry in state.values() for key in ("step", *ARRAY_KEYS, *BLOCK_KEYS)
+    )
     return [
         (id(each), each._version)
         for each in arrays

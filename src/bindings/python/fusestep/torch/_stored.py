@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from .. import Error
 from . import _blocks, _formats, _tensors
+from ._block_arrays import BlockArray
 
 SHAPE_ATTRIBUTE = "shape_of_values"
 """Codes are flat, so in a pickle their tensor carries this."""
@@ -233,3 +234,12 @@ def presented(
         weight = weight.new_empty(()).expand(weight.shape)
     contents = Contents(key, array, weight, order, shard, param.shape, offsets, note_edit)
     return _tensors.like_param(param, StoredArray(contents))
+
+
+def presented_blocks(
+    key: str, array: Tensor, form: BlockArray, note_edit: Callable[[Contents], object]
+) -> Tensor:
+    like, offsets = array.new_empty(()).expand(form.shape), [0] * len(form.shape)
+    return StoredArray(
+        Contents(key, array, like, form.order, form.shard, form.shape, offsets, note_edit)
+    )

@@ -143,6 +143,7 @@ class TrackingOptimizer(Optimizer):
             group.get("moments", self.moments),
             group.get("use_muon"),
             _groups.bounds_of(group),
+            _groups.matrices_of(group),
         )
 
     def _settings_between_steps(self, group: ParamGroup) -> Settings:
@@ -434,7 +435,9 @@ class TrackingOptimizer(Optimizer):
                     continue
                 keys = keys_of(param, settings, part)
                 members.append(self._make_member(names[param][0], param, keys, described.master))
-                members[-1].add_to(described, self._internals.limits.get(param, {}))
+                members[-1].add_to(
+                    described, settings.matrices, self._internals.limits.get(param, {})
+                )
         count = None
         # Apex's capturable form has a tensor. On a GPU, reading a number would wait for the step.
         if self._counts_in_groups and (
