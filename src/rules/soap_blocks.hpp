@@ -28,6 +28,7 @@ template <class Real>
 struct SoapStep {
   AdamMoments<Real> adam;
   Real rate, decay;
+  Real largest_ratio;  ///< see AdamInBases
   double eps, corrected_eps;
   double factor_rate;  ///< the share of this gradient in the factors
   double size_decay;   ///< no part of the state decays more slowly
@@ -39,6 +40,7 @@ struct SoapStep {
       : adam(rule, corrections),
         rate(Real(rule.lr * corrections.of_step)),
         decay(Real(rule.lr * rule.weight_decay)),
+        largest_ratio(Real(10 / corrections.of_step)),
         eps(rule.eps),
         corrected_eps(rule.eps * corrections.of_eps),
         factor_rate((1 - rule.factor_beta) /
@@ -164,7 +166,9 @@ struct ReorderMoments {
   }
 };
 
-/// Replaces the gradient by Adam's ratio.
+/// Replaces the gradient by Adam's ratio. The longer factor of an oblong block is singular at
+/// first, so a new basis may turn the first moment to where the second is 0. Its ratio is therefore
+/// held within 10, which Adam alone does not reach with the usual betas.
 template <class Real>
 struct AdamInBases {
   static constexpr const char* label = "FuseStep::Soap::adam";
@@ -181,6 +185,8 @@ struct AdamInBases {
     adam.beta2 *= unit.of_former * unit.of_former;
     adam.eps = unit.corrected_eps;
     adam.has_floor = false;
+    const Real most = gradient.rows == gradient.columns ? Kokkos::Experimental::infinity_v<Real>
+                                                        : step->largest_ratio;
     Real* values = gradient.column(part.matrix, part.column);
     Real* firsts = first_moments.column(part.matrix, part.column);
     Real* seconds = second_moments + (firsts - first_moments.array);
@@ -189,7 +195,8 @@ struct AdamInBases {
       adam.advance(values[row], first, second);
       firsts[at] = kept_in_state(first, true);
       seconds[at] = kept_in_state(second, false);
-      values[row] = adam.quotient(first, second);
+      const Real ratio = adam.quotient(first, second);
+      values[row] = ratio > most ? most : ratio < -most ? -most : ratio;
     });
   }
 };

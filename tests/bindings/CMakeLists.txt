@@ -5,7 +5,7 @@ foreach(name c c_fields)
   target_link_libraries(${program} PRIVATE FuseStep::c m)
   target_compile_definitions(${program} PRIVATE
     HAS_MPI=$<BOOL:${FUSESTEP_ENABLE_MPI}> HAS_HDF5=$<BOOL:${FUSESTEP_ENABLE_HDF5}>
-    HAS_MUON=$<BOOL:${FUSESTEP_ENABLE_KOKKOS_KERNELS}>)
+    HAS_MUON=$<BOOL:${FUSESTEP_ENABLE_KOKKOS_KERNELS}> HAS_SOAP=$<BOOL:${FUSESTEP_HAS_LAPACK}>)
   fusestep_check_plain_languages(${program})
   fusestep_add_test(bindings.${name} PROGRAM ${program})
 endforeach()
@@ -17,7 +17,7 @@ if(FUSESTEP_ENABLE_MPI)
   fusestep_add_test(bindings.c PROGRAM fusestep-c-overlap-test RANKS 2)
 endif()
 
-if(FUSESTEP_BUILD_FORTRAN AND FUSESTEP_ENABLE_MPI AND FUSESTEP_ENABLE_KOKKOS_KERNELS
+if(FUSESTEP_BUILD_FORTRAN AND FUSESTEP_ENABLE_MPI AND FUSESTEP_HAS_LAPACK
    AND FUSESTEP_ENABLE_HDF5)
   foreach(name fortran fortran_misuse)
     string(REPLACE _ - program fusestep-${name}-test)

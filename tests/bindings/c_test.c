@@ -35,6 +35,12 @@ static void test_rules(void) {
   step_once(&muon);
   NEAR(w[0], 1 - 0.1 * 0.6 * 0.5);
 #endif
+#if HAS_SOAP
+  fusestep_soap soap = fusestep_default_soap();
+  soap.eps = 1; /* in its bases, the gradient is its norm, 5 */
+  step_once(&soap);
+  NEAR(w[0], 1 - 0.1 * 0.6 * 5 / 6);
+#endif
 }
 
 static void test_zero_grad_in_a_step(void) {

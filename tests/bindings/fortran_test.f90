@@ -5,7 +5,7 @@ program fortran_test
   use fusestep
   implicit none
 
-  real, target :: w(1, 2), dw(1, 2), other(1, 2)
+  real, target :: w(1, 2), dw(1, 2), other(1, 2), stack(1, 2, 2), dstack(1, 2, 2)
   real, target :: large(64, 128), dlarge(64, 128)
   type(fusestep_group) :: group
   type(fusestep_optimizer) :: optimizer
@@ -24,6 +24,16 @@ program fortran_test
   call expect_step(fusestep_muon(lr=0.1d0, ns_steps=2, ns_schedule= &
                                  reshape([0.5d0, 0d0, 0d0, 0d0, 2d0], [3, 16], pad=[0d0])), &
                    1 - 0.06*0.25, 'a schedule for muon')
+  call expect_step(fusestep_soap(lr=0.1d0, eps=1d0), 1 - 0.06*5/6, 'soap')
+
+  stack = 1
+  dstack = reshape([3, 4, 8, 6], shape(dstack))
+  call group%create('g', fusestep_soap(lr=0.1d0, eps=1d0))
+  call group%add('stack', fusestep_array(stack), fusestep_array(dstack), &
+                 fusestep_tensor_options(matrices=fusestep_matrices_stack_last))
+  call optimizer%create([group])
+  call optimizer%step()
+  call expect(all(abs(stack(1, 1, :) - [1 - 0.06*5/6, 1 - 0.08*10/11]) < 1e-5), 'a stack')
 
   call start(fusestep_sgd(lr=1d0))
   call optimizer%create([group], fusestep_options(clip_norm=1d0))

@@ -203,6 +203,7 @@ TEST_CASE("every setting of every rule in a file of version 1 takes effect for g
   Twin resumed(plain);
   const std::string path = FUSESTEP_LOCATED(FUSESTEP_KEPT_FILES) + "/version_1_rules.h5";
   CHECK(load(resumed.optimizer, path, files_settings).encoded_again.empty());
+  CHECK(resumed.optimizer.rule("muon").as<Muon>().products == Products::full);
   resumed.succeed(first);
   REQUIRE(resumed.compare());
   for (int call = 3; call < 14; ++call) {

@@ -126,6 +126,18 @@ TEST_CASE("SOAP takes small, finite steps on degenerate gradients of any size", 
   }
 }
 
+TEST_CASE("SOAP's steps on a thin matrix stay short while its factor fills up", "[rules]") {
+  const Problem problem = one_matrix({.lr = 1, .basis_interval = 1}, 2, 48, Type::fp64);
+  Rig rig(problem);
+  Random random(8);
+  for (int step = 0; step < 30; ++step) {
+    const Values before = rig.weights("w");
+    rig.step(random_gradients(random, problem));
+    // The bases keep lengths, so no weight can move further than all 96 ratios together.
+    REQUIRE(within(rig.weights("w"), before, Values(96, 10 * std::sqrt(96))));
+  }
+}
+
 TEST_CASE("SOAP shows a gradient that is not finite in the weights", "[rules]") {
   Rig rig(one_matrix({}, 3, 3, Type::fp32));
   Values gradient(9, 1);

@@ -13,7 +13,10 @@ from torch.nn import Parameter
 import fusestep
 from fusestep.torch import FusedMuon, FusedSOAP
 
-pytestmark = pytest.mark.skipif("LAPACK: yes" not in fusestep.build_info(), reason="no SOAP")
+pytestmark = pytest.mark.skipif(
+    "LAPACK: yes" not in fusestep.build_info() or "HDF5: no" in fusestep.build_info(),
+    reason="they need LAPACK and HDF5",
+)
 
 
 def params_of(*shapes, dtype=torch.float32):
@@ -58,10 +61,9 @@ def test_soap_resumes_to_the_bit(way, dtype, tmp_path):
             param.data.copy_(weight)
     elif way == "pickle":
         second = pickle.loads(pickle.dumps(first))
-    elif "HDF5: no" in fusestep.build_info():
-        pytest.skip("no HDF5")
     else:
         first.save(tmp_path / "file.h5")
+        second.param_groups[0]["matrices"] = None  # the file says
         second.load(tmp_path / "file.h5")
     assert are_equal(train(first, range(3, 6)), train(second, range(3, 6)))
 
@@ -75,14 +77,17 @@ def test_soaps_state_holds_its_factors_in_its_bases():
         factor = optimizer.state[param][f"{side}_factor"][0, 0, 0]
         torch.testing.assert_close(basis.T @ factor @ basis, gram)
     optimizer.param_groups[0]["largest_side"] = 2
-    with pytest.raises(ValueError, match="largest_side"):
+    with pytest.raises(fusestep.Error, match="largest_side"):
         optimizer.step()
 
 
 @pytest.mark.parametrize("kind", [FusedMuon, FusedSOAP])
 def test_three_axes_must_be_named_unless_they_are_a_vector(kind):
+    unsaid, said = kind(params_of((4, 16, 24))), kind(params_of((4, 16, 24)), matrices="stack")
     with pytest.raises(fusestep.Error, match=r"stack.*filter"):
-        train(kind(params_of((4, 16, 24))), [0])
+        train(unsaid, [0])
+    unsaid.param_groups[0]["matrices"] = "stack"
+    assert are_equal(train(unsaid, [0]), train(said, [0]))
     (token,), (vector,) = (train(kind(params_of(shape)), [0, 1]) for shape in ((1, 1, 64), (64,)))
     assert torch.equal(token.flatten(), vector)
 
@@ -111,7 +116,7 @@ def test_muons_bf16_error_is_at_most_twice_that_of_pytorchs_iteration(shape, fal
     assert torch.linalg.matrix_norm(ours, 2) <= 1.3
 
 
-def test_muon_goes_on_from_the_first_releases_state_as_that_did():
+def test_muon_goes_on_from_the_first_releases_state_as_that_did(tmp_path):
     shapes = (64, 64), (2, 3, 4), (1, 1, 8)
     former = FusedMuon([{"params": params_of(*shapes), "use_muon": True}], products="full")
     former.param_groups[0]["matrices"] = "filter"
@@ -127,3 +132,6 @@ def test_muon_goes_on_from_the_first_releases_state_as_that_did():
         weights = train(resumed, [step])
         assert are_equal(weights, train(former, [step]))
         saved = copy.deepcopy(resumed.state_dict())
+    resumed.save(tmp_path / "file.h5")
+    (again := FusedMuon(params_of(*shapes))).load(tmp_path / "file.h5")
+    assert are_equal(train(again, [3]), train(former, [3]))

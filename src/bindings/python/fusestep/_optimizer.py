@@ -336,7 +336,7 @@ class Optimizer:
 
     @collective
     def read_state(self, tensor: str, state: str, destination: Array) -> None:
-        """Copies an array of a tensor's state to `destination`, which has the tensor's shape. It
+        """Copies an array of a tensor's state to `destination`, which has that array's shape. It
         holds float64 for fp64 weights, and otherwise float32. `state` is "master", "average",
         or the name of one of the rule's arrays, such as "first_moment". A number that the rule
         keeps is a float64 array without axes."""

@@ -53,9 +53,8 @@ class Settings(NamedTuple):
     def form(self) -> tuple[object, ...]:
         """Returns the settings that cannot change without building a new engine."""
         keys = tuple(map(moment_keys, self.rules))
-        of_soap = [(rule.largest_side, rule.kl) for rule in self.rules if isinstance(rule, Soap)]
         storage = self.average is None, self.master, self.moments
-        return keys, *of_soap, *storage, self.use_muon, self.bounds, self.matrices
+        return keys, *storage, self.use_muon, self.bounds, self.matrices
 
     def outdated(self) -> "Settings":
         """Returns a copy that equals no real settings, so that they are all sent again."""

@@ -271,12 +271,15 @@ class Member:
             entry.pop(MASTER_KEY, None)
         check_entry(self.what, self.param, entry, self.keys)
         for key, expected in self.block_arrays.items():
-            if (array := entry.get(key)) is not None and not expected.fits(array, self.is_cut):
+            if (array := entry.get(key)) is None or expected.fits(array, self.is_cut):
+                continue
+            if entry.get("step", 1):
                 raise ValueError(
                     f"the state of {self.what} has {key} of shape "
                     f"{tuple(getattr(array, 'shape', ()))}, expected {tuple(expected.shape)}; "
                     "largest_side and matrices cannot change in a run"
                 )
+            del entry[key]  # no step has used it
 
     def note_layout(self, entry: Entry) -> None:
         """Makes the entry say how its arrays are stored. Codes in another order are decoded."""

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The drop-in for Muon, which gives vectors to AdamW."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias, Unpack, get_args
 
@@ -144,9 +145,13 @@ class FusedMuon(FusedOptimizer):
         _give_disguised_vectors_to_muon(group, params)
 
     def _regroups_for(self, values: Mapping[str, Value]) -> bool:
-        is_of_first_release = "param_groups" in values and "notes" not in values
-        groups = self.param_groups if is_of_first_release else []
-        return sum(_give_disguised_vectors_to_muon(group, group["params"]) for group in groups) > 0
+        saved = json.loads(str(values.get("param_groups", "[]")))
+        changes = [
+            _give_disguised_vectors_to_muon(ours, ours["params"])
+            for ours, its in zip(self.param_groups, saved, strict=False)
+            if "notes" not in values or its.get("use_muon") == _BY_AXES
+        ]
+        return any(changes)
 
 
 def _give_disguised_vectors_to_muon(group: ParamGroup, params: list[Tensor]) -> bool:

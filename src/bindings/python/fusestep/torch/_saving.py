@@ -403,7 +403,7 @@ class SavingOptimizer(TrackingOptimizer):
         return _checkpoints.load(self, path, **keywords)
 
     def _regroups_for(self, values: Mapping[str, _checkpoint.Value]) -> bool:
-        """Before a load: whether it has changed the rule of some parameter to that in the file."""
+        """Before a load: whether it has changed how some parameter is held, to suit the file."""
         return False
 
     def _values_for_file(self, engine: Engine) -> dict[str, _checkpoint.Value]:

@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 """SOAP, with the names that its authors give to the arguments."""
 
-from typing import Any, ClassVar, Unpack
+import json
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from .. import Rule, Soap
+from .._checkpoint import Value
 from .._settings import Matrices
 from . import _groups
 from ._base import FusedOptimizer, Options
@@ -19,18 +22,13 @@ class FusedSOAP(FusedOptimizer):
     `betas[1]`. A matrix with a side above `largest_side` is cut into blocks. `matrices` says whether
     three axes are a stack or a filter."""
 
-    _words: ClassVar = {
-        "factor_beta": "shampoo_beta",
-        "basis_interval": "precondition_frequency",
-    }
-
     @collective
     def __init__(
         self,
         params: ParamsT,
         lr: float | Tensor = Soap.lr,
         betas: tuple[float, float] = (Soap.beta1, Soap.beta2),
-        shampoo_beta: float = -1,
+        shampoo_beta: float | None = -1,
         eps: float = Soap.eps,
         weight_decay: float = Soap.weight_decay,
         precondition_frequency: int = Soap.basis_interval,
@@ -58,7 +56,7 @@ class FusedSOAP(FusedOptimizer):
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
         _groups.require(group, "decoupled_weight_decay", True, "SOAP")
         beta1, beta2 = map(float, group["betas"])
-        factor_beta = float(group["shampoo_beta"])
+        factor_beta = -1.0 if group["shampoo_beta"] is None else float(group["shampoo_beta"])
         rule = Soap(
             lr=lr,
             beta1=beta1,
@@ -75,6 +73,17 @@ class FusedSOAP(FusedOptimizer):
 
     def _need_of_whole_tensors(self) -> str:
         return "SOAP"
+
+    def _regroups_for(self, values: Mapping[str, Value]) -> bool:
+        pairs = zip(
+            self.param_groups, json.loads(str(values.get("param_groups", "[]"))), strict=False
+        )
+        unsaid = [
+            (ours, its) for ours, its in pairs if its.get("matrices") and not ours["matrices"]
+        ]
+        for ours, its in unsaid:
+            ours["matrices"] = its["matrices"]
+        return bool(unsaid)
 
     def _translate(self, saved: dict[str, Any]) -> dict[str, Any]:
         if any(entry.keys() & {"Q", "Q_L"} for entry in saved["state"].values()):
