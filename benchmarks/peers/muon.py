@@ -80,7 +80,11 @@ def rows(device: str, race: Race) -> list[Row]:
     theirs = partial(of_class, optimizers.Muon, "torch.optim.Muon")
     has_bf16 = device != "cpu" or "oneDNN: yes\n" in build_info()
     block, squares = GPT2_MATRICES[:4], GPT2_MATRICES[1::4]
-    kinds = [in_full, with_matmul, *[ours, theirs] * has_bf16]
+    kinds: list[Callable[[Sequence[Parameter]], Contender]] = [
+        in_full,
+        with_matmul,
+        *[ours, theirs] * has_bf16,
+    ]
     print_distances(
         [kind(make(block)) for kind in kinds], with_matmul(make(block, dtype=torch.float64))
     )

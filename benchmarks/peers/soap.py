@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""SOAP on square matrices, beside three packages. A timing covers ten steps and so one new basis."""
+"""SOAP on square matrices, beside three packages. A timing covers one renewal of the bases."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

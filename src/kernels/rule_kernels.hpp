@@ -99,9 +99,9 @@ const MatrixKind* matrix_kind() {
           Each::template on_matrices<float>(device, rule, batch);
         },
         [](DataType arithmetic, std::int64_t rows, std::int64_t columns) {
-          return arithmetic == DataType::float64
-                     ? Each::template scratch_bytes<double>(rows, columns)
-                     : Each::template scratch_bytes<float>(rows, columns);
+          if (arithmetic == DataType::float64)
+            return Each::template scratch_bytes<double>(rows, columns);
+          return Each::template scratch_bytes<float>(rows, columns);
         },
         [](const SettingsBytes& bytes) {
           return Each::largest_side(*reinterpret_cast<const Settings*>(&bytes));

@@ -21,7 +21,6 @@ namespace fusestep::detail {
 
 // Python spells an enumerator as its name.
 // begin generated in_cpp.enumerators: Decay Master Moments Matrices Outcome Reduction StopReason
-// Transport
 constexpr auto names_of(Decay) { return std::array{"constant", "linear", "cosine", "polynomial"}; }
 constexpr auto names_of(Master) {
   return std::array{"float32", "remainder", "stochastic_rounding", "none"};
@@ -31,7 +30,6 @@ constexpr auto names_of(Matrices) {
   return std::array{"automatic", "stack", "filter", "stack_last"};
 }
 constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
-constexpr auto names_of(Transport) { return std::array{"automatic", "nccl", "tree"}; }
 constexpr auto names_of(Outcome) {
   return std::array{"none", "applied", "accumulating", "skipped", "measured"};
 }

@@ -61,7 +61,7 @@ class FusedMuon(FusedOptimizer):
         matrices: Matrices | None = None,
         **options: Unpack[Options],
     ) -> None:
-        defaults = {
+        defaults: ParamGroup = {
             "lr": lr,
             "weight_decay": weight_decay,
             "momentum": momentum,

@@ -19,8 +19,8 @@ from ._tracking import collective
 
 class FusedSOAP(FusedOptimizer):
     """SOAP for real matrices, and AdamW for other tensors. A negative `shampoo_beta` stands for
-    `betas[1]`. A matrix with a side above `largest_side` is cut into blocks. `matrices` says whether
-    three axes are a stack or a filter."""
+    `betas[1]`. A matrix with a side above `largest_side` is cut into blocks. `matrices` says
+    whether three axes are a stack or a filter."""
 
     @collective
     def __init__(
