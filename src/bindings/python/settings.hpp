@@ -20,7 +20,7 @@
 namespace fusestep::detail {
 
 // Python spells an enumerator as its name.
-// begin generated in_cpp.enumerators: Decay Master Moments Matrices Outcome Reduction StopReason
+// begin generated in_cpp.enumerators: Decay Master Moments Matrices
 constexpr auto names_of(Decay) { return std::array{"constant", "linear", "cosine", "polynomial"}; }
 constexpr auto names_of(Master) {
   return std::array{"float32", "remainder", "stochastic_rounding", "none"};
@@ -29,7 +29,10 @@ constexpr auto names_of(Moments) { return std::array{"full", "int8", "bfloat16"}
 constexpr auto names_of(Matrices) {
   return std::array{"automatic", "stack", "filter", "stack_last"};
 }
+// end generated
+// begin generated in_cpp.enumerators: Outcome Reduction StopReason Transport
 constexpr auto names_of(Reduction) { return std::array{"mean", "sum", "already_reduced"}; }
+constexpr auto names_of(Transport) { return std::array{"automatic", "nccl", "tree"}; }
 constexpr auto names_of(Outcome) {
   return std::array{"none", "applied", "accumulating", "skipped", "measured"};
 }
