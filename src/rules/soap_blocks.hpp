@@ -166,9 +166,10 @@ struct ReorderMoments {
   }
 };
 
-/// Replaces the gradient by Adam's ratio. The longer factor of an oblong block is singular at
-/// first, so a new basis may turn the first moment to where the second is 0. Its ratio is therefore
-/// held within 10, which Adam alone does not reach with the usual betas.
+/// Replaces the gradient by Adam's ratio. Where a factor is singular, a new basis may turn the
+/// first moment to where the second is 0, so the ratio has a limit. An oblong block's longer factor
+/// starts out singular, and its limit is 10, which Adam alone does not reach with the usual betas.
+/// That of a square is 1,000, so that a well-conditioned one follows the published method.
 template <class Real>
 struct AdamInBases {
   static constexpr const char* label = "FuseStep::Soap::adam";
@@ -185,8 +186,7 @@ struct AdamInBases {
     adam.beta2 *= unit.of_former * unit.of_former;
     adam.eps = unit.corrected_eps;
     adam.has_floor = false;
-    const Real most = gradient.rows == gradient.columns ? Kokkos::Experimental::infinity_v<Real>
-                                                        : step->largest_ratio;
+    const Real most = step->largest_ratio * (gradient.rows == gradient.columns ? 100 : 1);
     Real* values = gradient.column(part.matrix, part.column);
     Real* firsts = first_moments.column(part.matrix, part.column);
     Real* seconds = second_moments + (firsts - first_moments.array);

@@ -43,6 +43,7 @@ TEST_CASE("All ranks hear of fifty skips in the same step", "[exchange]") {
   Rig rig(one_group(Sgd{}, {{"w", Values(9)}}, {.clip_norm = 1}), Sharding{});
   rig.load({{"w", Values(9, world_rank() == 0 ? not_a_number : 0)}});
   for (int step = 0; step < 50; ++step) rig.optimizer.step();
+  Kokkos::fence();  // a device raises the alarm when it gets there
   CHECK(refused_on_all_ranks([&] { rig.optimizer.step(); }, {"\"w\"", "50 steps"}));
 }
 

@@ -90,9 +90,9 @@ TEST_CASE("SOAP gives vectors Adam's step, and 16-bit weights that of their mast
 
 TEST_CASE("SOAP's path is the same in any units, if eps has them too", "[rules]") {
   const bool kl = GENERATE(false, true);
-  const auto [type, power] = GENERATE(table<Type, int>(
-      {{Type::fp32, 7}, {Type::fp32, 100}, {Type::fp32, -91}, {Type::fp64, -801}}));
-  const auto path = [&, type = type](double unit) {
+  const int power = GENERATE(7, 100, -91, -801);
+  const Type type = power < -800 ? Type::fp64 : Type::fp32;
+  const auto path = [&](double unit) {
     Rig rig(one_matrix({.eps = 1e-6 * unit, .basis_interval = 2, .kl = kl}, 5, 6, type));
     Random random(4);
     // The gradients grow, so that the state has to change its own unit on the way.
@@ -115,14 +115,19 @@ TEST_CASE("SOAP takes small, finite steps on degenerate gradients of any size", 
   for (const Values& shape : {Values(24), Values(24, 1), rank_one, one_cell}) {
     Problem problem = one_matrix(rule, 4, 6, type);
     problem.groups[0].tensors.push_back({.name = "v", .weights = Values(24, 1), .type = type});
+    problem.groups[0].tensors.push_back(
+        {.name = "square", .weights = Values(16, 1), .type = type, .shape = {4, 4}});
     Rig rig(problem);
     for (const double size : {0.0, tiny, tiny, 1.0, 1.0, huge, huge, 0.0, tiny, 1.0}) {
       const Values gradient = round_to(type, times(shape, size));
-      rig.step({{"w", gradient}, {"v", gradient}});
+      rig.step({{"w", gradient},
+                {"v", gradient},
+                {"square", Values(gradient.begin(), gradient.begin() + 16)}});
     }
     const Values reach(24, shape == Values(24) ? 0 : 1);
     CHECK(within(rig.weights("w"), Values(24, 1), reach));
     CHECK(within(rig.weights("v"), Values(24, 1), reach));
+    CHECK(within(rig.weights("square"), Values(16, 1), Values(16, 10 * rule.lr * 1000 * 4)));
   }
 }
 

@@ -103,7 +103,8 @@ class ReferenceSoap {
           std::lerp(value * value, second_.values[k], rule_.beta2);
       value = first / (1 - std::pow(rule_.beta1, t)) /
               (std::sqrt(second / (1 - std::pow(rule_.beta2, t))) + rule_.eps);
-      if (ratio.rows != ratio.columns) value = std::clamp(value, -10.0, 10.0);
+      const double most = ratio.rows == ratio.columns ? 1000 : 10;
+      value = std::clamp(value, -most, most);
       ++k;
     }
     const Dense direction = bases_[0] * ratio * bases_[1].turned();
