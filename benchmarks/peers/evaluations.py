@@ -5,6 +5,7 @@ The problems are CUTEst's, in the S2MPJ translation of Gratton and Toint that Op
 """
 
 import statistics
+import timeit
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -62,19 +63,24 @@ def evaluations(solver: Solver, problem: Any) -> int | None:
     return len(norms) if norms[-1] <= TOLERANCE else None
 
 
+def is_quick(problem: Any) -> bool:
+    """The others would take hours, since the problems are interpreted Python."""
+    return min(timeit.repeat(lambda: problem.grad(problem.x0), number=1, repeat=3)) < 3e-3
+
+
 def lines() -> Iterator[str]:
-    """Takes every problem of 8 to 100 unknowns that has no constraints but bounds."""
+    """Takes every quick problem of 8 to 100 unknowns that has no constraints but bounds."""
     for kind, label in ("u", "without bounds"), ("b", "with bounds"):
         names = s2mpj_select({"ptype": kind, "mindim": 8, "maxdim": 100, "oracle": 1})
         counts = [
             [evaluations(solver, problem) for solver in (with_fusestep, with_scipy)]
-            for problem in map(s2mpj_load, names)
+            for problem in filter(is_quick, map(s2mpj_load, names))
         ]
         ratios = [ours / theirs for ours, theirs in counts if ours and theirs]
         solved = [sum(map(bool, each)) for each in zip(*counts, strict=True)]
         low, _, high = statistics.quantiles(ratios)
         yield (
-            f"{len(names)} problems {label}: we solve {solved[0]} and SciPy {solved[1]}. On the "
+            f"{len(counts)} problems {label}: we solve {solved[0]} and SciPy {solved[1]}. On the "
             f"{len(ratios)} that both solve, we take {statistics.geometric_mean(ratios):.2f} times "
             f"its evaluations (geometric mean; quartiles {low:.2f} and {high:.2f})"
         )
