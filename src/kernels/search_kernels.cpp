@@ -49,11 +49,11 @@ class SearchChunk {
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
     const GroupSettings& options = tables.groups[tensor.group].options;
     const Progress& progress = tables.progress[chunk.tensor];
-    weights_ = {.weights = tables.weights(chunk),
-                .limits = tensor.limits,
-                .first = chunk.begin,
-                .lower_bound = Real(options.lower_bound),
-                .upper_bound = Real(options.upper_bound)};
+    weights_ = ChunkWeights<Real>{.weights = tables.weights(chunk),
+                                  .limits = tensor.limits,
+                                  .first = chunk.begin,
+                                  .lower_bound = Real(options.lower_bound),
+                                  .upper_bound = Real(options.upper_bound)};
     has_gradient_ = progress.updates;
     if (has_gradient_) gradient_ = tables.gradient(chunk, progress.had_own_gradient);
     stride_ = copy_stride(tensor.owned.end - tensor.owned.begin);
