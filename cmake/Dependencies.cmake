@@ -44,7 +44,8 @@ if(FUSESTEP_ENABLE_KOKKOS_KERNELS AND NOT CMAKE_DISABLE_FIND_PACKAGE_BLAS)
         set(FUSESTEP_HAS_LAPACK ON)
       endif()
       # With another runtime it would start threads of its own, and the bits would depend on them.
-      if(dnnl_FOUND AND DNNL_CPU_RUNTIME MATCHES "^(OMP|SEQ)$")
+      # nvcc 13 crashes on its header.
+      if(dnnl_FOUND AND DNNL_CPU_RUNTIME MATCHES "^(OMP|SEQ)$" AND NOT CUDA IN_LIST Kokkos_DEVICES)
         set(FUSESTEP_HAS_ONEDNN ON)
       endif()
     endif()
