@@ -26,6 +26,7 @@ MOST_EVALUATIONS = 1000
 TOLERANCE = 1e-5
 """For the largest element of the projected gradient, as in L-BFGS-B's own report."""
 PAIRS = 10
+SLOW_TO_LOAD = "DIAMON", "DMN", "SPECAN"
 
 
 def with_fusestep(objective: Objective, x: Vector, lower: Vector, upper: Vector) -> None:
@@ -72,6 +73,7 @@ def lines() -> Iterator[str]:
     """Takes every quick problem of 8 to 100 unknowns that has no constraints but bounds."""
     for kind, label in ("u", "without bounds"), ("b", "with bounds"):
         names = s2mpj_select({"ptype": kind, "mindim": 8, "maxdim": 100, "oracle": 1})
+        names = [name for name in names if not name.startswith(SLOW_TO_LOAD)]
         counts = [
             [evaluations(solver, problem) for solver in (with_fusestep, with_scipy)]
             for problem in filter(is_quick, map(s2mpj_load, names))
