@@ -96,10 +96,13 @@ def _type(derived: Any) -> Iterator[str]:
     yield f"{derived.name}\n{'~' * len(derived.name)}"
     yield _entry(f"type {derived.name}", _comment(derived), _code(components))
 
-    public = [bound for bound in derived.boundprocs if bound.permission == "public"]
+    forms: dict[str, list[Any]] = {}
+    for bound in derived.boundprocs:  # a generic name may have several lines
+        if bound.permission == "public":
+            forms.setdefault(bound.name, []).extend(_procedures_of(bound))
     # FORD shuffles the names on one line of bindings.
-    for bound in sorted(public, key=lambda each: (each.name != "create", each.name)):
-        yield _procedure(f"{derived.name}%{bound.name}", _procedures_of(bound), is_bound=True)
+    for name in sorted(forms, key=lambda each: (each != "create", each)):
+        yield _procedure(f"{derived.name}%{name}", forms[name], is_bound=True)
 
 
 def _constants(project: Any) -> Iterator[str]:
