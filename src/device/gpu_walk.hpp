@@ -310,6 +310,8 @@ class GpuWalk {
 
   template <class T>
   KOKKOS_FORCEINLINE_FUNCTION static bool is_whole_pack(T* address, int n) {
+    // Two bytes do not fill a word, and copying the word would reach into the next thread's strip.
+    if (strip * int{sizeof(T)} < Pack<T>::bytes) return false;
     const bool allows_pack =
         n == strip && reinterpret_cast<std::uintptr_t>(address) % Pack<T>::alignment == 0;
     // The host runs this walk only in tests, and would not fault as a GPU does.
