@@ -65,7 +65,7 @@ Range BlockGrid::blocks_of(Range elements) const {
 
 void share_out(const Device& device, std::int64_t jobs,
                const std::function<void(std::int64_t, int)>& body) {
-  if (device.stays_on_thread() || jobs == 1) {
+  if (device.stays_on_thread()) {
     for (std::int64_t job = 0; job < jobs; ++job) body(job, 0);
     return;
   }
