@@ -7,9 +7,19 @@ target_link_libraries(fusestep_bench_support PUBLIC FuseStep::fusestep fusestep_
 fusestep_add_cxx_options(fusestep_bench_support PUBLIC ${FUSESTEP_KERNEL_FLAGS})
 
 add_executable(fusestep-bench
-  copy.cpp custom_rule.cpp fields.cpp formats.cpp limit.cpp main.cpp one_process.cpp race.cpp)
+  copy.cpp custom_rule.cpp fields.cpp formats.cpp limit.cpp main.cpp one_process.cpp race.cpp
+  set_up.cpp uses/interfaces.cpp uses/problem.cpp uses/timing.cpp uses/use.cpp)
+if(FUSESTEP_BUILD_FORTRAN)
+  add_library(fusestep_bench_fortran STATIC uses/interface.f90)
+  target_link_libraries(fusestep_bench_fortran PRIVATE FuseStep::fortran)
+  fusestep_check_plain_languages(fusestep_bench_fortran)
+  target_link_libraries(fusestep-bench PRIVATE fusestep_bench_fortran)
+  target_compile_definitions(fusestep-bench PRIVATE FUSESTEP_BENCH_FORTRAN)
+endif()
 target_link_libraries(fusestep-bench PRIVATE fusestep_bench_support FuseStep::rules CLI11::CLI11)
-fusestep_skip_optimising(main.cpp) # times nothing, builds slowly
+# These time nothing, and build slowly.
+fusestep_skip_optimising(main.cpp)
+fusestep_skip_optimising(uses/timing.cpp)
 if(FUSESTEP_ENABLE_MPI)
   target_sources(fusestep-bench PRIVATE sharded.cpp)
 endif()
@@ -27,6 +37,7 @@ endif()
 if(FUSESTEP_BUILD_TESTS AND fusestep_backend STREQUAL host)
   set(briefly --rounds 1 --shrink 100)
   fusestep_add_test(benchmark PROGRAM fusestep-bench ARGUMENTS ${briefly})
+  fusestep_add_test(benchmark.wide PROGRAM fusestep-bench ARGUMENTS ${briefly} --only uses --wide)
   if(FUSESTEP_ENABLE_KOKKOS_KERNELS)
     fusestep_add_test(benchmark.muon PROGRAM fusestep-bench ARGUMENTS ${briefly} --only muon)
   endif()

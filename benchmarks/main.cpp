@@ -40,6 +40,8 @@ constexpr std::array sections{
     Section{"averages", &bench::time_averages_and_norms},
     Section{"own-rule", &bench::time_custom_rule},
     Section{"fields", &bench::time_fields},
+    Section{"uses", &bench::time_uses},
+    Section{"set-up", &bench::time_set_up},
     Section{"formats", &bench::time_formats, backend::has_device},
 #if FUSESTEP_HAS_KOKKOS_KERNELS
     Section{"muon", &bench::time_muon, backend::has_device},
@@ -114,6 +116,11 @@ int parse_and_run(int argc, char** argv, int rank, int ranks) {
       ->capture_default_str();
   app.add_option("--shrink", request.effort.shrink, "Make the large lists so many times smaller")
       ->check(CLI::Range(1, 1000));
+  app.add_flag("--wide", request.effort.is_wide, "In uses: time them all, in each language");
+  app.add_option("--seed", request.effort.seed, "In uses: draws the shapes and further pairs")
+      ->capture_default_str();
+  app.add_option("--matching", request.effort.matching, "In uses: a regular expression for names");
+  app.add_option("--problems", request.effort.problems, "In uses: describe them in this file");
   app.add_flag("--describe", request.only_describes, "Name the device, and time nothing");
   app.add_option("--json", request.json, "Also write the table to this file");
   CLI11_PARSE(app, argc, argv);

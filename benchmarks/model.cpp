@@ -29,6 +29,25 @@ fusestep::AnyView random_view(std::int64_t size, DataType type) {
   return view;
 }
 
+constexpr std::int64_t period = 1 << 20;
+
+void fill_from(void* data, std::int64_t size, DataType type, const std::vector<float>& values) {
+  const auto count = static_cast<int>(std::min(size, period));
+  std::vector<double> converted(values.begin(), values.begin() + count);
+  if (type == DataType::uint8) {
+    auto* bytes = reinterpret_cast<std::uint8_t*>(converted.data());
+    for (int i = 0; i < count; ++i) bytes[i] = i % 16 != 0 && values[i] != 0 ? 1 : 0;
+  } else if (type != DataType::float64) {
+    fusestep::detail::store<fusestep::detail::HostWalk>({converted.data(), type}, 0, count,
+                                                        values.data());
+  }
+  const fusestep::detail::Device device{Space{}};
+  for (std::int64_t done = 0; done < size; done += period) {
+    device.upload(Numbers{data, type}.from(done).data, converted.data(),
+                  std::min(period, size - done) * size_of(type));
+  }
+}
+
 }  // namespace
 
 Sizes many_small_tensors() {
@@ -50,7 +69,6 @@ std::int64_t total(const Sizes& sizes) {
 }
 
 void fill_randomly(void* data, std::int64_t size, DataType type) {
-  constexpr std::int64_t period = 1 << 20;
   static const std::vector<float> values = [] {
     std::mt19937 random(2);
     std::normal_distribution<float> normal(0, 0.02F);
@@ -58,17 +76,11 @@ void fill_randomly(void* data, std::int64_t size, DataType type) {
     for (float& value : drawn) value = normal(random);
     return drawn;
   }();
-  const auto count = static_cast<int>(std::min(size, period));
-  std::vector<double> converted(values.begin(), values.begin() + count);
-  if (type != DataType::float64) {
-    fusestep::detail::store<fusestep::detail::HostWalk>({converted.data(), type}, 0, count,
-                                                        values.data());
-  }
-  const fusestep::detail::Device device{Space{}};
-  for (std::int64_t done = 0; done < size; done += period) {
-    device.upload(Numbers{data, type}.from(done).data, converted.data(),
-                  std::min(period, size - done) * size_of(type));
-  }
+  fill_from(data, size, type, values);
+}
+
+void fill_with(void* data, std::int64_t size, DataType type, float value) {
+  fill_from(data, size, type, std::vector(std::min(size, period), value));
 }
 
 Model::Model(Sizes tensor_sizes, DataType number_type)

@@ -24,6 +24,8 @@ std::int64_t total(const Sizes& sizes);
 
 /// Fills device memory with small random numbers.
 void fill_randomly(void* data, std::int64_t size, DataType type);
+/// The same with one value. For a mask of bytes, every sixteenth is 0.
+void fill_with(void* data, std::int64_t size, DataType type, float value);
 
 /// Weights and gradients of one type, each in a View of its own, as a training code has them.
 struct Model {

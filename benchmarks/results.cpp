@@ -32,7 +32,7 @@ std::string time_text(double seconds) {
 
 void print_row(std::ostream& out, const std::string& work, const std::string& ours,
                const std::string& against, const std::string& theirs, const std::string& ratio) {
-  out << std::left << std::setw(50) << work << std::right << std::setw(10) << ours << "  "
+  out << std::left << std::setw(56) << work << std::right << std::setw(10) << ours << "  "
       << std::left << std::setw(30) << against << std::right << std::setw(10) << theirs << "  "
       << ratio << '\n'
       << std::flush;

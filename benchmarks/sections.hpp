@@ -5,6 +5,8 @@
 
 #include <fusestep/rules.hpp>
 
+#include <string>
+
 namespace bench {
 
 inline constexpr fusestep::Adam adamw{.lr = 1e-4, .weight_decay = 0.01};
@@ -14,6 +16,12 @@ struct Effort {
   int rounds = 15;
   /// Divides the sizes of the large tensor lists, for a slow device.
   int shrink = 1;
+
+  // These are for `time_uses`.
+  bool is_wide = false;
+  unsigned seed = 1;
+  std::string matching{};  ///< a regular expression for the uses' names
+  std::string problems{};  ///< a file to describe them in
 };
 
 // one_process.cpp
@@ -44,6 +52,14 @@ void time_muon(Results& results, const Effort& effort);
 // nccl.cpp; collective over MPI_COMM_WORLD, with one rank for each GPU
 
 void time_against_nccl(Results& results, const Effort& effort);
+
+// set_up.cpp
+
+void time_set_up(Results& results, const Effort& effort);
+
+// uses/timing.cpp
+
+void time_uses(Results& results, const Effort& effort);
 
 // sharded.cpp; collective over MPI_COMM_WORLD
 
