@@ -27,12 +27,15 @@ struct BareKernel {
   template <class Walk, class Arrays, class Body>
   KOKKOS_FORCEINLINE_FUNCTION void each(int n, const Arrays& streams, int offset,
                                         const Body& body) const {
-    if (prefetching == Prefetching::as_in_strips) return Walk::each(n, streams, offset, body);
     int done = 0;
     if constexpr (Walk::is_one_thread) {
       constexpr int line = 16;
-      for (; prefetching == Prefetching::as_in_bundles && done + line <= n; done += line) {
-        streams.template prefetch_at<Cache::first_level>(offset + done + Walk::bundles_ahead);
+      for (; prefetching != Prefetching::none && done + line <= n; done += line) {
+        if (prefetching == Prefetching::first_level) {
+          streams.template prefetch_at<Cache::first_level>(offset + done + Walk::ahead);
+        } else {
+          streams.template prefetch_at<Cache::second_level>(offset + done + Walk::far_ahead);
+        }
         Walk::template each_of<line>([&](int i) { body(done + i); });
       }
     }

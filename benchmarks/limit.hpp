@@ -26,8 +26,8 @@ enum class Pass : std::uint8_t {
   lamb_update      ///< reads two moments; reads and writes the weight
 };
 
-/// The library's loops prefetch in two ways. The processor decides which is the faster.
-enum class Prefetching : std::uint32_t { none, as_in_strips, as_in_bundles };
+/// The processor decides which of these is the fastest.
+enum class Prefetching : std::uint32_t { none, second_level, first_level };
 
 /// Measures the speed of memory with loops that move a step's bytes and compute next to nothing.
 /// They run on the model's own Views, with the library's allocation, instruction set and threads.
@@ -38,8 +38,8 @@ class Limit {
   static constexpr const char* name =
       fusestep::detail::backend::has_device ? "the runtime's copy" : "the limit";
 
-  static constexpr std::array ways{Prefetching::none, Prefetching::as_in_strips,
-                                   Prefetching::as_in_bundles};
+  static constexpr std::array ways{Prefetching::none, Prefetching::second_level,
+                                   Prefetching::first_level};
 
   struct Arrays {
     void* gradient;

@@ -9,11 +9,13 @@ configure_file(version.h.in ${PROJECT_BINARY_DIR}/include/fusestep/version.h)
 string(REGEX REPLACE "cuda|hip" cuda_hip runtime ${fusestep_backend})
 
 add_library(fusestep
-  backend/blas_${fusestep_gpu_blas}.cpp backend/runtime_${runtime}.cpp
+  backend/blas_${fusestep_gpu_blas}.cpp backend/instruction_sets.cpp
+  backend/runtime_${runtime}.cpp
   plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp
   plan/rank_grid.cpp plan/itinerary.cpp plan/shard_loads.cpp plan/slots.cpp plan/topology.cpp
   settings/fields.cpp
-  formats/segments.cpp formats/strided.cpp formats/strides.cpp
+  formats/panels.cpp formats/planes.cpp formats/segments.cpp formats/strided.cpp
+  formats/strides.cpp
   device/device.cpp device/first_launch.cpp device/huge_pages.cpp device/store.cpp device/strided_copy.cpp
   device/submit.cpp device/tuning.cpp
   comm/barrier.cpp comm/callback_channel.cpp comm/channel.cpp

@@ -224,6 +224,7 @@ class Optimizer {
   Optimizer(const Execution& execution, const std::vector<Group>& groups, const Options& options,
             const detail::Connection& connection);
   [[nodiscard]] detail::Engine& impl_engine() const;
+  [[nodiscard]] detail::Engine& impl_unplanned_engine() const;
 
  private:
   std::unique_ptr<detail::Engine> engine_;

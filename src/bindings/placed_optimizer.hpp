@@ -71,7 +71,7 @@ class PlacedOptimizer {
   auto call(Function function, const Arguments&... arguments) {
     const CallScope scope(target_);
     check_is_own_process();
-    move_home(optimizer_->impl_engine().state, scope.execution());
+    move_home(optimizer_->impl_unplanned_engine().state, scope.execution());
     if constexpr (std::is_void_v<std::invoke_result_t<Function, Optimizer&, const Arguments&...>>) {
       std::invoke(function, *optimizer_, arguments...);
       finish_on_own_stream();
@@ -84,7 +84,7 @@ class PlacedOptimizer {
 
   /// See Channel::announce_error.
   void announce_error(const std::string& text) const {
-    if (is_own_process()) optimizer_->impl_engine().state.channel().announce_error(text);
+    if (is_own_process()) optimizer_->impl_unplanned_engine().state.channel().announce_error(text);
   }
 
   /// See JobQueue::close.
@@ -117,14 +117,14 @@ class PlacedOptimizer {
  private:
   /// A caller who gave no stream has no way to order its own work after ours.
   void finish_on_own_stream() const {
-    const Device& device = optimizer_->impl_engine().state.device;
+    const Device& device = optimizer_->impl_unplanned_engine().state.device;
     if (target_.stream || device.is_host() || device.is_capturing()) return;
     static const std::string label = "FuseStep::Optimizer::own_stream";
     device.wait(label);
   }
 
   [[nodiscard]] bool is_own_process() const {
-    return optimizer_->impl_engine().state.channel().size() == 1 || getpid() == process_;
+    return optimizer_->impl_unplanned_engine().state.channel().size() == 1 || getpid() == process_;
   }
 
   void check_is_own_process() const {

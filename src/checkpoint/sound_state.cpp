@@ -59,7 +59,8 @@ std::int64_t count_infinite(const std::byte* numbers, std::int64_t count, DataTy
 bool is_zero(const std::byte* number, DataType type) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, number, size_of(type));
-  return freezes(bits, type);
+  // A floating-point 0 may have either sign.
+  return bits << (64 - 8 * size_of(type) + (is_integer(type) ? 0 : 1)) == 0;
 }
 
 /// Reads the whole array again, beside the tensor's mask.

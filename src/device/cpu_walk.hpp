@@ -14,36 +14,6 @@
 
 namespace fusestep::detail {
 
-/// Runs `body()` in a separate function that is compiled for the instruction set. Everything that
-/// `body` calls is inlined there, and so uses that instruction set too.
-template <InstructionSet instruction_set>
-struct CompiledFor {
-  template <class Body>
-  __attribute__((noinline, flatten)) static void run(const Body& body) {
-    body();
-  }
-};
-
-#if FUSESTEP_X86
-template <>
-struct CompiledFor<InstructionSet::avx2> {
-  template <class Body>
-  __attribute__((target(FUSESTEP_AVX2_FEATURES), noinline, flatten)) static void run(
-      const Body& body) {
-    body();
-  }
-};
-
-template <>
-struct CompiledFor<InstructionSet::avx512> {
-  template <class Body>
-  __attribute__((target(FUSESTEP_AVX512_FEATURES), noinline, flatten)) static void run(
-      const Body& body) {
-    body();
-  }
-};
-#endif
-
 /// How one CPU thread goes over a chunk: in strips that stay in the first-level cache, with a
 /// vectorised loop for each stage. So a format and a rule are compiled apart, not once per pair.
 /// GpuWalk has the same members.
@@ -60,13 +30,9 @@ struct CpuWalk {
   static constexpr bool moves_in_step = false;
   /// False for a walk that is only ever given chunks without an irregular Feed.
   static constexpr bool takes_irregular = true;
-  // Processors with AVX-512 keep more requests in flight for their second-level cache.
-  static constexpr Cache cache = is_avx512 ? Cache::second_level : Cache::first_level;
-  static constexpr int ahead = is_avx512 ? 1024 : 384;  // elements between a prefetch and their use
-  static constexpr int measured_ahead = 1536;           // where there is only one array to read
-
-  // A loop over bundles has more arithmetic to do, and is faster with its bundles in the
-  // first-level cache.
+  static constexpr int ahead = is_avx512 ? 512 : 384;  // elements between a prefetch and their use
+  static constexpr int far_ahead = 1024;               // the same for the second-level cache
+  static constexpr int measured_ahead = 1536;          // where there is only one array to read
   static constexpr int bundles_ahead = 512;
   static constexpr int vector_bytes = is_avx512 ? 64 : is_avx2 ? 32 : 16;
   static constexpr bool has_float16 = is_avx2 || is_avx512;  ///< instructions that convert it
@@ -85,6 +51,17 @@ struct CpuWalk {
   using Compiled = CompiledFor<instruction_set>;
 
   int thread = 0;  ///< among those of the launch
+
+  /// Asks for a cache line of each feed, for a loop that has come to element `index`.
+  template <int count>
+  KOKKOS_FORCEINLINE_FUNCTION static void prefetch_ahead(const Feeds<count>& feeds,
+                                                         std::int64_t index) {
+#if FUSESTEP_X86
+    if (is_avx512 && prefers_second_level)
+      return feeds.template prefetch_at<Cache::second_level>(index + far_ahead);
+#endif
+    feeds.template prefetch_at<Cache::first_level>(index + ahead);
+  }
 
   /// Sums in double. Element i always goes to lane i % 16, whatever the vector width.
   class PartialSum {
@@ -223,8 +200,7 @@ struct CpuWalk {
                                                      const Body& body) {
     constexpr int run = 128;  // each ends by adding up its vectors' lanes
     for (int start = 0; start < n; start += run) {
-      for (int i = 0; i < run; i += 64 / sizeof(T))
-        feeds.template prefetch_at<cache>(offset + start + i + ahead);
+      for (int i = 0; i < run; i += 64 / sizeof(T)) prefetch_ahead(feeds, offset + start + i);
       each_into_total(Kokkos::min(run + 0, n - start), [&](int i) { body(start + i); });
     }
   }
@@ -252,7 +228,7 @@ struct CpuWalk {
     constexpr int line_length = 64 / sizeof(Real);
     int line = 0;
     for (; line + line_length <= n; line += line_length) {
-      feeds.template prefetch_at<cache>(offset + line + ahead);
+      prefetch_ahead(feeds, offset + line);
       FUSESTEP_VECTORISE_SHORT
       for (int i = 0; i < line_length; ++i) body(line + i);
     }

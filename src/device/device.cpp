@@ -118,6 +118,8 @@ std::uintptr_t Device::stream() const {
   return is_host() ? 0 : backend::stream_of(space_of(execution_));
 }
 
+bool Device::can_capture() const { return !is_host() || tuning_.is_capturing; }
+
 bool Device::is_capturing() const {
   if (tuning_.is_capturing) return tuning_.is_capturing();
   return !is_host() && backend::is_capturing(space_of(execution_));

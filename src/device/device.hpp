@@ -58,6 +58,7 @@ class Device {
   /// Runs `call` while this GPU is the thread's current one.
   void on_own_gpu(const std::function<void()>& call) const;
 
+  [[nodiscard]] bool can_capture() const;
   /// Whether launches go into a graph. Whatever allocates or waits then throws before it starts.
   [[nodiscard]] bool is_capturing() const;
 

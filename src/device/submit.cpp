@@ -4,6 +4,7 @@
 #include "backend/backend.hpp"
 #include "device/device.hpp"
 #include "device/first_launch.hpp"
+#include "formats/panels.hpp"
 
 #include <Kokkos_Core.hpp>
 
@@ -12,6 +13,16 @@
 
 namespace fusestep::detail {
 namespace {
+
+void run_share(const Launch& launch, Range share, int thread) {
+  if (share.empty()) return;
+  const Chunk* chunks = launch.chunks;
+  const PanelScope panels(chunks == nullptr ? INT64_MAX / 2
+                                            : chunks[share.end - 1].work_end -
+                                                  chunks[share.begin].work_end +
+                                                  chunks[share.begin].count);
+  launch.on_thread(launch.kernel.data(), share, thread);
+}
 
 struct ShareOfThread {
   const Launch* launch;
@@ -22,7 +33,7 @@ struct ShareOfThread {
     const Range share = launch->chunks == nullptr
                             ? Range{.end = launch->items}.part(thread, threads)
                             : share_of_chunks(launch->chunks, launch->items, thread, threads);
-    launch->on_thread(launch->kernel.data(), share, thread);
+    run_share(*launch, share, thread);
   }
 };
 
@@ -36,7 +47,7 @@ void run_on_host(const Device& device, const Launch& launch) {
   // Going through Kokkos would take longer than a little work. But a profiler sees only what Kokkos
   // launches, and a thread pool may still be running the caller's previous kernel.
   if (threads == 1 && !FUSESTEP_THREAD_POOL && !Kokkos::Tools::profileLibraryLoaded()) {
-    return launch.on_thread(launch.kernel.data(), {.end = launch.items}, 0);
+    return run_share(launch, {.end = launch.items}, 0);
   }
   Kokkos::parallel_for(*launch.label, Kokkos::RangePolicy<Host, Index>(space, 0, threads),
                        ShareOfThread{&launch, threads});
@@ -53,9 +64,7 @@ void run(const Device& device, const Launch& launch) {
 
 void submit(const Device& device, const Launch& launch) {
   if (launch.items == 0) return;
-  if (device.stays_on_thread()) {
-    return launch.on_thread(launch.kernel.data(), {.end = launch.items}, 0);
-  }
+  if (device.stays_on_thread()) return run_share(launch, {.end = launch.items}, 0);
   if (const auto& launcher = device.tuning().launcher) return launcher(device, launch);
   run(device, launch);
 }

@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "../backend/instruction_sets.hpp"
+
 #include <cstdint>
 #include <functional>
 
 namespace fusestep::detail {
-
-enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
-
-/// The widest set that this processor runs.
-InstructionSet best_instruction_set();
 
 /// Whether a host space can walk chunks as a GPU does. That more than doubles the code of every
 /// rule, so only builds that are made for checking ask for it.

@@ -51,9 +51,13 @@ struct CodedMoment {
     return key + static_cast<std::uint32_t>(index) * noise_stride;
   }
 
+  [[nodiscard]] KOKKOS_INLINE_FUNCTION std::uint8_t size_of_code(std::int64_t index) const {
+    return codes[index] & (is_signed ? 0x7FU : 0xFFU);
+  }
+
   /// Whether the element is too small for the scale that its group's largest has set.
   [[nodiscard]] KOKKOS_INLINE_FUNCTION bool is_below_range(std::int64_t index) const {
-    return (codes[index] & (is_signed ? 0x7FU : 0xFFU)) == 0 && bases[index / code_group] > 0;
+    return size_of_code(index) == 0 && bases[index / code_group] > 0;
   }
 
   // Coding works on the upper halves of the floats, twice as many to a vector. `values` holds no

@@ -10,14 +10,15 @@ namespace fusestep::detail {
 
 /// Shows a CPU thread a chunk's weights and gradient as dense arrays, one segment after another, so
 /// that its loop knows nothing of strides. A long row is used where it lies, and anything else is
-/// copied, a strip at a time.
+/// copied, a few strips at a time.
 class Segments {
+  static constexpr int longest_copy = 2 * longest_strip;
+
  public:
   struct Plan {
-    int size;   ///< of the chunk
-    int strip;  ///< at most `longest_strip`
-    /// Whether a segment may be a long row instead of a strip. It is false where results depend on
-    /// where strips start, as norms and 8-bit moments do.
+    int size;  ///< of the chunk
+    /// Whether a segment may be a long row instead of whole strips. It is false where results
+    /// depend on where strips start, as norms and 8-bit moments do.
     bool follows_rows;
     bool writes_weights;
   };
@@ -34,19 +35,16 @@ class Segments {
     friend Segments;
     explicit Array(const StridedNumbers& array);
 
-    [[nodiscard]] int longest_segment(const Plan& plan) const;
+    [[nodiscard]] int longest_segment(const Plan& plan, int begin) const;
     void open(int begin, int n);
-    void close(int begin, int n, bool was_written);
+    void store(int begin, int n) const;
 
+    StridedNumbers array_;
     Numbers shown_;
     Feed feed_;
-    void* origin_;
-    const Strides* strides_;
-    std::int64_t first_;
-    RowCursor cursor_;
     bool is_copied_ = false;
     // nvcc mistranslates a placement new of a type that is aligned more strictly.
-    alignas(std::max_align_t) std::byte room_[longest_strip * sizeof(double)];
+    alignas(std::max_align_t) std::byte room_[longest_copy * sizeof(double)];
   };
 
   Segments(StridedNumbers all_weights, StridedNumbers all_gradients, Plan plan);

@@ -47,10 +47,12 @@ class StridedNumbers {
     return strides_ == nullptr ? numbers_.feed() : Feed::irregular();
   }
 
-  /// For a CPU to fetch ahead: a feed that is exact at `index`, and close to it afterwards.
+  /// For a CPU to fetch ahead: a feed that is exact at `index`, and close to it afterwards. With a
+  /// long stride it stays in one place.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed feed_near(std::int64_t index) const {
     if (strides_ == nullptr) return numbers_.feed();
     const std::int64_t stride = strides_->axes[0].stride;
+    if (stride > 8 || stride < -8) return {numbers_.data, 0};
     const std::int64_t start = strides_->offset_of(first_ + index) - index * stride;
     return {beyond(numbers_.data, start * size_of(type())), stride * size_of(type())};
   }

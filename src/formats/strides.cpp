@@ -1,56 +1,63 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "formats/strides.hpp"
 
+#include "formats/panels.hpp"
+#include "formats/planes.hpp"
+
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
+#include <cstdlib>
 #include <span>
 
 namespace fusestep::detail {
 namespace {
 
-/// Calls `body(done, offset, length)` for each run of elements along the fastest axis.
+/// Calls `body(done, offset, rows, columns)` for rectangles over the two fastest axes.
 template <class Body>
-void for_each_row(const Strides& strides, std::int64_t first, std::int64_t count,
-                  const Body& body) {
-  RowCursor cursor;
-  for (std::int64_t done = 0, length = 0; done < count; done += length) {
-    cursor.advance(strides, length, first + done);
-    length = std::min(count - done, cursor.left_in_row);
-    body(done, cursor.offset, length);
+void for_each_plane(const Strides& strides, std::int64_t first, std::int64_t count,
+                    const Body& body) {
+  const Strides::Axis* axes = strides.axes;
+  const std::int64_t last = strides.count - 1;
+  if (last == 0) return body(0, first * axes[0].stride, 1, count);
+  std::int64_t index[max_rank];
+  std::int64_t offset = 0;
+  for (std::int64_t axis = 0; axis <= last; ++axis) {
+    const std::int64_t outer = axis < last ? axes[axis].quotient(first) : 0;
+    index[axis] = first - outer * axes[axis].extent;
+    offset += index[axis] * axes[axis].stride;
+    first = outer;
   }
-}
-
-template <std::int64_t bytes, bool gathers>
-void copy_rows(const Strides& strides, std::byte* origin, std::int64_t first, std::int64_t count,
-               std::byte* dense) {
-  const auto copy = [](std::byte* packed, std::byte* scattered, std::size_t size) {
-    std::memcpy(gathers ? packed : scattered, gathers ? scattered : packed, size);
-  };
-  const std::int64_t step = strides.axes[0].stride * bytes;
-  const auto copy_row = [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
-    std::byte* const packed = dense + done * bytes;
-    std::byte* const scattered = origin + offset * bytes;
-    if (step == bytes && length >= 8) return copy(packed, scattered, length * bytes);
-    if (gathers && step == 0) {  // from a copy, so that the loop is vectorised
-      std::byte repeated[bytes];
-      std::memcpy(repeated, scattered, bytes);
-      for (std::int64_t i = 0; i < length; ++i) copy(packed + i * bytes, repeated, bytes);
-      return;
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t columns = std::min(axes[0].extent - index[0], count - done);
+    const std::int64_t rows =
+        columns < axes[0].extent
+            ? 1
+            : std::min(axes[0].quotient(count - done), axes[1].extent - index[1]);
+    body(done, offset, rows, columns);
+    done += rows * columns;
+    offset += rows * axes[1].stride - index[0] * axes[0].stride;
+    index[0] = 0;
+    index[1] += rows;
+    for (std::int64_t axis = 1; axis < last && index[axis] == axes[axis].extent; ++axis) {
+      offset += axes[axis + 1].stride - index[axis] * axes[axis].stride;
+      index[axis] = 0;
+      ++index[axis + 1];
     }
-    for (std::int64_t i = 0; i < length; ++i) copy(packed + i * bytes, scattered + i * step, bytes);
-  };
-  for_each_row(strides, first, count, copy_row);
+  }
 }
 
 template <bool gathers>
 void copy_elements(const Strides& strides, void* origin, std::int64_t element_bytes,
                    std::int64_t first, std::int64_t count, void* dense) {
-  const auto copy = element_bytes == 8   ? copy_rows<8, gathers>
-                    : element_bytes == 4 ? copy_rows<4, gathers>
-                    : element_bytes == 2 ? copy_rows<2, gathers>
-                                         : copy_rows<1, gathers>;
-  copy(strides, static_cast<std::byte*>(origin), first, count, static_cast<std::byte*>(dense));
+  for_each_plane(
+      strides, first, count,
+      [&](std::int64_t done, std::int64_t offset, std::int64_t rows, std::int64_t columns) {
+        const Plane packed{static_cast<std::byte*>(dense) + done * element_bytes, columns, 1};
+        const Plane scattered{static_cast<std::byte*>(origin) + offset * element_bytes,
+                              strides.axes[1].stride, strides.axes[0].stride};
+        copy_plane(element_bytes, gathers ? packed : scattered, gathers ? scattered : packed, rows,
+                   columns);
+      });
 }
 
 /// Returns the address of the `count` elements from `first` on if they are contiguous, or else
@@ -85,28 +92,57 @@ std::int64_t Strides::size() const {
   return product;
 }
 
+int Strides::crossed_axis() const {
+  constexpr std::int64_t near = 8;
+  int found = 0;
+  std::int64_t longest = 0;
+  for (int axis = 0; axis < count; ++axis) {
+    const std::int64_t length = std::abs(axes[axis].stride);
+    if (length != 0 && length <= near && length < longest) found = axis;
+    longest = std::max(longest, length);
+  }
+  return found;
+}
+
+Strides Strides::in_memory_order() const {
+  Strides all = *this;
+  const std::span sorted = std::span(all.axes).first(count);
+  std::ranges::sort(sorted, {}, [](const Axis& axis) { return std::abs(axis.stride); });
+  Strides merged;
+  for (const Axis& axis : sorted) merged.append(axis.extent, axis.stride);
+  return merged;
+}
+
 void* gather(const Strides& strides, void* origin, std::int64_t element_bytes, std::int64_t first,
              std::int64_t count, void* room) {
   if (void* run = as_one_run(strides, origin, element_bytes, first, count)) return run;
-  copy_elements<true>(strides, origin, element_bytes, first, count, room);
+  if (strides.crossed_axis() == 0 ||
+      !gather_from_panels(strides, origin, element_bytes, first, count, room)) {
+    copy_elements<true>(strides, origin, element_bytes, first, count, room);
+  }
   return room;
 }
 
 void scatter(const Strides& strides, void* origin, std::int64_t element_bytes, std::int64_t first,
              std::int64_t count, const void* values) {
+  if (strides.crossed_axis() != 0)
+    update_panel(strides, origin, element_bytes, first, count, values);
   if (values == as_one_run(strides, origin, element_bytes, first, count)) return;
   copy_elements<false>(strides, origin, element_bytes, first, count, const_cast<void*>(values));
 }
 
 void list_offsets(const Strides& strides, std::int64_t first, std::int64_t count,
                   std::uint32_t* offsets) {
-  const std::int64_t stride = strides.axes[0].stride;
-  const auto list_row = [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
-    for (std::int64_t i = 0; i < length; ++i) {
-      offsets[done + i] = static_cast<std::uint32_t>(offset + i * stride);
-    }
-  };
-  for_each_row(strides, first, count, list_row);
+  const auto step = static_cast<std::uint32_t>(strides.axes[0].stride);
+  for_each_plane(
+      strides, first, count,
+      [&](std::int64_t done, std::int64_t offset, std::int64_t rows, std::int64_t columns) {
+        for (std::int64_t row = 0; row < rows; ++row) {
+          const auto start = static_cast<std::uint32_t>(offset + row * strides.axes[1].stride);
+          for (std::uint32_t i = 0; i < columns; ++i)
+            offsets[done + row * columns + i] = start + i * step;
+        }
+      });
 }
 
 }  // namespace fusestep::detail

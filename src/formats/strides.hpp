@@ -39,6 +39,11 @@ struct Strides {
   void append(std::int64_t extent, std::int64_t stride);
   [[nodiscard]] bool is_dense() const { return count == 1 && axes[0].stride == 1; }
   [[nodiscard]] std::int64_t size() const;
+  /// The slowest axis whose neighbours share a cache line although a faster axis has a longer
+  /// stride, or 0 if there is none. See panels.hpp.
+  [[nodiscard]] int crossed_axis() const;
+  /// The same elements, numbered as they lie in memory.
+  [[nodiscard]] Strides in_memory_order() const;
 
   /// How many elements after element 0 this one lies.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION std::int64_t offset_of(std::int64_t index) const {
@@ -62,33 +67,6 @@ struct Strides {
       const auto offset = static_cast<Offset>(offset_of(first + i));
       FUSESTEP_UNROLL
       for (int k = 0; k < strip; ++k) offsets[k] = k == i ? offset : offsets[k];
-    }
-  }
-};
-
-/// For host code: an element's place among the rows, which are the runs along the fastest axis.
-/// Rows may be very short, so the next one is found without dividing.
-struct RowCursor {
-  std::int64_t offset = 0;
-  std::int64_t left_in_row = 0;  ///< counting this element; 0 until the cursor is placed
-  std::int64_t rows_left = 0;    ///< that follow at equal distances
-
-  /// Moves on by `n` elements, to `index`. The first call places the cursor there.
-  void advance(const Strides& strides, std::int64_t n, std::int64_t index) {
-    const Strides::Axis& row = strides.axes[0];
-    const Strides::Axis& outer = strides.axes[1];
-    if (n < left_in_row) {
-      offset += n * row.stride;
-      left_in_row -= n;
-    } else if (n == left_in_row && rows_left > 0) {
-      offset += outer.stride - (row.extent - n) * row.stride;
-      left_in_row = row.extent;
-      --rows_left;
-    } else {
-      const std::int64_t rows = row.quotient(index) + 1;
-      offset = strides.offset_of(index);
-      left_in_row = rows * row.extent - index;
-      rows_left = (outer.quotient(rows - 1) + 1) * outer.extent - rows;
     }
   }
 };

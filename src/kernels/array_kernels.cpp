@@ -128,13 +128,12 @@ struct RefreshMastersKernel {
   static constexpr const char* label = "FuseStep::Optimizer::refresh_masters";
   Tables tables;
   std::int64_t first_chunk;
-  std::int64_t first_tensor;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const Chunk chunk = tables.chunks[first_chunk + item];
     const Weights weights = tables.weights(chunk);
-    if (weights.master_data == nullptr || chunk.tensor < first_tensor) return;
+    if (weights.master_data == nullptr) return;
     walk.strips(chunk.count, [&](int offset, int n) {
       if (weights.master == Master::remainder) {
         Walk::write(weights.remainders() + offset, n, [](int) { return std::int16_t{0}; });
@@ -279,9 +278,8 @@ void launch_zero_gradients(const Device& device, const Tables& tables, Range chu
   launch_over_chunks(device, tables, chunks, ZeroGradients{});
 }
 
-void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
-                            std::int64_t first_tensor) {
-  launch_walk(device, chunks.size(), RefreshMastersKernel{tables, chunks.begin, first_tensor},
+void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks) {
+  launch_walk(device, chunks.size(), RefreshMastersKernel{tables, chunks.begin},
               tables.chunks.data + chunks.begin);
 }
 

@@ -9,10 +9,28 @@
 
 namespace fusestep::detail {
 
-/// Whether a step factor of these bits is 0, of either sign.
-KOKKOS_FORCEINLINE_FUNCTION bool freezes(std::uint64_t bits, DataType type) {
-  return bits << (64 - 8 * size_of(type) + (is_integer(type) ? 0 : 1)) == 0;
+/// Whether `test(i)` holds for any of a strip's `n` elements.
+template <class Walk, class Test>
+FUSESTEP_FLAT_FUNCTION bool holds_anywhere(int n, const Test& test) {
+  int found = 0;
+  if constexpr (Walk::is_one_thread) {
+    for (int i = 0; i < n; ++i) found |= int{test(i)};
+  } else {
+    Walk::each(n, [&](int i) { found |= int{i < n && test(i)}; });
+  }
+  return found != 0;
 }
+
+/// Many threads may do so at once. Not every GPU has atomic operations on the host's memory.
+KOKKOS_FORCEINLINE_FUNCTION void raise_flag(volatile std::int32_t* flag) { *flag = 1; }
+
+/// Where the limits of a strip's cells are.
+template <class Real>
+struct StripLimits {
+  const Real* factors;
+  const Real* lower;
+  const Real* upper;
+};
 
 /// The caller's arrays that limit each cell's step. Any of them may be missing.
 struct CellLimits {
@@ -31,8 +49,12 @@ struct CellLimits {
     return scratch;
   }
 
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_frozen(std::int64_t index) const {
-    return freezes(step_factor.bits_at(index), step_factor.type());
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION void report_crossed(const StripLimits<Real> strip, int n) const {
+    const auto is_crossed = [&](int i) {
+      return (strip.lower[i] > strip.upper[i]) & (strip.factors[i] != 0);
+    };
+    if (holds_anywhere<Walk>(n, is_crossed)) raise_flag(are_crossed);
   }
 
   /// Returns the values with 0 in every frozen cell, whatever that holds. `result` may be `values`.

@@ -178,16 +178,10 @@ struct ChunkArrays : ChunkWeights<Real> {
     return {state[k].template at<std::uint8_t>(0), code_bases[k], is_signed(k)};
   }
 
-  /// The feed of the visible weights, for a kernel that calls `store_weights`. It is irregular if
-  /// the store needs per-cell limits or irregular noise.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed stored_feed() const {
-    return limits != nullptr || noise.is_irregular() ? Feed::irregular() : weights.visible.feed();
-  }
-
   /// The chunk's arrays. One that is read stands in for those that are missing or not read, and
   /// `other` does if there is none.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feeds<3 + count> feeds(Feed other) const {
-    const Feed first_feed = reads_weight     ? stored_feed()
+    const Feed first_feed = reads_weight     ? weights.visible.feed()
                             : reads_gradient ? gradient_or_weights().feed()
                                              : other;
     Feeds<3 + count> all{{first_feed, reads_gradient ? gradient_or_weights().feed() : first_feed,
@@ -195,6 +189,29 @@ struct ChunkArrays : ChunkWeights<Real> {
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) all.arrays[3 + k] = state[k].feed();
     return all;
+  }
+
+  /// Those feeds, and the limits that are dense.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feeds<6 + count> with_limits(
+      const Feeds<3 + count>& others) const {
+    const auto feed_of = [&](const StridedNumbers& array, bool is_read) {
+      return is_read && array.dense_data() != nullptr ? array.from(this->first).feed()
+                                                      : others.arrays[0];
+    };
+    Feeds<6 + count> all{{feed_of(limits->step_factor, true),
+                          feed_of(limits->bounds[0], Traits::writes_weight),
+                          feed_of(limits->bounds[1], Traits::writes_weight)}};
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < 3 + count; ++k) all.arrays[3 + k] = others.arrays[k];
+    return all;
+  }
+
+  /// Whether the pass goes through the limits of each cell. A GPU's kernel for irregular tensors
+  /// always does, rather than have two loops.
+  template <class Walk>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_limits() const {
+    if (!Walk::is_one_thread) return Walk::takes_irregular;
+    return Traits::writes_weight ? limits != nullptr : can_freeze(limits);
   }
 
   /// Calls `body(walk, offset, n)` for strips that cover the chunk. A CPU goes segment by segment:
@@ -210,7 +227,6 @@ struct ChunkArrays : ChunkWeights<Real> {
       constexpr bool sums = sizeof...(Sums) > 0;
       const bool is_strided = (reads_weight && !weights.visible.is_dense()) || !gradient.is_dense();
       const Segments::Plan plan{.size = size,
-                                .strip = Walk::strip,
                                 .follows_rows = !sums && !has_coded_moments<Walk>(),
                                 .writes_weights = Traits::writes_weight};
       // GCC would clear a std::optional, which costs a small tensor more than its update.
@@ -271,24 +287,12 @@ struct ChunkArrays : ChunkWeights<Real> {
     Pack<Walk, Real> state[room];
     Weights::Fetched<Walk, Real> weights;
     Pack<Walk, Real> gradient;
-    unsigned frozen;  ///< on a GPU, a bit for each cell
   };
 
   /// Starts every load of a strip. A GPU would otherwise wait for each before it asks for the next.
   template <class Walk>
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Fetched<Walk> fetch(int offset, int n) const {
     Fetched<Walk> fetched{};
-    if constexpr (!Walk::is_one_thread) {
-      // This comes first, and goes cell by cell, so that it takes no registers from the loads.
-      if (Walk::takes_irregular &&
-          (reads_gradient || Traits::sums > 0 || Traits::sums_lines || Traits::writes_matrix) &&
-          can_freeze(limits)) {
-        FUSESTEP_NO_UNROLL
-        for (int i = 0; i < n; ++i) {
-          fetched.frozen |= (limits->is_frozen(this->first + offset + i) ? 1U : 0U) << i;
-        }
-      }
-    }
     if (reads_gradient)
       fetched.gradient = gradient_or_weights().template fetch<Walk, Real>(offset, n);
     if (reads_weight) fetched.weights = weights.template fetch<Walk, Real>(offset, n);
@@ -307,7 +311,7 @@ struct ChunkArrays : ChunkWeights<Real> {
     return fetched;
   }
 
-  /// Returns the gradients times `coarse_factor`, or zeros if there are none and in frozen cells.
+  /// Returns the gradients times `coarse_factor`, or zeros if there are none.
   /// `true_gradient` applies the rest of the factor.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION const Real* load_gradients(const Fetched<Walk>& fetched, int offset,
@@ -323,22 +327,7 @@ struct ChunkArrays : ChunkWeights<Real> {
           gradient_or_weights().template widen<Walk>(fetched.gradient, offset, n, scratch);
       Walk::each(n, [&](int i) { scratch[i] = is_present ? stored[i] * coarse_factor : Real(0); });
     }
-    return without_frozen(fetched, loaded, offset, n, scratch);
-  }
-
-  /// Returns the values with 0 in frozen cells, in `result` unless they need no change.
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION const Real* without_frozen(
-      [[maybe_unused]] const Fetched<Walk>& fetched, const Real* values,
-      [[maybe_unused]] int offset, int n, Real* result) const {
-    if constexpr (shares_stages<Walk>) {
-      if (!can_freeze(limits)) return values;
-      return SharedStages<Walk, Real>::without_frozen(*limits, values, this->first + offset, n,
-                                                      result);
-    } else {
-      Walk::each(n, [&](int i) { result[i] = has_bit(fetched.frozen, i) ? Real(0) : values[i]; });
-      return result;
-    }
+    return loaded;
   }
 
   /// Unscaled and clipped.
@@ -424,26 +413,29 @@ struct ChunkArrays : ChunkWeights<Real> {
   }
 
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void load_limits(int offset, int n,
-                                               LimitStrips<Walk, Real>& strips) const {
+  KOKKOS_FORCEINLINE_FUNCTION StripLimits<Real> load_limits(int offset, int n,
+                                                            LimitStrips<Walk, Real>& strips) const {
     if constexpr (shares_stages<Walk>) {
-      SharedStages<Walk, Real>::load_limits(chunk_weights(), offset, n, strips);
+      return SharedStages<Walk, Real>::load_limits(chunk_weights(), Traits::writes_weight, offset,
+                                                   n, strips);
     } else {
-      this->template list_limits<Walk>(offset, n, strips);
+      this->template list_limits<Walk>(offset, n, strips, Traits::writes_weight);
+      return strips;
     }
   }
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void store_weights(int offset, int n, Real* values) const {
+    const bool is_limited = applies_limits || has_limits<Walk>();
     if constexpr (shares_stages<Walk>) {
       // Plain weights were changed where they lie.
-      if (has_plain_weights() && (applies_limits || !this->is_bounded)) return;
+      if (has_plain_weights() && (is_limited || !this->is_bounded)) return;
       SharedStages<Walk, Real>::store_weights(
-          applies_limits ? ChunkWeights<Real>{weights, noise} : chunk_weights(), offset, n, values);
-    } else if constexpr (applies_limits) {
+          is_limited ? ChunkWeights<Real>{weights, noise} : chunk_weights(), offset, n, values);
+    } else if (is_limited) {
       weights.template store_update<Walk>(offset, n, values, noise);
     } else {
-      this->template limit_and_store<Walk>(offset, n, values);
+      this->template bound_and_store<Walk>(offset, n, values);
     }
   }
 
@@ -452,7 +444,7 @@ struct ChunkArrays : ChunkWeights<Real> {
     return array.dense_data() != nullptr && array.type() == data_type_of_real;
   }
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool has_plain_weights() const {
-    return is_plain(weights.visible) && limits == nullptr;
+    return is_plain(weights.visible);
   }
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_narrow(int k) const {
     return std::is_same_v<Real, float> && state[k].type != DataType::float32;

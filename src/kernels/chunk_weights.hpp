@@ -31,27 +31,14 @@ KOKKOS_FORCEINLINE_FUNCTION void store_at_random(std::uint16_t* target, int n, f
   });
 }
 
-/// Whether `test(i)` holds for any of a strip's `n` elements.
-template <class Walk, class Test>
-FUSESTEP_FLAT_FUNCTION bool holds_anywhere(int n, const Test& test) {
-  int found = 0;
-  if constexpr (Walk::is_one_thread) {
-    for (int i = 0; i < n; ++i) found |= int{test(i)};
-  } else {
-    Walk::each(n, [&](int i) { found |= int{i < n && test(i)}; });
-  }
-  return found != 0;
-}
-
-/// Many threads may do so at once. Not every GPU has atomic operations on the host's memory.
-KOKKOS_FORCEINLINE_FUNCTION void raise_flag(volatile std::int32_t* flag) { *flag = 1; }
-
-/// The limits of each cell of a strip, for a pass that applies them itself.
+/// Room for the limits of each cell of a strip.
 template <class Walk, class Real>
 struct LimitStrips {
   alignas(64) Real factors[Walk::strip];
   alignas(64) Real lower[Walk::strip];
   alignas(64) Real upper[Walk::strip];
+
+  KOKKOS_FORCEINLINE_FUNCTION operator StripLimits<Real>() const { return {factors, lower, upper}; }
 };
 
 /// A chunk's weights, and all that decides what is stored in them.
@@ -65,14 +52,10 @@ struct ChunkWeights {
   Real upper_bound = 0;
   bool is_bounded = false;
 
-  /// Applies the step's factors and the bounds first. NaN passes through.
+  /// Applies the group's bounds first. NaN passes through.
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void limit_and_store(int offset, int n, Real* values) const {
-    if (Walk::takes_irregular && limits != nullptr) {
-      limit_cells<Walk>(offset, n, values);
-    } else if (is_bounded) {
-      Walk::each(n, [&](int i) { values[i] = within_group_bounds(values[i]); });
-    }
+  KOKKOS_FORCEINLINE_FUNCTION void bound_and_store(int offset, int n, Real* values) const {
+    if (is_bounded) Walk::each(n, [&](int i) { values[i] = within_group_bounds(values[i]); });
     weights.store_update<Walk>(offset, n, values, noise);
   }
 
@@ -87,10 +70,11 @@ struct ChunkWeights {
     cell.upper_bound = upper_bound;
   }
 
-  /// A cell's bounds apply after its group's, and so move those.
+  /// A cell's bounds apply after its group's, and so move those. A pass that does not write the
+  /// weights needs only the factors.
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void list_limits(int offset, int n,
-                                               LimitStrips<Walk, Real>& strips) const {
+                                               LimitStrips<Walk, Real>& strips, bool with_bounds = true) const {
     alignas(64) Real scratch[2][Walk::strip];
     Real* const own_lower = scratch[1];
     Walk::each(n, [&](int i) {
@@ -104,6 +88,8 @@ struct ChunkWeights {
       const Real* factors = limits->factors<Walk>(first + offset, n, scratch[0]);
       Walk::each(n, [&](int i) { strips.factors[i] = factors[i]; });
     }
+    if (!with_bounds) return;
+    // Unrolled, this loop would make a GPU hold both arrays' strides in registers.
     FUSESTEP_NO_UNROLL
     for (int k = 0; k < 2; ++k) {
       if (!limits->bounds[k].exists()) continue;
@@ -116,51 +102,7 @@ struct ChunkWeights {
         strips.upper[i] = moved(strips.upper[i]);
         own_lower[i] = k == 0 ? bound[i] : own_lower[i];
       });
-      if (k == 1 && holds_anywhere<Walk>(n, [&](int i) {
-            return own_lower[i] > bound[i] && strips.factors[i] != 0;
-          })) {
-        raise_flag(limits->are_crossed);
-      }
-    }
-  }
-
- private:
-  template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void limit_cells(int offset, int n, Real* values) const {
-    alignas(64) Real scratch[2][Walk::strip];
-    alignas(64) bool stays[Walk::strip];
-    if (limits->step_factor.exists()) {
-      const Real* factors = limits->factors<Walk>(first + offset, n, scratch[0]);
-      const Real* before = weights.load<Walk>(offset, n, scratch[1]);
-      Walk::each(n, [&](int i) {
-        const Real scaled = before[i] + factors[i] * change_between(before[i], values[i]);
-        stays[i] = factors[i] == 0;
-        values[i] = stays[i] ? before[i] : factors[i] == 1 ? values[i] : scaled;
-      });
-    } else {
-      Walk::each(n, [&](int i) { stays[i] = false; });
-    }
-    Walk::each(n,
-               [&](int i) { values[i] = stays[i] ? values[i] : within_group_bounds(values[i]); });
-    // Unrolled, this loop would make a GPU hold both arrays' strides in registers.
-    Real* lower = scratch[0];
-    Walk::each(n, [&](int i) { lower[i] = -Kokkos::Experimental::infinity_v<Real>; });
-    FUSESTEP_NO_UNROLL
-    for (int k = 0; k < 2; ++k) {
-      if (!limits->bounds[k].exists()) continue;
-      const Real* bound = limits->bounds[k].template load<Walk>(first + offset, n, scratch[1]);
-      if (k == 0) {
-        Walk::each(n, [&](int i) {
-          lower[i] = bound[i];
-          values[i] = values[i] < bound[i] && !stays[i] ? bound[i] : values[i];
-        });
-        continue;
-      }
-      Walk::each(
-          n, [&](int i) { values[i] = values[i] > bound[i] && !stays[i] ? bound[i] : values[i]; });
-      if (holds_anywhere<Walk>(n, [&](int i) { return lower[i] > bound[i] && !stays[i]; })) {
-        raise_flag(limits->are_crossed);
-      }
+      if (k == 1) limits->report_crossed<Walk>(StripLimits<Real>{strips.factors, own_lower, bound}, n);
     }
   }
 };
@@ -180,12 +122,10 @@ template <class Walk, class Real>
 struct SharedStages {
   /// Returns the numbers times `factor`, or zeros if there are none.
   static const Real* load(StridedNumbers array, Real factor, int offset, int n, Real* scratch);
-  static const Real* without_frozen(const CellLimits& limits, const Real* gradients,
-                                    std::int64_t index, int n, Real* result);
   static Real* load_weights(ChunkWeights<Real> chunk, int offset, int n, Real* scratch);
   static void store_weights(ChunkWeights<Real> chunk, int offset, int n, Real* values);
-  static void load_limits(ChunkWeights<Real> chunk, int offset, int n,
-                          LimitStrips<Walk, Real>& strips);
+  static StripLimits<Real> load_limits(ChunkWeights<Real> chunk, bool with_bounds, int offset, int n,
+                                       LimitStrips<Walk, Real>& strips);
   static void load_moment(NarrowMoment moment, int offset, int n, Real* values);
   static void store_moment(NarrowMoment moment, Noise noise, int offset, int n, Real* values);
 

@@ -46,10 +46,8 @@ void launch_rescale_reduced(const Device& device, const Tables& tables, std::int
 void launch_measure(const Device& device, const Tables& tables, std::int64_t chunks,
                     bool own_gradients);
 void launch_zero_gradients(const Device& device, const Tables& tables, Range chunks);
-/// Resets the masters from the visible weights, in those of `chunks` that belong to `first_tensor`
-/// or a later tensor.
-void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks,
-                            std::int64_t first_tensor = 0);
+/// Resets the masters from the visible weights.
+void launch_refresh_masters(const Device& device, const Tables& tables, Range chunks);
 /// Restarts the masters that follow their weights, wherever they no longer round to them.
 void launch_follow_weights(const Device& device, const Tables& tables, Range chunks);
 
@@ -125,14 +123,12 @@ struct WeightCopies {
   std::int64_t chunk_bytes;
 };
 
-void launch_copy_weights(const Device& device, const Tables& tables, Range chunks,
-                         WeightCopies copies);
-/// Sums the squares of the copies, and of what the weights have moved since.
-void launch_measure_change(const Device& device, const Tables& tables, Range chunks,
+/// Copies the weights, and sums their squares and those of the gradient.
+void launch_measure_before(const Device& device, const Tables& tables, Range chunks,
                            WeightCopies copies);
-/// After the update: sums the squares of the gradient, and counts its lost elements.
-void launch_measure_applied_gradient(const Device& device, const Tables& tables,
-                                     std::int64_t chunks);
+/// Sums the squares of what the weights have moved since, and counts the lost elements.
+void launch_measure_after(const Device& device, const Tables& tables, Range chunks,
+                          WeightCopies copies);
 /// Adds up, for each tensor, the chunk sums that either of the two kernels above has left.
 void launch_sum_tensors(const Device& device, const Tables& tables, std::int64_t chunks,
                         std::int64_t tensors, SumPair* sums);

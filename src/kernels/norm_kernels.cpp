@@ -21,52 +21,69 @@ struct CopiedChunks {
   }
 };
 
-struct CopyWeights : CopiedChunks {
-  static constexpr const char* label = "FuseStep::TensorNorms::copy_weights";
+/// A chunk of the weights, and of the gradient that the update applies.
+struct Measured {
+  Weights weights;
+  StridedNumbers gradient;
+  const CellLimits* limits;
+  bool has_gradient;
 
-  template <class Real, class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void run(const Walk& walk, const Tables& tables,
-                                       std::int64_t index) const {
-    if (!tables.control->call.closes_window) return;
-    const Chunk chunk = tables.chunks[index];
-    tables.weights(chunk).copy_to(walk, chunk.count, copy_of<Real>(index));
+  KOKKOS_FORCEINLINE_FUNCTION Measured(const Tables& tables, const Chunk& chunk)
+      : weights(tables.weights(chunk)),
+        gradient(tables.gradient(chunk, tables.progress[chunk.tensor].had_own_gradient)),
+        limits(tables.tensors[chunk.tensor].limits),
+        has_gradient(gradient.exists() && (tables.progress[chunk.tensor].had_own_gradient ||
+                                           tables.has_gradient(chunk.tensor))) {}
+
+  template <class Real>
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feeds<4> feeds(const Real* copy) const {
+    const Feed visible = can_freeze(limits) ? Feed::irregular() : weights.visible.feed();
+    return {{{copy, sizeof(Real)},
+             visible,
+             weights.master_feed(),
+             has_gradient ? gradient.feed() : visible}};
+  }
+
+  template <class Walk, class Real>
+  KOKKOS_FORCEINLINE_FUNCTION const Real* unfrozen(const Real* values, std::int64_t index, int n,
+                                                   Real* scratch) const {
+    return can_freeze(limits) ? limits->without_frozen<Walk>(values, index, n, scratch) : values;
   }
 };
 
-struct MeasureChange : CopiedChunks {
-  static constexpr const char* label = "FuseStep::TensorNorms::measure_change";
+struct MeasureBefore : CopiedChunks {
+  static constexpr const char* label = "FuseStep::TensorNorms::before";
 
   template <class Real, class ChunkWalk>
   KOKKOS_FORCEINLINE_FUNCTION void run(const ChunkWalk& chunk_walk, const Tables& tables,
                                        std::int64_t index) const {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
-    const Weights weights = tables.weights(chunk);
-    const CellLimits* limits = tables.tensors[chunk.tensor].limits;
+    const Measured arrays(tables, chunk);
     Real* copy = copy_of<Real>(index);
     const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
-      alignas(64) Real scratch[3][Walk::strip];
-      const Real* before = Walk::borrow(Walk::read(copy + offset, n), scratch[0]);
-      const Real* after = weights.load<Walk>(offset, n, scratch[1]);
-      Real* changes = scratch[2];
-      Walk::each(n, [&](int i) { changes[i] = change_between(before[i], after[i]); });
+      alignas(64) Real scratch[2][Walk::strip];
       Real* finite = scratch[1];
-      Walk::each(n, [&](int i) { finite[i] = finite_part(before[i]); });
-      if (can_freeze(limits)) {
-        limits->without_frozen<Walk>(finite, chunk.begin + offset, n, finite);
-        limits->without_frozen<Walk>(changes, chunk.begin + offset, n, changes);
-      }
-      squares[0].add(finite, n);
-      squares[1].add(changes, n);
+      const Real* weights = arrays.weights.load<Walk>(offset, n, scratch[0]);
+      const Feed visible = arrays.weights.visible.feed_near(offset);
+      const Feeds<2> ahead{
+          {visible, arrays.weights.master_data != nullptr ? arrays.weights.master_feed() : visible}};
+      Walk::template each<Real>(n, ahead, offset + Walk::strip,
+                                [&](int i) { finite[i] = finite_part(weights[i]); });
+      Walk::put(copy + offset, n, weights);
+      squares[0].add(arrays.unfrozen<Walk>(finite, chunk.begin + offset, n, finite), n);
+      if (!arrays.has_gradient) return;
+      const Real* gradients = arrays.gradient.load<Walk>(offset, n, scratch[0]);
+      squares[1].add(arrays.unfrozen<Walk>(gradients, chunk.begin + offset, n, scratch[0]), n,
+                     arrays.gradient.feed_near(offset), offset);
     };
-    const Feed visible = can_freeze(limits) ? Feed::irregular() : weights.visible.feed();
-    const Feeds<3> feeds{{{copy, sizeof(Real)}, visible, weights.master_feed()}};
-    chunk_walk.template sum_strips<2>(chunk.count, feeds, tables.partials_of(index), add);
+    chunk_walk.template sum_strips<2>(chunk.count, arrays.feeds(copy), tables.partials_of(index),
+                                      add);
   }
 };
 
-struct MeasureAppliedGradient {
-  static constexpr const char* label = "FuseStep::TensorNorms::measure_gradient";
+struct MeasureAfter : CopiedChunks {
+  static constexpr const char* label = "FuseStep::TensorNorms::after";
 
   template <class Real, class ChunkWalk>
   KOKKOS_FORCEINLINE_FUNCTION void run(const ChunkWalk& chunk_walk, const Tables& tables,
@@ -74,39 +91,52 @@ struct MeasureAppliedGradient {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
-    const Progress& progress = tables.progress[chunk.tensor];
-    const StridedNumbers gradient = tables.gradient(chunk, progress.had_own_gradient);
-    const bool is_present =
-        gradient.exists() && (progress.had_own_gradient || tables.has_gradient(chunk.tensor));
-    const bool may_lose = progress.updates && tensor.moment_type == DataType::int8;
-
+    const Measured arrays(tables, chunk);
+    const bool may_lose = arrays.has_gradient && tables.progress[chunk.tensor].updates &&
+                          tensor.moment_type == DataType::int8;
+    Real* copy = copy_of<Real>(index);
     const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
-      alignas(64) Real scratch[2][Walk::strip];
-      const Real* values = gradient.load<Walk>(offset, n, scratch[0]);
-      if (can_freeze(tensor.limits)) {
-        values = tensor.limits->without_frozen<Walk>(values, chunk.begin + offset, n, scratch[0]);
-      }
-      squares[0].add(values, n);
-      if (!may_lose) return;
+      alignas(64) Real scratch[3][Walk::strip];
+      const Real* before = Walk::borrow(Walk::read(copy + offset, n), scratch[0]);
+      const Real* after = arrays.weights.load<Walk>(offset, n, scratch[1]);
+      Real* changes = scratch[2];
+      Walk::each(n, [&](int i) { changes[i] = change_between(before[i], after[i]); });
+      squares[0].add(arrays.unfrozen<Walk>(changes, chunk.begin + offset, n, changes), n);
+
       const std::int64_t first = tables.place_in_shard(chunk) + offset;
+      if (!may_lose || !has_least_codes(tensor, first, n)) return;
+      const Real* gradients = arrays.unfrozen<Walk>(
+          arrays.gradient.load<Walk>(offset, n, scratch[0]), chunk.begin + offset, n, scratch[0]);
       Real* lost = scratch[1];  // 0 or 1, so that the sum of their squares counts them
-      Walk::each(n, [&](int i) {
-        lost[i] = i < n && values[i] != 0 && is_lost(tensor, first + i) ? 1 : 0;
+      Walk::each(n, [&](int i) { lost[i] = 0; });
+      each_coded(tensor, [&](const CodedMoment moment) {
+        Walk::each(n, [&](int i) {
+          if (i < n && moment.is_below_range(first + i) && gradients[i] != 0) lost[i] = 1;
+        });
       });
       squares[1].add(lost, n);
     };
-    const Feed feed = can_freeze(tensor.limits) ? Feed::irregular() : gradient.feed();
-    chunk_walk.template sum_strips<2>(is_present ? chunk.count : 0, Feeds<1>{{feed}},
-                                      tables.partials_of(index), add);
+    chunk_walk.template sum_strips<2>(chunk.count, arrays.feeds(copy), tables.partials_of(index),
+                                      add);
   }
 
-  KOKKOS_INLINE_FUNCTION static bool is_lost(const TensorRecord& tensor, std::int64_t in_shard) {
+  template <class Body>
+  FUSESTEP_FLAT_FUNCTION static void each_coded(const TensorRecord& tensor, const Body& body) {
     for (int k = 0; k < tensor.state_count; ++k) {
-      const CodedMoment moment = CodedMoment::at(tensor.arrays[k], tensor.code_groups, 0,
-                                                 has_bit(tensor.signed_arrays, k));
-      if (tensor.type_of_state(k) == DataType::int8 && moment.is_below_range(in_shard)) return true;
+      if (tensor.type_of_state(k) != DataType::int8) continue;
+      body(CodedMoment::at(tensor.arrays[k], tensor.code_groups, 0,
+                           has_bit(tensor.signed_arrays, k)));
     }
-    return false;
+  }
+
+  /// A quick test, which most strips fail.
+  FUSESTEP_FLAT_FUNCTION static bool has_least_codes(const TensorRecord& tensor, std::int64_t first,
+                                                     int n) {
+    std::uint8_t least = 1;
+    each_coded(tensor, [&](const CodedMoment moment) {
+      for (int i = 0; i < n; ++i) least = Kokkos::min(least, moment.size_of_code(first + i));
+    });
+    return least == 0;
   }
 };
 
@@ -127,19 +157,14 @@ struct SumTensorsKernel {
 
 }  // namespace
 
-void launch_copy_weights(const Device& device, const Tables& tables, Range chunks,
-                         WeightCopies copies) {
-  launch_over_chunks(device, tables, chunks, CopyWeights{{copies, chunks.begin}});
-}
-
-void launch_measure_change(const Device& device, const Tables& tables, Range chunks,
+void launch_measure_before(const Device& device, const Tables& tables, Range chunks,
                            WeightCopies copies) {
-  launch_over_chunks(device, tables, chunks, MeasureChange{{copies, chunks.begin}});
+  launch_over_chunks(device, tables, chunks, MeasureBefore{{copies, chunks.begin}});
 }
 
-void launch_measure_applied_gradient(const Device& device, const Tables& tables,
-                                     std::int64_t chunks) {
-  launch_over_chunks(device, tables, {.end = chunks}, MeasureAppliedGradient{});
+void launch_measure_after(const Device& device, const Tables& tables, Range chunks,
+                          WeightCopies copies) {
+  launch_over_chunks(device, tables, chunks, MeasureAfter{{copies, chunks.begin}});
 }
 
 void launch_sum_tensors(const Device& device, const Tables& tables, std::int64_t chunks,

@@ -106,10 +106,10 @@ class PlainSweep {
     const int tail = size - line;
     Walk::template each_of<line>([&](int i) { apply_into(aside, i, tail + i); });
     for (int start = 0; start < tail; start += line) {
-      feeds.template prefetch_at<Walk::cache>(start + Walk::ahead);
+      Walk::prefetch_ahead(feeds, start);
       Walk::template each_of<line>([&](int i) { apply_into(arrays, start + i, start + i); });
     }
-    feeds.template prefetch_at<Walk::cache>(tail + Walk::ahead);
+    Walk::prefetch_ahead(feeds, tail);
     if (Traits::writes_weight) std::memcpy(arrays.weight + tail, last[0], sizeof(last[0]));
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < written; ++k)

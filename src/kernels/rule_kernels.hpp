@@ -26,8 +26,8 @@ void launch_for_feeds(const Device& device, const Batch& batch, const Kernel& ke
   // A cell finds its row and its column by strides.
   if constexpr (Kernel::Traits::line_arrays == 0) {
     using Regular = TeamShape<strip, span, regular_teams, FeedKinds::regular>;
-    if (kernel.tables.is_regular != 0)
-      return launch_walk<Regular>(device, batch.chunks.size(), kernel, chunks);
+    launch_walk<Regular>(device, batch.chunks.size(), kernel, chunks);
+    if (kernel.tables.all_are_regular != 0 || device.walks_as_cpu()) return;
   }
   // These load element by element, so a shorter strip costs little, and saves registers.
   using Traits = typename Kernel::Traits;

@@ -4,11 +4,22 @@
 #include "kernels/chunk_weights.hpp"
 #include "kernels/zero_gradient.hpp"
 
+#include <array>
 #include <type_traits>
 
 #if !FUSESTEP_DEVICE_PASS
 
 namespace fusestep::detail {
+namespace {
+
+template <class Real>
+constexpr std::array<Real, longest_strip> strip_of(Real value) {
+  std::array<Real, longest_strip> strip{};
+  strip.fill(value);
+  return strip;
+}
+
+}  // namespace
 
 template <class Walk, class Real>
 const Real* SharedStages<Walk, Real>::load(StridedNumbers array, Real factor, int offset, int n,
@@ -25,25 +36,11 @@ const Real* SharedStages<Walk, Real>::load(StridedNumbers array, Real factor, in
 }
 
 template <class Walk, class Real>
-const Real* SharedStages<Walk, Real>::without_frozen(const CellLimits& limits,
-                                                     const Real* gradients, std::int64_t index,
-                                                     int n, Real* result) {
-  Walk::Compiled::run([&, gradients, index, n, result] {
-    limits.without_frozen<Walk>(gradients, index, n, result);
-  });
-  return result;
-}
-
-template <class Walk, class Real>
 Real* SharedStages<Walk, Real>::load_weights(ChunkWeights<Real> chunk, int offset, int n,
                                              Real* scratch) {
   Real* values = scratch;
-  Walk::Compiled::run([&, offset, n, scratch] {
-    Real* const stored = chunk.weights.template load<Walk>(offset, n, scratch);
-    // Limits for each cell read the old weights again, so the rule then gets a copy.
-    if (chunk.limits != nullptr) return Walk::put(scratch, n, stored);
-    values = stored;
-  });
+  Walk::Compiled::run(
+      [&, offset, n, scratch] { values = chunk.weights.template load<Walk>(offset, n, scratch); });
   return values;
 }
 
@@ -52,17 +49,36 @@ void SharedStages<Walk, Real>::store_weights(ChunkWeights<Real> chunk, int offse
                                              Real* values) {
   Walk::Compiled::run([&, offset, n, values] {
     const ChunkWeights<Real> own = chunk;  // a copy, which no store can alias
-    own.template limit_and_store<Walk>(offset, n, values);
+    own.template bound_and_store<Walk>(offset, n, values);
   });
 }
 
 template <class Walk, class Real>
-void SharedStages<Walk, Real>::load_limits(ChunkWeights<Real> chunk, int offset, int n,
-                                           LimitStrips<Walk, Real>& strips) {
+StripLimits<Real> SharedStages<Walk, Real>::load_limits(ChunkWeights<Real> chunk, bool with_bounds,
+                                                        int offset, int n,
+                                                        LimitStrips<Walk, Real>& strips) {
+  constexpr Real infinity = Kokkos::Experimental::infinity_v<Real>;
+  static constexpr auto ones = strip_of<Real>(1);
+  static constexpr auto lowest = strip_of(-infinity);
+  static constexpr auto highest = strip_of(infinity);
+  StripLimits<Real> found{ones.data(), lowest.data(), highest.data()};
   Walk::Compiled::run([&, offset, n] {
     const ChunkWeights<Real> own = chunk;
-    own.template list_limits<Walk>(offset, n, strips);
+    if (with_bounds && own.is_bounded) {
+      own.template list_limits<Walk>(offset, n, strips);
+      found = strips;
+      return;
+    }
+    // Without the group's bounds, the caller's arrays serve as they are.
+    const CellLimits& limits = *own.limits;
+    const std::int64_t index = own.first + offset;
+    if (limits.step_factor.exists()) found.factors = limits.factors<Walk>(index, n, strips.factors);
+    if (!with_bounds) return;
+    if (limits.bounds[0].exists()) found.lower = limits.bounds[0].load<Walk>(index, n, strips.lower);
+    if (limits.bounds[1].exists()) found.upper = limits.bounds[1].load<Walk>(index, n, strips.upper);
+    if (limits.are_crossed != nullptr) limits.report_crossed<Walk>(found, n);
   });
+  return found;
 }
 
 template <class Walk, class Real>
@@ -108,7 +124,16 @@ void SharedStages<Walk, Real>::update_average(Tables tables, std::int64_t index)
 
 template <class Walk, class Real>
 void SharedStages<Walk, Real>::zero_gradient(Tables tables, std::int64_t index) {
-  Walk::Compiled::run([&] { write_zero_gradient<Real>(Walk{}, tables, index); });
+  const Chunk chunk = tables.chunks[index];
+  const auto zero = [&](const StridedNumbers& gradient) {
+    Walk::Compiled::run([&] { write_zeros<Real>(Walk{}, gradient, chunk.count); });
+  };
+  const BindingRecord& binding = tables.bindings[chunk.tensor];
+  if (binding.gradient_strides == nullptr || binding.gradient_strides->crossed_axis() == 0)
+    return zero(tables.bound_gradient(chunk));
+  const Strides sorted = binding.gradient_strides->in_memory_order();
+  const Numbers origin{binding.gradient, tables.tensors[chunk.tensor].gradient_type};
+  zero(StridedNumbers(origin, sorted.is_dense() ? nullptr : &sorted).from(chunk.begin));
 }
 
 template struct SharedStages<CpuWalk<InstructionSet::baseline>, float>;

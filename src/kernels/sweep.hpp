@@ -147,6 +147,12 @@ class ChunkSweep {
   template <class Walk, class PartialSum>
   FUSESTEP_FLAT_FUNCTION void apply(const Walk& walk, int offset, int n,
                                     [[maybe_unused]] PartialSum* partial) const {
+    // The limits come first, so that on a GPU their strides take no registers from the loads.
+    Strips<Walk> room;
+    const bool has_limits = work_.template has_limits<Walk>();
+    StripLimits<Real> limits{};
+    if (has_limits) limits = work_.load_limits(offset, n, room.limits);
+
     Pack<Walk, Real> fetched_visible{};
     Pack<Walk, Real> fetched_matrix{};
     if (Traits::may_read_visible && reads_visible_)
@@ -154,7 +160,6 @@ class ChunkSweep {
     if (Traits::reads_matrix) fetched_matrix = Walk::read(workspace_ + offset, n);
     auto fetched = work_.template fetch<Walk>(offset, n);
 
-    Strips<Walk> room;
     work_.load_state(fetched, offset, n, room.state);
     Real* weights = nullptr;
     const Real* gradients = nullptr;
@@ -175,7 +180,7 @@ class ChunkSweep {
         Walk::each(n, [&](int i) {
           room.gradients[i] = gradients[i] * factor + decay * finite_part(weights[i]);
         });
-        gradients = work_.without_frozen(fetched, room.gradients, offset, n, room.gradients);
+        gradients = room.gradients;
         factor = 1;
       }
     }
@@ -186,7 +191,10 @@ class ChunkSweep {
     }
 
     const auto load = [&](int i, FullCell<Real>& cell) {
-      if (Traits::reads_gradient) cell.gradient = gradients[i] * factor;
+      if (Traits::reads_gradient) {
+        const Real gradient = gradients[i];
+        cell.gradient = (cell.is_frozen() ? Real(0) : gradient) * factor;
+      }
       if (Traits::reads_weight) cell.weight = weights[i];
       if (Traits::may_read_visible) cell.visible_weight = visible[i];
       if (Traits::reads_matrix) cell.matrix = fetched_matrix[i];
@@ -200,13 +208,15 @@ class ChunkSweep {
       FUSESTEP_UNROLL_STATE
       for (int k = 0; k < Traits::sums; ++k) room.terms[k][i] = cell.terms[k];
     };
-    const auto compute = [&](const Step& step, const auto& give_limits) {
-      Walk::template each<Real>(n, feeds_, offset, [&](int i) {
+    const auto compute = [&](const Step& step, const auto& feeds, bool limits_weights,
+                             const auto& give_limits) {
+      Walk::template each<Real>(n, feeds, offset, [&](int i) {
         FullCell<Real> cell{};
-        load(i, cell);
         give_limits(i, cell);
+        load(i, cell);
+        const Real before = cell.weight;
         Each::apply(step, cell);
-        if (Traits::writes_weight) weights[i] = cell.weight;
+        if (Traits::writes_weight) weights[i] = limits_weights ? cell.limited(before) : cell.weight;
         if (Traits::writes_state) room.state.set(i, cell.state);
         if constexpr (Traits::measures) Each::measure(step, cell);
         keep_terms(i, cell);
@@ -214,23 +224,24 @@ class ChunkSweep {
         if (Traits::sums_lines) room.workspace[i] = cell.line_term;
       });
     };
-    if (Traits::applies_limits && Walk::takes_irregular &&
-        (work_.limits != nullptr || !Walk::is_one_thread)) {
-      if constexpr (Traits::applies_limits) {
-        work_.load_limits(offset, n, room.limits);
-        compute(work_.step, [&](int i, FullCell<Real>& cell) {
-          cell.step_factor = room.limits.factors[i];
-          cell.lower_bound = room.limits.lower[i];
-          cell.upper_bound = room.limits.upper[i];
-        });
+    with_known_case<Walk>(work_.step, [&](const Step& known) {
+      if (!has_limits) {
+        return compute(known, feeds_, false,
+                       [group = work_.chunk_weights()](int, FullCell<Real>& cell) {
+                         group.give_group_limits(cell);
+                       });
       }
-    } else {
-      with_known_case<Walk>(work_.step, [&](const Step& known) {
-        compute(known, [limits = work_.chunk_weights()](int, FullCell<Real>& cell) {
-          limits.give_group_limits(cell);
-        });
-      });
-    }
+      const auto give_limits = [&](int i, FullCell<Real>& cell) {
+        cell.step_factor = limits.factors[i];
+        cell.lower_bound = limits.lower[i];
+        cell.upper_bound = limits.upper[i];
+      };
+      if constexpr (Walk::is_one_thread) {
+        compute(known, work_.with_limits(feeds_), !Traits::applies_limits, give_limits);
+      } else {
+        compute(known, feeds_, !Traits::applies_limits, give_limits);
+      }
+    });
 
     if constexpr (Traits::writes_state) work_.store_state(walk, fetched, offset, n, room.state);
     if constexpr (Traits::measures) {
@@ -239,6 +250,7 @@ class ChunkSweep {
       if (is_coded || work_.has_random_moments) {  // storing has rounded them
         Walk::each(n, [&](int i) {
           FullCell<Real> cell{};
+          cell.step_factor = 1;
           load(i, cell);
           Each::measure(work_.step, cell);
           keep_terms(i, cell);
@@ -247,7 +259,13 @@ class ChunkSweep {
     }
     // Frozen cells count as 0 in all that depends on more than one cell.
     const auto unfrozen = [&](Real* values) {
-      return work_.without_frozen(fetched, values, offset, n, values);
+      if (has_limits) {
+        Walk::each(n, [&](int i) {
+          const Real value = values[i];
+          values[i] = limits.factors[i] == 0 ? Real(0) : value;
+        });
+      }
+      return values;
     };
     if constexpr (Traits::sums > 0) {
       Traits::add_terms(partial, unfrozen(room.terms[0]),
@@ -280,6 +298,11 @@ struct SweepKernel {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
     const std::int64_t index = first_chunk + item;
     const Chunk chunk = tables.chunks[index];
+    // A GPU has one kernel for the regular tensors and one for the others.
+    if constexpr (!Walk::is_one_thread && Traits::line_arrays == 0) {
+      if (tables.all_are_regular == 0 && tables.is_regular(chunk.tensor) == Walk::takes_irregular)
+        return;
+    }
     if (Traits::evaluates ? !tables.tensors[chunk.tensor].awaits_state
                           : tables.progress[chunk.tensor].updates) {
       sweep(walk, chunk, index);

@@ -301,7 +301,7 @@ struct Tables {
   Span<std::byte> step_constants{};  ///< per tensor, its rule's Step for the present update
   std::int64_t step_stride = 0;
   // These flags are integers, because bools would leave padding in a kernel's arguments.
-  std::int32_t is_regular = 0;  ///< 1 promises that no tensor has strides or limits
+  std::int32_t all_are_regular = 0;  ///< 1 promises that every tensor `is_regular`
   /// 1 asks the kernel that reads the caller's gradients last to fill them with zeros.
   std::int32_t zeroes_gradients = 0;
 
@@ -312,6 +312,13 @@ struct Tables {
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION double* partials_of(std::int64_t chunk) const {
     return partials.part(2 * chunk, 2);
+  }
+
+  /// Whether an update of the tensor meets neither strides nor limits for each cell.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool is_regular(std::int32_t tensor) const {
+    return tensors[tensor].limits == nullptr && tensors[tensor].placement.strides == nullptr &&
+           bindings[tensor].weight_strides == nullptr &&
+           bindings[tensor].gradient_strides == nullptr;
   }
 
   /// Whether this rank has a gradient for the tensor, from this call or earlier in the window.

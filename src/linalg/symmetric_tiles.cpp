@@ -102,7 +102,7 @@ struct UpdateTileKernel {
         if constexpr (Walk::is_one_thread) {
           static_assert(Walk::strip >= longest_side);
           tiles.sum_row(tile, i, column, updated, [row](int j) {
-            prefetch<Walk::cache>(row, (j + Walk::ahead) * std::int64_t{sizeof(double)});
+            Walk::prefetch_ahead(Feeds<1>{{{row, sizeof(double)}}}, j);
           });
         } else {
           Walk::each(n, updated);

@@ -3,6 +3,8 @@
 
 #include "../linalg/blocks.hpp"
 
+#include "../formats/numbers.hpp"
+
 #include <fusestep/rule_declaration.hpp>
 
 #include <Kokkos_Core.hpp>
@@ -43,6 +45,12 @@ struct FullCell : Cell<Real> {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real bounded(Real value) const {
     const Real raised = value < lower_bound ? lower_bound : value;
     return raised > upper_bound ? upper_bound : raised;
+  }
+  /// Where the limits let the weight go, after a pass has moved it from `before`.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real limited(Real before) const {
+    const Real scaled = before + step_factor * change_between(before, this->weight);
+    const Real allowed = bounded(step_factor == 1 ? this->weight : scaled);
+    return is_frozen() ? before : allowed;
   }
 };
 

@@ -23,10 +23,12 @@ void check_tensor(const TensorEntry& tensor, const GroupEntry& group,
 
 }  // namespace
 
-void check_for_search(const OptimizerState& state, const TensorList& list) {
+void check_for_search(const OptimizerState& state, std::size_t first_new) {
+  const TensorList& list = state.list;
   const auto& groups = list.groups();
-  const auto first = std::ranges::find_if(
-      groups, [](const GroupEntry& each) { return each.search().has_value(); });
+  const auto first =
+      std::find_if(groups.begin() + static_cast<std::ptrdiff_t>(state.search ? 0 : first_new), groups.end(),
+                   [](const GroupEntry& each) { return each.search().has_value(); });
   if (first == groups.end()) return;
   const SearchSettings search = first->search().value();
   for (const GroupEntry& group : groups) {

@@ -11,8 +11,8 @@
 
 namespace fusestep::detail {
 
-/// For the groups and tensors that the optimizer is about to have.
-void check_for_search(const OptimizerState& state, const TensorList& list);
+/// For a list that has just got the groups from `first_new` on.
+void check_for_search(const OptimizerState& state, std::size_t first_new);
 void check_step_for_search(const OptimizerState& state, const StepOptions& options,
                            bool takes_gradients, bool is_whole_step);
 /// Throws unless the optimizer searches.

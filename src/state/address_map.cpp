@@ -4,7 +4,9 @@
 #include "plan/range.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
+#include <limits>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -87,6 +89,31 @@ void add_offsets(StrideSums& sums, const Footprint& array, std::int64_t sign) {
   }
 }
 
+/// The bytes that an array covers, if addresses are taken modulo `period`.
+std::int64_t width_in(const Footprint& array, std::int64_t period) {
+  if (array.strides == nullptr) return array.size * array.element_bytes;
+  std::int64_t width = array.element_bytes;
+  for (const Strides::Axis& axis : axes_of(*array.strides)) {
+    const std::int64_t step = std::abs(axis.stride) * array.element_bytes;
+    if (step % period != 0) width += step * (axis.extent - 1);
+  }
+  return width;
+}
+
+/// The stride of which the array covers the least part.
+std::int64_t period_of(const Footprint& array) {
+  std::int64_t best = 1;
+  if (array.strides == nullptr) return best;
+  const auto part = [&](std::int64_t period) {
+    return static_cast<double>(width_in(array, period)) / static_cast<double>(period);
+  };
+  for (const Strides::Axis& axis : axes_of(*array.strides)) {
+    const std::int64_t step = std::abs(axis.stride) * array.element_bytes;
+    if (step > 0 && part(step) < part(best)) best = step;
+  }
+  return best;
+}
+
 }  // namespace
 
 bool repeats_elements(const Strides& strides) {
@@ -111,8 +138,27 @@ bool share_memory(const Footprint& a, const Footprint& b) {
   return differences.has_value_in(apart - a.element_bytes + 1, apart + b.element_bytes - 1);
 }
 
-std::optional<std::int32_t> AddressMap::overlap(const Footprint& array) const {
-  if (array.size == 0) return std::nullopt;
+AddressMap::Family::Key AddressMap::Family::key_of(const Footprint& array) {
+  const Range hull = hull_of(array);
+  const int level = std::bit_width(static_cast<std::uint64_t>(hull.size()));
+  return {level, hull.begin >> level, period_of(array)};
+}
+
+std::optional<std::int32_t> AddressMap::Family::overlap(const Footprint& array,
+                                                        std::int64_t period) const {
+  // The phases of those that may reach it form a range, which may wrap round.
+  const std::int64_t length = std::min(period, widest - 1 + width_in(array, period));
+  const std::int64_t low = ((hull_of(array).begin - widest + 1) % period + period) % period;
+  for (const std::int64_t begin : {low, low - period}) {
+    for (auto other = by_phase.lower_bound(begin);
+         other != by_phase.end() && other->first < begin + length; ++other) {
+      if (share_memory(array, other->second.array)) return other->second.owner;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::int32_t> AddressMap::overlap_of_dense(const Footprint& array) const {
   const Range hull = hull_of(array);
   for (auto other = std::make_reverse_iterator(dense_.lower_bound(hull.end));
        other != dense_.rend() && other->second.end > hull.begin; ++other) {
@@ -120,9 +166,22 @@ std::optional<std::int32_t> AddressMap::overlap(const Footprint& array) const {
                           other->second.end - other->first};
     if (share_memory(array, bytes)) return other->second.owner;
   }
-  for (auto other = strided_.upper_bound(hull.begin - widest_strided_);
-       other != strided_.end() && other->first < hull.end; ++other) {
-    if (share_memory(array, other->second.array)) return other->second.owner;
+  return std::nullopt;
+}
+
+std::optional<std::int32_t> AddressMap::overlap(const Footprint& array) const {
+  if (array.size == 0) return std::nullopt;
+  if (const auto owner = overlap_of_dense(array)) return owner;
+  const Range hull = hull_of(array);
+  for (auto family = families_.begin(); family != families_.end();) {
+    const int level = family->first.level;
+    for (family = families_.lower_bound({level, (hull.begin >> level) - 1, 0});
+         family != families_.end() && family->first.level == level &&
+         family->first.region <= (hull.end - 1) >> level;
+         ++family) {
+      if (const auto owner = family->second.overlap(array, family->first.period)) return owner;
+    }
+    family = families_.lower_bound({level + 1, std::numeric_limits<std::int64_t>::min(), 0});
   }
   return std::nullopt;
 }
@@ -130,18 +189,32 @@ std::optional<std::int32_t> AddressMap::overlap(const Footprint& array) const {
 void AddressMap::insert(const Footprint& array, std::int32_t owner) {
   if (array.size == 0) return;
   const Range hull = hull_of(array);
-  if (array.strides == nullptr) {
+  if (array.strides == nullptr && !overlap_of_dense(array)) {
     dense_[hull.begin] = {hull.end, owner};
-  } else {
-    strided_[hull.begin] = {array, owner};
-    widest_strided_ = std::max(widest_strided_, hull.size());
+    return;
   }
+  const Family::Key key = Family::key_of(array);
+  Family& family = families_[key];
+  family.by_phase.emplace(hull.begin % key.period, Entry{array, owner});
+  family.widest = std::max(family.widest, width_in(array, key.period));
 }
 
-void AddressMap::erase(const Footprint& array) {
+void AddressMap::erase(const Footprint& array, std::int32_t owner) {
   if (array.size == 0) return;
-  dense_.erase(hull_of(array).begin);
-  strided_.erase(hull_of(array).begin);
+  const std::int64_t begin = hull_of(array).begin;
+  if (const auto found = dense_.find(begin);
+      found != dense_.end() && found->second.owner == owner) {
+    dense_.erase(found);
+    return;
+  }
+  const auto family = families_.find(Family::key_of(array));
+  if (family == families_.end()) return;
+  auto& by_phase = family->second.by_phase;
+  const auto [first, last] = by_phase.equal_range(begin % family->first.period);
+  const auto found =
+      std::find_if(first, last, [&](const auto& each) { return each.second.owner == owner; });
+  if (found != last) by_phase.erase(found);
+  if (by_phase.empty()) families_.erase(family);
 }
 
 }  // namespace fusestep::detail

@@ -22,28 +22,46 @@ bool repeats_elements(const Strides& strides);
 /// Whether two arrays have a byte in common. The test is exact, so arrays may interleave.
 bool share_memory(const Footprint& a, const Footprint& b);
 
-/// The arrays that are written, so that no two share any memory. Their strides must outlive it.
+/// Finds which of many arrays shares memory with another, in about logarithmic time. Their strides
+/// must outlive it.
 class AddressMap {
  public:
   /// The owner of some array that shares memory with this one.
   [[nodiscard]] std::optional<std::int32_t> overlap(const Footprint& array) const;
   void insert(const Footprint& array, std::int32_t owner);
-  void erase(const Footprint& array);
+  void erase(const Footprint& array, std::int32_t owner);
 
  private:
   struct Dense {
     std::intptr_t end;
     std::int32_t owner;
   };
-  struct Interleaved {
+  struct Entry {
     Footprint array;
     std::int32_t owner;
   };
+  /// Arrays of about one size that start near each other, and repeat with one period. The columns
+  /// of a matrix are such a family. They are told apart by where they lie within the period.
+  struct Family {
+    struct Key {
+      int level;            ///< each spans at most 2^level bytes
+      std::int64_t region;  ///< each starts in this run of so many bytes
+      std::int64_t period;
 
-  // Both maps are keyed by an array's lowest address, which no two arrays have in common.
-  std::map<std::intptr_t, Dense> dense_;
-  std::map<std::intptr_t, Interleaved> strided_;
-  std::int64_t widest_strided_ = 0;
+      auto operator<=>(const Key&) const = default;
+    };
+    std::multimap<std::int64_t, Entry> by_phase;
+    std::int64_t widest = 0;  ///< the most bytes that one covers within the period
+
+    static Key key_of(const Footprint& array);
+    [[nodiscard]] std::optional<std::int32_t> overlap(const Footprint& array,
+                                                      std::int64_t period) const;
+  };
+
+  [[nodiscard]] std::optional<std::int32_t> overlap_of_dense(const Footprint& array) const;
+
+  std::map<std::intptr_t, Dense> dense_;  // by address; these do not overlap each other
+  std::map<Family::Key, Family> families_;
 };
 
 }  // namespace fusestep::detail

@@ -50,7 +50,7 @@ class DeviceTables {
   bool has_noise_keys = false;
   bool has_limits = false;             ///< for the cells of any tensor
   mutable bool were_captured = false;  ///< a graph holds kernels that read these tables
-  /// A graph holds kernels that were launched with Tables::is_regular.
+  /// A graph holds kernels that were launched with Tables::all_are_regular.
   mutable bool regular_step_was_captured = false;
 
  private:

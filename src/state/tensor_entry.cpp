@@ -45,8 +45,8 @@ std::shared_ptr<const CellViews> checked_cells(const Device& device, const Tenso
     check_alike(device, view, tensor.layout, what);
     const bool is_mask = &view == &cells.views.back() && is_integer(view.type);
     if (!is_mask) check_companion_type(view, tensor.weight_type, what);
-    arrays.at(k) = {{view.data, view.type},
-                    table.on_device(device, strides_of(view, tensor.layout))};
+    cells.strides.at(k) = table.on_device(device, strides_of(view, tensor.layout));
+    arrays.at(k) = {{view.data, view.type}, cells.strides.at(k)};
   }
   if (arrays[0].exists() && arrays[1].exists()) {
     cells.are_crossed = device.allocate_mailbox("FuseStep::Alarms::bounds", sizeof(std::int32_t));

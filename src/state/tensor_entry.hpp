@@ -36,6 +36,7 @@ struct CellViews {
   static constexpr std::array roles{"lower_bound", "upper_bound", "step_factor"};
 
   std::array<ViewRecord, roles.size()> views;
+  std::array<const Strides*, roles.size()> strides{};  ///< as the StridesTable has them
   DeviceArray<CellLimits> on_device{};
   Buffer are_crossed{};  ///< see CellLimits
 };

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace fusestep::detail {
 namespace {
@@ -21,33 +22,42 @@ void check_count(const std::string& kind, std::size_t count, std::size_t most) {
   }
 }
 
+std::size_t hash_of_name(std::string_view name) { return std::hash<std::string_view>()(name); }
+
 template <class Entry>
-std::vector<std::uint32_t> index_by_name(const std::vector<Entry>& entries,
-                                         const std::string& kind) {
-  const auto name_of = [&](std::uint32_t index) -> const std::string& {
-    return entries[index].name;
-  };
-  std::vector<std::uint32_t> order(entries.size());
-  std::iota(order.begin(), order.end(), 0U);
-  std::sort(order.begin(), order.end(), [&](auto a, auto b) { return name_of(a) < name_of(b); });
-  const auto twin = std::adjacent_find(order.begin(), order.end(),
-                                       [&](auto a, auto b) { return name_of(a) == name_of(b); });
-  if (twin != order.end()) {
-    throw Error(kind + " " + quote(name_of(*twin)) +
-                ": the name is repeated, expected a unique one");
-  }
-  return order;
+NameIndex::const_iterator look_up(const std::vector<Entry>& entries, const NameIndex& index,
+                                  std::string_view name) {
+  const auto [first, last] = index.equal_range(hash_of_name(name));
+  const auto found =
+      std::find_if(first, last, [&](const auto& each) { return entries[each.second].name == name; });
+  return found == last ? index.end() : found;
 }
 
 template <class Entry>
-std::size_t find_by_name(const std::vector<Entry>& entries, const std::vector<std::uint32_t>& order,
-                         const char* kind, std::string_view name) {
-  const auto found = std::partition_point(order.begin(), order.end(),
-                                          [&](auto index) { return entries[index].name < name; });
-  if (found == order.end() || entries[*found].name != name) {
-    throw Error(std::string("the optimizer has no ") + kind + " " + quote(name));
+void index_from(std::size_t first, const std::vector<Entry>& entries, NameIndex& index,
+                const std::string& kind) {
+  for (std::size_t k = first; k < entries.size(); ++k) {
+    const std::string& name = entries[k].name;
+    if (look_up(entries, index, name) != index.end())
+      throw Error(kind + " " + quote(name) + ": the name is repeated, expected a unique one");
+    index.emplace(hash_of_name(name), static_cast<std::uint32_t>(k));
   }
-  return *found;
+}
+
+template <class Entry>
+void drop_last(std::vector<Entry>& entries, NameIndex& index) {
+  const auto found = look_up(entries, index, entries.back().name);
+  if (found != index.end() && found->second + 1 == entries.size()) index.erase(found);
+  entries.pop_back();
+}
+
+template <class Entry>
+std::size_t find_by_name(const std::vector<Entry>& entries, const NameIndex& index,
+                         const char* kind, std::string_view name) {
+  const auto found = look_up(entries, index, name);
+  if (found == index.end())
+    throw Error(std::string("the optimizer has no ") + kind + " " + quote(name));
+  return found->second;
 }
 
 /// Builds no message unless one is needed, as this may run for every tensor at every step.
@@ -98,35 +108,58 @@ Placement TensorList::placement_of(const Device& device, const TensorEntry& tens
   return placement;
 }
 
-TensorList TensorList::with(const Device& device, std::span<const Group> groups) const {
-  std::size_t count = tensors_.size();
+void TensorList::append(const Device& device, std::span<const Group> groups) {
+  const std::size_t first_group = groups_.size();
+  const std::size_t first = tensors_.size();
+  std::size_t count = first;
   for (const Group& group : groups) count += group.impl_description().tensors.size();
-  check_count("groups", groups_.size() + groups.size(), max_groups);
+  check_count("groups", first_group + groups.size(), max_groups);
   check_count("tensors", count, max_tensors);
 
-  TensorList larger = *this;
-  larger.tensors_.reserve(count);
-  larger.bindings_.reserve(count);
-  larger.has_separate_gradients_.reset();
+  make_room(tensors_, count - first);
+  make_room(bindings_, count - first);
+  can_zero_in_passing_.reset();
   for (const Group& group : groups) {
     const GroupDescription& given = group.impl_description();
     check_name("group", given.name);
-    larger.groups_.push_back(
-        {.name = given.name, .rule = given.rule, .options = flattened(given.options)});
-    larger.groups_.back().check();
-    larger.groups_.back().check_schedule_applies();
-    for (const auto& tensor : given.tensors) larger.add_tensor(device, tensor);
+    groups_.push_back({.name = given.name, .rule = given.rule, .options = flattened(given.options)});
+    groups_.back().check();
+    groups_.back().check_schedule_applies();
+    for (const auto& tensor : given.tensors) add_tensor(device, tensor);
   }
-  larger.groups_by_name_ = index_by_name(larger.groups_, "group");
-  larger.tensors_by_name_ = index_by_name(larger.tensors_, "tensor");
-  for (std::size_t tensor = tensors_.size(); tensor < count; ++tensor) {
-    larger.claim_weight(tensor, larger.bindings_[tensor]);
+  index_from(first_group, groups_, groups_by_name_, "group");
+  index_from(first, tensors_, tensors_by_name_, "tensor");
+  for (std::size_t tensor = first; tensor < count; ++tensor) claim_weight(tensor, bindings_[tensor]);
+
+  const auto check_reads = [&](std::size_t tensor) {
+    check_gradient_is_apart(tensor, bindings_[tensor]);
+    check_cells_are_apart(tensor);
+  };
+  if (first > 0 && !read_arrays_) {
+    read_arrays_.emplace();
+    for (std::size_t tensor = 0; tensor < first; ++tensor) note_read_arrays(tensor, *read_arrays_);
   }
-  for (std::size_t tensor = 0; tensor < count; ++tensor) {
-    larger.check_gradient_is_apart(tensor, larger.bindings_[tensor]);
-    larger.check_cells_are_apart(tensor);
+  for (std::size_t tensor = first; tensor < count; ++tensor) {
+    check_reads(tensor);
+    if (!read_arrays_) continue;
+    if (const auto reader = read_arrays_->overlap(weight_footprint(tensor, bindings_[tensor])))
+      check_reads(static_cast<std::size_t>(*reader));
+    note_read_arrays(tensor, *read_arrays_);
   }
-  return larger;
+}
+
+void TensorList::keep_groups(std::size_t count) {
+  read_arrays_.reset();
+  while (!tensors_.empty() && std::cmp_greater_equal(tensors_.back().group, count)) {
+    const std::size_t tensor = tensors_.size() - 1;
+    if (tensor < bindings_.size()) {
+      release_weight(tensor, bindings_.back());
+      bindings_.pop_back();
+    }
+    if (!with_cells_.empty() && with_cells_.back() == tensor) with_cells_.pop_back();
+    drop_last(tensors_, tensors_by_name_);
+  }
+  while (groups_.size() > count) drop_last(groups_, groups_by_name_);
 }
 
 void TensorList::add_tensor(const Device& device, const GroupDescription::Tensor& given) {
@@ -164,9 +197,9 @@ void TensorList::share_block(std::size_t tensor, std::shared_ptr<const Holders> 
       PieceEntry{piece->global_shape, piece->offsets, std::move(holders), largest_block});
 }
 
-void TensorList::use_views(Use use) const {
+void TensorList::use_views(Use use, std::size_t first_tensor) const {
   if (!may_have_dual_views_ && with_cells_.empty()) return;
-  for (const TensorEntry& tensor : tensors_) {
+  for (const TensorEntry& tensor : std::span(tensors_).subspan(first_tensor)) {
     if (use != Use::writes_gradients)
       tensor.weight_owner.use(use == Use::writes_weights || use == Use::steps);
     if (use == Use::writes_gradients || use == Use::steps) {
@@ -212,6 +245,10 @@ void TensorList::claim_weight(std::size_t tensor, const BindingRecord& binding) 
   weights_.insert(weight, static_cast<std::int32_t>(tensor));
 }
 
+void TensorList::release_weight(std::size_t tensor, const BindingRecord& binding) {
+  weights_.erase(weight_footprint(tensor, binding), static_cast<std::int32_t>(tensor));
+}
+
 void TensorList::check_is_apart(std::size_t tensor, const char* role,
                                 const Footprint& array) const {
   if (array.data == nullptr) return;
@@ -240,29 +277,50 @@ void TensorList::check_gradients_are_writable() const {
   }
 }
 
-bool TensorList::has_separate_gradients() {
-  if (has_separate_gradients_) return *has_separate_gradients_;
+bool TensorList::can_zero_in_passing() {
+  if (can_zero_in_passing_) return *can_zero_in_passing_;
   AddressMap gradients;
-  // A per-cell limit may share memory with a gradient, and the update reads it after the gradient.
-  bool are_separate = with_cells_.empty();
-  for (std::size_t tensor = 0; tensor < tensors_.size() && are_separate; ++tensor) {
+  for (std::size_t tensor = 0; tensor < tensors_.size(); ++tensor) {
     const Footprint array = gradient_footprint(tensor, bindings_[tensor]);
     if (array.data == nullptr || array.size == 0) continue;
-    are_separate = !(array.strides != nullptr && repeats_elements(*array.strides)) &&
-                   !gradients.overlap(array);
-    if (are_separate) gradients.insert(array, static_cast<std::int32_t>(tensor));
+    const Strides* strides = array.strides;
+    if ((strides != nullptr && (repeats_elements(*strides) || strides->crossed_axis() != 0)) ||
+        gradients.overlap(array)) {
+      return can_zero_in_passing_.emplace(false);
+    }
+    gradients.insert(array, static_cast<std::int32_t>(tensor));
   }
-  return has_separate_gradients_.emplace(are_separate);
+  // The update may read a limit after it has zeroed a gradient.
+  bool are_apart = true;
+  for (const std::size_t tensor : with_cells_) {
+    for_each_limit(tensor, [&](const char* /*role*/, const Footprint& array) {
+      are_apart = are_apart && !gradients.overlap(array);
+    });
+  }
+  return can_zero_in_passing_.emplace(are_apart);
 }
 
-void TensorList::check_cells_are_apart(std::size_t tensor) const {
+void TensorList::for_each_limit(std::size_t tensor, const VisitArray& visit) const {
   const TensorEntry& entry = tensors_[tensor];
   for (std::size_t k = 0; k < CellViews::roles.size() && entry.cells; ++k) {
     const ViewRecord& view = entry.cells->views.at(k);
-    const Strides strides = strides_of(view, entry.layout);
-    check_is_apart(tensor, CellViews::roles.at(k),
-                   {view.data, size_of(view.type), entry.layout.size(), &strides});
+    if (view.data == nullptr) continue;
+    visit(CellViews::roles.at(k), {view.data, size_of(view.type), entry.layout.size(),
+                                   strides_->on_host(entry.cells->strides.at(k))});
   }
+}
+
+void TensorList::check_cells_are_apart(std::size_t tensor) const {
+  for_each_limit(
+      tensor, [&](const char* role, const Footprint& array) { check_is_apart(tensor, role, array); });
+}
+
+void TensorList::note_read_arrays(std::size_t tensor, AddressMap& arrays) const {
+  const auto note = [&](const char* /*role*/, const Footprint& array) {
+    if (array.data != nullptr) arrays.insert(array, static_cast<std::int32_t>(tensor));
+  };
+  note("gradient", gradient_footprint(tensor, bindings_[tensor]));
+  for_each_limit(tensor, note);
 }
 
 Range TensorList::set_has_gradient(std::string_view name, bool has_gradient, bool only_changes) {
@@ -286,9 +344,7 @@ void TensorList::move_weights(std::span<const BindingRecord> records,
       moves.emplace_back(indices[k], records[k]);
     }
   }
-  for (const auto& [tensor, record] : moves) {
-    weights_.erase(weight_footprint(tensor, bindings_[tensor]));
-  }
+  for (const auto& [tensor, record] : moves) release_weight(tensor, bindings_[tensor]);
   std::size_t claimed = 0;
   try {
     for (; claimed < moves.size(); ++claimed) {
@@ -300,9 +356,7 @@ void TensorList::move_weights(std::span<const BindingRecord> records,
       for (const std::size_t tensor : with_cells_) check_cells_are_apart(tensor);
     }
   } catch (...) {
-    for (const auto& [tensor, record] : std::span(moves).first(claimed)) {
-      weights_.erase(weight_footprint(tensor, record));
-    }
+    for (const auto& [tensor, record] : std::span(moves).first(claimed)) release_weight(tensor, record);
     for (const auto& [tensor, record] : moves) claim_weight(tensor, bindings_[tensor]);
     throw;
   }
@@ -326,6 +380,7 @@ Range TensorList::rebind(const Device& device, std::span<const Binding> changes,
     throw Error(tensors_[*twin].context() + "it is repeated in one rebind, expected it once");
   }
   move_weights(records, indices);
+  read_arrays_.reset();
 
   Range changed{.begin = static_cast<std::int64_t>(tensors_.size()), .end = 0};
   for (std::size_t k = 0; k < changes.size(); ++k) {
@@ -336,7 +391,7 @@ Range TensorList::rebind(const Device& device, std::span<const Binding> changes,
     tensor.gradient_owner = ViewOwner(gradient);
     tensor.gradient_is_bound = gradient.given;
     tensor.gradient_is_writable = gradient.writable;
-    if (bindings_[indices[k]] != records[k]) has_separate_gradients_.reset();
+    if (bindings_[indices[k]] != records[k]) can_zero_in_passing_.reset();
     if (std::exchange(bindings_[indices[k]], records[k]) == records[k] && only_changes) continue;
     const auto index = static_cast<std::int64_t>(indices[k]);
     changed = {.begin = std::min(changed.begin, index), .end = std::max(changed.end, index + 1)};

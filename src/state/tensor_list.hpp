@@ -11,13 +11,16 @@
 #include <fusestep/group.hpp>
 #include <fusestep/optimizer.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 namespace fusestep::detail {
@@ -28,6 +31,12 @@ inline constexpr std::size_t max_name_bytes = 4096;
 
 void check_name_length(const std::string& kind, const std::string& name);
 
+/// Reserves room for `more` elements, in steps that keep repeated growth linear.
+template <class T>
+void make_room(std::vector<T>& all, std::size_t more) {
+  if (all.size() + more > all.capacity()) all.reserve(all.size() + std::max(all.size(), more));
+}
+
 /// What a call does with the caller's Views.
 enum class Use : std::uint8_t {
   reads_weights,
@@ -36,6 +45,9 @@ enum class Use : std::uint8_t {
   writes_gradients,
   steps
 };
+
+/// Indices by the hash of their names, which are not stored again.
+using NameIndex = std::unordered_multimap<std::size_t, std::uint32_t>;
 
 /// The groups and tensors as the caller gave them, checked, on the host.
 class TensorList {
@@ -49,7 +61,6 @@ class TensorList {
 
   /// The tensors that have limits for each cell.
   [[nodiscard]] const std::vector<std::size_t>& with_cells() const { return with_cells_; }
-  /// All copies of a list share it.
   [[nodiscard]] StridesTable& strides() const { return *strides_; }
 
   /// Where this rank's elements of the tensor lie in a whole array that has these strides.
@@ -60,8 +71,10 @@ class TensorList {
   [[nodiscard]] std::size_t find_group(std::string_view name) const;
   [[nodiscard]] std::size_t find_tensor(std::string_view name) const;
 
-  /// A copy with these groups too.
-  [[nodiscard]] TensorList with(const Device& device, std::span<const Group> groups) const;
+  /// Takes time for the new tensors alone. After a failure, call `keep_groups`.
+  void append(const Device& device, std::span<const Group> groups);
+  /// Drops all but the first groups.
+  void keep_groups(std::size_t count);
   /// What ranks must agree on, from the given group and tensor on.
   [[nodiscard]] std::string describe(std::size_t first_group, std::size_t first_tensor) const;
 
@@ -73,11 +86,12 @@ class TensorList {
   void share_block(std::size_t tensor, std::shared_ptr<const Holders> holders,
                    std::int64_t largest_block);
   /// See ViewOwner::use.
-  void use_views(Use use) const;
+  void use_views(Use use, std::size_t first_tensor = 0) const;
   /// For `zero_grad`.
   void check_gradients_are_writable() const;
-  /// Whether no two gradient elements share memory. The caller is allowed to let them share it.
-  [[nodiscard]] bool has_separate_gradients();
+  /// Whether a kernel may zero each chunk of a gradient once it has read it. It may not if that
+  /// memory is read again, which the caller may arrange, or if the gradient is crossed.
+  [[nodiscard]] bool can_zero_in_passing();
 
   // These return the range of tensors whose BindingRecord may have changed. Without `only_changes`,
   // it covers every tensor that was named.
@@ -93,22 +107,29 @@ class TensorList {
   [[nodiscard]] Footprint gradient_footprint(std::size_t tensor,
                                              const BindingRecord& binding) const;
   void claim_weight(std::size_t tensor, const BindingRecord& binding);
+  void release_weight(std::size_t tensor, const BindingRecord& binding);
   void check_is_apart(std::size_t tensor, const char* role, const Footprint& array) const;
   void check_gradient_is_apart(std::size_t tensor, const BindingRecord& binding) const;
+  using VisitArray = std::function<void(const char* role, const Footprint& array)>;
+  void for_each_limit(std::size_t tensor, const VisitArray& visit) const;
   void check_cells_are_apart(std::size_t tensor) const;
+  void note_read_arrays(std::size_t tensor, AddressMap& arrays) const;
   void move_weights(std::span<const BindingRecord> records, std::span<const std::size_t> indices);
 
   std::vector<GroupEntry> groups_;
   std::vector<TensorEntry> tensors_;
   std::vector<BindingRecord> bindings_;
-  std::vector<std::uint32_t> groups_by_name_;
-  std::vector<std::uint32_t> tensors_by_name_;
+  NameIndex groups_by_name_;
+  NameIndex tensors_by_name_;
   std::shared_ptr<StridesTable> strides_ = std::make_shared<StridesTable>();
   std::vector<std::shared_ptr<const ArrayTable>> array_tables_;
   AddressMap weights_;
+  /// The gradients and limits, which no new weight may overlap. It is kept only from one `append`
+  /// to the next, since `rebind` should not pay for it.
+  std::optional<AddressMap> read_arrays_;
   std::vector<std::size_t> with_cells_;
   bool may_have_dual_views_ = false;
-  std::optional<bool> has_separate_gradients_;  // cached until the bindings change
+  std::optional<bool> can_zero_in_passing_;  // cached until the bindings change
 };
 
 }  // namespace fusestep::detail

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "step/norm_recorder.hpp"
 
+#include "device/launch.hpp"
 #include "state/sharing.hpp"
 
 #include <algorithm>
@@ -9,10 +10,8 @@
 namespace fusestep::detail {
 namespace {
 
-/// On a CPU a slice stays in the cache. A GPU needs a chunk for each team that it can hold.
-std::int64_t preferred_slice(const Device& device) {
-  return device.is_host() ? std::int64_t{8} * device.concurrency() : 1024;
-}
+/// A GPU needs a chunk for each team that it can hold.
+std::int64_t most_in_slice(const Device& device) { return device.walks_as_cpu() ? 8 : 1024; }
 
 std::int64_t widest_arithmetic(const TensorList& list) {
   const bool has_doubles =
@@ -22,33 +21,81 @@ std::int64_t widest_arithmetic(const TensorList& list) {
 
 }  // namespace
 
-NormRecorder::NormRecorder(const OptimizerState& state)
-    : slice_(std::max(std::int64_t{1},
-                      std::min(preferred_slice(state.device), state.tables.owned_chunks()))),
-      chunk_bytes_(state.device.tuning().chunk_size * widest_arithmetic(state.list)),
-      copies_(state.device.allocate("FuseStep::TensorNorms::weights", slice_ * chunk_bytes_)),
-      of_weights_(state.device, "FuseStep::TensorNorms::sums", state.list.tensors().size()),
-      of_gradients_(state.device, "FuseStep::TensorNorms::sums", state.list.tensors().size()) {}
+struct NormRecorder::OnThreads {
+  static constexpr const char* label = "FuseStep::Optimizer::update";
+  const NormRecorder* recorder;
+  Tables tables;
+  const Batch* batch;
+  const PassKind* kind;
 
-void NormRecorder::around(const OptimizerState& state, Range chunks,
-                          const std::function<void()>& update) const {
-  const WeightCopies copies{copies_.get(), chunk_bytes_};
-  launch_copy_weights(state.device, state.tables.owned(), chunks, copies);
-  update();
-  launch_measure_change(state.device, state.tables.owned(), chunks, copies);
+  static void run(const void* kernel, Range items, int thread) {
+    const auto& [recorder, tables, batch, kind] = *static_cast<const OnThreads*>(kernel);
+    const std::int64_t enough = recorder->on_thread_->tuning().chunk_size;
+    const std::int64_t end = batch->chunks.begin + items.end;
+    Batch slice = *batch;
+    Range& chunks = slice.chunks;
+    for (chunks.end = batch->chunks.begin + items.begin; chunks.end < end;) {
+      chunks.begin = chunks.end;
+      for (std::int64_t size = 0;
+           size < enough && chunks.end < end && chunks.size() < recorder->slice_;) {
+        size += tables.chunks[chunks.end++].count;
+      }
+      recorder->sweep_slice(*recorder->on_thread_, tables, slice, *kind, thread);
+    }
+  }
+};
+
+NormRecorder::Findings::Findings(const OptimizerState& state)
+    : of_chunks(state.device, "FuseStep::TensorNorms::partials",
+                static_cast<std::size_t>(2 * state.tables.owned_chunks())),
+      of_tensors(state.device, "FuseStep::TensorNorms::sums", state.list.tensors().size()) {}
+
+Tables NormRecorder::Findings::within(Tables tables) const {
+  tables.partials = span_of<double>(of_chunks);
+  return tables;
+}
+
+NormRecorder::NormRecorder(const OptimizerState& state)
+    : slice_(std::clamp(state.tables.owned_chunks(), std::int64_t{1}, most_in_slice(state.device))),
+      chunk_bytes_(state.device.tuning().chunk_size * widest_arithmetic(state.list)),
+      rooms_(state.device.walks_as_cpu() ? state.device.concurrency() : 1),
+      copies_(state.device.allocate("FuseStep::TensorNorms::weights", rooms_ * slice_ * chunk_bytes_)),
+      before_(state),
+      after_(state) {
+  if (state.device.walks_as_cpu()) on_thread_ = state.device.beside();
+}
+
+void NormRecorder::sweep(const Device& device, const Tables& tables, const Batch& batch,
+                         const PassKind& kind) const {
+  if (on_thread_) {
+    const OnThreads kernel{this, tables, &batch, &kind};
+    Launch launch = launch_of(kernel, batch.chunks.size(), &OnThreads::run);
+    launch.chunks = tables.chunks.data + batch.chunks.begin;
+    launch.most_threads = rooms_;
+    return submit(device, launch);
+  }
+  Batch slice = batch;
+  for (std::int64_t index = 0; index * slice_ < batch.chunks.size(); ++index) {
+    slice.chunks = batch.chunks.slice(index, slice_);
+    sweep_slice(device, tables, slice, kind, 0);
+  }
+}
+
+void NormRecorder::sweep_slice(const Device& device, const Tables& tables, const Batch& slice,
+                               const PassKind& kind, int room) const {
+  const WeightCopies copies{copies_.get() + room * slice_ * chunk_bytes_, chunk_bytes_};
+  launch_measure_before(device, before_.within(tables), slice.chunks, copies);
+  kind.apply(device, tables, slice);
+  launch_measure_after(device, after_.within(tables), slice.chunks, copies);
 }
 
 void NormRecorder::finish(const OptimizerState& state) const {
-  const Device& device = state.device;
-  const std::int64_t chunks = state.tables.owned_chunks();
-  const auto add_up = [&](const DeviceArray<SumPair>& sums) {
-    launch_sum_tensors(device, state.tables.owned(), chunks, std::ssize(state.list.tensors()),
-                       sums.data());
-    add_over_ranks(state, span_of<SumPair>(sums));
-  };
-  add_up(of_weights_);
-  launch_measure_applied_gradient(device, state.tables.owned(), chunks);
-  add_up(of_gradients_);
+  for (const Findings* findings : {&before_, &after_}) {
+    launch_sum_tensors(state.device, findings->within(state.tables.owned()),
+                       state.tables.owned_chunks(), std::ssize(state.list.tensors()),
+                       findings->of_tensors.data());
+    add_over_ranks(state, span_of<SumPair>(findings->of_tensors));
+  }
 }
 
 std::vector<TensorNorms> NormRecorder::read(const OptimizerState& state, Range tensors) const {
@@ -59,16 +106,16 @@ std::vector<TensorNorms> NormRecorder::read(const OptimizerState& state, Range t
     return part;
   };
   const double unscale = std::abs(state.read_control().call.unscale);
-  const std::vector<SumPair> weights = download(of_weights_);
-  const std::vector<SumPair> gradients = download(of_gradients_);
+  const std::vector<SumPair> before = download(before_.of_tensors);
+  const std::vector<SumPair> after = download(after_.of_tensors);
   std::vector<TensorNorms> norms;
-  norms.reserve(weights.size());
-  for (std::size_t k = 0; k < weights.size(); ++k) {
+  norms.reserve(before.size());
+  for (std::size_t k = 0; k < before.size(); ++k) {
     norms.push_back({.tensor = state.list.tensors()[tensors.begin + k].name,
-                     .gradient = std::sqrt(gradients[k].first.value()) * unscale,
-                     .weight = std::sqrt(weights[k].first.value()),
-                     .update = std::sqrt(weights[k].second.value()),
-                     .lost_elements = std::llround(gradients[k].second.value())});
+                     .gradient = std::sqrt(before[k].second.value()) * unscale,
+                     .weight = std::sqrt(before[k].first.value()),
+                     .update = std::sqrt(after[k].first.value()),
+                     .lost_elements = std::llround(after[k].second.value())});
   }
   return norms;
 }

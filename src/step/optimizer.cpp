@@ -81,6 +81,11 @@ Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
 Optimizer::~Optimizer() = default;
 
 Engine& Optimizer::impl_engine() const {
+  finish_adding(impl_unplanned_engine());
+  return *engine_;
+}
+
+Engine& Optimizer::impl_unplanned_engine() const {
   if (!engine_) throw Error("the optimizer was moved from, expected a live one");
   return *engine_;
 }
@@ -122,7 +127,7 @@ void Optimizer::zero_grad() {
 }
 
 void Optimizer::add_group(const Group& group) {
-  add_groups(impl_engine(), "add_group", {&group, 1});
+  add_groups(impl_unplanned_engine(), "add_group", {&group, 1});
 }
 
 void Optimizer::set_has_gradient(std::string_view tensor, bool has_gradient) {

@@ -14,12 +14,7 @@ void sweep(const Device& device, const Tables& tables, const Batch& batch, const
   if (kind.pass.sums_lines) {
     context.lines->sweep(*context.state, tables, batch, kind);
   } else if (kind.pass.weight == Access::write && context.norms != nullptr) {
-    Batch slice = batch;
-    for (std::int64_t index = 0; index * context.norms->slice() < batch.chunks.size(); ++index) {
-      slice.chunks = batch.chunks.slice(index, context.norms->slice());
-      context.norms->around(*context.state, slice.chunks,
-                            [&] { kind.apply(device, tables, slice); });
-    }
+    context.norms->sweep(device, tables, batch, kind);
   } else {
     kind.apply(device, tables, batch);
   }

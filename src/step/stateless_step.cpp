@@ -152,7 +152,7 @@ void StatelessStep::enqueue(std::byte* memory, std::int64_t step, DeviceScalar n
                       .chunks = {expand.chunks, chunks_},
                       .step_constants = {step_constants, expand.tensor_count * step_bytes},
                       .step_stride = step_bytes,
-                      .is_regular = 1};
+                      .all_are_regular = 1};
   launch_open_and_decide(device_, tables.control, {.overflow = noop_flag});
   for (const Batch& batch : batches_) {
     form_.prepare(device_, tables, batch);

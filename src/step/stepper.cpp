@@ -38,7 +38,7 @@ Stepper::Zeroing Stepper::zeroing_for(const StepOptions& options, bool is_whole_
   // Zero in a separate pass if other ranks or other tensors may still need a gradient. That
   // includes a graph, where a later rebind could make two tensors share one.
   if (state_.distribution().is_sharded || state_.device.is_capturing() ||
-      !state_.list.has_separate_gradients()) {
+      !state_.list.can_zero_in_passing()) {
     return Zeroing::afterwards;
   }
   if (state_.window.exists) return is_whole_step ? Zeroing::in_accumulation : Zeroing::afterwards;

@@ -16,10 +16,10 @@ namespace {
 
 Tables tables_for_update(const OptimizerState& state) {
   Tables tables = state.tables.owned();
-  tables.is_regular = !state.tables.has_limits && state.list.strides().empty() ? 1 : 0;
+  tables.all_are_regular = !state.tables.has_limits && state.list.strides().empty() ? 1 : 0;
   if (state.device.is_capturing()) {
     state.tables.were_captured = true;
-    if (tables.is_regular != 0) state.tables.regular_step_was_captured = true;
+    if (tables.all_are_regular != 0) state.tables.regular_step_was_captured = true;
   }
   return tables;
 }
@@ -167,7 +167,7 @@ void Updater::prepare(const OptimizerState& state) const {
 }
 
 void Updater::update(const OptimizerState& state, const Request& request) const {
-  const NormRecorder* norms = request.takes_norms && norms_ ? &*norms_ : nullptr;
+  const NormRecorder* norms = request.takes_norms ? norms_.get() : nullptr;
   Tables tables = tables_for_update(state);
   if (state.tables.has_noise_keys && state.distribution().ranks > 1) add_up_noise_keys(state);
   tables.zeroes_gradients = request.zeroes_gradients ? 1 : 0;
@@ -205,7 +205,7 @@ void Updater::evaluate(const OptimizerState& state) const {
 }
 
 void Updater::reserve_norms(const OptimizerState& state) {
-  if (!norms_) norms_.emplace(state);
+  if (!norms_) norms_ = std::make_unique<const NormRecorder>(state);
 }
 
 std::vector<TensorNorms> Updater::read_norms(const OptimizerState& state, Range tensors) const {

@@ -61,7 +61,7 @@ class Updater {
   DeviceArray<SumPair> totals_;
   Buffer matrix_workspace_{};
   bool waits_for_device_ = false;  ///< for some MatrixPass
-  std::optional<NormRecorder> norms_{};
+  std::unique_ptr<const NormRecorder> norms_{};
 };
 
 }  // namespace fusestep::detail

@@ -96,7 +96,7 @@ class Handle {
   void add_groups(nb::handle objects) {
     const std::vector<Group> groups = groups_from(objects);
     call([&](Optimizer& optimizer) {
-      detail::add_groups(optimizer.impl_engine(), "add_group", groups);
+      detail::add_groups(optimizer.impl_unplanned_engine(), "add_group", groups);
     });
     note_names(groups);
   }
