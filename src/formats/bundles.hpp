@@ -142,8 +142,7 @@ class Bundles {
 
   /// Rounds to bf16 by adding `nudges` to the lower 16 bits and truncating, as `upper_half` does.
   FUSESTEP_BUNDLE_FUNCTION Narrow round_with(const Wide& values, Narrow nudges) {
-    const auto lower = SignedHalves(lower_halves(values) ^ 0x8000U);
-    return carry(upper_halves(values), Halves(lower > SignedHalves(nudges ^ 0x7FFFU)));
+    return carry(upper_halves(values), overflows(lower_halves(values), nudges));
   }
   FUSESTEP_BUNDLE_FUNCTION Narrow round_to_even(const Wide& values) {
     return round_with(values, (upper_halves(values) & 1U) + 0x7FFFU);
@@ -151,8 +150,7 @@ class Bundles {
 
   /// Rounds a moment to bf16 with `nudges`. Values that `kept_in_state` would drop become 0.
   FUSESTEP_BUNDLE_FUNCTION Narrow round_moment(const Wide& values, Narrow nudges, bool has_sign) {
-    if (!has_sign) return round_with(kept_in_state(values, false), nudges);
-    return round_with(values, nudges) & ~Halves((upper_halves(values) & 0x7F80U) == 0);
+    return if_kept(round_with(values, nudges), upper_halves(values), has_sign);
   }
 
   FUSESTEP_BUNDLE_FUNCTION Wide join_remainders(Narrow weights, Narrow remainders) {
@@ -198,17 +196,21 @@ class Bundles {
     std::memcpy(&exponents, moment.bases + group_of(index), bytes / code_group);
     const auto spread = Bytes(Words{} + exponents);
     const Halves base = Halves(shuffle<ByteOfGroup>(spread, spread)) << 8U >> 1U;
-    const Halves front = half_of(shuffle<Interleave<16, 0>>(codes, codes), base, moment.is_signed);
-    const Halves back = half_of(shuffle<Interleave<16, 1>>(codes, codes), base, moment.is_signed);
+    const Halves front = half_of(shuffle<Interleave<16, 0>>(Bytes{}, codes), base, moment.is_signed);
+    const Halves back = half_of(shuffle<Interleave<16, 1>>(Bytes{}, codes), base, moment.is_signed);
     bundle[0] = join(Halves(shuffle<QuadsInTurn<0>>(Words(front), Words(back))));
     bundle[1] = join(Halves(shuffle<QuadsInTurn<1>>(Words(front), Words(back))));
   }
 
-  /// `noise` is that of `CodedMoment::noise_at`.
+  /// As `CodedMoment::rounded`, after `kept_in_state`.
+  FUSESTEP_BUNDLE_FUNCTION Narrow round_for_code(const Wide& values, Narrow noise, bool has_sign) {
+    const Halves upper = upper_halves(values);
+    const Halves carries = overflows(lower_halves(values), noise << 4U | 8U);
+    return if_kept(unless_wrapped(upper + (noise >> 12U) - carries, upper), upper, has_sign);
+  }
+
   FUSESTEP_BUNDLE_FUNCTION void encode(const CodedMoment& moment, int index,
-                                       const Wide (&bundle)[2], const Wide (&noise)[2]) {
-    const Halves halves[2]{round_for_code(bundle[0], noise[0]),
-                           round_for_code(bundle[1], noise[1])};
+                                       const Narrow (&halves)[2]) {
     const auto front = Halves(shuffle<EveryOtherQuad<0>>(Words(halves[0]), Words(halves[1])));
     const auto back = Halves(shuffle<EveryOtherQuad<1>>(Words(halves[0]), Words(halves[1])));
     Halves most = larger(Halves(front & 0x7FFFU), Halves(back & 0x7FFFU));
@@ -217,12 +219,13 @@ class Bundles {
     most = larger(most, shuffle<Swap<1>>(most, most));
     const auto span = static_cast<std::uint16_t>(CodedMoment::span(moment.is_signed) << 7);
     const Halves base = excess(most & 0x7F80U, Halves{} + span);
-    FUSESTEP_UNROLL_STATE
-    for (int group = 0; group < bytes / code_group; ++group) {
-      moment.bases[group_of(index) + group] = static_cast<std::uint8_t>(base[8 * group] >> 7U);
-    }
-    store(moment.codes + index, shuffle<EveryOther<16, 1>>(code_of(front, base, moment.is_signed),
-                                                           code_of(back, base, moment.is_signed)));
+    const auto exponents = Words(base >> 7U);
+    const auto firsts = Bytes(shuffle<FirstOfEachQuad>(exponents, exponents));
+    const std::uint32_t packed = Words(shuffle<FirstOfEachWord>(firsts, firsts))[0];
+    std::memcpy(moment.bases + group_of(index), &packed, bytes / code_group);
+    const auto in_turn = Bytes(code_of(front, base, moment.is_signed) >> 8U |
+                               (code_of(back, base, moment.is_signed) & 0xFF00U));
+    store(moment.codes + index, shuffle<EvenThenOdd<16>>(in_turn, in_turn));
   }
 
  private:
@@ -241,8 +244,17 @@ class Bundles {
       return i / lane * lane + i % (lane / 2) * 2 + first + i / (lane / 2) % 2 * n;
     }
   };
+  template <int lane>
   struct EvenThenOdd {
-    static constexpr int from(int i, int /*n*/) { return i / 8 * 8 + i % 4 * 2 + i / 4 % 2; }
+    static constexpr int from(int i, int /*n*/) {
+      return i / lane * lane + i % (lane / 2) * 2 + i / (lane / 2) % 2;
+    }
+  };
+  struct FirstOfEachQuad {
+    static constexpr int from(int i, int n) { return i * 4 % n; }
+  };
+  struct FirstOfEachWord {
+    static constexpr int from(int i, int /*n*/) { return i / 16 * 16 + i * 4 % 16; }
   };
   template <int first>
   struct EveryOtherQuad {
@@ -280,8 +292,8 @@ class Bundles {
     if constexpr (bytes == 16) {
       return shuffle<EveryOther<8, which>>(first, second);
     } else {  // x86 has no instruction for that, and this way both halves share a step
-      return Halves(shuffle<Interleave<2, which>>(Pairs(shuffle<EvenThenOdd>(first, first)),
-                                                  Pairs(shuffle<EvenThenOdd>(second, second))));
+      return Halves(shuffle<Interleave<2, which>>(Pairs(shuffle<EvenThenOdd<8>>(first, first)),
+                                                  Pairs(shuffle<EvenThenOdd<8>>(second, second))));
     }
   }
 
@@ -298,20 +310,27 @@ class Bundles {
   /// All ones where the top bit is set.
   FUSESTEP_BUNDLE_FUNCTION Halves negative(Halves a) { return Halves(SignedHalves(a) >> 15); }
 
-  /// Adds 1 where `carries` is all ones. The NaNs 0x7FFF and 0xFFFF are left alone, since they
-  /// would wrap round to zeros.
+  /// All ones where the sum does not fit.
+  FUSESTEP_BUNDLE_FUNCTION Halves overflows(Halves a, Halves b) {
+    if constexpr (bytes == 64) return Halves(a > Halves(~b));
+    return Halves(SignedHalves(a ^ 0x8000U) > SignedHalves(b ^ 0x7FFFU));  // it has no other test
+  }
+
+  /// Leaves a NaN as it was `before`, if rounding it up has wrapped it round to a zero.
+  FUSESTEP_BUNDLE_FUNCTION Halves unless_wrapped(Halves raised, Halves before) {
+    return Halves(larger(SignedHalves(larger(raised, before)), SignedHalves(before)));
+  }
+
+  /// Adds 1 where `carries` is all ones.
   FUSESTEP_BUNDLE_FUNCTION Halves carry(Halves upper, Halves carries) {
-    return Halves(
-        larger(SignedHalves(larger(Halves(upper - carries), upper)), SignedHalves(upper)));
+    return unless_wrapped(upper - carries, upper);
   }
 
-  FUSESTEP_BUNDLE_FUNCTION Words nudged(Words bits, Words nudges) {
-    return (bits + nudges) | Words(Floats(bits) != Floats(bits));  // NOLINT(misc-redundant-*): NaN
-  }
-
-  FUSESTEP_BUNDLE_FUNCTION Halves round_for_code(const Wide& values, const Wide& noise) {
-    return upper_halves(
-        {nudged(values.first, noise.first >> 12U), nudged(values.second, noise.second >> 12U)});
+  /// Zeroes `rounded` where `kept_in_state` drops the float that has this upper half.
+  FUSESTEP_BUNDLE_FUNCTION Halves if_kept(Halves rounded, Halves upper, bool has_sign) {
+    if (has_sign) return (upper & 0x7F80U) == 0 ? Halves{} : rounded;
+    const Halves if_nan = upper > 0xFF80U ? upper : Halves{};  // it may have a sign
+    return SignedHalves(upper) < 0x80 ? if_nan : rounded;
   }
 
   FUSESTEP_BUNDLE_FUNCTION unsigned group_of(int index) {
@@ -321,14 +340,14 @@ class Bundles {
   // In these two, a code is the upper byte of 16 bits.
 
   FUSESTEP_BUNDLE_FUNCTION Halves half_of(Bytes codes, Halves base, bool has_sign) {
-    if (!has_sign) return base + (Halves(codes) >> 8U << 4U);
+    if (!has_sign) return base + (Halves(codes) >> 4U);
     const Halves sign_and_size = Halves(SignedHalves(codes) >> 4) & 0x87F0U;
-    return (base + sign_and_size) & ~Halves(sign_and_size << 1U == 0);
+    return (Halves(codes) & 0x7F00U) == 0 ? Halves{} : base + sign_and_size;
   }
 
-  FUSESTEP_BUNDLE_FUNCTION Bytes code_of(Halves halves, Halves base, bool has_sign) {
+  FUSESTEP_BUNDLE_FUNCTION Halves code_of(Halves halves, Halves base, bool has_sign) {
     const Halves size = excess(halves & 0x7FFFU, base) << 4U;
-    return Bytes(has_sign ? Halves(size | (halves & 0x8000U)) : size);
+    return has_sign ? Halves(size | (halves & 0x8000U)) : size;
   }
 };
 

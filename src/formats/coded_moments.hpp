@@ -29,9 +29,6 @@ struct CodedMoment {
   std::uint8_t* bases;
   bool is_signed;
 
-  /// 2^32 over the golden ratio: its multiples spread evenly, at one addition an element.
-  static constexpr std::uint32_t noise_stride = 0x9E3779B1U;
-
   /// How far the top exponent lies above the base.
   KOKKOS_INLINE_FUNCTION static constexpr int span(bool has_sign) { return has_sign ? 15 : 31; }
 
@@ -46,11 +43,6 @@ struct CodedMoment {
     return {bytes + index, bytes + groups * code_group + index / code_group, is_signed};
   }
 
-  /// The noise for `encode` at a tensor's element `index`, from a key that is new at every step.
-  KOKKOS_FORCEINLINE_FUNCTION static std::uint32_t noise_at(std::uint32_t key, std::int64_t index) {
-    return key + static_cast<std::uint32_t>(index) * noise_stride;
-  }
-
   [[nodiscard]] KOKKOS_INLINE_FUNCTION std::uint8_t size_of_code(std::int64_t index) const {
     return codes[index] & (is_signed ? 0x7FU : 0xFFU);
   }
@@ -61,7 +53,7 @@ struct CodedMoment {
   }
 
   // Coding works on the upper halves of the floats, twice as many to a vector. `values` holds no
-  // subnormal. On a CPU a strip is many groups.
+  // subnormal, and `noise` 16 random bits for each. On a CPU a strip is many groups.
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void decode(int index, int n, float* values) const {
@@ -78,9 +70,10 @@ struct CodedMoment {
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void encode(int index, int n, const float* values,
-                                          std::uint32_t noise) const {
+                                          const std::uint32_t* noise) const {
     alignas(64) std::uint16_t halves[Walk::strip];
-    Walk::each(whole_groups(n), [&](int i) { halves[i] = rounded(values, i, n, noise); });
+    Walk::each(n, [&](int i) { halves[i] = rounded(values[i], noise[i]); });
+    for (int i = n; i < whole_groups(n); ++i) halves[i] = 0;
 
     std::uint8_t* starts = bases + index / code_group;
     for (int group = 0; group < whole_groups(n) / code_group; ++group) {
@@ -119,9 +112,9 @@ struct CodedMoment {
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION Fetched<Walk> encode_part(const Walk& walk, int index, int n,
                                                         const float* values,
-                                                        std::uint32_t noise) const {
+                                                        const std::uint32_t* noise) const {
     std::uint16_t halves[Walk::strip];
-    Walk::each(n, [&](int i) { halves[i] = rounded(values, i, n, noise); });
+    Walk::each(n, [&](int i) { halves[i] = i < n ? rounded(values[i], noise[i]) : 0; });
     const std::uint8_t start =
         base_under(walk.largest_in_span(largest_exponent<Walk::strip>(halves)));
     const auto base = static_cast<std::uint16_t>(start << 7U);
@@ -149,11 +142,10 @@ struct CodedMoment {
     return bases + static_cast<unsigned>(index) / code_group;
   }
 
-  /// Rounds element i at random. The 16 bits hold its sign, its exponent, the code's three bits of
+  /// Rounds a number at random. The 16 bits hold its sign, its exponent, the code's three bits of
   /// mantissa, and four spare bits.
-  KOKKOS_FORCEINLINE_FUNCTION static std::uint16_t rounded(const float* values, int i, int n,
-                                                           std::uint32_t noise) {
-    return i < n ? upper_half(values[i], noise_at(noise, i) >> 12U) : 0;
+  KOKKOS_FORCEINLINE_FUNCTION static std::uint16_t rounded(float value, std::uint32_t noise) {
+    return upper_half(value, noise << 4U | 8U);
   }
 
   template <int count>

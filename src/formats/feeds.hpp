@@ -36,6 +36,11 @@ struct Feed {
 
   /// Stands for an array with strides, or for other work that a GPU's fastest loop leaves out.
   KOKKOS_FORCEINLINE_FUNCTION static Feed irregular() { return {nullptr, 0}; }
+
+  /// For an array that a CPU reads a whole strip at a time, before the loop that prefetches.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed a_strip_on() const {
+    return {beyond(start, longest_strip * element_bytes), element_bytes};
+  }
 };
 
 /// The arrays of one chunk, which a CPU prefetches in software. The hardware prefetcher stops at

@@ -13,17 +13,31 @@
 namespace fusestep::detail {
 namespace {
 
+struct alignas(64) CacheLine {
+  std::byte bytes[64];
+};
+
 struct Panel {
   const void* origin = nullptr;
   const Strides* strides = nullptr;
   std::int64_t element_bytes = 0;
   Range elements{};
+  std::int64_t length = 0;  ///< of a row
+  std::int64_t pitch = 0;   ///< the distance between rows
   /// It is kept from one launch to the next, since fresh pages are slow to touch.
-  std::unique_ptr<std::byte[]> memory{};
-  std::int64_t capacity = 0;
+  std::unique_ptr<CacheLine[]> memory{};
+  std::int64_t lines = 0;
 
-  [[nodiscard]] std::byte* at(std::int64_t index) const {
-    return memory.get() + (index - elements.begin) * element_bytes;
+  /// Calls `body(address, done, bytes)` for each run of `part`, of which `done` bytes come before.
+  template <class Body>
+  void for_each_run(Range part, const Body& body) const {
+    std::int64_t row = (part.begin - elements.begin) / length;
+    std::int64_t column = part.begin - elements.begin - row * length;
+    for (std::int64_t done = 0, n = 0; done < part.size(); done += n, ++row, column = 0) {
+      n = pitch == length ? part.size() : std::min(part.size() - done, length - column);
+      body(reinterpret_cast<std::byte*>(memory.get()) + (row * pitch + column) * element_bytes,
+           done * element_bytes, n * element_bytes);
+    }
   }
 };
 
@@ -64,19 +78,25 @@ bool fill_panel(Panel& panel, std::byte* origin, std::int64_t index, std::int64_
   constexpr std::int64_t cache_bytes = std::int64_t{1} << 18U;
   const std::int64_t in_line = std::max<std::int64_t>(16, 64 / panel.element_bytes);
   const std::int64_t in_cache = cache_bytes / (length * panel.element_bytes) / in_line * in_line;
+  const std::int64_t least_run = length <= 8192 ? 256 : 128;
   const std::int64_t row = index / length;
   count[across] = std::min({count[across] - row % count[across], share / length + 2,
-                            std::max(in_cache, 128 / panel.element_bytes)});
-  const std::int64_t bytes = count[across] * length * panel.element_bytes;
+                            std::max(in_cache, least_run / panel.element_bytes)});
+  // Long rows take an odd number of lines, so that they lie in different sets of the cache.
+  const std::int64_t row_bytes = length * panel.element_bytes;
+  panel.length = length;
+  panel.pitch = row_bytes < 1024 ? length : (divide_up(row_bytes, 64) | 1) * 64 / panel.element_bytes;
   panel.elements = {};
-  if (bytes > panel.capacity) {
-    panel.memory.reset(new (std::nothrow) std::byte[bytes]);
-    panel.capacity = panel.memory ? bytes : 0;
+  if (const std::int64_t lines = divide_up(count[across] * panel.pitch * panel.element_bytes, 64);
+      lines > panel.lines) {
+    panel.memory.reset(new (std::nothrow) CacheLine[lines]);
+    panel.lines = panel.memory ? lines : 0;
     if (!panel.memory) return false;
   }
   panel.elements = {row * length, (row + count[across]) * length};
   from.data += strides.offset_of(panel.elements.begin) * panel.element_bytes;
-  to.data = panel.memory.get();
+  to.data = reinterpret_cast<std::byte*>(panel.memory.get());
+  to.strides[across] = panel.pitch;
   copy_strided(panel.element_bytes, to, from, count);
   return true;
 }
@@ -110,10 +130,12 @@ bool gather_from_panels(const Strides& strides, void* origin, std::int64_t eleme
         !fill_panel(*panel, static_cast<std::byte*>(origin), index, own.share)) {
       return false;
     }
-    const std::int64_t n = std::min(end, panel->elements.end) - index;
-    std::memcpy(static_cast<std::byte*>(room) + (index - first) * element_bytes, panel->at(index),
-                n * element_bytes);
-    index += n;
+    const Range part{index, std::min(end, panel->elements.end)};
+    std::byte* const target = static_cast<std::byte*>(room) + (index - first) * element_bytes;
+    panel->for_each_run(part, [&](const std::byte* run, std::int64_t done, std::int64_t bytes) {
+      std::memcpy(target + done, run, bytes);
+    });
+    index = part.end;
   }
   return true;
 }
@@ -125,9 +147,10 @@ void update_panel(const Strides& strides, const void* origin, std::int64_t eleme
   if (panel == nullptr) return;
   const Range both = panel->elements.within({first, first + count});
   if (both.empty()) return;
-  std::memcpy(panel->at(both.begin),
-              static_cast<const std::byte*>(values) + (both.begin - first) * element_bytes,
-              both.size() * element_bytes);
+  const auto* source = static_cast<const std::byte*>(values) + (both.begin - first) * element_bytes;
+  panel->for_each_run(both, [&](std::byte* run, std::int64_t done, std::int64_t bytes) {
+    std::memcpy(run, source + done, bytes);
+  });
 }
 
 }  // namespace fusestep::detail

@@ -70,12 +70,14 @@ class PlaneCopy {
       if (last < 0) return in_blocks<fills, bytes / 2>();
     }
     const auto move_row = [](std::int64_t final, std::byte* to, const std::byte* from) {
-      T block[bytes / size];
-      if (fills) {
-        for (T& each : block) std::memcpy(&each, from, size);
-      }
       const auto put = [&](std::int64_t at) {
-        std::memcpy(to + at, fills ? static_cast<const void*>(block) : from + at, bytes);
+        T block[bytes / size];
+#pragma GCC unroll 64
+        for (std::int64_t i = 0; i < bytes / size; ++i)
+          std::memcpy(&block[i], fills ? from : from + at + i * size, size);
+#pragma GCC unroll 64
+        for (std::int64_t i = 0; i < bytes / size; ++i)
+          std::memcpy(to + at + i * size, &block[i], size);
       };
       if (bytes < cache_line && final > 0) put(0);
       for (std::int64_t at = 0; bytes == cache_line && at < final; at += bytes) put(at);
@@ -145,8 +147,10 @@ class PlaneCopy {
     }
     std::byte* to = to_.data + (row * to_.row_step + column) * size;
 #pragma GCC unroll 16
-    for (std::int64_t k = 0; k < tile; ++k)
+    for (std::int64_t k = 0; k < tile; ++k) {
+      prefetch<Cache::second_level>(to, (k * to_.row_step + 2 * tile) * size);
       std::memcpy(to + k * to_.row_step * size, &square[present][k * tile], tile * size);
+    }
   }
 
   Plane to_, from_;
@@ -163,6 +167,23 @@ void copy_as(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t
 }
 
 }  // namespace
+
+void prefetch_plane(std::int64_t element_bytes, const Plane& plane, std::int64_t rows,
+                    std::int64_t columns) {
+  const std::int64_t step = plane.column_step * element_bytes;
+  const std::int64_t row_step = plane.row_step * element_bytes;
+  if (step < 0) return;
+  std::int64_t length = (columns - 1) * step + element_bytes;
+  if (row_step >= 0 && row_step < length + cache_line) {  // no line lies between the rows
+    length += (rows - 1) * row_step;
+    rows = 1;
+  }
+  const std::int64_t pace = std::max(step, cache_line);
+  for (std::int64_t row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
+    for (std::int64_t at = 0; at < length; at += pace) prefetch<Cache::first_level>(plane.data, row * row_step + at);
+  }
+}
 
 void copy_plane(std::int64_t element_bytes, const Plane& to, const Plane& from, std::int64_t rows,
                 std::int64_t columns) {

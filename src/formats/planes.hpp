@@ -18,4 +18,8 @@ struct Plane {
 void copy_plane(std::int64_t element_bytes, const Plane& to, const Plane& from, std::int64_t rows,
                 std::int64_t columns);
 
+/// Asks for the plane's cache lines, which need not exist.
+void prefetch_plane(std::int64_t element_bytes, const Plane& plane, std::int64_t rows,
+                    std::int64_t columns);
+
 }  // namespace fusestep::detail

@@ -15,7 +15,7 @@ inline int Segments::Array::longest_segment(const Plan& plan, int begin) const {
   constexpr std::int64_t long_row = 128;
   if (array_.is_dense()) return plan.size;
   const Strides::Axis& row = array_.strides_->axes[0];
-  if (!plan.follows_rows || row.stride != 1 || row.extent < long_row) return longest_copy;
+  if (!plan.follows_rows || row.stride != 1 || row.extent < long_row) return longest_strip;
   const std::int64_t index = array_.first_ + begin;
   return static_cast<int>(
       std::min<std::int64_t>((row.quotient(index) + 1) * row.extent - index, plan.size));
@@ -28,7 +28,7 @@ inline void Segments::Array::open(int begin, int n) {
       gather(*array_.strides_, array_.numbers_.data, bytes, array_.first_ + begin, n, room_);
   is_copied_ = found == room_;
   shown_.data = const_cast<void*>(beyond(found, -begin * bytes));
-  feed_ = is_copied_ ? array_.feed_near(begin + n) : shown_.feed();
+  feed_ = is_copied_ ? Feed{room_, 0} : shown_.feed();
 }
 
 inline void Segments::Array::store(int begin, int n) const {

@@ -10,10 +10,8 @@ namespace fusestep::detail {
 
 /// Shows a CPU thread a chunk's weights and gradient as dense arrays, one segment after another, so
 /// that its loop knows nothing of strides. A long row is used where it lies, and anything else is
-/// copied, a few strips at a time.
+/// copied, a strip at a time.
 class Segments {
-  static constexpr int longest_copy = 2 * longest_strip;
-
  public:
   struct Plan {
     int size;  ///< of the chunk
@@ -44,7 +42,7 @@ class Segments {
     Feed feed_;
     bool is_copied_ = false;
     // nvcc mistranslates a placement new of a type that is aligned more strictly.
-    alignas(std::max_align_t) std::byte room_[longest_copy * sizeof(double)];
+    alignas(std::max_align_t) std::byte room_[longest_strip * sizeof(double)];
   };
 
   Segments(StridedNumbers all_weights, StridedNumbers all_gradients, Plan plan);

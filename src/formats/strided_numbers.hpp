@@ -47,14 +47,9 @@ class StridedNumbers {
     return strides_ == nullptr ? numbers_.feed() : Feed::irregular();
   }
 
-  /// For a CPU to fetch ahead: a feed that is exact at `index`, and close to it afterwards. With a
-  /// long stride it stays in one place.
-  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed feed_near(std::int64_t index) const {
-    if (strides_ == nullptr) return numbers_.feed();
-    const std::int64_t stride = strides_->axes[0].stride;
-    if (stride > 8 || stride < -8) return {numbers_.data, 0};
-    const std::int64_t start = strides_->offset_of(first_ + index) - index * stride;
-    return {beyond(numbers_.data, start * size_of(type())), stride * size_of(type())};
+  /// For a CPU to prefetch. Reading a strip with strides asks for the next one by itself.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feed feed_if_dense() const {
+    return {numbers_.data, strides_ == nullptr ? size_of(type()) : 0};
   }
 
   // These functions move bits without conversion. T has the size of an element.
@@ -169,12 +164,13 @@ class StridedNumbers {
     return bytes == 4 ? *numbers_.at<std::uint32_t>(place) : *numbers_.at<std::uint64_t>(place);
   }
 
-  /// As `load`, for an array of integers. It always fills `values`.
+  /// As `load`, for an array of integers. It always fills `values`. If they are `logical`, all but
+  /// 0 become 1.
   template <class Walk, class Real>
-  FUSESTEP_FLAT_FUNCTION void load_integers(std::int64_t index, int n, Real* values) const {
+  FUSESTEP_FLAT_FUNCTION void load_integers(std::int64_t index, int n, bool logical, Real* values) const {
     if constexpr (Walk::is_one_thread) {
-      if (type() == DataType::uint8) return convert<Walk, std::uint8_t>(index, n, values);
-      if (type() == DataType::int32) return convert<Walk, std::int32_t>(index, n, values);
+      if (type() == DataType::uint8) return convert<Walk, std::uint8_t>(index, n, logical, values);
+      if (type() == DataType::int32) return convert<Walk, std::int32_t>(index, n, logical, values);
       for (int i = 0; i < n; ++i) values[i] = integer_at<Real>(index + i);
     } else {
       Walk::each(n, [&](int i) { values[i] = 0; });
@@ -184,6 +180,7 @@ class StridedNumbers {
         Walk::each(n, [&](int k) { values[k] = k == i ? value : values[k]; });
       }
     }
+    if (logical) Walk::each(n, [&](int i) { values[i] = values[i] != 0 ? 1 : 0; });
   }
 
   // `fetch` and `widen` for an array that may be missing, and then reads as zeros.
@@ -217,9 +214,10 @@ class StridedNumbers {
   }
 
   template <class Walk, class T, class Real>
-  FUSESTEP_FLAT_FUNCTION void convert(std::int64_t index, int n, Real* values) const {
+  FUSESTEP_FLAT_FUNCTION void convert(std::int64_t index, int n, bool logical, Real* values) const {
     alignas(64) T room[Walk::strip];
     const T* integers = read<Walk>(index, n, room);
+    if (logical) return Walk::each(n, [&](int i) { values[i] = Real(T(integers[i] != 0)); });
     Walk::each(n, [&](int i) { values[i] = Real(integers[i]); });
   }
 

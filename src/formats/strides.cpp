@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "formats/strides.hpp"
 
+#include "formats/feeds.hpp"
 #include "formats/panels.hpp"
 #include "formats/planes.hpp"
 
@@ -60,6 +61,16 @@ void copy_elements(const Strides& strides, void* origin, std::int64_t element_by
       });
 }
 
+/// A kernel's loop cannot follow the strides, so the next strip is asked for here.
+void prefetch_elements(const Strides& strides, void* origin, std::int64_t element_bytes,
+                       std::int64_t first, std::int64_t count) {
+  for_each_plane(strides, first, count,
+                 [&](std::int64_t /*done*/, std::int64_t offset, std::int64_t rows, std::int64_t columns) {
+                   auto* start = static_cast<std::byte*>(const_cast<void*>(beyond(origin, offset * element_bytes)));
+                   prefetch_plane(element_bytes, {start, strides.axes[1].stride, strides.axes[0].stride}, rows, columns);
+                 });
+}
+
 /// Returns the address of the `count` elements from `first` on if they are contiguous, or else
 /// null.
 void* as_one_run(const Strides& strides, void* origin, std::int64_t element_bytes,
@@ -116,9 +127,15 @@ Strides Strides::in_memory_order() const {
 void* gather(const Strides& strides, void* origin, std::int64_t element_bytes, std::int64_t first,
              std::int64_t count, void* room) {
   if (void* run = as_one_run(strides, origin, element_bytes, first, count)) return run;
-  if (strides.crossed_axis() == 0 ||
-      !gather_from_panels(strides, origin, element_bytes, first, count, room)) {
-    copy_elements<true>(strides, origin, element_bytes, first, count, room);
+  const bool is_crossed = strides.crossed_axis() != 0;
+  if (is_crossed && gather_from_panels(strides, origin, element_bytes, first, count, room))
+    return room;
+  copy_elements<true>(strides, origin, element_bytes, first, count, room);
+  constexpr std::int64_t in_cache = std::int64_t{1} << 17U;
+  const std::int64_t size = strides.size();
+  const bool is_profile = strides.axes[strides.count - 1].stride == 0 || (strides.axes[0].stride == 0 && strides.axes[0].extent > 2);
+  if (!is_crossed && !is_profile && count <= longest_strip && size > in_cache) {
+    prefetch_elements(strides, origin, element_bytes, first + count, std::min(count, size - first - count));
   }
   return room;
 }

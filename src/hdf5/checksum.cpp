@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "hdf5/checksum.hpp"
 
+#include "backend/instruction_sets.hpp"
 #include "formats/hash.hpp"
 
 #include <algorithm>
@@ -47,10 +48,14 @@ std::uint64_t sum_words(const std::byte* words, std::int64_t first, std::int64_t
 
 std::uint64_t checksum(const std::byte* elements, std::int64_t element_size, std::int64_t first,
                        std::int64_t count) {
-  if (element_size == 1) return sum_words<std::uint8_t>(elements, first, count);
-  if (element_size == 2) return sum_words<std::uint16_t>(elements, first, count);
-  const std::int64_t words = element_size / 4;
-  return sum_words<std::uint32_t>(elements, first * words, count * words);
+  std::uint64_t sum = 0;
+  with_widest_vectors([&] {
+    const std::int64_t words = element_size / 4;
+    sum = element_size == 1   ? sum_words<std::uint8_t>(elements, first, count)
+          : element_size == 2 ? sum_words<std::uint16_t>(elements, first, count)
+                              : sum_words<std::uint32_t>(elements, first * words, count * words);
+  });
+  return sum;
 }
 
 }  // namespace fusestep::detail::hdf5

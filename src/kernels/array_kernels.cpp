@@ -85,7 +85,7 @@ struct Measure {
       const auto add = [&]<class Strip>(const Strip&, int offset, int n, auto* squares) {
         alignas(64) Real scratch[Strip::strip];
         const Real* all = gradient.load<Strip>(offset, n, scratch);
-        squares->add(limits->without_frozen<Strip>(all, chunk.begin + offset, n, scratch), n);
+        squares->add(limits->without_frozen<Strip>(all, chunk.begin + offset, n, scratch), n, gradient.feed_if_dense(), offset);
       };
       return walk.template sum_strips<1>(count, Feeds<1>{{Feed::irregular()}}, total, add);
     }
@@ -104,8 +104,7 @@ struct Measure {
     if constexpr (Walk::is_one_thread) {
       const auto add = [&](const Walk&, int offset, int n, auto* squares) {
         alignas(64) Real scratch[Walk::strip];
-        const Feed ahead = gradient.feed_near(offset + Walk::measured_ahead);
-        squares->add(gradient.load<Walk>(offset, n, scratch), n, ahead, offset);
+        squares->add(gradient.load<Walk>(offset, n, scratch), n, gradient.feed_if_dense(), offset);
       };
       walk.template sum_strips<1>(count, Feeds<1>{{gradient.feed()}}, total, add);
     } else {

@@ -75,11 +75,6 @@ class BundleSweep {
     const std::uint32_t place = work.noise.keyed_place(offset);
     weight_noise_ = Format::wide_sequence(place * Noise::weight_stride, Noise::weight_stride);
     moment_noise_ = Format::narrow_sequence(Noise::moment_bits(place), Noise::moment_stride);
-    FUSESTEP_UNROLL_STATE
-    for (int k = 0; k < count; ++k) {
-      code_noise_[k] = Format::wide_sequence(CodedMoment::noise_at(work.code_noise[k], offset),
-                                             CodedMoment::noise_stride);
-    }
   }
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION const Work& work() const { return work_; }
@@ -142,14 +137,14 @@ class BundleSweep {
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < count; ++k) {
       const Bundle& bundle = values.state[k];
-      const Bundle kept{Format::kept_in_state(bundle[0], Work::is_signed(k)),
-                        Format::kept_in_state(bundle[1], Work::is_signed(k))};
       if (type_of_state(k) == DataType::float32) {
+        const Bundle kept{Format::kept_in_state(bundle[0], Work::is_signed(k)),
+                          Format::kept_in_state(bundle[1], Work::is_signed(k))};
         copy(kept, work_.state[k].template at<float>(index));
       } else if (type_of_state(k) == DataType::int8) {
-        const Bundle noise{next(code_noise_[k], CodedMoment::noise_stride),
-                           next(code_noise_[k], CodedMoment::noise_stride)};
-        Format::encode(work_.coded(k), index, kept, noise);
+        const Narrow rounded[2]{Format::round_for_code(bundle[0], nudges[0], Work::is_signed(k)),
+                                Format::round_for_code(bundle[1], nudges[1], Work::is_signed(k))};
+        Format::encode(work_.coded(k), index, rounded);
       } else {
         both_halves([&](int part) {
           Format::store(work_.state[k].template at<std::uint16_t>(index + part * half),
@@ -256,7 +251,6 @@ class BundleSweep {
   Formats formats_;
   Wide weight_noise_;
   Narrow moment_noise_;
-  Wide code_noise_[room];
 };
 
 /// Whether this chunk can be updated in bundles. Rare cases use the strips of ChunkArrays. So do

@@ -44,8 +44,7 @@ struct CellLimits {
   template <class Walk, class Real>
   KOKKOS_FORCEINLINE_FUNCTION const Real* factors(std::int64_t index, int n, Real* scratch) const {
     if (!is_integer(step_factor.type())) return step_factor.load<Walk>(index, n, scratch);
-    step_factor.load_integers<Walk>(index, n, scratch);
-    if (factor_is_logical) Walk::each(n, [&](int i) { scratch[i] = scratch[i] != 0 ? 1 : 0; });
+    step_factor.load_integers<Walk>(index, n, factor_is_logical, scratch);
     return scratch;
   }
 
@@ -63,7 +62,11 @@ struct CellLimits {
                                                          int n, Real* result) const {
     alignas(64) Real scratch[Walk::strip];
     const Real* all = factors<Walk>(index, n, scratch);
-    Walk::each(n, [&](int i) { result[i] = all[i] == 0 ? Real(0) : values[i]; });
+    const Feed ahead = step_factor.from(index).feed_if_dense();
+    Walk::template each<Real>(n, Feeds<1>{{ahead.a_strip_on()}}, 0, [&](int i) {
+      const Real value = values[i];
+      result[i] = all[i] == 0 ? Real(0) : value;
+    });
     return result;
   }
 };

@@ -101,7 +101,6 @@ struct ChunkArrays : ChunkWeights<Real> {
   StridedNumbers gradient;
   Numbers state[room];             ///< from the chunk's start
   std::uint8_t* code_bases[room];  ///< the bases of 8-bit moments, from the chunk's start
-  std::uint32_t code_noise[room];
   Real coarse_factor, fine_factor;
   bool has_random_moments;
   DataType moment_type;
@@ -127,7 +126,6 @@ struct ChunkArrays : ChunkWeights<Real> {
       const DataType type = is_moment(k) ? moment_type : data_type_of_real;
       state[k] = Numbers{tensor.arrays[k], type}.from(in_shard);
       code_bases[k] = nullptr;
-      code_noise[k] = 0;
     }
     // A CPU sets up noise and codes only if they are needed, since that would slow a small tensor.
     // A GPU always does, rather than branch.
@@ -141,9 +139,6 @@ struct ChunkArrays : ChunkWeights<Real> {
       for (int k = 0; k < count; ++k) {
         code_bases[k] =
             CodedMoment::at(tensor.arrays[k], tensor.code_groups, in_shard, is_signed(k)).bases;
-        // One hash serves three arrays: each takes 32 of its bits, 16 bits further on.
-        const std::uint64_t bits = scramble(key + k / 3) >> (16U * (k % 3));
-        code_noise[k] = CodedMoment::noise_at(static_cast<std::uint32_t>(bits), chunk.begin);
       }
     }
     coarse_factor = Real(control.call.coarse_factor);
@@ -195,7 +190,7 @@ struct ChunkArrays : ChunkWeights<Real> {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feeds<6 + count> with_limits(
       const Feeds<3 + count>& others) const {
     const auto feed_of = [&](const StridedNumbers& array, bool is_read) {
-      return is_read && array.dense_data() != nullptr ? array.from(this->first).feed()
+      return is_read && array.dense_data() != nullptr ? array.from(this->first).feed().a_strip_on()
                                                       : others.arrays[0];
     };
     Feeds<6 + count> all{{feed_of(limits->step_factor, true),
@@ -233,6 +228,9 @@ struct ChunkArrays : ChunkWeights<Real> {
       alignas(Segments) std::byte storage[sizeof(Segments)];
       Segments* const segment =
           is_strided ? new (storage) Segments(weights.visible, gradient, plan) : nullptr;
+      for (Feed& feed : arrays.arrays) {
+        if (feed.element_bytes != sizeof(Real)) feed = feed.a_strip_on();  // it is converted first
+      }
       Numbers dense_weights{weights.visible.dense_data(), weights.visible.type()};
       Numbers dense_gradient{gradient.dense_data(), gradient.type()};
       for (int begin = 0, end = size; begin < size; begin = end) {
@@ -376,8 +374,9 @@ struct ChunkArrays : ChunkWeights<Real> {
         }
         store<Walk>(state[k], offset, n, strips.values(k));
       } else if constexpr (can_code<Walk> && !Walk::is_one_thread) {
-        fetched.codes[k] = coded(k).encode_part(walk, offset, n, strips.values(k),
-                                                CodedMoment::noise_at(code_noise[k], offset));
+        alignas(64) std::uint32_t nudges[Walk::strip];
+        noise.template draw_for_moments<Walk>(offset, n, nudges);
+        fetched.codes[k] = coded(k).encode_part(walk, offset, n, strips.values(k), nudges);
       }
     }
   }
@@ -450,7 +449,7 @@ struct ChunkArrays : ChunkWeights<Real> {
     return std::is_same_v<Real, float> && state[k].type != DataType::float32;
   }
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION NarrowMoment narrow(int k) const {
-    return {state[k], coded(k), code_noise[k], has_random_moments};
+    return {state[k], coded(k), has_random_moments};
   }
 
   template <class Walk>

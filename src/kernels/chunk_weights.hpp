@@ -111,7 +111,6 @@ struct ChunkWeights {
 struct NarrowMoment {
   Numbers numbers;  ///< from the chunk's start
   CodedMoment coded;
-  std::uint32_t code_noise;
   bool is_random;  ///< bf16 numbers are rounded at random
 };
 

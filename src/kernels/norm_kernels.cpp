@@ -44,12 +44,20 @@ struct Measured {
              has_gradient ? gradient.feed() : visible}};
   }
 
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feeds<2> weight_feeds() const {
+    const Feed visible = weights.visible.feed_if_dense();
+    return {{visible, weights.master_data != nullptr ? weights.master_feed() : visible}};
+  }
+
   template <class Walk, class Real>
   KOKKOS_FORCEINLINE_FUNCTION const Real* unfrozen(const Real* values, std::int64_t index, int n,
                                                    Real* scratch) const {
     return can_freeze(limits) ? limits->without_frozen<Walk>(values, index, n, scratch) : values;
   }
 };
+
+// To keep a CPU's memory busy throughout, the first kernel prefetches the next chunk's gradient, the
+// rule's kernel its state, and the last its weights.
 
 struct MeasureBefore : CopiedChunks {
   static constexpr const char* label = "FuseStep::TensorNorms::before";
@@ -65,17 +73,16 @@ struct MeasureBefore : CopiedChunks {
       alignas(64) Real scratch[2][Walk::strip];
       Real* finite = scratch[1];
       const Real* weights = arrays.weights.load<Walk>(offset, n, scratch[0]);
-      const Feed visible = arrays.weights.visible.feed_near(offset);
-      const Feeds<2> ahead{
-          {visible, arrays.weights.master_data != nullptr ? arrays.weights.master_feed() : visible}};
-      Walk::template each<Real>(n, ahead, offset + Walk::strip,
-                                [&](int i) { finite[i] = finite_part(weights[i]); });
-      Walk::put(copy + offset, n, weights);
+      Real* kept = Walk::is_one_thread ? copy + offset : scratch[0];
+      Walk::template each<Real>(n, Feeds<1>{{arrays.gradient.feed_if_dense()}}, chunk.count + offset, [&](int i) {
+        kept[i] = weights[i];
+        finite[i] = finite_part(weights[i]);
+      });
+      Walk::put(copy + offset, n, kept);
       squares[0].add(arrays.unfrozen<Walk>(finite, chunk.begin + offset, n, finite), n);
       if (!arrays.has_gradient) return;
       const Real* gradients = arrays.gradient.load<Walk>(offset, n, scratch[0]);
-      squares[1].add(arrays.unfrozen<Walk>(gradients, chunk.begin + offset, n, scratch[0]), n,
-                     arrays.gradient.feed_near(offset), offset);
+      squares[1].add(arrays.unfrozen<Walk>(gradients, chunk.begin + offset, n, scratch[0]), n);
     };
     chunk_walk.template sum_strips<2>(chunk.count, arrays.feeds(copy), tables.partials_of(index),
                                       add);
@@ -100,7 +107,8 @@ struct MeasureAfter : CopiedChunks {
       const Real* before = Walk::borrow(Walk::read(copy + offset, n), scratch[0]);
       const Real* after = arrays.weights.load<Walk>(offset, n, scratch[1]);
       Real* changes = scratch[2];
-      Walk::each(n, [&](int i) { changes[i] = change_between(before[i], after[i]); });
+      Walk::template each<Real>(n, arrays.weight_feeds(), chunk.count + offset,
+                                [&](int i) { changes[i] = change_between(before[i], after[i]); });
       squares[0].add(arrays.unfrozen<Walk>(changes, chunk.begin + offset, n, changes), n);
 
       const std::int64_t first = tables.place_in_shard(chunk) + offset;

@@ -16,7 +16,7 @@ class PlainSweep {
   using Traits = SweepTraits<Form, Each, Real>;
   static constexpr int count = Traits::count;
   static constexpr int room = Traits::room;
-  static constexpr int longest = 2048;  // a longer chunk would wait for memory at its last line
+  static constexpr int longest = 2048;  // the terms of its sums must fit in the cache
 
  public:
   /// Returns false, and does nothing, for any other chunk.
@@ -92,8 +92,8 @@ class PlainSweep {
     constexpr int line = 64 / sizeof(Real);
     if (size < line) return Walk::each(size, [&](int i) { apply_into(arrays, i, i); });
 
-    // The last cache line's worth of elements may overlap the one before, so it is computed first,
-    // from the old values, and stored last. A loop over a tail of any length would be mispredicted
+    // The last cache line's worth of elements may overlap the one before, so it is computed before
+    // that, from the old values, and stored last. A loop over a tail of any length would be mispredicted
     // several times.
     Real last[1 + room][line];
     Arrays aside{nullptr, last[0], {}};
@@ -103,13 +103,18 @@ class PlainSweep {
       aside.state[k] = last[1 + k];
       feeds.arrays[2 + k] = {arrays.state[k], sizeof(Real)};
     }
-    const int tail = size - line;
-    Walk::template each_of<line>([&](int i) { apply_into(aside, i, tail + i); });
-    for (int start = 0; start < tail; start += line) {
+    const auto apply_line = [&](int start) {
       Walk::prefetch_ahead(feeds, start);
       Walk::template each_of<line>([&](int i) { apply_into(arrays, start + i, start + i); });
-    }
-    Walk::prefetch_ahead(feeds, tail);
+    };
+    const int tail = size - line;
+    int start = 0;
+    for (; start + line < tail; start += line) apply_line(start);
+    Walk::template each_of<line>([&](int i) { apply_into(aside, i, tail + i); });
+    if (start < tail) apply_line(start);
+    // The next tensor mostly follows after a header of a few lines.
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < 4; ++k) Walk::prefetch_ahead(feeds, tail + k * line);
     if (Traits::writes_weight) std::memcpy(arrays.weight + tail, last[0], sizeof(last[0]));
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < written; ++k)

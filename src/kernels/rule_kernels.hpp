@@ -45,7 +45,7 @@ template <class Form, class Each, class FixedFormats, class Real>
 void launch_sweep_in(const Device& device, const Tables& tables, const Batch& batch) {
   using Traits = SweepTraits<Form, Each, Real>;
   const SweepKernel<Form, Each, Real, FixedFormats> kernel{tables, batch.chunks.begin,
-                                                           batch.workspace, batch.next_state};
+                                                           batch.workspace, batch.lead};
   constexpr int strip = gpu_access_bytes / sizeof(Real);
   constexpr int few_teams = Traits::count <= 3 ? 2 : 1;
   // With four teams on gfx90a, a sweep with two arrays of state would spill registers.

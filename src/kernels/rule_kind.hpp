@@ -26,6 +26,14 @@ struct Workspace {
   std::int64_t first = 0;
 };
 
+/// How many elements further on than usual a CPU prefetches the state.
+struct StateLead {
+  std::int32_t of_all = 0;
+  /// With CachedPasses, a pass without the gradient finds its own state in the cache. It asks for
+  /// the first array of the next tensors instead.
+  std::int32_t to_next = 0;
+};
+
 /// The tensors that one launch serves: those of one form, arithmetic type and kind of moments. For
 /// a form with a pass over whole matrices, they also share a group and a shape.
 struct Batch {
@@ -38,9 +46,7 @@ struct Batch {
   Span<SumPair> totals{};        ///< the latest pass's sums, for each member
   LineSums line_sums{};
   Workspace workspace{};
-  /// If not 0, the arrays are in a CPU's cache, and a sweep prefetches the state so many elements
-  /// further on.
-  std::int64_t next_state = 0;
+  StateLead lead{};
 };
 
 /// A MatrixPass.

@@ -101,13 +101,11 @@ void SharedStages<Walk, Real>::store_moment([[maybe_unused]] NarrowMoment moment
                                             [[maybe_unused]] Real* values) {
   if constexpr (std::is_same_v<Real, float>) {
     Walk::Compiled::run([=] {
-      const auto [numbers, coded, code_noise, is_random] = moment;
-      if (numbers.type == DataType::int8) {
-        return coded.encode<Walk>(offset, n, values, CodedMoment::noise_at(code_noise, offset));
-      }
-      if (is_random) {
+      const auto [numbers, coded, is_random] = moment;
+      if (is_random || numbers.type == DataType::int8) {
         alignas(64) std::uint32_t nudges[Walk::strip];
         noise.draw_for_moments<Walk>(offset, n, nudges);
+        if (!is_random) return coded.encode<Walk>(offset, n, values, nudges);
         return store_at_random<Walk>(numbers.at<std::uint16_t>(offset), n, values, nudges);
       }
       if (!coded.is_signed && numbers.type == DataType::float16)

@@ -68,9 +68,9 @@ class ChunkSweep {
   static constexpr int arrays = array_count<Form> == 0 ? 1 : array_count<Form>;
 
  public:
-  /// `workspace` starts at the chunk. Batch explains `next_state`.
+  /// `workspace` starts at the chunk. 
   KOKKOS_FORCEINLINE_FUNCTION ChunkSweep(const Tables& tables, const Chunk& chunk, Real* workspace,
-                                         std::int64_t next_state)
+                                         StateLead lead)
       : work_(tables, chunk),
         feeds_(work_.feeds({workspace, sizeof(Real)})),
         workspace_(workspace) {
@@ -78,9 +78,11 @@ class ChunkSweep {
       reads_visible_ =
           Each::reads_visible_weight(work_.step) && work_.weights.master_data != nullptr;
     }
-    if constexpr (!Traits::reads_gradient && Traits::count > 0 && FUSESTEP_DEVICE_PASS == 0) {
-      Feed& state = feeds_.arrays[3];
-      state.start = beyond(state.start, next_state * state.element_bytes);
+    FUSESTEP_UNROLL_STATE
+    for (int k = 0; k < (FUSESTEP_DEVICE_PASS == 0 ? Traits::count : 0); ++k) {
+      Feed& state = feeds_.arrays[3 + k];
+      const int elements = lead.of_all + (!Traits::reads_gradient && k == 0 ? lead.to_next : 0);
+      state.start = beyond(state.start, elements * state.element_bytes);
     }
     FUSESTEP_UNROLL_STATE
     for (int k = 0; k < arrays; ++k) {
@@ -292,7 +294,7 @@ struct SweepKernel {
   Tables tables;
   std::int64_t first_chunk;
   Workspace workspace;
-  std::int64_t next_state;
+  StateLead lead;
 
   template <class Walk>
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Walk& walk, std::int64_t item) const {
@@ -329,7 +331,7 @@ struct SweepKernel {
     }
 #endif
     ChunkSweep<Form, Each, Real, FixedFormats> one(
-        tables, chunk, Traits::uses_workspace ? part_of_workspace(chunk) : nullptr, next_state);
+        tables, chunk, Traits::uses_workspace ? part_of_workspace(chunk) : nullptr, lead);
     one.run(walk, chunk.count, Traits::sums > 0 ? tables.partials_of(index) : nullptr);
   }
 

@@ -51,7 +51,9 @@ void convert_coded(const CodedMoment& moment, float* values, Range elements, boo
     }
     float kept[HostWalk::strip];
     for (int i = 0; i < count; ++i) kept[i] = kept_in_state(values[at + i], moment.is_signed);
-    strip.encode<HostWalk>(0, count, kept, CodedMoment::noise_at(0, elements.begin + at));
+    std::uint32_t nudges[HostWalk::strip];
+    Noise(0, {}, elements.begin + at).draw_for_moments<HostWalk>(0, count, nudges);
+    strip.encode<HostWalk>(0, count, kept, nudges);
   }
 }
 

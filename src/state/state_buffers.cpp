@@ -84,7 +84,7 @@ void allocate_state(const Device& device, const TensorList& list, StateBuffers& 
             tensor, *row,
             row->copies > 1 ? Range{.end = row->copies * copy_stride(owned.size())} : owned);
         if (bytes == 0) continue;
-        offset = round_up(offset, bytes < 4096 ? 16 : 64);
+        offset = round_up(offset, bytes < 256 ? 16 : 64);
         if (base != nullptr) records[buffers.tensors[k]].arrays[array] = base + offset;
         offset += bytes;
       }

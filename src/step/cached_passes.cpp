@@ -54,7 +54,7 @@ CachedPasses::CachedPasses(const Device& device, const Batch& batch, const Table
     part.members.end = member + 1;
     part.chunks.end = tensor.chunks().end;
     part.totals.size = part.members.size();
-    part.next_state += tensor.owned.size();
+    part.lead.to_next += static_cast<std::int32_t>(tensor.owned.size());
   }
 }
 

@@ -33,6 +33,7 @@ struct NormRecorder::OnThreads {
     const std::int64_t enough = recorder->on_thread_->tuning().chunk_size;
     const std::int64_t end = batch->chunks.begin + items.end;
     Batch slice = *batch;
+    slice.lead.of_all = static_cast<std::int32_t>(enough);
     Range& chunks = slice.chunks;
     for (chunks.end = batch->chunks.begin + items.begin; chunks.end < end;) {
       chunks.begin = chunks.end;
