@@ -56,6 +56,11 @@ if(FUSESTEP_ENABLE_HDF5)
   target_link_libraries(fusestep-bench-checkpoint PRIVATE fusestep_bench_support)
 endif()
 
+if(FUSESTEP_ENABLE_HDF5 AND FUSESTEP_ENABLE_MPI AND HDF5_IS_PARALLEL)
+  add_executable(fusestep-bench-hdf5 EXCLUDE_FROM_ALL collective_hdf5.cpp)
+  target_link_libraries(fusestep-bench-hdf5 PRIVATE fusestep_bench_support fusestep_hdf5)
+endif()
+
 find_library(FUSESTEP_SIMGRID_LIBRARY simgrid)
 find_path(FUSESTEP_SIMGRID_INCLUDE_DIR simgrid/s4u.hpp)
 if(FUSESTEP_SIMGRID_LIBRARY AND FUSESTEP_SIMGRID_INCLUDE_DIR AND fusestep_backend STREQUAL host)

@@ -13,6 +13,7 @@ fusestep_add_test_program(fusestep-tests SOURCES
   rules/trajectories_test.cpp
   formats/bf16_moments_test.cpp formats/coded_moments_test.cpp formats/conversions_test.cpp
   formats/binned_sum_test.cpp formats/bundles_test.cpp formats/masters_test.cpp
+  formats/strides_test.cpp
   device/device_test.cpp
   kernels/control_test.cpp kernels/endurance_test.cpp kernels/repeatability_test.cpp
   state/accumulation_test.cpp state/averages_test.cpp state/block_cover_test.cpp

@@ -27,8 +27,6 @@ namespace {
 
 namespace detail = fusestep::detail;
 
-constexpr double loss_scale = 8;
-
 /// Gives the use's settings to a rule's struct of either language.
 template <class Settings>
 Settings tuned(Settings settings, const Use& use) {
@@ -68,11 +66,11 @@ Work through_cpp(const Problem& problem) {
   fusestep::GroupOptions in_group{.master = use.master, .moments = use.moments};
   if (use.has_group_bounds) in_group.lower_bound = -(in_group.upper_bound = use_bound);
   if (use.averages) in_group.average.emplace();
-  fusestep::Group group("all",
-                        rule_of<fusestep::Rule>(use, fusestep::Adam{}, fusestep::Lion{},
-                                                fusestep::Sgd{}, fusestep::Lamb{},
-                                                fusestep::ScheduleFree{}),
-                        in_group);
+  fusestep::Group group(
+      "all",
+      rule_of<fusestep::Rule>(use, fusestep::Adam{}, fusestep::Lion{}, fusestep::Sgd{},
+                              fusestep::Lamb{}, fusestep::ScheduleFree{}),
+      in_group);
   for (std::size_t k = 0; const Tensor& tensor : problem.tensors) {
     group.add(Model::name_of(k++), view_of(tensor[0]), view_of(tensor[1]),
               {.lower_bound = view_of(tensor[2]),
@@ -81,13 +79,11 @@ Work through_cpp(const Problem& problem) {
   }
   fusestep::Options options{.accumulation = {.calls = use.calls}};
   if (use.clips) options.clip_norm = 1;
-  if (use.scales_loss) options.loss_scaling = {.initial = loss_scale};
+  if (use.scales_loss) options.loss_scaling = {.initial = use_loss_scale};
   const fusestep::StepOptions in_step{.tensor_norms = use.takes_norms,
                                       .zero_grad = use.zeroes_gradients};
-  return [in_step, optimizer = std::make_shared<fusestep::Optimizer>(Space{}, std::vector{group},
-                                                                     options)] {
-    optimizer->step(in_step);
-  };
+  return [in_step, optimizer = std::make_shared<fusestep::Optimizer>(
+                       Space{}, std::vector{group}, options)] { optimizer->step(in_step); };
 }
 
 void check(fusestep_status status) {
@@ -96,8 +92,8 @@ void check(fusestep_status status) {
 
 /// A problem in C's structs, which are Fortran's too.
 struct InC {
-  using Rule =
-      std::variant<fusestep_adam, fusestep_lion, fusestep_sgd, fusestep_lamb, fusestep_schedule_free>;
+  using Rule = std::variant<fusestep_adam, fusestep_lion, fusestep_sgd, fusestep_lamb,
+                            fusestep_schedule_free>;
   Rule rule;
   fusestep_group_options in_group = fusestep_default_group_options();
   fusestep_options options = fusestep_default_options();
@@ -118,7 +114,7 @@ struct InC {
     options.accumulation_calls = use.calls;
     if (use.clips) options.clip_norm = 1;
     options.loss_scaling = use.scales_loss;
-    options.loss_scaling_initial = loss_scale;
+    options.loss_scaling_initial = use_loss_scale;
     in_step.tensor_norms = use.takes_norms;
     in_step.zero_grad = use.zeroes_gradients;
     for (const Tensor& tensor : problem.tensors) {

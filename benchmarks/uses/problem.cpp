@@ -102,8 +102,8 @@ double traffic_of(const Use& use, const Tensor& tensor) {
   const auto count = static_cast<double>(shape[0] * shape[1] * shape[2] * (use.is_complex ? 2 : 1));
   const bool is_double = use.type == DataType::float64;
   const double full = count * (is_double ? 8 : 4);
-  const double moment = is_double                                    ? full
-                        : use.moments == fusestep::Moments::bfloat16 ? 2 * count
+  const double moment = is_double                                                 ? full
+                        : use.moments == fusestep::Moments::bfloat16              ? 2 * count
                         : use.moments == fusestep::Moments::int8 && count >= 4096 ? count * 17 / 16
                                                                                   : full;
   const double state = use.rule == "lion" || use.rule == "sgd" ? moment
@@ -178,7 +178,8 @@ void Problem::write_json(std::ostream& out, const Arena& arena, bool is_large) c
     out << std::quoted(key) << ": " << value << ", ";
   };
   const auto triple = [&](const char* key, const Triple& values) {
-    out << std::quoted(key) << ": [" << values[0] << ", " << values[1] << ", " << values[2] << "], ";
+    out << std::quoted(key) << ": [" << values[0] << ", " << values[1] << ", " << values[2]
+        << "], ";
   };
   out << std::boolalpha << '{';
   field("name", std::quoted(use.name));

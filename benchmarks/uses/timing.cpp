@@ -76,7 +76,8 @@ void time_uses(Results& results, const Effort& effort) {
   std::erase_if(uses, [&](const Use& use) { return !std::regex_search(use.name, wanted); });
 
   // Plain AdamW moves 28 bytes for each weight.
-  const std::int64_t many = (fusestep::detail::backend::has_device ? 64 : 10) * 1'000'000 / effort.shrink;
+  const std::int64_t many =
+      (fusestep::detail::backend::has_device ? 64 : 10) * 1'000'000 / effort.shrink;
   const Model large({many});
   const Limit limit(large);
   time_against(results, effort, uses, many, 1,

@@ -57,6 +57,7 @@ struct Use {
 
 // The values that every interface gives to those options.
 inline constexpr double use_rate = 1e-6, use_decay = 0.01, use_tiny_eps = 1e-20, use_bound = 1;
+inline constexpr double use_loss_scale = 8;
 
 /// Returns the likely pairs of rules and options, and `drawn_pairs` others. With `singles`, it
 /// begins with each rule and option alone.

@@ -17,10 +17,10 @@ namespace {
 void run_share(const Launch& launch, Range share, int thread) {
   if (share.empty()) return;
   const Chunk* chunks = launch.chunks;
-  const PanelScope panels(chunks == nullptr ? INT64_MAX / 2
-                                            : chunks[share.end - 1].work_end -
-                                                  chunks[share.begin].work_end +
-                                                  chunks[share.begin].count);
+  const PanelScope panels(chunks == nullptr
+                              ? INT64_MAX / 2
+                              : chunks[share.end - 1].work_end - chunks[share.begin].work_end +
+                                    chunks[share.begin].count);
   launch.on_thread(launch.kernel.data(), share, thread);
 }
 

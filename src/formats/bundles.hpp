@@ -196,7 +196,8 @@ class Bundles {
     std::memcpy(&exponents, moment.bases + group_of(index), bytes / code_group);
     const auto spread = Bytes(Words{} + exponents);
     const Halves base = Halves(shuffle<ByteOfGroup>(spread, spread)) << 8U >> 1U;
-    const Halves front = half_of(shuffle<Interleave<16, 0>>(Bytes{}, codes), base, moment.is_signed);
+    const Halves front =
+        half_of(shuffle<Interleave<16, 0>>(Bytes{}, codes), base, moment.is_signed);
     const Halves back = half_of(shuffle<Interleave<16, 1>>(Bytes{}, codes), base, moment.is_signed);
     bundle[0] = join(Halves(shuffle<QuadsInTurn<0>>(Words(front), Words(back))));
     bundle[1] = join(Halves(shuffle<QuadsInTurn<1>>(Words(front), Words(back))));

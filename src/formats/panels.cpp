@@ -85,7 +85,8 @@ bool fill_panel(Panel& panel, std::byte* origin, std::int64_t index, std::int64_
   // Long rows take an odd number of lines, so that they lie in different sets of the cache.
   const std::int64_t row_bytes = length * panel.element_bytes;
   panel.length = length;
-  panel.pitch = row_bytes < 1024 ? length : (divide_up(row_bytes, 64) | 1) * 64 / panel.element_bytes;
+  panel.pitch =
+      row_bytes < 1024 ? length : (divide_up(row_bytes, 64) | 1) * 64 / panel.element_bytes;
   panel.elements = {};
   if (const std::int64_t lines = divide_up(count[across] * panel.pitch * panel.element_bytes, 64);
       lines > panel.lines) {

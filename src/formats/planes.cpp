@@ -181,7 +181,8 @@ void prefetch_plane(std::int64_t element_bytes, const Plane& plane, std::int64_t
   const std::int64_t pace = std::max(step, cache_line);
   for (std::int64_t row = 0; row < rows; ++row) {
 #pragma GCC unroll 4
-    for (std::int64_t at = 0; at < length; at += pace) prefetch<Cache::first_level>(plane.data, row * row_step + at);
+    for (std::int64_t at = 0; at < length; at += pace)
+      prefetch<Cache::first_level>(plane.data, row * row_step + at);
   }
 }
 

@@ -167,7 +167,8 @@ class StridedNumbers {
   /// As `load`, for an array of integers. It always fills `values`. If they are `logical`, all but
   /// 0 become 1.
   template <class Walk, class Real>
-  FUSESTEP_FLAT_FUNCTION void load_integers(std::int64_t index, int n, bool logical, Real* values) const {
+  FUSESTEP_FLAT_FUNCTION void load_integers(std::int64_t index, int n, bool logical,
+                                            Real* values) const {
     if constexpr (Walk::is_one_thread) {
       if (type() == DataType::uint8) return convert<Walk, std::uint8_t>(index, n, logical, values);
       if (type() == DataType::int32) return convert<Walk, std::int32_t>(index, n, logical, values);

@@ -30,10 +30,9 @@ void for_each_plane(const Strides& strides, std::int64_t first, std::int64_t cou
   }
   for (std::int64_t done = 0; done < count;) {
     const std::int64_t columns = std::min(axes[0].extent - index[0], count - done);
-    const std::int64_t rows =
-        columns < axes[0].extent
-            ? 1
-            : std::min(axes[0].quotient(count - done), axes[1].extent - index[1]);
+    const std::int64_t rows = columns < axes[0].extent ? 1
+                                                       : std::min(axes[0].quotient(count - done),
+                                                                  axes[1].extent - index[1]);
     body(done, offset, rows, columns);
     done += rows * columns;
     offset += rows * axes[1].stride - index[0] * axes[0].stride;
@@ -64,11 +63,14 @@ void copy_elements(const Strides& strides, void* origin, std::int64_t element_by
 /// A kernel's loop cannot follow the strides, so the next strip is asked for here.
 void prefetch_elements(const Strides& strides, void* origin, std::int64_t element_bytes,
                        std::int64_t first, std::int64_t count) {
-  for_each_plane(strides, first, count,
-                 [&](std::int64_t /*done*/, std::int64_t offset, std::int64_t rows, std::int64_t columns) {
-                   auto* start = static_cast<std::byte*>(const_cast<void*>(beyond(origin, offset * element_bytes)));
-                   prefetch_plane(element_bytes, {start, strides.axes[1].stride, strides.axes[0].stride}, rows, columns);
-                 });
+  for_each_plane(
+      strides, first, count,
+      [&](std::int64_t /*done*/, std::int64_t offset, std::int64_t rows, std::int64_t columns) {
+        auto* start =
+            static_cast<std::byte*>(const_cast<void*>(beyond(origin, offset * element_bytes)));
+        prefetch_plane(element_bytes, {start, strides.axes[1].stride, strides.axes[0].stride}, rows,
+                       columns);
+      });
 }
 
 /// Returns the address of the `count` elements from `first` on if they are contiguous, or else
@@ -133,9 +135,11 @@ void* gather(const Strides& strides, void* origin, std::int64_t element_bytes, s
   copy_elements<true>(strides, origin, element_bytes, first, count, room);
   constexpr std::int64_t in_cache = std::int64_t{1} << 17U;
   const std::int64_t size = strides.size();
-  const bool is_profile = strides.axes[strides.count - 1].stride == 0 || (strides.axes[0].stride == 0 && strides.axes[0].extent > 2);
+  const bool is_profile = strides.axes[strides.count - 1].stride == 0 ||
+                          (strides.axes[0].stride == 0 && strides.axes[0].extent > 2);
   if (!is_crossed && !is_profile && count <= longest_strip && size > in_cache) {
-    prefetch_elements(strides, origin, element_bytes, first + count, std::min(count, size - first - count));
+    prefetch_elements(strides, origin, element_bytes, first + count,
+                      std::min(count, size - first - count));
   }
   return room;
 }

@@ -85,7 +85,8 @@ struct Measure {
       const auto add = [&]<class Strip>(const Strip&, int offset, int n, auto* squares) {
         alignas(64) Real scratch[Strip::strip];
         const Real* all = gradient.load<Strip>(offset, n, scratch);
-        squares->add(limits->without_frozen<Strip>(all, chunk.begin + offset, n, scratch), n, gradient.feed_if_dense(), offset);
+        squares->add(limits->without_frozen<Strip>(all, chunk.begin + offset, n, scratch), n,
+                     gradient.feed_if_dense(), offset);
       };
       return walk.template sum_strips<1>(count, Feeds<1>{{Feed::irregular()}}, total, add);
     }

@@ -73,8 +73,8 @@ struct ChunkWeights {
   /// A cell's bounds apply after its group's, and so move those. A pass that does not write the
   /// weights needs only the factors.
   template <class Walk>
-  KOKKOS_FORCEINLINE_FUNCTION void list_limits(int offset, int n,
-                                               LimitStrips<Walk, Real>& strips, bool with_bounds = true) const {
+  KOKKOS_FORCEINLINE_FUNCTION void list_limits(int offset, int n, LimitStrips<Walk, Real>& strips,
+                                               bool with_bounds = true) const {
     alignas(64) Real scratch[2][Walk::strip];
     Real* const own_lower = scratch[1];
     Walk::each(n, [&](int i) {
@@ -102,7 +102,8 @@ struct ChunkWeights {
         strips.upper[i] = moved(strips.upper[i]);
         own_lower[i] = k == 0 ? bound[i] : own_lower[i];
       });
-      if (k == 1) limits->report_crossed<Walk>(StripLimits<Real>{strips.factors, own_lower, bound}, n);
+      if (k == 1)
+        limits->report_crossed<Walk>(StripLimits<Real>{strips.factors, own_lower, bound}, n);
     }
   }
 };
@@ -123,8 +124,8 @@ struct SharedStages {
   static const Real* load(StridedNumbers array, Real factor, int offset, int n, Real* scratch);
   static Real* load_weights(ChunkWeights<Real> chunk, int offset, int n, Real* scratch);
   static void store_weights(ChunkWeights<Real> chunk, int offset, int n, Real* values);
-  static StripLimits<Real> load_limits(ChunkWeights<Real> chunk, bool with_bounds, int offset, int n,
-                                       LimitStrips<Walk, Real>& strips);
+  static StripLimits<Real> load_limits(ChunkWeights<Real> chunk, bool with_bounds, int offset,
+                                       int n, LimitStrips<Walk, Real>& strips);
   static void load_moment(NarrowMoment moment, int offset, int n, Real* values);
   static void store_moment(NarrowMoment moment, Noise noise, int offset, int n, Real* values);
 

@@ -56,8 +56,8 @@ struct Measured {
   }
 };
 
-// To keep a CPU's memory busy throughout, the first kernel prefetches the next chunk's gradient, the
-// rule's kernel its state, and the last its weights.
+// To keep a CPU's memory busy throughout, the first kernel prefetches the next chunk's gradient,
+// the rule's kernel its state, and the last its weights.
 
 struct MeasureBefore : CopiedChunks {
   static constexpr const char* label = "FuseStep::TensorNorms::before";
@@ -74,10 +74,11 @@ struct MeasureBefore : CopiedChunks {
       Real* finite = scratch[1];
       const Real* weights = arrays.weights.load<Walk>(offset, n, scratch[0]);
       Real* kept = Walk::is_one_thread ? copy + offset : scratch[0];
-      Walk::template each<Real>(n, Feeds<1>{{arrays.gradient.feed_if_dense()}}, chunk.count + offset, [&](int i) {
-        kept[i] = weights[i];
-        finite[i] = finite_part(weights[i]);
-      });
+      Walk::template each<Real>(n, Feeds<1>{{arrays.gradient.feed_if_dense()}},
+                                chunk.count + offset, [&](int i) {
+                                  kept[i] = weights[i];
+                                  finite[i] = finite_part(weights[i]);
+                                });
       Walk::put(copy + offset, n, kept);
       squares[0].add(arrays.unfrozen<Walk>(finite, chunk.begin + offset, n, finite), n);
       if (!arrays.has_gradient) return;

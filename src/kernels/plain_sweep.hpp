@@ -93,8 +93,8 @@ class PlainSweep {
     if (size < line) return Walk::each(size, [&](int i) { apply_into(arrays, i, i); });
 
     // The last cache line's worth of elements may overlap the one before, so it is computed before
-    // that, from the old values, and stored last. A loop over a tail of any length would be mispredicted
-    // several times.
+    // that, from the old values, and stored last. A loop over a tail of any length would be
+    // mispredicted several times.
     Real last[1 + room][line];
     Arrays aside{nullptr, last[0], {}};
     Feeds<2 + count> feeds{{{arrays.gradient, sizeof(Real)}, {arrays.weight, sizeof(Real)}}};

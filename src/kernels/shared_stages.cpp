@@ -74,8 +74,10 @@ StripLimits<Real> SharedStages<Walk, Real>::load_limits(ChunkWeights<Real> chunk
     const std::int64_t index = own.first + offset;
     if (limits.step_factor.exists()) found.factors = limits.factors<Walk>(index, n, strips.factors);
     if (!with_bounds) return;
-    if (limits.bounds[0].exists()) found.lower = limits.bounds[0].load<Walk>(index, n, strips.lower);
-    if (limits.bounds[1].exists()) found.upper = limits.bounds[1].load<Walk>(index, n, strips.upper);
+    if (limits.bounds[0].exists())
+      found.lower = limits.bounds[0].load<Walk>(index, n, strips.lower);
+    if (limits.bounds[1].exists())
+      found.upper = limits.bounds[1].load<Walk>(index, n, strips.upper);
     if (limits.are_crossed != nullptr) limits.report_crossed<Walk>(found, n);
   });
   return found;

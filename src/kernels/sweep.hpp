@@ -68,7 +68,7 @@ class ChunkSweep {
   static constexpr int arrays = array_count<Form> == 0 ? 1 : array_count<Form>;
 
  public:
-  /// `workspace` starts at the chunk. 
+  /// `workspace` starts at the chunk.
   KOKKOS_FORCEINLINE_FUNCTION ChunkSweep(const Tables& tables, const Chunk& chunk, Real* workspace,
                                          StateLead lead)
       : work_(tables, chunk),

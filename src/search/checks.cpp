@@ -27,8 +27,8 @@ void check_for_search(const OptimizerState& state, std::size_t first_new) {
   const TensorList& list = state.list;
   const auto& groups = list.groups();
   const auto first =
-      std::find_if(groups.begin() + static_cast<std::ptrdiff_t>(state.search ? 0 : first_new), groups.end(),
-                   [](const GroupEntry& each) { return each.search().has_value(); });
+      std::find_if(groups.begin() + static_cast<std::ptrdiff_t>(state.search ? 0 : first_new),
+                   groups.end(), [](const GroupEntry& each) { return each.search().has_value(); });
   if (first == groups.end()) return;
   const SearchSettings search = first->search().value();
   for (const GroupEntry& group : groups) {

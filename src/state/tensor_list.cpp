@@ -28,8 +28,8 @@ template <class Entry>
 NameIndex::const_iterator look_up(const std::vector<Entry>& entries, const NameIndex& index,
                                   std::string_view name) {
   const auto [first, last] = index.equal_range(hash_of_name(name));
-  const auto found =
-      std::find_if(first, last, [&](const auto& each) { return entries[each.second].name == name; });
+  const auto found = std::find_if(
+      first, last, [&](const auto& each) { return entries[each.second].name == name; });
   return found == last ? index.end() : found;
 }
 
@@ -122,14 +122,16 @@ void TensorList::append(const Device& device, std::span<const Group> groups) {
   for (const Group& group : groups) {
     const GroupDescription& given = group.impl_description();
     check_name("group", given.name);
-    groups_.push_back({.name = given.name, .rule = given.rule, .options = flattened(given.options)});
+    groups_.push_back(
+        {.name = given.name, .rule = given.rule, .options = flattened(given.options)});
     groups_.back().check();
     groups_.back().check_schedule_applies();
     for (const auto& tensor : given.tensors) add_tensor(device, tensor);
   }
   index_from(first_group, groups_, groups_by_name_, "group");
   index_from(first, tensors_, tensors_by_name_, "tensor");
-  for (std::size_t tensor = first; tensor < count; ++tensor) claim_weight(tensor, bindings_[tensor]);
+  for (std::size_t tensor = first; tensor < count; ++tensor)
+    claim_weight(tensor, bindings_[tensor]);
 
   const auto check_reads = [&](std::size_t tensor) {
     check_gradient_is_apart(tensor, bindings_[tensor]);
@@ -311,8 +313,9 @@ void TensorList::for_each_limit(std::size_t tensor, const VisitArray& visit) con
 }
 
 void TensorList::check_cells_are_apart(std::size_t tensor) const {
-  for_each_limit(
-      tensor, [&](const char* role, const Footprint& array) { check_is_apart(tensor, role, array); });
+  for_each_limit(tensor, [&](const char* role, const Footprint& array) {
+    check_is_apart(tensor, role, array);
+  });
 }
 
 void TensorList::note_read_arrays(std::size_t tensor, AddressMap& arrays) const {
@@ -356,7 +359,8 @@ void TensorList::move_weights(std::span<const BindingRecord> records,
       for (const std::size_t tensor : with_cells_) check_cells_are_apart(tensor);
     }
   } catch (...) {
-    for (const auto& [tensor, record] : std::span(moves).first(claimed)) release_weight(tensor, record);
+    for (const auto& [tensor, record] : std::span(moves).first(claimed))
+      release_weight(tensor, record);
     for (const auto& [tensor, record] : moves) claim_weight(tensor, bindings_[tensor]);
     throw;
   }

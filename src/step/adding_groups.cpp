@@ -19,7 +19,7 @@ namespace {
 struct Addition {
   Loads loads{};
   std::vector<StateBuffers> buffers{};
-  DeviceTables with_masters{};  ///< of those that have masters, and of nothing else
+  DeviceTables with_masters{};  ///< of those that have masters, if there are earlier tensors
 };
 
 /// What depends on all tensors, and so is built anew when there are more.
@@ -52,6 +52,7 @@ Addition allocate_addition(const OptimizerState& state, std::vector<TensorRecord
     if (state.window.exists && state.needs_window(buffers))
       buffers.window = allocate_window(device, buffers, records);
   }
+  if (first == 0) return addition;
   TableContents contents;
   for (std::size_t tensor = first; tensor < records.size(); ++tensor) {
     if (records[tensor][TensorArray::master] == nullptr) continue;
@@ -154,7 +155,7 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
       make_room(*engine.unplanned, list.tensors().size() - first);
       addition = allocate_addition(state, *engine.unplanned);
       make_room(state.buffers, addition.buffers.size());
-      if (first_group == 0 || !plans_can_wait(state))
+      if (first == 0 || !plans_can_wait(state))
         plans = make_plans(state, *engine.unplanned, addition.buffers);
     };
     state.channel().agree(call, prepare, [] { return ""; });
@@ -178,8 +179,8 @@ void add_groups(Engine& engine, std::string_view call, std::span<const Group> gr
     prepare_callers_arrays(state, first);
     broadcast_weights(state);
   }
-  launch_refresh_masters(state.device, addition.with_masters.owned(),
-                         {.end = addition.with_masters.owned_chunks()});
+  const DeviceTables& added = first == 0 ? state.tables : addition.with_masters;
+  launch_refresh_masters(state.device, added.owned(), {.end = added.owned_chunks()});
   state.device.wait("FuseStep::Optimizer::ready");
 }
 

@@ -60,7 +60,8 @@ NormRecorder::NormRecorder(const OptimizerState& state)
     : slice_(std::clamp(state.tables.owned_chunks(), std::int64_t{1}, most_in_slice(state.device))),
       chunk_bytes_(state.device.tuning().chunk_size * widest_arithmetic(state.list)),
       rooms_(state.device.walks_as_cpu() ? state.device.concurrency() : 1),
-      copies_(state.device.allocate("FuseStep::TensorNorms::weights", rooms_ * slice_ * chunk_bytes_)),
+      copies_(
+          state.device.allocate("FuseStep::TensorNorms::weights", rooms_ * slice_ * chunk_bytes_)),
       before_(state),
       after_(state) {
   if (state.device.walks_as_cpu()) on_thread_ = state.device.beside();

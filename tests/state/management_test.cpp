@@ -180,6 +180,29 @@ TEST_CASE("Groups added later join the step and leave the others' state alone", 
   }
 }
 
+TEST_CASE("Groups added in a row, between refused ones, act as the constructor's", "[state]") {
+  Random random(12);
+  const Problem problem = every_kind(random, {3, 40}, {.accumulation = {.calls = 2}});
+  Rig whole(problem);
+  Rig grown(Problem{{problem.groups[0]}, problem.options});
+  const Kokkos::View<float*> spare("spare", 4), other("other", 4);
+  const std::string taken = problem.groups[0].tensors[0].name;
+  for (const GroupSpec& group : std::span(problem.groups).subspan(1)) {
+    const auto add = [&](const std::string& name, const AnyView& second) {
+      grown.optimizer.add_group(
+          Group("refused", Adam{}).add("spare", spare, {}).add(name, second, {}));
+    };
+    CHECK(refused([&] { add(taken, other); }, {taken, "repeated"}));
+    CHECK(refused([&] { add("twin", spare); }, {"\"twin\"", "overlaps", "\"spare\""}));
+    grown.optimizer.add_group(grown.add(group));
+  }
+  for (int call = 0; call < 2; ++call) {
+    const Gradients gradients = random_gradients(random, problem);
+    for (Rig* rig : {&whole, &grown}) rig->step(gradients);
+  }
+  CHECK(same_bits(grown.readout_with_report(), whole.readout_with_report()));
+}
+
 TEST_CASE("A tensor rebound at every step keeps its state", "[state]") {
   const bool at_once = GENERATE(false, true);
   Random random(11);

@@ -77,6 +77,56 @@ TEST_CASE("Strided Views give the bits of dense ones, and their gaps are left al
   CHECK(strided.guards_intact());
 }
 
+TEST_CASE("Transposed arrays of many chunks give the bits of dense ones, and are zeroed whole",
+          "[state]") {
+  const Shape shape = GENERATE(Shape{70, 300}, Shape{35, 6, 50});
+  const int threads = has_threads ? GENERATE(1, 3) : 1;
+  const Tuned tuned({.chunk_size = 1056});
+  Random random(5);
+  Problem problem{.options = {.clip_norm = 1}};
+  for (const Precision& precision : all_precisions()) {
+    problem.groups.push_back(
+        random_matrices(random, precision.name, Adam{.lr = 0.1}, precision, {shape}));
+    problem.groups.back().keep_average({.decay = 0.5});
+  }
+  Rig plain(problem);
+  Rig crossed(spaced(problem, dense, transposed), with_threads(threads));
+  for (const bool moves_weights : {false, true}) {
+    for (auto& [name, tensor] : crossed.tensors) {
+      if (!moves_weights) break;
+      tensor.weight = Array(tensor.weight.type(), tensor.weight.read(), 0, shape, transposed);
+      crossed.optimizer.rebind(name, tensor.weight.view(), tensor.gradient.view());
+    }
+    const Gradients given = random_gradients(random, problem);
+    for (Rig* rig : {&plain, &crossed})
+      rig->step(given, {.tensor_norms = moves_weights, .zero_grad = true});
+    CHECK(same_bits(crossed.readout_with_report(), plain.readout_with_report()));
+    for (const auto& [name, tensor] : crossed.tensors)
+      CHECK((tensor.gradient.read() == Values(tensor.gradient.size())));
+  }
+  CHECK(crossed.guards_intact());
+}
+
+TEST_CASE("In a GPU's walk, a strided tensor leaves the others to the kernel for dense ones",
+          "[state]") {
+  if (!has_gpu_walk) SKIP("this build has no GPU's walk");
+  int updates = 0;
+  const Tuned tuned(observed({.gpu_walk_team = 1}, [&](std::string_view label, auto, auto) {
+    return label != "FuseStep::Optimizer::update" || ++updates == 1;
+  }));
+  Random random(6);
+  Problem problem{
+      {random_matrices(random, "w", Adam{.lr = 0.1}, all_precisions()[0], {{5, 6}, {5, 6}})}};
+  problem.groups[0].tensors[1].spacing = ghost_cells;
+  Rig rig(problem);
+  const Values dense_before = rig.weights("w.0");
+  const Values strided_before = rig.weights("w.1");
+  rig.step(random_gradients(random, problem));
+  CHECK(updates == 2);
+  CHECK(rig.weights("w.0") != dense_before);
+  CHECK(rig.weights("w.1") == strided_before);  // its kernel was held back
+}
+
 TEST_CASE("A thin block keeps the order of its field's axes", "[state]") {
   using Order = std::array<int, 3>;
   const auto order_of = [](const AnyView& view) {
@@ -129,6 +179,8 @@ TEST_CASE("Views may interleave, but not share an element", "[state]") {
   const auto one_cell = Kokkos::subview(field, 3, 4, std::pair(1, 3));
   CHECK(refused([&] { optimizer.add_group(Group("more", Sgd{}).add("cell", one_cell, {})); },
                 {"\"cell\"", "overlaps", "\"y\""}));
+  CHECK(refused([&] { optimizer.add_group(Group("more", Sgd{}).add("z", component(2), {})); },
+                {"gradient", "overlaps", "\"z\""}));
   CHECK(refused([&] { optimizer.rebind("x", {}, component(1)); }, {"gradient", "\"x\"", "\"y\""}));
   CHECK(refused([&] { optimizer.rebind("x", component(1), {}); }, {"weight", "\"x\"", "\"y\""}));
   CHECK_NOTHROW(optimizer.rebind({{"x", component(1), {}}, {"y", component(0), {}}}));
@@ -179,6 +231,34 @@ TEST_CASE("Shared and repeated elements are found exactly as a list of all would
     apart += share ? 0 : 1;
   }
   CHECK((apart > 500 && apart < 2500));
+}
+
+TEST_CASE("A map of many arrays finds a shared element whenever a search of all would", "[state]") {
+  Random random(7);
+  int apart = 0;
+  for (int trial = 0; trial < 150; ++trial) {
+    std::vector<Listed> arrays;
+    arrays.reserve(30);
+    detail::AddressMap map;
+    std::set<std::int32_t> present;
+    for (std::int32_t index = 0; index < 30; ++index) {
+      Listed& array = arrays.emplace_back(random);
+      const auto shift = static_cast<std::int64_t>(8 * random.below(200));
+      for (std::int64_t& start : array.starts) start += shift;
+      const auto shares = [&](std::int32_t other) {
+        return share_memory(array.footprint(), arrays[other].footprint());
+      };
+      const auto found = map.overlap(array.footprint());
+      REQUIRE((found ? present.contains(*found) && shares(*found)
+                     : std::ranges::none_of(present, shares)));
+      apart += found ? 0 : 1;
+      map.insert(array.footprint(), index);
+      present.insert(index);
+      if (const auto gone = static_cast<std::int32_t>(random.below(60)); present.erase(gone) > 0)
+        map.erase(arrays[gone].footprint(), gone);
+    }
+  }
+  CHECK((apart > 1000 && apart < 4000));
 }
 
 TEST_CASE("Elements are found exactly, however far into an array they lie", "[state]") {
