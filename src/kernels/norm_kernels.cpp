@@ -22,13 +22,13 @@ struct CopiedChunks {
 };
 
 /// A chunk of the weights, and of the gradient that the update applies.
-struct Measured {
+struct NormedChunk {
   Weights weights;
   StridedNumbers gradient;
   const CellLimits* limits;
   bool has_gradient;
 
-  KOKKOS_FORCEINLINE_FUNCTION Measured(const Tables& tables, const Chunk& chunk)
+  KOKKOS_FORCEINLINE_FUNCTION NormedChunk(const Tables& tables, const Chunk& chunk)
       : weights(tables.weights(chunk)),
         gradient(tables.gradient(chunk, tables.progress[chunk.tensor].had_own_gradient)),
         limits(tables.tensors[chunk.tensor].limits),
@@ -67,7 +67,7 @@ struct MeasureBefore : CopiedChunks {
                                        std::int64_t index) const {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
-    const Measured arrays(tables, chunk);
+    const NormedChunk arrays(tables, chunk);
     Real* copy = copy_of<Real>(index);
     const auto add = [&]<class Walk>(const Walk&, int offset, int n, auto* squares) {
       alignas(64) Real scratch[2][Walk::strip];
@@ -99,7 +99,7 @@ struct MeasureAfter : CopiedChunks {
     if (!tables.control->call.closes_window) return;
     const Chunk chunk = tables.chunks[index];
     const TensorRecord& tensor = tables.tensors[chunk.tensor];
-    const Measured arrays(tables, chunk);
+    const NormedChunk arrays(tables, chunk);
     const bool may_lose = arrays.has_gradient && tables.progress[chunk.tensor].updates &&
                           tensor.moment_type == DataType::int8;
     Real* copy = copy_of<Real>(index);

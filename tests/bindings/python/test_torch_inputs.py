@@ -92,3 +92,26 @@ def test_a_bad_input_is_refused_as_in_pytorch(peer, given):
         optimizer = OURS[peer](params, **arguments.kwargs)
         if given.error_on == common_optimizers.OptimizerErrorEnum.STEP_ERROR:
             optimizer.step()
+
+
+@pytest.mark.parametrize("moments", ["full", "int8"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64])
+def test_a_parameter_with_gaps_is_updated_in_place_and_resumes(dtype, moments):
+    torch.manual_seed(0)
+    field = torch.randn(84, 74, dtype=dtype)
+    before = field.clone()
+    inside = torch.nn.Parameter(field[2:-2, 2:-2].T)
+    dense = torch.nn.Parameter(inside.detach().clone())
+    optimizers = [FusedAdam([each], lr=0.1, moments=moments) for each in (inside, dense)]
+    for _ in range(3):
+        gradient = torch.randn(70, 80, dtype=dtype)
+        for param, optimizer in zip((inside, dense), optimizers, strict=True):
+            param.grad = gradient.conj()
+            optimizer.step()
+        saved = deepcopy(optimizers[1].state_dict())
+        optimizers[0] = FusedAdam([inside], lr=0.1, moments=moments)
+        optimizers[0].load_state_dict(saved)
+    assert torch.equal(inside, dense)
+    assert not torch.equal(field, before)
+    field[2:-2, 2:-2] = before[2:-2, 2:-2]
+    assert torch.equal(field, before)

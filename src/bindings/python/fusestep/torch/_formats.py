@@ -36,14 +36,16 @@ _WIDENED = {
 
 
 def order_of(weight: Tensor) -> Order:
+    if not _tensors.is_dense(weight):
+        weight = torch.empty_like(weight, device="meta")
     if weight.is_contiguous():
         return ()
     return tuple(sorted(range(weight.ndim), key=weight.stride, reverse=True))
 
 
 def flat(array: Tensor) -> Tensor:
-    """A dense tensor's real numbers, in the order of their memory."""
-    real = _tensors.as_real(array)
+    """A tensor's real numbers, in the order of their memory. They are a copy if it has gaps."""
+    real = _tensors.as_real(array if _tensors.is_dense(array) else array.clone())
     return real.as_strided((real.numel(),), (1,))
 
 

@@ -23,7 +23,8 @@ class Gradients:
         self.window_scale = window_scale
         """The loss scale in the sums of the latest accumulation window."""
         self._members = members
-        self._are_real = not any(member.weight.is_complex() for member in members)
+        has_complex = any(member.weight.is_complex() for member in members)
+        self._is_lazy = _tensors.is_lazy if has_complex else Tensor.is_neg
         self._forms = _tensors.Forms([])
         """The forms of the latest gradients that the library accepted without a copy."""
         self._placement: bytes | list[int] | None = None
@@ -46,12 +47,12 @@ class Gradients:
         gradients = list(map(_gradient_of, self.params))
         # Allocators mostly return the same memory at every step.
         placement = placement_of(Tensor, gradients)
-        if placement and placement == self._placement and not any(map(Tensor.is_neg, gradients)):
+        if placement and placement == self._placement and not any(map(self._is_lazy, gradients)):
             self._lent = gradients
             return self.params
         present = [gradient for gradient in gradients if gradient is not None]
         try:
-            are_lent = self._are_real and self._lend_as_they_are(library, gradients, present)
+            are_lent = self._lend_as_they_are(library, gradients, present)
         except (BufferError, RuntimeError, TypeError):
             are_lent = False
         if not are_lent:
@@ -87,7 +88,7 @@ class Gradients:
             return True
         if not are_known and not (
             _tensors.PLAIN_TYPES.issuperset(map(type, present))
-            and not any(map(Tensor.is_neg, present))
+            and not any(map(self._is_lazy, present))
         ):
             return False
         self._borrow(library, gradients)

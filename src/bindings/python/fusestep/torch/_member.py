@@ -112,7 +112,7 @@ class Member:
     source: Tensor = field(init=False)
     """An alias of the parameter's local elements, which keeps their memory alive."""
     weight: Tensor = field(init=False)
-    """What the kernels update: `source`, or a dense copy where they cannot use that."""
+    """What the kernels update: `source`, or a copy if PyTorch has negated or conjugated that lazily."""
     is_staged: bool = field(init=False)
     gradient_type: torch.dtype = field(init=False)
 
@@ -120,9 +120,8 @@ class Member:
         _tensors.drop_padding(self.param)
         _tensors.align(self.param)
         self.source = self.weight = source = _tensors.exported(self.what, self.param)
-        is_odd = _tensors.is_lazy(source) or not _tensors.is_dense(source)
         # The library refuses a weight that repeats elements.
-        self.is_staged = is_odd and not _tensors.repeats_elements(source)
+        self.is_staged = _tensors.is_lazy(source) and not _tensors.repeats_elements(source)
         if self.is_staged:
             with torch.inference_mode(False):
                 self.weight = torch.empty_like(source).copy_(source)
