@@ -21,7 +21,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")])
 TUTORIALS = {
     CHECKOUT / f"docs/tutorial-{name}.md": CHECKOUT / "examples/tutorial" / name
-    for name in ("kokkos", "pytorch")
+    for name in ("kokkos", "fortran", "pytorch")
 }
 GUIDES = [page for page in PAGES if page not in TUTORIALS]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -92,8 +92,8 @@ def faults_in_excerpts(excerpts: list[str], files: list[Path]) -> Iterator[str]:
 
 def faults_in_copies() -> Iterator[str]:
     for page, folder in TUTORIALS.items():
-        yield from faults_in_excerpts(blocks([page], "cpp", "python"), list(folder.iterdir()))
-    programs = [blocks(PAGES, language)[0] for language in ("c", "fortran")]
+        yield from faults_in_excerpts(blocks([page], "cpp", "fortran", "python"), list(folder.iterdir()))
+    programs = [blocks(GUIDES, language)[0] for language in ("c", "fortran")]
     yield from faults_in_excerpts(programs, list(CHECKOUT.glob("examples/*/minimal.*")))
     build_lines = "".join(blocks(PAGES, "cmake", "make")).splitlines()
     yield from faults_in_excerpts(build_lines, list(CHECKOUT.glob(".ci/consumer/*")))
@@ -107,7 +107,9 @@ def faults_in_versions(build: Path) -> Iterator[str]:
 
 
 def main(build: Path) -> int:
-    os.environ["PATH"] += f":{build}:{build}/examples/tutorial/kokkos"
+    os.environ["PATH"] += f":{build}" + "".join(
+        f":{build}/examples/tutorial/{folder.name}" for folder in TUTORIALS.values()
+    )
     os.environ |= {
         "PYTHONPATH": str(build / "python"),
         "OMP_NUM_THREADS": "1",

@@ -13,7 +13,7 @@ int parse_and_train(const example::Ranks& ranks, int argc, char** argv) {
   CLI::App app("Trains a 784-256-128-10 network on Fashion-MNIST, data-parallel under mpiexec.");
   app.option_defaults()->always_capture_default();
   app.add_option("--optimizer", settings.optimizer, "The update rule")
-      ->check(CLI::IsMember({"adamw", "lion", "lamb", "muon", "soap"}));
+      ->check(CLI::IsMember({"adamw", "lion", "lamb", "sgd", "schedule-free", "muon", "soap"}));
   app.add_option("--precision", settings.precision, "The type of weights and gradients")
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
   app.add_option("--state", settings.state, "The type of the moments")

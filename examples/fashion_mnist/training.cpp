@@ -8,6 +8,8 @@
 
 #include <fusestep/fusestep.hpp>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <stdexcept>
@@ -28,6 +30,13 @@ fusestep::Rule rule_of(const Settings& settings, bool for_hidden_matrices) {
                           .weight_decay = 0.01,
                           .basis_interval = 20,
                           .largest_side = 256};
+  }
+  if (settings.optimizer == "schedule-free") {
+    return fusestep::ScheduleFree{
+        .lr = settings.lr.value_or(5e-3), .weight_decay = 0.01, .warmup_steps = 100};
+  }
+  if (settings.optimizer == "sgd") {
+    return fusestep::Sgd{.lr = settings.lr.value_or(0.1), .momentum = 0.9, .nesterov = true};
   }
   if (settings.optimizer == "lion") {
     return fusestep::Lion{.lr = settings.lr.value_or(3e-4), .weight_decay = 0.1};
@@ -68,6 +77,8 @@ class Trainer {
   // fp32.
   static constexpr bool scales_loss = std::is_same_v<Real, fusestep::Float16>;
 
+  [[nodiscard]] bool is_schedule_free() const { return settings_.optimizer == "schedule-free"; }
+
   [[nodiscard]] int count_steps() const {
     const std::int64_t least = std::int64_t{ranks_.count} * settings_.accumulate;
     const int most = training_set_.all().size();
@@ -84,7 +95,7 @@ class Trainer {
     const fusestep::Schedule schedule{
         .decay = fusestep::Decay::cosine, .warmup_steps = steps / 20, .total_steps = steps};
     const fusestep::GroupOptions shared{
-        .schedule = schedule,
+        .schedule = is_schedule_free() ? fusestep::Schedule{} : schedule,
         .moments = settings_.state == "int8"   ? fusestep::Moments::int8
                    : settings_.state == "bf16" ? fusestep::Moments::bfloat16
                                                : fusestep::Moments::full};
@@ -112,6 +123,7 @@ class Trainer {
       if (i > first && checkpoints_.requested()) {
         checkpoints_.save(optimizer_, {.epoch = start.epoch, .sample = i * batch});
       }
+      show_progress(start.epoch, i);
       step({.begin = i * batch, .end = (i + 1) * batch});
       if (const int steps = (start.epoch - 1) * steps_per_epoch_ + i + 1;
           target_ && steps % 50 == 0) {
@@ -160,11 +172,24 @@ class Trainer {
   }
 
   double test() {
+    if (is_schedule_free()) optimizer_.swap_averages();
     const Range own = test_set_.all().part(ranks_.rank, ranks_.count);
     for (int i = own.begin; i < own.end; i += settings_.batch) {
       forward(test_set_, {.begin = i, .end = std::min(i + settings_.batch, own.end)});
     }
-    return ranks_.sum(network_.take_score().correct) / test_set_.all().size();
+    const double accuracy = ranks_.sum(network_.take_score().correct) / test_set_.all().size();
+    if (is_schedule_free()) optimizer_.swap_averages();
+    return accuracy;
+  }
+
+  /// Draws a bar that the next line of output overwrites.
+  void show_progress(int epoch, int done) const {
+    if (!is_on_terminal_ || done % 16 != 0) return;
+    constexpr int width = 24;
+    const std::string bar(width * done / steps_per_epoch_, '#');
+    std::printf("epoch %d/%d  [%-*s]\r", epoch, settings_.epochs, width, bar.c_str());
+    std::fflush(stdout);
+    std::printf("\033[K");  // waits in the buffer, and erases the bar just before that output
   }
 
   void print_progress(int epoch, double loss, double seconds) const {
@@ -189,6 +214,7 @@ class Trainer {
   StoredParameters<Real> parameters_;
   fusestep::Optimizer optimizer_;
   std::optional<double> target_;  // the accuracy to reach; cleared once it is reached
+  bool is_on_terminal_ = ranks_.rank == 0 && isatty(STDOUT_FILENO) != 0;
   Kokkos::Timer since_test_;
   double training_seconds_ = 0;
 };
