@@ -92,7 +92,9 @@ def faults_in_excerpts(excerpts: list[str], files: list[Path]) -> Iterator[str]:
 
 def faults_in_copies() -> Iterator[str]:
     for page, folder in TUTORIALS.items():
-        yield from faults_in_excerpts(blocks([page], "cpp", "fortran", "python"), list(folder.iterdir()))
+        yield from faults_in_excerpts(
+            blocks([page], "cpp", "fortran", "python"), list(folder.iterdir())
+        )
     programs = [blocks(GUIDES, language)[0] for language in ("c", "fortran")]
     yield from faults_in_excerpts(programs, list(CHECKOUT.glob("examples/*/minimal.*")))
     build_lines = "".join(blocks(PAGES, "cmake", "make")).splitlines()

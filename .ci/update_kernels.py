@@ -1,5 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Finds kernels of the step that would miss a GPU's memory bandwidth, in the compiler's output."""
+"""Finds kernels of the step that would miss a GPU's memory bandwidth, in the compiler's output.
+
+A sweep must keep within its limit of registers, and neither spill nor use local memory. For CUDA,
+its loop over aligned strips must also move 16 bytes at once, touch each array once, and start all
+loads before it uses one. The norm's kernel must start four such loads first.
+"""
 
 import re
 import subprocess

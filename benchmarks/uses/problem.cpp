@@ -20,8 +20,8 @@ namespace {
 
 namespace detail = fusestep::detail;
 
-constexpr std::int64_t line = 64;
-constexpr std::int64_t ghosts = 2;
+constexpr std::int64_t line_bytes = 64;
+constexpr std::int64_t ghost_layers = 2;
 
 std::vector<Triple> draw_shapes(Shape shape, std::int64_t cells, std::mt19937& random) {
   const auto near = [&](double size) {
@@ -60,12 +60,12 @@ class Allocator {
     std::int64_t before = 0;
     std::int64_t span = 1;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (lie == Lie::in_ghost_cells) before += ghosts * array.strides.at(axis);
+      if (lie == Lie::in_ghost_cells) before += ghost_layers * array.strides.at(axis);
       span += (shape.at(axis) - 1) * array.strides.at(axis);
     }
     array.data += before * array.element_bytes();
     // The gap is that of a View's header.
-    used_ += detail::round_up((before + span) * array.element_bytes(), line) + 2 * line;
+    used_ += detail::round_up((before + span) * array.element_bytes(), line_bytes) + 2 * line_bytes;
     if (std::cmp_greater(used_, arena_.size())) throw std::logic_error("the arena is too small");
     const std::int64_t numbers = span * (is_complex ? 2 : 1);
     if (!value) {
@@ -81,7 +81,8 @@ class Allocator {
     const auto [first, middle, last] = shape;
     switch (lie) {
       case Lie::in_ghost_cells:
-        return {(middle + 2 * ghosts) * (last + 2 * ghosts), last + 2 * ghosts, 1};
+        return {(middle + 2 * ghost_layers) * (last + 2 * ghost_layers), last + 2 * ghost_layers,
+                1};
       case Lie::one_of_three: return {3 * middle * last, 3 * last, 3};
       case Lie::transposed: return {1, first, first * middle};
       case Lie::along_slowest_axis: return {1, 0, 0};
@@ -135,13 +136,13 @@ double Array::bytes_in_lines() const {
   std::int64_t runs = 1;
   for (const std::size_t axis : axes) {
     const std::int64_t step = strides.at(axis) * element_bytes();
-    if (runs == 1 && step < run + line) {
+    if (runs == 1 && step < run + line_bytes) {
       run += step * (shape.at(axis) - 1);
     } else if (step > 0) {
       runs *= shape.at(axis);
     }
   }
-  return static_cast<double>(runs * (run + line - element_bytes()));
+  return static_cast<double>(runs * (run + line_bytes - element_bytes()));
 }
 
 std::int64_t arena_bytes(std::int64_t weights) { return 64 * weights + (std::int64_t{1} << 20); }

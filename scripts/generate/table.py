@@ -16,7 +16,7 @@ _TYPE_OF_DEFAULT = {bool: "bool", int: "int64", float: "double"}
 
 @dataclass(frozen=True)
 class Field:
-    """docs/contributing.md says what each key means."""
+    """src/settings/table.toml says what each key means."""
 
     name: str
     type: str = ""

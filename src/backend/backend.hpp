@@ -61,12 +61,15 @@
 #define FUSESTEP_VECTORISE_SHORT FUSESTEP_VECTORISE
 #endif
 
-// For a loop over a rule's state arrays. Below -O3 GCC would leave it rolled, and then not
-// vectorise the loop around it.
+// FUSESTEP_UNROLL_STATE is for a loop over a rule's state arrays. Below -O3 GCC would leave it
+// rolled, and then not vectorise the loop around it. FUSESTEP_UNROLL_BY is for host code.
 #if FUSESTEP_DEVICE_PASS || defined(__clang__) || defined(__NVCC__)
 #define FUSESTEP_UNROLL_STATE FUSESTEP_UNROLL
+#define FUSESTEP_UNROLL_BY(count)
 #else
-#define FUSESTEP_UNROLL_STATE _Pragma("GCC unroll 16")
+#define FUSESTEP_PRAGMA(text) _Pragma(#text)
+#define FUSESTEP_UNROLL_BY(count) FUSESTEP_PRAGMA(GCC unroll count)
+#define FUSESTEP_UNROLL_STATE FUSESTEP_UNROLL_BY(16)
 #endif
 
 /// For a function that calls a lambda. Clang's `flatten` goes one level deep, and a lambda that is

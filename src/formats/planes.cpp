@@ -57,7 +57,7 @@ class PlaneCopy {
   void each_row(const Body& body) const {
     std::byte* to = to_.data;
     const std::byte* from = from_.data;
-#pragma GCC unroll 2
+    FUSESTEP_UNROLL_BY(2)
     for (std::int64_t row = 0; row < rows_; ++row)
       body(to + row * to_.row_step * size, from + row * from_.row_step * size);
   }
@@ -72,10 +72,10 @@ class PlaneCopy {
     const auto move_row = [](std::int64_t final, std::byte* to, const std::byte* from) {
       const auto put = [&](std::int64_t at) {
         T block[bytes / size];
-#pragma GCC unroll 64
+        FUSESTEP_UNROLL_BY(64)
         for (std::int64_t i = 0; i < bytes / size; ++i)
           std::memcpy(&block[i], fills ? from : from + at + i * size, size);
-#pragma GCC unroll 64
+        FUSESTEP_UNROLL_BY(64)
         for (std::int64_t i = 0; i < bytes / size; ++i)
           std::memcpy(to + at + i * size, &block[i], size);
       };
@@ -108,7 +108,7 @@ class PlaneCopy {
     const std::int64_t to_step = to_.column_step * size;
     const std::int64_t from_step = from_.column_step * size;
     each_row([&](std::byte* to, const std::byte* from) {
-#pragma GCC unroll 8
+      FUSESTEP_UNROLL_BY(8)
       for (std::int64_t i = 0; i < columns_; ++i) move(to + i * to_step, from + i * from_step);
     });
   }
@@ -129,7 +129,7 @@ class PlaneCopy {
     const std::int64_t from_step = from_.column_step * size;
     const std::byte* from = from_.data + row * size + column * from_step;
     alignas(cache_line) T square[2][tile * tile];
-#pragma GCC unroll 16
+    FUSESTEP_UNROLL_BY(16)
     for (std::int64_t k = 0; k < tile; ++k) {
       prefetch<Cache::second_level>(from, (k + tile) * from_step + (tile - 1) * size);
       std::memcpy(&square[0][k * tile], from + k * from_step, tile * size);
@@ -137,16 +137,16 @@ class PlaneCopy {
     // Each perfect shuffle turns the bits of an element's index by one place.
     constexpr std::int64_t half = tile * tile / 2;
     int present = 0;
-#pragma GCC unroll 4
+    FUSESTEP_UNROLL_BY(4)
     for (std::int64_t turned = 1; turned < tile; turned *= 2, present ^= 1) {
-#pragma GCC unroll 16
+      FUSESTEP_UNROLL_BY(16)
       for (std::int64_t i = 0; i < half; ++i) {
         square[present ^ 1][2 * i] = square[present][i];
         square[present ^ 1][2 * i + 1] = square[present][half + i];
       }
     }
     std::byte* to = to_.data + (row * to_.row_step + column) * size;
-#pragma GCC unroll 16
+    FUSESTEP_UNROLL_BY(16)
     for (std::int64_t k = 0; k < tile; ++k) {
       prefetch<Cache::second_level>(to, (k * to_.row_step + 2 * tile) * size);
       std::memcpy(to + k * to_.row_step * size, &square[present][k * tile], tile * size);
@@ -180,7 +180,7 @@ void prefetch_plane(std::int64_t element_bytes, const Plane& plane, std::int64_t
   }
   const std::int64_t pace = std::max(step, cache_line);
   for (std::int64_t row = 0; row < rows; ++row) {
-#pragma GCC unroll 4
+    FUSESTEP_UNROLL_BY(4)
     for (std::int64_t at = 0; at < length; at += pace)
       prefetch<Cache::first_level>(plane.data, row * row_step + at);
   }
