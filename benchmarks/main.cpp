@@ -112,7 +112,7 @@ int parse_and_run(int argc, char** argv, int rank, int ranks) {
   app.add_option("--only", request.only, "Sections to run; those from views on need several ranks")
       ->check(CLI::IsMember(names));
   app.add_option("--rounds", request.effort.rounds, "Timings of each contender")
-      ->check(CLI::PositiveNumber)
+      ->check(CLI::Range(1, 100'000))
       ->capture_default_str();
   app.add_option("--shrink", request.effort.shrink, "Make the large lists so many times smaller")
       ->check(CLI::Range(1, 1000));

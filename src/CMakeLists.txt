@@ -14,8 +14,8 @@ add_library(fusestep
   plan/batches.cpp plan/buckets.cpp plan/layout.cpp plan/owners.cpp
   plan/rank_grid.cpp plan/itinerary.cpp plan/shard_loads.cpp plan/slots.cpp plan/topology.cpp
   settings/fields.cpp
-  formats/panels.cpp formats/planes.cpp formats/segments.cpp formats/strided.cpp
-  formats/strides.cpp
+  formats/integers.cpp formats/panels.cpp formats/planes.cpp formats/segments.cpp
+  formats/strided.cpp formats/strides.cpp
   device/device.cpp device/first_launch.cpp device/huge_pages.cpp device/store.cpp device/strided_copy.cpp
   device/submit.cpp device/tuning.cpp
   comm/barrier.cpp comm/callback_channel.cpp comm/channel.cpp

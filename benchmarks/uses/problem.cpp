@@ -37,6 +37,7 @@ std::vector<Triple> draw_shapes(Shape shape, std::int64_t cells, std::mt19937& r
       all.push_back({1, 1, 1 + static_cast<std::int64_t>(random() % 4096)});
     return all;
   }
+  if (shape == Shape::tiny_blocks) return {ending_in(3, 3)};
   if (shape == Shape::matrix) return {ending_in(1, near(std::sqrt(cells)))};
   if (shape == Shape::power_of_two) {
     const auto all = std::bit_floor(static_cast<std::uint64_t>(cells * 7 / 5));

@@ -74,6 +74,7 @@ void time_uses(Results& results, const Effort& effort) {
   std::vector<Use> uses = list_uses(effort.is_wide, effort.is_wide ? 30 : 0, random);
   const std::regex wanted(effort.matching);
   std::erase_if(uses, [&](const Use& use) { return !std::regex_search(use.name, wanted); });
+  if (uses.empty()) throw std::runtime_error("no use's name matches " + effort.matching);
 
   // Plain AdamW moves 28 bytes for each weight.
   const std::int64_t many =

@@ -74,6 +74,7 @@ std::vector<Trait> all_traits() {
           layout("ghost cells", Shape::box, in_ghost_cells, in_ghost_cells),
           layout("one of three", Shape::box, one_of_three, one_of_three),
           layout("rows of 4", Shape::short_rows, in_ghost_cells, in_ghost_cells),
+          layout("blocks of 3 by 3", Shape::tiny_blocks, in_ghost_cells, dense),
           layout("column-major", Shape::box, transposed, transposed),
           layout("transposed 3-D gradient", Shape::box, dense, transposed),
           layout("transposed gradient", Shape::matrix, dense, transposed),

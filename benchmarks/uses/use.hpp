@@ -27,6 +27,7 @@ enum class Lie : std::uint8_t {
 enum class Shape : std::uint8_t {
   box,
   short_rows,
+  tiny_blocks,
   matrix,
   power_of_two,  ///< a matrix whose rows and columns all meet in a few sets of the cache
   many_tensors

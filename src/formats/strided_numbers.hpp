@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "integers.hpp"
 #include "numbers.hpp"
 #include "strides.hpp"
 
@@ -170,9 +171,13 @@ class StridedNumbers {
   FUSESTEP_FLAT_FUNCTION void load_integers(std::int64_t index, int n, bool logical,
                                             Real* values) const {
     if constexpr (Walk::is_one_thread) {
-      if (type() == DataType::uint8) return convert<Walk, std::uint8_t>(index, n, logical, values);
-      if (type() == DataType::int32) return convert<Walk, std::int32_t>(index, n, logical, values);
-      for (int i = 0; i < n; ++i) values[i] = integer_at<Real>(index + i);
+#if !FUSESTEP_DEVICE_PASS
+      alignas(64) std::uint64_t room[Walk::strip];
+      const void* integers = strides_ == nullptr ? numbers_.from(index).data
+                                                 : gather(*strides_, numbers_.data, size_of(type()),
+                                                          first_ + index, n, room);
+      widen_integers(type(), integers, n, logical, values);
+#endif
     } else {
       Walk::each(n, [&](int i) { values[i] = 0; });
       FUSESTEP_NO_UNROLL
@@ -180,8 +185,8 @@ class StridedNumbers {
         const Real value = integer_at<Real>(index + i);
         Walk::each(n, [&](int k) { values[k] = k == i ? value : values[k]; });
       }
+      if (logical) Walk::each(n, [&](int i) { values[i] = values[i] != 0 ? 1 : 0; });
     }
-    if (logical) Walk::each(n, [&](int i) { values[i] = values[i] != 0 ? 1 : 0; });
   }
 
   // `fetch` and `widen` for an array that may be missing, and then reads as zeros.
@@ -212,14 +217,6 @@ class StridedNumbers {
     if (!is_signed_integer(type())) return Real(bits);
     const std::uint64_t sign = std::uint64_t{1} << (8 * size_of(type()) - 1);
     return Real(static_cast<std::int64_t>((bits ^ sign) - sign));
-  }
-
-  template <class Walk, class T, class Real>
-  FUSESTEP_FLAT_FUNCTION void convert(std::int64_t index, int n, bool logical, Real* values) const {
-    alignas(64) T room[Walk::strip];
-    const T* integers = read<Walk>(index, n, room);
-    if (logical) return Walk::each(n, [&](int i) { values[i] = Real(T(integers[i] != 0)); });
-    Walk::each(n, [&](int i) { values[i] = Real(integers[i]); });
   }
 
   template <class Walk>

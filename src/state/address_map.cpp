@@ -146,10 +146,12 @@ AddressMap::Family::Key AddressMap::Family::key_of(const Footprint& array) {
 
 std::optional<std::int32_t> AddressMap::Family::overlap(const Footprint& array,
                                                         std::int64_t period) const {
-  // The phases of those that may reach it form a range, which may wrap round.
-  const std::int64_t length = std::min(period, widest - 1 + width_in(array, period));
-  const std::int64_t low = ((hull_of(array).begin - widest + 1) % period + period) % period;
-  for (const std::int64_t begin : {low, low - period}) {
+  // An array of a shorter period comes back several times within this one.
+  std::int64_t pace = std::gcd(period, period_of(array));
+  if (width_in(array, period) < period || period / pace > std::ssize(by_phase)) pace = period;
+  const std::int64_t length = std::min(pace, widest - 1 + width_in(array, pace));
+  const std::int64_t low = ((hull_of(array).begin - widest + 1) % pace + pace) % pace;
+  for (std::int64_t begin = low - pace; begin < period; begin += pace) {
     for (auto other = by_phase.lower_bound(begin);
          other != by_phase.end() && other->first < begin + length; ++other) {
       if (share_memory(array, other->second.array)) return other->second.owner;

@@ -25,7 +25,7 @@ struct Drawn {
     const auto below = [&](std::size_t end) {
       return static_cast<std::int64_t>(random.below(end));
     };
-    const std::size_t axes = 1 + random.below(3);
+    const std::size_t axes = 1 + random.below(4);
     std::vector<std::int64_t> extents(axes), steps(axes);
     std::vector<std::size_t> order(axes);
     std::iota(order.begin(), order.end(), 0);
@@ -33,7 +33,10 @@ struct Drawn {
       std::swap(order[k], order[random.below(k)]);
     std::int64_t step = random.chance(0.6) ? 1 : 2 + below(4);
     for (const std::size_t axis : order) {
-      extents[axis] = random.chance(0.3) ? 2 + below(3) : 2 + below(axes == 3 ? 22 : 150);
+      extents[axis] = random.chance(0.4) ? 2 + below(3)
+                                         : 2 + below(axes == 4   ? 10
+                                                     : axes == 3 ? 22
+                                                                 : 150);
       steps[axis] = may_repeat && random.chance(0.2) ? 0 : random.chance(0.1) ? -step : step;
       step *= steps[axis] == 0 ? 1 : extents[axis] + below(2) * below(5);
     }
@@ -58,7 +61,7 @@ TEST_CASE("Gathering and scattering agree with a list of offsets, in any layout"
   const std::int64_t size = GENERATE(1, 2, 4, 8);
   Random random(static_cast<unsigned>(size));
   int crossed = 0;
-  for (int trial = 0; trial < 120; ++trial) {
+  for (int trial = 0; trial < 200; ++trial) {
     CAPTURE(size, trial);
     const bool writes = trial % 2 == 0;
     const Drawn array(random, !writes);

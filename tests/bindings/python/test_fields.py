@@ -86,3 +86,14 @@ def test_schedule_free_has_named_state_and_goes_back_to_a_snapshot():
     assert optimizer.snapshot(snapshot) is snapshot
     with pytest.raises(fusestep.Error, match="another optimizer"):
         fusestep.Optimizer([group]).restore(snapshot)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_step_factor_may_be_integers_of_any_type(dtype, order):
+    counts = np.arange(40 * 30).reshape(40, 30) % 4 - (dtype[0] == "i")
+    weight, gradient = np.zeros((40, 30)), np.ones((40, 30))
+    group = fusestep.Group("g", fusestep.Sgd(lr=1))
+    group.add("w", weight, gradient, step_factor=counts.astype(dtype, order=order))
+    fusestep.Optimizer([group]).step()
+    assert (weight == -counts).all()
