@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""uses.py PROBLEMS: times the problems of `fusestep-bench --only uses` through NumPy and PyTorch."""
+"""uses.py PROBLEMS: times those of `fusestep-bench --only uses` through NumPy and PyTorch."""
 
 import json
 import statistics

@@ -112,7 +112,7 @@ class Member:
     source: Tensor = field(init=False)
     """An alias of the parameter's local elements, which keeps their memory alive."""
     weight: Tensor = field(init=False)
-    """What the kernels update: `source`, or a copy if PyTorch has negated or conjugated that lazily."""
+    """What the kernels update: `source`, or a copy if that is lazily negated or conjugated."""
     is_staged: bool = field(init=False)
     gradient_type: torch.dtype = field(init=False)
 
