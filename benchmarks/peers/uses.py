@@ -42,7 +42,7 @@ def make_arrays(problem: Problem, arena: torch.Tensor) -> list[dict[str, torch.T
         else:
             memory.fill_(-BOUND if role == "lower_bound" else BOUND)
         # A view of its own, since PyTorch's classes take views of one storage for tied weights.
-        return torch.from_dlpack(memory).as_strided(array["shape"], array["strides"])
+        return torch.utils.dlpack.from_dlpack(memory).as_strided(array["shape"], array["strides"])
 
     return [
         {role: make(role, each) for role, each in tensor.items()} for tensor in problem["tensors"]
