@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 cmake_minimum_required(VERSION 3.25)
-project(FuseStep VERSION 0.2.0 LANGUAGES C CXX
+project(FuseStep VERSION 0.3.0 LANGUAGES C CXX
         DESCRIPTION "Fused optimizers as Kokkos kernels, for HPC training codes")
 
 option(FUSESTEP_ENABLE_MPI "Shard optimizers over MPI ranks" ON)

@@ -9,7 +9,7 @@ if(REPOSITORY)
   FetchContent_MakeAvailable(FuseStep)
   target_precompile_headers(fusestep PRIVATE <Kokkos_Core.hpp>) # only to keep CI short
 else()
-  find_package(FuseStep 0.2 REQUIRED)
+  find_package(FuseStep 0.3 REQUIRED)
 endif()
 
 add_executable(minimal examples/minimal.cpp)
