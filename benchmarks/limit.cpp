@@ -68,9 +68,14 @@ struct BareKernel {
     Bits narrow[2][Walk::strip];
     std::uint32_t wide[3][Walk::strip];
     MasterWord spare[Walk::strip];
+    std::uint32_t bounds[2][Walk::strip];
+    std::uint8_t bytes[Walk::strip];
+    constexpr bool has_limits = pass == Pass::cell_limits;
     constexpr int moments = pass == Pass::one_moment ? 1 : pass == Pass::three_moments ? 3 : 2;
     constexpr bool reads_gradient = pass != Pass::lamb_update;
-    Feeds<(reads_gradient ? 2 : 1) + (master == Master::none ? 0 : 1) + moments> streams{};
+    Feeds<(reads_gradient ? 2 : 1) + (master == Master::none ? 0 : 1) + moments +
+          (has_limits ? 3 : 0)>
+        streams{};
     int taken = 0;
     const auto take = [&](void* array, bool is_used, auto* scratch) {
       if (!is_used) return scratch;
@@ -87,6 +92,9 @@ struct BareKernel {
     std::uint32_t* first = take(tensor.moments[0], true, wide[0]);
     std::uint32_t* second = take(tensor.moments[1], moments >= 2, wide[1]);
     std::uint32_t* third = take(tensor.moments[2], moments == 3, wide[2]);
+    const std::uint32_t* lower = take(tensor.bounds[0], has_limits, bounds[0]);
+    const std::uint32_t* upper = take(tensor.bounds[1], has_limits, bounds[1]);
+    const std::uint8_t* is_free = take(tensor.mask, has_limits, bytes);
 
     each<Walk>(n, streams, 0, [&](int i) {
       std::uint32_t all = first[i];
@@ -94,6 +102,7 @@ struct BareKernel {
       if (moments >= 2) all ^= second[i];
       if (moments == 3) all ^= third[i];
       if (master != Master::float32) all ^= weight[i];
+      if (has_limits) all ^= lower[i] ^ upper[i];
       all &= mask;
       if (pass != Pass::lamb_update) first[i] ^= all;
       if (pass != Pass::lamb_update && moments >= 2) second[i] ^= all;
@@ -105,6 +114,13 @@ struct BareKernel {
         weight[i] ^= static_cast<Bits>(all);
       }
     });
+
+    if (has_limits) {
+      // In the loop above, bytes would narrow the vectors of all the other arrays.
+      std::uint8_t seen = 0;
+      for (int i = 0; i < n; ++i) seen |= is_free[i];
+      first[0] ^= seen & mask;
+    }
 
     if (pass != Pass::lamb_update) give(tensor.moments[0], first);
     if (pass != Pass::lamb_update && moments >= 2) give(tensor.moments[1], second);
@@ -139,7 +155,10 @@ Limit::Limit(const Model& model, Master master, Pass widest)
                       .weight = model.weights[k].impl_record().data,
                       .master_data = state_[0].get() + at * master_bytes(master),
                       .moments = {state_[1].get() + at * 4, state_[2].get() + at * 4,
-                                  state_[3].get() + at * third}});
+                                  state_[3].get() + at * third},
+                      .bounds = {model.tensor_options[k].lower_bound.impl_record().data,
+                                 model.tensor_options[k].upper_bound.impl_record().data},
+                      .mask = model.tensor_options[k].step_factor.impl_record().data});
     append_chunks(chunks, static_cast<std::int32_t>(k), {.end = model.sizes[k]},
                   device_.tuning().chunk_size);
     at += round_up(model.sizes[k], 16);
@@ -165,6 +184,7 @@ std::int64_t Limit::bytes_of(Pass pass) const {
     case Pass::one_moment: return number + weight_traffic(number, master_) + 2 * moment;
     case Pass::two_moments: return number + weight_traffic(number, master_) + 4 * moment;
     case Pass::three_moments: return number + weight_traffic(number, master_) + 6 * moment;
+    case Pass::cell_limits: return bytes_of(Pass::two_moments) + 2 * number + 1;
     case Pass::lamb_direction: return 2 * number + 4 * moment;
     default: return 2 * number + 2 * moment;
   }
@@ -193,6 +213,7 @@ void Limit::run(Pass pass, Prefetching prefetching) const {
     case Pass::one_moment: return launch(BareKernel<Pass::one_moment, Word>{});
     case Pass::two_moments: return launch(BareKernel<Pass::two_moments, Word>{});
     case Pass::three_moments: return launch(BareKernel<Pass::three_moments, Word>{});
+    case Pass::cell_limits: return launch(BareKernel<Pass::cell_limits, Word>{});
     case Pass::lamb_direction: return launch(BareKernel<Pass::lamb_direction, Word>{});
     case Pass::lamb_update: return launch(BareKernel<Pass::lamb_update, Word>{});
   }

@@ -22,6 +22,7 @@ enum class Pass : std::uint8_t {
   one_moment,      ///< reads the gradient; reads and writes the weight and a moment
   two_moments,     ///< the same with two
   three_moments,   ///< the same with three, as two moments and an average are
+  cell_limits,     ///< as two_moments, and reads two bounds and a mask
   lamb_direction,  ///< reads the gradient and the weight; reads and writes two moments
   lamb_update      ///< reads two moments; reads and writes the weight
 };
@@ -46,6 +47,8 @@ class Limit {
     void* weight;
     void* master_data;
     void* moments[3];
+    void* bounds[2];
+    void* mask;
   };
 
   explicit Limit(const Model& model, fusestep::Master master = fusestep::Master::none,

@@ -89,10 +89,23 @@ Model::Model(Sizes tensor_sizes, DataType number_type)
   for (const std::int64_t size : sizes) gradients.push_back(random_view(size, type));
 }
 
+void Model::add_cell_limits() {
+  for (std::size_t k = 0; k < sizes.size(); ++k) {
+    const auto filled = [&](fusestep::AnyView view, float value) {
+      fill_with(view.impl_record().data, sizes[k], view.impl_record().type, value);
+      return view;
+    };
+    tensor_options[k] = {.lower_bound = filled(view_of<float>(sizes[k]), -1),
+                         .upper_bound = filled(view_of<float>(sizes[k]), 1),
+                         .step_factor = filled(view_of<std::uint8_t>(sizes[k]), 1)};
+  }
+}
+
 fusestep::Group Model::group(const fusestep::Rule& rule,
                              const fusestep::GroupOptions& options) const {
   fusestep::Group all("all", rule, options);
-  for (std::size_t k = 0; k < sizes.size(); ++k) all.add(name_of(k), weights[k], gradients[k]);
+  for (std::size_t k = 0; k < sizes.size(); ++k)
+    all.add(name_of(k), weights[k], gradients[k], tensor_options[k]);
   return all;
 }
 

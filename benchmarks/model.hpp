@@ -33,8 +33,12 @@ struct Model {
   DataType type;
   std::vector<fusestep::AnyView> weights;
   std::vector<fusestep::AnyView> gradients;
+  std::vector<fusestep::TensorOptions> tensor_options{sizes.size()};
 
   explicit Model(Sizes tensor_sizes, DataType number_type = DataType::float32);
+
+  /// Gives each cell two bounds, and a byte of a mask.
+  void add_cell_limits();
 
   [[nodiscard]] fusestep::Group group(const fusestep::Rule& rule,
                                       const fusestep::GroupOptions& options = {}) const;

@@ -79,6 +79,12 @@ void time_rules(Results& results, const Effort& effort) {
                 stepper(model.group(adamw), {.clip_norm = 1.0}),
                 limit.variants({Pass::measure, Pass::two_moments}));
   against_composed(results, effort, "GPT-2 small, AdamW", model, 1);
+
+  Model field({(std::int64_t{1} << 25U) / effort.shrink});
+  field.add_cell_limits();
+  const Limit of_field(field, Master::none, Pass::cell_limits);
+  against_limit(results, effort, "a field, AdamW, bounds and a mask for each cell",
+                stepper(field.group(adamw)), of_field.variants({Pass::cell_limits}));
 }
 
 void time_small_tensors(Results& results, const Effort& effort) {

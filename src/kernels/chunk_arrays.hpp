@@ -190,8 +190,9 @@ struct ChunkArrays : ChunkWeights<Real> {
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feeds<6 + count> with_limits(
       const Feeds<3 + count>& others) const {
     const auto feed_of = [&](const StridedNumbers& array, bool is_read) {
-      return is_read && array.dense_data() != nullptr ? array.from(this->first).feed().a_strip_on()
-                                                      : others.arrays[0];
+      if (!is_read || array.dense_data() == nullptr) return others.arrays[0];
+      const Feed feed = array.from(this->first).feed();
+      return array.type() == data_type_of_real && !this->is_bounded ? feed : feed.a_strip_on();
     };
     Feeds<6 + count> all{{feed_of(limits->step_factor, true),
                           feed_of(limits->bounds[0], Traits::writes_weight),
@@ -420,6 +421,17 @@ struct ChunkArrays : ChunkWeights<Real> {
     } else {
       this->template list_limits<Walk>(offset, n, strips, Traits::writes_weight);
       return strips;
+    }
+  }
+
+  /// `list_limits` checks the bounds that it loads. Where a CPU uses the caller's arrays as they
+  /// are, it checks them after the rule's loop, which has brought them into the cache.
+  template <class Walk>
+  KOKKOS_FORCEINLINE_FUNCTION void check_limits([[maybe_unused]] StripLimits<Real> strip,
+                                                [[maybe_unused]] int n) const {
+    if constexpr (shares_stages<Walk> && Traits::writes_weight) {
+      if (!this->is_bounded && limits->are_crossed != nullptr)
+        SharedStages<Walk, Real>::report_crossed(*limits, strip, n);
     }
   }
 

@@ -126,6 +126,7 @@ struct SharedStages {
   static void store_weights(ChunkWeights<Real> chunk, int offset, int n, Real* values);
   static StripLimits<Real> load_limits(ChunkWeights<Real> chunk, bool with_bounds, int offset,
                                        int n, LimitStrips<Walk, Real>& strips);
+  static void report_crossed(const CellLimits& limits, StripLimits<Real> strip, int n);
   static void load_moment(NarrowMoment moment, int offset, int n, Real* values);
   static void store_moment(NarrowMoment moment, Noise noise, int offset, int n, Real* values);
 

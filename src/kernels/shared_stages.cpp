@@ -78,9 +78,14 @@ StripLimits<Real> SharedStages<Walk, Real>::load_limits(ChunkWeights<Real> chunk
       found.lower = limits.bounds[0].load<Walk>(index, n, strips.lower);
     if (limits.bounds[1].exists())
       found.upper = limits.bounds[1].load<Walk>(index, n, strips.upper);
-    if (limits.are_crossed != nullptr) limits.report_crossed<Walk>(found, n);
   });
   return found;
+}
+
+template <class Walk, class Real>
+void SharedStages<Walk, Real>::report_crossed(const CellLimits& limits, StripLimits<Real> strip,
+                                              int n) {
+  Walk::Compiled::run([&, strip, n] { limits.report_crossed<Walk>(strip, n); });
 }
 
 template <class Walk, class Real>

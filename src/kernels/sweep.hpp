@@ -245,6 +245,7 @@ class ChunkSweep {
       }
     });
 
+    if (has_limits) work_.template check_limits<Walk>(limits, n);
     if constexpr (Traits::writes_state) work_.store_state(walk, fetched, offset, n, room.state);
     if constexpr (Traits::measures) {
       const bool is_coded = work_.template has_coded_moments<Walk>();
