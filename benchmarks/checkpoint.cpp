@@ -190,6 +190,7 @@ void measure_gpt2(const fs::path& folder, int rounds) {
     for (const fs::path& file : {plain, fs::path(path)}) File(file, O_RDONLY).drop_from_cache();
     const double from_disk = seconds(read);
     cold.add(from_disk, seconds(load));
+    optimizer.step();  // as in a run; the first call after a load compares the ranks' weights
     const double copying = seconds([&] { std::memcpy(copy.data(), share.data(), share.size()); });
     later_stall.add(copying, stall());
   }
