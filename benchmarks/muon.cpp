@@ -19,7 +19,7 @@ void time_muon(Results& results, const Effort& effort) {
   in_full.products = fusestep::Products::full;
   fusestep::Group full("matrices", in_full);
   // The interval is 1, so that every step takes equally long.
-  fusestep::Group soap("matrices", fusestep::Soap{.basis_interval = 1});
+  fusestep::Group soap("matrices", fusestep::Soap{.precondition_frequency = 1});
   fusestep::Group plain("matrices", adamw);
   std::int64_t operations = 0;
   std::size_t count = 0;

@@ -31,7 +31,7 @@ SLOW_TO_LOAD = "DIAMON", "DMN", "SPECAN"
 
 def with_fusestep(objective: Objective, x: Vector, lower: Vector, upper: Vector) -> None:
     gradient = np.empty_like(x)
-    group = fusestep.Group("x", fusestep.Lbfgs(history=PAIRS, tolerance=0))
+    group = fusestep.Group("x", fusestep.Lbfgs(history_size=PAIRS, tolerance=0))
     optimizer = fusestep.Optimizer(
         [group.add("x", x, gradient, lower_bound=lower, upper_bound=upper)]
     )

@@ -138,8 +138,8 @@ def race(work: str, solvers: dict[str, Solver], size: int, own: int, rounds: int
 
 def lbfgs_rows(rounds: int) -> Iterator[Row]:
     solvers = {
-        "": ours(fusestep.Lbfgs(history=PAIRS, tolerance=0)),
-        ", narrow": ours(fusestep.Lbfgs(history=PAIRS, narrow_history=True, tolerance=0)),
+        "": ours(fusestep.Lbfgs(history_size=PAIRS, tolerance=0)),
+        ", narrow": ours(fusestep.Lbfgs(history_size=PAIRS, narrow_history=True, tolerance=0)),
         "torch.optim.LBFGS": of_pytorch,
         "SciPy L-BFGS-B": of_scipy,
         "PETSc lmvmdbfgs": of_petsc,

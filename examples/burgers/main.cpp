@@ -28,14 +28,14 @@ std::map<std::string, fusestep::Rule> all_rules() {
   return {{"adam", fusestep::Adam{.lr = 0.003}},
           {"broyden", fusestep::Broyden{.tolerance = 0}},
           {"lamb", fusestep::Lamb{.lr = 0.01}},
-          {"lbfgs", fusestep::Lbfgs{.history = 50, .tolerance = 0}},
+          {"lbfgs", fusestep::Lbfgs{.history_size = 50, .tolerance = 0}},
           {"lion", fusestep::Lion{.lr = 0.001}},
 #if FUSESTEP_HAS_KOKKOS_KERNELS
           {"muon", fusestep::Muon{.lr = 0.01}},
 #endif
           {"schedule-free", fusestep::ScheduleFree{.lr = 0.01, .warmup_steps = 100}},
 #if FUSESTEP_HAS_LAPACK
-          {"soap", fusestep::Soap{.lr = 0.01, .basis_interval = 2}},
+          {"soap", fusestep::Soap{.lr = 0.01, .precondition_frequency = 2}},
 #endif
           {"sgd", fusestep::Sgd{.lr = 0.01, .momentum = 0.9}}};
 }

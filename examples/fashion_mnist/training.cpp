@@ -28,8 +28,8 @@ fusestep::Rule rule_of(const Settings& settings, bool for_hidden_matrices) {
     // With these blocks and this interval, a step costs about as much as the network's gradient.
     return fusestep::Soap{.lr = settings.lr.value_or(3e-3),
                           .weight_decay = 0.01,
-                          .basis_interval = 20,
-                          .largest_side = 256};
+                          .precondition_frequency = 20,
+                          .max_block_size = 256};
   }
   if (settings.optimizer == "schedule-free") {
     return fusestep::ScheduleFree{

@@ -128,7 +128,7 @@ enum {
   FUSESTEP_MATRICES_STACK,
   /** One matrix: the first axis against all the others. */
   FUSESTEP_MATRICES_FILTER,
-  /** The first two axes are a matrix, as is usual for a stack in Fortran. */
+  /** The stack's axes come last, as is usual in Fortran. The first two are a matrix. */
   FUSESTEP_MATRICES_STACK_LAST
 };
 
@@ -186,7 +186,7 @@ enum {
    * gradient is not that of the loss. */
   FUSESTEP_STOP_REASON_STALLED,
   /** The evaluations kept failing, with a loss or a gradient that was not finite. */
-  FUSESTEP_STOP_REASON_NOT_FINITE
+  FUSESTEP_STOP_REASON_NON_FINITE
 };
 
 /** Names the most common arrays that the optimizer keeps for a tensor. Adam, LAMB and SOAP have
@@ -284,7 +284,8 @@ typedef struct fusestep_tensor_options {
   const fusestep_array* lower_bound;
   /** An upper bound for each cell, applied after the group's bounds. */
   const fusestep_array* upper_bound;
-  /** Multiplies each cell's update. 0 freezes it, and hides its gradient. */
+  /** Multiplies each cell's update, or in a search preconditions it. 0 freezes the cell, and
+   * hides its gradient. */
   const fusestep_array* step_factor;
   /** For Muon and SOAP: whether three axes or more are a stack of matrices or a filter. */
   int matrices;
@@ -404,7 +405,9 @@ typedef struct fusestep_checkpoint_options {
   int64_t impl_kind;
   /** The path is a folder of numbered checkpoints, not one file. */
   bool folder;
+  /** A load keeps the program's settings. */
   bool keep_settings;
+  /** A load takes the file's settings. It cannot be set with `keep_settings`. */
   bool take_settings;
   /** A save copies the state and returns, while a thread writes the file. */
   bool background;
@@ -512,7 +515,7 @@ fusestep_adam fusestep_default_adam(void);
 typedef struct fusestep_broyden {
   int64_t impl_kind;
   /** The search has converged when the projected gradient's norm has fallen to this share of the
-   * first. */
+   * first, and the step to the square root of this share of the longest. */
   double tolerance;
   /** The search stops after so many evaluations of one objective. 0 sets no limit. */
   int64_t max_evaluations;
@@ -541,11 +544,11 @@ typedef struct fusestep_lbfgs {
   int64_t impl_kind;
   /** The number of pairs of a step and its change of the gradient that it keeps. It cannot
    * change in a live optimizer. */
-  int64_t history;
+  int64_t history_size;
   /** Keeps the pairs of fp64 weights in fp32. It cannot change in a live optimizer. */
   bool narrow_history;
   /** The search has converged when the projected gradient's norm has fallen to this share of the
-   * first. */
+   * first, and the step to the square root of this share of the longest. */
   double tolerance;
   /** The search stops after so many evaluations of one objective. 0 sets no limit. */
   int64_t max_evaluations;
@@ -634,12 +637,12 @@ typedef struct fusestep_soap {
   double eps;
   double weight_decay;
   /** The share of the factors that each step keeps, in [0, 1). The bases are their eigenvectors. */
-  double factor_beta;
+  double shampoo_beta;
   /** The bases are renewed at a tensor's first update, and at each multiple of this. */
-  int64_t basis_interval;
+  int64_t precondition_frequency;
   /** A matrix with a longer side is cut into blocks, each with its own bases. It cannot change
    * in a live optimizer. */
-  int64_t largest_side;
+  int64_t max_block_size;
   /** Uses the KL form, in which each factor sees the gradient divided by the other. It cannot
    * change in a live optimizer. */
   bool kl;

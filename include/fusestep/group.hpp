@@ -72,7 +72,7 @@ enum class Matrices : std::uint8_t {
   stack,
   /// One matrix: the first axis against all the others.
   filter,
-  /// The first two axes are a matrix, as is usual for a stack in Fortran.
+  /// The stack's axes come last, as is usual in Fortran. The first two are a matrix.
   stack_last,
 };
 
@@ -132,7 +132,8 @@ struct TensorOptions {
   AnyView lower_bound{};
   /// An upper bound for each cell, applied after the group's bounds.
   AnyView upper_bound{};
-  /// Multiplies each cell's update. 0 freezes it, and hides its gradient.
+  /// Multiplies each cell's update, or in a search preconditions it. 0 freezes the cell, and hides
+  /// its gradient.
   AnyView step_factor{};
   /// For Muon and SOAP: whether three axes or more are a stack of matrices or a filter.
   Matrices matrices = Matrices::automatic;

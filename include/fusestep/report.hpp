@@ -36,7 +36,7 @@ enum class StopReason : std::uint8_t {
   /// is not that of the loss.
   stalled,
   /// The evaluations kept failing, with a loss or a gradient that was not finite.
-  not_finite,
+  non_finite,
 };
 
 // end generated

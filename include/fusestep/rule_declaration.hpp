@@ -48,9 +48,9 @@ enum class Extent : std::uint8_t {
   columns,  ///< each column
   number,   ///< the tensor as a whole
   // Only for built-in rules that cut matrices into blocks:
-  blocks,         ///< each block
-  row_squares,    ///< each pair of a block's rows
-  column_squares  ///< each pair of a block's columns
+  impl_blocks,         ///< each block
+  impl_row_squares,    ///< each pair of a block's rows
+  impl_column_squares  ///< each pair of a block's columns
 };
 
 /// The most arrays that a rule may keep for a tensor.
@@ -91,7 +91,7 @@ enum class Access : std::uint8_t { none, read, write };
 /// What is added up.
 enum class Sum : std::uint8_t { none, of_terms, of_squares };
 
-/// Declares one pass. Sums are exact, so their bits do not depend on threads or ranks.
+/// Declares one pass. The bits of its sums do not depend on threads or ranks.
 struct Pass {
   Extent over = Extent::weight;
   bool reads_gradient = true;

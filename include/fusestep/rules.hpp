@@ -63,7 +63,7 @@ struct Adam {
 struct Broyden {
   static constexpr std::string_view rule_name = "broyden";
   /// The search has converged when the projected gradient's norm has fallen to this share of the
-  /// first.
+  /// first, and the step to the square root of this share of the longest.
   double tolerance = 1e-8;
   /// The search stops after so many evaluations of one objective. 0 sets no limit.
   std::int64_t max_evaluations = 0;
@@ -88,11 +88,11 @@ struct Lbfgs {
   static constexpr std::string_view rule_name = "lbfgs";
   /// The number of pairs of a step and its change of the gradient that it keeps. It cannot change
   /// in a live optimizer.
-  std::int64_t history = 10;
+  std::int64_t history_size = 10;
   /// Keeps the pairs of fp64 weights in fp32. It cannot change in a live optimizer.
   bool narrow_history = false;
   /// The search has converged when the projected gradient's norm has fallen to this share of the
-  /// first.
+  /// first, and the step to the square root of this share of the longest.
   double tolerance = 1e-8;
   /// The search stops after so many evaluations of one objective. 0 sets no limit.
   std::int64_t max_evaluations = 0;
@@ -171,12 +171,12 @@ struct Soap {
   double eps = 1e-8;
   double weight_decay = 0;
   /// The share of the factors that each step keeps, in [0, 1). The bases are their eigenvectors.
-  double factor_beta = 0.95;
+  double shampoo_beta = 0.95;
   /// The bases are renewed at a tensor's first update, and at each multiple of this.
-  std::int64_t basis_interval = 10;
+  std::int64_t precondition_frequency = 10;
   /// A matrix with a longer side is cut into blocks, each with its own bases. It cannot change in a
   /// live optimizer.
-  std::int64_t largest_side = 1024;
+  std::int64_t max_block_size = 1024;
   /// Uses the KL form, in which each factor sees the gradient divided by the other. It cannot
   /// change in a live optimizer.
   bool kl = false;

@@ -104,7 +104,7 @@ const MatrixKind* matrix_kind() {
           return Each::template scratch_bytes<float>(rows, columns);
         },
         [](const SettingsBytes& bytes) {
-          return Each::largest_side(*reinterpret_cast<const Settings*>(&bytes));
+          return Each::max_block_size(*reinterpret_cast<const Settings*>(&bytes));
         },
         &Each::cost, Each::waits_for_device};
     return &kind;

@@ -53,7 +53,7 @@ struct Batch {
 struct MatrixKind {
   void (*run)(const Device&, DataType arithmetic, const MatrixBatch&);
   std::int64_t (*scratch_bytes)(DataType arithmetic, std::int64_t rows, std::int64_t columns);
-  std::int64_t (*largest_side)(const SettingsBytes&);
+  std::int64_t (*max_block_size)(const SettingsBytes&);
   double (*cost)(double short_side, double long_side);
   bool waits_for_device;
 };

@@ -10,7 +10,8 @@ doc = """The settings of self-scaled Broyden, which searches as L-BFGS does but 
   inverse Hessian. For N weights that takes 4 N^2 bytes."""
 [struct.Broyden.fields]
 tolerance = { default = 1e-8, limits = "up_to_one", doc = """The search has converged when the \
-  projected gradient's norm has fallen to this share of the first.""" }
+  projected gradient's norm has fallen to this share of the first, and the step to the square root \
+  of this share of the longest.""" }
 max_evaluations = { default = 0, limits = "count", doc = """The search stops after so many \
   evaluations of one objective. 0 sets no limit.""" }
 */

@@ -98,7 +98,7 @@ struct MatrixBatch {
 /// and `cost(short_side, long_side)` in operations. It may also replace these members.
 struct MatrixPass {
   static constexpr bool waits_for_device = false;
-  static std::int64_t largest_side(const auto& /*rule*/) { return INT64_MAX / 2; }
+  static std::int64_t max_block_size(const auto& /*rule*/) { return INT64_MAX / 2; }
 };
 
 template <class Each>
@@ -129,7 +129,7 @@ constexpr bool is_line(Extent extent) {
   return extent == Extent::rows || extent == Extent::columns;
 }
 
-constexpr bool is_of_blocks(Extent extent) { return extent >= Extent::blocks; }
+constexpr bool is_of_blocks(Extent extent) { return extent >= Extent::impl_blocks; }
 
 template <class All>
 constexpr bool sums_lines_in_time(const All& passes) {

@@ -16,11 +16,11 @@ beta1 = { default = 0.95, limits = "below_one" }
 beta2 = { default = 0.95, limits = "below_one" }
 eps = { default = 1e-8, limits = "non_negative" }
 weight_decay = { default = 0.0, limits = "non_negative" }
-factor_beta = { default = 0.95, limits = "below_one", doc = """The share of the factors that \
+shampoo_beta = { default = 0.95, limits = "below_one", doc = """The share of the factors that \
   each step keeps, in [0, 1). The bases are their eigenvectors.""" }
-basis_interval = { default = 10, limits = "positive_count", doc = """The bases are renewed at a \
-  tensor's first update, and at each multiple of this.""" }
-largest_side = { default = 1024, fixed = true, limits = ["1", "16384", "1 to 16384"], doc = """A \
+precondition_frequency = { default = 10, limits = "positive_count", doc = """The bases are renewed
+at a \ tensor's first update, and at each multiple of this.""" }
+max_block_size = { default = 1024, fixed = true, limits = ["1", "16384", "1 to 16384"], doc = """A \
   matrix with a longer side is cut into blocks, each with its own bases.""" }
 kl = { default = false, fixed = true, doc = """Uses the KL form, in which each factor sees the \
   gradient divided by the other.""" }
@@ -70,11 +70,11 @@ struct SoapRule : Declared<Soap> {
   static constexpr StateArray state[] = {
       SoapOnVectors::state[0],
       SoapOnVectors::state[1],
-      {.name = "row_basis", .extent = Extent::row_squares},
-      {.name = "row_factor", .extent = Extent::row_squares},
-      {.name = "column_basis", .extent = Extent::column_squares},
-      {.name = "column_factor", .extent = Extent::column_squares},
-      {.name = "gradient_size", .can_be_negative = false, .extent = Extent::blocks}};
+      {.name = "row_basis", .extent = Extent::impl_row_squares},
+      {.name = "row_factor", .extent = Extent::impl_row_squares},
+      {.name = "column_basis", .extent = Extent::impl_column_squares},
+      {.name = "column_factor", .extent = Extent::impl_column_squares},
+      {.name = "gradient_size", .can_be_negative = false, .extent = Extent::impl_blocks}};
 
   template <class Real>
   using Step = SoapStep<Real>;
@@ -92,7 +92,7 @@ struct SoapRule : Declared<Soap> {
 
   struct Precondition : MatrixPass {
     static constexpr bool waits_for_device = true;  // to learn whether new bases are due
-    static std::int64_t largest_side(const Soap& rule) { return rule.largest_side; }
+    static std::int64_t max_block_size(const Soap& rule) { return rule.max_block_size; }
     /// With new bases every few steps.
     static double cost(double a, double b) {
       return 6 * a * b * (a + b) + 2 * (a * a * a + b * b * b);

@@ -43,10 +43,10 @@ struct SoapStep {
         largest_ratio(Real(10 / corrections.of_step)),
         eps(rule.eps),
         corrected_eps(rule.eps * corrections.of_eps),
-        factor_rate((1 - rule.factor_beta) /
-                    (rule.bias_correction ? 1 - Kokkos::pow(rule.factor_beta, step) : 1)),
+        factor_rate((1 - rule.shampoo_beta) /
+                    (rule.bias_correction ? 1 - Kokkos::pow(rule.shampoo_beta, step) : 1)),
         size_decay(Kokkos::fmax(Kokkos::fmax(rule.beta1, 0.5),
-                                Kokkos::sqrt(Kokkos::fmax(rule.beta2, rule.factor_beta)))) {}
+                                Kokkos::sqrt(Kokkos::fmax(rule.beta2, rule.shampoo_beta)))) {}
 
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Real moved(Real weight, Real direction) const {
     return weight - (rate * direction + decay * finite_part(weight));
@@ -249,8 +249,8 @@ class SoapBlocks {
     gather_blocks(device_, room_.gradient, values, IntoSoapUnit<Real>{room_.units});
     rotate(room_.gradient, bases_[0], bases_[1]);
     update_factors(rule.kl);
-    if (member_.steps == 1 || member_.steps % rule.basis_interval == 0)
-      renew_bases(member_.steps / rule.basis_interval % 16 == 15);
+    if (member_.steps == 1 || member_.steps % rule.precondition_frequency == 0)
+      renew_bases(member_.steps / rule.precondition_frequency % 16 == 15);
     launch_over(device_, room_.gradient,
                 AdamInBases<Real>{room_.gradient, moments(SoapArrays::first),
                                   moments(SoapArrays::second).array, step_, room_.units});

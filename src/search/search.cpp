@@ -62,7 +62,7 @@ StopReason Search::stop_reason(const OptimizerState& state) const {
     return StopReason::converged;
   }
   if (numbers.failures >= most_failures && (numbers.starts_anew || is_idle))
-    return StopReason::not_finite;
+    return StopReason::non_finite;
   if (is_idle) return StopReason::stalled;
   const bool is_used_up =
       settings.max_evaluations > 0 &&

@@ -174,7 +174,7 @@ template <>
 struct Declared<Lbfgs> : Lbfgs {
   static constexpr auto settings() {
     return std::array{
-        FUSESTEP_SETTING(Lbfgs, history, Limits{1, 500, "a count from 1 to 500"}, true),
+        FUSESTEP_SETTING(Lbfgs, history_size, Limits{1, 500, "a count from 1 to 500"}, true),
         FUSESTEP_SETTING(Lbfgs, narrow_history, limits::flag, true),
         FUSESTEP_SETTING(Lbfgs, tolerance, limits::up_to_one),
         FUSESTEP_SETTING(Lbfgs, max_evaluations, limits::count)};
@@ -245,9 +245,9 @@ struct Declared<Soap> : Soap {
                       FUSESTEP_SETTING(Soap, beta2, limits::below_one),
                       FUSESTEP_SETTING(Soap, eps, limits::non_negative),
                       FUSESTEP_SETTING(Soap, weight_decay, limits::non_negative),
-                      FUSESTEP_SETTING(Soap, factor_beta, limits::below_one),
-                      FUSESTEP_SETTING(Soap, basis_interval, limits::positive_count),
-                      FUSESTEP_SETTING(Soap, largest_side, Limits{1, 16384, "1 to 16384"}, true),
+                      FUSESTEP_SETTING(Soap, shampoo_beta, limits::below_one),
+                      FUSESTEP_SETTING(Soap, precondition_frequency, limits::positive_count),
+                      FUSESTEP_SETTING(Soap, max_block_size, Limits{1, 16384, "1 to 16384"}, true),
                       FUSESTEP_SETTING(Soap, kl, limits::flag, true),
                       FUSESTEP_SETTING(Soap, bias_correction, limits::flag)};
   }

@@ -49,7 +49,8 @@
 #define FUSESTEP_FIELDS_OF_Broyden(F) F(tolerance) F(max_evaluations)
 #define FUSESTEP_FIELDS_OF_Lamb(F) \
   F(lr) F(beta1) F(beta2) F(eps) F(weight_decay) F(bias_correction) F(norm_of_master)
-#define FUSESTEP_FIELDS_OF_Lbfgs(F) F(history) F(narrow_history) F(tolerance) F(max_evaluations)
+#define FUSESTEP_FIELDS_OF_Lbfgs(F) \
+  F(history_size) F(narrow_history) F(tolerance) F(max_evaluations)
 #define FUSESTEP_FIELDS_OF_Lion(F) F(lr) F(beta1) F(beta2) F(weight_decay)
 #define FUSESTEP_FIELDS_OF_Muon(F) \
   F(lr)                            \
@@ -63,7 +64,9 @@
   F(lr)                            \
   F(beta1)                         \
   F(beta2)                         \
-  F(eps) F(weight_decay) F(factor_beta) F(basis_interval) F(largest_side) F(kl) F(bias_correction)
+  F(eps)                           \
+  F(weight_decay)                  \
+  F(shampoo_beta) F(precondition_frequency) F(max_block_size) F(kl) F(bias_correction)
 #define FUSESTEP_RULES(F) \
   F(Adam) F(Broyden) F(Lamb) F(Lbfgs) F(Lion) F(Muon) F(ScheduleFree) F(Sgd) F(Soap)
 // end generated

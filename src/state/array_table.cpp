@@ -73,9 +73,9 @@ ArrayTable make_array_table(const GroupEntry& group, DataType weight_type, const
       ++k;
       continue;
     }
-    const DataType plain_type = state.extent == Extent::number || state.extent == Extent::blocks
-                                    ? DataType::float64
-                                    : arithmetic;
+    const DataType plain_type =
+        state.extent == Extent::number || state.extent == Extent::impl_blocks ? DataType::float64
+                                                                              : arithmetic;
     const bool is_moment = state.extent == Extent::weight && !state.starts_as_weight;
     table.rows.push_back({static_cast<TensorArray>(k++), std::string(state.name), state.extent,
                           is_moment ? table.moment_type : plain_type, plain_type,

@@ -12,7 +12,7 @@ std::string_view name_of(Matrices matrices) {
   return names.at(static_cast<std::size_t>(matrices));
 }
 
-BlockGrid block_grid_of(const Layout& layout, Matrices matrices, std::int64_t largest_side) {
+BlockGrid block_grid_of(const Layout& layout, Matrices matrices, std::int64_t max_block_size) {
   if (layout.size() == 0) return {.matrices = 0};
   const std::int64_t axes = std::ssize(layout.extents);
   const auto strides = layout.strides();
@@ -30,7 +30,7 @@ BlockGrid block_grid_of(const Layout& layout, Matrices matrices, std::int64_t la
   if (transposes) std::swap(of_rows, of_columns);
   const Strides of_matrices = joined(row_axis > 0 ? Range{0, row_axis} : Range{matrix_end, axes});
   const auto even_side = [&](std::int64_t side) {
-    return divide_up(side, divide_up(side, largest_side));
+    return divide_up(side, divide_up(side, max_block_size));
   };
   return {.matrices = of_matrices.size(),
           .rows = of_rows.size(),
@@ -49,8 +49,8 @@ Layout layout_of_blocks(const BlockGrid& grid, Extent extent) {
                       ? Layout{{grid.matrices, grid.across(), grid.down()}, {0, 1, 2, 3, 4}}
                       : Layout{{grid.matrices, grid.down(), grid.across()}, {0, 2, 1, 3, 4}};
   const std::int64_t side =
-      (extent == Extent::row_squares) == is_transposed ? grid.width : grid.height;
-  if (extent != Extent::blocks) layout.extents.resize(5, side);
+      (extent == Extent::impl_row_squares) == is_transposed ? grid.width : grid.height;
+  if (extent != Extent::impl_blocks) layout.extents.resize(5, side);
   return layout;
 }
 

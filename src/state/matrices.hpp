@@ -18,7 +18,7 @@ namespace fusestep::detail {
 std::string_view name_of(Matrices matrices);
 
 /// The numbering of matrices and columns does not depend on the order of the axes in memory.
-BlockGrid block_grid_of(const Layout& layout, Matrices matrices, std::int64_t largest_side);
+BlockGrid block_grid_of(const Layout& layout, Matrices matrices, std::int64_t max_block_size);
 
 /// Of an array with one of the extents of blocks. Its first three axes count the matrices, the
 /// blocks along the rows and those along the columns.

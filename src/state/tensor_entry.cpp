@@ -91,10 +91,10 @@ void check_matrix(const TensorEntry& tensor, std::string_view rule) {
 void find_matrices(TensorEntry& tensor, Matrices given, const GroupEntry& group) {
   const std::size_t axes = tensor.layout.extents.size();
   if (axes == 3 || (axes > 3 && given != Matrices::automatic)) tensor.matrices = given;
-  const std::int64_t largest_side =
-      tensor.form().matrices->largest_side(group.rule.impl_settings());
+  const std::int64_t max_block_size =
+      tensor.form().matrices->max_block_size(group.rule.impl_settings());
   tensor.grid = std::make_shared<const BlockGrid>(
-      block_grid_of(tensor.layout, tensor.matrices, largest_side));
+      block_grid_of(tensor.layout, tensor.matrices, max_block_size));
   if (group.options.moments != Moments::full &&
       std::ranges::any_of(tensor.form().state, is_of_blocks, &StateArray::extent)) {
     throw Error(group.context() + "moments is narrow, expected full: the rule " +

@@ -17,7 +17,8 @@ namespace {
 
 TEST_CASE_METHOD(Shared, "stacks and blocks are divided among ranks, and resume on any number") {
   const Tuned tuned({.chunk_size = 16});
-  const Rule rule = GENERATE(Rule(Soap{.basis_interval = 2, .largest_side = 4}), Rule(Muon{}));
+  const Rule rule =
+      GENERATE(Rule(Soap{.precondition_frequency = 2, .max_block_size = 4}), Rule(Muon{}));
   Random random(1);
   problem = {
       {random_matrices(random, "w", rule, all_precisions()[0], {{15, 8}, {6, 4, 4}, {3, 3}})}};
@@ -57,9 +58,9 @@ TEST_CASE_METHOD(Shared, "a file says whether three axes are a filter, and how S
   CHECK(refused_on_all_ranks([&] { load(stack.optimizer, path); }, {"matrices", "stack"}));
 
   matrices = Matrices::filter;
-  problem.groups[0].rule = Soap{.largest_side = 2};
+  problem.groups[0].rule = Soap{.max_block_size = 2};
   Rig cut(problem, Sharding{});
-  CHECK(refused_on_all_ranks([&] { load(cut.optimizer, path); }, {"largest_side", "1024"}));
+  CHECK(refused_on_all_ranks([&] { load(cut.optimizer, path); }, {"max_block_size", "1024"}));
 }
 
 #endif

@@ -20,8 +20,8 @@ namespace {
 
 TEST_CASE_METHOD(Shared,
                  "a search that is saved at any evaluation goes on to the bit on another grid") {
-  const Rule rule =
-      GENERATE(Rule(Lbfgs{.history = 2}), Rule(Lbfgs{.narrow_history = true}), Rule(Broyden{}));
+  const Rule rule = GENERATE(Rule(Lbfgs{.history_size = 2}), Rule(Lbfgs{.narrow_history = true}),
+                             Rule(Broyden{}));
   const Objective objective = rosenbrock(Grid::size);
   problem = with_fields(objective.problem(rule));
   if (rule.name() == Lbfgs::rule_name) problem.groups[0].options.upper_bound = 0.9;
@@ -67,8 +67,8 @@ TEST_CASE_METHOD(Shared, "a search starts again from weights that are loaded alo
   CHECK(same_bits(path_of(used, objective, 5), path_of(fresh, objective, 5)));
 
   save(used.optimizer, path);
-  Rig longer(objective.problem(Lbfgs{.history = 11}), Sharding{});
-  CHECK(refused_on_all_ranks([&] { load(longer.optimizer, path); }, {"history", "11"}));
+  Rig longer(objective.problem(Lbfgs{.history_size = 11}), Sharding{});
+  CHECK(refused_on_all_ranks([&] { load(longer.optimizer, path); }, {"history_size", "11"}));
 
   problem = objective.problem(Lbfgs{});
   problem.groups[0].options.upper_bound = 0.25;

@@ -40,9 +40,9 @@ TEST_CASE("SOAP follows the reference in each block", "[rules]") {
                   .beta2 = 0.9,
                   .eps = 1e-2,
                   .weight_decay = 0.1,
-                  .factor_beta = 0.7,
-                  .basis_interval = interval,
-                  .largest_side = 4,
+                  .shampoo_beta = 0.7,
+                  .precondition_frequency = interval,
+                  .max_block_size = 4,
                   .kl = GENERATE(false, true)};
   // The blocks have sides of 4 and 3, so that no factor has two eigenvalues of 0.
   constexpr std::size_t rows = 7, columns = 11;
@@ -93,7 +93,7 @@ TEST_CASE("SOAP's path is the same in any units, if eps has them too", "[rules]"
   const int power = GENERATE(7, 100, -91, -801);
   const Type type = power < -800 ? Type::fp64 : Type::fp32;
   const auto path = [&](double unit) {
-    Rig rig(one_matrix({.eps = 1e-6 * unit, .basis_interval = 2, .kl = kl}, 5, 6, type));
+    Rig rig(one_matrix({.eps = 1e-6 * unit, .precondition_frequency = 2, .kl = kl}, 5, 6, type));
     Random random(4);
     // The gradients grow, so that the state has to change its own unit on the way.
     for (int step = 0; step < 8; ++step)
@@ -105,7 +105,8 @@ TEST_CASE("SOAP's path is the same in any units, if eps has them too", "[rules]"
 
 TEST_CASE("SOAP takes small, finite steps on degenerate gradients of any size", "[rules]") {
   const Type type = GENERATE(Type::fp32, Type::fp64);
-  const Soap rule{.eps = GENERATE(0.0, 1e-7), .basis_interval = 2, .kl = GENERATE(false, true)};
+  const Soap rule{
+      .eps = GENERATE(0.0, 1e-7), .precondition_frequency = 2, .kl = GENERATE(false, true)};
   const double huge = type == Type::fp32 ? 3e38 : 1e308, tiny = type == Type::fp32 ? 1e-44 : 1e-320;
   const Values any = Random(5).values(24);
   const Values rank_one =
@@ -132,7 +133,7 @@ TEST_CASE("SOAP takes small, finite steps on degenerate gradients of any size", 
 }
 
 TEST_CASE("SOAP's steps on a thin matrix stay short while its factor fills up", "[rules]") {
-  const Problem problem = one_matrix({.lr = 1, .basis_interval = 1}, 2, 48, Type::fp64);
+  const Problem problem = one_matrix({.lr = 1, .precondition_frequency = 1}, 2, 48, Type::fp64);
   Rig rig(problem);
   Random random(8);
   for (int step = 0; step < 30; ++step) {
@@ -153,7 +154,7 @@ TEST_CASE("SOAP shows a gradient that is not finite in the weights", "[rules]") 
 
 TEST_CASE("SOAP's bits depend neither on threads nor on the other tensors", "[rules]") {
   Random random(6);
-  const Soap rule{.basis_interval = 2, .largest_side = 5};
+  const Soap rule{.precondition_frequency = 2, .max_block_size = 5};
   const Problem problem{
       {random_matrices(random, "w", rule, all_precisions()[0], {{9, 4}, {9, 4}, {9, 4}})}};
   Rig batch(problem, with_threads(3));
@@ -168,7 +169,7 @@ TEST_CASE("SOAP's bits depend neither on threads nor on the other tensors", "[ru
 }
 
 TEST_CASE("SOAP's bases stay orthonormal, and start again after reset_state", "[rules]") {
-  const Problem problem = one_matrix({.basis_interval = 1}, 6, 6, Type::fp32);
+  const Problem problem = one_matrix({.precondition_frequency = 1}, 6, 6, Type::fp32);
   Rig rig(problem), fresh(problem);
   Random random(7);
   for (int step = 0; step < 400; ++step) rig.step(random_gradients(random, problem));
@@ -186,8 +187,10 @@ TEST_CASE("SOAP refuses narrow moments, pieces and bad settings by name", "[rule
   const auto build = [](const Problem& problem) { return [=] { const Rig rig(problem); }; };
   Problem problem = one_matrix({}, 2, 2, Type::fp32);
   CHECK(refused(build(with_moments(problem, Moments::bfloat16)), {"moments", "soap"}));
-  CHECK(refused(build(one_matrix({.basis_interval = 0}, 2, 2, Type::fp32)), {"basis_interval"}));
-  CHECK(refused(build(one_matrix({.largest_side = 20000}, 2, 2, Type::fp32)), {"largest_side"}));
+  CHECK(refused(build(one_matrix({.precondition_frequency = 0}, 2, 2, Type::fp32)),
+                {"precondition_frequency"}));
+  CHECK(
+      refused(build(one_matrix({.max_block_size = 20000}, 2, 2, Type::fp32)), {"max_block_size"}));
   problem.groups[0].tensors[0].options.piece = Piece{{2, 2}};
   CHECK(refused(build(problem), {"\"w\"", "piece"}));
 }

@@ -15,7 +15,8 @@ namespace {
 
 std::vector<Rule> matrix_rules() {
   std::vector<Rule> rules{Muon{.lr = 0.1, .adjust_lr = RateAdjustment::match_rms_adamw}};
-  if (FUSESTEP_HAS_LAPACK) rules.emplace_back(Soap{.lr = 0.1, .eps = 1e-3, .basis_interval = 2});
+  if (FUSESTEP_HAS_LAPACK)
+    rules.emplace_back(Soap{.lr = 0.1, .eps = 1e-3, .precondition_frequency = 2});
   return rules;
 }
 

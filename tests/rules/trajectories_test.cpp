@@ -170,8 +170,8 @@ TEST_CASE("SOAP retraces emerging-optimizers, which computes in fp32", "[rules]"
                     .beta2 = 0.7,
                     .eps = 1e-3,
                     .weight_decay = 0.1,
-                    .factor_beta = 0.6,
-                    .basis_interval = 1,
+                    .shampoo_beta = 0.6,
+                    .precondition_frequency = 1,
                     .kl = kl};
     Rig rig(one_group(
         soap,

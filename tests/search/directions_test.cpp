@@ -74,7 +74,7 @@ TEST_CASE("L-BFGS steps as the two loops do on the free cells", "[search]") {
   Values factors(objective.start.size());
   for (std::size_t i = 0; i < factors.size(); ++i) factors[i] = static_cast<double>(i % 29) / 8;
   constexpr int history = 3;
-  Problem problem = objective.problem(Lbfgs{.history = history, .narrow_history = is_narrow});
+  Problem problem = objective.problem(Lbfgs{.history_size = history, .narrow_history = is_narrow});
   problem.groups[0].tensors[0].options.step_factor = Array(Type::fp64, factors).view();
   Rig rig(problem);
   std::vector<Iterate> iterates{next_iterate(rig, objective)};

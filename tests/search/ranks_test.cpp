@@ -19,7 +19,7 @@ namespace {
 
 TEST_CASE("Every way to shard a search gives the path of one process", "[exchange]") {
   const Tuned tuned({.chunk_size = 16});
-  const Rule rule = GENERATE(Rule(Lbfgs{.history = 3}), Rule(Broyden{}));
+  const Rule rule = GENERATE(Rule(Lbfgs{.history_size = 3}), Rule(Broyden{}));
   const Objective objective = rule.name() == Lbfgs::rule_name ? obstacle(10) : rosenbrock(600);
   Rig alone(objective.problem(rule));
   const Values expected = path_of(alone, objective, 8);

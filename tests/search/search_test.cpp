@@ -128,7 +128,7 @@ TEST_CASE("A search that cannot go on ends at its best point, and says why", "[s
     return rig.optimizer.report().stop_reason;
   };
   CHECK(reason_with([](const Evaluated& e) { return Evaluated{not_a_number, e.gradient}; }) ==
-        StopReason::not_finite);
+        StopReason::non_finite);
   CHECK(reason_with([](const Evaluated& e) { return Evaluated{-e.loss, e.gradient}; }) ==
         StopReason::stalled);
   CHECK(reason_with([](const Evaluated& e) { return Evaluated{e.loss, {0, 0}}; }) ==
@@ -279,7 +279,7 @@ TEST_CASE("What makes no sense in a search is refused by name", "[search]") {
                 {"lower_bound", "broyden"}));
   CHECK(refuses([](Problem& p, GroupSpec&) { p.groups.push_back({"b", Adam{}}); },
                 {"adam", "one search"}));
-  CHECK(refuses([](Problem& p, GroupSpec&) { p.groups.push_back({"b", Lbfgs{.history = 2}}); },
+  CHECK(refuses([](Problem& p, GroupSpec&) { p.groups.push_back({"b", Lbfgs{.history_size = 2}}); },
                 {"other settings"}));
   CHECK(refused([] { Rig{torsion(3).problem(Broyden{})}; }, {"lower_bound", "broyden"}));
   CHECK(refused([] { Rig{one_group(Broyden{}, {{"w", Values(2'000'000)}})}; },

@@ -77,7 +77,7 @@ std::vector<OtherArray> other_arrays_of(const Rule& rule, const TensorSpec& tens
             {"last_beta1", Type::fp64, {}}};
   if (rule.name() == Soap::rule_name && shape.size() == 2) {
     const auto blocks = [&](int axis) {
-      return (shape[axis] - 1) / rule.as<Soap>().largest_side + 1;
+      return (shape[axis] - 1) / rule.as<Soap>().max_block_size + 1;
     };
     const auto squares = [&](int axis) {
       const std::int64_t side = (shape[axis] - 1) / blocks(axis) + 1;
@@ -164,7 +164,8 @@ Problem every_family(Random& random, const Options& options) {
   std::vector<Rule> rules = all_rules();
   rules.insert(rules.end(), {adafactor(), delayed_descent(0.5), plain_descent(0.5)});
   if (FUSESTEP_HAS_KOKKOS_KERNELS) rules.emplace_back(Muon{});
-  if (FUSESTEP_HAS_LAPACK) rules.emplace_back(Soap{.basis_interval = 2, .largest_side = 8});
+  if (FUSESTEP_HAS_LAPACK)
+    rules.emplace_back(Soap{.precondition_frequency = 2, .max_block_size = 8});
   Problem problem{{}, options};
   for (const Rule& rule : rules) {
     const std::size_t k = problem.groups.size();

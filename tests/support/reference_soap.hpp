@@ -88,14 +88,14 @@ class ReferenceSoap {
 
   void step(const Dense& gradient) {
     const auto t = static_cast<double>(++steps_);
-    const double rate = (1 - rule_.factor_beta) / (1 - std::pow(rule_.factor_beta, t));
+    const double rate = (1 - rule_.shampoo_beta) / (1 - std::pow(rule_.shampoo_beta, t));
     const Dense added[]{gradient * weighing(1) * gradient.turned(),
                         gradient.turned() * weighing(0) * gradient};
     for (const int side : {0, 1}) {
       for (std::size_t k = 0; double& value : factors_[side].values)
         value += rate * (added[side].values[k++] - value);
     }
-    if (steps_ == 1 || steps_ % rule_.basis_interval == 0) renew();
+    if (steps_ == 1 || steps_ % rule_.precondition_frequency == 0) renew();
     Dense ratio = bases_[0].turned() * gradient * bases_[1];
     for (std::size_t k = 0; double& value : ratio.values) {
       const double first = first_.values[k] = std::lerp(value, first_.values[k], rule_.beta1);

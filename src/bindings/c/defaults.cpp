@@ -135,7 +135,7 @@ fusestep_lamb fusestep_default_lamb() {
 fusestep_lbfgs fusestep_default_lbfgs() {
   fusestep_lbfgs c{};
   c.impl_kind = 14;
-  c.history = 10;
+  c.history_size = 10;
   c.tolerance = 1e-8;
   return c;
 }
@@ -190,9 +190,9 @@ fusestep_soap fusestep_default_soap() {
   c.beta1 = 0.95;
   c.beta2 = 0.95;
   c.eps = 1e-8;
-  c.factor_beta = 0.95;
-  c.basis_interval = 10;
-  c.largest_side = 1024;
+  c.shampoo_beta = 0.95;
+  c.precondition_frequency = 10;
+  c.max_block_size = 1024;
   c.bias_correction = true;
   return c;
 }

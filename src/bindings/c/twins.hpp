@@ -189,7 +189,7 @@ void pair_fields(fusestep_lamb& c, Lamb& cpp, const auto& pair) {
 template <>
 inline constexpr auto defaults_of<fusestep_lbfgs> = &fusestep_default_lbfgs;
 void pair_fields(fusestep_lbfgs& c, Lbfgs& cpp, const auto& pair) {
-  pair("history", c.history, cpp.history);
+  pair("history_size", c.history_size, cpp.history_size);
   pair("narrow_history", c.narrow_history, cpp.narrow_history);
   pair("tolerance", c.tolerance, cpp.tolerance);
   pair("max_evaluations", c.max_evaluations, cpp.max_evaluations);
@@ -252,9 +252,9 @@ void pair_fields(fusestep_soap& c, Soap& cpp, const auto& pair) {
   pair("beta2", c.beta2, cpp.beta2);
   pair("eps", c.eps, cpp.eps);
   pair("weight_decay", c.weight_decay, cpp.weight_decay);
-  pair("factor_beta", c.factor_beta, cpp.factor_beta);
-  pair("basis_interval", c.basis_interval, cpp.basis_interval);
-  pair("largest_side", c.largest_side, cpp.largest_side);
+  pair("shampoo_beta", c.shampoo_beta, cpp.shampoo_beta);
+  pair("precondition_frequency", c.precondition_frequency, cpp.precondition_frequency);
+  pair("max_block_size", c.max_block_size, cpp.max_block_size);
   pair("kl", c.kl, cpp.kl);
   pair("bias_correction", c.bias_correction, cpp.bias_correction);
 }

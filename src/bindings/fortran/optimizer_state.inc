@@ -322,11 +322,11 @@
   end subroutine
 
   !> Goes back to a snapshot of this optimizer, to the bit. Settings stay as they are now.
-  subroutine restore(self, copy, stat)
+  subroutine restore(self, snapshot, stat)
     class(fusestep_optimizer), intent(inout) :: self
-    type(fusestep_snapshot), intent(in) :: copy
+    type(fusestep_snapshot), intent(in) :: snapshot
     integer, intent(out), optional :: stat
-    call finish(c_restore(self%handle, copy%handle), stat)
+    call finish(c_restore(self%handle, snapshot%handle), stat)
   end subroutine
 
   !> Frees the snapshot's memory.

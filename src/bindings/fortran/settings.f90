@@ -67,7 +67,7 @@ module fusestep_settings
     enumerator :: fusestep_stop_reason_converged = 1
     enumerator :: fusestep_stop_reason_evaluation_limit = 2
     enumerator :: fusestep_stop_reason_stalled = 3
-    enumerator :: fusestep_stop_reason_not_finite = 4
+    enumerator :: fusestep_stop_reason_non_finite = 4
     !> Names the most common arrays that the optimizer keeps for a tensor. Adam, LAMB and SOAP have
     !> two moments, and AMSGrad has three. Lion, SGD and Muon have the first, and schedule-free
     !> AdamW the second.
@@ -244,7 +244,9 @@ module fusestep_settings
     integer(c_int64_t), private :: impl_kind = 6
     !> The path is a folder of numbered checkpoints, not one file.
     logical(c_bool) :: folder = .false.
+    !> A load keeps the program's settings.
     logical(c_bool) :: keep_settings = .false.
+    !> A load takes the file's settings. It cannot be set with `keep_settings`.
     logical(c_bool) :: take_settings = .false.
     !> A save copies the state and returns, while a thread writes the file.
     logical(c_bool) :: background = .false.
@@ -340,7 +342,7 @@ module fusestep_settings
   type, bind(c) :: fusestep_broyden
     integer(c_int64_t), private :: impl_kind = 12
     !> The search has converged when the projected gradient's norm has fallen to this share of the
-    !> first.
+    !> first, and the step to the square root of this share of the longest.
     real(c_double) :: tolerance = 1d-8
     !> The search stops after so many evaluations of one objective. 0 sets no limit.
     integer(c_int64_t) :: max_evaluations = 0
@@ -365,11 +367,11 @@ module fusestep_settings
     integer(c_int64_t), private :: impl_kind = 14
     !> The number of pairs of a step and its change of the gradient that it keeps. It cannot change
     !> in a live optimizer.
-    integer(c_int64_t) :: history = 10
+    integer(c_int64_t) :: history_size = 10
     !> Keeps the pairs of fp64 weights in fp32. It cannot change in a live optimizer.
     logical(c_bool) :: narrow_history = .false.
     !> The search has converged when the projected gradient's norm has fallen to this share of the
-    !> first.
+    !> first, and the step to the square root of this share of the longest.
     real(c_double) :: tolerance = 1d-8
     !> The search stops after so many evaluations of one objective. 0 sets no limit.
     integer(c_int64_t) :: max_evaluations = 0
@@ -448,12 +450,12 @@ module fusestep_settings
     real(c_double) :: eps = 1d-8
     real(c_double) :: weight_decay = 0.0d0
     !> The share of the factors that each step keeps, in [0, 1). The bases are their eigenvectors.
-    real(c_double) :: factor_beta = 0.95d0
+    real(c_double) :: shampoo_beta = 0.95d0
     !> The bases are renewed at a tensor's first update, and at each multiple of this.
-    integer(c_int64_t) :: basis_interval = 10
+    integer(c_int64_t) :: precondition_frequency = 10
     !> A matrix with a longer side is cut into blocks, each with its own bases. It cannot change in
     !> a live optimizer.
-    integer(c_int64_t) :: largest_side = 1024
+    integer(c_int64_t) :: max_block_size = 1024
     !> Uses the KL form, in which each factor sees the gradient divided by the other. It cannot
     !> change in a live optimizer.
     logical(c_bool) :: kl = .false.

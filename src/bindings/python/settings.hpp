@@ -37,7 +37,7 @@ constexpr auto names_of(Outcome) {
   return std::array{"none", "applied", "accumulating", "skipped", "measured"};
 }
 constexpr auto names_of(StopReason) {
-  return std::array{"none", "converged", "evaluation_limit", "stalled", "not_finite"};
+  return std::array{"none", "converged", "evaluation_limit", "stalled", "non_finite"};
 }
 // end generated
 // begin generated in_cpp.enumerators

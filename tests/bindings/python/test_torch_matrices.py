@@ -50,7 +50,7 @@ def test_soap_resumes_to_the_bit(way, dtype, tmp_path):
     def make():
         params = params_of((7, 5), (2, 3, 4), (6,), (1, 1, 4), (0, 3), dtype=dtype)
         params.append(Parameter(params[0].detach().clone().T))
-        return FusedSOAP(params, precondition_frequency=2, largest_side=4, matrices="stack")
+        return FusedSOAP(params, precondition_frequency=2, max_block_size=4, matrices="stack")
 
     first, second = make(), make()
     weights = train(first, range(3))
@@ -76,8 +76,8 @@ def test_soaps_state_holds_its_factors_in_its_bases():
         basis = optimizer.read_state(param, f"{side}_basis")[0, 0, 0]
         factor = optimizer.state[param][f"{side}_factor"][0, 0, 0]
         torch.testing.assert_close(basis.T @ factor @ basis, gram)
-    optimizer.param_groups[0]["largest_side"] = 2
-    with pytest.raises(fusestep.Error, match="largest_side"):
+    optimizer.param_groups[0]["max_block_size"] = 2
+    with pytest.raises(fusestep.Error, match="max_block_size"):
         optimizer.step()
 
 

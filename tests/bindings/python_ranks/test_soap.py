@@ -17,7 +17,7 @@ from fusestep.torch import FusedSOAP
 def test_each_rank_holds_half_of_the_blocks_and_resumes(consolidates):
     def make(weights, comm):
         params = [torch.nn.Parameter(weight.detach().clone()) for weight in weights]
-        return params, FusedSOAP(params, precondition_frequency=2, largest_side=64, comm=comm)
+        return params, FusedSOAP(params, precondition_frequency=2, max_block_size=64, comm=comm)
 
     def train(params, optimizer, seed):
         for param in params:

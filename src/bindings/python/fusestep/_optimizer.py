@@ -73,7 +73,7 @@ class Report:
     finished: bool = False
     """With L-BFGS or Broyden, as all that follows: the weights hold the best point, and steps do
     nothing."""
-    stop_reason: Literal["none", "converged", "evaluation_limit", "stalled", "not_finite"] = "none"
+    stop_reason: Literal["none", "converged", "evaluation_limit", "stalled", "non_finite"] = "none"
     loss: float = math.inf
     """At the best point so far."""
     projected_gradient_norm: float = math.inf

@@ -38,7 +38,7 @@ class Broyden(Rule):
     rule_name = "broyden"
     tolerance: float = 1e-8
     """The search has converged when the projected gradient's norm has fallen to this share of
-    the first."""
+    the first, and the step to the square root of this share of the longest."""
     max_evaluations: int = 0
     """The search stops after so many evaluations of one objective. 0 sets no limit."""
 
@@ -64,14 +64,14 @@ class Lbfgs(Rule):
     needs the loss, and sets the next point of a line search."""
 
     rule_name = "lbfgs"
-    history: int = 10
+    history_size: int = 10
     """The number of pairs of a step and its change of the gradient that it keeps. It cannot
     change in a live optimizer."""
     narrow_history: bool = False
     """Keeps the pairs of fp64 weights in fp32. It cannot change in a live optimizer."""
     tolerance: float = 1e-8
     """The search has converged when the projected gradient's norm has fallen to this share of
-    the first."""
+    the first, and the step to the square root of this share of the longest."""
     max_evaluations: int = 0
     """The search stops after so many evaluations of one objective. 0 sets no limit."""
 
@@ -158,12 +158,12 @@ class Soap(Rule):
     beta2: float = 0.95
     eps: float = 1e-8
     weight_decay: float = 0.0
-    factor_beta: float = 0.95
+    shampoo_beta: float = 0.95
     """The share of the factors that each step keeps, in [0, 1). The bases are their
     eigenvectors."""
-    basis_interval: int = 10
+    precondition_frequency: int = 10
     """The bases are renewed at a tensor's first update, and at each multiple of this."""
-    largest_side: int = 1024
+    max_block_size: int = 1024
     """A matrix with a longer side is cut into blocks, each with its own bases. It cannot change
     in a live optimizer."""
     kl: bool = False

@@ -41,7 +41,7 @@ Communicator: TypeAlias = MpiCommunicator | ProcessGroup
 
 
 class Rule:
-    """The base class of every rule's settings, such as `Adam`."""
+    """The base class of every rule's settings, such as `Adam`. Only the searches have no `lr`."""
 
     rule_name: ClassVar[str]
     lr: float

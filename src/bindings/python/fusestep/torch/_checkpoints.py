@@ -239,8 +239,8 @@ def load(
 ) -> LoadResult:
     """Loads what `save` wrote into the parameters and the optimizers, on any number of ranks.
 
-    With `model`, it loads the rest of the model's state too. The other keywords are those of
-    `fusestep.load`.
+    With `model`, it loads the rest of the model's state too. The other keywords are as in
+    `fusestep.load`. The groups' settings come from the file, as with `load_state_dict`.
     """
     file = _File(optimizer, model)
     per_rank = [per_rank] if isinstance(per_rank, str) else list(per_rank)

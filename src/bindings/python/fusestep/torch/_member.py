@@ -276,7 +276,7 @@ class Member:
                 raise ValueError(
                     f"the state of {self.what} has {key} of shape "
                     f"{tuple(getattr(array, 'shape', ()))}, expected {tuple(expected.shape)}; "
-                    "largest_side and matrices cannot change in a run"
+                    "max_block_size and matrices cannot change in a run"
                 )
             del entry[key]  # no step has used it
 

@@ -18,8 +18,6 @@ _OURS = {
     "beta2": "betas[1]",
     "decoupled_decay": "decoupled_weight_decay",
     "adjust_lr": "adjust_lr_fn",
-    "factor_beta": "shampoo_beta",
-    "basis_interval": "precondition_frequency",
     "ns_a": "ns_coefficients[0]",
     "ns_b": "ns_coefficients[1]",
     "ns_c": "ns_coefficients[2]",

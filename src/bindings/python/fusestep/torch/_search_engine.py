@@ -89,7 +89,7 @@ class SearchEngine:
         """The names and types of a parameter's real arrays. Between calls, none has its weights."""
         real = param.dtype.to_real()
         yield from ((f"gradient_{copy}", real) for copy in range(2))
-        for copy in range(getattr(self._rule, "history", 1) + 1):
+        for copy in range(getattr(self._rule, "history_size", 1) + 1):
             for name in "step", "gradient_change":
                 is_narrow = getattr(self._rule, "narrow_history", False)
                 yield f"{name}_{copy}", torch.float32 if is_narrow else real

@@ -198,7 +198,7 @@ class FusedLBFGS(_Searching):
     def _rule(self) -> Lbfgs:
         group = self.param_groups[0]
         return Lbfgs(
-            history=group["history_size"], narrow_history=group["narrow_history"], tolerance=0
+            history_size=group["history_size"], narrow_history=group["narrow_history"], tolerance=0
         )
 
 

@@ -19,7 +19,7 @@ from ._tracking import collective
 
 class FusedSOAP(FusedOptimizer):
     """SOAP for real matrices, and AdamW for other tensors. A negative `shampoo_beta` stands for
-    `betas[1]`. A matrix with a side above `largest_side` is cut into blocks. `matrices` says
+    `betas[1]`. A matrix with a side above `max_block_size` is cut into blocks. `matrices` says
     whether three axes are a stack or a filter."""
 
     @collective
@@ -31,9 +31,9 @@ class FusedSOAP(FusedOptimizer):
         shampoo_beta: float | None = -1,
         eps: float = Soap.eps,
         weight_decay: float = Soap.weight_decay,
-        precondition_frequency: int = Soap.basis_interval,
+        precondition_frequency: int = Soap.precondition_frequency,
         *,
-        largest_side: int = Soap.largest_side,
+        max_block_size: int = Soap.max_block_size,
         kl: bool = False,
         correct_bias: bool = True,
         matrices: Matrices | None = None,
@@ -46,7 +46,7 @@ class FusedSOAP(FusedOptimizer):
             "eps": eps,
             "weight_decay": weight_decay,
             "precondition_frequency": precondition_frequency,
-            "largest_side": largest_side,
+            "max_block_size": max_block_size,
             "kl": kl,
             "correct_bias": correct_bias,
             "matrices": matrices,
@@ -56,16 +56,16 @@ class FusedSOAP(FusedOptimizer):
     def _rules(self, group: ParamGroup, lr: float) -> tuple[Rule, ...]:
         _groups.require(group, "decoupled_weight_decay", True, "SOAP")
         beta1, beta2 = map(float, group["betas"])
-        factor_beta = -1.0 if group["shampoo_beta"] is None else float(group["shampoo_beta"])
+        shampoo_beta = -1.0 if group["shampoo_beta"] is None else float(group["shampoo_beta"])
         rule = Soap(
             lr=lr,
             beta1=beta1,
             beta2=beta2,
             eps=float(group["eps"]),
             weight_decay=float(group["weight_decay"]),
-            factor_beta=beta2 if factor_beta < 0 else factor_beta,
-            basis_interval=group["precondition_frequency"],
-            largest_side=group["largest_side"],
+            shampoo_beta=beta2 if shampoo_beta < 0 else shampoo_beta,
+            precondition_frequency=group["precondition_frequency"],
+            max_block_size=group["max_block_size"],
             kl=flag("kl", group["kl"]),
             bias_correction=flag("correct_bias", group["correct_bias"]),
         )
