@@ -17,7 +17,7 @@ target_link_libraries(checkpoint_victim PRIVATE FuseStep::fusestep fusestep_warn
 fusestep_add_test_program(checkpoint_tests
   SOURCES ../hdf5/disk_test.cpp ../hdf5/folder_test.cpp ../hdf5/kill_test.cpp
           ../hdf5/labels_test.cpp ../hdf5/domains_test.cpp format_test.cpp lost_work_test.cpp
-          restart_test.cpp version_2_test.cpp
+          restart_test.cpp version_2_test.cpp version_3_test.cpp
   LIBRARIES checkpoint_fixtures fusestep_hdf5 nlohmann_json::nlohmann_json)
 add_dependencies(checkpoint_tests checkpoint_victim fusestep-inspect)
 target_compile_definitions(checkpoint_tests PRIVATE
