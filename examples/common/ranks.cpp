@@ -47,7 +47,7 @@ int run(int argc, char** argv, const std::function<int(const Ranks&, int, char**
   const Ranks ranks = start(argc, argv);
   int status = 1;
   try {
-    const Kokkos::ScopeGuard kokkos(argc, argv);
+    const Kokkos::ScopeGuard kokkos;  // given the arguments, it would bury our --help under its own
     status = program(ranks, argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "error: %s\n", error.what());

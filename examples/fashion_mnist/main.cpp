@@ -11,6 +11,7 @@ int parse_and_train(const example::Ranks& ranks, int argc, char** argv) {
   example::Settings settings;
   const CLI::Range positive(1, 1'000'000);
   CLI::App app("Trains a 784-256-128-10 network on Fashion-MNIST, data-parallel under mpiexec.");
+  app.footer("scripts/dev demo also takes --ranks N, and starts so many ranks.");
   app.option_defaults()->always_capture_default();
   app.add_option("--optimizer", settings.optimizer, "The update rule")
       ->check(CLI::IsMember({"adamw", "lion", "lamb", "sgd", "schedule-free", "muon", "soap"}));

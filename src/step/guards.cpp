@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 
 namespace fusestep::detail {
 namespace {
@@ -30,14 +31,16 @@ const GroupEntry* watched_group(const OptimizerState& state) {
   return found;
 }
 
-void raise_crossed_bounds(const OptimizerState& state) {
+void raise_crossed_bounds(const OptimizerState& state, const char* consequence) {
   for (const std::size_t index : state.list.with_cells()) {
     const TensorEntry& tensor = state.list.tensors()[index];
     auto* flag = reinterpret_cast<volatile std::int32_t*>(tensor.cells->are_crossed.get());
     if (flag == nullptr || *flag == 0) continue;
     *flag = 0;
     throw Error(tensor.context() +
-                "a cell's lower_bound is above its upper_bound, expected at most that");
+                "a cell's lower_bound is above its upper_bound, expected lower_bound <= "
+                "upper_bound in every cell that is not frozen" +
+                consequence);
   }
 }
 
@@ -58,14 +61,16 @@ void raise_alarms(const OptimizerState& state) {
   if (alarms.has_tiny_gradients != 0) {
     alarms.has_tiny_gradients = 0;
     if (const GroupEntry* group = watched_group(state)) {
+      std::ostringstream tiny;  // it is computed, so its last digits mean nothing
+      tiny << tiny_gradient_of(*group);
       throw Error(group->context() + "all gradients of the first " +
-                  to_text(std::int64_t{GradientWatch::steps}) + " steps were below " +
-                  to_text(tiny_gradient_of(*group)) +
+                  to_text(std::int64_t{GradientWatch::steps}) + " steps were below " + tiny.str() +
                   ", so the default eps keeps the weights almost still; set eps well below the "
                   "size of your gradients, or scale the loss");
     }
   }
-  raise_crossed_bounds(state);
+  raise_crossed_bounds(state,
+                       ". An earlier step found this, and moved that cell to its upper_bound");
 }
 
 void forget_alarms(const OptimizerState& state) {
@@ -90,7 +95,7 @@ void check_inputs(OptimizerState& state) {
     if (std::ranges::none_of(state.list.with_cells(), has_both_bounds)) return;
     launch_find_crossed_bounds(state.device, state.tables.owned(), state.tables.owned_chunks());
     state.device.wait("FuseStep::Optimizer::check_bounds");
-    raise_crossed_bounds(state);
+    raise_crossed_bounds(state, "");
   });
   state.inputs_are_checked = true;
 }

@@ -130,6 +130,8 @@ TEST_CASE("Settings that contradict each other are refused, and unused ones are 
   lower.write({0, 3});
   std::string error;
   CHECK(steps_before_error(rig, 5, error) == 1);
+  CHECK(mentions(error, {"earlier step", "to its upper_bound"}));
+  CHECK(rig.weights("w")[1] == 2);
 }
 
 }  // namespace
