@@ -18,8 +18,8 @@ eps = { default = 1e-8, limits = "non_negative" }
 weight_decay = { default = 0.0, limits = "non_negative" }
 shampoo_beta = { default = 0.95, limits = "below_one", doc = """The share of the factors that \
   each step keeps, in [0, 1). The bases are their eigenvectors.""" }
-precondition_frequency = { default = 10, limits = "positive_count", doc = """The bases are renewed
-at a \ tensor's first update, and at each multiple of this.""" }
+precondition_frequency = { default = 10, limits = "positive_count", doc = """The bases are \
+  renewed at a tensor's first update, and at each multiple of this.""" }
 max_block_size = { default = 1024, fixed = true, limits = ["1", "16384", "1 to 16384"], doc = """A \
   matrix with a longer side is cut into blocks, each with its own bases.""" }
 kl = { default = false, fixed = true, doc = """Uses the KL form, in which each factor sees the \
