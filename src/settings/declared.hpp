@@ -173,10 +173,11 @@ struct Declared<Lamb> : Lamb {
 template <>
 struct Declared<Lbfgs> : Lbfgs {
   static constexpr auto settings() {
-    return std::array{FUSESTEP_SETTING(Lbfgs, history_size, Limits{1, 500, "1 to 500"}, true),
-                      FUSESTEP_SETTING(Lbfgs, narrow_history, limits::flag, true),
-                      FUSESTEP_SETTING(Lbfgs, tolerance, limits::up_to_one),
-                      FUSESTEP_SETTING(Lbfgs, max_evaluations, limits::count)};
+    return std::array{
+        FUSESTEP_SETTING(Lbfgs, history_size, Limits{1, 500, "a count from 1 to 500"}, true),
+        FUSESTEP_SETTING(Lbfgs, narrow_history, limits::flag, true),
+        FUSESTEP_SETTING(Lbfgs, tolerance, limits::up_to_one),
+        FUSESTEP_SETTING(Lbfgs, max_evaluations, limits::count)};
   }
 };
 
