@@ -23,8 +23,17 @@ struct Death {
   std::string output;
 };
 
-/// Lets a victim save once, then kills one of its ranks during one of the next few saves.
-Death kill_victim(const std::string& arguments, int ranks, Random& random) {
+/// Waits until a save has its unfinished file beside the checkpoint, for five seconds at most.
+void wait_for_unfinished_file(const std::string& folder) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  while (names_in(folder).size() < 2 && std::chrono::steady_clock::now() < end)
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+}
+
+/// Lets a victim save once, then kills one of its ranks during one of the next few saves. With a
+/// `watched_folder`, the kill waits until a file is being written there.
+Death kill_victim(const std::string& arguments, int ranks, Random& random,
+                  const std::string& watched_folder = {}) {
   const std::string launcher =
       ranks > 1 ? FUSESTEP_LOCATED(FUSESTEP_MPIEXEC) + ' ' + std::to_string(ranks) : "exec";
   const std::string command =
@@ -43,6 +52,7 @@ Death kill_victim(const std::string& arguments, int ranks, Random& random) {
     if (word == "saved") death.last_saved = std::max(death.last_saved, number);
     if (!killed && death.last_saved > 0 && std::ssize(processes) == ranks) {
       std::this_thread::sleep_for(std::chrono::microseconds(random.below(30'000)));
+      if (!watched_folder.empty()) wait_for_unfinished_file(watched_folder);
       killed = kill(processes[random.below(ranks)], SIGKILL) == 0;
     }
   }
@@ -65,8 +75,9 @@ void check_kills(int count) {
     CAPTURE(index);
     const int ranks = index % 2 == 1 ? most_ranks : 1;
     const std::string mode = index / 2 % 2 == 0 ? " foreground" : " background";
-    const Death death =
-        kill_victim(path + mode + (ranks > 1 ? " multiple" : " none"), ranks, random);
+    // How many kills at random times land inside a save depends on the disk, so half are aimed.
+    const Death death = kill_victim(path + mode + (ranks > 1 ? " multiple" : " none"), ranks,
+                                    random, index / 4 % 2 == 1 ? scratch.path() : "");
     if (names_in(scratch.path()).size() > 1) ++inside_a_save;
 
     load(optimizer, path);
