@@ -164,7 +164,8 @@ TEST_CASE("random runs with restarts on other ranks follow the reference") {
   const char* seconds = std::getenv("FUSESTEP_RANDOM_SECONDS");
   const double end = MPI_Wtime() + (seconds == nullptr ? 0 : std::strtod(seconds, nullptr));
 
-  std::uint64_t seed = 0;
+  const char* first = std::getenv("FUSESTEP_RANDOM_SEED");
+  std::uint64_t seed = first == nullptr ? 0 : std::strtoull(first, nullptr, 10);
   for (int goes_on = 1; goes_on != 0; MPI_Bcast(&goes_on, 1, MPI_INT, 0, MPI_COMM_WORLD)) {
     RandomRun run(seed, path);
     for (int event = 0; event < 16; ++event) {
