@@ -186,13 +186,15 @@ struct ChunkArrays : ChunkWeights<Real> {
     return all;
   }
 
-  /// Those feeds, and the limits that are dense.
+  /// Those feeds, and the limits that are dense. One that is converted or copied is read before the
+  /// rule's loop, so it is prefetched a strip further on.
   [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION Feeds<6 + count> with_limits(
       const Feeds<3 + count>& others) const {
     const auto feed_of = [&](const StridedNumbers& array, bool is_read) {
       if (!is_read || array.dense_data() == nullptr) return others.arrays[0];
       const Feed feed = array.from(this->first).feed();
-      return array.type() == data_type_of_real && !this->is_bounded ? feed : feed.a_strip_on();
+      const bool is_read_in_place = is_plain(array) && !this->copies_limits(Traits::writes_weight);
+      return is_read_in_place ? feed : feed.a_strip_on();
     };
     Feeds<6 + count> all{{feed_of(limits->step_factor, true),
                           feed_of(limits->bounds[0], Traits::writes_weight),
@@ -430,7 +432,7 @@ struct ChunkArrays : ChunkWeights<Real> {
   KOKKOS_FORCEINLINE_FUNCTION void check_limits([[maybe_unused]] StripLimits<Real> strip,
                                                 [[maybe_unused]] int n) const {
     if constexpr (shares_stages<Walk> && Traits::writes_weight) {
-      if (!this->is_bounded && limits->are_crossed != nullptr)
+      if (!this->copies_limits(true) && limits->are_crossed != nullptr)
         SharedStages<Walk, Real>::report_crossed(*limits, strip, n);
     }
   }

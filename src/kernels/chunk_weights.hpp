@@ -70,6 +70,12 @@ struct ChunkWeights {
     cell.upper_bound = upper_bound;
   }
 
+  /// Whether a CPU needs `list_limits`. Without the group's bounds, the caller's arrays serve as
+  /// they are.
+  [[nodiscard]] KOKKOS_FORCEINLINE_FUNCTION bool copies_limits(bool with_bounds) const {
+    return with_bounds && is_bounded;
+  }
+
   /// A cell's bounds apply after its group's, and so move those. A pass that does not write the
   /// weights needs only the factors.
   template <class Walk>

@@ -64,12 +64,11 @@ StripLimits<Real> SharedStages<Walk, Real>::load_limits(ChunkWeights<Real> chunk
   StripLimits<Real> found{ones.data(), lowest.data(), highest.data()};
   Walk::Compiled::run([&, offset, n] {
     const ChunkWeights<Real> own = chunk;
-    if (with_bounds && own.is_bounded) {
+    if (own.copies_limits(with_bounds)) {
       own.template list_limits<Walk>(offset, n, strips);
       found = strips;
       return;
     }
-    // Without the group's bounds, the caller's arrays serve as they are.
     const CellLimits& limits = *own.limits;
     const std::int64_t index = own.first + offset;
     if (limits.step_factor.exists()) found.factors = limits.factors<Walk>(index, n, strips.factors);

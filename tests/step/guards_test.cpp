@@ -8,6 +8,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
+#include <fusestep/config.hpp>
+
 #include <cmath>
 
 namespace fusestep::test {
@@ -87,10 +89,23 @@ TEST_CASE("Gradients that the default eps would swamp are an error in a run's fi
   };
   std::string error;
   CHECK(steps_with({.lr = 0.1}, 1e-14, 1e-14, error) == 10);
-  CHECK(mentions(error, {"eps", "\"group\""}));
+  CHECK(mentions(error, {"eps", "\"group\"", "below 1e-10,"}));
   CHECK(steps_with({.lr = 0.1, .eps = 1e-20}, 1e-14, 1e-14, error) == 30);
   CHECK(steps_with({.lr = 0.1}, 1e-14, 1, error) == 30);  // it has converged
   CHECK(steps_with({.lr = 0.1}, 0, 0, error) == 30);
+}
+
+TEST_CASE("The error for tiny gradients gives each rule's limit as a round number", "[step]") {
+  std::vector<std::pair<Rule, std::string>> limits{{Lamb{.weight_decay = 0.1}, "below 1e-08,"},
+                                                   {ScheduleFree{}, "below 1e-10,"}};
+  if (FUSESTEP_HAS_KOKKOS_KERNELS != 0) limits.emplace_back(Muon{}, "below 1e-13,");
+  for (const auto& [rule, limit] : limits) {
+    Rig rig(one_group(rule, {{.name = "w", .weights = Values(4, 1), .shape = {2, 2}}}));
+    rig.load({{"w", Values(4, 1e-15)}});
+    std::string error;
+    CHECK(steps_before_error(rig, 30, error) == 10);
+    CHECK(mentions(error, {limit}));
+  }
 }
 
 TEST_CASE("Clipping gives the same step at any scale of the gradient", "[step]") {
