@@ -48,6 +48,11 @@ Problem draw_problem(Random& random) {
   return problem;
 }
 
+bool adds_decay_to_gradient(const Rule& rule) {
+  return rule.name() == Sgd::rule_name ||
+         (rule.name() == Adam::rule_name && !rule.as<Adam>().decoupled_decay);
+}
+
 /// One seed's run. Every rank draws the same numbers. Only the first few ranks hold the optimizer.
 /// Rank 0 is always among them, and checks the results.
 class RandomRun {
@@ -106,10 +111,20 @@ class RandomRun {
     if (takes_part()) load(twin_->optimizer, path_, files_settings);
   }
 
-  /// An element keeps its sign over the ranks and the window. A sum that nearly cancels would be
-  /// all rounding, which Adam and Lion turn into a whole step.
+  /// A sum that nearly cancels would be all rounding, which Adam and Lion turn into a whole step.
+  /// So an element keeps its sign over the ranks and the window. Where decay is added to the
+  /// gradient, that is the weight's sign, which only rank 0 is sure to know.
+  void draw_signs() {
+    signs_ = random_gradients(random_, problem_);
+    for (const ReferenceTensor& tensor : twin_->reference.tensors) {
+      if (!adds_decay_to_gradient(twin_->reference.group(tensor.group).rule)) continue;
+      Values& signs = signs_.at(tensor.spec.name) = tensor.state.at(State::master);
+      MPI_Bcast(signs.data(), static_cast<int>(signs.size()), MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    }
+  }
+
   RankGradients draw_gradients() {
-    if (twin_->reference.report.window_calls == 0) signs_ = random_gradients(random_, problem_);
+    if (twin_->reference.report.window_calls == 0) draw_signs();
     RankGradients gradients(reduction_ == Reduction::already_reduced ? 1 : ranks_);
     for (Gradients& of_rank : gradients) {
       of_rank = random_gradients(random_, problem_, 1, 0.25);
@@ -174,7 +189,7 @@ TEST_CASE("random runs with restarts on other ranks follow the reference") {
     }
     goes_on = ++seed < 10 || MPI_Wtime() < end ? 1 : 0;
   }
-  if (seconds != nullptr && world_rank() == 0) std::cout << seed << " random runs\n";
+  if (seconds != nullptr && world_rank() == 0) std::cout << "the next seed is " << seed << '\n';
 }
 
 }  // namespace fusestep::test
