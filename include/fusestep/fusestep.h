@@ -182,8 +182,8 @@ enum {
   FUSESTEP_STOP_REASON_CONVERGED,
   /** The rule's `max_evaluations` are used up. */
   FUSESTEP_STOP_REASON_EVALUATION_LIMIT,
-  /** No lower loss could be found. The loss has reached its rounding or its noise, or the
-   * gradient is not that of the loss. */
+  /** No lower loss could be found. The loss has reached its rounding or its noise, the gradient
+   * is not that of the loss, or the weights' sizes differ too much. */
   FUSESTEP_STOP_REASON_STALLED,
   /** The evaluations kept failing, with a loss or a gradient that was not finite. */
   FUSESTEP_STOP_REASON_NON_FINITE
@@ -830,7 +830,8 @@ fusestep_status fusestep_swap_averages(fusestep_optimizer* optimizer);
 /** Puts the best point so far into the weights, in place of the next one to try. */
 fusestep_status fusestep_restore_best(fusestep_optimizer* optimizer);
 /** Says that later losses are those of another function, or that you have set the weights. The
- * search starts again from the present weights, and keeps what it knows of the curvature. */
+ * search starts again from its best point, or from the weights that you set, and keeps what it
+ * knows of the curvature. */
 fusestep_status fusestep_objective_changed(fusestep_optimizer* optimizer);
 
 /* Snapshots */

@@ -210,7 +210,8 @@ class Optimizer {
   /// go on from there. Waits.
   void restore_best();
   /// Says that later losses are those of another function, or that you have set the weights. The
-  /// search starts again from the present weights, and keeps what it knows of the curvature. Waits.
+  /// search starts again from its best point, or from the weights that you set, and keeps what it
+  /// knows of the curvature. Waits.
   void objective_changed();
 
   // Averaged weights

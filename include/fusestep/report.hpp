@@ -32,8 +32,8 @@ enum class StopReason : std::uint8_t {
   converged,
   /// The rule's `max_evaluations` are used up.
   evaluation_limit,
-  /// No lower loss could be found. The loss has reached its rounding or its noise, or the gradient
-  /// is not that of the loss.
+  /// No lower loss could be found. The loss has reached its rounding or its noise, the gradient is
+  /// not that of the loss, or the weights' sizes differ too much.
   stalled,
   /// The evaluations kept failing, with a loss or a gradient that was not finite.
   non_finite,

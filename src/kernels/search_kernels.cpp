@@ -85,6 +85,7 @@ class SearchChunk {
         total.see(Surveyed::move, g * p);
         total.see(Surveyed::move_per_width, g * p / (double{upper} - lower));
         total.see(Surveyed::weight, x);
+        total.see(Surveyed::sensitivity, g * x);
       });
     });
     walk_.once([&] {
@@ -104,7 +105,7 @@ class SearchChunk {
 
   FUSESTEP_FLAT_FUNCTION void move() const {
     const double of_gradient = call_.of_gradient, length = call_.length, unit = call_.step_unit;
-    const bool accepts = call_.accepts;
+    const bool accepts = call_.accepts, compares = call_.compares;
     // A tensor without a gradient is left alone, unless it has moved in this line search.
     const Real has_gradient = has_gradient_ ? 1 : 0, is_under_way = accepts ? 0 : 1;
     const Feeds<3> feeds{{weights_.weights.visible.feed(),
@@ -146,7 +147,14 @@ class SearchChunk {
         const Real may_change = in.limits.factors[i] * (has_gradient + is_free * is_under_way);
         moved[i] = ((may_change == 0) | !is_finite(x)) ? x : bounded;
       });
-      weights_.weights.visible.template put<Walk>(offset, n, moved);
+      if (!compares) return weights_.weights.visible.template put<Walk>(offset, n, moved);
+      const auto differs = [&](int i) {
+        // The bounds may have become narrower since the weights were set.
+        const Real x = weights[i];
+        const Real bounded = Kokkos::fmin(Kokkos::fmax(x, in.limits.lower[i]), in.limits.upper[i]);
+        return is_finite(x) && moved[i] != x && moved[i] != bounded;
+      };
+      if (holds_anywhere<Walk>(n, differs)) Walk::raise_to(tally(0).largest, magnitude_bits(1.0));
     });
   }
 

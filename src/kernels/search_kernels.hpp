@@ -65,7 +65,8 @@ struct SearchCall {
   // For moving.
   double of_gradient = 0;
   double length = 0;
-  bool accepts = false;  ///< the present weights become the accepted ones first
+  bool accepts = false;   ///< the present weights become the accepted ones first
+  bool compares = false;  ///< it sets no weight, and raises its one magnitude if it would
 };
 
 /// The places of a survey's magnitudes, over the cells that are not held.
@@ -75,7 +76,8 @@ struct Surveyed {
     move,            ///< of P g
     move_per_width,  ///< between the cell's bounds
     weight,
-    is_outside,  ///< of the bounds
+    sensitivity,  ///< of g times the weight
+    is_outside,   ///< of the bounds
     has_negative_factor,
     count
   };

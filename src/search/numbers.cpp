@@ -32,6 +32,8 @@ Fields search_fields() {
       FUSESTEP_SETTING(SearchNumbers, least_loss, limits::any),
       FUSESTEP_SETTING(SearchNumbers, least_gradient_norm, limits::any),
       FUSESTEP_SETTING(SearchNumbers, first_gradient_norm, limits::any),
+      FUSESTEP_SETTING(SearchNumbers, sensitivity, limits::any),
+      FUSESTEP_SETTING(SearchNumbers, first_sensitivity, limits::any),
       FUSESTEP_SETTING(SearchNumbers, gradient_unit, limits::any),
       FUSESTEP_SETTING(SearchNumbers, step_unit, limits::any),
       FUSESTEP_SETTING(SearchNumbers, largest_gradient, limits::any),

@@ -23,6 +23,9 @@ constexpr double first_share_of_weight = 0.25;
 constexpr double first_share_of_width = 0.05;
 /// How much a trial's elements may exceed the latest ones without a second sweep.
 constexpr double headroom = 32;
+/// The sensitivity may fall so much less than the gradient's norm, which alone should decide where
+/// all weights share a unit.
+constexpr double sensitivity_slack = 100;
 
 SearchSettings settings_of(const TensorList& list) {
   return list.groups().front().search().value();
@@ -49,6 +52,11 @@ Search::Search(const OptimizerState& state, const TensorList& list,
                                                   : make_lbfgs(history_)),
       sweeps_(state.device, history_) {}
 
+bool Search::has_small_gradient(const OptimizerState& state) const {
+  return numbers.first_gradient_norm < infinity &&
+         numbers.gradient_norm <= settings_of(state.list).tolerance * numbers.first_gradient_norm;
+}
+
 StopReason Search::stop_reason(const OptimizerState& state) const {
   if (numbers.holds_trial) return StopReason::none;
   const SearchSettings settings = settings_of(state.list);
@@ -57,10 +65,10 @@ StopReason Search::stop_reason(const OptimizerState& state) const {
   const bool has_settled =
       is_idle || numbers.gradient_norm == 0 ||
       numbers.latest_step <= std::sqrt(settings.tolerance) * numbers.longest_step;
-  if (numbers.first_gradient_norm < infinity && has_settled &&
-      numbers.gradient_norm <= settings.tolerance * numbers.first_gradient_norm) {
-    return StopReason::converged;
-  }
+  // A field of small weights has a large gradient, which hides that of the other fields.
+  const bool is_flat =
+      numbers.sensitivity <= sensitivity_slack * settings.tolerance * numbers.first_sensitivity;
+  if (has_small_gradient(state) && has_settled && is_flat) return StopReason::converged;
   if (numbers.failures >= most_failures && (numbers.starts_anew || is_idle))
     return StopReason::non_finite;
   if (is_idle) return StopReason::stalled;
@@ -86,13 +94,12 @@ void Search::step(const OptimizerState& state, double factor) {
                     factor};
   const bool resumes = !numbers.starts_anew && !numbers.holds_trial && resume(state, given);
   if (numbers.starts_anew) {
-    take_start(state, given);
+    if (!leave_trial(state)) take_start(state, given);
   } else if (!resumes) {
     take_trial(state, given);
   }
   ++numbers.evaluations;
   if (resumes) return;  // or a limit that is raised by one would never let it try a point
-  numbers.pauses = 0;
 
   const bool held_trial = std::exchange(numbers.holds_trial, false);
   const bool is_over = is_finished(state);
@@ -107,14 +114,24 @@ bool Search::resume(const OptimizerState& state, const Given& given) {
     change_objective();
     return false;
   }
-  if (++numbers.pauses > most_pauses) {
-    numbers.pauses = 0;
-    throw Error("restore_best has followed each of the last " + to_text(most_pauses) +
-                " steps, so no new point was tried; leave at least two steps between its calls");
-  }
+  count_pause("restore_best", "leave at least two steps between its calls");
   numbers.holds_trial = true;
   move(state, numbers.line.length, false);
   return true;
+}
+
+bool Search::leave_trial(const OptimizerState& state) {
+  if (!is_at_trial(state)) return false;
+  count_pause("objective_changed", "call restore_best before it, and take two steps or more");
+  return_to_best(state);
+  return true;
+}
+
+void Search::count_pause(std::string_view call, std::string_view advice) {
+  if (++numbers.pauses <= most_pauses) return;
+  numbers.pauses = 0;
+  throw Error("no new point was tried between the last " + to_text(most_pauses) + " calls of " +
+              std::string(call) + "; " + std::string(advice));
 }
 
 void Search::take_start(const OptimizerState& state, Given given) {
@@ -138,9 +155,12 @@ void Search::take_start(const OptimizerState& state, Given given) {
     return;
   }
   if (numbers.pairs == 0) choose_first_step(survey, evaluation);
-  if (numbers.first_gradient_norm == infinity) numbers.first_gradient_norm = norm_of(evaluation);
+  if (numbers.first_gradient_norm == infinity) {
+    numbers.first_gradient_norm = norm_of(evaluation);
+    numbers.first_sensitivity = survey.largest[Surveyed::sensitivity];
+  }
   ++numbers.idle_evaluations;
-  accept(state, evaluation);
+  accept(state, given, evaluation);
 }
 
 // No absolute number would suit all units, so the first step comes from the sizes in the problem.
@@ -182,6 +202,7 @@ Evaluation Search::measure(const OptimizerState& state, const Given& given, doub
 void Search::take_trial(const OptimizerState& state, const Given& given) {
   const Evaluation evaluation = measure(state, given, numbers.largest_gradient);
   ++numbers.idle_evaluations;
+  numbers.pauses = 0;
   numbers.failures = evaluation.is_finite ? 0 : numbers.failures + 1;
   LineSearch& line = numbers.line;
   const double length = line.length;
@@ -196,7 +217,7 @@ void Search::take_trial(const OptimizerState& state, const Given& given) {
   }
   if (verdict == LineSearch::Verdict::accept) {
     ++numbers.iterations;
-    return accept(state, evaluation);
+    return accept(state, given, evaluation);
   }
   if (line.low.length == length) {
     numbers.low_loss = evaluation.loss;
@@ -206,7 +227,7 @@ void Search::take_trial(const OptimizerState& state, const Given& given) {
   move(state, line.length, false);
 }
 
-void Search::accept(const OptimizerState& state, const Evaluation& evaluation) {
+void Search::accept(const OptimizerState& state, const Given& given, const Evaluation& evaluation) {
   const Evaluation::Products& pair = evaluation.products.back();
   const bool keeps_pair =
       pair.y_y > 0 && pair.s_y > least_cosine * std::sqrt(evaluation.s_s) * std::sqrt(pair.y_y);
@@ -215,6 +236,12 @@ void Search::accept(const OptimizerState& state, const Evaluation& evaluation) {
   numbers.accepted_slot = 1 - numbers.accepted_slot;
   numbers.loss = evaluation.loss;
   numbers.gradient_norm = norm_of(evaluation);
+  numbers.sensitivity = infinity;
+  if (has_small_gradient(state)) {
+    const Survey survey = sweeps_.survey(state, given.factor, given.own_loss);
+    numbers.sensitivity = survey.largest[Surveyed::sensitivity];
+  }
+  if (has_fallen) numbers.first_sensitivity = std::max(numbers.first_sensitivity, fall);
   numbers.largest_gradient = evaluation.largest_gradient;
   numbers.largest_change = evaluation.largest_change;
   if (numbers.loss + rounding_ * std::abs(numbers.loss) < numbers.least_loss) {
@@ -261,22 +288,38 @@ void Search::give_up(const OptimizerState& state) {
 }
 
 bool Search::restore_best(const OptimizerState& state) {
-  if (!numbers.holds_trial) return false;
-  move(state, numbers.line.low.length, false);
-  numbers.holds_trial = false;
+  if (!is_at_trial(state)) return false;
+  return_to_best(state);
   return true;
 }
 
-void Search::move(const OptimizerState& state, double length, bool accepts) {
-  const InverseHessian::Direction direction =
+bool Search::is_at_trial(const OptimizerState& state) {
+  if (numbers.holds_trial && numbers.starts_anew) {
+    const auto [call, pairs] = move_to(numbers.line.length);
+    numbers.holds_trial = sweeps_.is_at(state, call, pairs);
+  }
+  return numbers.holds_trial;
+}
+
+void Search::return_to_best(const OptimizerState& state) {
+  move(state, numbers.line.low.length, false);
+  numbers.holds_trial = false;
+}
+
+std::pair<SearchCall, std::vector<Pair>> Search::move_to(double length) const {
+  InverseHessian::Direction direction =
       length > 0 ? inverse_hessian_->direction(numbers) : InverseHessian::Direction{};
-  sweeps_.move(state,
-               {.step_unit = numbers.step_unit,
-                .accepted_slot = numbers.accepted_slot,
-                .of_gradient = direction.of_gradient,
-                .length = length,
-                .accepts = accepts},
-               direction.pairs);
+  return {{.step_unit = numbers.step_unit,
+           .accepted_slot = numbers.accepted_slot,
+           .of_gradient = direction.of_gradient,
+           .length = length},
+          std::move(direction.pairs)};
+}
+
+void Search::move(const OptimizerState& state, double length, bool accepts) {
+  auto [call, pairs] = move_to(length);
+  call.accepts = accepts;
+  sweeps_.move(state, call, pairs);
 }
 
 double Search::in_units(double loss) const {
@@ -289,7 +332,6 @@ double Search::norm_of(const Evaluation& evaluation) const {
 
 void Search::change_objective() {
   numbers.starts_anew = true;
-  numbers.holds_trial = false;
   numbers.latest_step = numbers.longest_step = 0;
   numbers.evaluations_before = numbers.evaluations;
   numbers.failures = numbers.idle_evaluations = 0;
@@ -299,6 +341,7 @@ void Search::change_objective() {
 
 void Search::start_again() {
   change_objective();
+  numbers.holds_trial = false;
   numbers.pairs = 0;
 }
 

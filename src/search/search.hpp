@@ -9,6 +9,8 @@
 
 #include <memory>
 #include <span>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace fusestep::detail {
@@ -58,13 +60,23 @@ class Search {
   /// After `restore_best`, goes back to the trial. A loss that is not the best point's shows that
   /// the objective has changed, and then it returns false.
   bool resume(const OptimizerState& state, const Given& given);
+  /// After `change_objective`, leaves a trial for the best point. The caller may already have
+  /// evaluated at the trial, so only a step can do this. Returns whether it has.
+  bool leave_trial(const OptimizerState& state);
+  /// After `change_objective` this looks at the weights, since the caller may have set them.
+  bool is_at_trial(const OptimizerState& state);
+  void return_to_best(const OptimizerState& state);
+  /// Throws if `call` keeps the search from trying any new point.
+  void count_pause(std::string_view call, std::string_view advice);
   void take_start(const OptimizerState& state, Given given);
   void take_trial(const OptimizerState& state, const Given& given);
   Evaluation measure(const OptimizerState& state, const Given& given, double gradient_guess);
   void choose_first_step(const Survey& survey, const Evaluation& evaluation);
-  void accept(const OptimizerState& state, const Evaluation& evaluation);
+  void accept(const OptimizerState& state, const Given& given, const Evaluation& evaluation);
   void give_up(const OptimizerState& state);
   void move(const OptimizerState& state, double length, bool accepts);
+  [[nodiscard]] std::pair<SearchCall, std::vector<Pair>> move_to(double length) const;
+  [[nodiscard]] bool has_small_gradient(const OptimizerState& state) const;
   [[nodiscard]] double in_units(double loss) const;
   [[nodiscard]] double norm_of(const Evaluation& evaluation) const;
 

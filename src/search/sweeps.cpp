@@ -195,4 +195,11 @@ void Sweeps::move(const OptimizerState& state, SearchCall call, std::span<const 
               room_for(state.device, call, pairs, 0));
 }
 
+bool Sweeps::is_at(const OptimizerState& state, SearchCall call, std::span<const Pair> pairs) {
+  call.compares = true;
+  const SearchRoom room = room_for(state.device, call, pairs, 1);
+  launch_move(state.device, state.tables.owned(), state.tables.owned_chunks(), room);
+  return collect(state, room, 1, {}).largest[0] == 0;
+}
+
 }  // namespace fusestep::detail

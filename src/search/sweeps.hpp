@@ -55,6 +55,9 @@ class Sweeps {
   [[nodiscard]] Evaluation measure(const OptimizerState& state, SearchCall call,
                                    std::span<const Pair> pairs, OwnLoss loss);
   void move(const OptimizerState& state, SearchCall call, std::span<const Pair> pairs);
+  /// Whether that move would leave all weights as they are.
+  [[nodiscard]] bool is_at(const OptimizerState& state, SearchCall call,
+                           std::span<const Pair> pairs);
   [[nodiscard]] static double reduce(const OptimizerState& state, OwnLoss loss);
 
  private:

@@ -59,6 +59,27 @@ TEST_CASE("The ranks' losses are averaged, and one that fails makes all step bac
   CHECK(refused_on_all_ranks([&] { evaluate(reduced, own); }, {"whole loss", "sum"}));
 }
 
+TEST_CASE("All ranks start a new objective from the same point", "[exchange]") {
+  const Tuned tuned({.chunk_size = 16});
+  const Objective objective = rosenbrock(200);
+  const bool edits = GENERATE(false, true);
+  const auto path_after_change = [&](Rig& rig) {
+    path_of(rig, objective, 4);
+    Values weights = rig.weights("w.0");
+    if (edits) weights.back() = 0.5;  // only one rank updates this weight
+    rig.tensors.at("w.0").weight.write(weights);
+    rig.optimizer.objective_changed();
+    return path_of(rig, objective, 3);
+  };
+  Rig alone(objective.problem(Lbfgs{}));
+  const Values expected = path_after_change(alone);
+  for (const Sharding& sharding : all_layouts(Reduction::already_reduced)) {
+    CAPTURE(describe(sharding));
+    Rig rig(objective.problem(Lbfgs{}), sharding);
+    CHECK(same_bits(path_after_change(rig), expected));
+  }
+}
+
 TEST_CASE("An evaluation of L-BFGS takes one all-reduce of sums", "[exchange]") {
   const Objective objective = obstacle(10);
   Rig rig(objective.problem(Lbfgs{}), Sharding{.reduction = Reduction::already_reduced});

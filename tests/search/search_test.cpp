@@ -7,6 +7,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -217,6 +218,92 @@ TEST_CASE("After objective_changed a search finds the new minimum", "[search]") 
   path_of(rig, second, 100);
   CHECK(rig.optimizer.report().finished);
   CHECK(is_at_ones(rig));
+}
+
+TEST_CASE("A new objective starts from the best point, and not from a trial", "[search]") {
+  // Long steps leave the domain of the logarithm.
+  const Objective objective{[](const Values& x) {
+                              return Evaluated{x[0] + x[1] - std::log(x[0]) - std::log(x[1]),
+                                               {1 - 1 / x[0], 1 - 1 / x[1]}};
+                            },
+                            {20, 30}};
+  const Rule rule = any_search();
+  for (int steps = 1; steps < 15; ++steps) {
+    CAPTURE(steps);
+    Rig restored(objective.problem(rule));
+    Rig stepped(objective.problem(rule));
+    Rig asked(objective.problem(rule));
+    for (Rig* rig : {&restored, &stepped, &asked}) path_of(*rig, objective, steps);
+    const Values trial = stepped.weights("w.0");
+    restored.optimizer.restore_best();
+    for (Rig* rig : {&restored, &stepped, &asked}) rig->optimizer.objective_changed();
+    CHECK(stepped.weights("w.0") == trial);  // the caller may have evaluated there already
+    evaluate(stepped, objective);
+    asked.optimizer.restore_best();
+    const Values expected = path_of(restored, objective, 200);
+    CHECK(is_at_ones(restored));
+    for (Rig* rig : {&stepped, &asked}) CHECK(same_bits(path_of(*rig, objective, 200), expected));
+  }
+}
+
+TEST_CASE("Narrower bounds start the search again from the best point", "[search]") {
+  const Objective objective = rosenbrock(2);
+  Rig rig(objective.problem(Lbfgs{}));
+  evaluate(rig, objective);
+  REQUIRE(rig.weights("w.0")[1] > objective.start[1]);
+  rig.optimizer.set_group_options("group", {.upper_bound = objective.start[1]});
+  CHECK(path_of(rig, objective, 1) == objective.start);
+}
+
+TEST_CASE("One edited weight is enough to start from the present weights", "[search]") {
+  const Tuned tuned({.chunk_size = 48});
+  const Objective objective = rosenbrock(100);
+  Rig rig(objective.problem(any_search()), with_threads(3));
+  path_of(rig, objective, 5);
+  rig.optimizer.objective_changed();
+  Values edited = rig.weights("w.0");
+  double& weight = edited[GENERATE(0, 61, 99)];
+  weight = std::nextafter(weight, infinity);
+  rig.tensors.at("w.0").weight.write(edited);
+  evaluate(rig, objective);
+  rig.optimizer.restore_best();
+  CHECK(rig.weights("w.0") == edited);
+}
+
+TEST_CASE("A new objective at each step is refused, since nothing would move", "[search]") {
+  const Objective objective = rosenbrock(2);
+  Rig rig(objective.problem(any_search()));
+  const auto change_at_each_step = [&] {
+    for (int k = 0; k < 30; ++k) {
+      rig.optimizer.objective_changed();
+      evaluate(rig, objective);
+    }
+  };
+  CHECK(refused(change_at_each_step, {"objective_changed", "no new point"}));
+}
+
+TEST_CASE("A field in small units cannot make another seem converged", "[search]") {
+  const Rule rule = any_search();
+  const Objective field = GENERATE(quadratic(4), rosenbrock(4));
+  const std::array units{2000.0, GENERATE(1e-3, 1e-6, 1e-9)};
+  const auto at = [&](const Values& x) {
+    Evaluated both{0, {}};
+    for (auto weight = x.begin(); const double unit : units) {
+      Values own(4);
+      for (double& each : own) each = *weight++ / unit;
+      const auto [loss, gradient] = field.at(own);
+      both.loss += loss;
+      for (const double each : gradient) both.gradient.push_back(each / unit);
+    }
+    return both;
+  };
+  Objective objective{at, Values(8, 3 * units[1])};
+  std::fill_n(objective.start.begin(), 4, 3 * units[0]);
+  Rig rig(objective.problem(rule));
+  path_of(rig, objective, 300);
+  const Report report = rig.optimizer.report();
+  CAPTURE(units[1], report.loss);
+  CHECK((report.stop_reason != StopReason::converged || report.loss < 1e-3));  // the least is 0
 }
 
 TEST_CASE("A start outside the bounds is moved inside, and frozen cells stay", "[search]") {

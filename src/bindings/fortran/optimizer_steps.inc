@@ -40,7 +40,8 @@
   end subroutine
 
   !> Says that later losses are those of another function, or that you have set the weights. The
-  !> search starts again from the present weights, and keeps what it knows of the curvature.
+  !> search starts again from its best point, or from the weights that you set, and keeps what it
+  !> knows of the curvature.
   subroutine objective_changed(self, stat)
     class(fusestep_optimizer), intent(inout) :: self
     integer, intent(out), optional :: stat

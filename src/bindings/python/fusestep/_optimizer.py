@@ -384,8 +384,8 @@ class Optimizer:
     @collective
     def objective_changed(self) -> None:
         """Says that later losses are those of another function, or that you have set the weights.
-        The search starts again from the present weights, and keeps what it knows of the
-        curvature."""
+        The search starts again from its best point, or from the weights that you set, and keeps
+        what it knows of the curvature."""
         self._handle.objective_changed()
 
     @collective
