@@ -287,15 +287,15 @@ TEST_CASE("A field in small units cannot make another seem converged", "[search]
   const Objective field = GENERATE(quadratic(4), rosenbrock(4));
   const std::array units{2000.0, GENERATE(1e-3, 1e-6, 1e-9)};
   const auto at = [&](const Values& x) {
-    Evaluated both{0, {}};
+    Evaluated sum{0, {}};
     for (auto weight = x.begin(); const double unit : units) {
       Values own(4);
       for (double& each : own) each = *weight++ / unit;
       const auto [loss, gradient] = field.at(own);
-      both.loss += loss;
-      for (const double each : gradient) both.gradient.push_back(each / unit);
+      sum.loss += loss;
+      for (const double each : gradient) sum.gradient.push_back(each / unit);
     }
-    return both;
+    return sum;
   };
   Objective objective{at, Values(8, 3 * units[1])};
   std::fill_n(objective.start.begin(), 4, 3 * units[0]);
