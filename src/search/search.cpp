@@ -307,13 +307,13 @@ void Search::return_to_best(const OptimizerState& state) {
 }
 
 std::pair<SearchCall, std::vector<Pair>> Search::move_to(double length) const {
-  InverseHessian::Direction direction =
+  const InverseHessian::Direction direction =
       length > 0 ? inverse_hessian_->direction(numbers) : InverseHessian::Direction{};
   return {{.step_unit = numbers.step_unit,
            .accepted_slot = numbers.accepted_slot,
            .of_gradient = direction.of_gradient,
            .length = length},
-          std::move(direction.pairs)};
+          direction.pairs};
 }
 
 void Search::move(const OptimizerState& state, double length, bool accepts) {
