@@ -47,7 +47,8 @@ TEST_CASE("NCCL follows the reference, and overlap changes no bit", "[nccl]") {
   sharding.overlap = true;
   Rig rig(problem, sharding);
   for (int call = 0; call < 2; ++call) {
-    const RankGradients gradients = random_rank_gradients(random, problem, 1, 0.2);
+    const RankGradients gradients =
+        random_rank_gradients(random, problem, 1, 0.2, open_window(twin));
     REQUIRE(step_on_all_ranks(twin, gradients, Reduction::mean));
     rig.load(gradients[world_rank()]);
     for (const auto& [name, tensor] : rig.tensors) {

@@ -37,7 +37,7 @@ std::string describe(const Sharding& sharding) {
 }
 
 RankGradients random_rank_gradients(Random& random, const Problem& problem, double size,
-                                    double absence) {
+                                    double absence, const Gradients& window) {
   RankGradients gradients(world_size());
   for (Gradients& of_rank : gradients) of_rank = random_gradients(random, problem, size, absence);
   // Where the terms all but cancel, the order of a sum in fp32 decides Adam's direction, and no
@@ -46,11 +46,22 @@ RankGradients random_rank_gradients(Random& random, const Problem& problem, doub
     const auto holder =
         std::ranges::find_if(gradients, [&](const Gradients& each) { return each.contains(name); });
     Values& terms = holder->at(name);
+    const Values before = window.contains(name) ? window.at(name) : Values(sums.size());
     for (std::size_t i = 0; i < sums.size(); ++i) {
-      if (std::abs(sums[i]) < 1e-3 * std::abs(terms[i])) terms[i] = -terms[i];
+      if (std::abs(before[i] + sums[i]) < 1e-3 * std::abs(terms[i])) terms[i] = -terms[i];
     }
   }
   return gradients;
+}
+
+Gradients open_window(const Twin& twin, Reduction reduction) {
+  Gradients window;
+  for (const ReferenceTensor& tensor : twin.reference.tensors) {
+    if (!tensor.window_sum) continue;
+    Values& sums = window[tensor.spec.name] = *tensor.window_sum;
+    for (double& sum : sums) sum *= reduction == Reduction::mean ? world_size() : 1;
+  }
+  return window;
 }
 
 Gradients reduced(const RankGradients& gradients, Reduction reduction) {

@@ -17,8 +17,11 @@ std::string describe(const Sharding& sharding);
 /// alone.
 using RankGradients = std::vector<Gradients>;
 
+/// Their sum does not cancel, not even together with `window`.
 RankGradients random_rank_gradients(Random& random, const Problem& problem, double size = 1,
-                                    double absence = 0);
+                                    double absence = 0, const Gradients& window = {});
+/// The sums over all ranks and over the calls of the open window.
+Gradients open_window(const Twin& twin, Reduction reduction = Reduction::mean);
 /// Reduces the ranks' gradients in double. An absent gradient counts as zero, unless it is absent
 /// on all ranks.
 Gradients reduced(const RankGradients& gradients, Reduction reduction);

@@ -96,8 +96,9 @@ TEST_CASE("Every layout matches one process on the whole batch, and repeats to t
     const Problem problem = third_of(all, turn++);
     Twin twin(problem, sharding);
     Rig again(problem, sharding);
-    for (const RankGradients& gradients : {random_rank_gradients(random, problem, 4),
-                                           random_rank_gradients(random, problem, 0.1, 0.4)}) {
+    for (const auto& [size, absence] : {std::pair{4.0, 0.0}, std::pair{0.1, 0.4}}) {
+      const RankGradients gradients =
+          random_rank_gradients(random, problem, size, absence, open_window(twin));
       REQUIRE(step_on_all_ranks(twin, gradients, Reduction::mean));
       again.step(gradients[world_rank()]);
     }
@@ -119,7 +120,8 @@ TEST_CASE("Random sharded runs with windows, overflows and split steps follow th
     const Problem problem = random_problem(random, 90, options);
     Twin twin(problem, sharding);
     for (int step = 0; step < 6; ++step) {
-      RankGradients gradients = random_rank_gradients(random, problem, 1, 0.3);
+      RankGradients gradients =
+          random_rank_gradients(random, problem, 1, 0.3, open_window(twin, reduction));
       for (auto& [name, values] : gradients[random.below(gradients.size())]) {
         if (measures && !values.empty() && random.chance(0.03)) values.back() = not_a_number;
       }

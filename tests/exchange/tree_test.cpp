@@ -141,7 +141,7 @@ TEST_CASE("Windows that are reduced at each call follow the reference", "[exchan
                         .accumulation = {.calls = 3, .mean = random.chance(0.5)}});
     Twin twin(problem, sharding);
     for (int call = 0; call < 5; ++call) {
-      RankGradients gradients = random_rank_gradients(random, problem, 1, 0.3);
+      RankGradients gradients = random_rank_gradients(random, problem, 1, 0.3, open_window(twin));
       for (auto& [name, values] : gradients.back()) {
         if (!values.empty() && random.chance(0.02)) values.back() = not_a_number;
       }
