@@ -47,10 +47,12 @@ class Source:
                         pending.append(header)
         return False
 
+    def is_built_under(self, *folders: str) -> bool:
+        return self.command[self.command.index("-o") + 1].startswith(folders)
+
     def is_of_product(self) -> bool:
-        """Whether the build keeps its object under src/. nanobind's own sources are not ours."""
-        output = self.command[self.command.index("-o") + 1]
-        return output.startswith("src/") and "nanobind-static" not in output
+        """nanobind's own sources are not ours."""
+        return self.is_built_under("src/") and "nanobind-static" not in " ".join(self.command)
 
 
 def run_compiler(source: Source, scratch: Path, *flags: str, **variables: str) -> str:
@@ -62,12 +64,12 @@ def run_compiler(source: Source, scratch: Path, *flags: str, **variables: str) -
     )
 
 
-# Both compilers check the host's side without making code for it, since nothing is linked. They
-# optimise the device's side fully only where it is inspected.
+# Both compilers check the host's side without making code for it, since nothing is linked.
 
 
 def compile_cuda(source: Source, scratch: Path, inspect: bool) -> list[update_kernels.Finding]:
-    flags = f"-Xptxas -v --keep --keep-dir {scratch}" if inspect else "-Xcicc -O1 -Xptxas -O0"
+    # Less optimisation takes longer, and -fdevice-syntax-only misses a kernel's calls of host code.
+    flags = f"-Xptxas -v --keep --keep-dir {scratch}" if inspect else ""
     # This goes past nvcc_wrapper, which would hand the flags to the host compiler.
     log = run_compiler(source, scratch, NVCC_APPEND_FLAGS=f"-Xcompiler -fsyntax-only {flags}")
     code = "".join(file.read_text() for file in scratch.glob("*.ptx"))
@@ -75,8 +77,13 @@ def compile_cuda(source: Source, scratch: Path, inspect: bool) -> list[update_ke
 
 
 def compile_hip(source: Source, scratch: Path, inspect: bool) -> list[update_kernels.Finding]:
-    run_compiler(source, scratch, "--cuda-host-only", "-fsyntax-only", "-Qunused-arguments")
+    check_only = ["-fsyntax-only", "-Qunused-arguments"]
+    run_compiler(source, scratch, "--cuda-host-only", *check_only)
     flags = ["-O3", "-Rpass-analysis=kernel-resource-usage"] if inspect else ["-O1"]
+    # Their rules take long, and the tests have code made for the same ones. Unlike nvcc's check,
+    # Clang's finds a kernel's calls of host code.
+    if source.is_built_under("benchmarks/", "examples/"):
+        flags = check_only
     return update_kernels.inspect_hip(run_compiler(source, scratch, "--cuda-device-only", *flags))
 
 

@@ -25,11 +25,11 @@ struct Denominator {
   }
 };
 
-struct Tensor {
+struct ComposedTensor {
   Vector weight, gradient, first_moment, second_moment, temporary;
 };
 
-void step_tensor(const Tensor& tensor, const fusestep::Adam& adam, int step) {
+void step_tensor(const ComposedTensor& tensor, const fusestep::Adam& adam, int step) {
   const auto& [weight, gradient, first, second, temporary] = tensor;
   const auto real = [](double value) { return static_cast<float>(value); };
   const Space space;
@@ -48,7 +48,7 @@ void step_tensor(const Tensor& tensor, const fusestep::Adam& adam, int step) {
 
 std::function<void()> composed_adamw(const Model& model, const fusestep::Adam& settings) {
   const Vector temporary("temporary", *std::max_element(model.sizes.begin(), model.sizes.end()));
-  std::vector<Tensor> tensors;
+  std::vector<ComposedTensor> tensors;
   for (std::size_t k = 0; k < model.sizes.size(); ++k) {
     const auto size = static_cast<std::size_t>(model.sizes[k]);
     tensors.push_back({Vector(static_cast<float*>(model.weights[k].impl_record().data), size),
@@ -58,7 +58,7 @@ std::function<void()> composed_adamw(const Model& model, const fusestep::Adam& s
   }
   return [tensors, settings, step = 0]() mutable {
     ++step;
-    for (const Tensor& tensor : tensors) step_tensor(tensor, settings, step);
+    for (const ComposedTensor& tensor : tensors) step_tensor(tensor, settings, step);
   };
 }
 

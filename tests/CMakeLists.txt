@@ -4,6 +4,11 @@
 string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
 string(REGEX REPLACE "-O[^ ]*" "-O0" CMAKE_${fusestep_language}_FLAGS_${build_type}
        "${CMAKE_${fusestep_language}_FLAGS_${build_type}}")
+# Each file of tests would otherwise instantiate the same fixtures again.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+endif()
 
 add_subdirectory(support)
 

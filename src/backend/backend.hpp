@@ -72,10 +72,15 @@
 #define FUSESTEP_UNROLL_STATE FUSESTEP_UNROLL_BY(16)
 #endif
 
+/// A build that is only for checking may define this as nothing, and then compiles much sooner.
+#ifndef FUSESTEP_FLATTEN
+#define FUSESTEP_FLATTEN flatten
+#endif
+
 /// For a function that calls a lambda. Clang's `flatten` goes one level deep, and a lambda that is
 /// left out of line is compiled for the baseline instruction set.
 #if defined(__clang__)
-#define FUSESTEP_FLAT_FUNCTION __attribute__((flatten)) KOKKOS_FORCEINLINE_FUNCTION
+#define FUSESTEP_FLAT_FUNCTION __attribute__((FUSESTEP_FLATTEN)) KOKKOS_FORCEINLINE_FUNCTION
 #else
 #define FUSESTEP_FLAT_FUNCTION KOKKOS_FORCEINLINE_FUNCTION
 #endif

@@ -21,7 +21,7 @@ extern const bool prefers_second_level;
 template <InstructionSet instruction_set>
 struct CompiledFor {
   template <class Body>
-  __attribute__((noinline, flatten)) static void run(const Body& body) {
+  __attribute__((noinline, FUSESTEP_FLATTEN)) static void run(const Body& body) {
     body();
   }
 };
@@ -30,7 +30,7 @@ struct CompiledFor {
 template <>
 struct CompiledFor<InstructionSet::avx2> {
   template <class Body>
-  __attribute__((target(FUSESTEP_AVX2_FEATURES), noinline, flatten)) static void run(
+  __attribute__((target(FUSESTEP_AVX2_FEATURES), noinline, FUSESTEP_FLATTEN)) static void run(
       const Body& body) {
     body();
   }
@@ -39,7 +39,7 @@ struct CompiledFor<InstructionSet::avx2> {
 template <>
 struct CompiledFor<InstructionSet::avx512> {
   template <class Body>
-  __attribute__((target(FUSESTEP_AVX512_FEATURES), noinline, flatten)) static void run(
+  __attribute__((target(FUSESTEP_AVX512_FEATURES), noinline, FUSESTEP_FLATTEN)) static void run(
       const Body& body) {
     body();
   }

@@ -45,21 +45,21 @@ KOKKOS_FORCEINLINE_FUNCTION void walk_items(const void* shared, Range items, int
 // `flatten` compiles the whole kernel again inside each of these, for its instruction set.
 
 template <class Kernel>
-__attribute__((flatten)) void walk_with_baseline(const void* kernel, Range items, int thread) {
+__attribute__((FUSESTEP_FLATTEN)) void walk_with_baseline(const void* kernel, Range items,
+                                                          int thread) {
   walk_items<InstructionSet::baseline, Kernel>(kernel, items, thread);
 }
 
 #if FUSESTEP_X86
 template <class Kernel>
 __attribute__((target(FUSESTEP_AVX2_FEATURES),
-               flatten)) void walk_with_avx2(const void* kernel, Range items, int thread) {
+               FUSESTEP_FLATTEN)) void walk_with_avx2(const void* kernel, Range items, int thread) {
   walk_items<InstructionSet::avx2, Kernel>(kernel, items, thread);
 }
 
 template <class Kernel>
-__attribute__((target(FUSESTEP_AVX512_FEATURES), flatten)) void walk_with_avx512(const void* kernel,
-                                                                                 Range items,
-                                                                                 int thread) {
+__attribute__((target(FUSESTEP_AVX512_FEATURES), FUSESTEP_FLATTEN)) void walk_with_avx512(
+    const void* kernel, Range items, int thread) {
   walk_items<InstructionSet::avx512, Kernel>(kernel, items, thread);
 }
 #endif
