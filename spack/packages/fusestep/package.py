@@ -19,6 +19,7 @@ class Fusestep(CMakePackage, CudaPackage, ROCmPackage):
     license("Apache-2.0")
 
     version("main", branch="main")
+    version("0.3.0", commit="68912f2a805d752c3f55bac9ed6e0e4b94a1b06e")
     version("0.2.0", commit="7a45e64998e551b0169179351b9520619eceb657")
 
     variant("mpi", default=True, description="Shard optimizers over MPI ranks")
